@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "comm/communicator.hpp"
+#include "core/log.hpp"
+
+// One file each. Every rank calls the command, which answers --help itself and reports failure by throwing.
+namespace lockstep::app {
+
+struct Invocation {
+  const comm::Communicator& ranks;
+  const Log& log;
+  std::vector<std::string> arguments;  // those after the command's name
+};
+
+}  // namespace lockstep::app

@@ -1,0 +1,59 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <exception>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "app/commands.hpp"
+#include "comm/world.hpp"
+#include "core/error.hpp"
+
+namespace lockstep::app {
+namespace {
+
+struct Command {
+  std::string_view name;
+  std::string_view summary;
+  void (*run)(const Invocation&);
+};
+
+const std::initializer_list<Command> kCommands = {};
+
+void print_usage(const Log& log) {
+  log.line("Lockstep trains transformer models on HPC clusters.\n");
+  log.line("Usage: [mpiexec -n RANKS] lockstep COMMAND [ARGUMENTS]\n");
+  for (const Command& command : kCommands) log.line("  {:<10}{}", command.name, command.summary);
+  log.line("\n`lockstep COMMAND --help` describes a command, and `lockstep --version` this build.");
+}
+
+void run(const comm::Communicator& ranks, const std::vector<std::string>& words) {
+  const Log log(ranks.is_root());
+  if (words.empty()) throw InputError("no command given; `lockstep --help` lists them");
+  const std::string& name = words.front();
+  if (name == "--help" || name == "-h" || name == "help") return print_usage(log);
+  if (name == "--version") return log.line("lockstep {}", LOCKSTEP_VERSION);
+
+  const auto* command = std::ranges::find(kCommands, name, &Command::name);
+  if (command == kCommands.end()) {
+    throw InputError(fmt::format("`{}` is not a command; `lockstep --help` lists them", name));
+  }
+  command->run({ranks, log, {words.begin() + 1, words.end()}});
+}
+
+}  // namespace
+}  // namespace lockstep::app
+
+int main(int argc, char** argv) {
+  const lockstep::comm::World world;
+  try {
+    lockstep::app::run(world.ranks(), {argv + 1, argv + argc});
+    return 0;
+  } catch (const std::exception& error) {
+    const int status = dynamic_cast<const lockstep::InputError*>(&error) != nullptr ? 2 : 1;
+    world.report_failure(error.what(), status);
+    return status;
+  }
+}

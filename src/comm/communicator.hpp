@@ -1,0 +1,88 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <cstddef>
+#include <exception>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "comm/pending.hpp"
+#include "core/index.hpp"
+
+namespace lockstep::comm {
+
+// A group of ranks. MPI only moves bytes here: no sum of floats is left to it, because its order is its own.
+// All calls but send and receive are collective. An error inside MPI ends the job, by MPI's default handler.
+class Communicator {
+ public:
+  // Takes ownership of `handle`. Destroy before the World.
+  explicit Communicator(MPI_Comm handle);
+  Communicator(Communicator&& other) noexcept
+      : handle_(std::exchange(other.handle_, MPI_COMM_NULL)), rank_(other.rank_), size_(other.size_) {}
+  Communicator& operator=(Communicator&&) = delete;
+  ~Communicator();
+
+  // This rank alone.
+  static Communicator self();
+  // The ranks that share this rank's memory.
+  Communicator split_by_node() const;
+
+  MPI_Comm handle() const { return handle_; }
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+  bool is_root() const { return rank_ == 0; }
+
+  // Of any length. Messages between two ranks with one tag arrive in the order in which they were sent.
+  void send(std::span<const std::byte> bytes, int to, int tag, Pending& pending) const;
+  void receive(std::span<std::byte> bytes, int from, int tag, Pending& pending) const;
+
+  // In the calls below, `awaited` completes "waiting for ...".
+  void barrier(std::string_view awaited) const;
+  void broadcast(std::span<std::byte> bytes, int root, std::string_view awaited) const;
+  std::string broadcast(std::string text, int root, std::string_view awaited) const;
+
+  // Every rank's values, rank after rank. All ranks give the same number.
+  template <class T>
+  void all_gather(std::span<const T> mine, std::span<T> all, std::string_view awaited) const {
+    static_assert(std::is_trivially_copyable_v<T>);
+    all_gather_bytes(std::as_bytes(mine), std::as_writable_bytes(all), awaited);
+  }
+  template <class T>
+  std::vector<T> all_gather(const T& mine, std::string_view awaited) const {
+    std::vector<T> all(size_);
+    all_gather(std::span(&mine, 1), std::span(all), awaited);
+    return all;
+  }
+
+  Index max(Index mine, std::string_view awaited) const;
+
+  // Runs `work`, which must not communicate. If it throws on any rank, every rank throws the error of the
+  // lowest one that failed (an InputError stays one), so that all leave together and it is printed once.
+  template <class Work>
+  void agree(std::string_view awaited, Work&& work) const {
+    std::exception_ptr error;
+    try {
+      work();
+    } catch (const std::exception&) {
+      error = std::current_exception();
+    }
+    share_error(error, awaited);
+  }
+
+ private:
+  void all_gather_bytes(std::span<const std::byte> mine, std::span<std::byte> all,
+                        std::string_view awaited) const;
+  void share_error(const std::exception_ptr& error, std::string_view awaited) const;
+
+  MPI_Comm handle_;
+  int rank_ = 0;
+  int size_ = 1;
+  mutable Pending collective_;
+};
+
+}  // namespace lockstep::comm

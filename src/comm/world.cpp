@@ -1,0 +1,67 @@
+#include "comm/world.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <chrono>
+#include <cmath>
+#include <cstdio>
+#include <thread>
+
+#include "core/stopwatch.hpp"
+
+namespace lockstep::comm {
+namespace {
+
+Communicator copy_of_world() {
+  MPI_Comm copy = MPI_COMM_NULL;
+  Pending pending;
+  MPI_Comm_idup(MPI_COMM_WORLD, &copy, pending.add());
+  pending.wait("the start of the job");
+  return Communicator(copy);
+}
+
+}  // namespace
+
+World::World() {
+  int provided = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+  ranks_.emplace(copy_of_world());
+  failed_.emplace(copy_of_world());
+}
+
+World::~World() {
+  ranks_.reset();
+  failed_.reset();
+  MPI_Finalize();
+}
+
+void World::report_failure(const std::string& message, int status) const {
+  // Higher ranks wait longer, so that when several fail, the lowest speaks and its abort silences the rest.
+  const double patience = 2 + 0.25 * std::log2(1 + ranks_->rank());
+  Pending everyone;
+  MPI_Ibarrier(failed_->handle(), everyone.add());
+  for (const Stopwatch waited; !everyone.test();) {
+    if (waited.seconds() > patience) {
+      std::fputs(fmt::format("lockstep: error on rank {}: {}\n", ranks_->rank(), message).c_str(), stderr);
+      // Launchers drop output that is still in their pipes when a job aborts.
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      MPI_Abort(MPI_COMM_WORLD, status);
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  if (ranks_->is_root()) std::fputs(fmt::format("lockstep: error: {}\n", message).c_str(), stderr);
+}
+
+std::string library_version() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  std::string line;
+  for (const char* letter = text.data(); *letter != '\0' && *letter != '\n' && *letter != ','; ++letter) {
+    line += *letter == '\t' ? ' ' : *letter;
+  }
+  return line;
+}
+
+}  // namespace lockstep::comm

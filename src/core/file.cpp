@@ -1,0 +1,74 @@
+#include "core/file.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <system_error>
+
+namespace lockstep {
+
+File::File(std::filesystem::path path, int open_flags)
+    : path_(std::move(path)), descriptor_(::open(path_.c_str(), open_flags | O_CLOEXEC, 0666)) {
+  if (descriptor_ < 0) fail((open_flags & O_CREAT) != 0 ? "create" : "open");
+}
+
+File::~File() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+void File::write_at(Index offset, std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t written = ::pwrite(descriptor_, bytes.data(), bytes.size(), offset);
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) fail("write");
+    bytes = bytes.subspan(written);
+    offset += written;
+  }
+}
+
+std::string File::read_to_end() const {
+  std::string content;
+  std::array<char, 65536> buffer{};
+  while (const ssize_t count = ::read(descriptor_, buffer.data(), buffer.size())) {
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail("read");
+    content.append(buffer.data(), count);
+  }
+  return content;
+}
+
+void File::sync() const {
+  // Some network file systems cannot sync a directory, and answer EINVAL.
+  if (::fsync(descriptor_) != 0 && errno != EINVAL) fail("write");
+}
+
+void File::fail(std::string_view verb) const {
+  const int code = errno;
+  throw std::system_error(code, std::generic_category(), fmt::format("cannot {} {}", verb, path_.string()));
+}
+
+std::string read_file(const std::filesystem::path& path) { return File(path, O_RDONLY).read_to_end(); }
+
+void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to) {
+  std::filesystem::rename(from, to);
+  File(to.has_parent_path() ? to.parent_path() : ".", O_RDONLY | O_DIRECTORY).sync();
+}
+
+void replace_file(const std::filesystem::path& path, std::string_view content) {
+  const std::filesystem::path partial = path.string() + ".partial";
+  try {
+    const File file(partial, O_WRONLY | O_CREAT | O_TRUNC);
+    file.write_at(0, std::as_bytes(std::span(content)));
+    file.sync();
+  } catch (const std::system_error&) {
+    std::remove(partial.c_str());
+    throw;
+  }
+  rename_durably(partial, path);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "core/index.hpp"
+
+namespace lockstep {
+
+// An open file descriptor. Failures throw std::system_error: "cannot write PATH: No space left on device".
+class File {
+ public:
+  File(std::filesystem::path path, int open_flags);
+  File(File&& other) noexcept
+      : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+  File& operator=(File&& other) noexcept {
+    std::swap(path_, other.path_);
+    std::swap(descriptor_, other.descriptor_);
+    return *this;
+  }
+  ~File();
+
+  const std::filesystem::path& path() const { return path_; }
+  int descriptor() const { return descriptor_; }
+
+  void write_at(Index offset, std::span<const std::byte> bytes) const;
+  std::string read_to_end() const;
+  void sync() const;
+
+  // Throws for the current errno.
+  [[noreturn]] void fail(std::string_view verb) const;
+
+ private:
+  std::filesystem::path path_;
+  int descriptor_;
+};
+
+std::string read_file(const std::filesystem::path& path);
+
+// Renames, and makes the new name survive a crash. The content must have been synced.
+void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to);
+
+// After a crash, `path` holds the old content or the new, never a part.
+void replace_file(const std::filesystem::path& path, std::string_view content);
+
+}  // namespace lockstep

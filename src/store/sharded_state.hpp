@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/index.hpp"
+
+namespace lockstep::store {
+
+// One fp32 tensor of a checkpoint, and this rank's part in saving and loading it.
+struct ShardedTensor {
+  std::string path;  // in the file: weights/layers.0.mlp.up.weight, optimizer/first_moment/...
+  std::vector<Index> shape;
+  // Row-major element numbers. The ranks' ranges are disjoint and cover the tensor; some are empty.
+  Range owned;
+  // Copy the elements from number `first` on, all inside `owned`. A background thread may call `read`.
+  std::function<void(Index first, std::span<float> to)> read;
+  std::function<void(Index first, std::span<const float> from)> write;
+};
+
+// The same tensors in the same order on every rank.
+using ShardedState = std::vector<ShardedTensor>;
+
+}  // namespace lockstep::store

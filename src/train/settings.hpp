@@ -1,0 +1,53 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "core/index.hpp"
+#include "core/precision.hpp"
+#include "data/settings.hpp"
+#include "model/settings.hpp"
+#include "optim/settings.hpp"
+#include "zero/settings.hpp"
+
+namespace lockstep::train {
+
+enum class Recompute { none, full };
+
+// [train]
+struct Settings {
+  Index steps{};
+  Index global_batch{};
+  Index micro_batch{};
+  Precision precision{};
+  Recompute recompute{};
+  Index seed{};
+  Index eval_every{};  // 0: never
+  Index eval_batches{};
+};
+
+// [run]
+struct RunSettings {
+  std::string dir;
+  Index log_every{};
+  Index save_every{};  // 0: only when stopping
+  Index keep{};
+  std::optional<Index> keep_every;
+  std::optional<double> walltime;  // seconds
+  std::optional<Index> stop_after;
+  double hang_timeout{};        // seconds; 0: wait for ever
+  std::string instruction_set;  // auto, avx512, avx2 or portable
+  std::string resume_from;      // a checkpoint file; empty: the newest whole one in `dir`
+};
+
+// All that a parameter file says.
+struct Job {
+  model::Settings model;
+  data::Settings data;
+  Settings train;
+  optim::Settings optimizer;
+  zero::Settings zero;
+  RunSettings run;
+};
+
+}  // namespace lockstep::train

@@ -1,0 +1,26 @@
+find_package(GTest CONFIG REQUIRED)
+
+# Every library of the program, so that a new folder's tests need no change here.
+get_target_property(libraries lockstep LINK_LIBRARIES)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+lockstep_library(test_support
+  SOURCES ${support_sources}
+  PUBLIC ${libraries} GTest::gmock HDF5::HDF5 nlohmann_json::nlohmann_json)
+target_include_directories(lockstep_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(lockstep_test_support PUBLIC
+  LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+  LOCKSTEP_PROGRAM="$<TARGET_FILE:lockstep>"
+  LOCKSTEP_MPIEXEC="${MPIEXEC_EXECUTABLE}")
+
+# Unit tests call the libraries in one process; system tests start the program as a user does.
+foreach(kind unit system)
+  file(GLOB sources CONFIGURE_DEPENDS ${kind}/*.cpp)
+  add_executable(${kind}-tests ${sources})
+  target_link_libraries(${kind}-tests PRIVATE lockstep_test_support)
+  # The tests' own code is not worth the optimiser's time.
+  target_compile_options(${kind}-tests PRIVATE -O0)
+  add_test(NAME ${kind} COMMAND ${kind}-tests)
+endforeach()
+target_link_libraries(system-tests PRIVATE GTest::gtest_main)
+add_dependencies(system-tests lockstep)

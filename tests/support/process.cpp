@@ -1,0 +1,73 @@
+#include "support/process.hpp"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <stdexcept>
+#include <system_error>
+#include <thread>
+#include <utility>
+
+#include "core/file.hpp"
+#include "core/stopwatch.hpp"
+
+namespace lockstep::testing {
+
+Process::Process(const std::vector<std::string>& command, const Launch& launch) {
+  // Tests put more threads on a core than it has, and stay off the network.
+  std::vector<std::string> words = {"env", "--chdir=" + launch.directory,
+                                    "OMP_NUM_THREADS=" + std::to_string(launch.threads),
+                                    "OMP_WAIT_POLICY=passive", "UCX_TLS=self,sm"};
+  words.insert(words.end(), launch.environment.begin(), launch.environment.end());
+  if (launch.ranks > 0) words.insert(words.end(), {LOCKSTEP_MPIEXEC, "-n", std::to_string(launch.ranks)});
+  words.insert(words.end(), command.begin(), command.end());
+  std::vector<char*> argv;
+  argv.reserve(words.size() + 1);
+  for (std::string& word : words) argv.push_back(word.data());
+  argv.push_back(nullptr);
+
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, (output_ / "out").c_str(), O_WRONLY | O_CREAT,
+                                   0600);
+  posix_spawn_file_actions_addopen(&files, STDERR_FILENO, (output_ / "err").c_str(), O_WRONLY | O_CREAT,
+                                   0600);
+  const int code = posix_spawnp(&id_, argv[0], &files, nullptr, argv.data(), environ);
+  posix_spawn_file_actions_destroy(&files);
+  if (code != 0) throw std::system_error(code, std::generic_category(), "cannot start " + command.front());
+}
+
+Process::~Process() {
+  if (id_ == 0) return;
+  ::kill(id_, SIGKILL);
+  ::waitpid(id_, nullptr, 0);
+}
+
+Outcome Process::wait(double patience) {
+  int status = 0;
+  for (const Stopwatch waited; ::waitpid(id_, &status, WNOHANG) == 0;) {
+    if (waited.seconds() > patience) {
+      throw std::runtime_error("still running:\n" + read_file(output_ / "out") + read_file(output_ / "err"));
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+  id_ = 0;
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), read_file(output_ / "out"),
+          read_file(output_ / "err")};
+}
+
+Process start_lockstep(std::vector<std::string> arguments, const Launch& launch) {
+  arguments.insert(arguments.begin(), LOCKSTEP_PROGRAM);
+  return {arguments, launch};
+}
+
+Outcome run_lockstep(std::vector<std::string> arguments, const Launch& launch) {
+  return start_lockstep(std::move(arguments), launch).wait();
+}
+
+}  // namespace lockstep::testing
