@@ -1,0 +1,40 @@
+"""The sizes of a training job."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+# A parameter file, by section.key.
+Settings = Mapping[str, object]
+
+
+@dataclass(frozen=True)
+class Workload:
+    layers: int
+    hidden: int
+    heads: int
+    ffn_hidden: int
+    sequence: int
+    vocabulary: int
+    micro_batch: int
+    global_batch: int
+
+    def settings(self) -> Settings:
+        return {
+            "model.family": "gpt",
+            "model.layers": self.layers,
+            "model.hidden": self.hidden,
+            "model.heads": self.heads,
+            "model.ffn_hidden": self.ffn_hidden,
+            "model.sequence": self.sequence,
+            "model.vocabulary": self.vocabulary,
+            "train.micro_batch": self.micro_batch,
+            "train.global_batch": self.global_batch,
+        }
+
+
+def parameter_file(settings: Settings) -> str:
+    sections: dict[str, str] = {}
+    for name, value in settings.items():
+        section, key = name.split(".")
+        sections[section] = sections.get(section, "") + f"{key} = {value}\n"
+    return "\n".join(f"[{section}]\n{lines}" for section, lines in sections.items())
