@@ -12,6 +12,7 @@ include(cmake/Kokkos.cmake)
 # From the bottom up: a folder links only to those before it.
 add_subdirectory(src/core)
 add_subdirectory(src/comm)
+add_subdirectory(src/batch)
 add_subdirectory(src/app)
 
 if(LOCKSTEP_TESTS)

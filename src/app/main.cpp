@@ -1,13 +1,16 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <chrono>
 #include <exception>
 #include <initializer_list>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <vector>
 
 #include "app/commands.hpp"
+#include "batch/launcher.hpp"
 #include "comm/world.hpp"
 #include "core/error.hpp"
 
@@ -48,6 +51,12 @@ void run(const comm::Communicator& ranks, const std::vector<std::string>& words)
 
 int main(int argc, char** argv) {
   const lockstep::comm::World world;
+  if (const auto mismatch = lockstep::batch::find_launcher_mismatch(world.ranks())) {
+    if (mismatch->first_copy) lockstep::comm::print_error(mismatch->message);
+    // A launcher kills all copies when one fails, so the others leave the first time to print.
+    if (!mismatch->first_copy) std::this_thread::sleep_for(std::chrono::seconds(2));
+    return 2;
+  }
   try {
     lockstep::app::run(world.ranks(), {argv + 1, argv + argc});
     return 0;

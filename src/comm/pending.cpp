@@ -2,6 +2,9 @@
 
 #include <thread>
 
+#include "comm/world.hpp"
+#include "core/stopwatch.hpp"
+
 namespace lockstep::comm {
 
 bool Pending::test() {
@@ -13,8 +16,15 @@ bool Pending::test() {
 }
 
 // MPI's blocking calls spin through their time slice, which is 200 times slower when ranks share a core.
-void Pending::wait(std::string_view /*awaited*/) {
-  while (!test()) std::this_thread::yield();
+void Pending::wait(std::string_view awaited) {
+  constexpr double kSecondsBetweenChecks = 0.05;
+  double next_check = kSecondsBetweenChecks;
+  for (const Stopwatch waiting; !test(); std::this_thread::yield()) {
+    const double waited = waiting.seconds();
+    if (waited < next_check) continue;
+    check_for_hang(awaited, waited);
+    next_check = waited + kSecondsBetweenChecks;
+  }
 }
 
 }  // namespace lockstep::comm

@@ -17,7 +17,7 @@ class Pending {
   // Lets MPI move the messages along, and tells whether all have arrived.
   bool test();
 
-  // `awaited` completes "waiting for ...".
+  // `awaited` completes "waiting for ...", in the report of a rank that hangs.
   void wait(std::string_view awaited);
 
  private:

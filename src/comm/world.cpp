@@ -6,12 +6,18 @@
 #include <chrono>
 #include <cmath>
 #include <cstdio>
+#include <cstdlib>
 #include <thread>
+#include <utility>
 
+#include "comm/watchdog.hpp"
 #include "core/stopwatch.hpp"
 
 namespace lockstep::comm {
 namespace {
+
+// Lives as long as the World. It is global because every wait, anywhere, reports to it.
+std::optional<Watchdog> watchdog;
 
 Communicator copy_of_world() {
   MPI_Comm copy = MPI_COMM_NULL;
@@ -28,9 +34,11 @@ World::World() {
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
   ranks_.emplace(copy_of_world());
   failed_.emplace(copy_of_world());
+  watchdog.emplace(copy_of_world());
 }
 
 World::~World() {
+  watchdog.reset();
   ranks_.reset();
   failed_.reset();
   MPI_Finalize();
@@ -44,13 +52,30 @@ void World::report_failure(const std::string& message, int status) const {
   for (const Stopwatch waited; !everyone.test();) {
     if (waited.seconds() > patience) {
       std::fputs(fmt::format("lockstep: error on rank {}: {}\n", ranks_->rank(), message).c_str(), stderr);
-      // Launchers drop output that is still in their pipes when a job aborts.
-      std::this_thread::sleep_for(std::chrono::milliseconds(100));
-      MPI_Abort(MPI_COMM_WORLD, status);
+      abort_job(status);
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
-  if (ranks_->is_root()) std::fputs(fmt::format("lockstep: error: {}\n", message).c_str(), stderr);
+  if (ranks_->is_root()) print_error(message);
+}
+
+void set_hang_timeout(double seconds, std::function<void()> before_abort) {
+  if (watchdog) watchdog->set_timeout(seconds, std::move(before_abort));
+}
+
+void check_for_hang(std::string_view awaited, double seconds_waited) {
+  if (watchdog) watchdog->check(awaited, seconds_waited);
+}
+
+void print_error(std::string_view message) {
+  std::fputs(fmt::format("lockstep: error: {}\n", message).c_str(), stderr);
+}
+
+void abort_job(int status) {
+  // Launchers drop output that is still in their pipes when a job aborts.
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  MPI_Abort(MPI_COMM_WORLD, status);
+  std::_Exit(status);
 }
 
 std::string library_version() {
@@ -59,7 +84,8 @@ std::string library_version() {
   MPI_Get_library_version(text.data(), &length);
   std::string line;
   for (const char* letter = text.data(); *letter != '\0' && *letter != '\n' && *letter != ','; ++letter) {
-    line += *letter == '\t' ? ' ' : *letter;
+    const bool blank = *letter == ' ' || *letter == '\t';
+    if (!blank || !line.ends_with(' ')) line += blank ? ' ' : *letter;
   }
   return line;
 }

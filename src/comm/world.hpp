@@ -1,7 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "comm/communicator.hpp"
 
@@ -26,6 +28,18 @@ class World {
   // Apart from ranks_, so that meeting here cannot be mistaken for a collective that the others are in.
   std::optional<Communicator> failed_;
 };
+
+// From now on, a wait longer than `seconds` (0: none) names the ranks that hang and ends the job with status
+// 1. The rank that reports, which can be any, calls `before_abort` first; it must not communicate.
+void set_hang_timeout(double seconds, std::function<void()> before_abort = {});
+
+// For loops that wait for another rank to call now and then. Returns only if they should go on.
+void check_for_hang(std::string_view awaited, double seconds_waited);
+
+void print_error(std::string_view message);
+
+// Ends all ranks, whatever they are doing.
+[[noreturn]] void abort_job(int status);
 
 // The first line of the library's version text.
 std::string library_version();

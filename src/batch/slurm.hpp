@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "core/index.hpp"
+#include "core/log.hpp"
+
+namespace lockstep::batch {
+
+// Nothing outside a Slurm job, or if the job has no limit. Warns if Slurm does not tell. It may ask the
+// controller, so one rank should call it, once.
+std::optional<double> seconds_left_in_slurm_job(const Log& log);
+
+// Reads Slurm's [[DAYS-]HOURS:]MINUTES:SECONDS.
+std::optional<Index> parse_slurm_duration(std::string_view text);
+
+}  // namespace lockstep::batch
