@@ -13,6 +13,7 @@ include(cmake/Kokkos.cmake)
 add_subdirectory(src/core)
 add_subdirectory(src/comm)
 add_subdirectory(src/batch)
+add_subdirectory(src/input)
 add_subdirectory(src/app)
 
 if(LOCKSTEP_TESTS)

@@ -1,0 +1,132 @@
+#include "input/fields.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "input/text.hpp"
+#include "input/values.hpp"
+
+namespace lockstep::input {
+namespace {
+
+[[noreturn]] void refuse_unsupported(std::string_view remedy) {
+  throw BadValue(fmt::format("is not supported by this version; {}", remedy));
+}
+
+// "a, b or c"
+std::string alternatives(const Words& words) {
+  if (words.size() == 1) return std::string(words.front());
+  return fmt::format("{} or {}", fmt::join(words.begin(), words.end() - 1, ", "), words.back());
+}
+
+// {} prints the shortest text that reads back as the same double.
+template <class Target, class Number>
+Field number(Target& target, Number (*parse)(std::string_view), Number least, Number most) {
+  const std::string range = fmt::format("{} to {}", least, most);
+  return {range, [=, &target](std::string_view text) {
+            const Number value = parse(trim(text));
+            if (value < least || value > most) throw BadValue("is out of range; use " + range);
+            target = value;
+            return fmt::to_string(value);
+          }};
+}
+
+template <class Target>
+Field time_span(Target& target, double least) {
+  constexpr double kYear = 365 * 86400;
+  const std::string range = fmt::format("{} to {}", spell_duration(least), spell_duration(kYear));
+  return {"a duration, " + range, [=, &target](std::string_view text) {
+            const double seconds = parse_duration(trim(text));
+            if (seconds < least || seconds > kYear) throw BadValue("is out of range; use " + range);
+            target = seconds;
+            return spell_duration(seconds);
+          }};
+}
+
+}  // namespace
+
+Field count(Index& target, Index least, Index most) { return number(target, parse_count, least, most); }
+
+Field count(std::optional<Index>& target, Index least, Index most) {
+  return number(target, parse_count, least, most);
+}
+
+Field real(double& target, double least, double most) { return number(target, parse_real, least, most); }
+
+Field duration(double& target) { return time_span(target, 0); }
+
+Field duration(std::optional<double>& target) { return time_span(target, 1); }
+
+Field split(std::array<double, 3>& target) {
+  return {"up to three numbers", [&target](std::string_view text) {
+            target = parse_split(text);
+            return fmt::format("{},{},{}", target[0], target[1], target[2]);
+          }};
+}
+
+Field path(std::string& target) {
+  return {"a path", [&target](std::string_view text) { return target = parse_path(text); }, /*is_path=*/true};
+}
+
+Field dataset_path(std::string& target) {
+  Field field = path(target);
+  field.assign = [assign_path = field.assign](std::string_view text) {
+    if (is_blend(text))
+      refuse_unsupported("name one dataset, not a blend (if that is its name, put ./ before it)");
+    return assign_path(text);
+  };
+  return field;
+}
+
+Field key_names(std::vector<std::string>& target) {
+  return {"keys, separated by commas", [&target](std::string_view text) {
+            target.clear();
+            for (const std::string_view name : split_words(text, ",[]")) target.push_back(folded(name));
+            return fmt::format("{}", fmt::join(target, ","));
+          }};
+}
+
+Field one_of(Words words, Words unsupported, std::function<void(std::size_t)> store) {
+  const std::string accepts = alternatives(words);
+  return {accepts, [accepts, words = std::move(words), unsupported = std::move(unsupported),
+                    store = std::move(store)](std::string_view text) {
+            const auto is_meant = [given = folded(trim(text))](auto each) { return folded(each) == given; };
+            if (std::ranges::any_of(unsupported, is_meant)) refuse_unsupported("use " + accepts);
+            const auto found = std::ranges::find_if(words, is_meant);
+            if (found == words.end()) throw BadValue("is not one of the choices; use " + accepts);
+            store(found - words.begin());
+            return std::string(*found);
+          }};
+}
+
+Field word(std::string& target, const Words& words) {
+  return one_of(words, {}, [&target, words](std::size_t position) { target = words[position]; });
+}
+
+Field only_word(std::string_view supported, Words unsupported) {
+  return one_of({supported}, std::move(unsupported), [](std::size_t) {});
+}
+
+Field only_true() {
+  return {"true", [](std::string_view text) {
+            if (!parse_flag(trim(text))) refuse_unsupported("use true");
+            return "true";
+          }};
+}
+
+Field only_one() {
+  return {"1", [](std::string_view text) {
+            const Index value = parse_count(trim(text));
+            if (value < 1) throw BadValue("is out of range; use 1");
+            if (value > 1) refuse_unsupported("use 1");
+            return "1";
+          }};
+}
+
+Field not_supported(std::string_view remedy) {
+  return {"", [remedy](std::string_view) -> std::string { refuse_unsupported(remedy); }};
+}
+
+}  // namespace lockstep::input

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "core/index.hpp"
+
+namespace lockstep::input {
+
+// A key's type and range, bound to the member of the settings that it fills.
+struct Field {
+  // For the manual, such as "1 to 1024". Empty if this version accepts nothing.
+  std::string accepts;
+  // Stores the value, and returns its one canonical spelling. Throws BadValue.
+  std::function<std::string(std::string_view)> assign;
+  // Its blanks, # and ; are part of the value.
+  bool is_path = false;
+};
+
+using Words = std::vector<std::string_view>;
+
+// Ranges include both ends.
+Field count(Index& target, Index least, Index most);
+Field count(std::optional<Index>& target, Index least, Index most);
+Field real(double& target, double least, double most);
+Field duration(double& target);                 // may be 0
+Field duration(std::optional<double>& target);  // if given, is not 0
+Field split(std::array<double, 3>& target);
+Field path(std::string& target);
+Field dataset_path(std::string& target);
+Field key_names(std::vector<std::string>& target);
+
+// One of `words`; `store` gets its position. The `unsupported` words are refused as such, not as
+// misspellings.
+Field one_of(Words words, Words unsupported, std::function<void(std::size_t)> store);
+Field word(std::string& target, const Words& words);
+
+// `words` are in the order of the enumerators.
+template <class Enum>
+Field choice(Enum& target, Words words, Words unsupported = {}) {
+  return one_of(std::move(words), std::move(unsupported),
+                [&target](std::size_t position) { target = static_cast<Enum>(position); });
+}
+
+// Keys for what this version does in one way only, or not at all. They fill nothing.
+Field only_word(std::string_view supported, Words unsupported);
+Field only_true();
+Field only_one();
+Field not_supported(std::string_view remedy);
+
+}  // namespace lockstep::input

@@ -1,0 +1,51 @@
+#include <fmt/core.h>
+
+#include "input/keys.hpp"
+#include "input/parameters.hpp"
+
+namespace lockstep::input {
+namespace {
+
+std::string_view word_for(OnResume on_resume) {
+  switch (on_resume) {
+    case OnResume::free: return "free";
+    case OnResume::guarded: return "guarded";
+    case OnResume::fixed: return "fixed";
+  }
+  return {};
+}
+
+// `heading` formats a section's name.
+std::string list_keys(std::string_view heading, std::string (*describe)(const Key&)) {
+  Targets unused;
+  std::string text;
+  std::string_view section;
+  for (const Key& key : declare_keys(unused)) {
+    if (key.section() != section) {
+      section = key.section();
+      text += (text.empty() ? "" : "\n") + fmt::format(fmt::runtime(heading), section);
+    }
+    if (key.is_supported()) text += describe(key);
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string key_help() {
+  return list_keys("[{}]\n", [](const Key& key) {
+    const bool required = key.absent.kind == Default::Kind::required;
+    return fmt::format("  {:<25}{}; {}{}\n      {}\n", key.name, key.field.accepts,
+                       required ? "" : "default: ", key.absent.text, key.help);
+  });
+}
+
+std::string key_reference() {
+  return list_keys("### [{}]\n\n| Key | Values | Default | On resume | Meaning |\n|---|---|---|---|---|\n",
+                   [](const Key& key) {
+                     return fmt::format("| `{}` | {} | {} | {} | {} |\n", key.short_name(), key.field.accepts,
+                                        key.absent.text, word_for(key.on_resume), key.help);
+                   });
+}
+
+}  // namespace lockstep::input

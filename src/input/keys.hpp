@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "input/fields.hpp"
+#include "input/setting.hpp"
+#include "train/settings.hpp"
+
+namespace lockstep::input {
+
+// What a key is when the input does not give it.
+struct Default {
+  enum class Kind {
+    required,
+    unset,
+    constant,
+    computed,  // once: a run's input.ini states the result
+    follows,   // from other keys, also when input.ini is read with those overridden
+  };
+  Kind kind;
+  std::string_view text;               // the constant, or else a description for the manual
+  std::function<std::string()> value;  // may read the keys that are declared earlier
+};
+
+struct Key {
+  std::string_view name;  // section.key
+  Field field;
+  Default absent;
+  OnResume on_resume;
+  std::string_view help;
+
+  std::string_view section() const { return name.substr(0, name.find('.')); }
+  std::string_view short_name() const { return name.substr(name.find('.') + 1); }
+  bool is_supported() const { return !field.accepts.empty(); }
+};
+
+// What the keys fill, and what their defaults read.
+struct Targets {
+  std::string file_name;
+  train::Job job;
+  std::vector<std::string> allow_changes;
+};
+
+// Every key, section by section. The result refers to `targets`.
+std::vector<Key> declare_keys(Targets& targets);
+
+// Throws SettingError where values that are each in range do not go together.
+void check_combination(const train::Job& job);
+
+}  // namespace lockstep::input

@@ -1,0 +1,201 @@
+#include "input/parameters.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <memory>
+#include <system_error>
+#include <utility>
+
+#include "core/quantity.hpp"
+#include "input/entries.hpp"
+#include "input/keys.hpp"
+#include "input/text.hpp"
+#include "input/values.hpp"
+
+namespace lockstep::input {
+namespace {
+
+constexpr std::size_t kMostFileBytes = 1 << 20;
+
+std::string cite(const Entry& entry) {
+  return fmt::format("{}: {} = {}", entry.place, entry.key->name, excerpt(entry.value));
+}
+
+std::string cite_default(const std::string& file_name, std::string_view name, std::string_view value) {
+  return fmt::format("{}: {} = {} (the default)", file_name, name, excerpt(value));
+}
+
+std::string assign(const Key& key, std::string_view text, const std::string& citation) {
+  try {
+    return key.field.assign(text);
+  } catch (const BadValue& problem) {
+    throw InputError(fmt::format("{} {}", citation, problem.what()));
+  }
+}
+
+bool agree(const Entry& first, const Entry& second) {
+  if (first.value == second.value) return true;
+  if (first.value.empty() || second.value.empty()) return false;
+  const std::string value = assign(*first.key, first.value, cite(first));
+  return value == assign(*second.key, second.value, cite(second));
+}
+
+// The entry that decides `key`, or null. The last override wins, so that a job script can append to a
+// command. In a file, a second value is more likely an oversight.
+const Entry* deciding_entry(const Key& key, const std::vector<Entry>& in_file,
+                            const std::vector<Entry>& overrides) {
+  const Entry* decides = nullptr;
+  for (const Entry& entry : overrides) {
+    if (entry.key == &key) decides = &entry;
+  }
+  if (decides != nullptr) return decides;
+  for (const Entry& entry : in_file) {
+    if (entry.key != &key) continue;
+    if (decides == nullptr) decides = &entry;
+    if (!agree(*decides, entry)) {
+      throw InputError(fmt::format("{} contradicts {}; remove one of them", cite(entry), cite(*decides)));
+    }
+  }
+  return decides;
+}
+
+// Fills the key's target from `entry`, or else from its default.
+Setting settle(const Key& key, const Entry* entry, const std::string& file_name) {
+  Setting setting{.name = key.name, .on_resume = key.on_resume};
+  if (entry != nullptr && !trim(entry->value).empty()) {
+    setting.citation = cite(*entry);
+    setting.value = assign(key, entry->value, setting.citation);
+    return setting;
+  }
+  // An empty value unsets a key that may be unset. Elsewhere it is a slip, such as an empty shell variable.
+  const Default::Kind kind = key.absent.kind;
+  if (entry != nullptr && kind != Default::Kind::unset && kind != Default::Kind::follows) {
+    throw InputError(fmt::format("{}: {} has no value; use {}", entry->place, key.name, key.field.accepts));
+  }
+  setting.citation = fmt::format("{}: {}", file_name, key.name);
+  if (key.absent.value) {
+    const std::string text = key.absent.value();
+    setting.citation = cite_default(file_name, key.name, text);
+    setting.value = assign(key, text, setting.citation);
+  }
+  if (kind == Default::Kind::follows) setting.follows = key.absent.text;
+  return setting;
+}
+
+void check_allowed_changes(const std::vector<std::string>& names, const std::vector<Key>& keys) {
+  for (const std::string& name : names) {
+    const Key* key = find_key(name, keys);
+    if (key == nullptr) {
+      throw SettingError("run.allow_changes", fmt::format("names {}, which is not a key; {}", excerpt(name),
+                                                          suggest_key(name, keys)));
+    }
+    if (key->on_resume == OnResume::fixed) {
+      throw SettingError(
+          "run.allow_changes",
+          fmt::format(
+              "names {}, which shapes the saved model; to change it, start a new run in another run.dir",
+              name));
+    }
+  }
+}
+
+}  // namespace
+
+std::string read_parameter_file(const std::string& path) {
+  const auto close = [](std::FILE* stream) { std::fclose(stream); };
+  std::string bytes(kMostFileBytes + 1, '\0');
+  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rb"), close);
+  if (file) bytes.resize(std::fread(bytes.data(), 1, bytes.size(), file.get()));
+  if (!file || std::ferror(file.get()) != 0) {
+    const std::string reason = std::generic_category().message(errno);
+    throw InputError(fmt::format("cannot read {}: {}; give the path of a parameter file", path, reason));
+  }
+  if (bytes.size() > kMostFileBytes) {
+    throw InputError(
+        fmt::format("{} is larger than {}; give a parameter file, and name the data in its data.path", path,
+                    format_bytes(kMostFileBytes)));
+  }
+  return bytes;
+}
+
+Parameters::Parameters(std::string_view text, std::string file_name,
+                       const std::vector<std::string>& overrides)
+    : file_name_(std::move(file_name)) {
+  Targets targets{.file_name = file_name_};
+  const std::vector<Key> keys = declare_keys(targets);
+  const std::vector<Entry> in_file = read_entries(text, file_name_, keys);
+  const std::vector<Entry> on_command_line = read_overrides(overrides, keys);
+
+  std::vector<std::string_view> missing;
+  for (const Key& key : keys) {
+    const Entry* entry = deciding_entry(key, in_file, on_command_line);
+    if (entry == nullptr && key.absent.kind == Default::Kind::required) missing.push_back(key.name);
+    if (entry == nullptr && !missing.empty()) continue;  // its default may need a missing key
+    Setting setting = settle(key, entry, file_name_);
+    if (key.is_supported()) settings_.push_back(std::move(setting));
+  }
+  if (!missing.empty()) {
+    throw InputError(fmt::format("{}: {} must be given; add {} to the file, or pass --{}=VALUE", file_name_,
+                                 fmt::join(missing, ", "), missing.size() == 1 ? "it" : "them",
+                                 missing.front()));
+  }
+
+  try {
+    check_combination(targets.job);
+    check_allowed_changes(targets.allow_changes, keys);
+  } catch (const SettingError& error) {
+    throw locate(error);
+  }
+  job_ = std::move(targets.job);
+  allow_changes_ = std::move(targets.allow_changes);
+}
+
+void Parameters::settle_vocabulary(std::optional<Index> needed) {
+  constexpr std::string_view kName = "model.vocabulary";
+  Setting& setting = *std::ranges::find(settings_, kName, &Setting::name);
+  if (!setting.value.empty()) {
+    if (!needed || job_.model.vocabulary >= *needed) return;
+    throw InputError(
+        fmt::format("{} is too small for the dataset's tokenizer; use at least {}, or leave it out",
+                    setting.citation, *needed));
+  }
+  if (!needed) {
+    throw InputError(fmt::format(
+        "{} must be given, because the tokenizer of {} is not known; set it above the largest token id",
+        setting.citation, job_.data.path));
+  }
+  Targets targets;
+  const std::vector<Key> keys = declare_keys(targets);
+  const std::string text = fmt::to_string(*needed);
+  setting.citation = cite_default(file_name_, kName, text);
+  setting.value = assign(*find_key(kName, keys), text, setting.citation);  // checks the range
+  job_.model.vocabulary = *needed;
+}
+
+std::string Parameters::effective_text() const {
+  std::string text;
+  std::string_view current_section;
+  for (const Setting& setting : settings_) {
+    if (setting.value.empty()) continue;
+    const std::string_view section = setting.name.substr(0, setting.name.find('.'));
+    if (section != current_section) text += fmt::format("{}[{}]\n", text.empty() ? "" : "\n", section);
+    current_section = section;
+    const std::string line =
+        fmt::format("{} = {}", setting.name.substr(section.size() + 1), quote_if_needed(setting.value));
+    text += setting.follows.empty() ? line : fmt::format("# {}  # follows {}", line, setting.follows);
+    text += '\n';
+  }
+  return text;
+}
+
+InputError Parameters::locate(const SettingError& error) const {
+  const auto setting = std::ranges::find(settings_, error.key(), &Setting::name);
+  if (setting == settings_.end()) return InputError(fmt::format("{}: {}", file_name_, error.what()));
+  return InputError(fmt::format("{} {}", setting->citation, error.problem()));
+}
+
+}  // namespace lockstep::input

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/error.hpp"
+#include "core/index.hpp"
+#include "input/setting.hpp"
+#include "train/settings.hpp"
+
+namespace lockstep::input {
+
+// The bytes of a parameter file, which may be a pipe. Throws InputError if it cannot be read or is too large.
+std::string read_parameter_file(const std::string& path);
+
+// A parameter file with its overrides: what each key is, and where that came from.
+class Parameters {
+ public:
+  // `overrides` are command-line words: `--section.key=value` or `--section.key value`. Throws InputError
+  // unless every value is in range and they all go together.
+  Parameters(std::string_view text, std::string file_name, const std::vector<std::string>& overrides);
+
+  const train::Job& job() const { return job_; }
+
+  // `needed` is what the dataset's tokenizer needs, if that is known. Fills in an absent model.vocabulary.
+  // Throws InputError if it is absent and unknown, or given and too small.
+  void settle_vocabulary(std::optional<Index> needed);
+
+  // Every effective setting, as a parameter file that gives the same job. A value that follows another key
+  // is shown in a comment, so that it still follows when that key is overridden.
+  std::string effective_text() const;
+
+  // Adds the place and the value: "gpt2.ini:4: model.heads = 5 <problem>".
+  InputError locate(const SettingError& error) const;
+
+  // Compares with the effective_text() in a checkpoint of `step`; settle the vocabulary first. Throws
+  // InputError naming each change that would silently alter the result. Returns notes on the other changes
+  // that matter.
+  std::vector<std::string> check_resume(std::string_view saved_text, Index step) const;
+
+ private:
+  std::string file_name_;
+  train::Job job_;
+  std::vector<std::string> allow_changes_;
+  std::vector<Setting> settings_;  // one for each supported key, in the order of their declaration
+};
+
+// Every key with its values, default and meaning: for a terminal, and as the manual's Markdown tables.
+std::string key_help();
+std::string key_reference();
+
+}  // namespace lockstep::input

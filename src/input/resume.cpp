@@ -1,0 +1,84 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "input/parameters.hpp"
+
+namespace lockstep::input {
+namespace {
+
+std::string note_on_length(Index before, Index now, Index step) {
+  if (now <= step) {
+    return fmt::format("train.steps was {} and is now {}, which the run has reached: it is at step {}",
+                       before, now, step);
+  }
+  return fmt::format("train.steps was {} and is now {}: this {} the run, which goes on from step {}", before,
+                     now, now > before ? "extends" : "shortens", step);
+}
+
+// What a new train.steps does to the learning rate, where optimizer.decay_steps is the same or follows it.
+std::string note_on_schedule(const train::Job& before, const train::Job& now) {
+  const Index old_end = before.optimizer.decay_steps;
+  const Index new_end = now.optimizer.decay_steps;
+  if (new_end == old_end) {
+    return fmt::format("the schedule is unchanged: its decay ends at step {} (optimizer.decay_steps)",
+                       new_end);
+  }
+  return fmt::format(
+      "optimizer.decay_steps follows train.steps: the learning rate moves to a schedule whose decay ends at "
+      "step "
+      "{1}, not {0}; to keep the old schedule, pass --optimizer.decay_steps={0}",
+      old_end, new_end);
+}
+
+std::string refusal(const std::vector<std::string>& changes, const std::vector<std::string_view>& to_allow,
+                    bool reshapes, Index step) {
+  std::string message = fmt::format(
+      "the run cannot resume from step {} with settings that change its result:\n  {}\n"
+      "Restore the checkpoint's values, or start a new run in another run.dir.",
+      step, fmt::join(changes, "\n  "));
+  if (!reshapes) {
+    message += fmt::format(" If the change is meant, pass --run.allow_changes={}", fmt::join(to_allow, ","));
+  }
+  return message;
+}
+
+}  // namespace
+
+std::vector<std::string> Parameters::check_resume(std::string_view saved_text, Index step) const {
+  const Parameters saved(saved_text, "the checkpoint's input", {});
+  std::vector<std::string> notes;
+  std::vector<std::string> refused;
+  std::vector<std::string_view> to_allow(allow_changes_.begin(), allow_changes_.end());
+  bool reshapes = false;
+  bool decay_was_reset = false;
+
+  for (std::size_t index = 0; index < settings_.size(); ++index) {
+    const Setting& before = saved.settings_[index];
+    const Setting& now = settings_[index];
+    // A value that follows another key, then as now, is judged with that key.
+    const bool follows = !before.follows.empty() && !now.follows.empty();
+    if (now.value == before.value || now.on_resume == OnResume::free || follows) continue;
+    if (std::ranges::count(allow_changes_, now.name) > 0) {
+      notes.push_back(fmt::format("{} changes from {} to {} after step {}, as run.allow_changes permits",
+                                  now.name, before.value, now.value, step));
+      decay_was_reset |= now.name == "optimizer.decay_steps";
+    } else {
+      refused.push_back(fmt::format("{}, but the checkpoint has {}", now.citation, before.value));
+      to_allow.push_back(now.name);
+      reshapes |= now.on_resume == OnResume::fixed;
+    }
+  }
+  if (!refused.empty()) throw InputError(refusal(refused, to_allow, reshapes, step));
+
+  if (const Index before = saved.job_.train.steps; job_.train.steps != before) {
+    notes.push_back(note_on_length(before, job_.train.steps, step));
+    const bool decays = job_.optimizer.schedule != optim::Decay::constant;
+    if (decays && job_.train.steps > step && !decay_was_reset)
+      notes.push_back(note_on_schedule(saved.job_, job_));
+  }
+  return notes;
+}
+
+}  // namespace lockstep::input

@@ -1,0 +1,185 @@
+#include "input/text.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <numeric>
+
+namespace lockstep::input {
+namespace {
+
+constexpr std::array<std::string_view, 10> kBlanks = {" ",      "\t",     "\f",     "\u00a0", "\u2007",
+                                                      "\u2009", "\u200b", "\u202f", "\u3000", "\ufeff"};
+
+// The next three return a length in bytes, or 0 for none.
+std::size_t leading_blank(std::string_view text) {
+  const auto* blank = std::ranges::find_if(kBlanks, [&](auto each) { return text.starts_with(each); });
+  return blank == kBlanks.end() ? 0 : blank->size();
+}
+
+std::size_t trailing_blank(std::string_view text) {
+  const auto* blank = std::ranges::find_if(kBlanks, [&](auto each) { return text.ends_with(each); });
+  return blank == kBlanks.end() ? 0 : blank->size();
+}
+
+std::size_t leading_utf8(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text.front());
+  if (lead < 0x80) return 1;
+  if (lead < 0xc2 || lead > 0xf4) return 0;
+  const std::size_t length = 2 + std::size_t{lead >= 0xe0} + std::size_t{lead >= 0xf0};
+  const auto continues = [](char byte) { return (byte & 0xc0) == 0x80; };
+  return text.size() >= length && std::ranges::all_of(text.substr(1, length - 1), continues) ? length : 0;
+}
+
+std::size_t leading_printable(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text.front());
+  return (lead < ' ' && lead != '\t') || lead == 0x7f ? 0 : leading_utf8(text);
+}
+
+void append_utf8(std::string& text, char32_t code) {
+  constexpr std::array<char32_t, 4> kLeads = {0, 0xc0, 0xe0, 0xf0};
+  const int more = int{code >= 0x80} + int{code >= 0x800} + int{code >= 0x10000};
+  text += static_cast<char>(kLeads[more] | code >> (6 * more));
+  for (int i = more - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> (6 * i) & 0x3f));
+}
+
+std::string from_utf16(std::string_view bytes, bool big_endian) {
+  const auto unit = [&](std::size_t at) -> char32_t {
+    const auto first = static_cast<unsigned char>(bytes[at]);
+    const auto second = static_cast<unsigned char>(bytes[at + 1]);
+    return big_endian ? first << 8 | second : second << 8 | first;
+  };
+  std::string text;
+  for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
+    char32_t code = unit(at);
+    if ((code & 0xfc00) == 0xd800 && at + 3 < bytes.size()) {  // a surrogate pair
+      at += 2;
+      code = 0x10000 + ((code & 0x3ff) << 10 | (unit(at) & 0x3ff));
+    }
+    append_utf8(text, code);
+  }
+  return text;
+}
+
+// Keeps what is valid UTF-8, and reads each other byte as Windows-1252.
+std::string from_8_bit(std::string_view bytes) {
+  constexpr std::u32string_view kFrom0x80 = U"€\ufffd‚ƒ„…†‡ˆ‰Š‹Œ\ufffdŽ\ufffd\ufffd‘’“”•–—˜™š›œ\ufffdžŸ";
+  std::string text;
+  while (!bytes.empty()) {
+    const std::size_t length = leading_utf8(bytes);
+    const auto byte = static_cast<unsigned char>(bytes.front());
+    if (length == 0) append_utf8(text, byte < 0xa0 ? kFrom0x80[byte - 0x80] : byte);
+    text += bytes.substr(0, length);
+    bytes.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return text;
+}
+
+std::string to_utf8(std::string_view bytes) {
+  if (bytes.size() >= 2) {
+    // Without a byte order mark, UTF-16 shows in the zero half of its first character.
+    if (bytes.starts_with("\xff\xfe") || bytes[1] == '\0') return from_utf16(bytes, /*big_endian=*/false);
+    if (bytes.starts_with("\xfe\xff") || bytes[0] == '\0') return from_utf16(bytes, /*big_endian=*/true);
+  }
+  return from_8_bit(bytes);
+}
+
+std::size_t edit_distance(std::string_view from, std::string_view to) {
+  std::vector<std::size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : from) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 1; j < row.size(); ++j) {
+      const std::size_t replaced = diagonal + std::size_t{letter != to[j - 1]};
+      diagonal = row[j];
+      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::vector<std::string> decode_lines(std::string_view bytes) {
+  std::vector<std::string> lines(1);
+  char previous = 0;
+  for (const char byte : to_utf8(bytes)) {
+    if (byte != '\r' && byte != '\n') {
+      lines.back() += byte;
+    } else if (byte == '\r' || previous != '\r') {
+      lines.emplace_back();
+    }
+    previous = byte;
+  }
+  return lines;
+}
+
+bool is_printable(std::string_view text) {
+  while (!text.empty() && leading_printable(text) > 0) text.remove_prefix(leading_printable(text));
+  return text.empty();
+}
+
+std::string_view trim(std::string_view text) {
+  while (const std::size_t length = leading_blank(text)) text.remove_prefix(length);
+  while (const std::size_t length = trailing_blank(text)) text.remove_suffix(length);
+  return text;
+}
+
+bool starts_with_blank(std::string_view text) { return leading_blank(text) > 0; }
+bool ends_with_blank(std::string_view text) { return trailing_blank(text) > 0; }
+
+std::vector<std::string_view> split_words(std::string_view text, std::string_view separators) {
+  std::vector<std::string_view> words;
+  std::size_t begin = 0;
+  for (std::size_t at = 0; at <= text.size();) {
+    const bool separates = at == text.size() || separators.find(text[at]) != std::string_view::npos;
+    const std::size_t gap = separates ? 1 : leading_blank(text.substr(at));
+    if (gap > 0 && at > begin) words.push_back(text.substr(begin, at - begin));
+    at += std::max<std::size_t>(gap, 1);
+    if (gap > 0) begin = at;
+  }
+  return words;
+}
+
+std::string folded(std::string_view name) {
+  std::string result(name);
+  for (char& letter : result) {
+    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+    if (letter == '-') letter = '_';
+  }
+  return result;
+}
+
+std::string excerpt(std::string_view text) {
+  constexpr std::size_t kLongest = 200;
+  std::string shown;
+  while (!text.empty() && shown.size() < kLongest) {
+    const std::size_t length = leading_printable(text);
+    shown += length > 0 ? text.substr(0, length) : "?";
+    text.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return text.empty() ? shown : shown + "...";
+}
+
+std::optional<std::string_view> nearest(std::string_view word,
+                                        const std::vector<std::string_view>& candidates) {
+  constexpr std::size_t kLongestName = 64;
+  if (word.size() > kLongestName) return std::nullopt;
+  std::optional<std::string_view> best;
+  std::size_t best_distance = kLongestName;
+  for (const std::string_view candidate : candidates) {
+    const std::size_t distance = edit_distance(word, candidate);
+    // A slip of the fingers, or a longer or shorter name for the same thing: hidden_size, warmup.
+    const auto [shorter, longer] =
+        std::minmax({word, candidate}, [](auto a, auto b) { return a.size() < b.size(); });
+    const bool close = 5 * distance <= 2 * longer.size() ||
+                       (shorter.size() >= 3 && longer.find(shorter) != std::string_view::npos);
+    if (close && distance < best_distance) {
+      best = candidate;
+      best_distance = distance;
+    }
+  }
+  return best;
+}
+
+}  // namespace lockstep::input

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// Text as editors save it and people type it.
+namespace lockstep::input {
+
+// The lines, in UTF-8, of a file in UTF-8, UTF-16 or Windows-1252 whose lines end in LF, CRLF or CR.
+std::vector<std::string> decode_lines(std::string_view bytes);
+
+// Whether this is valid UTF-8 without control characters, tabs aside.
+bool is_printable(std::string_view text);
+
+// Blanks are spaces, tabs, and Unicode's no-break, thin and invisible spaces.
+std::string_view trim(std::string_view text);
+bool starts_with_blank(std::string_view text);
+bool ends_with_blank(std::string_view text);
+
+// Cuts at each run of blanks and `separators`.
+std::vector<std::string_view> split_words(std::string_view text, std::string_view separators = "");
+
+// The form in which names are compared: lower case, with _ for -.
+std::string folded(std::string_view name);
+
+// Fit for a message: short, and without bytes that a terminal would act on.
+std::string excerpt(std::string_view text);
+
+// The candidate that `word` most likely misspells, if any is close.
+std::optional<std::string_view> nearest(std::string_view word,
+                                        const std::vector<std::string_view>& candidates);
+
+}  // namespace lockstep::input
