@@ -12,6 +12,8 @@ include(cmake/Kokkos.cmake)
 # From the bottom up: a folder links only to those before it.
 add_subdirectory(src/core)
 add_subdirectory(src/comm)
+add_subdirectory(src/text)
+add_subdirectory(src/data)
 add_subdirectory(src/batch)
 add_subdirectory(src/input)
 add_subdirectory(src/app)

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <boost/program_options/options_description.hpp>
+#include <boost/program_options/value_semantic.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "app/commands.hpp"
+
+namespace lockstep::app {
+
+// A command's --options, and its --help, which is made from them.
+class Options {
+ public:
+  // `operands` continues "Usage: lockstep COMMAND ...".
+  Options(std::string_view command, std::string_view operands, std::string_view description);
+
+  // Declares options as Boost does: add()("output", value(&prefix)->required(), "what it is")(...).
+  boost::program_options::options_description_easy_init add() { return declared_.add_options(); }
+
+  // Stores the options' values and returns the other words, or prints the help and returns nothing.
+  // Throws InputError.
+  std::optional<std::vector<std::string>> parse(const Invocation& invocation) const;
+
+  // Throws an InputError that points to the help.
+  [[noreturn]] void refuse(std::string_view problem) const;
+
+ private:
+  std::string command_;
+  std::string usage_;
+  boost::program_options::options_description declared_;
+};
+
+}  // namespace lockstep::app

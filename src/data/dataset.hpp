@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "core/index.hpp"
+#include "core/random.hpp"
+#include "data/index_file.hpp"
+#include "data/manifest.hpp"
+#include "data/mapped_file.hpp"
+
+namespace lockstep::data {
+
+// A checksum is the sum of its tokens' terms, so its parts can be taken in any order.
+constexpr std::uint64_t checksum_term(Index position, Index id) { return RandomKey(position).at(id).bits(); }
+
+// `path` without the extension of one of a dataset's files, if it has one and is not itself a prefix.
+std::string prefix_of(const std::string& path);
+
+// PREFIX.bin, PREFIX.idx and PREFIX.json, if there is one, as a single sequence of ids. Opening it takes
+// constant time and writes nothing. Errors are InputError.
+class Dataset {
+ public:
+  explicit Dataset(const std::string& prefix);
+
+  const IndexFile& index() const { return index_; }
+  const MappedFile& bin() const { return bin_; }
+  const std::optional<Manifest>& manifest() const { return manifest_; }
+  Index tokens() const { return index_.tokens(); }
+
+  // Fills `ids` from token `first` on. An id outside [0, vocabulary) is an error.
+  void read(Index first, std::span<std::int32_t> ids, Index vocabulary) const;
+
+  // Of the ids' values, whatever type they are stored in.
+  std::uint64_t checksum(Range positions) const;
+
+ private:
+  [[noreturn]] void refuse_id(Index position, Index id, Index vocabulary) const;
+
+  IndexFile index_;
+  MappedFile bin_;
+  std::optional<Manifest> manifest_;
+};
+
+}  // namespace lockstep::data

@@ -1,0 +1,75 @@
+#include "data/describe.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <limits>
+#include <type_traits>
+#include <vector>
+
+#include "core/error.hpp"
+#include "core/quantity.hpp"
+#include "data/dataset.hpp"
+
+namespace lockstep::data {
+namespace {
+
+std::string name_of(TokenType type) {
+  return with_token_type(type, []<class Token>(Token) {
+    return fmt::format("{}int{}", std::is_signed_v<Token> ? "" : "u", 8 * sizeof(Token));
+  });
+}
+
+// Returns the largest id.
+Index verify_ids(const Dataset& dataset) {
+  constexpr Index kPiece = 65536;
+  const auto& manifest = dataset.manifest();
+  const Index vocabulary = manifest ? manifest->vocabulary : std::numeric_limits<std::int32_t>::max();
+  std::vector<std::int32_t> ids;
+  std::int32_t largest = 0;
+  std::uint64_t checksum = 0;
+  for (Index piece = 0; piece < ceil_div(dataset.tokens(), kPiece); ++piece) {
+    const Range positions = piece_of(dataset.tokens(), kPiece, piece);
+    ids.resize(positions.size());
+    dataset.read(positions.begin, ids, vocabulary);
+    largest = std::max(largest, std::ranges::max(ids));
+    if (manifest) checksum += dataset.checksum(positions);
+  }
+  if (manifest && checksum != manifest->checksum) {
+    throw InputError(fmt::format("{} is damaged: its checksum is {:016x} and was {:016x} when prepared; {}",
+                                 dataset.bin().path(), checksum, manifest->checksum, kRestore));
+  }
+  return largest;
+}
+
+}  // namespace
+
+std::string describe_dataset(const std::string& prefix) {
+  const std::string name = prefix_of(prefix);
+  const Dataset dataset(name);
+  const IndexFile& index = dataset.index();
+  const auto& manifest = dataset.manifest();
+  index.verify();
+  const Index largest = verify_ids(dataset);
+
+  std::string lines = fmt::format("Dataset {}", name);
+  const auto add = [&](std::string_view label, const std::string& value) {
+    lines += fmt::format("\n  {:<12}{}", label, value);
+  };
+  add("tokens", fmt::format("{} ({}, {})", dataset.tokens(), name_of(index.type()),
+                            format_bytes(dataset.bin().size())));
+  add("documents", std::to_string(index.documents()));
+  add("entries", std::to_string(index.entries()));
+  if (dataset.tokens() > 0) add("largest id", std::to_string(largest));
+  if (manifest) add("vocabulary", std::to_string(manifest->vocabulary));
+  add("tokenizer", manifest ? manifest->tokenizer : "not recorded; set model.vocabulary or data.tokenizer");
+  if (const Index unread = dataset.bin().size() / bytes_per_token(index.type()) - dataset.tokens()) {
+    add("warning",
+        fmt::format("the index leaves out the last {} of {}, as Megatron-DeepSpeed's --append-eod can",
+                    counted(unread, "token"), dataset.bin().path()));
+  }
+  add("verified", manifest ? "the index, every id and the checksum" : "the index and every id");
+  return lines;
+}
+
+}  // namespace lockstep::data

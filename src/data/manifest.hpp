@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "core/index.hpp"
+
+namespace lockstep::data {
+
+// PREFIX.json: what Megatron's two files do not record.
+struct Manifest {
+  Index tokens = 0;
+  std::uint64_t checksum = 0;  // of all the ids
+  Index vocabulary = 0;
+  std::string tokenizer;  // text::Tokenizer::json()
+};
+
+// Looks only at the file's start: beside another program's dataset, PREFIX.json is often the text itself.
+bool is_manifest(const std::string& path);
+
+// Nothing unless is_manifest(path). Throws InputError if it is damaged.
+std::optional<Manifest> read_manifest(const std::string& path);
+
+std::string to_json(const Manifest& manifest);
+
+}  // namespace lockstep::data

@@ -1,0 +1,3 @@
+lockstep_library(text
+  SOURCES tokenizer.cpp
+  PUBLIC lockstep_core)
