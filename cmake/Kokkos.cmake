@@ -1,7 +1,26 @@
-find_package(Kokkos REQUIRED)
+# Without this component, a CUDA Kokkos would take over the compilation of every file.
+find_package(Kokkos REQUIRED OPTIONAL_COMPONENTS separable_compilation)
+
+if(Kokkos_ENABLE_CUDA AND Kokkos_CXX_COMPILER_ID STREQUAL NVIDIA)
+  # Kokkos's launcher hands nvcc those commands that carry Kokkos's flags.
+  find_program(Kokkos_COMPILE_LAUNCHER kokkos_launch_compiler HINTS ${Kokkos_DIR}/../../../bin REQUIRED)
+  find_program(Kokkos_NVCC_WRAPPER nvcc_wrapper HINTS ${Kokkos_DIR}/../../../bin REQUIRED)
+  set(LOCKSTEP_NVCC_LAUNCHER ${Kokkos_COMPILE_LAUNCHER} ${Kokkos_NVCC_WRAPPER} ${CMAKE_CXX_COMPILER})
+  set(CMAKE_CXX_LINKER_LAUNCHER ${LOCKSTEP_NVCC_LAUNCHER})
+endif()
 
 # Declares a library whose sources include Kokkos, and so go through nvcc in a CUDA build.
 function(lockstep_kokkos_library name)
   lockstep_library(${name} ${ARGN})
   target_link_libraries(lockstep_${name} PRIVATE Kokkos::kokkos)
+  if(LOCKSTEP_NVCC_LAUNCHER)
+    # A Kokkos that needs C++20 raises the standard again.
+    set_target_properties(lockstep_${name} PROPERTIES
+      CXX_COMPILER_LAUNCHER "${LOCKSTEP_NVCC_LAUNCHER}"
+      CXX_STANDARD 17)
+    if(Kokkos_VERSION VERSION_LESS 3.5)
+      # Skips Kokkos's own 16-bit type, which today's CUDA cannot compile.
+      target_compile_definitions(lockstep_${name} PRIVATE KOKKOS_CUDA_HALF_HPP_)
+    endif()
+  endif()
 endfunction()

@@ -8,4 +8,7 @@ target_link_libraries(lockstep PRIVATE
   lockstep_data
   lockstep_comm)
 target_compile_definitions(lockstep PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
+if(Kokkos_ENABLE_CUDA)
+  set_target_properties(lockstep PROPERTIES OUTPUT_NAME lockstep-cuda)
+endif()
 install(TARGETS lockstep)

@@ -1,0 +1,26 @@
+# Writes the names of the libraries that a build would find to the file `found`, one per line.
+cmake_minimum_required(VERSION 3.21)
+project(find_libraries LANGUAGES C CXX)
+
+include(../../../cmake/ChooseMpi.cmake)
+find_package(MPI COMPONENTS CXX)
+find_package(HDF5 COMPONENTS C)
+find_package(Boost CONFIG COMPONENTS program_options)
+find_package(fmt CONFIG)
+find_package(nlohmann_json CONFIG)
+find_package(hwy 1.0 CONFIG)
+find_package(GTest CONFIG)
+
+if(NOT HDF5_IS_PARALLEL)
+  set(HDF5_FOUND FALSE)
+endif()
+if(NOT TARGET GTest::gmock)
+  set(GTest_FOUND FALSE)
+endif()
+
+file(WRITE ${PROJECT_BINARY_DIR}/found "")
+foreach(name MPI HDF5 Boost fmt nlohmann_json hwy GTest)
+  if(${name}_FOUND)
+    file(APPEND ${PROJECT_BINARY_DIR}/found "${name}\n")
+  endif()
+endforeach()
