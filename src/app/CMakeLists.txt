@@ -1,5 +1,6 @@
 add_executable(lockstep
   options.cpp
+  prepare.cpp
   main.cpp)
 target_link_libraries(lockstep PRIVATE
   lockstep_input

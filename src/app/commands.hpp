@@ -15,4 +15,6 @@ struct Invocation {
   std::vector<std::string> arguments;  // those after the command's name
 };
 
+void prepare(const Invocation& invocation);
+
 }  // namespace lockstep::app

@@ -23,7 +23,9 @@ struct Command {
   void (*run)(const Invocation&);
 };
 
-const std::initializer_list<Command> kCommands = {};
+const std::initializer_list<Command> kCommands = {
+    {"prepare", "turn text or JSON Lines into a dataset", prepare},
+};
 
 void print_usage(const Log& log) {
   log.line("Lockstep trains transformer models on HPC clusters.\n");

@@ -2,12 +2,36 @@
 
 #include <fmt/core.h>
 
+#include <string_view>
+
 #include "core/error.hpp"
 
 namespace lockstep::data {
 namespace {
 
 constexpr int kDeepestNesting = 256;
+
+// Limits the nesting, and turns NaN and Infinity, which Python writes and JSON lacks, into zeros.
+void make_parsable(std::string& text) {
+  int depth = 0;
+  bool in_string = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char letter = text[at];
+    if (letter == '"') {
+      in_string = !in_string;
+    } else if (in_string) {
+      if (letter == '\\') ++at;
+    } else if (letter == '[' || letter == '{') {
+      if (++depth > kDeepestNesting)
+        throw InputError(fmt::format("JSON nested over {} deep", kDeepestNesting));
+    } else if (letter == ']' || letter == '}') {
+      --depth;
+    } else if (letter == 'N' || letter == 'I') {
+      const std::string_view word = letter == 'N' ? "NaN" : "Infinity";
+      if (text.compare(at, word.size(), word) == 0) text.replace(at, word.size(), "0       ", word.size());
+    }
+  }
+}
 
 // The library's message without its code, its place and its quotation of the input, which can be huge.
 std::string_view reason(std::string_view message) {
@@ -18,19 +42,17 @@ std::string_view reason(std::string_view message) {
 
 }  // namespace
 
-nlohmann::json parse_json(std::string_view text) {
-  using nlohmann::json;
-  const auto limit_nesting = [](int depth, json::parse_event_t /*event*/, const json& /*value*/) {
-    if (depth > kDeepestNesting) {
-      throw InputError(fmt::format("JSON nested more than {} deep", kDeepestNesting));
-    }
-    return true;
-  };
+nlohmann::json parse_json(std::string text) {
+  // The library would take it for the end, and drop what follows.
+  if (const std::size_t zero = text.find('\0'); zero != std::string::npos) {
+    throw InputError(fmt::format("invalid JSON at byte {} (a zero byte)", zero + 1));
+  }
+  make_parsable(text);
   try {
-    return json::parse(text, limit_nesting);
-  } catch (const json::parse_error& error) {
+    return nlohmann::json::parse(text);
+  } catch (const nlohmann::json::parse_error& error) {
     throw InputError(fmt::format("invalid JSON at byte {} ({})", error.byte, reason(error.what())));
-  } catch (const json::out_of_range&) {
+  } catch (const nlohmann::json::out_of_range&) {
     throw InputError("a JSON number beyond 1e308");
   }
 }

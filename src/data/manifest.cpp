@@ -47,7 +47,7 @@ std::optional<Manifest> read_manifest(const std::string& path) {
   const MappedFile file(path);
   try {
     if (file.size() > kLargestManifest) throw InputError("it is over " + format_bytes(kLargestManifest));
-    const nlohmann::json object = parse_json(file.bytes());
+    const nlohmann::json object = parse_json(std::string(file.bytes()));
     if (const Index version = count_at(object, "lockstep_dataset", 1, 1000); version != kFormatVersion) {
       throw InputError(fmt::format("a newer Lockstep wrote it, in format {}", version));
     }

@@ -1,3 +1,3 @@
 lockstep_library(text
-  SOURCES tokenizer.cpp
+  SOURCES reader.cpp tokenizer.cpp
   PUBLIC lockstep_core)

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/file.hpp"
+#include "core/index.hpp"
+#include "data/index_file.hpp"
+#include "data/manifest.hpp"
+#include "text/tokenizer.hpp"
+
+namespace lockstep::data {
+
+// Writes a dataset of any size in constant memory. Its files get their names only in commit(); without it,
+// nothing is left behind and an earlier dataset stays as it was.
+class DatasetWriter {
+ public:
+  static constexpr Index kLongestEntry = std::numeric_limits<std::int32_t>::max();
+
+  // Throws InputError if the files cannot be created, or if another process is writing them.
+  DatasetWriter(const std::string& prefix, const text::Tokenizer& tokenizer,
+                Index longest_entry = kLongestEntry);
+
+  // Adds to the current entry, and starts another when it is full.
+  void append(std::span<const std::int32_t> ids);
+  // Does nothing to an empty entry.
+  void end_entry();
+  // Adds the end-of-document id. Does nothing to an empty document, and returns false.
+  bool end_document();
+
+  Index tokens() const { return manifest_.tokens; }
+  Index documents() const { return documents_; }
+
+  void commit();
+
+ private:
+  // PATH.partial, written in order through a buffer. It is removed unless published.
+  class Draft {
+   public:
+    explicit Draft(std::string path);
+    Draft(const Draft&) = delete;
+    Draft& operator=(const Draft&) = delete;
+    ~Draft();
+
+    void append(std::span<const std::byte> bytes);
+    template <class T>
+    void append_value(T value) {
+      append(std::as_bytes(std::span(&value, 1)));
+    }
+    // Returns the file, with all that was appended in it.
+    const File& flush();
+    void publish();
+
+   private:
+    std::string path_;
+    File file_;
+    std::vector<std::byte> buffer_;
+    Index written_ = 0;
+    bool published_ = false;
+  };
+
+  void append_to_entry(std::span<const std::int32_t> ids);
+  void complete_index();
+
+  std::string prefix_;
+  std::int32_t end_of_document_;
+  Index longest_entry_;
+  Manifest manifest_;
+  TokenType type_;
+  Draft bin_;
+  Draft index_;       // the header and the lengths, until complete_index()
+  Draft boundaries_;  // set aside, because they come last in the index
+  std::vector<std::byte> narrowed_;
+
+  Index entries_ = 0;
+  Index documents_ = 0;
+  Index entry_start_ = 0;  // in tokens
+  Index document_start_ = 0;
+};
+
+}  // namespace lockstep::data

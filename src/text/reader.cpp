@@ -1,0 +1,146 @@
+#include "text/reader.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cerrno>
+#include <cstring>
+#include <utility>
+
+#include "core/error.hpp"
+#include "core/quantity.hpp"
+
+namespace lockstep::text {
+namespace {
+
+using namespace std::string_view_literals;
+
+struct Signature {
+  std::string_view start;
+  std::string_view verdict;  // continues "FILE is ..."
+};
+
+constexpr std::array kNotText = {
+    Signature{"\x1f\x8b"sv, "compressed; unpack it with `gunzip`"},
+    Signature{"\x28\xb5\x2f\xfd"sv, "compressed; unpack it with `unzstd`"},
+    Signature{"\xfd\x37zXZ"sv, "compressed; unpack it with `unxz`"},
+    Signature{"BZh91AY&SY"sv, "compressed; unpack it with `bunzip2`"},
+    Signature{"PK\x03\x04"sv, "a zip archive or an office document; unpack it, or save it as plain text"},
+    Signature{"PAR1\x15"sv, "a Parquet file; export it as JSON Lines"},
+    Signature{"%PDF-"sv, "a PDF file; extract its text, for example with `pdftotext`"},
+    Signature{"\xff\xfe\0\0"sv, "UTF-32; convert it with `iconv -f UTF-32 -t UTF-8`"},
+    Signature{"\0\0\xfe\xff"sv, "UTF-32; convert it with `iconv -f UTF-32 -t UTF-8`"}};
+
+void append_utf8(char32_t code, std::string& text) {
+  constexpr std::array<char32_t, 4> kLead = {0x00, 0xc0, 0xe0, 0xf0};
+  const int continuations = int{code >= 0x80} + int{code >= 0x800} + int{code >= 0x10000};
+  text += static_cast<char>(kLead[continuations] | code >> 6 * continuations);
+  for (int left = continuations - 1; left >= 0; --left) {
+    text += static_cast<char>(0x80 | (code >> 6 * left & 0x3f));
+  }
+}
+
+}  // namespace
+
+Reader::Reader(std::string path) : path_(std::move(path)), file_(path_, std::ios::binary) {
+  if (!file_) throw InputError(fmt::format("cannot open {}: {}", path_, std::strerror(errno)));
+  std::string bytes = read_bytes();
+  for (const auto& [start, verdict] : kNotText) {
+    if (bytes.starts_with(start)) throw InputError(fmt::format("{} is {}", path_, verdict));
+  }
+  if (bytes.starts_with("\xff\xfe")) encoding_ = Encoding::utf16_little;
+  if (bytes.starts_with("\xfe\xff")) encoding_ = Encoding::utf16_big;
+  decode(std::move(bytes));
+  if (piece_.starts_with("\xef\xbb\xbf")) consumed_ = 3;
+
+  // Text may hold a stray zero byte somewhere, but other files have them from the start.
+  if (const std::size_t zero = piece_.find('\0'); zero < 4096) {
+    throw InputError(fmt::format(
+        "{} is not text: byte {} is zero. If it is UTF-16, convert it with `iconv -f UTF-16LE -t UTF-8`",
+        path_, zero + 1));
+  }
+}
+
+std::string_view Reader::peek() {
+  while (consumed_ == piece_.size() && !file_.eof()) decode(read_bytes());
+  return std::string_view(piece_).substr(consumed_);
+}
+
+std::string_view Reader::next_piece() {
+  const std::string_view piece = peek();
+  consumed_ += piece.size();
+  return piece;
+}
+
+bool Reader::next_line(std::string& line) {
+  line.clear();
+  if (peek().empty()) return false;
+  ++line_number_;
+  for (std::string_view rest = peek(); !rest.empty(); rest = peek()) {
+    const std::string_view part = rest.substr(0, rest.find('\n'));
+    if (std::ssize(line) + std::ssize(part) > kLongestLine) {
+      throw InputError(fmt::format("{}:{}: the line is longer than {}; give each document a line of its own",
+                                   path_, line_number_, format_bytes(kLongestLine)));
+    }
+    line += part;
+    consumed_ += std::min(part.size() + 1, rest.size());
+    if (part.size() < rest.size()) break;
+  }
+  return true;
+}
+
+std::string Reader::read_bytes() {
+  std::string bytes(kPieceBytes, '\0');
+  file_.read(bytes.data(), std::ssize(bytes));
+  if (file_.bad()) throw InputError(fmt::format("cannot read {}: {}", path_, std::strerror(errno)));
+  bytes.resize(file_.gcount());
+  return bytes;
+}
+
+void Reader::decode(std::string bytes) {
+  piece_ = encoding_ == Encoding::utf8 ? std::move(bytes) : from_utf16(bytes);
+  consumed_ = 0;
+  unify_line_ends();
+}
+
+std::string Reader::from_utf16(std::string_view bytes) {
+  const std::size_t high_byte = encoding_ == Encoding::utf16_little ? 1 : 0;
+  const auto byte = [&](std::size_t at) { return char32_t{static_cast<unsigned char>(bytes[at])}; };
+  bool whole = bytes.size() % 2 == 0;
+  std::string text;
+  for (std::size_t at = 0; whole && at < bytes.size(); at += 2) {
+    const char32_t unit = byte(at + high_byte) << 8 | byte(at + 1 - high_byte);
+    const char32_t high = std::exchange(high_surrogate_, (unit & 0xfc00) == 0xd800 ? unit : 0);
+    whole = (high != 0) == ((unit & 0xfc00) == 0xdc00);
+    if (high_surrogate_ != 0) continue;
+    append_utf8(high == 0 ? unit : 0x10000 + ((high & 0x3ff) << 10 | (unit & 0x3ff)), text);
+  }
+  if (!whole || (file_.eof() && high_surrogate_ != 0)) {
+    throw InputError(fmt::format("{} is UTF-16 with half a character in it; save it again, as UTF-8", path_));
+  }
+  return text;
+}
+
+void Reader::unify_line_ends() {
+  if (!after_carriage_return_ && piece_.find('\r') == std::string::npos) return;
+  std::size_t kept = 0;
+  for (const char letter : piece_) {
+    if (letter != '\n' || !after_carriage_return_) piece_[kept++] = letter == '\r' ? '\n' : letter;
+    after_carriage_return_ = letter == '\r';
+  }
+  piece_.resize(kept);
+}
+
+void Utf8Check::add(std::string_view piece) {
+  for (std::size_t at = 0; at < piece.size() && !failed_; ++at) {
+    // 0: ASCII, 1: a continuation, 2 to 4: the start of a character of that many bytes.
+    const int ones = std::countl_one(static_cast<unsigned char>(piece[at]));
+    failed_ = ones > 4 || (ones == 1) != (continuations_ > 0);
+    continuations_ = ones == 1 ? continuations_ - 1 : std::max(ones - 1, 0);
+    if (piece[at] == '\n' && !failed_) ++line_;
+  }
+}
+
+}  // namespace lockstep::text

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstddef>
+#include <fstream>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "core/index.hpp"
+
+namespace lockstep::text {
+
+// Reads a text file or a pipe a piece at a time, the same whichever system saved it: UTF-16 becomes UTF-8, a
+// byte-order mark is dropped, and CRLF and CR become LF. Errors are InputError, and a file that is not text
+// is one.
+class Reader {
+ public:
+  static constexpr std::size_t kPieceBytes = 1 << 18;
+  static constexpr Index kLongestLine = Index{256} << 20;
+
+  explicit Reader(std::string path);
+
+  const std::string& path() const { return path_; }
+
+  // The start of what is left to read: empty only at the end. Valid until the next call.
+  std::string_view peek();
+  // The same, and moves past it.
+  std::string_view next_piece();
+
+  // Without its line end. Returns false at the end.
+  bool next_line(std::string& line);
+  // Of the last line that next_line() gave, from 1.
+  Index line_number() const { return line_number_; }
+
+ private:
+  enum class Encoding { utf8, utf16_little, utf16_big };
+
+  std::string read_bytes();
+  void decode(std::string bytes);
+  std::string from_utf16(std::string_view bytes);
+  void unify_line_ends();
+
+  std::string path_;
+  std::ifstream file_;
+  Encoding encoding_ = Encoding::utf8;
+  std::string piece_;
+  std::size_t consumed_ = 0;
+  Index line_number_ = 0;
+  // What a piece's end leaves undecided.
+  char32_t high_surrogate_ = 0;
+  bool after_carriage_return_ = false;
+};
+
+// Finds the first line of a text, given in pieces, that is in a legacy encoding such as Latin-1.
+class Utf8Check {
+ public:
+  void add(std::string_view piece);
+  std::optional<Index> first_bad_line() const { return failed_ ? std::optional(line_) : std::nullopt; }
+
+ private:
+  Index line_ = 1;
+  int continuations_ = 0;  // that the current character still needs
+  bool failed_ = false;
+};
+
+}  // namespace lockstep::text
