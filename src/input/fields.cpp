@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "input/text.hpp"
 #include "input/values.hpp"
@@ -24,7 +25,10 @@ std::string alternatives(const Words& words) {
 // {} prints the shortest text that reads back as the same double.
 template <class Target, class Number>
 Field number(Target& target, Number (*parse)(std::string_view), Number least, Number most) {
-  const std::string range = fmt::format("{} to {}", least, most);
+  const auto bound = static_cast<double>(most);
+  const bool many_zeros = std::fmod(bound, 1e9) == 0;
+  const std::string range =
+      many_zeros ? fmt::format("{} to {:g}", least, bound) : fmt::format("{} to {}", least, most);
   return {range, [=, &target](std::string_view text) {
             const Number value = parse(trim(text));
             if (value < least || value > most) throw BadValue("is out of range; use " + range);

@@ -73,7 +73,7 @@ double parse_clock(std::string_view text) {
   }
   const std::size_t first = text.find(':');
   const std::size_t last = text.rfind(':');
-  if (first == kNone) refuse_duration();
+  if (first == kNone || (first == last && days > 0)) refuse_duration();
   const double hours = field(text.substr(0, first));
   const double seconds = field(text.substr(last + 1));
   if (first == last) {
@@ -131,7 +131,7 @@ double parse_real(std::string_view text) {
 Index parse_count(std::string_view text) {
   if (const std::optional<Index> count = to_number<Index>(text)) return *count;
   refuse_commas(text);
-  if (const std::size_t point = text.find('.'); point != kNone && point <= 3 && !text.starts_with('0')) {
+  if (const std::size_t point = text.find('.'); point <= 3 && !text.starts_with('0')) {
     const std::string_view whole = text.substr(0, point);
     const std::string_view rest = text.substr(point + 1);
     if (all_digits(whole) && all_digits(rest) && rest.size() == 3) {
