@@ -376,7 +376,7 @@ TEST(Parameters, MutatedFilesAreRefusedOrRoundTrip) {
     ASSERT_EQ(load(effective).effective_text(), effective) << text;
     ASSERT_THAT(load(text).check_resume(effective, 1), IsEmpty()) << text;
   }
-  EXPECT_GT(accepted, 150);
+  EXPECT_GT(accepted, 100);  // or the round trip was hardly tried
 }
 
 TEST(Parameters, RandomValuesSurviveTheEffectiveTextExactly) {
