@@ -58,7 +58,8 @@ Reader::Reader(std::string path) : path_(std::move(path)), file_(path_, std::ios
   // Text may hold a stray zero byte somewhere, but other files have them from the start.
   if (const std::size_t zero = piece_.find('\0'); zero < 4096) {
     throw InputError(fmt::format(
-        "{} is not text: byte {} is zero. If it is UTF-16, convert it with `iconv -f UTF-16LE -t UTF-8`",
+        "{} does not look like text, for byte {} is zero; convert UTF-16 with `iconv -f UTF-16LE -t UTF-8`, "
+        "or remove stray zeros with `tr -d '\\0'`",
         path_, zero + 1));
   }
 }
