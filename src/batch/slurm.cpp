@@ -16,7 +16,6 @@ namespace {
 
 std::string output_of(const std::string& command) {
   std::string output;
-  // NOLINTNEXTLINE(cert-env33-c): no text of the user's is in the command
   if (std::FILE* pipe = ::popen(command.c_str(), "r")) {
     std::array<char, 256> line{};
     while (std::fgets(line.data(), line.size(), pipe) != nullptr) output += line.data();

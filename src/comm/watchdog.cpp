@@ -4,9 +4,13 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <chrono>
 #include <cmath>
+#include <csignal>
 #include <exception>
+#include <filesystem>
+#include <fstream>
 #include <map>
 #include <thread>
 #include <utility>
@@ -26,12 +30,25 @@ constexpr std::size_t kMostRanksNamed = 8;
 
 void nap() { std::this_thread::sleep_for(std::chrono::milliseconds(1)); }
 
+// Ranks in containers share a kernel and perhaps a host name, but not their process ids.
+std::size_t process_id_space() {
+  std::string kernel;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> kernel;
+  std::error_code error;
+  const std::string space = std::filesystem::read_symlink("/proc/self/ns/pid", error);
+  return kernel.empty() || error ? 0 : std::hash<std::string>{}(kernel + space);
+}
+
 }  // namespace
 
 Watchdog::Watchdog(Communicator ranks) : ranks_(std::move(ranks)) {
-  Host host{};
-  ::gethostname(host.data(), host.size() - 1);
-  hosts_ = ranks_.all_gather(host, "the start of the job");
+  Process me = {.host = {}, .id_space = process_id_space(), .id = ::getpid()};
+  ::gethostname(me.host.data(), me.host.size() - 1);
+  processes_ = ranks_.all_gather(me, "the start of the job");
+  for (int distance = 1; distance < ranks_.size() && me.id_space != 0 && !neighbour_; ++distance) {
+    const int rank = (ranks_.rank() + distance) % ranks_.size();
+    if (processes_[rank].id_space == me.id_space) neighbour_ = rank;
+  }
 }
 
 void Watchdog::set_timeout(double seconds, std::function<void()> before_abort) {
@@ -40,6 +57,7 @@ void Watchdog::set_timeout(double seconds, std::function<void()> before_abort) {
 }
 
 void Watchdog::check(std::string_view awaited, double waited) const {
+  check_neighbour(awaited);
   if (timeout_ <= 0) return;
   Answer answer{};
   awaited.copy(answer.data(), answer.size() - 1);
@@ -47,6 +65,16 @@ void Watchdog::check(std::string_view awaited, double waited) const {
   if (answer_a_call(answer, sent)) await_the_end(answer, sent);
   // Higher ranks are more patient, or thousands that began to wait together would all call each other.
   if (waited > timeout_ + 0.25 * std::log2(1 + ranks_.rank())) call_the_roll(answer, waited);
+}
+
+// The run is not marked as failed: as after any kill, the next attempt may well succeed.
+void Watchdog::check_neighbour(std::string_view awaited) const {
+  if (!neighbour_ || ::kill(processes_[*neighbour_].id, 0) == 0 || errno != ESRCH) return;
+  print_error(
+      fmt::format("{} has died, with rank {} waiting for {}. If it was killed, look for a lack of memory "
+                  "in the scheduler's or the system's log",
+                  name({*neighbour_}), ranks_.rank(), awaited));
+  abort_job(1);
 }
 
 // Returns the caller, if there was one.
@@ -106,7 +134,7 @@ std::string Watchdog::describe(const std::vector<Answer>& answers, double waited
 std::string Watchdog::name(const std::vector<int>& ranks) const {
   std::vector<std::string> names;
   for (const int rank : std::span(ranks).first(std::min(ranks.size(), kMostRanksNamed))) {
-    names.push_back(fmt::format("rank {} on {}", rank, hosts_[rank].data()));
+    names.push_back(fmt::format("rank {} on {}", rank, processes_[rank].host.data()));
   }
   const std::size_t more = ranks.size() - names.size();
   return fmt::format("{}{}", fmt::join(names, ", "), more > 0 ? fmt::format(" and {} more", more) : "");

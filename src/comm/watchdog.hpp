@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <array>
+#include <cstddef>
 #include <functional>
 #include <optional>
 #include <string>
@@ -17,7 +18,8 @@ namespace lockstep::comm {
 // nothing in a healthy job: it works in the time of ranks that are waiting anyway.
 //
 // The first rank whose wait passes the timeout calls the roll. All that are waiting answer with what for, and
-// those that stay silent are the ones that hang.
+// those that stay silent are the ones that hang. A rank that has died is noticed at once, by a neighbour on
+// its node: srun would leave the others waiting, or only ask them to end.
 class Watchdog {
  public:
   // Collective. `ranks` must carry no other messages.
@@ -30,8 +32,14 @@ class Watchdog {
 
  private:
   using Answer = std::array<char, 120>;
-  using Host = std::array<char, 64>;
 
+  struct Process {
+    std::array<char, 64> host;
+    std::size_t id_space;  // equal where process ids mean the same; 0 if unknown
+    pid_t id;
+  };
+
+  void check_neighbour(std::string_view awaited) const;
   std::optional<int> answer_a_call(const Answer& answer, Pending& sent) const;
   [[noreturn]] void call_the_roll(const Answer& answer, double waited) const;
   [[noreturn]] void await_the_end(const Answer& answer, Pending& sent) const;
@@ -40,7 +48,8 @@ class Watchdog {
   [[noreturn]] void end_job(const std::string& message) const;
 
   Communicator ranks_;
-  std::vector<Host> hosts_;  // by rank, gathered while all can still tell
+  std::vector<Process> processes_;  // by rank, gathered while all can still tell
+  std::optional<int> neighbour_;
   double timeout_ = 0;
   std::function<void()> before_abort_;
 };

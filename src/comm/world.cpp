@@ -38,7 +38,9 @@ World::World() {
 }
 
 World::~World() {
+  // No rank may exit while another could still take that for its death.
   watchdog.reset();
+  ranks_->barrier("the end of the job");
   ranks_.reset();
   failed_.reset();
   MPI_Finalize();
