@@ -18,6 +18,8 @@ add_subdirectory(src/batch)
 add_subdirectory(src/input)
 add_subdirectory(src/app)
 
+install(DIRECTORY jobs DESTINATION share/lockstep USE_SOURCE_PERMISSIONS PATTERN .shellcheckrc EXCLUDE)
+
 if(LOCKSTEP_TESTS)
   enable_testing()
   add_subdirectory(tests)

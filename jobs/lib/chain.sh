@@ -1,0 +1,122 @@
+# shellcheck shell=bash
+# One attempt at a run, and the decision whether another follows. The file for each scheduler defines:
+#
+#   chain_id        a variable: the same in all attempts that come from one submission
+#   launch CMD...   replaces the shell with the launcher that starts CMD on all ranks
+#   time_limit      prints the job's limit in seconds, or nothing if the program finds it out itself
+#   was_cancelled   succeeds if someone is ending the job before its time
+#   resubmit        queues the next attempt; it may end this one at once
+
+# How often a job is tried again after it died without having saved a newer checkpoint.
+: "${retries:=3}"
+
+terminated=false
+was_terminated() { $terminated; } # whether this script received TERM or INT
+
+say() { printf 'job: %s\n' "$*"; }
+
+# train_and_resubmit PROGRAM INPUT RUN_DIR [OPTION...]
+train_and_resubmit() {
+  local program=$1 input=$2 run_dir=$3
+  local tally=$run_dir/attempts-${chain_id:?}
+  shift 3
+  if ! command -v -- "$program" >/dev/null; then
+    say "cannot run $program from $PWD; set lockstep= at the top of the job script" >&2
+    return 2
+  fi
+  mkdir -p -- "$run_dir" || return 2
+
+  # Counted beforehand: when this node fails, it is the scheduler that starts the script again.
+  local first_step attempt
+  first_step=$(saved_step "$run_dir")
+  attempt=$(($(attempts_from "$first_step" "$tally") + 1))
+  if ((attempt > retries + 1)); then
+    end_chain 1 "the job died $((attempt - 1)) times without getting past step $first_step"
+    return
+  fi
+  echo "$first_step $attempt" >"$tally" || return 2
+
+  local limit old_stamp code=0
+  limit=$(time_limit)
+  if [[ -n $limit ]]; then set -- "$@" "--run.walltime=$(as_clock $((limit > SECONDS ? limit - SECONDS : 1)))"; fi
+  old_stamp=$(stamp "$run_dir/status")
+  launch_and_wait "$program" train "$input" "--run.dir=$run_dir" "$@" || code=$?
+
+  # A launcher's exit status means little after a signal, so the status file decides, if this attempt wrote it.
+  local status=untouched last_step
+  if [[ $(stamp "$run_dir/status") != "$old_stamp" ]]; then status=$(<"$run_dir/status"); fi
+  last_step=$(saved_step "$run_dir")
+
+  if ((code == 2)) && [[ $status != paused ]]; then
+    end_chain 2 "the program refused its input; see its message"
+  elif [[ $status == finished || $status == stopped ]]; then
+    end_chain 0 "the run is $status at step $last_step"
+  elif [[ $status == untouched ]]; then
+    end_chain "$code" "nothing was trained"
+  elif [[ $status != paused && $status != running ]]; then
+    end_chain 1 "the run has $status; see the program's message"
+  elif was_cancelled; then
+    end_chain 0 "the job was cancelled; the newest checkpoint is of step $last_step"
+  elif [[ $status == paused ]] && ((last_step == first_step)); then
+    end_chain 1 "the run paused without getting past step $first_step; ask for more time"
+  elif [[ $status == paused ]]; then
+    continue_chain "the run is paused at step $last_step"
+  elif ((last_step == first_step && attempt > retries)); then
+    end_chain 1 "the job died $attempt times without getting past step $first_step"
+  else
+    continue_chain "the job died; the newest checkpoint is of step $last_step"
+  fi
+}
+
+# end_chain EXIT_STATUS REASON
+end_chain() {
+  say "$2. Not resubmitting."
+  rm -f -- "$tally"
+  return "$1"
+}
+
+continue_chain() {
+  say "$1. Resubmitting."
+  resubmit || end_chain 1 "the scheduler refused; submit the job again to go on"
+}
+
+# Any signal to this script reaches the launcher as USR1, the only one that all launchers pass on: srun answers
+# TERM by killing the ranks, and MPICH's mpiexec dies of USR2, which LSF sends to every process of a job.
+launch_and_wait() {
+  local launcher code
+  trap 'kill -USR1 $! 2>/dev/null' USR1 USR2
+  trap 'terminated=true; kill -USR1 $! 2>/dev/null' TERM INT
+  (
+    trap '' USR1 USR2
+    launch "$@"
+  ) &
+  launcher=$!
+  # A trap interrupts `wait`.
+  while kill -0 "$launcher" 2>/dev/null; do wait "$launcher"; done
+  wait "$launcher"
+  code=$?
+  trap '' USR1 USR2
+  trap 'terminated=true' TERM INT
+  return "$code"
+}
+
+# The step of the newest checkpoint in a run directory, or 0.
+saved_step() {
+  local file step=0
+  for file in "$1"/checkpoints/step-*.h5; do
+    if [[ $file =~ step-([0-9]+)\.h5$ ]] && ((10#${BASH_REMATCH[1]} > step)); then
+      step=$((10#${BASH_REMATCH[1]}))
+    fi
+  done
+  echo "$step"
+}
+
+# attempts_from STEP TALLY: how many attempts in a row have started from that step.
+attempts_from() {
+  if [[ -f $2 && $(<"$2") =~ ^$1\ ([0-9]+)$ ]]; then echo "${BASH_REMATCH[1]}"; else echo 0; fi
+}
+
+# Changes whenever the file is written or replaced.
+stamp() { stat --format='%i %y' -- "$1" 2>/dev/null; }
+
+as_clock() { printf '%d:%02d:%02d' $(($1 / 3600)) $(($1 / 60 % 60)) $(($1 % 60)); }

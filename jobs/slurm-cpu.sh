@@ -1,0 +1,26 @@
+#!/bin/bash
+# Trains on CPU nodes under Slurm, job after job until the run is done.
+#   sbatch slurm-cpu.sh
+#SBATCH --job-name=lockstep
+#SBATCH --threads-per-core=1
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+# ---- Edit from here. Paths are relative to the directory that you submit from.
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=4
+#SBATCH --cpus-per-task=16
+#SBATCH --mem=0
+#SBATCH --time=12:00:00
+##SBATCH --account=PROJECT
+##SBATCH --partition=PARTITION
+export SLURM_MPI_TYPE=pmi2 # for MPICH and its relatives; pmix for Open MPI, cray_shasta on HPE Cray
+lockstep="build/bin/lockstep"
+jobs="jobs" # the folder that this script came from
+input="inputs/gpt2-124m.ini"
+run_dir="runs/gpt2-124m"
+# module load ...
+# ---- to here.
+
+source "$jobs/lib/slurm.sh" || exit
+train_and_resubmit "$lockstep" "$input" "$run_dir"

@@ -1,0 +1,132 @@
+// The LSF and PBS scripts under the stand-ins of tests/schedulers, mostly with an actor in the program's
+// place.
+
+#include "support/job_script.hpp"
+
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+
+#include "core/file.hpp"
+#include "support/process.hpp"
+
+namespace lockstep::testing {
+namespace {
+
+using ::testing::ContainsRegex;
+using ::testing::HasSubstr;
+
+const std::string kSchedulers = LOCKSTEP_SOURCE_DIR "/tests/schedulers/";
+const std::string kRunDir = "my runs/it's $(touch oops) *";
+
+class JobScript : public ::testing::TestWithParam<std::string> {
+ protected:
+  static bool is_lsf() { return GetParam() == "lsf"; }
+
+  // Returns when the last job of the chain has ended.
+  Outcome submit(const std::string& kind, const Edits& edits, const std::string& launcher_dir) {
+    std::filesystem::remove(spool_ / "starts");
+    work_.write("job.sh", edited_job_script(fmt::format("{}-{}.sh", GetParam(), kind), edits));
+    const Launch launch = {
+        .directory = work_.path(),
+        .environment = {
+            fmt::format("PATH={}{}:{}:{}", kSchedulers, GetParam(), launcher_dir, std::getenv("PATH")),
+            "SPOOL=" + spool_.path().string(), "MPIEXEC_VERSION=" + mpiexec_version_}};
+    return Process({"bash", "-c", is_lsf() ? "bsub < job.sh" : "qsub job.sh"}, launch).wait();
+  }
+
+  // actors/lockstep explains the plot.
+  Outcome play(std::string_view plot, Edits edits = {}, const std::string& kind = "cpu") {
+    spool_.write("plot", plot);
+    edits.emplace(edits.begin(), "lockstep=", shell_word(kSchedulers + "actors/lockstep"));
+    if (kind != "check") {
+      edits.insert(edits.end(), {{"input=", "'my input.ini'"}, {"run_dir=", shell_word(kRunDir)}});
+    }
+    return submit(kind, edits, kSchedulers + "actors");
+  }
+
+  Index starts() const { return std::ranges::count(read_file(spool_ / "starts"), '\n'); }
+
+  void expect_chain(std::string_view plot, Index jobs, int status, const std::string& last_words,
+                    const Edits& edits = {}) {
+    SCOPED_TRACE(plot);
+    const Outcome outcome = play(plot, edits);
+    EXPECT_EQ(starts(), jobs) << outcome.out << outcome.err;
+    EXPECT_EQ(outcome.status, status);
+    EXPECT_THAT(outcome.out, ::testing::EndsWith(last_words + ". Not resubmitting.\n"));
+  }
+
+  Scratch work_;
+  Scratch spool_;
+  std::string mpiexec_version_;
+};
+
+TEST_P(JobScript, ResubmitsWhileTheRunPausesAndAdvances) {
+  expect_chain("paused 8\npaused 9\npaused 10\npaused 11\npaused 12\nfinished 20\n", 6, 0,
+               "finished at step 20");
+  std::vector<std::string> left;
+  for (const auto& file : std::filesystem::directory_iterator(work_ / kRunDir))
+    left.push_back(file.path().filename());
+  EXPECT_THAT(left, ::testing::UnorderedElementsAre("checkpoints", "status"));
+  EXPECT_FALSE(std::filesystem::exists(work_ / "oops"));
+}
+
+TEST_P(JobScript, EndsTheChainOtherwise) {
+  expect_chain("paused 5\npaused 5\n", 2, 1, "without getting past step 5; ask for more time");
+  expect_chain("stopped 6\n", 1, 0, "stopped at step 6");
+  expect_chain("failed 7\n", 1, 1, "the run has failed; see the program's message");
+  expect_chain("cancelled 8\n", 1, 0, "cancelled; the newest checkpoint is of step 8");
+  EXPECT_EQ(read_file(work_ / (kRunDir + "/status")), "paused\n");
+}
+
+TEST_P(JobScript, TheTimeLimitIsNoCancellation) {
+  if (is_lsf()) {
+    expect_chain("warned 1\noverruns 2\nfinished 3\n", 3, 0, "finished at step 3");
+  } else {
+    expect_chain("overruns 1\nfinished 3\n", 2, 0, "finished at step 3", {{"#PBS -l walltime=", "0:00:01"}});
+  }
+}
+
+TEST_P(JobScript, NeverLoopsOnBadInputWhateverTheOldStatus) {
+  expect_chain("refuses\n", 1, 2, "refused its input; see its message");
+  for (const char* stale : {"paused\n", "running\n", "finished\n"}) {
+    work_.write(kRunDir + "/status", stale);
+    expect_chain("refuses\n", 1, 2, "refused its input; see its message");
+  }
+  const Outcome outcome = play("", {{"lockstep=", "nowhere/lockstep"}});
+  EXPECT_EQ(outcome.status, 2);
+  EXPECT_THAT(outcome.err, HasSubstr("cannot run nowhere/lockstep"));
+}
+
+TEST_P(JobScript, RetriesABoundedNumberOfTimes) {
+  expect_chain("rank-dies\n", 4, 1, "died 4 times without getting past step 0");
+  // The script dies with its host, and it is the fifth start that gives up.
+  expect_chain("host-fails\n", 5, 1, "died 4 times without getting past step 0");
+  expect_chain("rank-dies\nhost-fails\nrank-dies 3\nrank-dies\nhost-fails\nrank-dies\nfinished 9\n", 7, 0,
+               "finished at step 9");
+}
+
+TEST_P(JobScript, PassesTheLayoutThePathsAndTheTimeLimit) {
+  const std::string out = play("finished\n").out;
+  EXPECT_THAT(out, ContainsRegex("OMP_NUM_THREADS=16 mpiexec -n 8 -f [^ ]+ -ppn 8 -bind-to core:16 "));
+  EXPECT_THAT(out, HasSubstr("<train><my input.ini><--run.dir=" + kRunDir + "><--run.walltime=1"));
+  EXPECT_THAT(out, ContainsRegex("walltime=(12:00:00|11:59:..)>\n"));
+  EXPECT_THAT(play("finished\n", {}, "gpu").out, HasSubstr("><--gpu><"));
+  EXPECT_THAT(play("", {{"dir=", "'my runs'"}}, "check").out, HasSubstr("<check><--dir><my runs>\n"));
+
+  mpiexec_version_ = "mpiexec (IBM Spectrum MPI) 10.4.0";
+  EXPECT_THAT(play("finished\n").out,
+              HasSubstr("--map-by ppr:8:node:PE=16 --bind-to core -x OMP_NUM_THREADS"));
+  mpiexec_version_ = "something else";
+  EXPECT_THAT(play("finished\n").err, HasSubstr("mpiexec is missing or of an unknown kind"));
+  EXPECT_EQ(starts(), 1);
+}
+
+INSTANTIATE_TEST_SUITE_P(, JobScript, ::testing::Values("lsf", "pbs"),
+                         [](const auto& scheduler) { return scheduler.param; });
+
+}  // namespace
+}  // namespace lockstep::testing
