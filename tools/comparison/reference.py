@@ -33,7 +33,9 @@ WARMUP_STEPS = 3
 LR = 0.01
 MIN_LR = 0.001
 BETAS = (0.9, 0.95)
-EPSILON = 1e-5  # the key bias has a true gradient of zero, and a smaller value would amplify its rounding noise
+EPSILON = (
+    1e-5  # the key bias has a true gradient of zero, and a smaller value would amplify its rounding noise
+)
 WEIGHT_DECAY = 0.1
 CLIP = 0.7  # amid the run's gradient norms: some steps are clipped and some are not
 
@@ -97,7 +99,9 @@ def train(model: Gpt, tokens: torch.Tensor) -> dict[str, torch.Tensor]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument(
         "--output",
         type=Path,
@@ -108,7 +112,9 @@ def main() -> None:
 
     torch.set_num_threads(1)
     random = np.random.RandomState(SEED)  # the generator whose stream NumPy promises never to change
-    tokens = random.randint(SHAPE.vocabulary, size=(STEPS, SHAPE.global_batch, SHAPE.sequence + 1), dtype=np.int32)
+    tokens = random.randint(
+        SHAPE.vocabulary, size=(STEPS, SHAPE.global_batch, SHAPE.sequence + 1), dtype=np.int32
+    )
     results = train(random_model(random), torch.from_numpy(tokens).long())
     if not results["grad_norm"].min() < CLIP < results["grad_norm"].max():
         raise SystemExit(f"choose a CLIP amid the gradient norms {results['grad_norm'].tolist()}")

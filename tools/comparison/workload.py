@@ -6,6 +6,11 @@ from dataclasses import dataclass
 # A parameter file, by section.key.
 Settings = Mapping[str, object]
 
+# The update that every contender of a benchmark makes.
+LR = 1e-4
+WEIGHT_DECAY = 0.01
+CLIP = 1.0
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -17,6 +22,16 @@ class Workload:
     vocabulary: int
     micro_batch: int
     global_batch: int
+
+    @property
+    def tokens_per_step(self) -> int:
+        return self.global_batch * self.sequence
+
+    @property
+    def flops_per_step(self) -> int:
+        """Model FLOPs: recomputation and the masked half of attention earn nothing."""
+        matrices = self.layers * (4 * self.hidden + 2 * self.ffn_hidden) + self.vocabulary
+        return 6 * self.hidden * (matrices + self.layers * self.sequence) * self.tokens_per_step
 
     def settings(self) -> Settings:
         return {

@@ -1,0 +1,75 @@
+"""Lockstep as a contender."""
+
+import random
+import re
+import struct
+from array import array
+from dataclasses import dataclass
+from pathlib import Path
+
+from comparison.launch import measure, output_of, pinned
+from comparison.results import Run
+from comparison.suites import Trial
+from comparison.workload import CLIP, LR, WEIGHT_DECAY, parameter_file
+
+
+def write_random_dataset(prefix: Path, tokens: int, vocabulary: int) -> None:
+    """One document of uniform ids, as int32 in Megatron's format."""
+    ids = array("i", random.Random(0).choices(range(vocabulary), k=tokens))
+    prefix.with_suffix(".bin").write_bytes(ids.tobytes())
+    header = struct.pack("<9sQBQQ", b"MMIDIDX", 1, 4, 1, 2)  # version, token type, entries, boundaries
+    prefix.with_suffix(".idx").write_bytes(header + struct.pack("<iqqq", tokens, 0, 0, 1))
+
+
+@dataclass(frozen=True)
+class Lockstep:
+    build: Path
+    cores: list[int]
+    instruction_set: str
+
+    def peak_flops(self) -> float:
+        command = [str(self.build / "bin/kernel-benchmark"), "peak"]
+        if self.instruction_set != "auto":
+            command.append(self.instruction_set)
+        return float(output_of(pinned(self.cores, len(self.cores)) + command))
+
+    def launcher(self) -> str:
+        """The mpiexec that belongs to the MPI library of the build."""
+        cache = self.build / "CMakeCache.txt"
+        found = cache.exists() and re.search(
+            r"^MPIEXEC_EXECUTABLE:\w+=(/.+)$", cache.read_text(), re.MULTILINE
+        )
+        return found[1] if found else "mpiexec"
+
+    def run(self, trial: Trial, scratch: Path) -> Run:
+        workload, contender = trial.workload, trial.contender
+        data, run_dir, input_file = scratch / "tokens", scratch / "run", scratch / "input.ini"
+        write_random_dataset(data, trial.steps * workload.tokens_per_step + 1, workload.vocabulary)
+        settings = {
+            **workload.settings(),
+            "model.dropout": contender.dropout,
+            "model.attention_dropout": contender.dropout,
+            "data.path": data,
+            "data.split": "1,0,0",
+            "train.steps": trial.steps,
+            "train.recompute": "full" if contender.recompute else "none",
+            "train.eval_every": 0,
+            "optimizer.lr": LR,
+            "optimizer.min_lr": 0,
+            "optimizer.schedule": "constant",
+            "optimizer.warmup_steps": 0,
+            "optimizer.weight_decay": WEIGHT_DECAY,
+            "optimizer.clip": CLIP,
+            "zero.stage": contender.stage,
+            "run.dir": run_dir,
+            "run.save_every": 0,
+            "run.instruction_set": self.instruction_set,
+        }
+        input_file.write_text(parameter_file(settings))
+        train = [str(self.build / "bin/lockstep"), "train", str(input_file)]
+        # A segment per rank pins it the same way as the peers, under any MPI.
+        segments = (
+            [":", "-n", "1", *pinned(self.cores, trial.threads, rank), *train] for rank in range(trial.ranks)
+        )
+        words = [word for segment in segments for word in segment]
+        return measure([[self.launcher(), *words[1:]]], {}, run_dir)

@@ -1,0 +1,127 @@
+"""What the benchmark runs: contenders, workloads, and the suites that pair them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from comparison.workload import Workload
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    program: str  # lockstep, pytorch or deepspeed
+    stage: int  # of ZeRO; for PyTorch, 0 is DDP and 3 is FSDP
+    recompute: bool = False  # with every other setting for the least memory too
+    compiled: bool = False
+    dropout: float = 0.0
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One contender on one workload and layout: a row of the report."""
+
+    suite: str
+    name: str  # the workload's
+    workload: Workload
+    ranks: int
+    threads: int
+    contender: Contender
+    warmup_steps: int
+    timed_steps: int
+    every_round: bool  # trials that are there for their memory run once
+
+    @property
+    def steps(self) -> int:
+        return self.warmup_steps + self.timed_steps
+
+    @property
+    def layout(self) -> str:
+        return f"{self.ranks} \N{MULTIPLICATION SIGN} {self.threads}"
+
+
+LOCKSTEP = [Contender(f"lockstep-{stage}", "lockstep", stage) for stage in range(4)]
+LOCKSTEP_DEFAULT = LOCKSTEP[2]
+LOCKSTEP_LEAN = Contender("lockstep-3-recompute", "lockstep", 3, recompute=True)
+LOCKSTEP_DROPOUT = replace(LOCKSTEP_DEFAULT, name="lockstep-2-dropout", dropout=0.1)
+DEEPSPEED = [Contender(f"deepspeed-{stage}", "deepspeed", stage) for stage in range(4)]
+
+# In running order: each peer is close in time to the Lockstep run that it is compared with.
+FOR_SPEED = [
+    Contender("pytorch-eager", "pytorch", 0),
+    Contender("pytorch-compiled", "pytorch", 0, compiled=True),
+    *(contender for pair in zip(LOCKSTEP, DEEPSPEED, strict=True) for contender in pair),
+]
+FOR_MEMORY = [
+    Contender("pytorch-fsdp", "pytorch", 3),
+    LOCKSTEP_LEAN,
+    Contender("pytorch-fsdp-recompute", "pytorch", 3, recompute=True),
+    Contender("deepspeed-3-recompute", "deepspeed", 3, recompute=True),
+]
+
+# layers, hidden, heads, ffn_hidden, sequence, vocabulary, micro_batch, global_batch
+STANDARD = {
+    "S": Workload(4, 256, 4, 1024, 256, 8192, 4, 8),
+    "M": Workload(12, 768, 12, 3072, 1024, 50304, 1, 2),
+}
+UNTUNED = {
+    "hidden-320": Workload(4, 320, 8, 1280, 128, 5003, 8, 16),
+    "hidden-1000": Workload(2, 1000, 10, 4000, 512, 4099, 2, 4),
+    "hidden-1600": Workload(2, 1600, 25, 6400, 1024, 2003, 1, 2),
+    "head-128": Workload(2, 512, 4, 2048, 2048, 4001, 1, 2),
+    "sequence-4096": Workload(2, 384, 8, 1536, 4096, 3001, 1, 2),
+    "vocabulary-50257": Workload(2, 240, 3, 960, 200, 50257, 6, 12),
+}
+TINY = Workload(2, 64, 2, 256, 32, 257, 2, 8)
+
+TIMED_FLOPS_PER_CORE = 2.5e11  # a few seconds
+
+
+def occupying(workload: Workload, ranks: int) -> Workload:
+    """Rounds the global batch up until each rank has the same number of micro-batches."""
+    return replace(
+        workload, global_batch=workload.global_batch + -workload.global_batch % (ranks * workload.micro_batch)
+    )
+
+
+def timed(
+    suite: str, workloads: dict[str, Workload], cores: int, contenders: list[Contender]
+) -> Iterator[Trial]:
+    """Each contender on each workload, as a rank per core and as one rank with all the cores."""
+    for name, given in workloads.items():
+        workload = occupying(given, cores)
+        steps = min(max(round(TIMED_FLOPS_PER_CORE * cores / workload.flops_per_step), 2), 10)
+        warmup = 1 if steps == 2 else 2
+        for ranks in sorted({cores, 1}, reverse=True):
+            for contender in contenders:
+                every_round = contender not in FOR_MEMORY
+                yield Trial(
+                    suite, name, workload, ranks, cores // ranks, contender, warmup, steps, every_round
+                )
+
+
+def against_peers(suite: str, workloads: dict[str, Workload], cores: int) -> Iterator[Trial]:
+    for trial in timed(suite, workloads, cores, FOR_SPEED + FOR_MEMORY):
+        if trial.ranks > 1 or trial.contender.stage == 0:  # one rank has nothing to shard
+            yield trial
+
+
+def memory_by_stage(_cores: int) -> Iterator[Trial]:
+    for contender in [*LOCKSTEP, LOCKSTEP_LEAN]:
+        yield Trial("memory", "M", occupying(STANDARD["M"], 4), 4, 1, contender, 0, 1, every_round=False)
+
+
+def memory_by_sequence(cores: int) -> Iterator[Trial]:
+    for length in (512, 1024, 2048, 4096, 8192):
+        workload = replace(STANDARD["S"], sequence=length, micro_batch=1, global_batch=1)
+        yield Trial("sequence", f"S-{length}", workload, 1, cores, LOCKSTEP_DEFAULT, 0, 1, every_round=False)
+
+
+# Each takes the number of cores.
+SUITES: dict[str, Callable[[int], Iterator[Trial]]] = {
+    "peers": lambda cores: against_peers("peers", STANDARD, cores),
+    "shapes": lambda cores: timed("shapes", UNTUNED, cores, [LOCKSTEP_DEFAULT]),
+    "dropout": lambda cores: timed("dropout", STANDARD, cores, [LOCKSTEP_DEFAULT, LOCKSTEP_DROPOUT]),
+    "memory": memory_by_stage,
+    "sequence": memory_by_sequence,
+    "smoke": lambda cores: against_peers("smoke", {"tiny": TINY}, cores),
+}
