@@ -18,6 +18,8 @@ function(lockstep_kokkos_library name)
     set_target_properties(lockstep_${name} PROPERTIES
       CXX_COMPILER_LAUNCHER "${LOCKSTEP_NVCC_LAUNCHER}"
       CXX_STANDARD 17)
+    # --fmad=false is the device's -ffp-contract=off.
+    target_compile_options(lockstep_${name} PRIVATE --fmad=false --expt-relaxed-constexpr)
     if(Kokkos_VERSION VERSION_LESS 3.5)
       # Skips Kokkos's own 16-bit type, which today's CUDA cannot compile.
       target_compile_definitions(lockstep_${name} PRIVATE KOKKOS_CUDA_HALF_HPP_)

@@ -16,6 +16,7 @@ find_installed_kokkos() {
 # The two fetch functions leave Kokkos's source tree in the empty directory $1.
 fetch_kokkos_release() {
   local archive=$1.tar.gz url=${LOCKSTEP_KOKKOS_URL:-$kokkos_url}
+  have curl || return
   curl --fail --silent --show-error --location --connect-timeout 5 --speed-limit 1000 --speed-time 15 \
     --output "$archive" "$url" || return
   if ! sha256sum --check --status <<<"$kokkos_sha256  $archive"; then

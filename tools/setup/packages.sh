@@ -163,7 +163,7 @@ install_missing() {
   if as_root env apt-get --version &>/dev/null; then privileged=true; fi
   for need in "${missing[@]}"; do
     # These do not work outside /usr.
-    if ! $privileged && is_among "$need" c++ MPI python3; then continue; fi
+    if ! $privileged && is_among "$need" c++ MPI curl python3; then continue; fi
     if ! $privileged && [[ $need == HDF5 && ! -e /usr/bin/mpicxx ]]; then continue; fi
     read -ra packages <<<"${packages[*]} $(packages_for "$need")"
   done
