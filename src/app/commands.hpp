@@ -16,5 +16,6 @@ struct Invocation {
 };
 
 void prepare(const Invocation& invocation);
+void inspect(const Invocation& invocation);
 
 }  // namespace lockstep::app

@@ -25,6 +25,7 @@ struct Command {
 
 const std::initializer_list<Command> kCommands = {
     {"prepare", "turn text or JSON Lines into a dataset", prepare},
+    {"inspect", "describe and verify a run, a checkpoint or a dataset", inspect},
 };
 
 void print_usage(const Log& log) {

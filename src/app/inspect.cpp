@@ -1,0 +1,166 @@
+#include <fmt/format.h>
+
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "app/commands.hpp"
+#include "app/options.hpp"
+#include "core/error.hpp"
+#include "core/file.hpp"
+#include "core/quantity.hpp"
+#include "data/describe.hpp"
+#include "store/checkpoint_reader.hpp"
+#include "store/run_files.hpp"
+
+namespace lockstep::app {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Details {
+  bool tensors = false;
+  bool input = false;
+};
+
+void print_header(const Log& log, const store::CheckpointReader& reader) {
+  const store::CheckpointHeader& header = reader.header();
+  log.line("  format      version {}", reader.format_version());
+  log.line("  step        {} ({} applied)", header.step, counted(header.updates, "update"));
+  log.line("  data        {} and {} read; fingerprint {}", counted(header.samples, "sample"),
+           counted(header.tokens, "token"), header.data_fingerprint);
+  log.line("  loss scale  {}", header.loss_scale);
+  log.line("  kernels     {}", header.kernels);
+
+  struct Total {
+    Index tensors = 0;
+    Index elements = 0;
+  };
+  std::map<std::string, Total> groups;
+  for (const store::StoredTensor& tensor : reader.tensors()) {
+    Total& group = groups[tensor.path.substr(0, tensor.path.find('/'))];
+    ++group.tensors;
+    group.elements += store::element_count(tensor.shape);
+  }
+  for (const auto& [name, total] : groups) {
+    log.line("  {:<11} {}, {} values, {}", name, counted(total.tensors, "tensor"),
+             format_count(static_cast<double>(total.elements)),
+             format_bytes(total.elements * Index{sizeof(float)}));
+  }
+}
+
+void inspect_checkpoint(const Invocation& invocation, const fs::path& path, Details details) {
+  const Log& log = invocation.log;
+  try {
+    const store::CheckpointReader reader(invocation.ranks, path);
+    log.line("Checkpoint {}", path.string());
+    print_header(log, reader);
+    if (details.tensors) {
+      for (const store::StoredTensor& tensor : reader.tensors()) {
+        log.line("  {:016x}  /{} [{}]", tensor.checksum, tensor.path, fmt::join(tensor.shape, ", "));
+      }
+    }
+    if (details.input) log.line("\n{}", reader.header().input);
+    reader.verify();
+    log.line("All checksums match.");
+  } catch (const store::Damage& damage) {
+    throw InputError(fmt::format("{} is damaged: {}; use another checkpoint", path.string(), damage.what()));
+  }
+}
+
+// The last complete row of metrics.csv, as "step 100, tokens 51200, loss 2.41, ...".
+std::string last_metrics(const fs::path& path) {
+  std::ifstream lines(path);
+  std::string columns;
+  std::string row;
+  std::getline(lines, columns);
+  for (std::string line; std::getline(lines, line) && !lines.eof();) row = line;
+
+  std::istringstream names(columns);
+  std::istringstream values(row);
+  std::vector<std::string> fields;
+  for (std::string name, value; std::getline(names, name, ',') && std::getline(values, value, ',');) {
+    if (!value.empty()) fields.push_back(fmt::format("{} {}", name, value));
+  }
+  return fields.empty() ? "none" : fmt::format("{}", fmt::join(fields, ", "));
+}
+
+void inspect_run(const Invocation& invocation, const fs::path& run, Details details) {
+  const comm::Communicator& ranks = invocation.ranks;
+  const Log& log = invocation.log;
+  ranks.agree("the run directory", [&] {
+    if (!ranks.is_root()) return;
+    const fs::path status_file = run / store::kStatusFile;
+    const std::string status = fs::exists(status_file) ? read_file(status_file) : "unknown";
+    log.line("Run {}", run.string());
+    log.line("  status      {}", status.substr(0, status.find('\n')));
+    log.line("  last row    {}", last_metrics(run / store::kMetricsFile));
+    for (const Index step : store::checkpoint_steps(run, store::kDamagedSuffix)) {
+      log.line("  set aside   {}{}", store::checkpoint_path(run, step).string(), store::kDamagedSuffix);
+    }
+  });
+
+  const std::vector<Index> steps = store::checkpoint_steps(ranks, run);
+  std::vector<std::string> problems;
+  for (const Index step : steps) {
+    const fs::path path = store::checkpoint_path(run, step);
+    try {
+      log.line("");
+      inspect_checkpoint(invocation, path, details);
+    } catch (const std::runtime_error& error) {
+      // A job that is running may have deleted it since.
+      if (ranks.max(fs::is_symlink(path) || fs::exists(path) ? 1 : 0, "the run directory") != 0) {
+        problems.emplace_back(error.what());
+      }
+    }
+  }
+  if (!problems.empty()) throw InputError(fmt::format("{}", fmt::join(problems, "\n")));
+  if (!steps.empty()) return;
+  if (store::has_had_checkpoints(run)) {
+    throw InputError(fmt::format("{} has had checkpoints, but no whole one is left; copy one into {}",
+                                 run.string(), (run / store::kCheckpointsFolder).string()));
+  }
+  log.line("There is no checkpoint yet.");
+}
+
+bool is_run(const fs::path& path) {
+  return fs::is_directory(path / store::kCheckpointsFolder) || fs::exists(path / store::kStatusFile);
+}
+
+bool is_dataset(const fs::path& path) {
+  const bool is_part =
+      path.extension() == ".bin" || path.extension() == ".idx" || path.extension() == ".json";
+  return is_part || fs::exists(path.string() + ".idx") || fs::exists(path.string() + ".bin");
+}
+
+}  // namespace
+
+void inspect(const Invocation& invocation) {
+  namespace po = boost::program_options;
+  Details details;
+  Options options(
+      "inspect", "PATH [OPTIONS]",
+      "Describes and verifies a run directory, a checkpoint file or a dataset's prefix, and changes\n"
+      "nothing. The exit status is 2 if it is damaged. Ranks share the reading of checkpoints.");
+  options.add()("tensors", po::bool_switch(&details.tensors), "list each tensor's checksum and shape");
+  options.add()("input", po::bool_switch(&details.input), "print the parameter file that a checkpoint holds");
+  const auto operands = options.parse(invocation);
+  if (!operands) return;
+  if (operands->size() != 1) options.refuse("give one run directory, checkpoint or dataset");
+
+  const fs::path path = operands->front();
+  if (is_run(path)) return inspect_run(invocation, path, details);
+  if (is_dataset(path)) {
+    return invocation.ranks.agree("the dataset to be verified", [&] {
+      if (invocation.ranks.is_root()) invocation.log.line("{}", data::describe_dataset(path));
+    });
+  }
+  if (fs::is_regular_file(path)) return inspect_checkpoint(invocation, path, details);
+  throw InputError(fmt::format("{} {}; give a run directory, a checkpoint file or a dataset's prefix",
+                               path.string(), fs::exists(path) ? "holds no run" : "does not exist"));
+}
+
+}  // namespace lockstep::app

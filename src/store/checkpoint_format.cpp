@@ -1,0 +1,190 @@
+#include "store/checkpoint_format.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <functional>
+#include <numeric>
+#include <sstream>
+#include <system_error>
+
+#include "core/error.hpp"
+#include "store/damage.hpp"
+#include "store/disk_space.hpp"
+#include "store/hdf5.hpp"
+
+namespace lockstep::store {
+namespace {
+
+using hdf5::Handle;
+
+constexpr const char* kFormatName = "lockstep checkpoint";
+
+// The one list of the header's attributes, for writing and for reading.
+template <class Header, class Visit>
+void for_each_attribute(Header& header, Visit visit) {
+  visit("step", header.step);
+  visit("updates", header.updates);
+  visit("samples", header.samples);
+  visit("tokens", header.tokens);
+  visit("loss_scale", header.loss_scale);
+  visit("input", header.input);
+  visit("data_fingerprint", header.data_fingerprint);
+  visit("kernels", header.kernels);
+}
+
+void write_text(const Handle& file, const char* name, const std::string& text) {
+  hdf5::write_attribute(hdf5::create_text(file, name, text), "checksum", checksum(text));
+}
+
+std::string read_text(const Handle& file, const char* name) {
+  const Handle dataset = hdf5::open_dataset(file, name);
+  std::string text = hdf5::read_text(dataset);
+  if (checksum(text) != hdf5::read_attribute<Checksum>(dataset, "checksum")) {
+    throw Damage(fmt::format("/{} does not match its checksum", name));
+  }
+  return text;
+}
+
+// A text that is too long for an attribute, such as an input that blends a thousand datasets, is a dataset.
+template <class T>
+void write_field(const Handle& file, const char* name, const T& value) {
+  if constexpr (std::is_same_v<T, std::string>) {
+    if (std::ssize(value) > hdf5::kLongestAttribute) return write_text(file, name, value);
+  }
+  hdf5::write_attribute(file, name, value);
+}
+
+template <class T>
+T read_field(const Handle& file, const char* name) {
+  if constexpr (std::is_same_v<T, std::string>) {
+    if (!hdf5::has_attribute(file, name)) return read_text(file, name);
+  }
+  return hdf5::read_attribute<T>(file, name);
+}
+
+// A little more than the file is going to take.
+hdf5::FileSize estimate_size(const CheckpointHeader& header, const ShardedState& state) {
+  Index metadata = 4096 + std::min(std::ssize(header.input), hdf5::kLongestAttribute);
+  Index data = std::ssize(header.input) + std::ssize(header.tokenizer) + 65536;
+  for (const ShardedTensor& tensor : state) {
+    metadata += 512;
+    data += element_count(tensor.shape) * Index{sizeof(float)} + 2 * std::ssize(tensor.path);
+  }
+  return {metadata, metadata + data};
+}
+
+std::vector<Index> write_structure(const Handle& file, const CheckpointHeader& header,
+                                   const ShardedState& state) {
+  write_field(file, "format", std::string(kFormatName));
+  write_field(file, "format_version", kFormatVersion);
+  for_each_attribute(header, [&](const char* name, const auto& value) { write_field(file, name, value); });
+  write_text(file, "tokenizer", header.tokenizer);
+
+  std::string paths;
+  for (const ShardedTensor& tensor : state) paths += tensor.path + '\n';
+  write_text(file, "tensors", paths);
+  const Handle checksums = hdf5::create_array<Checksum>(file, "checksums", std::array{std::ssize(state)});
+
+  std::vector<Index> offsets;
+  for (const ShardedTensor& tensor : state) {
+    offsets.push_back(
+        hdf5::offset_of<float>(hdf5::create_array<float>(file, tensor.path, tensor.shape)).value());
+  }
+  offsets.push_back(hdf5::offset_of<Checksum>(checksums).value());
+  return offsets;
+}
+
+Index read_version(const Handle& file, const std::filesystem::path& path) {
+  if (!hdf5::has_attribute(file, "format") || read_field<std::string>(file, "format") != kFormatName) {
+    throw Damage("it is an HDF5 file, but not a Lockstep checkpoint");
+  }
+  const auto version = read_field<Index>(file, "format_version");
+  if (version < 1) throw Damage(fmt::format("its format_version is {}", version));
+  if (version > kFormatVersion) {
+    throw InputError(
+        fmt::format("{} has format version {}, and this program reads up to {}; use a newer Lockstep",
+                    path.string(), version, kFormatVersion));
+  }
+  return version;
+}
+
+std::vector<StoredTensor> read_tensor_list(const Handle& structure, const File& file) {
+  const auto locate = [&](std::optional<Index> offset, const std::string& name) {
+    if (offset) return *offset;
+    throw InputError(
+        fmt::format("{}: /{} was compressed, chunked or converted; restore it, as with "
+                    "`h5repack -f NONE -l CONTI`",
+                    file.path().string(), name));
+  };
+
+  std::vector<StoredTensor> tensors;
+  std::istringstream paths(read_text(structure, "tensors"));
+  for (std::string path; std::getline(paths, path);) {
+    const Handle dataset = hdf5::open_dataset(structure, path);
+    tensors.push_back({path, hdf5::shape_of(dataset), locate(hdf5::offset_of<float>(dataset), path)});
+  }
+
+  const Handle table = hdf5::open_dataset(structure, "checksums");
+  if (hdf5::shape_of(table) != std::vector{std::ssize(tensors)}) {
+    throw Damage("/checksums does not have one entry for each tensor");
+  }
+  std::vector<Checksum> checksums(tensors.size());
+  read_at(file, locate(hdf5::offset_of<Checksum>(table), "checksums"),
+          std::as_writable_bytes(std::span(checksums)));
+  for (std::size_t t = 0; t < tensors.size(); ++t) tensors[t].checksum = checksums[t];
+  return tensors;
+}
+
+}  // namespace
+
+Index element_count(std::span<const Index> shape) {
+  return std::accumulate(shape.begin(), shape.end(), Index{1}, std::multiplies<>());
+}
+
+std::vector<Index> create_skeleton(const std::filesystem::path& path, const CheckpointHeader& header,
+                                   const ShardedState& state) {
+  // HDF5 does not recover from a failed write, so try the space first. Striping needs a new file after that.
+  const hdf5::FileSize size = estimate_size(header, state);
+  reserve(File(path, O_WRONLY | O_CREAT), size.total_bytes);
+  std::filesystem::remove(path);
+
+  Handle file = hdf5::create_file(path, size);
+  std::vector<Index> offsets = write_structure(file, header, state);
+  file.close();
+  reserve(File(path, O_WRONLY), static_cast<Index>(std::filesystem::file_size(path)));
+  return offsets;
+}
+
+Contents read_contents(const File& file) {
+  try {
+    const Handle structure = hdf5::open_file(file.path());
+    Contents contents{.format_version = read_version(structure, file.path())};
+    for_each_attribute(contents.header,
+                       [&]<class T>(const char* name, T& value) { value = read_field<T>(structure, name); });
+    contents.header.tokenizer = read_text(structure, "tokenizer");
+    contents.tensors = read_tensor_list(structure, file);
+    return contents;
+  } catch (const hdf5::Error& error) {
+    throw Damage(error.what());
+  } catch (const std::system_error& error) {
+    throw std::system_error(error.code(), "cannot read " + file.path().string());
+  }
+}
+
+void read_at(const File& file, Index offset, std::span<std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::pread(file.descriptor(), bytes.data(), bytes.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) file.fail("read");
+    if (count == 0) throw Damage("it is truncated");
+    bytes = bytes.subspan(count);
+    offset += count;
+  }
+}
+
+}  // namespace lockstep::store

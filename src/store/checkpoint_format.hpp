@@ -1,0 +1,51 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/file.hpp"
+#include "store/checkpoint_header.hpp"
+#include "store/checksum.hpp"
+#include "store/sharded_state.hpp"
+
+// What is where in a checkpoint file; docs/checkpoints.md describes it. HDF5 writes and reads the structure,
+// and the ranks move the tensors' elements at the offsets that it gives. Nothing here communicates.
+namespace lockstep::store {
+
+// Raise it for any change that an older program would misread, and go on reading the older ones.
+constexpr Index kFormatVersion = 1;
+
+// Ranks move their elements through a buffer of this many, which stays in the cache between copy and
+// checksum.
+constexpr Index kBufferElements = Index{1} << 17;
+
+Index element_count(std::span<const Index> shape);
+
+// Writes all but the tensors' elements and checksums, and reserves the space for those. Returns the offset of
+// each tensor, and last that of the checksums.
+std::vector<Index> create_skeleton(const std::filesystem::path& path, const CheckpointHeader& header,
+                                   const ShardedState& state);
+
+struct StoredTensor {
+  std::string path;
+  std::vector<Index> shape;
+  Index offset = 0;
+  Checksum checksum = 0;
+};
+
+struct Contents {
+  Index format_version = 0;
+  CheckpointHeader header;
+  std::vector<StoredTensor> tensors;
+};
+
+// Reads and verifies all but the tensors' elements. Throws Damage; InputError for a checkpoint that this
+// program is too old to read; std::system_error if reading fails.
+Contents read_contents(const File& file);
+
+// Throws Damage if the file ends too soon.
+void read_at(const File& file, Index offset, std::span<std::byte> bytes);
+
+}  // namespace lockstep::store

@@ -1,0 +1,108 @@
+#include "store/checkpoint_reader.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <map>
+#include <optional>
+#include <string_view>
+
+#include "core/error.hpp"
+
+namespace lockstep::store {
+namespace {
+
+constexpr std::string_view kAwaited = "a checkpoint to be read";
+
+// Communicator::agree, where Damage stays Damage. Any other error on any rank comes first, so that a file is
+// never blamed for a failing file system.
+template <class Work>
+void agree_on_damage(const comm::Communicator& ranks, Work work) {
+  std::exception_ptr damage;
+  ranks.agree(kAwaited, [&] {
+    try {
+      work();
+    } catch (const Damage&) {
+      damage = std::current_exception();
+    }
+  });
+  try {
+    ranks.agree(kAwaited, [&] {
+      if (damage) std::rethrow_exception(damage);
+    });
+  } catch (const std::runtime_error& shared) {
+    throw Damage(shared.what());
+  }
+}
+
+File open_on_all(const comm::Communicator& ranks, const std::filesystem::path& path) {
+  std::optional<File> file;
+  ranks.agree(kAwaited, [&] { file.emplace(path, O_RDONLY); });
+  return std::move(file).value();
+}
+
+Checksum load_part(const File& file, Index offset, const ShardedTensor& tensor, std::span<float> buffer) {
+  Checksum sum = 0;
+  for (Index first = tensor.owned.begin; first < tensor.owned.end; first += std::ssize(buffer)) {
+    const std::span<float> piece = buffer.first(std::min(std::ssize(buffer), tensor.owned.end - first));
+    read_at(file, offset + first * Index{sizeof(float)}, std::as_writable_bytes(piece));
+    sum += checksum(first, piece);
+    tensor.write(first, piece);
+  }
+  return sum;
+}
+
+}  // namespace
+
+CheckpointReader::CheckpointReader(const comm::Communicator& ranks, const std::filesystem::path& path)
+    : ranks_(ranks), file_(open_on_all(ranks, path)) {
+  // Each rank on its own: HDF5's collective metadata reads can hang when they meet damage.
+  agree_on_damage(ranks_, [&] { contents_ = read_contents(file_); });
+}
+
+std::vector<const StoredTensor*> CheckpointReader::find(const ShardedState& state) const {
+  std::map<std::string_view, const StoredTensor*> by_path;
+  for (const StoredTensor& stored : tensors()) by_path[stored.path] = &stored;
+
+  std::vector<const StoredTensor*> found;
+  for (const ShardedTensor& tensor : state) {
+    const StoredTensor* stored = by_path[tensor.path];
+    if (stored == nullptr || stored->shape != tensor.shape) {
+      throw InputError(fmt::format("{} has no tensor /{} of shape [{}]; use the model that it was saved from",
+                                   file_.path().string(), tensor.path, fmt::join(tensor.shape, ", ")));
+    }
+    found.push_back(stored);
+  }
+  return found;
+}
+
+void CheckpointReader::load(const ShardedState& state) const {
+  std::vector<const StoredTensor*> stored;
+  std::vector<Checksum> parts(state.size());
+  agree_on_damage(ranks_, [&] {
+    stored = find(state);
+    std::vector<float> buffer(kBufferElements);
+    for (std::size_t t = 0; t < state.size(); ++t)
+      parts[t] = load_part(file_, stored[t]->offset, state[t], buffer);
+  });
+
+  const std::vector<Checksum> sums = combine(ranks_, parts);
+  agree_on_damage(ranks_, [&] {
+    for (std::size_t t = 0; t < state.size(); ++t) {
+      if (sums[t] != stored[t]->checksum) throw Damage("/" + state[t].path + " does not match its checksum");
+    }
+  });
+}
+
+void CheckpointReader::verify() const {
+  ShardedState discarded;
+  for (const StoredTensor& stored : tensors()) {
+    discarded.push_back({.path = stored.path,
+                         .shape = stored.shape,
+                         .owned = share_of(element_count(stored.shape), ranks_.size(), ranks_.rank()),
+                         .write = [](Index /*first*/, std::span<const float> /*from*/) {}});
+  }
+  load(discarded);
+}
+
+}  // namespace lockstep::store

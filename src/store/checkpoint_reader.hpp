@@ -1,0 +1,37 @@
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "comm/communicator.hpp"
+#include "core/file.hpp"
+#include "store/checkpoint_format.hpp"
+#include "store/damage.hpp"
+
+namespace lockstep::store {
+
+// One checkpoint file, open on all ranks. Construction, load and verify are collective and throw on all ranks
+// together: Damage, InputError for a whole checkpoint that is of no use here, or another error if reading
+// fails.
+class CheckpointReader {
+ public:
+  CheckpointReader(const comm::Communicator& ranks, const std::filesystem::path& path);
+
+  Index format_version() const { return contents_.format_version; }
+  const CheckpointHeader& header() const { return contents_.header; }
+  const std::vector<StoredTensor>& tensors() const { return contents_.tensors; }
+
+  // Reads each rank's `owned` ranges of any of the file's tensors. After Damage, `state` holds rubbish.
+  void load(const ShardedState& state) const;
+  // Checks every tensor, with the ranks sharing the work.
+  void verify() const;
+
+ private:
+  std::vector<const StoredTensor*> find(const ShardedState& state) const;
+
+  const comm::Communicator& ranks_;
+  File file_;
+  Contents contents_;
+};
+
+}  // namespace lockstep::store

@@ -1,0 +1,130 @@
+#include "store/checkpoint_writer.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <chrono>
+#include <optional>
+#include <string_view>
+#include <system_error>
+
+#include "core/file.hpp"
+#include "core/stopwatch.hpp"
+#include "store/background.hpp"
+#include "store/checkpoint_format.hpp"
+#include "store/run_files.hpp"
+
+namespace lockstep::store {
+namespace {
+
+constexpr std::string_view kAwaited = "a checkpoint to be written";
+
+// Sets a flag and wakes those who wait for it, however the scope is left.
+class SetOnExit {
+ public:
+  explicit SetOnExit(std::atomic<bool>& flag) : flag_(flag) {}
+  SetOnExit(const SetOnExit&) = delete;
+  SetOnExit& operator=(const SetOnExit&) = delete;
+  ~SetOnExit() {
+    flag_ = true;
+    flag_.notify_all();
+  }
+
+ private:
+  std::atomic<bool>& flag_;
+};
+
+}  // namespace
+
+CheckpointWriter::CheckpointWriter(const comm::Communicator& ranks, std::filesystem::path path,
+                                   const CheckpointHeader& header, ShardedState state,
+                                   std::function<void()> on_durable)
+    : ranks_(ranks),
+      path_(std::move(path)),
+      partial_(path_.string().append(kPartialSuffix)),
+      state_(std::move(state)),
+      on_durable_(std::move(on_durable)),
+      offsets_(state_.size() + 1),
+      checksums_(state_.size()) {
+  const Stopwatch creation;
+  try {
+    ranks_.agree(kAwaited, [&] {
+      if (ranks_.is_root()) offsets_ = create_skeleton(partial_, header, state_);
+    });
+  } catch (const std::exception&) {
+    remove_partial();
+    throw;
+  }
+  ranks_.broadcast(std::as_writable_bytes(std::span(offsets_)), 0, kAwaited);
+  seconds_ = creation.seconds();
+  start_phase(&CheckpointWriter::write_elements);
+}
+
+CheckpointWriter::~CheckpointWriter() {
+  is_abandoned_ = true;
+  if (thread_.valid()) thread_.wait();
+  if (phase_ != Phase::complete) remove_partial();
+}
+
+bool CheckpointWriter::poll() {
+  const bool busy = thread_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+  if (ranks_.max(busy ? 1 : 0, kAwaited) == 0) end_phase();
+  return phase_ == Phase::complete;
+}
+
+void CheckpointWriter::finish() {
+  while (phase_ != Phase::complete) end_phase();
+}
+
+void CheckpointWriter::start_phase(void (CheckpointWriter::*work)()) {
+  thread_ = in_background([this, work] {
+    const Stopwatch phase;
+    (this->*work)();
+    return phase.seconds();
+  });
+}
+
+void CheckpointWriter::end_phase() {
+  ranks_.agree(kAwaited, [&] { seconds_ += thread_.get(); });
+  if (phase_ == Phase::writing) {
+    checksums_ = combine(ranks_, checksums_);
+    phase_ = Phase::publishing;
+    start_phase(&CheckpointWriter::publish);
+  } else {
+    phase_ = Phase::complete;
+  }
+}
+
+void CheckpointWriter::write_elements() {
+  std::optional<SetOnExit> reading(is_read_);
+  const File file(partial_, O_WRONLY);
+  std::vector<float> buffer(kBufferElements);
+  for (std::size_t t = 0; t < state_.size(); ++t) {
+    const Range owned = state_[t].owned;
+    for (Index first = owned.begin; first < owned.end; first += kBufferElements) {
+      if (is_abandoned_) return;
+      const std::span<float> piece = std::span(buffer).first(std::min(kBufferElements, owned.end - first));
+      state_[t].read(first, piece);
+      checksums_[t] += checksum(first, piece);
+      file.write_at(offsets_[t] + first * Index{sizeof(float)}, std::as_bytes(piece));
+    }
+  }
+  reading.reset();
+  file.sync();
+}
+
+void CheckpointWriter::publish() {
+  if (!ranks_.is_root()) return;
+  const File file(partial_, O_WRONLY);
+  file.write_at(offsets_.back(), std::as_bytes(std::span(checksums_)));
+  file.sync();
+  rename_durably(partial_, path_);
+  on_durable_();
+}
+
+void CheckpointWriter::remove_partial() const noexcept {
+  std::error_code ignored;
+  if (ranks_.is_root()) std::filesystem::remove(partial_, ignored);
+}
+
+}  // namespace lockstep::store

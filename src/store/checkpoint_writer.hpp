@@ -1,0 +1,62 @@
+#pragma once
+
+#include <atomic>
+#include <filesystem>
+#include <functional>
+#include <future>
+#include <vector>
+
+#include "comm/communicator.hpp"
+#include "store/checkpoint_header.hpp"
+#include "store/checksum.hpp"
+#include "store/sharded_state.hpp"
+
+namespace lockstep::store {
+
+// One save in flight. It needs no copy of the state, and has three phases:
+//   1. The constructor: the root creates the file's skeleton under a temporary name.
+//   2. A thread on each rank writes and syncs that rank's elements.
+//   3. A thread on the root writes the checksums, syncs, renames the file, and calls `on_durable`.
+// The constructor, poll and finish are collective and throw on all ranks together.
+class CheckpointWriter {
+ public:
+  CheckpointWriter(const comm::Communicator& ranks, std::filesystem::path path,
+                   const CheckpointHeader& header, ShardedState state, std::function<void()> on_durable);
+  CheckpointWriter(const CheckpointWriter&) = delete;
+  CheckpointWriter& operator=(const CheckpointWriter&) = delete;
+  // Abandons a save that has not reached phase 3, and removes its file.
+  ~CheckpointWriter();
+
+  const std::filesystem::path& path() const { return path_; }
+
+  // Returns once this rank's state may change.
+  void wait_until_read() const { is_read_.wait(false); }
+  // Moves on if all ranks have ended the current phase, and tells whether the save is complete.
+  bool poll();
+  void finish();
+
+  // This rank's time in the phases so far, without the waits for a poll between them.
+  double seconds() const { return seconds_; }
+
+ private:
+  void start_phase(void (CheckpointWriter::*work)());
+  void end_phase();
+  void write_elements();
+  void publish();
+  void remove_partial() const noexcept;
+
+  const comm::Communicator& ranks_;
+  std::filesystem::path path_;
+  std::filesystem::path partial_;
+  ShardedState state_;
+  std::function<void()> on_durable_;
+  std::vector<Index> offsets_;       // as create_skeleton returns them
+  std::vector<Checksum> checksums_;  // of this rank's parts in phase 2, of the whole tensors in phase 3
+  enum class Phase { writing, publishing, complete } phase_ = Phase::writing;
+  double seconds_ = 0;
+  std::atomic<bool> is_read_ = false;
+  std::atomic<bool> is_abandoned_ = false;
+  std::future<double> thread_;  // yields its seconds
+};
+
+}  // namespace lockstep::store

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+
+#include "comm/communicator.hpp"
+#include "core/file.hpp"
+#include "store/run_directory.hpp"
+
+namespace lockstep::store {
+
+struct MetricsRow {
+  Index step = 0;
+  Index tokens = 0;
+  float loss = 0;
+  double lr = 0;
+  float grad_norm = 0;
+  double loss_scale = 1;
+  double seconds = 0;
+  std::optional<float> valid_loss;
+  double tokens_per_s = 0;
+};
+
+// metrics.csv: one row for each step, however often the run was restarted.
+class Metrics {
+ public:
+  // Collective. Drops what an earlier attempt wrote after `resumed_step`, which is 0 for a fresh run.
+  Metrics(const comm::Communicator& ranks, const RunDirectory& directory, Index resumed_step);
+
+  // These two are not collective: they do nothing off the root, and may throw on it.
+  void append(const MetricsRow& row);
+  // Call before a save, so that no checkpoint outlives the rows that led to it.
+  void sync();
+
+ private:
+  void write(std::string_view text);
+
+  std::optional<File> file_;  // on the root
+  Index length_ = 0;
+};
+
+}  // namespace lockstep::store

@@ -1,0 +1,80 @@
+#include "store/run_directory.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <system_error>
+#include <tuple>
+
+#include "core/error.hpp"
+#include "core/file.hpp"
+#include "store/run_files.hpp"
+
+namespace lockstep::store {
+namespace {
+
+constexpr std::string_view kAwaited = "the run directory";
+
+std::string_view line_of(Status status) {
+  constexpr std::array kLines = {"running\n", "paused\n", "stopped\n", "finished\n", "failed\n"};
+  return kLines[static_cast<std::size_t>(status)];
+}
+
+void create_writable(const std::filesystem::path& directory) {
+  std::filesystem::create_directories(directory);
+  if (::access(directory.c_str(), R_OK | W_OK | X_OK) != 0)
+    throw std::system_error(errno, std::generic_category());
+}
+
+}  // namespace
+
+RunDirectory::RunDirectory(const comm::Communicator& ranks, std::filesystem::path path)
+    : ranks_(ranks), path_(std::move(path)), status_path_(path_ / kStatusFile) {
+  ranks_.agree(kAwaited, [&] {
+    if (!ranks_.is_root()) return;
+    try {
+      create_writable(path_);
+      lock_.emplace(path_);
+      create_writable(path_ / kCheckpointsFolder);
+    } catch (const std::system_error& error) {
+      throw SettingError("run.dir",
+                         fmt::format("cannot be written ({}: {}); choose a writable directory with "
+                                     "free space",
+                                     path_.string(), error.code().message()));
+    }
+  });
+  ranks_.agree(kAwaited, [&] {
+    if (std::filesystem::exists(path_ / kLockFile)) return;
+    throw SettingError(
+        "run.dir",
+        fmt::format("is not visible to rank {}; choose a file system that all nodes share", ranks_.rank()));
+  });
+}
+
+void RunDirectory::set_status(Status status) { replace(kStatusFile, line_of(status)); }
+
+void RunDirectory::write_input(std::string_view text) { replace(kInputFile, text); }
+
+void RunDirectory::write_summary(std::string_view json) { replace(kSummaryFile, json); }
+
+void RunDirectory::mark_failed() noexcept {
+  // In place, in the block that the file already has.
+  const int file = ::open(status_path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+  if (file < 0) return;
+  const std::string_view line = line_of(Status::failed);
+  // Where even that write fails, an empty file is still no reason to resubmit.
+  std::ignore = ::ftruncate(file, std::max<ssize_t>(::write(file, line.data(), line.size()), 0));
+  ::close(file);
+}
+
+void RunDirectory::replace(std::string_view name, std::string_view content) {
+  ranks_.agree(kAwaited, [&] {
+    if (ranks_.is_root()) replace_file(path_ / name, content);
+  });
+}
+
+}  // namespace lockstep::store

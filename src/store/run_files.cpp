@@ -1,0 +1,51 @@
+#include "store/run_files.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <string>
+
+namespace lockstep::store {
+namespace {
+
+constexpr std::string_view kPrefix = "step-";
+
+std::string checkpoint_name(Index step) { return fmt::format("{}{:08}.h5", kPrefix, step); }
+
+}  // namespace
+
+std::filesystem::path checkpoint_path(const std::filesystem::path& run, Index step) {
+  return run / kCheckpointsFolder / checkpoint_name(step);
+}
+
+std::vector<Index> checkpoint_steps(const std::filesystem::path& run, std::string_view suffix) {
+  std::vector<Index> steps;
+  if (!std::filesystem::exists(run / kCheckpointsFolder)) return steps;
+  for (const auto& entry : std::filesystem::directory_iterator(run / kCheckpointsFolder)) {
+    const std::string name = entry.path().filename();
+    if (!name.starts_with(kPrefix)) continue;
+    Index step = -1;
+    std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), step);
+    if (step >= 0 && name == checkpoint_name(step).append(suffix)) steps.push_back(step);
+  }
+  std::ranges::sort(steps);
+  return steps;
+}
+
+std::vector<Index> checkpoint_steps(const comm::Communicator& ranks, const std::filesystem::path& run) {
+  constexpr std::string_view kAwaited = "the list of checkpoints";
+  std::vector<Index> steps;
+  ranks.agree(kAwaited, [&] {
+    if (ranks.is_root()) steps = checkpoint_steps(run);
+  });
+  steps.resize(ranks.max(std::ssize(steps), kAwaited));
+  ranks.broadcast(std::as_writable_bytes(std::span(steps)), 0, kAwaited);
+  return steps;
+}
+
+bool has_had_checkpoints(const std::filesystem::path& run) {
+  return std::filesystem::exists(run / kLatestFile) || !checkpoint_steps(run, kDamagedSuffix).empty();
+}
+
+}  // namespace lockstep::store

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+#include <vector>
+
+#include "comm/communicator.hpp"
+#include "core/index.hpp"
+
+// The names in a run directory, and what they tell. Nothing here changes a file.
+namespace lockstep::store {
+
+constexpr std::string_view kCheckpointsFolder = "checkpoints";
+constexpr std::string_view kInputFile = "input.ini";
+constexpr std::string_view kLatestFile = "latest";
+constexpr std::string_view kLockFile = "lock";
+constexpr std::string_view kMetricsFile = "metrics.csv";
+constexpr std::string_view kStatusFile = "status";
+constexpr std::string_view kSummaryFile = "summary.json";
+
+// What follows a checkpoint's name while it is written, and once it has been set aside.
+constexpr std::string_view kPartialSuffix = ".partial";
+constexpr std::string_view kDamagedSuffix = ".damaged";
+
+// RUN/checkpoints/step-00000100.h5
+std::filesystem::path checkpoint_path(const std::filesystem::path& run, Index step);
+
+// The steps of the checkpoints, oldest first; with a suffix, of the files that have it after such a name.
+std::vector<Index> checkpoint_steps(const std::filesystem::path& run, std::string_view suffix = "");
+// Collective: the steps as the root sees them, since other nodes' views of a directory may lag.
+std::vector<Index> checkpoint_steps(const comm::Communicator& ranks, const std::filesystem::path& run);
+
+// Whether the run has ever had a checkpoint, whatever became of it.
+bool has_had_checkpoints(const std::filesystem::path& run);
+
+}  // namespace lockstep::store
