@@ -130,9 +130,14 @@ unpack_into_user_prefix() {
   local archive link stem partial=$user_prefix.partial
   rm -rf "$partial" "$cache/apt/archives"
   install_available private_apt "$cache/apt" --download-only || return
-  if [[ -d $user_prefix ]]; then cp -a "$user_prefix" "$partial"; else mkdir "$partial"; fi
+  if [[ -d $user_prefix ]]; then
+    cp -a "$user_prefix" "$partial" || return
+  else
+    mkdir -p "$partial/usr/lib" && ln -s usr/lib "$partial/lib" # packages use both
+  fi
   for archive in "$cache"/apt/archives/*.deb; do
-    [[ ! -e $archive ]] || dpkg-deb --extract "$archive" "$partial" || return
+    [[ -e $archive ]] || continue
+    dpkg-deb --fsys-tarfile "$archive" | tar -x --keep-directory-symlink -C "$partial" || return
   done
   # A -dev package points to shared libraries beside it, which were not fetched if the system has them.
   find "$partial" -path '*/usr/lib/*' -name 'lib*.so' -xtype l | while read -r link; do
