@@ -30,6 +30,7 @@ import argparse
 import platform
 import re
 import shlex
+import signal
 import sys
 import tempfile
 from fnmatch import fnmatchcase
@@ -172,6 +173,7 @@ def benchmark(arguments: argparse.Namespace) -> int:
 
 
 def main() -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the running contender is ended too
     try:
         return benchmark(parse_arguments())
     except (UsageError, LaunchError, OSError) as error:

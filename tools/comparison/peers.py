@@ -12,7 +12,8 @@ from comparison.launch import Environment, LaunchError, measure, output_of, pinn
 from comparison.results import Run
 from comparison.suites import Trial
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lockstep"
+USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+CACHE = Path(os.environ.get("LOCKSTEP_CACHE") or USER_CACHE / "lockstep").resolve()
 
 
 def install() -> Path:
