@@ -1,0 +1,16 @@
+add_subdirectory(portable)
+
+# lockstep_backend defines what src/ops declares: the tuned CPU kernels where they can be had, over the
+# portable ones.
+if(NOT Kokkos_ENABLE_CUDA AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  find_package(hwy 1.0 CONFIG QUIET)
+  if(NOT hwy_FOUND)
+    message(WARNING "Highway 1.0 or later was not found, so this build has only the portable kernels, which "
+                    "are many times slower. Install it (libhwy-dev), or add it to CMAKE_PREFIX_PATH.")
+  endif()
+endif()
+if(hwy_FOUND)
+  add_subdirectory(host)
+else()
+  lockstep_library(backend SOURCES portable/only.cpp PUBLIC lockstep_ops PRIVATE lockstep_portable)
+endif()

@@ -1,0 +1,145 @@
+#include "host/simd/attention_tiles.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::host::HWY_NAMESPACE {
+namespace {
+
+struct Wanted {
+  bool d_q;
+  bool d_k_and_d_v;
+};
+
+// One strip of queries: its own gradient, and its terms in the gradients of keys and values.
+class BackwardStrip {
+ public:
+  BackwardStrip(const ops::Attention& attention, ConstTensor d_out, const ops::Qkv<Tensor>& d,
+                const Head& head, Range strip, Buffers buffers)
+      : attention_(attention),
+        d_(d),
+        head_(head),
+        strip_(strip),
+        size_(attention.head_size()),
+        dropout_(attention.dropout, head.first_query() + strip.begin),
+        q_rows_{buffers.take(kStrip * padded_size()), strip.size(), size_, padded_size()},
+        d_out_rows_{buffers.take(kStrip * padded_size()), strip.size(), size_, padded_size()},
+        scores_(buffers.take(kStrip * kStrip)),
+        d_scores_(buffers.take(kStrip * kStrip)),
+        q_(buffers.take(size_ * kStrip)),
+        d_out_(buffers.take(size_ * kStrip)),
+        d_q_(buffers.take(size_ * kStrip)) {
+    copy_padded(head.of(attention.in.q).slice_rows(strip), q_rows_.data, q_rows_.stride);
+    copy_padded(head.of(d_out).slice_rows(strip), d_out_rows_.data, d_out_rows_.stride);
+    transpose_padded(q_rows_, q_, kStrip);
+    transpose_padded(d_out_rows_, d_out_, kStrip);
+    const Matrix<const float> out = head.of(attention.out).slice_rows(strip);
+    for (Index query = 0; query < strip.size(); ++query) {
+      Floats dot = zeros();
+      for_each_vector(size_, [&](auto at) HWY_ATTR {
+        dot = hn::MulAdd(at.load(out.row(query)), at.load(d_out_rows_.row(query)), dot);
+      });
+      out_dot_d_out_[query] = sum_of(dot);
+      log_sum_[query] = attention.log_sum[head.first_query() + strip.begin + query];
+    }
+  }
+
+  void run(Range keys, Wanted wanted) {
+    const Matrix<const float> k = head_.of(attention_.in.k);
+    const Matrix<const float> v = head_.of(attention_.in.v);
+    for_each_score_tile(strip_, keys, [&](const ScoreTile& tile) HWY_ATTR {
+      const Matrix<float> scores = tile.in(scores_, tile.keys.size());
+      const Matrix<float> d_scores = tile.in(d_scores_, tile.keys.size());
+      multiply(k.slice_rows(tile.keys), false, tile.in(q_, size_), scores, false);
+      multiply(v.slice_rows(tile.keys), false, tile.in(d_out_, size_), d_scores, false);
+      if (tile.masked) mask_future(tile, scores_);
+      for (Index lane = tile.first_lane; lane < tile.lanes; lane += kLanes) differentiate(tile.keys, lane);
+
+      if (wanted.d_q)
+        multiply(k.slice_rows(tile.keys), true, d_scores, tile.in(d_q_, size_), tile.keys.begin > 0);
+      if (wanted.d_k_and_d_v) {
+        // Strips come in order, and the first to see a key is the one on the diagonal.
+        const Range queries{tile.first_lane, strip_.size()};
+        multiply(scores, false, d_out_rows_.slice_rows(queries), head_.of(d_.v).slice_rows(tile.keys),
+                 !tile.masked);
+        multiply(d_scores, false, q_rows_.slice_rows(queries), head_.of(d_.k).slice_rows(tile.keys),
+                 !tile.masked);
+      }
+    });
+    if (wanted.d_q) transpose({d_q_, size_, strip_.size(), kStrip}, head_.of(d_.q).slice_rows(strip_));
+  }
+
+ private:
+  Index padded_size() const { return round_up(size_, kLanes); }
+
+  // Turns q . k into the weight that the value had, and d_out . v into the gradient of q . k. That is
+  // p * (d_p - sum of p * d_p over the query's keys), and the sum equals out . d_out.
+  HWY_INLINE void differentiate(Range keys, Index lane) const {
+    const Floats scale = splat(attention_.score_scale());
+    const Floats exponent_scale = splat(attention_.score_scale() * ops::kLog2E);
+    const Floats log_sum = load(log_sum_ + lane);
+    const Floats scaled_dot = load(out_dot_d_out_ + lane) * scale;
+    const bool drops = attention_.dropout.active();
+    float* score = scores_ + lane;
+    float* d_score = d_scores_ + lane;
+    for (Index key = keys.begin; key < keys.end; ++key, score += kStrip, d_score += kStrip) {
+      const Floats probability = exp2(hn::MulSub(load(score), exponent_scale, log_sum));
+      Floats weight = probability;
+      Floats d_probability = load(d_score);
+      if (drops) {
+        const Floats kept = dropout_.at(key, lane);
+        weight *= kept;
+        d_probability *= kept;
+      }
+      store(weight, score);
+      store(probability * hn::MulSub(d_probability, scale, scaled_dot), d_score);
+    }
+  }
+
+  const ops::Attention& attention_;
+  const ops::Qkv<Tensor>& d_;
+  Head head_;
+  Range strip_;
+  Index size_;
+  StripDropout dropout_;
+  Matrix<float> q_rows_, d_out_rows_;  // [queries, head size]
+  float *scores_, *d_scores_;          // [keys, queries]
+  float *q_, *d_out_, *d_q_;           // [head size, queries]
+  float log_sum_[kStrip] = {};
+  float out_dot_d_out_[kStrip] = {};
+};
+
+}  // namespace
+
+// A task that has a whole head computes each score once. With more threads than that can feed, a task instead
+// has one strip's queries and the same strip's keys, and scores are computed twice: 7 products for 5. Every
+// gradient gets the same terms in the same order either way.
+void Kernels::attention_backward(const ops::Attention& attention, ConstTensor d_out,
+                                 const ops::Qkv<Tensor>& d, Vector<float> scratch) const {
+  if (attention.head_size() > kWidestHead)
+    return portable::Kernels::attention_backward(attention, d_out, d, scratch);
+  const Index heads = attention.samples() * attention.heads;
+  const Index strips = ceil_div(attention.sequence, kStrip);
+  const auto strip_at = [&](Index strip) { return piece_of(attention.sequence, kStrip, strip); };
+  const auto run_strip = [&](Index head, Index strip, Range keys, Wanted wanted, float* buffers) HWY_ATTR {
+    BackwardStrip(attention, d_out, d, Head(attention, head), strip_at(strip), Buffers(buffers))
+        .run(keys, wanted);
+  };
+  const Range all_keys{0, attention.sequence};
+
+  const Index threads = workers_.count();
+  if (5 * ceil_div(heads, threads) * strips <= 8 * ceil_div(heads * strips, threads)) {
+    workers_.run("host::attention::backward_heads", heads, [&](Index head, float* buffers) {
+      for (Index strip = 0; strip < strips; ++strip) run_strip(head, strip, all_keys, {true, true}, buffers);
+    });
+    return;
+  }
+  workers_.run("host::attention::backward_strips", heads * strips, [&](Index task, float* buffers) {
+    const Index head = task / strips;
+    const Index own = task % strips;
+    run_strip(head, own, all_keys, {.d_q = true}, buffers);
+    for (Index strip = own; strip < strips; ++strip)
+      run_strip(head, strip, strip_at(own), {.d_k_and_d_v = true}, buffers);
+  });
+}
+
+}  // namespace lockstep::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,114 @@
+#include <cmath>
+
+#include "host/simd/attention_tiles.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::host::HWY_NAMESPACE {
+namespace {
+
+// One strip of queries, with the softmax's largest score and sum kept running over the tiles.
+class ForwardStrip {
+ public:
+  ForwardStrip(const ops::Attention& attention, const Head& head, Range strip, Buffers buffers)
+      : attention_(attention),
+        head_(head),
+        strip_(strip),
+        size_(attention.head_size()),
+        scale_(attention.score_scale() * ops::kLog2E),
+        dropout_(attention.dropout, head.first_query() + strip.begin),
+        scores_(buffers.take(kStrip * kStrip)),
+        q_(buffers.take(size_ * kStrip)),
+        out_(buffers.take(size_ * kStrip)) {
+    std::fill_n(largest_, kStrip, -std::numeric_limits<float>::infinity());
+  }
+
+  void run() {
+    const Matrix<const float> k = head_.of(attention_.in.k);
+    const Matrix<const float> v = head_.of(attention_.in.v);
+    transpose_padded(head_.of(attention_.in.q).slice_rows(strip_), q_, kStrip);
+    std::fill_n(out_, size_ * kStrip, 0.0F);
+    for_each_score_tile(strip_, {0, strip_.end}, [&](const ScoreTile& tile) HWY_ATTR {
+      const Matrix<float> scores = tile.in(scores_, tile.keys.size());
+      multiply(k.slice_rows(tile.keys), false, tile.in(q_, size_), scores, false);
+      if (tile.masked) mask_future(tile, scores_);
+      for (Index lane = tile.first_lane; lane < tile.lanes; lane += kLanes) weigh(tile.keys, lane);
+      multiply(v.slice_rows(tile.keys), true, scores, tile.in(out_, size_), true);
+    });
+    finish();
+  }
+
+ private:
+  // Turns a vector of queries' scores into weights relative to the largest score so far.
+  HWY_INLINE void weigh(Range keys, Index lane) {
+    float* const scores = scores_ + lane;
+    const Index count = keys.size();
+    Floats even = load(scores);
+    Floats odd = load(scores + (count - 1) * kStrip);
+    for (Index key = 0; key + 1 < count; key += 2) {
+      even = hn::Max(even, load(scores + key * kStrip));
+      odd = hn::Max(odd, load(scores + (key + 1) * kStrip));
+    }
+    const Floats scale = splat(scale_);
+    const Floats before = load(largest_ + lane);
+    const Floats largest = hn::Max(before, hn::Max(even, odd) * scale);
+
+    const bool drops = attention_.dropout.active();
+    Floats sum = zeros();
+    for (Index key = 0; key < count; ++key) {
+      const Floats weight = exp2(hn::MulSub(load(scores + key * kStrip), scale, largest));
+      sum += weight;
+      store(drops ? weight * dropout_.at(keys.begin + key, lane) : weight, scores + key * kStrip);
+    }
+
+    const Floats fade = exp2(before - largest);
+    store(largest, largest_ + lane);
+    store(hn::MulAdd(load(sum_ + lane), fade, sum), sum_ + lane);
+    scale_out(lane, fade);
+  }
+
+  HWY_INLINE void scale_out(Index lane, Floats factor) const {
+    float* const out = out_ + lane;
+    for (Index c = 0, size = size_; c < size; ++c) store(load(out + c * kStrip) * factor, out + c * kStrip);
+  }
+
+  void finish() const {
+    for (Index lane = 0; lane < strip_.size(); lane += kLanes) scale_out(lane, splat(1) / load(sum_ + lane));
+    transpose({out_, size_, strip_.size(), kStrip}, head_.of(attention_.out).slice_rows(strip_));
+    float* const log_sum = &attention_.log_sum[head_.first_query() + strip_.begin];
+    for (Index lane = 0; lane < strip_.size(); ++lane) log_sum[lane] = largest_[lane] + std::log2(sum_[lane]);
+  }
+
+  const ops::Attention& attention_;
+  Head head_;
+  Range strip_;
+  Index size_;
+  float scale_;
+  StripDropout dropout_;
+  float* scores_;  // [keys, queries]
+  float* q_;       // [head size, queries]
+  float* out_;     // [head size, queries]
+  float largest_[kStrip] = {};
+  float sum_[kStrip] = {};
+};
+
+}  // namespace
+
+void Kernels::attention_forward(const ops::Attention& attention) const {
+  if (attention.head_size() > kWidestHead) return portable::Kernels::attention_forward(attention);
+  // A strip's work grows with its position, so a task is an early strip and a late one.
+  const Index strips = ceil_div(attention.sequence, kStrip);
+  const Index pairs = ceil_div(strips, 2);
+  workers_.run(
+      "host::attention::forward", attention.samples() * attention.heads * pairs,
+      [&](Index task, float* scratch) HWY_ATTR {
+        const Head head(attention, task / pairs);
+        const Index early = task % pairs;
+        const Index late = strips - 1 - early;
+        ForwardStrip(attention, head, piece_of(attention.sequence, kStrip, early), Buffers(scratch)).run();
+        if (late != early)
+          ForwardStrip(attention, head, piece_of(attention.sequence, kStrip, late), Buffers(scratch)).run();
+      });
+}
+
+}  // namespace lockstep::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

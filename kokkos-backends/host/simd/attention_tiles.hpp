@@ -1,0 +1,125 @@
+#pragma once
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "host/simd/functions.hpp"
+#include "host/simd/kernels.hpp"
+#include "host/simd/pack.hpp"
+
+// Attention works on transposed scores, [keys, queries]. A lane is then one query: the softmax never sums
+// across a vector, keys and values are the broadcast factor and need no packing, and any head size will do.
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::host::HWY_NAMESPACE {
+
+// Queries in a strip, and keys in a tile. Also the stride of every buffer that has a column for each query.
+constexpr Index kStrip = 64;
+
+// The scratch memory holds a strip of heads up to this size.
+constexpr Index kWidestHead = 2048;
+
+// One head of one sample.
+class Head {
+ public:
+  Head(const ops::Attention& attention, Index number)
+      : rows_(piece_of(attention.out.rows, attention.sequence, number / attention.heads)),
+        cols_(piece_of(attention.out.cols, attention.head_size(), number % attention.heads)),
+        first_query_(number * attention.sequence) {}
+
+  // [sequence, head size]
+  template <class TensorType>
+  auto of(TensorType tensor) const {
+    return tensor.template as<float>().slice_rows(rows_).slice_cols(cols_);
+  }
+  // In log_sum, and among dropout's rows.
+  Index first_query() const { return first_query_; }
+
+ private:
+  Range rows_;
+  Range cols_;
+  Index first_query_;
+};
+
+// The scores of some keys for the strip's queries from lane `first_lane` on.
+struct ScoreTile {
+  Range keys;
+  Index first_lane;
+  Index lanes;  // the strip's, in whole vectors
+  bool masked;
+
+  Matrix<float> in(float* buffer, Index rows) const {
+    return {buffer + first_lane, rows, lanes - first_lane, kStrip};
+  }
+};
+
+// Visits the tiles of the keys in `keys` that a strip's queries see. The square on the diagonal is taken in
+// two halves, to skip the quarter that is all masked.
+template <class Visit>
+HWY_INLINE void for_each_score_tile(Range strip, Range keys, const Visit& visit) {
+  const Index lanes = round_up(strip.size(), kLanes);
+  for (Index key = keys.begin; key < std::min(keys.end, strip.begin); key += kStrip) {
+    visit(ScoreTile{{key, key + kStrip}, 0, lanes, false});
+  }
+  if (keys.end <= strip.begin) return;
+  for (Index lane = 0; lane < strip.size(); lane += kStrip / 2) {
+    const Index key = strip.begin + lane;
+    visit(ScoreTile{{key, std::min(key + kStrip / 2, strip.end)}, lane, lanes, true});
+  }
+}
+
+// Sets the scores of keys that come after their query to minus infinity.
+HWY_INLINE void mask_future(const ScoreTile& tile, float* scores) {
+  const Floats never = splat(-std::numeric_limits<float>::infinity());
+  for (Index key = 1; key < tile.keys.size(); ++key) {
+    for_each_vector(key, [&](auto at) HWY_ATTR { at.store(never, scores + key * kStrip + tile.first_lane); });
+  }
+}
+
+HWY_INLINE void prefetch_rows(Matrix<const float> matrix, Range rows) {
+  for (Index r = rows.begin; r < std::min(rows.end, matrix.rows); ++r) {
+    for (Index c = 0; c < matrix.cols; c += kLineFloats) prefetch_to_l2(&matrix(r, c));
+  }
+}
+
+// c = a b, or c += a b.
+HWY_INLINE void multiply(Matrix<const float> a, bool a_transposed, Matrix<const float> b, Matrix<float> c,
+                         bool accumulate) {
+  multiply_tiles(
+      {a.data, a.stride, a_transposed, b.data, b.stride, b.rows, c, accumulate ? c.data : nullptr, c.stride});
+}
+
+// The dropout factors of one key for a vector of a strip's queries.
+class StripDropout {
+ public:
+  HWY_INLINE StripDropout(const ops::Dropout& dropout, Index first_query) : factors_(dropout) {
+    if (!dropout.active()) return;
+    for (Index lane = 0; lane < kStrip; ++lane) {
+      const ops::Dropout::RowKey key = dropout.row_key(first_query + lane);
+      low_[lane] = key.low;
+      high_[lane] = key.high;
+    }
+  }
+
+  HWY_INLINE Floats at(Index key, Index lane) const {
+    return factors_.across_rows(hn::LoadU(kWords, low_ + lane), hn::LoadU(kWords, high_ + lane), key);
+  }
+
+ private:
+  DropoutFactors factors_;
+  std::uint32_t low_[kStrip] = {};
+  std::uint32_t high_[kStrip] = {};
+};
+
+// Hands out a thread's scratch memory.
+class Buffers {
+ public:
+  explicit Buffers(float* scratch) : next_(scratch) {}
+  float* take(Index floats) { return std::exchange(next_, next_ + floats); }
+
+ private:
+  float* next_;
+};
+
+}  // namespace lockstep::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

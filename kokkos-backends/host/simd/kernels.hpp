@@ -1,0 +1,33 @@
+#pragma once
+
+#include <hwy/highway.h>
+
+#include "host/workers.hpp"
+#include "portable/kernels.hpp"
+
+namespace lockstep::host::HWY_NAMESPACE {
+
+// Each thread's memory for packed factors and attention's tiles.
+constexpr Index kScratchFloats = Index{1} << 20;
+
+// The ops that take a CPU's time, in one instruction set's vectors.
+class Kernels final : public portable::Kernels {
+ public:
+  void matmul(const ops::Product& product) const override;
+  void layer_norm_forward(const ops::LayerNorm& norm, ConstTensor x, Tensor y) const override;
+  void layer_norm_backward(const ops::LayerNorm& norm, ConstTensor x, ConstTensor d_y, ConstTensor d_residual,
+                           const ops::LayerNormGradients& d, Vector<float> scratch) const override;
+  void attention_forward(const ops::Attention& attention) const override;
+  void attention_backward(const ops::Attention& attention, ConstTensor d_out, const ops::Qkv<Tensor>& d,
+                          Vector<float> scratch) const override;
+  void dropout(const ops::Dropout& dropout, ConstTensor x, Tensor y) const override;
+  void cross_entropy(Tensor logits, ops::TokenIds targets, float scale, Vector<float> losses) const override;
+  void ordered_sum(const ops::OrderedSum& sum) const override;
+  void adamw(const ops::AdamW& rule, Vector<const float> gradient_sum, Vector<float> weights,
+             Vector<float> first_moment, Vector<float> second_moment) const override;
+
+ private:
+  Workers workers_{kScratchFloats};
+};
+
+}  // namespace lockstep::host::HWY_NAMESPACE

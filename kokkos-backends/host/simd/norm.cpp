@@ -1,0 +1,114 @@
+#include <algorithm>
+#include <cmath>
+
+#include "host/simd/kernels.hpp"
+#include "host/simd/vectors.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::host::HWY_NAMESPACE {
+namespace {
+
+// A row's mean and spread. Finding them again in the backward pass is free: the row must come into L1 anyway.
+class Statistics {
+ public:
+  HWY_INLINE Statistics(const float* x, Index hidden, float epsilon) {
+    Floats sum = zeros();
+    for_each_vector(hidden, [&](auto at) HWY_ATTR { sum += at.load(x); });
+    mean_ = splat(sum_of(sum) / hidden);
+    Floats squares = zeros();
+    for_each_vector(hidden, [&](auto at) HWY_ATTR {
+      const Floats centred = at.valid_or(at.load(x) - mean_, zeros());
+      squares = hn::MulAdd(centred, centred, squares);
+    });
+    inverse_deviation_ = splat(1 / std::sqrt(sum_of(squares) / hidden + epsilon));
+  }
+
+  HWY_INLINE Floats normalise(Floats x) const { return (x - mean_) * inverse_deviation_; }
+  HWY_INLINE Floats inverse_deviation() const { return inverse_deviation_; }
+
+ private:
+  Floats mean_;
+  Floats inverse_deviation_;
+};
+
+struct BackwardRow {
+  const float* x;
+  const float* d_y;
+  const float* d_residual;  // may be null
+  float* d_x;
+};
+
+// Also adds the row's terms to d_gain and d_bias.
+HWY_INLINE void backward_row(BackwardRow row, Index hidden, const float* gain, float epsilon, float* d_gain,
+                             float* d_bias) {
+  const Statistics statistics(row.x, hidden, epsilon);
+  Floats sum = zeros();
+  Floats dot = zeros();
+  for_each_vector(hidden, [&](auto at) HWY_ATTR {
+    const Floats normal = statistics.normalise(at.load(row.x));
+    const Floats d_y = at.load(row.d_y);
+    const Floats d_normal = d_y * at.load(gain);
+    sum += d_normal;
+    dot = hn::MulAdd(d_normal, normal, dot);
+    at.store(hn::MulAdd(d_y, normal, at.load(d_gain)), d_gain);
+    at.store(d_y + at.load(d_bias), d_bias);
+  });
+  const Floats mean = splat(sum_of(sum) / hidden);
+  const Floats along = splat(sum_of(dot) / hidden);
+  for_each_vector(hidden, [&](auto at) HWY_ATTR {
+    const Floats centred = hn::MulSub(at.load(row.d_y), at.load(gain), mean);
+    const Floats across = hn::NegMulAdd(statistics.normalise(at.load(row.x)), along, centred);
+    const Floats residual = row.d_residual != nullptr ? at.load(row.d_residual) : zeros();
+    at.store(hn::MulAdd(across, statistics.inverse_deviation(), residual), row.d_x);
+  });
+}
+
+}  // namespace
+
+void Kernels::layer_norm_forward(const ops::LayerNorm& norm, ConstTensor x, Tensor y) const {
+  workers_.run_pieces("host::layer_norm::forward", x.rows, ops::kNormChunkRows, [&](Range rows) HWY_ATTR {
+    const float* const gain = norm.gain.as<float>().data;
+    const float* const bias = norm.bias.as<float>().data;
+    for (Index t = rows.begin; t < rows.end; ++t) {
+      const float* const from = x.as<float>().row(t);
+      float* const to = y.as<float>().row(t);
+      const Statistics statistics(from, x.cols, norm.epsilon);
+      for_each_vector(x.cols, [&](auto at) HWY_ATTR {
+        at.store(hn::MulAdd(statistics.normalise(at.load(from)), at.load(gain), at.load(bias)), to);
+      });
+    }
+  });
+}
+
+void Kernels::layer_norm_backward(const ops::LayerNorm& norm, ConstTensor x, ConstTensor d_y,
+                                  ConstTensor d_residual, const ops::LayerNormGradients& d,
+                                  Vector<float> scratch) const {
+  const Index hidden = x.cols;
+  const Matrix<float> partial{scratch.data, ceil_div(x.rows, ops::kNormChunkRows), 2 * hidden, 2 * hidden};
+  workers_.run_pieces("host::layer_norm::backward", x.rows, ops::kNormChunkRows, [&](Range rows) HWY_ATTR {
+    float* const sums = partial.row(rows.begin / ops::kNormChunkRows);
+    std::fill_n(sums, 2 * hidden, 0.0F);
+    for (Index t = rows.begin; t < rows.end; ++t) {
+      const BackwardRow row{x.as<float>().row(t), d_y.as<float>().row(t),
+                            d_residual.empty() ? nullptr : d_residual.as<float>().row(t),
+                            d.x.as<float>().row(t)};
+      backward_row(row, hidden, norm.gain.as<float>().data, norm.epsilon, sums, sums + hidden);
+    }
+  });
+  workers_.run_pieces("host::layer_norm::backward_weights", hidden, 4 * kLineFloats,
+                      [&](Range cols) HWY_ATTR {
+                        for_each_vector(cols.size(), [&](auto at) HWY_ATTR {
+                          Floats d_gain = zeros();
+                          Floats d_bias = zeros();
+                          for (Index chunk = 0; chunk < partial.rows; ++chunk) {
+                            d_gain += at.load(&partial(chunk, cols.begin));
+                            d_bias += at.load(&partial(chunk, hidden + cols.begin));
+                          }
+                          at.store(d_gain, d.gain.as<float>().data + cols.begin);
+                          at.store(d_bias, d.bias.as<float>().data + cols.begin);
+                        });
+                      });
+}
+
+}  // namespace lockstep::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

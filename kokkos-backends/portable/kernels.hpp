@@ -1,0 +1,28 @@
+#pragma once
+
+#include "ops/kernels.hpp"
+
+namespace lockstep::portable {
+
+// Kokkos kernels that run on Serial, OpenMP and CUDA.
+class Kernels : public ops::Kernels {
+ public:
+  void matmul(const ops::Product& product) const override;
+  void layer_norm_forward(const ops::LayerNorm& norm, ConstTensor x, Tensor y) const override;
+  void layer_norm_backward(const ops::LayerNorm& norm, ConstTensor x, ConstTensor d_y, ConstTensor d_residual,
+                           const ops::LayerNormGradients& d, Vector<float> scratch) const override;
+  void attention_forward(const ops::Attention& attention) const override;
+  void attention_backward(const ops::Attention& attention, ConstTensor d_out, const ops::Qkv<Tensor>& d,
+                          Vector<float> scratch) const override;
+  void embed_forward(ops::TokenIds ids, ConstTensor tokens, ConstTensor positions, Tensor x) const override;
+  void embed_backward(ops::TokenIds ids, ConstTensor d_x, Tensor d_tokens, Tensor d_positions) const override;
+  void dropout(const ops::Dropout& dropout, ConstTensor x, Tensor y) const override;
+  void cross_entropy(Tensor logits, ops::TokenIds targets, float scale, Vector<float> losses) const override;
+  void ordered_sum(const ops::OrderedSum& sum) const override;
+  void adamw(const ops::AdamW& rule, Vector<const float> gradient_sum, Vector<float> weights,
+             Vector<float> first_moment, Vector<float> second_moment) const override;
+  void fill_normal(RandomKey key, Index first, float mean, float deviation,
+                   Vector<float> values) const override;
+};
+
+}  // namespace lockstep::portable

@@ -1,0 +1,106 @@
+#include <cmath>
+
+#include "portable/kernels.hpp"
+#include "portable/launch.hpp"
+
+namespace lockstep::portable {
+namespace {
+
+// A factor as the product sees it, transposed or not.
+template <class Real>
+struct Strided {
+  const Real* data;
+  Index row_stride;
+  Index col_stride;
+
+  explicit Strided(const ops::Factor& factor)
+      : data(factor.matrix.as<Real>().data),
+        row_stride(factor.transposed ? 1 : factor.matrix.stride),
+        col_stride(factor.transposed ? factor.matrix.stride : 1) {}
+  KOKKOS_FUNCTION float operator()(Index r, Index c) const { return data[r * row_stride + c * col_stride]; }
+};
+
+struct Gelu {
+  float value;
+  float slope;
+};
+
+KOKKOS_INLINE_FUNCTION Gelu gelu(float z) {
+  const float tanh = std::tanh(ops::kGeluScale * z * (1 + ops::kGeluCubic * z * z));
+  const float inner_slope = ops::kGeluScale * (1 + 3 * ops::kGeluCubic * z * z);
+  return {0.5F * z * (1 + tanh), 0.5F * (1 + tanh + z * (1 - tanh * tanh) * inner_slope)};
+}
+
+template <class Real>
+struct Finish {
+  Matrix<Real> out;
+  bool accumulate;
+  Matrix<const Real> bias;
+  Matrix<const Real> residual;
+  ops::Dropout dropout;
+  Matrix<Real> activation;
+  Matrix<Real> activation_input;
+
+  KOKKOS_FUNCTION void operator()(Index i, Index j, float value) const {
+    if (accumulate) value += float(out(i, j));
+    if (!bias.empty()) value += float(bias(0, j));
+    if (!residual.empty()) value = float(residual(i, j)) + value * dropout.factor(i, j);
+    if (!activation.empty()) activation(i, j) = Real(gelu(value).value);
+    if (!activation_input.empty()) {
+      const Gelu at = gelu(activation_input(i, j));
+      value *= at.slope;
+      activation_input(i, j) = Real(at.value);
+    }
+    out(i, j) = Real(value);
+  }
+};
+
+template <class Real>
+void multiply(const ops::Product& product) {
+  const Strided<Real> a(product.a);
+  const Strided<Real> b(product.b);
+  const ops::Epilogue& epilogue = product.epilogue;
+  const Finish<Real> finish{product.out.as<Real>(),           product.accumulate, product.bias.as<Real>(),
+                            epilogue.residual.as<Real>(),     epilogue.dropout,   epilogue.gelu.as<Real>(),
+                            epilogue.gelu_backward.as<Real>()};
+  const Index m = product.out.rows;
+  const Index n = product.out.cols;
+  const Index depth = product.a.cols();
+
+  constexpr int kTile = 4;  // a thread's outputs, each way
+  const Index tiles_across = ceil_div(n, kTile);
+  Kokkos::parallel_for(
+      "ops::matmul", each(ceil_div(m, kTile) * tiles_across), KOKKOS_LAMBDA(Index tile) {
+        const Range rows = piece_of(m, kTile, tile / tiles_across);
+        const Range cols = piece_of(n, kTile, tile % tiles_across);
+        float sums[kTile][kTile] = {};
+        for (Index k = 0; k < depth; ++k) {
+          float b_row[kTile];
+          for (int j = 0; j < kTile; ++j) b_row[j] = j < cols.size() ? b(k, cols.begin + j) : 0;
+          for (int i = 0; i < kTile; ++i) {
+            const float a_value = i < rows.size() ? a(rows.begin + i, k) : 0;
+            for (int j = 0; j < kTile; ++j) sums[i][j] += a_value * b_row[j];
+          }
+        }
+        for (int i = 0; i < rows.size(); ++i) {
+          for (int j = 0; j < cols.size(); ++j) finish(rows.begin + i, cols.begin + j, sums[i][j]);
+        }
+      });
+
+  const Matrix<Real> row_sums = product.a_row_sums.as<Real>();
+  if (row_sums.empty()) return;
+  Kokkos::parallel_for(
+      "ops::matmul::row_sums", each(m), KOKKOS_LAMBDA(Index i) {
+        float sum = 0;
+        for (Index k = 0; k < depth; ++k) sum += a(i, k);
+        row_sums(0, i) = Real(sum);
+      });
+}
+
+}  // namespace
+
+void Kernels::matmul(const ops::Product& product) const {
+  with_storage_type(product.out.precision, [&](auto real) { multiply<decltype(real)>(product); });
+}
+
+}  // namespace lockstep::portable

@@ -1,0 +1,14 @@
+// For builds without a tuned back end.
+#include "portable/kernels.hpp"
+
+namespace lockstep::ops {
+
+InstructionSet widest_instruction_set() { return InstructionSet::portable; }
+
+std::unique_ptr<Kernels> make_kernels(InstructionSet /*set*/) {
+  return std::make_unique<portable::Kernels>();
+}
+
+std::optional<double> measure_peak(InstructionSet /*set*/, double /*seconds*/) { return std::nullopt; }
+
+}  // namespace lockstep::ops

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/view.hpp"
+
+// Where kernels run, and the memory that they work in.
+namespace lockstep::ops {
+
+// Starts Kokkos. One per process, alive while any kernel or Allocation is.
+class Device {
+ public:
+  explicit Device(int threads);
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  ~Device();
+};
+
+// These two need a Device.
+int thread_count();
+std::string backend_version();
+
+// The processors that this process may run on, even if OpenMP has already bound its first thread to one.
+std::vector<int> usable_processors();
+
+// Zeroed memory, on huge pages where the system grants them.
+class Allocation {
+ public:
+  Allocation(const char* label, Index bytes);
+  Allocation(Allocation&& other) noexcept
+      : block_(std::exchange(other.block_, nullptr)), memory_(other.memory_) {}
+  Allocation& operator=(Allocation&&) = delete;
+  ~Allocation();
+
+  Memory memory() const { return memory_; }
+
+ private:
+  void* block_ = nullptr;
+  Memory memory_;
+};
+
+// Copies within the device's memory, on all threads.
+void copy(Vector<const std::byte> from, Memory to);
+
+// These wait for the kernels before them. Any thread may call them.
+void copy_bytes_to_host(const void* from, void* host, Index bytes);
+void copy_bytes_to_device(const void* host, void* to, Index bytes);
+
+template <class T, class Host>
+void copy_to_host(Vector<T> from, Host* host) {
+  static_assert(std::is_same_v<std::remove_const_t<T>, Host>);
+  copy_bytes_to_host(from.data, host, from.size * Index{sizeof(T)});
+}
+
+template <class T>
+void copy_to_device(const T* host, Vector<T> to) {
+  copy_bytes_to_device(host, to.data, to.size * Index{sizeof(T)});
+}
+
+}  // namespace lockstep::ops

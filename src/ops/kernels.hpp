@@ -1,0 +1,72 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "core/random.hpp"
+#include "core/view.hpp"
+#include "ops/adamw.hpp"
+#include "ops/operands.hpp"
+
+namespace lockstep::ops {
+
+// Every op. The portable back end defines them all, and a tuned one overrides those that matter. No kernel
+// allocates, and no result depends on the number of threads or on where a buffer lies.
+class Kernels {
+ public:
+  virtual ~Kernels() = default;
+
+  virtual void matmul(const Product& product) const = 0;
+
+  // x, y, d_y, d_residual: [tokens, hidden].    d.x = d_residual + the gradient through the norm
+  virtual void layer_norm_forward(const LayerNorm& norm, ConstTensor x, Tensor y) const = 0;
+  virtual void layer_norm_backward(const LayerNorm& norm, ConstTensor x, ConstTensor d_y,
+                                   ConstTensor d_residual, const LayerNormGradients& d,
+                                   Vector<float> scratch) const = 0;
+
+  // Neither stores sequence x sequence scores. `scratch` is as long as log_sum.
+  virtual void attention_forward(const Attention& attention) const = 0;
+  virtual void attention_backward(const Attention& attention, ConstTensor d_out, const Qkv<Tensor>& d,
+                                  Vector<float> scratch) const = 0;
+
+  // x[t] = tokens[ids[t]] + positions[t % sequence].    tokens: [vocabulary, hidden]    positions: [sequence,
+  // hidden]
+  virtual void embed_forward(TokenIds ids, ConstTensor tokens, ConstTensor positions, Tensor x) const = 0;
+  // Adds to d_tokens, and sets d_positions.
+  virtual void embed_backward(TokenIds ids, ConstTensor d_x, Tensor d_tokens, Tensor d_positions) const = 0;
+
+  // Its own backward pass. y may be x.
+  virtual void dropout(const Dropout& dropout, ConstTensor x, Tensor y) const = 0;
+
+  // Each row's loss. Overwrites the logits [tokens, vocabulary] with the gradient of scale * (sum of losses).
+  virtual void cross_entropy(Tensor logits, TokenIds targets, float scale, Vector<float> losses) const = 0;
+
+  virtual void ordered_sum(const OrderedSum& sum) const = 0;
+  virtual void adamw(const AdamW& rule, Vector<const float> gradient_sum, Vector<float> weights,
+                     Vector<float> first_moment, Vector<float> second_moment) const = 0;
+
+  // values[i] = mean + deviation * (standard normal number first + i of `key`)
+  virtual void fill_normal(RandomKey key, Index first, float mean, float deviation,
+                           Vector<float> values) const = 0;
+};
+
+// From the narrowest to the widest.
+enum class InstructionSet { portable, avx2, avx512 };
+
+constexpr std::array<std::string_view, 3> kInstructionSetNames = {"portable", "avx2", "avx512"};
+
+constexpr std::string_view name_of(InstructionSet set) { return kInstructionSetNames[static_cast<int>(set)]; }
+
+// The widest that both this build and this processor have.
+InstructionSet widest_instruction_set();
+
+// Needs a Device, which must outlive the result.
+std::unique_ptr<Kernels> make_kernels(InstructionSet set);
+
+// FLOP/s of independent fused multiply-adds on all threads, measured for about `seconds`; none for
+// `portable`.
+std::optional<double> measure_peak(InstructionSet set, double seconds);
+
+}  // namespace lockstep::ops
