@@ -1,0 +1,3 @@
+lockstep_library(model
+  SOURCES branches.cpp gpt.cpp layers.cpp units.cpp
+  PUBLIC lockstep_ops)

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/index.hpp"
+
+namespace lockstep::model {
+
+// Positions in a ParameterList.
+using ParameterId = Index;
+using GroupId = Index;
+
+// Each element starts as an independent normal draw.
+struct Initial {
+  float mean = 0;
+  float deviation = 0;
+};
+
+// All that sharding, the optimizer and checkpoints know about a trainable tensor.
+struct Parameter {
+  std::string name;
+  std::vector<Index> shape;
+  Initial initial;
+
+  Index rows() const { return shape.size() > 1 ? shape.front() : 1; }
+  Index size() const {
+    Index product = 1;
+    for (const Index extent : shape) product *= extent;
+    return product;
+  }
+  // Biases and gains do not.
+  bool decays() const { return shape.size() > 1; }
+};
+
+// A model's parameters, in groups: the tensors that are fetched together and whose gradients travel together.
+class ParameterList {
+ public:
+  // The parameters added from now on belong to a new group.
+  GroupId begin_group() {
+    groups_.push_back({count(), count()});
+    return group_count() - 1;
+  }
+  ParameterId add(std::string name, std::vector<Index> shape, Initial initial) {
+    parameters_.push_back({std::move(name), std::move(shape), initial});
+    return groups_.back().end++;
+  }
+
+  Index count() const { return std::ssize(parameters_); }
+  Index group_count() const { return std::ssize(groups_); }
+  const Parameter& operator[](ParameterId id) const { return parameters_[id]; }
+  Range members(GroupId group) const { return groups_[group]; }
+
+  Index elements() const {
+    Index total = 0;
+    for (const Parameter& parameter : parameters_) total += parameter.size();
+    return total;
+  }
+
+ private:
+  std::vector<Parameter> parameters_;
+  std::vector<Range> groups_;
+};
+
+}  // namespace lockstep::model

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "core/random.hpp"
+#include "core/view.hpp"
+#include "model/parameter.hpp"
+#include "ops/kernels.hpp"
+
+namespace lockstep::model {
+
+struct MicroBatch {
+  ops::TokenIds inputs;   // [tokens]
+  ops::TokenIds targets;  // [tokens]
+  Vector<float> losses;   // [tokens], for the last unit to fill
+  Index first_sample;     // counted over the whole run
+  bool training;          // dropout is on
+  float loss_gradient;    // what the backward pass starts from, for each token
+};
+
+// All that a unit borrows for one call. It keeps nothing between calls but what it writes here.
+struct Pass {
+  const ops::Kernels& kernels;
+  const MicroBatch& batch;
+  std::span<const Tensor> weights;    // by ParameterId
+  std::span<const Tensor> gradients;  // by ParameterId; backward only
+  Memory input;                       // the output of the unit before
+  Memory output;                      // forward only; empty when a recomputation wants only `saved`
+  Memory d_output;                    // backward only
+  Memory d_input;                     // backward only
+  Memory saved;                       // from the forward pass to the backward pass, which may overwrite it
+  Memory scratch;
+};
+
+// Bytes.
+struct Footprint {
+  Index output = 0;
+  Index saved = 0;
+  Index forward_scratch = 0;
+  Index backward_scratch = 0;
+};
+
+// A piece of a model that runs with all its weights at hand.
+class Unit {
+ public:
+  virtual ~Unit() = default;
+
+  // A group that several units name is tied: the last of them sets its gradient, and the others add to it.
+  virtual std::vector<GroupId> groups() const = 0;
+  virtual bool backward_reads_weights() const { return true; }
+  virtual Footprint footprint() const = 0;
+
+  virtual void forward(const Pass& pass) const = 0;
+  virtual void backward(const Pass& pass) const = 0;
+};
+
+// Units in a row. The last one computes the losses, and does so in its backward pass too: training never
+// calls its forward pass.
+struct Model {
+  ParameterList parameters;
+  std::vector<std::unique_ptr<Unit>> units;
+  // Forward and backward, without recomputation and without the masked half of attention.
+  double flops_per_token = 0;
+};
+
+}  // namespace lockstep::model

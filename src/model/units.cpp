@@ -1,0 +1,137 @@
+#include "model/units.hpp"
+
+#include <algorithm>
+
+namespace lockstep::model {
+
+using ops::plain;
+using ops::transposed;
+
+Embedding::Embedding(ParameterList& parameters, const Settings& settings, const Stream& stream,
+                     TokenTable table, RandomKey dropout_key)
+    : stream_(stream),
+      table_(table),
+      group_(parameters.begin_group()),
+      positions_(parameters.add("embedding.positions", {settings.sequence, settings.hidden},
+                                {.deviation = static_cast<float>(settings.init_std)})),
+      dropout_(dropout_key, "embedding", settings.dropout, settings.sequence) {}
+
+Footprint Embedding::footprint() const {
+  return {.output = stream_.bytes(), .backward_scratch = dropout_.drops() ? stream_.bytes() : 0};
+}
+
+void Embedding::forward(const Pass& pass) const {
+  const Tensor x = stream_.in(pass.output);
+  pass.kernels.embed_forward(pass.batch.inputs, pass.weights[table_.weight], pass.weights[positions_], x);
+  if (const ops::Dropout mask = dropout_.mask(pass); mask.active()) pass.kernels.dropout(mask, x, x);
+}
+
+void Embedding::backward(const Pass& pass) const {
+  const ConstTensor d_x = dropout_.backward(pass, stream_.in(pass.d_output), stream_.in(pass.scratch));
+  pass.kernels.embed_backward(pass.batch.inputs, d_x, pass.gradients[table_.weight],
+                              pass.gradients[positions_]);
+}
+
+Block::Block(ParameterList& parameters, const std::string& name, const Settings& settings,
+             const Stream& stream, RandomKey dropout_key)
+    : stream_(stream),
+      group_(parameters.begin_group()),
+      attention_(parameters, name, settings, dropout_key),
+      mlp_(parameters, name, settings, dropout_key) {}
+
+Block::Saved Block::saved(Carver& carver) const {
+  return {attention_.saved(carver), carver.per_token(stream_.hidden), mlp_.saved(carver)};
+}
+
+template <class Branch>
+BranchScratch Block::scratch(const Branch& branch, const Pass& pass) const {
+  Carver carver(stream_.batch, pass.scratch);
+  return branch.scratch(carver);
+}
+
+Footprint Block::footprint() const {
+  const Index scratch_bytes =
+      std::max(measure(stream_.batch, [&](Carver& carver) { attention_.scratch(carver); }),
+               measure(stream_.batch, [&](Carver& carver) { mlp_.scratch(carver); }));
+  return {stream_.bytes(), measure(stream_.batch, [&](Carver& carver) { saved(carver); }), scratch_bytes,
+          scratch_bytes};
+}
+
+void Block::forward(const Pass& pass) const {
+  Carver carver(stream_.batch, pass.saved);
+  const Saved kept = saved(carver);
+  attention_.forward(pass, stream_.in(pass.input), kept.attention, scratch(attention_, pass), kept.between);
+  mlp_.forward(pass, kept.between, kept.mlp, scratch(mlp_, pass), stream_.in(pass.output));
+}
+
+void Block::backward(const Pass& pass) const {
+  Carver carver(stream_.batch, pass.saved);
+  const Saved kept = saved(carver);
+  const Tensor d_x = stream_.in(pass.d_input);
+  mlp_.backward(pass, kept.between, kept.mlp, scratch(mlp_, pass), stream_.in(pass.d_output), d_x);
+  attention_.backward(pass, stream_.in(pass.input), kept.attention, scratch(attention_, pass), d_x, d_x);
+}
+
+namespace {
+
+// Each chunk passes over the token table three times, so chunks should be long. At `hidden` tokens the logits
+// are as large as the table itself.
+Index tokens_per_chunk(const Stream& stream) {
+  const Index tokens = stream.batch.tokens();
+  return ceil_div(tokens, ceil_div(tokens, std::clamp<Index>(stream.hidden, 256, 512)));
+}
+
+}  // namespace
+
+Head::Head(ParameterList& parameters, const Settings& settings, const Stream& stream, TokenTable table)
+    : stream_(stream),
+      table_(table),
+      vocabulary_(settings.vocabulary),
+      chunk_(tokens_per_chunk(stream)),
+      group_(parameters.begin_group()),
+      norm_(parameters, "final_norm", settings.hidden, settings.norm_epsilon) {}
+
+Head::Scratch Head::scratch(Carver& carver) const {
+  return {carver.per_token(stream_.hidden), carver.tensor(chunk_, vocabulary_),
+          carver.floats(ops::layer_norm_scratch(stream_.batch.tokens(), stream_.hidden))};
+}
+
+Footprint Head::footprint() const {
+  const Index bytes = measure(stream_.batch, [&](Carver& carver) { scratch(carver); });
+  return {.forward_scratch = bytes, .backward_scratch = bytes};
+}
+
+template <class Use>
+void Head::for_each_chunk(const Pass& pass, const Scratch& scratch, const Use& use) const {
+  const MicroBatch& batch = pass.batch;
+  norm_.forward(pass, stream_.in(pass.input), scratch.normed);
+  for (Index chunk = 0; chunk < ceil_div(scratch.normed.rows, chunk_); ++chunk) {
+    const Range tokens = piece_of(scratch.normed.rows, chunk_, chunk);
+    const Tensor logits = scratch.logits.slice_rows({0, tokens.size()});
+    pass.kernels.matmul(
+        {plain(scratch.normed.slice_rows(tokens)), transposed(pass.weights[table_.weight]), logits});
+    pass.kernels.cross_entropy(logits, batch.targets.slice(tokens), batch.loss_gradient,
+                               batch.losses.slice(tokens));
+    use(tokens, logits);
+  }
+}
+
+void Head::forward(const Pass& pass) const {
+  Carver carver(stream_.batch, pass.scratch);
+  for_each_chunk(pass, scratch(carver), [](Range /*tokens*/, ConstTensor /*d_logits*/) {});
+}
+
+void Head::backward(const Pass& pass) const {
+  Carver carver(stream_.batch, pass.scratch);
+  const Scratch buffers = scratch(carver);
+  for_each_chunk(pass, buffers, [&](Range tokens, ConstTensor d_logits) {
+    const Tensor normed = buffers.normed.slice_rows(tokens);
+    pass.kernels.matmul({transposed(d_logits), plain(normed), pass.gradients[table_.weight],
+                         /*accumulate=*/tokens.begin > 0});
+    // These rows have served, and take their own gradient.
+    pass.kernels.matmul({plain(d_logits), plain(pass.weights[table_.weight]), normed});
+  });
+  norm_.backward(pass, stream_.in(pass.input), buffers.normed, {}, stream_.in(pass.d_input), buffers.floats);
+}
+
+}  // namespace lockstep::model

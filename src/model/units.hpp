@@ -1,0 +1,107 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "model/branches.hpp"
+
+// A transformer's units. What passes between them is the residual stream, [tokens, hidden].
+namespace lockstep::model {
+
+// The shape of the residual stream.
+struct Stream {
+  BatchShape batch;
+  Index hidden;
+
+  // Empty if `memory` is.
+  Tensor in(Memory memory) const {
+    return memory.empty() ? Tensor{} : Carver(batch, memory).per_token(hidden);
+  }
+  Index bytes() const {
+    return measure(batch, [&](Carver& carver) { carver.per_token(hidden); });
+  }
+};
+
+// [vocabulary, hidden]. It is a group of its own, so that the head can use it too.
+struct TokenTable {
+  GroupId group;
+  ParameterId weight;
+};
+
+class Embedding final : public Unit {
+ public:
+  Embedding(ParameterList& parameters, const Settings& settings, const Stream& stream, TokenTable table,
+            RandomKey dropout_key);
+
+  std::vector<GroupId> groups() const override { return {table_.group, group_}; }
+  bool backward_reads_weights() const override { return false; }
+  Footprint footprint() const override;
+  void forward(const Pass& pass) const override;
+  void backward(const Pass& pass) const override;
+
+ private:
+  Stream stream_;
+  TokenTable table_;
+  GroupId group_;
+  ParameterId positions_;
+  DropoutSite dropout_;
+};
+
+class Block final : public Unit {
+ public:
+  Block(ParameterList& parameters, const std::string& name, const Settings& settings, const Stream& stream,
+        RandomKey dropout_key);
+
+  std::vector<GroupId> groups() const override { return {group_}; }
+  Footprint footprint() const override;
+  void forward(const Pass& pass) const override;
+  void backward(const Pass& pass) const override;
+
+ private:
+  struct Saved {
+    AttentionBranch::Saved attention;
+    Tensor between;  // the stream between the branches
+    MlpBranch::Saved mlp;
+  };
+  Saved saved(Carver& carver) const;
+  // The branches take turns in the same scratch memory.
+  template <class Branch>
+  BranchScratch scratch(const Branch& branch, const Pass& pass) const;
+
+  Stream stream_;
+  GroupId group_;
+  AttentionBranch attention_;
+  MlpBranch mlp_;
+};
+
+// The final norm, the logits and the loss. It takes a chunk of tokens from logits to gradients before the
+// next, so that the logits of all tokens never exist together.
+class Head final : public Unit {
+ public:
+  Head(ParameterList& parameters, const Settings& settings, const Stream& stream, TokenTable table);
+
+  std::vector<GroupId> groups() const override { return {table_.group, group_}; }
+  Footprint footprint() const override;
+  void forward(const Pass& pass) const override;
+  void backward(const Pass& pass) const override;
+
+ private:
+  struct Scratch {
+    Tensor normed;  // [tokens, hidden]
+    Tensor logits;  // [chunk, vocabulary]
+    Vector<float> floats;
+  };
+  Scratch scratch(Carver& carver) const;
+  // Fills in the losses, and calls use(the chunk's tokens, the gradient of their logits) for each chunk.
+  template <class Use>
+  void for_each_chunk(const Pass& pass, const Scratch& scratch, const Use& use) const;
+
+  Stream stream_;
+  TokenTable table_;
+  Index vocabulary_;
+  Index chunk_;
+  GroupId group_;
+  Norm norm_;
+};
+
+}  // namespace lockstep::model

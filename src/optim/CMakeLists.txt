@@ -1,0 +1,3 @@
+lockstep_library(optim
+  SOURCES optimizer.cpp schedule.cpp
+  PUBLIC lockstep_ops)

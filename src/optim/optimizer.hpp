@@ -1,0 +1,36 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "ops/kernels.hpp"
+#include "optim/settings.hpp"
+
+namespace lockstep::optim {
+
+// The fp32 values that the rule keeps beside each weight, by their names in a checkpoint.
+std::span<const std::string_view> moment_names(const Settings& settings);
+
+// Consecutive elements of one tensor.
+struct Slice {
+  Vector<const float> gradient_sum;
+  Vector<float> weights;
+  Matrix<float> moments;  // a row for each name
+  bool decays;
+};
+
+// One step's update, to be applied to every element once.
+class Update {
+ public:
+  // The gradient is sum_to_mean * gradient_sum, and has the norm `gradient_norm` before clipping.
+  Update(const Settings& settings, Index updates_done, double sum_to_mean, double gradient_norm);
+
+  double lr() const { return lr_; }
+  void apply(const ops::Kernels& kernels, const Slice& slice) const;
+
+ private:
+  double lr_;
+  ops::AdamW rule_;
+};
+
+}  // namespace lockstep::optim

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "ops/kernels.hpp"
+#include "zero/piece.hpp"
+
+namespace lockstep::zero {
+
+// In round `number`, each rank r below `active_ranks` computes micro-batch k = number * ranks + r.
+struct Round {
+  Index number;
+  int active_ranks;
+};
+
+// The ordered reduction. Each micro-batch's gradient is formed on its own and sent to the owners of its
+// shards, and they add in the order of k: the sum is ((g0 + g1) + g2) + ... for any number of ranks.
+//
+// All ranks make the same calls in the same order, also in a round that they sit out. Loans have the sizes in
+// Sharding::loans.
+class Gradients {
+ public:
+  Gradients(const comm::Communicator& ranks, const Sharding& sharding, const ops::Kernels& kernels);
+
+  // By ParameterId. A group's entries are for the backward pass to write, from begin to ready.
+  std::span<const Tensor> tensors() const { return tensors_; }
+
+  void begin(GroupId group, const Round& round, Memory gradient_loan);
+  void ready(GroupId group, const Round& round, Memory inbox_loan);
+  // Ends the loans above.
+  void add(GroupId group, const Round& round, Memory sum_loan);
+
+  // After the last round: this rank's shard of the sum, and the sum's squared norm by ParameterId.
+  const Piece& sum(GroupId group) const { return groups_[group].sum; }
+  std::span<const double> squared_norms();
+
+ private:
+  struct Group {
+    Piece gradient;
+    Tensor inbox;  // a row for each other rank
+    Piece sum;
+    comm::Pending in_flight;
+    Index first_block = 0;  // among this rank's
+  };
+
+  bool forms_in_sum(const Round& round) const { return ranks_.size() == 1 && round.number == 0; }
+  Index blocks_in_shard(GroupId group, int rank) const;
+  Index most_blocks() const;
+
+  const comm::Communicator& ranks_;
+  const Sharding& sharding_;
+  const ops::Kernels& kernels_;
+  Holding kept_sums_;
+  std::vector<Tensor> tensors_;
+  std::vector<Group> groups_;
+
+  Index blocks_per_rank_;  // the most that any rank has
+  ops::Allocation block_squares_;
+  std::vector<float> my_squares_;
+  std::vector<float> all_squares_;  // [ranks, blocks_per_rank_]
+  std::vector<double> squared_norms_;
+};
+
+}  // namespace lockstep::zero

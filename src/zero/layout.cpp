@@ -1,0 +1,55 @@
+#include "zero/layout.hpp"
+
+#include "ops/operands.hpp"
+
+namespace lockstep::zero {
+namespace {
+
+// Tensors begin on a multiple of this many elements: a cache line or more, in every precision.
+constexpr Index kAlignment = 64;
+
+}  // namespace
+
+Layout::Layout(const model::ParameterList& parameters, int ranks)
+    : parameters_(parameters), ranks_(ranks), blocks_(parameters.group_count()) {
+  for (GroupId group = 0; group < group_count(); ++group) {
+    const Range members = parameters.members(group);
+    Index offset = 0;
+    for (ParameterId id = members.begin; id < members.end; ++id) {
+      const Index size = parameters[id].size();
+      places_.push_back({offset, offset + size});
+      offset += round_up(size, kAlignment);
+      blocks_[group] += ceil_div(size, ops::kBlock);
+    }
+  }
+}
+
+Range Layout::whole(GroupId group) const {
+  return {0, round_up(places_[parameters_.members(group).end - 1].end, kAlignment)};
+}
+
+Range Layout::shard(GroupId group, int rank) const {
+  const Range blocks = share_of(blocks_[group], ranks_, rank);
+  return {block_start(group, blocks.begin), block_start(group, blocks.end)};
+}
+
+Index Layout::block_start(GroupId group, Index block) const {
+  const Range members = parameters_.members(group);
+  for (ParameterId id = members.begin; id < members.end; ++id) {
+    const Index blocks = ceil_div(places_[id].size(), ops::kBlock);
+    if (block < blocks) return places_[id].begin + block * ops::kBlock;
+    block -= blocks;
+  }
+  return whole(group).end;
+}
+
+void Layout::bind(GroupId group, Memory memory, Precision precision, std::vector<Tensor>& table) const {
+  const Range members = parameters_.members(group);
+  for (ParameterId id = members.begin; id < members.end; ++id) {
+    const Index rows = parameters_[id].rows();
+    std::byte* const data = memory.data + places_[id].begin * bytes_per_element(precision);
+    table[id] = dense_tensor(data, precision, rows, places_[id].size() / rows);
+  }
+}
+
+}  // namespace lockstep::zero

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <vector>
+
+#include "core/random.hpp"
+#include "optim/optimizer.hpp"
+#include "zero/gradients.hpp"
+#include "zero/weights.hpp"
+
+namespace lockstep::zero {
+
+// This rank's shard of one tensor: what it saves and loads.
+struct OwnedPart {
+  ParameterId parameter;
+  Range elements;
+  Vector<float> weights;
+  std::vector<Vector<float>> moments;
+};
+
+// A rank's part of the weights, gradients and moments. All calls but owned_parts are collective.
+class State {
+ public:
+  // All is zero at first. The arguments must outlive it.
+  State(const comm::Communicator& ranks, const Sharding& sharding, const ops::Kernels& kernels);
+
+  Weights& weights() { return weights_; }
+  Gradients& gradients() { return gradients_; }
+
+  // Draws the first weights.
+  void initialise(RandomKey key);
+
+  // `loan` has Sharding::update_loan bytes. The other ranks' new weights have arrived after finish_sharing.
+  void update(const optim::Update& update, Memory loan);
+  void finish_sharing();
+
+  // By ParameterId. After writing to them, call share_owned_parts.
+  std::vector<OwnedPart> owned_parts() const;
+  void share_owned_parts();
+
+ private:
+  void start_sharing(GroupId group, const Piece& whole);
+
+  const comm::Communicator& ranks_;
+  const Sharding& sharding_;
+  const ops::Kernels& kernels_;
+  Weights weights_;
+  Holding moments_;
+  Gradients gradients_;
+  comm::Pending sharing_;
+};
+
+}  // namespace lockstep::zero
