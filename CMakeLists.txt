@@ -11,13 +11,20 @@ include(cmake/Kokkos.cmake)
 
 # From the bottom up: a folder links only to those before it.
 add_subdirectory(src/core)
+add_subdirectory(src/ops)
+add_subdirectory(kokkos-backends)
 add_subdirectory(src/comm)
 add_subdirectory(src/text)
 add_subdirectory(src/data)
 add_subdirectory(src/store)
 add_subdirectory(src/batch)
+add_subdirectory(src/model)
+add_subdirectory(src/optim)
+add_subdirectory(src/zero)
+add_subdirectory(src/train)
 add_subdirectory(src/input)
 add_subdirectory(src/app)
+add_subdirectory(tools/kernel-benchmark)
 
 install(DIRECTORY jobs DESTINATION share/lockstep USE_SOURCE_PERMISSIONS PATTERN .shellcheckrc EXCLUDE)
 

@@ -2,9 +2,11 @@ add_executable(lockstep
   options.cpp
   prepare.cpp
   inspect.cpp
+  train.cpp
   main.cpp)
 target_link_libraries(lockstep PRIVATE
   lockstep_input
+  lockstep_train
   lockstep_batch
   Boost::program_options
   lockstep_store

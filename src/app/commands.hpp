@@ -17,5 +17,6 @@ struct Invocation {
 
 void prepare(const Invocation& invocation);
 void inspect(const Invocation& invocation);
+void train(const Invocation& invocation);
 
 }  // namespace lockstep::app

@@ -11,6 +11,7 @@
 
 #include "app/commands.hpp"
 #include "batch/launcher.hpp"
+#include "batch/signals.hpp"
 #include "comm/world.hpp"
 #include "core/error.hpp"
 
@@ -26,6 +27,7 @@ struct Command {
 const std::initializer_list<Command> kCommands = {
     {"prepare", "turn text or JSON Lines into a dataset", prepare},
     {"inspect", "describe and verify a run, a checkpoint or a dataset", inspect},
+    {"train", "train a model, or resume its run", train},
 };
 
 void print_usage(const Log& log) {
@@ -53,6 +55,7 @@ void run(const comm::Communicator& ranks, const std::vector<std::string>& words)
 }  // namespace lockstep::app
 
 int main(int argc, char** argv) {
+  if (argc > 1 && std::string_view(argv[1]) == "train") lockstep::batch::hold_stop_signals();
   const lockstep::comm::World world;
   if (const auto mismatch = lockstep::batch::find_launcher_mismatch(world.ranks())) {
     if (mismatch->first_copy) lockstep::comm::print_error(mismatch->message);

@@ -38,7 +38,8 @@ class Parameters {
   // Compares with the effective_text() in a checkpoint of `step`; settle the vocabulary first. Throws
   // InputError naming each change that would silently alter the result. Returns notes on the other changes
   // that matter.
-  std::vector<std::string> check_resume(std::string_view saved_text, Index step) const;
+  std::vector<std::string> check_resume(std::string_view saved_text, Index step,
+                                        bool data_changed = false) const;
 
  private:
   std::string file_name_;

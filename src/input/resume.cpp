@@ -8,6 +8,9 @@
 namespace lockstep::input {
 namespace {
 
+// The data may move, so it is judged by its content and not by this key's value.
+constexpr std::string_view kDataPath = "data.path";
+
 std::string note_on_length(Index before, Index now, Index step) {
   if (now <= step) {
     return fmt::format("train.steps was {} and is now {}, which the run has reached: it is at step {}",
@@ -46,7 +49,8 @@ std::string refusal(const std::vector<std::string>& changes, const std::vector<s
 
 }  // namespace
 
-std::vector<std::string> Parameters::check_resume(std::string_view saved_text, Index step) const {
+std::vector<std::string> Parameters::check_resume(std::string_view saved_text, Index step,
+                                                  bool data_changed) const {
   const Parameters saved(saved_text, "the checkpoint's input", {});
   std::vector<std::string> notes;
   std::vector<std::string> refused;
@@ -69,6 +73,13 @@ std::vector<std::string> Parameters::check_resume(std::string_view saved_text, I
       to_allow.push_back(now.name);
       reshapes |= now.on_resume == OnResume::fixed;
     }
+  }
+  if (data_changed && std::ranges::count(allow_changes_, kDataPath) > 0) {
+    notes.push_back(fmt::format("the data changes after step {}, as run.allow_changes permits", step));
+  } else if (data_changed) {
+    refused.push_back(std::ranges::find(settings_, kDataPath, &Setting::name)->citation +
+                      " holds other tokens than the run was trained on");
+    to_allow.push_back(kDataPath);
   }
   if (!refused.empty()) throw InputError(refusal(refused, to_allow, reshapes, step));
 

@@ -1,0 +1,70 @@
+#include <algorithm>
+#include <optional>
+
+#include "app/commands.hpp"
+#include "batch/signals.hpp"
+#include "comm/world.hpp"
+#include "core/error.hpp"
+#include "input/parameters.hpp"
+#include "train/run.hpp"
+
+namespace lockstep::app {
+namespace {
+
+constexpr std::string_view kUsage =
+    R"(Usage: [mpiexec -n RANKS] lockstep train INPUT [--section.key=value ...]
+
+Trains the model that the parameter file INPUT describes, or resumes the run in run.dir. Any key can be
+overridden on the command line.
+)";
+
+// Only one rank reads the file, which may be a pipe.
+input::Parameters read_parameters(const comm::Communicator& ranks, std::vector<std::string> words) {
+  // INPUT is the first word that is neither an override nor the value of one.
+  auto word = words.begin();
+  while (word != words.end() && word->starts_with("--")) {
+    const bool takes_next = word->find('=') == std::string::npos && word + 1 != words.end();
+    word += takes_next ? 2 : 1;
+  }
+  if (word == words.end())
+    throw InputError("no parameter file given; try `lockstep train inputs/tiny.ini`, or --help");
+  const std::string path = *word;
+  words.erase(word);
+
+  std::string text;
+  ranks.agree("the parameter file", [&] {
+    if (ranks.is_root()) text = input::read_parameter_file(path);
+  });
+  return {ranks.broadcast(text, 0, "the parameter file"), path, words};
+}
+
+}  // namespace
+
+void train(const Invocation& invocation) {
+  batch::catch_stop_signals();
+  const comm::Communicator& ranks = invocation.ranks;
+  const auto given = [&](std::string_view flag) {
+    return std::ranges::count(invocation.arguments, flag) > 0;
+  };
+  if (given("--help") || given("-h")) return invocation.log.line("{}\n{}", kUsage, input::key_help());
+  if (given("--gpu")) throw InputError("--gpu: this version trains on CPUs only; leave the flag out");
+
+  input::Parameters parameters = read_parameters(ranks, invocation.arguments);
+  try {
+    comm::set_hang_timeout(parameters.job().run.hang_timeout);
+    std::optional<data::Corpus> corpus;
+    ranks.agree("the others to open the data", [&] { corpus.emplace(parameters.job().data); });
+    parameters.settle_vocabulary(corpus->vocabulary());
+
+    const train::Machine machine(ranks, parameters.job().run.instruction_set);
+    const train::Request request{parameters.job(), parameters.effective_text(),
+                                 [&](std::string_view saved_input, Index step, bool data_changed) {
+                                   return parameters.check_resume(saved_input, step, data_changed);
+                                 }};
+    train::run(ranks, machine, *corpus, request, invocation.log);
+  } catch (const SettingError& error) {
+    throw parameters.locate(error);
+  }
+}
+
+}  // namespace lockstep::app

@@ -1,0 +1,6 @@
+lockstep_library(train
+  SOURCES attempt.cpp batches.cpp diagnosis.cpp fit.cpp machine.cpp memory_plan.cpp node.cpp plan.cpp report.cpp run.cpp saved_state.cpp
+          schedule.cpp stepper.cpp summary.cpp
+  PUBLIC lockstep_batch lockstep_data lockstep_store lockstep_zero
+  PRIVATE nlohmann_json::nlohmann_json)
+target_compile_definitions(lockstep_train PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "batch/stop_rules.hpp"
+#include "store/checkpoints.hpp"
+#include "store/metrics.hpp"
+#include "train/stepper.hpp"
+#include "train/summary.hpp"
+
+namespace lockstep::train {
+
+struct Data {
+  ReadSample training;
+  ReadSample validation;  // empty if the run does not validate
+};
+
+// The loop of a run: step, validate, record, save, and see whether to stop.
+class Attempt {
+ public:
+  struct Parts {
+    const comm::Communicator& ranks;
+    const Log& log;
+    const Job& job;
+    const Plan& plan;
+    const Machine& machine;
+    const Data& data;
+    Stepper& stepper;
+    PhaseClock& clock;
+    const store::ShardedState& state;
+    store::Checkpoints& checkpoints;
+    store::Metrics& metrics;
+    batch::StopRules& stop_rules;
+  };
+
+  // `position` says where the run stands, and is the header of the checkpoints to come.
+  Attempt(const Parts& parts, store::CheckpointHeader position);
+
+  // Does at least one step, and saves the last. Returns why it stopped, or nothing if the run is finished.
+  std::optional<batch::Stop> run();
+
+  Index step() const { return position_.step; }
+  Tally tally() const;
+
+ private:
+  std::optional<batch::Stop> loop();
+  store::MetricsRow train_one_step();
+  float validate();
+  batch::Durations durations(const store::MetricsRow& row) const;
+  void begin_save();
+  [[noreturn]] void give_up(const std::string& finding);
+
+  Parts parts_;
+  store::CheckpointHeader position_;
+  Index saved_step_;
+  double longest_validation_ = 0;
+  Tally tally_;
+};
+
+}  // namespace lockstep::train

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "train/settings.hpp"
+
+namespace lockstep::train {
+
+struct Crowd {
+  int ranks;
+  int ranks_on_node;
+};
+
+// Throws a SettingError that says what would fit, unless `needed` bytes fit in the node's `available`.
+void check_fit(const Job& job, Crowd crowd, Index needed, Index available);
+
+}  // namespace lockstep::train

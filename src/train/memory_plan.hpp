@@ -1,0 +1,37 @@
+#pragma once
+
+#include <vector>
+
+#include "core/view.hpp"
+
+namespace lockstep::train {
+
+// Places buffers in one workspace, so that those that are never open together share memory.
+class MemoryPlan {
+ public:
+  // The default one is empty.
+  struct Slot {
+    Index number = -1;
+  };
+
+  // The order of these calls is the order in time. A slot that is never closed lasts to the end.
+  Slot open(Index bytes);
+  void close(Slot slot);
+
+  // Call once, after the last of the above.
+  void place();
+  Index bytes() const { return bytes_; }
+  Memory at(Slot slot, Memory workspace) const;
+
+ private:
+  struct Buffer {
+    Range life;
+    Range place;
+  };
+
+  std::vector<Buffer> buffers_;
+  Index now_ = 0;
+  Index bytes_ = 0;
+};
+
+}  // namespace lockstep::train

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "model/unit.hpp"
+#include "train/schedule.hpp"
+#include "train/settings.hpp"
+#include "zero/gradients.hpp"
+
+namespace lockstep::train {
+
+// How a step's micro-batches are dealt to the ranks.
+struct Deal {
+  Index micro_batches;
+  int ranks;
+
+  Index rounds() const { return ceil_div(micro_batches, ranks); }
+  zero::Round round(Index number) const {
+    return {number, static_cast<int>(piece_of(micro_batches, ranks, number).size())};
+  }
+  // The ranks that sit the last round out.
+  int idle_ranks() const { return ranks - round(rounds() - 1).active_ranks; }
+};
+
+// One rank's, in bytes.
+struct MemoryUse {
+  Index weights;
+  Index moments;
+  Index gradient_sums;  // 0 if they are in the workspace
+  Index workspace;      // activations, and weights and gradients on their way
+  Index batches;
+
+  Index total() const { return weights + moments + gradient_sums + workspace + batches; }
+};
+
+// All that one rank will compute and hold. Making it needs neither the other ranks nor the memory.
+struct Plan {
+  Plan(const Job& job, int ranks, int rank);
+  Plan(const Plan&) = delete;  // its members refer to each other
+
+  MemoryUse memory() const;
+  Index checkpoint_bytes() const {
+    return model.parameters.elements() * (1 + sharding.moment_count()) * Index{sizeof(float)};
+  }
+
+  Deal deal;
+  Index tokens_per_micro_batch;
+  model::Model model;
+  zero::Sharding sharding;
+  Schedule training;
+  Schedule evaluation;
+};
+
+// The key of all that is random for one purpose: "weights", "dropout", "training order", "validation order".
+inline RandomKey random_key(const Job& job, std::string_view purpose) {
+  return RandomKey(job.train.seed).at(purpose);
+}
+
+}  // namespace lockstep::train

@@ -1,0 +1,96 @@
+#include "train/report.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/quantity.hpp"
+#include "train/node.hpp"
+
+namespace lockstep::train {
+namespace {
+
+std::string describe_speed(double tokens_per_s, double flops_per_token, std::optional<double> peak) {
+  const double flops = tokens_per_s * flops_per_token;
+  return fmt::format(
+      "{:>6} tokens/s  {}", format_count(tokens_per_s),
+      peak ? fmt::format("{:2.0f}% of peak", 100 * flops / *peak) : format_count(flops) + "FLOP/s");
+}
+
+void print_memory(const Log& log, const MemoryUse& memory) {
+  const std::string sums =
+      memory.gradient_sums > 0 ? ", gradient sums " + format_bytes(memory.gradient_sums) : "";
+  log.line("memory   {} a rank: weights {}, moments {}{}, workspace {}", format_bytes(memory.total()),
+           format_bytes(memory.weights), format_bytes(memory.moments), sums,
+           format_bytes(memory.workspace + memory.batches));
+}
+
+}  // namespace
+
+void print_opening(const Log& log, const Job& job, const Plan& plan, const Machine& machine,
+                   const data::Corpus& corpus) {
+  const model::Settings& model = job.model;
+  const Index tokens_per_step = job.train.global_batch * model.sequence;
+  const Index training_tokens = corpus.tokens(data::Split::train);
+  log.line("Lockstep {}, run directory {}", LOCKSTEP_VERSION, job.run.dir);
+  log.line("model    GPT of {} parameters: {}, hidden {}, {}, sequence {}, vocabulary {}",
+           format_count(plan.model.parameters.elements()), counted(model.layers, "layer"), model.hidden,
+           counted(model.heads, "head"), model.sequence, model.vocabulary);
+  log.line("data     {}: {} tokens for training, {} for validation; the run is {:.3g} epochs", job.data.path,
+           format_count(training_tokens), format_count(corpus.tokens(data::Split::validation)),
+           1.0 * job.train.steps * tokens_per_step / training_tokens);
+  log.line("step     {} tokens: {} in micro-batches of {}, over {}", tokens_per_step,
+           counted(job.train.global_batch, "sample"), job.train.micro_batch,
+           counted(plan.deal.rounds(), "round"));
+  log.line("layout   {} of {} on {}, ZeRO stage {}, {}", counted(plan.deal.ranks, "rank"),
+           counted(ops::thread_count(), "thread"), counted(machine.nodes(), "node"), job.zero.stage,
+           job.train.recompute == Recompute::full ? "full recomputation" : "no recomputation");
+  log.line("device   {}, {} kernels, {}{}", processor_name(), ops::name_of(machine.instruction_set()),
+           ops::backend_version(),
+           machine.peak() ? fmt::format("; measured peak {}FLOP/s", format_count(*machine.peak())) : "");
+  print_memory(log, plan.memory());
+  if (plan.deal.idle_ranks() > 0) {
+    log.line(
+        "note     {} of {} ranks will sit out the last round; a train.global_batch that is a multiple of {} "
+        "keeps all busy",
+        plan.deal.idle_ranks(), plan.deal.ranks, plan.deal.ranks * job.train.micro_batch);
+  }
+}
+
+ProgressLog::ProgressLog(const Log& log, const Job& job, double flops_per_token, std::optional<double> peak)
+    : log_(log), job_(job), flops_per_token_(flops_per_token), peak_(peak) {}
+
+void ProgressLog::add(const store::MetricsRow& row, bool last) {
+  ++steps_;
+  loss_sum_ += row.loss;
+  seconds_ += row.seconds;
+  if (!first_ && !last && !row.valid_loss && row.step % job_.run.log_every != 0) return;
+
+  const double step_seconds = seconds_ / steps_;
+  log_.line(
+      "step {:>{}}/{}  loss {:7.4f}  lr {:.2e}  norm {:6.3f}  {}  {} left", row.step,
+      fmt::formatted_size("{}", job_.train.steps), job_.train.steps, loss_sum_ / steps_, row.lr,
+      row.grad_norm,
+      describe_speed(job_.train.global_batch * job_.model.sequence / step_seconds, flops_per_token_, peak_),
+      format_duration(step_seconds * (job_.train.steps - row.step)));
+  if (row.valid_loss) log_.line("validation loss {:.4f} after step {}", *row.valid_loss, row.step);
+  first_ = false;
+  steps_ = 0;
+  loss_sum_ = seconds_ = 0;
+}
+
+void print_closing(const Log& log, const Summary& summary) {
+  double total = 0;
+  for (const Spread& phase : summary.phases) total += phase.mean;
+  log.line("\n{:<10}{:>10}{:>10}{:>10}{:>8}", "seconds", "min", "mean", "max", "share");
+  for (std::size_t phase = 0; phase < summary.phases.size(); ++phase) {
+    const Spread& spread = summary.phases[phase];
+    log.line("{:<10}{:10.2f}{:10.2f}{:10.2f}{:7.1f}%", kPhaseNames[phase], spread.min, spread.mean,
+             spread.max, 100 * spread.mean / total);
+  }
+  log.line("\n{} in {}: {}  {} on the largest rank", counted(summary.steps, "step"), format_duration(total),
+           describe_speed(summary.tokens_per_s, summary.flops_per_token, summary.peak_flops_per_s),
+           format_bytes(summary.peak_rss_bytes));
+}
+
+}  // namespace lockstep::train

@@ -1,0 +1,173 @@
+#include "train/run.hpp"
+
+#include <fmt/core.h>
+
+#include "comm/world.hpp"
+#include "core/error.hpp"
+#include "core/quantity.hpp"
+#include "train/attempt.hpp"
+#include "train/fit.hpp"
+#include "train/node.hpp"
+#include "train/report.hpp"
+#include "train/saved_state.hpp"
+
+namespace lockstep::train {
+namespace {
+
+// Empty if the split holds no whole sample.
+ReadSample open_split(const Job& job, const data::Corpus& corpus, data::Split split,
+                      std::string_view purpose) {
+  const data::Samples samples(corpus, split, job.model.sequence, job.model.vocabulary,
+                              random_key(job, purpose));
+  if (samples.per_epoch() == 0) return {};
+  return [samples](Index sample, std::span<std::int32_t> window) { samples.read(sample, window); };
+}
+
+Data open_data(const Job& job, const data::Corpus& corpus, const Log& log) {
+  Data data{open_split(job, corpus, data::Split::train, "training order")};
+  if (!data.training) {
+    throw SettingError(
+        "model.sequence",
+        fmt::format(
+            "needs {} tokens for one sample, and {} has {} for training; use more data or a shorter sequence",
+            job.model.sequence + 1, job.data.path, corpus.tokens(data::Split::train)));
+  }
+  if (job.train.eval_every > 0 && job.train.eval_batches > 0 && job.data.split[1] > 0) {
+    data.validation = open_split(job, corpus, data::Split::validation, "validation order");
+    if (!data.validation) {
+      log.warning("there will be no validation loss: data.split leaves it {}, and a sample takes {}",
+                  counted(corpus.tokens(data::Split::validation), "token"), job.model.sequence + 1);
+    }
+  }
+  return data;
+}
+
+void check_memory(const comm::Communicator& ranks, const comm::Communicator& node, const Job& job,
+                  const Plan& plan) {
+  // Read before the exchange below, after which a neighbour could be allocating.
+  const std::optional<Index> available = available_memory();
+  Index needed = 0;
+  for (const Index bytes : node.all_gather(plan.memory().total(), "the others' plans")) needed += bytes;
+  ranks.agree("the others to check their memory", [&] {
+    if (node.is_root() && available) check_fit(job, {ranks.size(), node.size()}, needed, *available);
+  });
+}
+
+// Throws unless the run can go on from `saved`, and returns what the user should know.
+std::vector<std::string> check_resume(const Request& request, const store::CheckpointHeader& saved,
+                                      const store::CheckpointHeader& now) {
+  std::vector<std::string> notes =
+      request.check_resume(saved.input, saved.step, saved.data_fingerprint != now.data_fingerprint);
+  if (saved.kernels != now.kernels) {
+    notes.push_back(
+        fmt::format("the run has used the {} kernels and now uses the {} ones, so its bits will differ from "
+                    "an unbroken run's; "
+                    "run.instruction_set pins them",
+                    saved.kernels, now.kernels));
+  }
+  return notes;
+}
+
+// The header's description of this attempt, at the step that `saved` has reached.
+store::CheckpointHeader continued(store::CheckpointHeader now, const store::CheckpointHeader& saved) {
+  now.step = saved.step;
+  now.updates = saved.updates;
+  now.samples = saved.samples;
+  now.tokens = saved.tokens;
+  now.loss_scale = saved.loss_scale;
+  return now;
+}
+
+void close(store::RunDirectory& directory, const std::optional<batch::Stop>& stop, Index step,
+           const Log& log) {
+  if (!stop) {
+    directory.set_status(store::Status::finished);
+    log.line("finished at step {}", step);
+    return;
+  }
+  directory.set_status(stop->by_user ? store::Status::stopped : store::Status::paused);
+  log.line("{} at step {}: {}. The same command resumes the run", stop->by_user ? "stopped" : "paused", step,
+           stop->reason);
+}
+
+// While it lives, a job that ends by an error or a hang leaves the status `failed`.
+class FailureMark {
+ public:
+  FailureMark(store::RunDirectory& directory, double hang_timeout)
+      : directory_(directory), hang_timeout_(hang_timeout) {
+    comm::set_hang_timeout(hang_timeout, [&directory] { directory.mark_failed(); });
+  }
+  FailureMark(const FailureMark&) = delete;
+  ~FailureMark() {
+    comm::set_hang_timeout(hang_timeout_);
+    if (std::uncaught_exceptions() > 0) directory_.mark_failed();
+  }
+
+ private:
+  store::RunDirectory& directory_;
+  double hang_timeout_;
+};
+
+}  // namespace
+
+void run(const comm::Communicator& ranks, const Machine& machine, const data::Corpus& corpus,
+         const Request& request, const Log& log) {
+  // Whatever can be refused is refused before the run directory changes or memory is allocated.
+  const Job& job = request.job;
+  const Data data = open_data(job, corpus, log);
+  const Plan plan(job, ranks.size(), ranks.rank());
+  check_memory(ranks, machine.node(), job, plan);
+  store::CheckpointHeader position{
+      .input = request.input,
+      .tokenizer = corpus.tokenizer_json(),
+      .data_fingerprint =
+          ranks.broadcast(ranks.is_root() ? corpus.fingerprint() : "", 0, "the data's fingerprint"),
+      .kernels = std::string(ops::name_of(machine.instruction_set()))};
+
+  store::RunDirectory directory(ranks, job.run.dir);
+  PhaseClock clock;
+  std::optional<Stepper> stepper;  // outlives the checkpoints, whose save reads its memory
+  store::Checkpoints checkpoints(ranks, directory, {job.run.keep, job.run.keep_every}, log);
+  if (const auto newest = checkpoints.newest_header(job.run.resume_from))
+    check_resume(request, *newest, position);
+
+  const FailureMark failure_mark(directory, job.run.hang_timeout);
+  stepper.emplace(ranks, job, plan, machine.kernels(), clock);
+  const store::ShardedState state = saved_state(plan.model.parameters, job.optimizer, stepper->state());
+  const std::optional<store::CheckpointHeader> saved = checkpoints.restore(state, job.run.resume_from);
+  if (saved && saved->step >= job.train.steps) {
+    directory.set_status(store::Status::finished);
+    return log.line("The run in {} is finished, at step {}: nothing to do. A higher train.steps extends it",
+                    job.run.dir, saved->step);
+  }
+
+  print_opening(log, job, plan, machine, corpus);
+  if (saved) {
+    for (const std::string& note : check_resume(request, *saved, position)) log.line("note     {}", note);
+    position = continued(position, *saved);
+    stepper->state().share_owned_parts();
+  } else {
+    stepper->state().initialise(random_key(job, "weights"));
+  }
+  batch::StopRules stop_rules(ranks, {directory.path(), job.run.walltime, job.run.stop_after}, log);
+  if (const auto stop = stop_rules.before_start(position.step))
+    return close(directory, stop, position.step, log);
+
+  checkpoints.check_space(plan.checkpoint_bytes());
+  directory.write_input(request.input);
+  directory.set_status(store::Status::running);
+  store::Metrics metrics(ranks, directory, position.step);
+  log.line("");
+  clock = {};
+  Attempt attempt(
+      {ranks, log, job, plan, machine, data, *stepper, clock, state, checkpoints, metrics, stop_rules},
+      position);
+  const std::optional<batch::Stop> stop = attempt.run();
+
+  const Summary summary = summarise(ranks, job, plan, machine, attempt.tally());
+  directory.write_summary(to_json(summary, job, plan, machine, attempt.step()));
+  print_closing(log, summary);
+  close(directory, stop, attempt.step(), log);
+}
+
+}  // namespace lockstep::train

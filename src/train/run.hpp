@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "comm/communicator.hpp"
+#include "core/log.hpp"
+#include "data/corpus.hpp"
+#include "train/machine.hpp"
+#include "train/settings.hpp"
+
+namespace lockstep::train {
+
+// A job, and what only the reader of its parameter file knows.
+struct Request {
+  Job job;
+  std::string input;  // every effective setting, as a parameter file
+  // Throws if a checkpoint with this input cannot be continued; returns notes on what has changed.
+  std::function<std::vector<std::string>(std::string_view saved_input, Index step, bool data_changed)>
+      check_resume;
+};
+
+// One attempt at the run in run.dir: from its newest checkpoint until it finishes or is told to stop.
+void run(const comm::Communicator& ranks, const Machine& machine, const data::Corpus& corpus,
+         const Request& request, const Log& log);
+
+}  // namespace lockstep::train

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <span>
+
+#include "train/batches.hpp"
+#include "train/phases.hpp"
+#include "train/plan.hpp"
+#include "zero/state.hpp"
+
+namespace lockstep::train {
+
+// Of the mean loss over a global batch.
+struct Gradient {
+  double loss;
+  double norm;
+  std::span<const double> squared_norms;  // of the sum over micro-batches, by ParameterId
+};
+
+// Carries out a plan. It allocates all its memory at once, and every call is collective.
+class Stepper {
+ public:
+  // The arguments must outlive it.
+  Stepper(const comm::Communicator& ranks, const Job& job, const Plan& plan, const ops::Kernels& kernels,
+          PhaseClock& clock);
+
+  zero::State& state() { return state_; }
+
+  // A training step is these two. Weights and moments change only in the second, which returns its rate.
+  Gradient compute_gradient(const ReadSample& read, Index first_sample);
+  double update(const Gradient& gradient, Index updates_done);
+
+  // The mean loss of one global batch, without dropout.
+  double evaluate(const ReadSample& read, Index first_sample);
+
+ private:
+  double run_rounds(const Schedule& schedule, const ReadSample& read, Index first_sample);
+
+  int rank_;
+  const Job& job_;
+  const Plan& plan_;
+  const ops::Kernels& kernels_;
+  PhaseClock& clock_;
+  ops::Allocation workspace_;
+  Batches batches_;
+  zero::State state_;
+};
+
+}  // namespace lockstep::train

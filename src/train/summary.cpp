@@ -1,0 +1,78 @@
+#include "train/summary.hpp"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "comm/world.hpp"
+#include "train/node.hpp"
+
+namespace lockstep::train {
+
+Summary summarise(const comm::Communicator& ranks, const Job& job, const Plan& plan, const Machine& machine,
+                  const Tally& mine) {
+  const std::vector<Tally> all = ranks.all_gather(mine, "the others' timers");
+  Summary summary{
+      .steps = mine.steps,
+      .tokens_per_s = mine.steps * job.train.global_batch * job.model.sequence / all.front().step_seconds,
+      .flops_per_token = plan.model.flops_per_token,
+      .peak_flops_per_s = machine.peak(),
+      .peak_rss_bytes = std::ranges::max(all, {}, &Tally::peak_rss_bytes).peak_rss_bytes,
+      .memory =
+          std::ranges::max(ranks.all_gather(plan.memory(), "the others' plans"), {}, &MemoryUse::total)};
+  for (std::size_t phase = 0; phase < mine.phases.size(); ++phase) {
+    Spread spread{mine.phases[phase], 0, mine.phases[phase]};
+    for (const Tally& tally : all) {
+      const double seconds = tally.phases[phase];
+      spread = {std::min(spread.min, seconds), spread.mean + seconds / ranks.size(),
+                std::max(spread.max, seconds)};
+    }
+    summary.phases.push_back(spread);
+  }
+  return summary;
+}
+
+std::string to_json(const Summary& summary, const Job& job, const Plan& plan, const Machine& machine,
+                    Index step) {
+  using Json = nlohmann::ordered_json;
+  Json phases;
+  for (std::size_t phase = 0; phase < summary.phases.size(); ++phase) {
+    const Spread& spread = summary.phases[phase];
+    phases[std::string(kPhaseNames[phase])] = {
+        {"min", spread.min}, {"mean", spread.mean}, {"max", spread.max}};
+  }
+  const MemoryUse& memory = summary.memory;
+  const Json json = {
+      {"step", step},
+      {"steps_timed", summary.steps},
+      {"parameters", plan.model.parameters.elements()},
+      {"tokens_per_s", summary.tokens_per_s},
+      {"model_flops_per_s", summary.tokens_per_s * summary.flops_per_token},
+      {"peak_flops_per_s", summary.peak_flops_per_s ? Json(*summary.peak_flops_per_s) : Json()},
+      {"peak_rss_bytes", summary.peak_rss_bytes},
+      {"peak_device_bytes", 0},
+      {"memory",
+       {{"weights", memory.weights},
+        {"moments", memory.moments},
+        {"gradient_sums", memory.gradient_sums},
+        {"workspace", memory.workspace + memory.batches},
+        {"planned", memory.total()}}},
+      {"phases", phases},
+      {"layout",
+       {{"ranks", plan.deal.ranks},
+        {"nodes", machine.nodes()},
+        {"threads", ops::thread_count()},
+        {"rounds", plan.deal.rounds()},
+        {"zero_stage", job.zero.stage},
+        {"recompute", job.train.recompute == Recompute::full ? "full" : "none"},
+        {"processor", processor_name()},
+        {"instruction_set", ops::name_of(machine.instruction_set())}}},
+      {"versions",
+       {{"lockstep", LOCKSTEP_VERSION},
+        {"compiler", __VERSION__},
+        {"kokkos", ops::backend_version()},
+        {"mpi", comm::library_version()}}},
+  };
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+}  // namespace lockstep::train

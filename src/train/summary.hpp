@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "train/machine.hpp"
+#include "train/phases.hpp"
+#include "train/plan.hpp"
+
+namespace lockstep::train {
+
+// Over the ranks.
+struct Spread {
+  double min;
+  double mean;
+  double max;
+};
+
+// What one rank has measured since the attempt began.
+struct Tally {
+  Index steps = 0;
+  double step_seconds = 0;  // without validation
+  Index peak_rss_bytes = 0;
+  PhaseSeconds phases{};
+};
+
+// Of one attempt.
+struct Summary {
+  Index steps;
+  double tokens_per_s;
+  double flops_per_token;
+  std::optional<double> peak_flops_per_s;
+  Index peak_rss_bytes;
+  MemoryUse memory;  // as planned for the rank that has the most
+  std::vector<Spread> phases;
+};
+
+// Collective.
+Summary summarise(const comm::Communicator& ranks, const Job& job, const Plan& plan, const Machine& machine,
+                  const Tally& mine);
+
+// summary.json. `step` is the last one done.
+std::string to_json(const Summary& summary, const Job& job, const Plan& plan, const Machine& machine,
+                    Index step);
+
+}  // namespace lockstep::train

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "comm/communicator.hpp"
+#include "train/machine.hpp"
+#include "train/settings.hpp"
+
+namespace lockstep::benchmark {
+
+// Each kernel's time within real training steps, beside the least that the processor or the memory allows.
+void time_step(const comm::Communicator& ranks, const train::Machine& machine, const train::Job& job);
+
+// The model's matrix products beside those of each library that is installed.
+void compare_libraries(const train::Machine& machine, const train::Job& job);
+
+inline double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+}  // namespace lockstep::benchmark

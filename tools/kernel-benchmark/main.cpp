@@ -1,0 +1,53 @@
+#include <fmt/core.h>
+
+#include <exception>
+#include <string>
+#include <vector>
+
+#include "benchmarks.hpp"
+#include "comm/world.hpp"
+#include "core/error.hpp"
+#include "input/parameters.hpp"
+
+namespace lockstep::benchmark {
+namespace {
+
+constexpr const char* kUsage = R"(usage, on one rank with OMP_NUM_THREADS threads:
+  kernel-benchmark peak [avx2 | avx512]                       FLOP/s of independent fused multiply-adds
+  kernel-benchmark step INPUT [--section.key=value ...]       each kernel's time in a step, beside its bound
+  kernel-benchmark libraries INPUT [--section.key=value ...]  matrix products beside oneDNN, OpenBLAS and BLIS)";
+
+void require_tuned_kernels(const train::Machine& machine) {
+  if (!machine.peak()) throw InputError("there is no peak to measure against without the tuned kernels");
+}
+
+void run(const comm::Communicator& ranks, const std::vector<std::string>& words) {
+  if (words.empty() || ranks.size() > 1) throw InputError(kUsage);
+  if (words[0] == "peak") {
+    const train::Machine machine(ranks, words.size() > 1 ? words[1] : "auto");
+    require_tuned_kernels(machine);
+    return fmt::print("{:.6g}\n", *ops::measure_peak(machine.instruction_set(), 1));
+  }
+  if (words.size() < 2 || (words[0] != "step" && words[0] != "libraries")) throw InputError(kUsage);
+  input::Parameters parameters(input::read_parameter_file(words[1]), words[1],
+                               {words.begin() + 2, words.end()});
+  parameters.settle_vocabulary(std::nullopt);
+  const train::Job& job = parameters.job();
+  const train::Machine machine(ranks, job.run.instruction_set);
+  require_tuned_kernels(machine);
+  words[0] == "step" ? time_step(ranks, machine, job) : compare_libraries(machine, job);
+}
+
+}  // namespace
+}  // namespace lockstep::benchmark
+
+int main(int argc, char** argv) {
+  const lockstep::comm::World world;
+  try {
+    lockstep::benchmark::run(world.ranks(), {argv + 1, argv + argc});
+    return 0;
+  } catch (const std::exception& error) {
+    world.report_failure(error.what(), 1);
+    return 1;
+  }
+}

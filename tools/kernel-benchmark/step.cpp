@@ -1,0 +1,167 @@
+#include <fmt/core.h>
+
+#include <map>
+#include <string>
+
+#include "benchmarks.hpp"
+#include "core/stopwatch.hpp"
+#include "train/stepper.hpp"
+
+namespace lockstep::benchmark {
+namespace {
+
+// The least that a kernel must do: the FLOPs that the model is credited with, or else the bytes that it
+// moves.
+struct Work {
+  double flops = 0;
+  double bytes = 0;
+};
+
+struct Total {
+  Work work;
+  double seconds = 0;
+};
+using Totals = std::map<std::string, Total>;
+
+double bytes_of(ConstTensor tensor) {
+  return 1.0 * tensor.rows * tensor.cols * bytes_per_element(tensor.precision);
+}
+
+// The causal half of two products.
+double flops_of(const ops::Attention& attention) {
+  return 2.0 * attention.out.rows * attention.sequence * attention.out.cols;
+}
+
+class TimedKernels final : public ops::Kernels {
+ public:
+  TimedKernels(const ops::Kernels& inner, Index vocabulary, Totals& totals)
+      : inner_(inner), vocabulary_(vocabulary), totals_(totals) {}
+
+  void matmul(const ops::Product& product) const override {
+    const bool head = product.a.matrix.cols == vocabulary_ || product.out.cols == vocabulary_;
+    const char* role = product.b.transposed ? "forward" : "input gradient";
+    if (product.a.transposed) role = "weight gradient";
+    time(fmt::format("{} products, {}", head ? "output" : "layer", role),
+         {.flops = 2.0 * product.out.rows * product.out.cols * product.a.cols()},
+         [&] { inner_.matmul(product); });
+  }
+  void layer_norm_forward(const ops::LayerNorm& norm, ConstTensor x, Tensor y) const override {
+    time("norm, forward", {.bytes = 2 * bytes_of(x)}, [&] { inner_.layer_norm_forward(norm, x, y); });
+  }
+  void layer_norm_backward(const ops::LayerNorm& norm, ConstTensor x, ConstTensor d_y, ConstTensor d_residual,
+                           const ops::LayerNormGradients& d, Vector<float> scratch) const override {
+    time("norm, backward", {.bytes = 3 * bytes_of(x) + bytes_of(d_residual)},
+         [&] { inner_.layer_norm_backward(norm, x, d_y, d_residual, d, scratch); });
+  }
+  void attention_forward(const ops::Attention& attention) const override {
+    time("attention, forward", {.flops = flops_of(attention)}, [&] { inner_.attention_forward(attention); });
+  }
+  void attention_backward(const ops::Attention& attention, ConstTensor d_out, const ops::Qkv<Tensor>& d,
+                          Vector<float> scratch) const override {
+    time("attention, backward", {.flops = 2 * flops_of(attention)},
+         [&] { inner_.attention_backward(attention, d_out, d, scratch); });
+  }
+  void embed_forward(ops::TokenIds ids, ConstTensor tokens, ConstTensor positions, Tensor x) const override {
+    time("embedding", {.bytes = 3 * bytes_of(x)}, [&] { inner_.embed_forward(ids, tokens, positions, x); });
+  }
+  void embed_backward(ops::TokenIds ids, ConstTensor d_x, Tensor d_tokens,
+                      Tensor d_positions) const override {
+    time("embedding", {.bytes = 3 * bytes_of(d_x) + bytes_of(d_positions)},
+         [&] { inner_.embed_backward(ids, d_x, d_tokens, d_positions); });
+  }
+  void dropout(const ops::Dropout& dropout, ConstTensor x, Tensor y) const override {
+    time("dropout", {.bytes = 2 * bytes_of(x)}, [&] { inner_.dropout(dropout, x, y); });
+  }
+  void cross_entropy(Tensor logits, ops::TokenIds targets, float scale, Vector<float> losses) const override {
+    time("loss", {.bytes = 2 * bytes_of(logits)},
+         [&] { inner_.cross_entropy(logits, targets, scale, losses); });
+  }
+  void ordered_sum(const ops::OrderedSum& sum) const override {
+    double bytes = (sum.accumulate ? 2.0 : 1.0) * sum.sum.size * sizeof(float);
+    for (const ConstTensor& terms : sum.terms) bytes += bytes_of(terms);
+    time("gradient sum and norm", {.bytes = bytes}, [&] { inner_.ordered_sum(sum); });
+  }
+  void adamw(const ops::AdamW& rule, Vector<const float> gradient_sum, Vector<float> weights,
+             Vector<float> first_moment, Vector<float> second_moment) const override {
+    time("update", {.bytes = 7.0 * weights.size * sizeof(float)},
+         [&] { inner_.adamw(rule, gradient_sum, weights, first_moment, second_moment); });
+  }
+  void fill_normal(RandomKey key, Index first, float mean, float deviation,
+                   Vector<float> values) const override {
+    inner_.fill_normal(key, first, mean, deviation, values);
+  }
+
+ private:
+  template <class Call>
+  void time(const std::string& name, Work work, const Call& call) const {
+    const Stopwatch watch;
+    call();
+    const double seconds = watch.seconds();
+    Total& total = totals_[name];
+    total = {{total.work.flops + work.flops, total.work.bytes + work.bytes}, total.seconds + seconds};
+  }
+
+  const ops::Kernels& inner_;
+  Index vocabulary_;
+  Totals& totals_;
+};
+
+// Bytes a second, read and written, of a += b on vectors far larger than the caches.
+double measure_bandwidth(const ops::Kernels& kernels) {
+  constexpr Index kFloats = Index{1} << 26;
+  const ops::Allocation a("benchmark::a", kFloats * 4);
+  const ops::Allocation b("benchmark::b", kFloats * 4);
+  std::vector<double> rates;
+  for (int repeat = 0; repeat < 9; ++repeat) {
+    const Stopwatch watch;
+    kernels.ordered_sum(
+        {{dense_tensor(b.memory().data, Precision::fp32, 1, kFloats)}, true, vector_of<float>(a.memory())});
+    rates.push_back(12.0 * kFloats / watch.seconds());
+  }
+  return median(rates);
+}
+
+}  // namespace
+
+void time_step(const comm::Communicator& ranks, const train::Machine& machine, const train::Job& job) {
+  const double bandwidth = measure_bandwidth(machine.kernels());
+  Totals totals;
+  const TimedKernels kernels(machine.kernels(), job.model.vocabulary, totals);
+  const train::Plan plan(job, 1, 0);
+  train::PhaseClock clock;
+  train::Stepper stepper(ranks, job, plan, kernels, clock);
+  stepper.state().initialise(RandomKey(1));
+  const train::ReadSample random_ids = [&](Index sample, std::span<std::int32_t> window) {
+    for (Index i = 0; i < std::ssize(window); ++i)
+      window[i] = RandomKey(sample).at(i).bits() % job.model.vocabulary;
+  };
+
+  const double step_flops = plan.model.flops_per_token * job.train.global_batch * job.model.sequence;
+  std::map<std::string, std::vector<double>> seconds;
+  std::vector<double> steps;
+  std::vector<double> peaks;
+  for (Index step = 0; step < job.train.steps; ++step) {
+    totals.clear();
+    const Stopwatch watch;
+    stepper.update(stepper.compute_gradient(random_ids, step * job.train.global_batch), step);
+    steps.push_back(watch.seconds());
+    for (const auto& [name, total] : totals) seconds[name].push_back(total.seconds);
+    peaks.push_back(*ops::measure_peak(machine.instruction_set(), 0.1 * steps.back()));
+  }
+
+  const double peak = median(peaks);
+  const double step = median(steps);
+  fmt::print("Peak {:.0f} GFLOP/s, memory {:.1f} GB/s; medians of {} steps.\n\n", peak / 1e9, bandwidth / 1e9,
+             steps.size());
+  fmt::print("| {:<32} | {:>7} | {:>6} | {:<8} | {:>8} | {:>12} |\n|---|--:|--:|---|--:|--:|\n", "Kernel",
+             "ms", "Share", "Bound by", "Bound, ms", "Bound / time");
+  const auto print_row = [&](const std::string& name, Work work, double time) {
+    const double bound = work.flops / peak + work.bytes / bandwidth;
+    fmt::print("| {:<32} | {:7.1f} | {:5.1f}% | {:<8} | {:9.1f} | {:11.1f}% |\n", name, 1e3 * time,
+               100 * time / step, work.flops > 0 ? "compute" : "memory", 1e3 * bound, 100 * bound / time);
+  };
+  for (const auto& [name, total] : totals) print_row(name, total.work, median(seconds[name]));
+  print_row("whole step", {.flops = step_flops}, step);
+}
+
+}  // namespace lockstep::benchmark
