@@ -1,0 +1,64 @@
+// Ten steps against PyTorch's, which tools/make-reference recorded.
+#include "input/parameters.hpp"
+#include "kernel_fixture.hpp"
+#include "support/hdf5_file.hpp"
+#include "train/stepper.hpp"
+
+namespace lockstep::testing {
+namespace {
+
+std::vector<float> on_host(Vector<float> values) {
+  std::vector<float> host(values.size);
+  ops::copy_to_host(values, host.data());
+  return host;
+}
+
+using PyTorch = EachBackEnd;
+LOCKSTEP_FOR_EACH_BACK_END(PyTorch);
+
+TEST_P(PyTorch, AgreesOnLossesGradientsAndWeights) {
+  const Hdf5File reference(LOCKSTEP_SOURCE_DIR "/tests/data/gpt-reference.h5");
+  const train::Job job = input::Parameters(reference.text("input"), "reference", {}).job();
+  const std::vector<std::int32_t> tokens = reference.integers("tokens");
+  const train::ReadSample read = [&](Index sample, std::span<std::int32_t> window) {
+    std::copy_n(tokens.begin() + sample * std::ssize(window), window.size(), window.begin());
+  };
+
+  const comm::Communicator self = comm::Communicator::self();
+  const train::Plan plan(job, 1, 0);
+  train::PhaseClock clock;
+  train::Stepper stepper(self, job, plan, kernels(), clock);
+  const std::vector<zero::OwnedPart> parts = stepper.state().owned_parts();
+  const auto name = [&](const zero::OwnedPart& part) { return plan.model.parameters[part.parameter].name; };
+  ASSERT_EQ(parts.size(), reference.names_in("initial").size());
+  for (const zero::OwnedPart& part : parts) {
+    const std::vector<float> initial = reference.floats("initial/" + name(part));
+    ASSERT_EQ(std::ssize(initial), part.weights.size);
+    ops::copy_to_device(initial.data(), part.weights);
+  }
+  EXPECT_NEAR(stepper.evaluate(read, 0) / reference.floats("loss")[0], 1, 5e-7);
+
+  ASSERT_EQ(job.train.steps, 10);
+  for (Index step = 0; step < job.train.steps; ++step) {
+    const train::Gradient gradient = stepper.compute_gradient(read, step * job.train.global_batch);
+    EXPECT_NEAR(gradient.loss / reference.floats("loss")[step], 1, 5e-7) << step;
+    EXPECT_NEAR(gradient.norm / reference.floats("grad_norm")[step], 1, 2e-6) << step;
+    EXPECT_FLOAT_EQ(stepper.update(gradient, step), reference.floats("lr")[step]) << step;
+    if (step > 0) continue;
+    // After one update, the first moment is the clipped gradient times 1 - beta1.
+    const double factor =
+        (1 - job.optimizer.beta1) * std::min(1.0, job.optimizer.clip / (gradient.norm + 1e-6));
+    for (const zero::OwnedPart& part : parts) {
+      std::vector<float> actual = on_host(part.moments[0]);
+      for (float& value : actual) value /= factor;
+      EXPECT_LT(relative_error(actual, reference.floats("gradient/" + name(part))), 3e-6) << name(part);
+    }
+  }
+  for (const zero::OwnedPart& part : parts) {
+    EXPECT_LT(relative_error(on_host(part.weights), reference.floats("final/" + name(part))), 2e-5)
+        << name(part);
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::testing
