@@ -22,13 +22,19 @@ struct Command {
   std::string_view name;
   std::string_view summary;
   void (*run)(const Invocation&);
+  bool catches_signals = false;
 };
 
 const std::initializer_list<Command> kCommands = {
     {"prepare", "turn text or JSON Lines into a dataset", prepare},
     {"inspect", "describe and verify a run, a checkpoint or a dataset", inspect},
-    {"train", "train a model, or resume its run", train},
+    {"train", "train a model, or resume its run", train, /*catches_signals=*/true},
 };
+
+const Command* find_command(std::string_view name) {
+  const auto* command = std::ranges::find(kCommands, name, &Command::name);
+  return command == kCommands.end() ? nullptr : command;
+}
 
 void print_usage(const Log& log) {
   log.line("Lockstep trains transformer models on HPC clusters.\n");
@@ -44,8 +50,8 @@ void run(const comm::Communicator& ranks, const std::vector<std::string>& words)
   if (name == "--help" || name == "-h" || name == "help") return print_usage(log);
   if (name == "--version") return log.line("lockstep {}", LOCKSTEP_VERSION);
 
-  const auto* command = std::ranges::find(kCommands, name, &Command::name);
-  if (command == kCommands.end()) {
+  const Command* command = find_command(name);
+  if (command == nullptr) {
     throw InputError(fmt::format("`{}` is not a command; `lockstep --help` lists them", name));
   }
   command->run({ranks, log, {words.begin() + 1, words.end()}});
@@ -56,6 +62,8 @@ void run(const comm::Communicator& ranks, const std::vector<std::string>& words)
 
 int main(int argc, char** argv) {
   if (argc > 1 && std::string_view(argv[1]) == "train") lockstep::batch::hold_stop_signals();
+  const auto* command = lockstep::app::find_command(argc > 1 ? argv[1] : "");
+  if (command != nullptr && command->catches_signals) lockstep::batch::hold_stop_signals();
   const lockstep::comm::World world;
   if (const auto mismatch = lockstep::batch::find_launcher_mismatch(world.ranks())) {
     if (mismatch->first_copy) lockstep::comm::print_error(mismatch->message);

@@ -12,6 +12,7 @@
 
 #include "core/file.hpp"
 #include "support/process.hpp"
+#include "support/tiny_run.hpp"
 
 namespace lockstep::testing {
 namespace {
@@ -123,6 +124,28 @@ TEST_P(JobScript, PassesTheLayoutThePathsAndTheTimeLimit) {
   mpiexec_version_ = "something else";
   EXPECT_THAT(play("finished\n").err, HasSubstr("mpiexec is missing or of an unknown kind"));
   EXPECT_EQ(starts(), 1);
+}
+
+TEST_P(JobScript, CarriesARealRunToTheBitsOfAnUnbrokenOne) {
+  const TinyRun run;
+  const std::string mpiexec =
+      work_.write("bin/mpiexec", "#!/bin/sh\nexec " + shell_word(LOCKSTEP_MPIEXEC) + " \"$@\"\n");
+  std::filesystem::permissions(mpiexec, std::filesystem::perms::owner_all);
+  work_.write("real.ini", read_file(run.scratch() / "tiny.ini") + "[run]\nstop_after = 3\n");
+  for (const char* file : {"corpus.bin", "corpus.idx", "corpus.json"}) {
+    std::filesystem::copy(run.scratch() / file, work_ / file);
+  }
+  // With no time to speak of, each job does one step.
+  Edits edits = is_lsf() ? Edits{{"#BSUB -n ", "2"}, {"#BSUB -W ", "0"}, {"export OMP_NUM_THREADS=", "1"}}
+                         : Edits{{"#PBS -l select=", "1:ncpus=2:mpiprocs=2:ompthreads=1"},
+                                 {"#PBS -l walltime=", "0:00:00"}};
+  edits.insert(edits.end(), {{"lockstep=", shell_word(LOCKSTEP_PROGRAM)},
+                             {"input=", "real.ini"},
+                             {"run_dir=", shell_word(run.scratch() / kRunDir)}});
+  const Outcome outcome = submit("cpu", edits, work_ / "bin");
+  EXPECT_EQ(starts(), 3) << outcome.out << outcome.err;
+  ASSERT_EQ(run.train("unbroken", {"--run.stop_after=3"}).status, 0);
+  EXPECT_EQ(run.difference(kRunDir, "unbroken"), "");
 }
 
 INSTANTIATE_TEST_SUITE_P(, JobScript, ::testing::Values("lsf", "pbs"),

@@ -1,0 +1,144 @@
+// Under the real Slurm that tests/schedulers/with-slurm starts. Without it they are skipped, so that they
+// never submit to a cluster.
+
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+
+#include "comm/world.hpp"
+#include "core/file.hpp"
+#include "support/endless_run.hpp"
+#include "support/job_script.hpp"
+
+namespace lockstep::testing {
+namespace {
+
+using ::testing::ContainsRegex;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+class Slurm : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    if (std::getenv("LOCKSTEP_TEST_SLURM") == nullptr) GTEST_SKIP() << "needs tests/schedulers/with-slurm";
+    run_.emplace();
+  }
+
+  static std::string mpi_type() { return comm::library_version().starts_with("Open MPI") ? "pmix" : "pmi2"; }
+
+  Process start(const std::vector<std::string>& command) const {
+    // The node's cores are made up, so there are none to bind to.
+    return {command, {.directory = run_->scratch().path(), .environment = {"OMP_PROC_BIND=false"}}};
+  }
+
+  std::string output_of(const std::vector<std::string>& command) const {
+    const Outcome outcome = start(command).wait();
+    if (outcome.status != 0) throw std::runtime_error(command.front() + ": " + outcome.err);
+    return outcome.out.substr(0, outcome.out.find('\n'));
+  }
+
+  Process srun(const std::string& mpi) const {
+    std::vector<std::string> words = run_->command();
+    words.insert(words.begin(), {"srun", "--ntasks=3", "--mpi=" + mpi});
+    return start(words);
+  }
+
+  void sbatch(const std::string& time, const std::string& program = LOCKSTEP_PROGRAM) {
+    run_->scratch().write("job.sh", edited_job_script("slurm-cpu.sh", {{"#SBATCH --nodes=", "1"},
+                                                                       {"#SBATCH --ntasks-per-node=", "2"},
+                                                                       {"#SBATCH --cpus-per-task=", "1"},
+                                                                       {"#SBATCH --time=", time},
+                                                                       {"export SLURM_MPI_TYPE=", mpi_type()},
+                                                                       {"lockstep=", shell_word(program)},
+                                                                       {"input=", "tiny.ini"},
+                                                                       {"run_dir=", "run"}}));
+    job_ = output_of({"sbatch", "--parsable", "job.sh"});
+  }
+
+  std::string state() const {
+    return output_of({"squeue", "--noheader", "--states=all", "--jobs=" + job_, "--format=%T"});
+  }
+  void await_state(const std::string& wanted, double patience = 120) const {
+    await(
+        wanted, [&] { return ::usleep(200'000) == 0 && state() == wanted; }, patience);
+  }
+  std::string log() const { return read_file(run_->scratch() / fmt::format("slurm-{}.out", job_)); }
+
+  std::optional<EndlessRun> run_;
+  std::string job_;
+};
+
+TEST_F(Slurm, AJobIsRequeuedAfterASignalButNotAfterScancel) {
+  sbatch("1:00:00");
+  run_->await_step_after(0);
+  output_of({"scancel", "--signal=USR1", job_});
+  await_state("PENDING");
+  EXPECT_EQ(run_->status("run"), "paused");
+  EXPECT_THAT(log(), ContainsRegex("The job ends in (5. min|1 h)[^\n]*says Slurm"));
+
+  const Index paused_at = run_->steps();
+  output_of({"scontrol", "update", "JobId=" + job_, "StartTime=now"});
+  run_->await_step_after(paused_at);
+  output_of({"scancel", job_});
+  await_state("CANCELLED");
+  EXPECT_EQ(run_->status("run"), "paused");
+  EXPECT_THAT(log(), HasSubstr("the job was cancelled"));
+  EXPECT_EQ(run_->difference_from_unbroken(), "");
+}
+
+TEST_F(Slurm, SrunPassesOnUsr1) {
+  Process job = srun(mpi_type());
+  run_->await_step_after(0);
+  ::kill(job.id(), SIGUSR1);
+  EXPECT_EQ(job.wait().status, 0);
+  EXPECT_EQ(run_->status("run"), "paused");
+  EXPECT_EQ(run_->difference_from_unbroken(), "");
+}
+
+TEST_F(Slurm, ADeadRankEndsAPlainSrun) {
+  Process job = srun(mpi_type());
+  run_->await_step_after(0);
+  ::kill(run_->process_of(1), SIGKILL);
+  const Outcome outcome = job.wait();
+  EXPECT_NE(outcome.status, 0);
+  EXPECT_THAT(outcome.err, ContainsRegex("rank 1 on [^ ]+ has died"));
+  EXPECT_EQ(run_->status("run"), "running");
+}
+
+TEST_F(Slurm, TasksWithoutMpiAreRefused) {
+  const Outcome outcome = srun("none").wait();
+  EXPECT_EQ(outcome.status, 2);
+  EXPECT_THAT(outcome.err, HasSubstr("--mpi=pmi2"));
+  EXPECT_THAT(outcome.err, Not(ContainsRegex("independent copies instead.*independent copies instead")));
+  EXPECT_FALSE(std::filesystem::exists(run_->scratch() / "run"));
+}
+
+// Takes about four minutes.
+TEST_F(Slurm, DISABLED_AOneMinuteJobRequeuesItselfUntilItIsDone) {
+  // The ranks sleep through most of each job, to leave the machine idle. The first job shows how many steps
+  // fit into the rest.
+  const std::string program = run_->scratch().write(
+      "late", "#!/bin/sh\nsleep 50\nexec " + shell_word(LOCKSTEP_PROGRAM) + " \"$@\" $(cat steps)\n");
+  std::filesystem::permissions(program, std::filesystem::perms::owner_all);
+  run_->scratch().write("steps", "");
+  sbatch("1:00", program);
+  run_->await_step_after(0);
+  await_state("PENDING");
+  const std::string steps = fmt::format("--train.steps={}", run_->steps() * 5 / 2);
+  run_->scratch().write("steps", steps);
+  await_state("COMPLETED", 1200);
+
+  EXPECT_EQ(run_->status("run"), "finished");
+  EXPECT_THAT(log(), ContainsRegex("time is nearly up.*Resubmitting.*the run is finished"));
+  EXPECT_THAT(log(), Not(HasSubstr("DUE TO TIME LIMIT")));
+  ASSERT_EQ(run_->train("unbroken", {steps}).status, 0);
+  EXPECT_EQ(run_->difference("run", "unbroken"), "");
+  fmt::print("{}", log());
+}
+
+}  // namespace
+}  // namespace lockstep::testing
