@@ -16,7 +16,8 @@ struct Invocation {
 };
 
 void prepare(const Invocation& invocation);
-void inspect(const Invocation& invocation);
 void train(const Invocation& invocation);
+void inspect(const Invocation& invocation);
+void check(const Invocation& invocation);
 
 }  // namespace lockstep::app

@@ -27,8 +27,9 @@ struct Command {
 
 const std::initializer_list<Command> kCommands = {
     {"prepare", "turn text or JSON Lines into a dataset", prepare},
-    {"inspect", "describe and verify a run, a checkpoint or a dataset", inspect},
     {"train", "train a model, or resume its run", train, /*catches_signals=*/true},
+    {"inspect", "describe and verify a run, a checkpoint or a dataset", inspect},
+    {"check", "test a cluster: ranks, messages, files and training", check},
 };
 
 const Command* find_command(std::string_view name) {

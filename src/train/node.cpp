@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bitset>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -52,31 +51,36 @@ std::vector<std::filesystem::path> control_groups() {
   return folders;
 }
 
-using Cores = std::bitset<8192>;
+}  // namespace
 
-// Each core by its first hardware thread. A second thread on a core only competes for its multiply-add units.
-Cores usable_cores() {
-  Cores cores;
-  for (const int processor : ops::usable_processors()) {
+Processors cores_of(const Processors& processors) {
+  Processors cores;
+  for (std::size_t processor = 0; processor < processors.size(); ++processor) {
+    if (!processors[processor]) continue;
     const auto siblings =
         numbers_in(fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", processor));
-    cores.set((siblings.empty() ? processor : siblings.front()) % cores.size());
+    cores.set(siblings.empty() ? processor : siblings.front() % cores.size());
   }
   return cores;
 }
 
-}  // namespace
+Processors usable_processors() {
+  Processors processors;
+  for (const int processor : ops::usable_processors()) processors.set(processor % processors.size());
+  return processors;
+}
 
+// A second thread on a core would only compete for its multiply-add units.
 int choose_thread_count(const comm::Communicator& node) {
-  const Cores mine = usable_cores();
-  const std::vector<Cores> all = node.all_gather(mine, "the others' cores");
+  const Processors mine = cores_of(usable_processors());
+  const std::vector<Processors> all = node.all_gather(mine, "the others' cores");
   const char* const asked = std::getenv("OMP_NUM_THREADS");
   if (asked != nullptr && std::atoi(asked) > 0) return std::atoi(asked);
 
   double share = 0;
   for (std::size_t core = 0; core < mine.size(); ++core) {
     if (mine[core])
-      share += 1.0 / std::ranges::count_if(all, [&](const Cores& theirs) { return theirs[core]; });
+      share += 1.0 / std::ranges::count_if(all, [&](const Processors& theirs) { return theirs[core]; });
   }
   for (const std::filesystem::path& group : control_groups()) {
     std::vector<Index> quota = numbers_in(group / "cpu.max");  // and the period that it is for

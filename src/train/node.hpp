@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <optional>
 #include <string>
 
@@ -8,6 +9,13 @@
 
 // What Linux says about the node that a rank runs on.
 namespace lockstep::train {
+
+// Hardware threads, by their numbers.
+using Processors = std::bitset<8192>;
+
+Processors usable_processors();
+// Each core by its first hardware thread.
+Processors cores_of(const Processors& processors);
 
 // Collective over the ranks of one node. OMP_NUM_THREADS if it is set; or else the cores that this rank may
 // use, each divided among the ranks that may use it, within the control group's quota.

@@ -1,0 +1,52 @@
+#include <fmt/core.h>
+
+#include <stdexcept>
+#include <string>
+
+#include "app/commands.hpp"
+#include "app/options.hpp"
+#include "check/checks.hpp"
+#include "comm/world.hpp"
+#include "core/quantity.hpp"
+
+namespace lockstep::app {
+
+void check(const Invocation& invocation) {
+  std::string directory;
+  Options options(
+      "check", "[--dir DIR]",
+      "The first thing to run on a new cluster, with the launcher and the layout of a real job. It reports\n"
+      "where the ranks run, tests messages, files and training, and says what to change.");
+  options.add()("dir", boost::program_options::value(&directory)->default_value(".")->value_name("DIR"),
+                "where runs will be kept; nothing is left there");
+  const auto operands = options.parse(invocation);
+  if (!operands) return;
+  if (!operands->empty())
+    options.refuse(fmt::format("`{}` is not an option; a directory goes after --dir", operands->front()));
+
+  constexpr double kPatience = 300;
+  comm::set_hang_timeout(kPatience);
+  const comm::Communicator& ranks = invocation.ranks;
+  const train::Machine machine(ranks, "auto");
+  Index warnings = 0;
+  Index faults = 0;
+  const auto print = [&](std::string_view title, const check::Findings& findings) {
+    invocation.log.line("{}: {}", title, findings.faults.empty() ? "ok" : "FAILED");
+    for (const std::string& fact : findings.facts) invocation.log.line("  {}", fact);
+    for (const std::string& warning : findings.warnings) invocation.log.line("  warning: {}", warning);
+    for (const std::string& fault : findings.faults) invocation.log.line("  fault: {}", fault);
+    warnings += std::ssize(findings.warnings);
+    faults += std::ssize(findings.faults);
+  };
+  print("Placement", check::placement(ranks, machine));
+  print("Messages", check::messages(ranks));
+  print("Files", check::files(ranks, directory));
+  print("Training", check::training(ranks, machine));
+
+  if (faults > 0)
+    throw std::runtime_error(
+        fmt::format("the check found {}; see the lines above", counted(faults, "fault")));
+  invocation.log.line("All checks passed{}.", warnings > 0 ? ", with " + counted(warnings, "warning") : "");
+}
+
+}  // namespace lockstep::app

@@ -1,0 +1,92 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "check/checks.hpp"
+#include "core/quantity.hpp"
+#include "core/random.hpp"
+#include "core/stopwatch.hpp"
+#include "zero/piece.hpp"
+
+namespace lockstep::check {
+namespace {
+
+using Word = std::uint64_t;
+
+Word word_of(int from, int to, Index number) { return RandomKey(from).at(to).at(number).bits(); }
+
+struct Exchange {
+  double seconds;
+  Index wrong_sender;  // -1 if all arrived whole
+};
+
+// Every rank sends every other `words` words of its own, as for a gradient.
+Exchange exchange(const comm::Communicator& ranks, Index words) {
+  std::vector<Word> outbox(words * ranks.size());
+  std::vector<Word> inbox(outbox.size());
+  for (Index i = 0; i < std::ssize(outbox); ++i) outbox[i] = word_of(ranks.rank(), i / words, i % words);
+  const auto part_of = [words](std::vector<Word>& box) {
+    return [&box, words](int peer) {
+      return Memory{reinterpret_cast<std::byte*>(&box[peer * words]), words * Index{sizeof(Word)}};
+    };
+  };
+  Exchange result{.wrong_sender = -1};
+  // The first one also makes the connections.
+  for (int repeat = 0; repeat < 2; ++repeat) {
+    ranks.barrier("the start of an exchange");
+    const Stopwatch watch;
+    comm::Pending pending;
+    zero::start_exchange(ranks, pending, part_of(outbox), part_of(inbox));
+    pending.wait("test messages");
+    result.seconds = watch.seconds();
+  }
+  for (Index i = 0; i < std::ssize(inbox); ++i) {
+    const int from = static_cast<int>(i / words);
+    if (from != ranks.rank() && inbox[i] != word_of(from, ranks.rank(), i % words))
+      result.wrong_sender = from;
+  }
+  return result;
+}
+
+bool small_collectives_work(const comm::Communicator& ranks) {
+  const int last = ranks.size() - 1;
+  const std::vector<Word> gathered = ranks.all_gather(word_of(ranks.rank(), 0, 0), "a test gather");
+  bool right =
+      ranks.broadcast(std::to_string(ranks.rank()), last, "a test broadcast") == std::to_string(last);
+  right &= ranks.max(ranks.rank(), "a test reduction") == last;
+  for (int rank = 0; rank <= last; ++rank) right &= gathered[rank] == word_of(rank, 0, 0);
+  return ranks.max(right ? 0 : 1, "the others' verdicts") == 0;
+}
+
+}  // namespace
+
+Findings messages(const comm::Communicator& ranks) {
+  if (ranks.size() == 1)
+    return {.facts = {"one rank sends none; start it with the launcher and the ranks of a real job"}};
+  constexpr std::string_view kRemedy =
+      "run with the MPI library that the program was built with, and if that is so, tell the site";
+  Findings findings;
+  if (!small_collectives_work(ranks))
+    findings.faults.push_back(fmt::format("a collective gave a wrong result; {}", kRemedy));
+
+  constexpr Index kWordsPerRank = Index{4} << 20;
+  for (const Index words : {Index{1}, ceil_div(kWordsPerRank, ranks.size())}) {
+    const std::vector<Exchange> all = ranks.all_gather(exchange(ranks, words), "the others' exchanges");
+    const double seconds = std::ranges::max(all, {}, &Exchange::seconds).seconds;
+    const Index sent = (ranks.size() - 1) * words * Index{sizeof(Word)};
+    findings.facts.push_back(
+        words == 1 ? fmt::format("a word from every rank to every other: {:.0f} us", 1e6 * seconds)
+                   : fmt::format("{} from each rank: {}/s a rank", format_bytes(sent),
+                                 format_bytes(sent / seconds)));
+    const auto wrong =
+        std::ranges::find_if(all, [](const Exchange& theirs) { return theirs.wrong_sender >= 0; });
+    if (wrong != all.end()) {
+      findings.faults.push_back(fmt::format("a message from rank {} to rank {} arrived changed; {}",
+                                            wrong->wrong_sender, wrong - all.begin(), kRemedy));
+    }
+  }
+  return findings;
+}
+
+}  // namespace lockstep::check

@@ -1,0 +1,119 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+
+#include "check/checks.hpp"
+#include "comm/world.hpp"
+#include "core/quantity.hpp"
+#include "train/node.hpp"
+
+namespace lockstep::check {
+namespace {
+
+struct Rank {
+  std::array<char, 64> host;
+  std::array<char, 64> processors;
+  Index threads;
+  ops::InstructionSet widest;
+  double peak_per_thread;
+  // Of its node.
+  Index node_threads;
+  Index node_cores;
+  Index node_processors;
+  bool shares_processors;
+};
+
+// 0-3,8
+std::string as_ranges(const train::Processors& set) {
+  std::vector<std::string> ranges;
+  for (std::size_t first = 0, last = 0; first < set.size(); first = ++last) {
+    if (!set[first]) continue;
+    while (last + 1 < set.size() && set[last + 1]) ++last;
+    ranges.push_back(last == first ? fmt::format("{}", first) : fmt::format("{}-{}", first, last));
+  }
+  return fmt::format("{}", fmt::join(ranges, ","));
+}
+
+Rank describe_this_rank(const train::Machine& machine) {
+  const comm::Communicator& node = machine.node();
+  const train::Processors mine = train::usable_processors();
+  Rank rank{.threads = ops::thread_count(), .widest = ops::widest_instruction_set()};
+  train::host_name().copy(rank.host.data(), rank.host.size() - 1);
+  as_ranges(mine).copy(rank.processors.data(), rank.processors.size() - 1);
+
+  train::Processors seen;
+  for (const train::Processors& theirs : node.all_gather(mine, "the others' processors")) {
+    rank.shares_processors |= (seen & theirs).any();
+    seen |= theirs;
+  }
+  rank.node_processors = seen.count();
+  rank.node_cores = train::cores_of(seen).count();
+  for (const Index threads : node.all_gather(rank.threads, "the others' threads"))
+    rank.node_threads += threads;
+  rank.peak_per_thread = ops::measure_peak(machine.instruction_set(), 0.2).value_or(0) / rank.threads;
+  return rank;
+}
+
+void judge(const std::vector<Rank>& all, const train::Machine& machine, Findings& findings) {
+  const auto first_that = [&](const auto& is_so) {
+    const auto rank = std::ranges::find_if(all, is_so);
+    return rank == all.end() ? nullptr : &*rank;
+  };
+  if (const Rank* rank = first_that([](const Rank& r) { return r.node_threads > r.node_processors; })) {
+    findings.warnings.push_back(
+        fmt::format("{} runs {} on {}; start fewer ranks, lower OMP_NUM_THREADS, or give each rank its cores "
+                    "(srun --cpus-per-task, mpiexec -bind-to core:N)",
+                    rank->host.data(), counted(rank->node_threads, "thread"),
+                    counted(rank->node_processors, "processor")));
+  } else if (const Rank* unbound = first_that([](const Rank& r) { return r.shares_processors; })) {
+    findings.warnings.push_back(
+        fmt::format("ranks on {} may run on each other's cores; bind them (srun --cpu-bind=cores, mpiexec "
+                    "-bind-to core:N)",
+                    unbound->host.data()));
+  }
+  if (const Rank* rank = first_that([](const Rank& r) { return r.node_threads < r.node_cores; })) {
+    findings.warnings.push_back(
+        fmt::format("{} uses {} of its ranks' {} cores; unset OMP_NUM_THREADS or start more ranks",
+                    rank->host.data(), rank->node_threads, rank->node_cores));
+  }
+  const double fastest = std::ranges::max(all, {}, &Rank::peak_per_thread).peak_per_thread;
+  if (const Rank* slow = first_that([&](const Rank& r) { return r.peak_per_thread < 0.7 * fastest; })) {
+    findings.warnings.push_back(
+        fmt::format("rank {} on {} has {:.0f}% of the fastest rank's speed, and a run goes at the pace of "
+                    "its slowest; see what else runs there, or exclude the node",
+                    slow - all.data(), slow->host.data(), 100 * slow->peak_per_thread / fastest));
+  }
+  if (machine.instruction_set() == ops::InstructionSet::portable) {
+    findings.warnings.emplace_back(
+        "only the portable kernels can run, which are many times slower; on x86-64 nodes with AVX2, build "
+        "with Highway");
+  } else if (first_that([&](const Rank& r) { return r.widest != machine.instruction_set(); }) != nullptr) {
+    findings.warnings.push_back(
+        fmt::format("the nodes differ, so all use {}; ask the scheduler for nodes of one kind",
+                    ops::name_of(machine.instruction_set())));
+  }
+}
+
+}  // namespace
+
+Findings placement(const comm::Communicator& ranks, const train::Machine& machine) {
+  const std::vector<Rank> all = ranks.all_gather(describe_this_rank(machine), "the others' places");
+  Findings findings;
+  findings.facts.push_back(fmt::format("{} on {}; {}", counted(ranks.size(), "rank"),
+                                       counted(machine.nodes(), "node"), comm::library_version()));
+  findings.facts.push_back(fmt::format("{}, {} kernels, {}", train::processor_name(),
+                                       ops::name_of(machine.instruction_set()), ops::backend_version()));
+  for (const Rank& rank : all) {
+    findings.facts.push_back(fmt::format(
+        "rank {} on {}: {} on processors {}{}", &rank - all.data(), rank.host.data(),
+        counted(rank.threads, "thread"), rank.processors.data(),
+        rank.peak_per_thread > 0 ? fmt::format(", {}FLOP/s a thread", format_count(rank.peak_per_thread))
+                                 : ""));
+  }
+  judge(all, machine, findings);
+  return findings;
+}
+
+}  // namespace lockstep::check

@@ -1,0 +1,83 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "check/checks.hpp"
+#include "train/stepper.hpp"
+
+namespace lockstep::check {
+namespace {
+
+constexpr Index kSteps = 8;
+// What every back end gives, to rounding.
+constexpr double kKnownLoss = 3.187955;
+constexpr double kRounding = 1e-4;
+
+train::Job small_job() {
+  return {.model = {.layers = 2,
+                    .hidden = 96,
+                    .heads = 3,
+                    .ffn_hidden = 384,
+                    .sequence = 80,
+                    .vocabulary = 300,
+                    .dropout = 0.1,
+                    .attention_dropout = 0.1,
+                    .init_std = 0.02,
+                    .norm_epsilon = 1e-5},
+          .train = {.global_batch = 8, .micro_batch = 1, .seed = 1},
+          .optimizer = {.lr = 3e-3,
+                        .schedule = optim::Decay::constant,
+                        .beta1 = 0.9,
+                        .beta2 = 0.99,
+                        .epsilon = 1e-6,
+                        .weight_decay = 0.1,
+                        .clip = 1},
+          .zero = {.stage = 3}};
+}
+
+// Counting modulo 37, from wherever the sample's number says.
+void read_sample(Index sample, std::span<std::int32_t> window) {
+  for (std::int32_t& id : window) id = static_cast<std::int32_t>(sample++ % 37);
+}
+
+double last_loss(const comm::Communicator& ranks, const ops::Kernels& kernels) {
+  const train::Job job = small_job();
+  const train::Plan plan(job, ranks.size(), ranks.rank());
+  train::PhaseClock clock;
+  train::Stepper stepper(ranks, job, plan, kernels, clock);
+  stepper.state().initialise(train::random_key(job, "weights"));
+  double loss = 0;
+  for (Index step = 0; step < kSteps; ++step) {
+    const train::Gradient gradient = stepper.compute_gradient(read_sample, step * job.train.global_batch);
+    stepper.update(gradient, step);
+    loss = gradient.loss;
+  }
+  return loss;
+}
+
+}  // namespace
+
+Findings training(const comm::Communicator& ranks, const train::Machine& machine) {
+  const double together = last_loss(ranks, machine.kernels());
+  const std::vector<double> alone =
+      ranks.all_gather(last_loss(comm::Communicator::self(), machine.kernels()), "the others to train");
+  Findings findings{.facts = {fmt::format("loss {:.6f} after {} steps; the known result is {:.6f}", together,
+                                          kSteps, kKnownLoss)}};
+  if (!(std::abs(together - kKnownLoss) <= kRounding)) {
+    findings.faults.emplace_back(
+        "the loss is wrong; rebuild without -ffast-math or -Ofast, and run the tests");
+  }
+  const auto odd = std::ranges::find_if(alone, [&](double loss) { return loss != together; });
+  if (odd == alone.end()) {
+    findings.facts.emplace_back("each rank on its own gets the bits of all ranks at ZeRO stage 3");
+  } else {
+    findings.faults.push_back(fmt::format(
+        "rank {} on its own gets {}, and all together {}; see that every node runs the same program and "
+        "libraries, or exclude that rank's node",
+        odd - alone.begin(), *odd, together));
+  }
+  return findings;
+}
+
+}  // namespace lockstep::check
