@@ -3,11 +3,13 @@
 #include <sched.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstring>
 #include <stdexcept>
 
+#include "core/stopwatch.hpp"
 #include "portable/launch.hpp"
 
 #ifdef KOKKOS_ENABLE_OPENMP
@@ -78,6 +80,30 @@ std::string backend_version() {
   return "Kokkos " + std::to_string(KOKKOS_VERSION / 10000) + "." +
          std::to_string(KOKKOS_VERSION / 100 % 100) + "." + std::to_string(KOKKOS_VERSION % 100) + " " +
          Exec::name();
+}
+
+double measure_bandwidth() {
+  // No power of two, which would put all four vectors in the same cache sets.
+  constexpr Index kRun = 4112;
+  constexpr Index kRuns = 16'321;
+  constexpr Index kLength = kRun * kRuns;
+  const Allocation allocation("ops::bandwidth", 4 * kLength * Index{sizeof(float)});
+  float* const vectors = vector_of<float>(allocation.memory()).data;
+  double fastest = 0;
+  for (int repeat = 0; repeat < 7; ++repeat) {
+    const Stopwatch watch;
+    Kokkos::parallel_for(
+        "ops::bandwidth", portable::teams(kRuns), KOKKOS_LAMBDA(const portable::Team& team) {
+          float* const a = vectors + team.league_rank() * kRun;
+          portable::team_for(team, kRun, [&](Index i) {
+            const float term = a[i];
+            for (int vector = 1; vector < 4; ++vector) a[vector * kLength + i] += term;
+          });
+        });
+    Kokkos::fence();
+    fastest = std::max(fastest, 7.0 * kLength * sizeof(float) / watch.seconds());
+  }
+  return fastest;
 }
 
 std::vector<int> usable_processors() {

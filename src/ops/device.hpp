@@ -19,9 +19,11 @@ class Device {
   ~Device();
 };
 
-// These two need a Device.
+// These three need a Device.
 int thread_count();
 std::string backend_version();
+// Bytes a second, read and written, of a loop over vectors far larger than the caches. It takes 1 GiB.
+double measure_bandwidth();
 
 // The processors that this process may run on, even if OpenMP has already bound its first thread to one.
 std::vector<int> usable_processors();

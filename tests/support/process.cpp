@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <spawn.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -50,7 +51,8 @@ Process::~Process() {
 
 Outcome Process::wait(double patience) {
   int status = 0;
-  for (const Stopwatch waited; ::waitpid(id_, &status, WNOHANG) == 0;) {
+  rusage usage{};
+  for (const Stopwatch waited; ::wait4(id_, &status, WNOHANG, &usage) == 0;) {
     if (waited.seconds() > patience) {
       throw std::runtime_error("still running:\n" + read_file(output_ / "out") + read_file(output_ / "err"));
     }
@@ -58,7 +60,7 @@ Outcome Process::wait(double patience) {
   }
   id_ = 0;
   return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), read_file(output_ / "out"),
-          read_file(output_ / "err")};
+          read_file(output_ / "err"), usage.ru_maxrss * 1024};
 }
 
 Process start_lockstep(std::vector<std::string> arguments, const Launch& launch) {

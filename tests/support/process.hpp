@@ -13,6 +13,7 @@ struct Outcome {
   int status;  // 128 + the signal's number if one ended it
   std::string out;
   std::string err;
+  long peak_rss_bytes;  // of the largest process that it started
 };
 
 struct Launch {

@@ -106,25 +106,10 @@ class TimedKernels final : public ops::Kernels {
   Totals& totals_;
 };
 
-// Bytes a second, read and written, of a += b on vectors far larger than the caches.
-double measure_bandwidth(const ops::Kernels& kernels) {
-  constexpr Index kFloats = Index{1} << 26;
-  const ops::Allocation a("benchmark::a", kFloats * 4);
-  const ops::Allocation b("benchmark::b", kFloats * 4);
-  std::vector<double> rates;
-  for (int repeat = 0; repeat < 9; ++repeat) {
-    const Stopwatch watch;
-    kernels.ordered_sum(
-        {{dense_tensor(b.memory().data, Precision::fp32, 1, kFloats)}, true, vector_of<float>(a.memory())});
-    rates.push_back(12.0 * kFloats / watch.seconds());
-  }
-  return median(rates);
-}
-
 }  // namespace
 
 void time_step(const comm::Communicator& ranks, const train::Machine& machine, const train::Job& job) {
-  const double bandwidth = measure_bandwidth(machine.kernels());
+  const double bandwidth = ops::measure_bandwidth();
   Totals totals;
   const TimedKernels kernels(machine.kernels(), job.model.vocabulary, totals);
   const train::Plan plan(job, 1, 0);
