@@ -68,8 +68,7 @@ build_kokkos() {
     options+=(-DKokkos_ENABLE_CUDA=ON -DKokkos_ENABLE_CUDA_LAMBDA=ON "-DKokkos_ARCH_$cuda_architecture=ON")
     grep -qi 'set(Kokkos_VERSION_MAJOR [34])' "$source/CMakeLists.txt" && standard=17
     if grep -qi 'set(Kokkos_VERSION_MAJOR 3)' "$source/CMakeLists.txt"; then
-      flags="-DKOKKOS_CUDA_HALF_HPP_ -include $PWD/tools/setup/kokkos3_cuda13.hpp"
-      flags+=" -I$(dirname "$(realpath "$(command -v nvcc)")")/../include"
+      flags="-DKOKKOS_CUDA_HALF_HPP_ -I$(home_of nvcc)/include -include $PWD/tools/setup/kokkos3_cuda13.hpp"
     fi
   fi
   rm -rf "$build" "$prefix"

@@ -9,6 +9,9 @@ say() { printf '\n== %s\n' "$*" >&2; }
 warn() { printf 'warning: %s\n' "$*" >&2; }
 have() { command -v "$1" >/dev/null; }
 
+# The directory above the one that really holds a program.
+home_of() { dirname "$(dirname "$(realpath "$(command -v "$1")")")"; }
+
 fail() {
   printf 'error: %s\n' "$*" >&2
   exit 1
