@@ -7,8 +7,11 @@ source "${BASH_SOURCE[0]%/*}/chain.sh"
 chain_id=${SLURM_JOB_ID:?submit this script with sbatch}
 
 launch() {
-  export OMP_NUM_THREADS=${SLURM_CPUS_PER_TASK:-1} OMP_PLACES=${OMP_PLACES:-cores}
-  export OMP_PROC_BIND=${OMP_PROC_BIND:-close}
+  export OMP_NUM_THREADS=${SLURM_CPUS_PER_TASK:-1}
+  # Where Slurm cannot bind the ranks, all of them would bind their threads to the same cores.
+  if [[ $(scontrol show config | grep '^TaskPlugin ') == *affinity* ]]; then
+    export OMP_PLACES=${OMP_PLACES:-cores} OMP_PROC_BIND=${OMP_PROC_BIND:-close}
+  fi
   # Some versions of srun do not inherit --cpus-per-task from sbatch. When a rank dies, the program ends the job
   # at once if it can, and --wait if not; --kill-on-bad-exit would hold both up for Slurm's KillWait.
   exec srun --cpus-per-task="$OMP_NUM_THREADS" --cpu-bind=cores --kill-on-bad-exit=0 --wait=10 "$@"

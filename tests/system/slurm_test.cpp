@@ -31,8 +31,7 @@ class Slurm : public ::testing::Test {
   static std::string mpi_type() { return comm::library_version().starts_with("Open MPI") ? "pmix" : "pmi2"; }
 
   Process start(const std::vector<std::string>& command) const {
-    // The node's cores are made up, so there are none to bind to.
-    return {command, {.directory = run_->scratch().path(), .environment = {"OMP_PROC_BIND=false"}}};
+    return {command, {.directory = run_->scratch().path()}};
   }
 
   std::string output_of(const std::vector<std::string>& command) const {
@@ -81,7 +80,6 @@ TEST_F(Slurm, AJobIsRequeuedAfterASignalButNotAfterScancel) {
   EXPECT_THAT(log(), ContainsRegex("The job ends in (5. min|1 h)[^\n]*says Slurm"));
 
   const Index paused_at = run_->steps();
-  output_of({"scontrol", "update", "JobId=" + job_, "StartTime=now"});
   run_->await_step_after(paused_at);
   output_of({"scancel", job_});
   await_state("CANCELLED");
@@ -117,7 +115,7 @@ TEST_F(Slurm, TasksWithoutMpiAreRefused) {
   EXPECT_FALSE(std::filesystem::exists(run_->scratch() / "run"));
 }
 
-// Takes about four minutes.
+// Takes a few minutes.
 TEST_F(Slurm, DISABLED_AOneMinuteJobRequeuesItselfUntilItIsDone) {
   // The ranks sleep through most of each job, to leave the machine idle. The first job shows how many steps
   // fit into the rest.

@@ -42,6 +42,9 @@ packages_for() {
     GTest:*) echo libgtest-dev libgmock-dev ;;
     curl:*) echo curl ca-certificates ;;
     xz:*) echo xz-utils ;;
+    munged:*) echo munge ;;
+    sbatch:*) echo slurm-client ;;
+    ip:*) echo iproute2 ;;
     libomp:*) echo libomp-dev ;;
     *) echo "$1" ;;
   esac
