@@ -1,6 +1,11 @@
 # Without this component, a CUDA Kokkos would take over the compilation of every file.
 find_package(Kokkos REQUIRED OPTIONAL_COMPONENTS separable_compilation)
 
+if(Kokkos_ENABLE_CUDA)
+  # These programs cannot start without a GPU driver, so they stand beside the CPU ones.
+  set(CMAKE_EXECUTABLE_SUFFIX -cuda)
+endif()
+
 if(Kokkos_ENABLE_CUDA AND Kokkos_CXX_COMPILER_ID STREQUAL NVIDIA)
   # Kokkos's launcher hands nvcc those commands that carry Kokkos's flags.
   find_program(Kokkos_COMPILE_LAUNCHER kokkos_launch_compiler HINTS ${Kokkos_DIR}/../../../bin REQUIRED)

@@ -1,7 +1,4 @@
 add_executable(lockstep check.cpp inspect.cpp main.cpp options.cpp prepare.cpp train.cpp)
 target_link_libraries(lockstep PRIVATE lockstep_check lockstep_input lockstep_train Boost::program_options)
 target_compile_definitions(lockstep PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
-if(Kokkos_ENABLE_CUDA)
-  set_target_properties(lockstep PROPERTIES OUTPUT_NAME lockstep-cuda)
-endif()
 install(TARGETS lockstep)
