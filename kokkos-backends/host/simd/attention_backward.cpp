@@ -13,55 +13,59 @@ struct Wanted {
 class BackwardStrip {
  public:
   BackwardStrip(const ops::Attention& attention, ConstTensor d_out, const ops::Qkv<Tensor>& d,
-                const Head& head, Range strip, Buffers buffers)
+                const Strip& strip, Buffers buffers)
       : attention_(attention),
+        d_out_tensor_(d_out),
         d_(d),
-        head_(head),
-        strip_(strip),
+        head_(strip.head),
+        strip_(strip.queries),
         size_(attention.head_size()),
-        dropout_(attention.dropout, head.first_query() + strip.begin),
-        q_rows_{buffers.take(kStrip * padded_size()), strip.size(), size_, padded_size()},
-        d_out_rows_{buffers.take(kStrip * padded_size()), strip.size(), size_, padded_size()},
+        dropout_(attention.dropout, head_.first_query() + strip_.begin),
+        q_rows_{buffers.take(kStrip * padded_size()), strip_.size(), size_, padded_size()},
+        d_out_rows_{buffers.take(kStrip * padded_size()), strip_.size(), size_, padded_size()},
         scores_(buffers.take(kStrip * kStrip)),
         d_scores_(buffers.take(kStrip * kStrip)),
         q_(buffers.take(size_ * kStrip)),
         d_out_(buffers.take(size_ * kStrip)),
         d_q_(buffers.take(size_ * kStrip)) {
-    copy_padded(head.of(attention.in.q).slice_rows(strip), q_rows_.data, q_rows_.stride);
-    copy_padded(head.of(d_out).slice_rows(strip), d_out_rows_.data, d_out_rows_.stride);
+    copy_padded(head_.of(attention.in.q).slice_rows(strip_), q_rows_.data, q_rows_.stride);
+    copy_padded(head_.of(d_out).slice_rows(strip_), d_out_rows_.data, d_out_rows_.stride);
     transpose_padded(q_rows_, q_, kStrip);
     transpose_padded(d_out_rows_, d_out_, kStrip);
-    const Matrix<const float> out = head.of(attention.out).slice_rows(strip);
-    for (Index query = 0; query < strip.size(); ++query) {
+    const Matrix<const float> out = head_.of(attention.out).slice_rows(strip_);
+    for (Index query = 0; query < strip_.size(); ++query) {
       Floats dot = zeros();
       for_each_vector(size_, [&](auto at) HWY_ATTR {
         dot = hn::MulAdd(at.load(out.row(query)), at.load(d_out_rows_.row(query)), dot);
       });
       out_dot_d_out_[query] = sum_of(dot);
-      log_sum_[query] = attention.log_sum[head.first_query() + strip.begin + query];
+      log_sum_[query] = attention.log_sum[head_.first_query() + strip_.begin + query];
     }
   }
 
-  void run(Range keys, Wanted wanted) {
+  // Meanwhile it fetches what `next` begins with.
+  void run(Range keys, Wanted wanted, const Strip& next) {
+    Hints hints;
     const Matrix<const float> k = head_.of(attention_.in.k);
     const Matrix<const float> v = head_.of(attention_.in.v);
     for_each_score_tile(strip_, keys, [&](const ScoreTile& tile) HWY_ATTR {
       const Matrix<float> scores = tile.in(scores_, tile.keys.size());
       const Matrix<float> d_scores = tile.in(d_scores_, tile.keys.size());
-      multiply(k.slice_rows(tile.keys), false, tile.in(q_, size_), scores, false);
-      multiply(v.slice_rows(tile.keys), false, tile.in(d_out_, size_), d_scores, false);
+      if (!tile.masked || tile.begins_diagonal()) look_ahead(tile, next, hints);
+      multiply(k.slice_rows(tile.keys), false, tile.in(q_, size_), scores, false, hints);
+      multiply(v.slice_rows(tile.keys), false, tile.in(d_out_, size_), d_scores, false, hints);
       if (tile.masked) mask_future(tile, scores_);
       for (Index lane = tile.first_lane; lane < tile.lanes; lane += kLanes) differentiate(tile.keys, lane);
 
       if (wanted.d_q)
-        multiply(k.slice_rows(tile.keys), true, d_scores, tile.in(d_q_, size_), tile.keys.begin > 0);
+        multiply(k.slice_rows(tile.keys), true, d_scores, tile.in(d_q_, size_), tile.keys.begin > 0, hints);
       if (wanted.d_k_and_d_v) {
         // Strips come in order, and the first to see a key is the one on the diagonal.
         const Range queries{tile.first_lane, strip_.size()};
         multiply(scores, false, d_out_rows_.slice_rows(queries), head_.of(d_.v).slice_rows(tile.keys),
-                 !tile.masked);
+                 !tile.masked, hints);
         multiply(d_scores, false, q_rows_.slice_rows(queries), head_.of(d_.k).slice_rows(tile.keys),
-                 !tile.masked);
+                 !tile.masked, hints);
       }
     });
     if (wanted.d_q) transpose({d_q_, size_, strip_.size(), kStrip}, head_.of(d_.q).slice_rows(strip_));
@@ -69,6 +73,21 @@ class BackwardStrip {
 
  private:
   Index padded_size() const { return round_up(size_, kLanes); }
+
+  HWY_INLINE void look_ahead(const ScoreTile& tile, const Strip& next, Hints& hints) const {
+    const ops::Qkv<ConstTensor>& in = attention_.in;
+    hints.clear();
+    for (const Tensor& d : {d_.v, d_.k})
+      hints.add_rows(head_.of(d), {tile.keys.begin, tile.keys.begin + kStrip});
+    if (!tile.masked) {
+      for (const ConstTensor& tensor : {in.k, in.v}) hints.add_rows(head_.of(tensor), tile.next_keys());
+      return;
+    }
+    hints.add_rows(head_.of(d_.q), strip_);
+    for (const ConstTensor& tensor : {in.q, d_out_tensor_, ConstTensor(attention_.out)})
+      hints.add_rows(next.head.of(tensor), next.queries);
+    for (const ConstTensor& tensor : {in.k, in.v}) hints.add_rows(next.head.of(tensor), {0, kStrip});
+  }
 
   // Turns q . k into the weight that the value had, and d_out . v into the gradient of q . k. That is
   // p * (d_p - sum of p * d_p over the query's keys), and the sum equals out . d_out.
@@ -95,6 +114,7 @@ class BackwardStrip {
   }
 
   const ops::Attention& attention_;
+  ConstTensor d_out_tensor_;
   const ops::Qkv<Tensor>& d_;
   Head head_;
   Range strip_;
@@ -118,10 +138,10 @@ void Kernels::attention_backward(const ops::Attention& attention, ConstTensor d_
     return portable::Kernels::attention_backward(attention, d_out, d, scratch);
   const Index heads = attention.samples() * attention.heads;
   const Index strips = ceil_div(attention.sequence, kStrip);
-  const auto strip_at = [&](Index strip) { return piece_of(attention.sequence, kStrip, strip); };
   const auto run_strip = [&](Index head, Index strip, Range keys, Wanted wanted, float* buffers) HWY_ATTR {
-    BackwardStrip(attention, d_out, d, Head(attention, head), strip_at(strip), Buffers(buffers))
-        .run(keys, wanted);
+    const Index next = (head * strips + strip + 1) % (heads * strips);
+    BackwardStrip(attention, d_out, d, Strip(attention, head, strip), Buffers(buffers))
+        .run(keys, wanted, Strip(attention, next / strips, next % strips));
   };
   const Range all_keys{0, attention.sequence};
 
@@ -137,7 +157,7 @@ void Kernels::attention_backward(const ops::Attention& attention, ConstTensor d_
     const Index own = task % strips;
     run_strip(head, own, all_keys, {.d_q = true}, buffers);
     for (Index strip = own; strip < strips; ++strip)
-      run_strip(head, strip, strip_at(own), {.d_k_and_d_v = true}, buffers);
+      run_strip(head, strip, piece_of(attention.sequence, kStrip, own), {.d_k_and_d_v = true}, buffers);
   });
 }
 

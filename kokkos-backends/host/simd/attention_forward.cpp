@@ -9,30 +9,42 @@ namespace {
 // One strip of queries, with the softmax's largest score and sum kept running over the tiles.
 class ForwardStrip {
  public:
-  ForwardStrip(const ops::Attention& attention, const Head& head, Range strip, Buffers buffers)
+  ForwardStrip(const ops::Attention& attention, const Strip& strip, Buffers buffers)
       : attention_(attention),
-        head_(head),
-        strip_(strip),
+        head_(strip.head),
+        strip_(strip.queries),
         size_(attention.head_size()),
         scale_(attention.score_scale() * ops::kLog2E),
-        dropout_(attention.dropout, head.first_query() + strip.begin),
+        dropout_(attention.dropout, head_.first_query() + strip_.begin),
         scores_(buffers.take(kStrip * kStrip)),
         q_(buffers.take(size_ * kStrip)),
         out_(buffers.take(size_ * kStrip)) {
     std::fill_n(largest_, kStrip, -std::numeric_limits<float>::infinity());
   }
 
-  void run() {
+  // Meanwhile it fetches what `next` begins with.
+  void run(const Strip& next) {
+    Hints hints;
     const Matrix<const float> k = head_.of(attention_.in.k);
     const Matrix<const float> v = head_.of(attention_.in.v);
     transpose_padded(head_.of(attention_.in.q).slice_rows(strip_), q_, kStrip);
     std::fill_n(out_, size_ * kStrip, 0.0F);
     for_each_score_tile(strip_, {0, strip_.end}, [&](const ScoreTile& tile) HWY_ATTR {
       const Matrix<float> scores = tile.in(scores_, tile.keys.size());
-      multiply(k.slice_rows(tile.keys), false, tile.in(q_, size_), scores, false);
+      if (!tile.masked) {
+        hints.clear();
+        for (const auto& matrix : {k, v}) hints.add_rows(matrix, tile.next_keys());
+      } else if (tile.begins_diagonal()) {
+        hints.clear();
+        hints.add_rows(head_.of(attention_.out), strip_);
+        hints.add_rows(next.head.of(attention_.in.q), next.queries);
+        for (const auto& tensor : {attention_.in.k, attention_.in.v})
+          hints.add_rows(next.head.of(tensor), {0, kStrip});
+      }
+      multiply(k.slice_rows(tile.keys), false, tile.in(q_, size_), scores, false, hints);
       if (tile.masked) mask_future(tile, scores_);
       for (Index lane = tile.first_lane; lane < tile.lanes; lane += kLanes) weigh(tile.keys, lane);
-      multiply(v.slice_rows(tile.keys), true, scores, tile.in(out_, size_), true);
+      multiply(v.slice_rows(tile.keys), true, scores, tile.in(out_, size_), true, hints);
     });
     finish();
   }
@@ -95,19 +107,16 @@ class ForwardStrip {
 
 void Kernels::attention_forward(const ops::Attention& attention) const {
   if (attention.head_size() > kWidestHead) return portable::Kernels::attention_forward(attention);
-  // A strip's work grows with its position, so a task is an early strip and a late one.
   const Index strips = ceil_div(attention.sequence, kStrip);
-  const Index pairs = ceil_div(strips, 2);
-  workers_.run(
-      "host::attention::forward", attention.samples() * attention.heads * pairs,
-      [&](Index task, float* scratch) HWY_ATTR {
-        const Head head(attention, task / pairs);
-        const Index early = task % pairs;
-        const Index late = strips - 1 - early;
-        ForwardStrip(attention, head, piece_of(attention.sequence, kStrip, early), Buffers(scratch)).run();
-        if (late != early)
-          ForwardStrip(attention, head, piece_of(attention.sequence, kStrip, late), Buffers(scratch)).run();
-      });
+  const Index tasks = attention.samples() * attention.heads * strips;
+  // A strip's work grows with its position, so early ones alternate with late ones to even out the shares.
+  const auto strip_of = [&](Index task) {
+    const Index turn = task % strips;
+    return Strip(attention, task / strips, turn % 2 == 0 ? turn / 2 : strips - 1 - turn / 2);
+  };
+  workers_.run("host::attention::forward", tasks, [&](Index task, float* scratch) HWY_ATTR {
+    ForwardStrip(attention, strip_of(task), Buffers(scratch)).run(strip_of((task + 1) % tasks));
+  });
 }
 
 }  // namespace lockstep::host::HWY_NAMESPACE

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "host/simd/functions.hpp"
+#include "host/simd/hints.hpp"
 #include "host/simd/kernels.hpp"
 #include "host/simd/pack.hpp"
 
@@ -17,7 +18,7 @@ namespace lockstep::host::HWY_NAMESPACE {
 constexpr Index kStrip = 64;
 
 // The scratch memory holds a strip of heads up to this size.
-constexpr Index kWidestHead = 2048;
+constexpr Index kWidestHead = 1024;
 
 // One head of one sample.
 class Head {
@@ -41,12 +42,24 @@ class Head {
   Index first_query_;
 };
 
+// Up to kStrip consecutive queries of a head.
+struct Strip {
+  Head head;
+  Range queries;
+
+  Strip(const ops::Attention& attention, Index head_number, Index number)
+      : head(attention, head_number), queries(piece_of(attention.sequence, kStrip, number)) {}
+};
+
 // The scores of some keys for the strip's queries from lane `first_lane` on.
 struct ScoreTile {
   Range keys;
   Index first_lane;
   Index lanes;  // the strip's, in whole vectors
   bool masked;
+
+  bool begins_diagonal() const { return masked && first_lane == 0; }
+  Range next_keys() const { return {keys.end, keys.end + kStrip}; }
 
   Matrix<float> in(float* buffer, Index rows) const {
     return {buffer + first_lane, rows, lanes - first_lane, kStrip};
@@ -76,17 +89,13 @@ HWY_INLINE void mask_future(const ScoreTile& tile, float* scores) {
   }
 }
 
-HWY_INLINE void prefetch_rows(Matrix<const float> matrix, Range rows) {
-  for (Index r = rows.begin; r < std::min(rows.end, matrix.rows); ++r) {
-    for (Index c = 0; c < matrix.cols; c += kLineFloats) prefetch_to_l2(&matrix(r, c));
-  }
-}
-
 // c = a b, or c += a b.
 HWY_INLINE void multiply(Matrix<const float> a, bool a_transposed, Matrix<const float> b, Matrix<float> c,
-                         bool accumulate) {
-  multiply_tiles(
-      {a.data, a.stride, a_transposed, b.data, b.stride, b.rows, c, accumulate ? c.data : nullptr, c.stride});
+                         bool accumulate, Hints& hints) {
+  const float* const addend = accumulate ? c.data : nullptr;
+  hints.keep_last(multiply_tiles({a.data, a.stride, a_transposed, b.data, b.stride, b.rows, c, addend,
+                                  c.stride, hints.waiting()})
+                      .size());
 }
 
 // The dropout factors of one key for a vector of a strip's queries.

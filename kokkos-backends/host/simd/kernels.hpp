@@ -8,7 +8,7 @@
 namespace lockstep::host::HWY_NAMESPACE {
 
 // Each thread's memory for packed factors and attention's tiles.
-constexpr Index kScratchFloats = Index{1} << 20;
+constexpr Index kScratchFloats = Index{1} << 19;
 
 // The ops that take a CPU's time, in one instruction set's vectors.
 class Kernels final : public portable::Kernels {

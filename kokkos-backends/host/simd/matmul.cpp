@@ -1,33 +1,30 @@
 // A thread takes a patch of the output. For each slice of the depth it packs a block of b that fits its L2
-// cache, and streams the rows of a past it. Slices are deep and blocks narrow, so that the output is passed
-// over rarely and a, unless it is transposed, is read where it lies.
+// cache, and streams strips of a past it, while the tile's loop fetches the next strip and the next block.
 //
-// The slices decide the order of the sums, and depend on the depth alone. Patches and blocks do not touch it,
-// so they are free to follow the threads and the caches.
+// The slices decide the order of the sums, and depend on the depth alone. Patches, blocks and strips do not
+// touch it, so they are free to follow the threads and the caches.
 #include <unistd.h>
 
 #include <algorithm>
 #include <limits>
 
-#include "host/simd/functions.hpp"
+#include "host/simd/finish.hpp"
+#include "host/simd/hints.hpp"
 #include "host/simd/kernels.hpp"
-#include "host/simd/lookahead.hpp"
 #include "host/simd/pack.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::host::HWY_NAMESPACE {
 namespace {
 
-constexpr Index kDeepestSlice = 768;
-constexpr Index kLargestBlock = kScratchFloats / 4;
-constexpr Index kLargestSlab = kScratchFloats - kLargestBlock;
+constexpr Index kDeepestSlice = 512;
+constexpr Index kStripRows = 96;
+constexpr Index kLargestBlock = kScratchFloats / 2;
 
 // The rest of the cache is for what streams through it.
 Index floats_per_block() {
-  static const Index floats = [] {
-    const Index l2_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
-    return std::clamp<Index>(l2_bytes * 3 / 8 / 4, kDeepestSlice * kTileCols, kLargestBlock);
-  }();
+  static const Index floats = std::clamp<Index>(sysconf(_SC_LEVEL2_CACHE_SIZE) * 3 / 8 / sizeof(float),
+                                                Index{48} << 10, kLargestBlock);
   return floats;
 }
 
@@ -57,71 +54,6 @@ Matrix<const float> stored_part(const ops::Factor& factor, Range rows, Range col
                            : matrix.slice_rows(rows).slice_cols(cols);
 }
 
-HWY_INLINE void prefetch_tile(Matrix<const float> matrix, Range rows, Range cols) {
-  if (matrix.empty()) return;
-  for (Index r = rows.begin; r < rows.end; ++r) {
-    for (Index c = cols.begin; c < cols.end; c += kLineFloats) prefetch_to_l2(&matrix(r, c));
-  }
-}
-
-class Finish {
- public:
-  explicit Finish(const ops::Product& product)
-      : out_(product.out.as<float>()),
-        residual_(product.epilogue.residual.as<float>()),
-        gelu_(product.epilogue.gelu.as<float>()),
-        gelu_backward_(product.epilogue.gelu_backward.as<float>()),
-        dropout_(product.epilogue.dropout) {}
-
-  HWY_INLINE void prefetch(Range rows, Range cols) const {
-    prefetch_tile(residual_, rows, cols);
-    prefetch_tile(gelu_, rows, cols);
-    prefetch_tile(gelu_backward_, rows, cols);
-  }
-
-  void apply(Range rows, Range cols) const {
-    for (Index r = rows.begin; r < rows.end; ++r) {
-      float* const out = &out_(r, cols.begin);
-      if (!residual_.empty()) add_residual(out, r, cols);
-      if (!gelu_.empty()) {
-        float* const activation = &gelu_(r, cols.begin);
-        for_each_vector(cols.size(),
-                        [&](auto at) HWY_ATTR { at.store(Gelu(at.load(out)).value(), activation); });
-      }
-      if (!gelu_backward_.empty()) {
-        float* const z = &gelu_backward_(r, cols.begin);
-        for_each_vector(cols.size(), [&](auto at) HWY_ATTR {
-          const Gelu gelu(at.load(z));
-          at.store(at.load(out) * gelu.slope(), out);
-          at.store(gelu.value(), z);
-        });
-      }
-    }
-  }
-
- private:
-  HWY_INLINE void add_residual(float* out, Index row, Range cols) const {
-    const float* const residual = &residual_(row, cols.begin);
-    if (!dropout_.active()) {
-      for_each_vector(cols.size(),
-                      [&](auto at) HWY_ATTR { at.store(at.load(out) + at.load(residual), out); });
-      return;
-    }
-    const DropoutFactors factors(dropout_);
-    const ops::Dropout::RowKey key = dropout_.row_key(row);
-    for_each_vector(cols.size(), [&](auto at) HWY_ATTR {
-      at.store(hn::MulAdd(at.load(out), factors.along_row(key, cols.begin + at.column), at.load(residual)),
-               out);
-    });
-  }
-
-  Matrix<float> out_;
-  Matrix<const float> residual_;
-  Matrix<float> gelu_;
-  Matrix<float> gelu_backward_;
-  ops::Dropout dropout_;
-};
-
 // sums (+)= the rows of `matrix`, in order.
 void sum_rows(Matrix<const float> matrix, bool accumulate, float* sums) {
   if (!accumulate) std::fill_n(sums, matrix.cols, 0.0F);
@@ -143,84 +75,88 @@ class Patch {
       : product_(product),
         finish_(product),
         slices_({0, product.a.cols()}, kDeepestSlice, kLineFloats),
-        slabs_(rows,
-               product.a.transposed ? kLargestSlab / packed_a_panel(slices_.longest()) * kTileRows
-                                    : round_up(rows.size(), kTileRows),
-               kTileRows),
         blocks_(cols, floats_per_block() / slices_.longest(), kTileCols),
+        strips_(rows, kStripRows, kTileRows),
         packed_b_(scratch),
         packed_a_(scratch + kLargestBlock) {}
 
   void multiply() const {
-    const Index passes = slabs_.count() * slices_.count() * blocks_.count();
+    const Index passes = slices_.count() * blocks_.count();
     for (Index number = 0; number < passes; ++number) {
       const Pass pass = pass_at(number);
-      if (product_.a.transposed && number % blocks_.count() == 0) pack_a(pass);
-      pack_b(b_of(pass), product_.b.transposed, packed_b_);
-      multiply_block(pass, number + 1 < passes ? b_of(pass_at(number + 1)) : Matrix<const float>{});
+      const Pass next = number + 1 < passes ? pass_at(number + 1) : Pass{};
+      pack_b(stored_part(product_.b, pass.depth, pass.cols), product_.b.transposed, packed_b_);
+      const Index tiles = strips_.longest() / kTileRows * ceil_div(pass.cols.size(), kTileCols);
+      Lookahead next_b(stored_part(product_.b, next.depth, next.cols), tiles * strips_.count());
+      for (Index strip = 0; strip < strips_.count(); ++strip) {
+        const bool last = strip + 1 == strips_.count();
+        Lookahead next_a(stored_part(product_.a, strips_[last ? 0 : strip + 1], (last ? next : pass).depth),
+                         tiles);
+        multiply_strip(pass, strips_[strip], next_a, next_b);
+      }
     }
   }
 
  private:
   struct Pass {
-    Range rows;
     Range depth;
     Range cols;
   };
 
   Pass pass_at(Index number) const {
-    const Index slice = number / blocks_.count();
-    return {slabs_[slice / slices_.count()], slices_[slice % slices_.count()],
-            blocks_[number % blocks_.count()]};
-  }
-  Matrix<const float> b_of(const Pass& pass) const { return stored_part(product_.b, pass.depth, pass.cols); }
-
-  void pack_a(const Pass& pass) const {
-    const Matrix<const float> a = stored_part(product_.a, pass.rows, pass.depth);
-    pack_transposed_a(a, packed_a_);
-    if (!product_.a_row_sums.empty() && pass.cols.begin == 0) {
-      sum_rows(a, pass.depth.begin > 0, product_.a_row_sums.as<float>().data + pass.rows.begin);
-    }
+    return {slices_[number / blocks_.count()], blocks_[number % blocks_.count()]};
   }
 
-  void multiply_block(const Pass& pass, Matrix<const float> next_b) const {
-    const Matrix<const float> a = product_.a.matrix.as<float>();
+  void multiply_strip(const Pass& pass, Range strip, Lookahead& next_a, Lookahead& next_b) const {
+    const Matrix<const float> a = stored_part(product_.a, strip, pass.depth);
     const Matrix<float> out = product_.out.as<float>();
+    const Index depth = pass.depth.size();
     const bool last_slice = pass.depth.end == product_.a.cols();
+    const Matrix<const float> other = last_slice ? finish_.other() : Matrix<const float>{};
     Matrix<const float> addend = out;
     if (pass.depth.begin == 0 && !product_.accumulate) addend = {product_.bias.as<float>().data};
 
-    const Index depth = pass.depth.size();
-    const Index row_panels = ceil_div(pass.rows.size(), kTileRows);
-    Lookahead lookahead(next_b, row_panels * ceil_div(pass.cols.size(), kTileCols));
-    Tile tile{.a_stride = product_.a.transposed ? kTileRows : a.stride,
+    Tile tile{.a = a.data,
+              .a_stride = a.stride,
               .a_transposed = product_.a.transposed,
               .b_stride = kTileCols,
               .depth = depth,
               .addend_stride = addend.stride};
-    for (Index panel = 0; panel < row_panels; ++panel) {
-      const Index row = pass.rows.begin + panel * kTileRows;
-      const Range rows{row, std::min(row + kTileRows, pass.rows.end)};
-      tile.a = product_.a.transposed ? packed_a_ + panel * packed_a_panel(depth) : &a(row, pass.depth.begin);
+    Index next_panel = kTileRows * (product_.a.transposed ? 1 : a.stride);
+    if (kPacksTransposedA && product_.a.transposed) {
+      pack_transposed_a(a, packed_a_);
+      tile.a = packed_a_;
+      tile.a_stride = kTileRows;
+      next_panel = packed_a_panel(depth);
+    }
+
+    Hints hints;
+    for (Index row = strip.begin; row < strip.end; row += kTileRows, tile.a += next_panel) {
+      const Range rows{row, std::min(row + kTileRows, strip.end)};
       for (Index col = pass.cols.begin; col < pass.cols.end; col += kTileCols) {
-        const Range cols{col, std::min(col + kTileCols, pass.cols.end)};
         tile.b = packed_b_ + (col - pass.cols.begin) * depth;
-        tile.c = out.slice_rows(rows).slice_cols(cols);
+        tile.c = out.slice_rows(rows).slice_cols({col, std::min(col + kTileCols, pass.cols.end)});
         tile.addend = addend.data != nullptr ? &addend(row, col) : nullptr;
-        prefetch_tile(out, rows, cols);
-        if (last_slice) finish_.prefetch(rows, cols);
-        lookahead.advance();
+        hints.clear();
+        hints.add_column(out, rows, col);
+        hints.add_column(other, rows, col);
+        next_a.deal(hints);
+        next_b.deal(hints);
+        tile.hints = hints.waiting();
         multiply_tile(tile);
       }
-      if (last_slice) finish_.apply(rows, pass.cols);
+      if (!other.empty()) finish_.apply(rows, pass.cols);
+    }
+    if (!product_.a_row_sums.empty() && pass.cols.begin == 0) {
+      sum_rows(a, pass.depth.begin > 0, product_.a_row_sums.as<float>().data + strip.begin);
     }
   }
 
   const ops::Product& product_;
   Finish finish_;
   Parts slices_;
-  Parts slabs_;
   Parts blocks_;
+  Parts strips_;
   float* packed_b_;
   float* packed_a_;
 };
@@ -232,7 +168,7 @@ struct Grid {
 
 // The grid of at most one patch a thread whose largest patch is done soonest.
 Grid choose_grid(const ops::Product& product, Index threads) {
-  // Fetching and packing an element costs about as much as this many multiply-adds.
+  // Fetching and packing an element of b costs about as much as this many multiply-adds; one of a, half that.
   constexpr Index kPackingCost = 12;
   const Index row_tiles = ceil_div(product.out.rows, kTileRows);
   const Index col_tiles = ceil_div(product.out.cols, kTileCols);
@@ -242,7 +178,7 @@ Grid choose_grid(const ops::Product& product, Index threads) {
     const Index down = std::min(threads / across, row_tiles);
     const Index rows = ceil_div(row_tiles, down) * kTileRows;
     const Index cols = ceil_div(col_tiles, across) * kTileCols;
-    const Index cost = rows * cols + kPackingCost * (cols + (product.a.transposed ? rows : rows / 2));
+    const Index cost = rows * cols + kPackingCost * (cols + rows / 2);
     if (cost < least) {
       least = cost;
       best = {down, across};

@@ -68,8 +68,10 @@ void pack_b(Matrix<const float> b, bool transposed, float* panels) {
     }
     return;
   }
+  constexpr Index kRowsAhead = 4;
   for (Index k = 0; k < b.rows; ++k) {
     for_each_vector(b.cols, [&](auto at) HWY_ATTR {
+      prefetch_to_l2(b.row(k + kRowsAhead) + at.column);
       const auto column = static_cast<std::size_t>(at.column);
       store(at.load(b.row(k)), panels + (column / kTileCols * b.rows + k) * kTileCols + column % kTileCols);
     });

@@ -22,8 +22,7 @@ void multiply(const Tile& tile) {
   const Index b_stride = tile.b_stride;
   const float* a = tile.a;
   const float* b = tile.b;
-#pragma GCC unroll 4
-  for (Index k = tile.depth; k > 0; --k, a += depth_step, b += b_stride) {
+  const auto step = [&]() HWY_ATTR __attribute__((always_inline)) {
     Floats b_row[Vectors];
     LOCKSTEP_UNROLL
     for (Index v = 0; v < Vectors; ++v) b_row[v] = load(b + v * kLanes);
@@ -33,7 +32,22 @@ void multiply(const Tile& tile) {
       LOCKSTEP_UNROLL
       for (Index v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(a_value, b_row[v], sums[r][v]);
     }
+    if (Transposed && !kPacksTransposedA) prefetch_to_l1(a + kStepsPerHint * depth_step + Rows - 1);
+    a += depth_step;
+    b += b_stride;
+  };
+  const float* const* hint = tile.hints.data();
+  const float* const* const last_hint = hint + tile.hints.size();
+  for (Index round = tile.depth / kStepsPerHint; round > 0; --round) {
+    if (hint != last_hint) {
+      LOCKSTEP_UNROLL
+      for (Index line = 0; line < kTileCols; line += kLineFloats) prefetch_to_l2(*hint + line);
+      ++hint;
+    }
+    LOCKSTEP_UNROLL
+    for (Index k = 0; k < kStepsPerHint; ++k) step();
   }
+  for (Index k = tile.depth % kStepsPerHint; k > 0; --k) step();
 
   if (tile.addend != nullptr) {
     LOCKSTEP_UNROLL
@@ -91,7 +105,7 @@ void multiply_tile(const Tile& tile) {
   }
 }
 
-void multiply_tiles(const Tile& whole) {
+std::span<const float* const> multiply_tiles(const Tile& whole) {
   Tile tile = whole;
   for (Index col = 0; col < whole.c.cols; col += kTileCols) {
     tile.b = whole.b + col;
@@ -102,8 +116,10 @@ void multiply_tiles(const Tile& whole) {
       tile.c.rows = std::min(kTileRows, whole.c.rows - row);
       if (whole.addend != nullptr) tile.addend = whole.addend + row * whole.addend_stride + col;
       multiply_tile(tile);
+      tile.hints = tile.hints.subspan(std::min<Index>(std::ssize(tile.hints), tile.depth / kStepsPerHint));
     }
   }
+  return tile.hints;
 }
 
 }  // namespace lockstep::host::HWY_NAMESPACE
