@@ -27,8 +27,8 @@ constexpr Index kStopFile = Index{1} << 62;
 
 }  // namespace
 
-StopRules::StopRules(const comm::Communicator& ranks, StopLimits limits, const Log& log)
-    : ranks_(ranks), stop_file_(std::move(limits.run_dir) / "STOP"), stop_after_(limits.stop_after) {
+StopRules::StopRules(const comm::Communicator& ranks, const StopLimits& limits, const Log& log)
+    : ranks_(ranks), stop_file_(limits.run_dir / "STOP"), stop_after_(limits.stop_after) {
   if (!ranks.is_root()) return;
   end_ = limits.walltime;
   if (!end_) {

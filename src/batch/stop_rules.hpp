@@ -34,7 +34,7 @@ struct Durations {
 class StopRules {
  public:
   // Learns when the job ends, and logs it.
-  StopRules(const comm::Communicator& ranks, StopLimits limits, const Log& log);
+  StopRules(const comm::Communicator& ranks, const StopLimits& limits, const Log& log);
 
   // Time does not count here: every attempt gets to do one step.
   std::optional<Stop> before_start(Index step);
