@@ -85,12 +85,14 @@ have_need() {
   esac
 }
 
+can_run_cmake() { have_need cmake && have_need c++ && have_need ninja; }
+
 # Sets $missing to the needs that are not met. CMake looks for the libraries, so a site's modules count.
 find_missing() {
   local need found=()
   use_user_prefix
   if have ninja; then export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}; fi
-  if have_need cmake && have_need c++ && have_need ninja; then
+  if can_run_cmake; then
     rm -rf "$cache/probe"
     quietly cmake -S tools/setup/find-libraries -B "$cache/probe" ||
       fail "CMake cannot use this machine's compiler or libraries; its message is above"
@@ -190,22 +192,22 @@ install_missing() {
 }
 
 report_missing() {
-  local need packages lines=()
+  local need packages line lines=()
   for need in "${missing[@]}"; do
     packages=$(packages_for "$need")
+    line=$(describe_need "$need")${packages:+ (Debian: $packages)}
+    if is_among "$need" "${cmake_packages[@]}" && ! can_run_cmake; then
+      # Without its wrapper, MPI is surely missing. The other libraries could not be looked for.
+      if ! is_among "$need" MPI HDF5 || have mpicxx; then continue; fi
+    fi
     case $need in
       ccache | curl | xz) ;; # a build may do without
-      hwy) warn "missing: $(describe_need hwy) (Debian: $packages)" ;;
-      *)
-        # Libraries cannot be looked for until there is a compiler, and so are not known to be missing.
-        if is_among "$need" "${cmake_packages[@]}" && [[ ${missing[0]} =~ ^(c\+\+|cmake|ninja)$ ]]; then continue; fi
-        lines+=("$(describe_need "$need")${packages:+ (Debian: $packages)}")
-        ;;
+      hwy) warn "missing: $line" ;;
+      *) lines+=("$line") ;;
     esac
   done
-  ((${#lines[@]} == 0)) ||
-    fail "this is still missing; provide it as docs/install.md describes, and repeat the command$(
-      printf '\n  - %s' "${lines[@]}")"
+  ((${#lines[@]} > 0)) || return 0
+  fail "this is still missing; see docs/install.md, then repeat the command$(printf '\n  - %s' "${lines[@]}")"
 }
 
 # provide NEED...: installs what it can of what is missing, and fails with a list of the rest.
