@@ -1,0 +1,129 @@
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "core/error.hpp"
+#include "input/parameters.hpp"
+#include "optim/schedule.hpp"
+#include "train/fit.hpp"
+#include "train/plan.hpp"
+
+namespace lockstep::train {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
+
+Job gpt2(const std::vector<std::string>& overrides) {
+  const std::string path = LOCKSTEP_SOURCE_DIR "/inputs/gpt2-124m.ini";
+  return input::Parameters(input::read_parameter_file(path), path, overrides).job();
+}
+
+// The values are Megatron-DeepSpeed's.
+TEST(LearningRate, FollowsEachSchedule) {
+  const auto expect = [](optim::Decay schedule, Index updates, double rate) {
+    const optim::Settings settings{
+        .lr = 1e-3, .min_lr = 1e-4, .schedule = schedule, .warmup_steps = 5, .decay_steps = 50};
+    EXPECT_NEAR(optim::learning_rate(settings, updates), rate, 1e-15)
+        << static_cast<int>(schedule) << " at " << updates;
+  };
+  using enum optim::Decay;
+  for (const optim::Decay schedule : {constant, linear, cosine, inverse_square_root}) {
+    expect(schedule, 0, 0);
+    expect(schedule, 3, 6e-4);
+    expect(schedule, 51, schedule == constant ? 1e-3 : 1e-4);
+  }
+  expect(linear, 21, 6.8e-4);
+  expect(cosine, 21, 0.0007472670160550848);
+  expect(inverse_square_root, 21, 0.0004879500364742666);
+  EXPECT_EQ(optim::learning_rate({.lr = 1e-3, .schedule = cosine, .decay_steps = 50}, 0), 1e-3);
+}
+
+TEST(MemoryPlan, BuffersThatAreOpenTogetherNeverOverlap) {
+  std::mt19937 random(4);
+  for (int trial = 0; trial < 50; ++trial) {
+    MemoryPlan plan;
+    std::vector<MemoryPlan::Slot> open;
+    std::vector<std::pair<MemoryPlan::Slot, MemoryPlan::Slot>> together;
+    Index total = 0;
+    for (int event = 0; event < 80; ++event) {
+      if (open.size() > random() % 12) {
+        const auto closing = open.begin() + random() % open.size();
+        plan.close(*closing);
+        open.erase(closing);
+        continue;
+      }
+      const Index bytes = 1 + random() % 9000;
+      const MemoryPlan::Slot slot = plan.open(bytes);
+      for (const MemoryPlan::Slot other : open) together.emplace_back(slot, other);
+      open.push_back(slot);
+      total += bytes;
+    }
+    plan.place();
+    EXPECT_LT(plan.bytes(), total / 2);
+    std::vector<std::byte> workspace(plan.bytes());
+    for (const auto& [first, second] : together) {
+      const Memory a = plan.at(first, {workspace.data(), plan.bytes()});
+      const Memory b = plan.at(second, {workspace.data(), plan.bytes()});
+      ASSERT_TRUE(a.data + a.size <= b.data || b.data + b.size <= a.data);
+      ASSERT_LE(a.data + a.size, workspace.data() + workspace.size());
+    }
+  }
+}
+
+TEST(Layout, ShardsCoverEachTensorAndBeginOnItsBlocks) {
+  const Plan plan(gpt2({"--model.layers=1", "--model.hidden=132", "--model.vocabulary=1001"}), 1, 0);
+  const model::ParameterList& parameters = plan.model.parameters;
+  for (const int ranks : {1, 2, 3, 7, 64, 500}) {
+    const zero::Layout layout(parameters, ranks);
+    std::vector<Index> covered(parameters.count());
+    for (zero::GroupId group = 0; group < layout.group_count(); ++group) {
+      for (int rank = 0; rank < ranks; ++rank) {
+        layout.for_each_tensor(group, layout.shard(group, rank), [&](const zero::Segment& segment) {
+          if (segment.in_tensor.empty()) return;
+          EXPECT_EQ(segment.in_tensor.begin, covered[segment.parameter]);
+          EXPECT_EQ(segment.in_tensor.begin % ops::kBlock, 0);
+          covered[segment.parameter] = segment.in_tensor.end;
+        });
+      }
+    }
+    for (Index id = 0; id < parameters.count(); ++id) EXPECT_EQ(covered[id], parameters[id].size());
+  }
+}
+
+TEST(Plan, HasTheBytesPerParameterOfItsStage) {
+  const std::vector<double> expected = {12 + 4 / 8.0, 4 + 12 / 8.0, 4 + 12 / 8.0, 16 / 8.0};
+  for (int stage = 0; stage <= 3; ++stage) {
+    const Plan plan(gpt2({"--zero.stage=" + std::to_string(stage)}), 8, 5);
+    ASSERT_EQ(plan.model.parameters.elements(), 124'475'904);
+    const MemoryUse memory = plan.memory();
+    EXPECT_NEAR((memory.weights + memory.moments + memory.gradient_sums) / 124'475'904.0, expected[stage],
+                0.02);
+  }
+}
+
+TEST(Plan, ActivationsGrowLinearlyAndRecomputationShrinksThem) {
+  const auto workspace = [](Index sequence, const std::string& recompute) {
+    const Job job = gpt2({"--model.sequence=" + std::to_string(sequence), "--train.recompute=" + recompute,
+                          "--train.global_batch=1"});
+    return static_cast<double>(Plan(job, 1, 0).memory().workspace);
+  };
+  EXPECT_NEAR(workspace(65536, "none") / workspace(16384, "none"), 4, 0.1);
+  EXPECT_LT(workspace(16384, "full"), workspace(16384, "none") / 3);
+}
+
+TEST(Plan, AJobThatDoesNotFitIsToldWhatWould) {
+  const auto check = [](double gibibytes) {
+    return
+        [=] { check_fit(gpt2({}), {.ranks = 4, .ranks_on_node = 2}, Index{4} << 30, gibibytes * (1 << 30)); };
+  };
+  EXPECT_NO_THROW(check(4)());
+  EXPECT_THAT(check(3), ThrowsMessage<SettingError>(::testing::EndsWith("it would fit with zero.stage = 3")));
+  EXPECT_THAT(check(2), ThrowsMessage<SettingError>(
+                            ::testing::EndsWith("with zero.stage = 3, train.recompute = full")));
+  EXPECT_THAT(check(1.5), ThrowsMessage<SettingError>(
+                              HasSubstr("it would fit on 8 ranks, 2 a node, with zero.stage = 3")));
+}
+
+}  // namespace
+}  // namespace lockstep::train
