@@ -41,7 +41,7 @@ StopRules::StopRules(const comm::Communicator& ranks, const StopLimits& limits, 
   }
 }
 
-std::optional<Stop> StopRules::before_start(Index /*step*/) { return vote(/*time_is_up=*/false); }
+std::optional<Stop> StopRules::before_start() { return vote(/*time_is_up=*/false); }
 
 std::optional<Stop> StopRules::after_step(Index step, const Durations& durations) {
   if (stop_after_ == step) return Stop{.by_user = true, .reason = fmt::format("run.stop_after = {}", step)};

@@ -37,7 +37,7 @@ class StopRules {
   StopRules(const comm::Communicator& ranks, const StopLimits& limits, const Log& log);
 
   // Time does not count here: every attempt gets to do one step.
-  std::optional<Stop> before_start(Index step);
+  std::optional<Stop> before_start();
   std::optional<Stop> after_step(Index step, const Durations& durations);
 
  private:

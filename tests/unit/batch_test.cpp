@@ -50,18 +50,18 @@ TEST_F(StopRulesTest, RemembersASlowStepForAWhile) {
 
 TEST_F(StopRulesTest, StopAfterStopsOnce) {
   StopRules first = rules(2);
-  EXPECT_FALSE(first.before_start(0));
+  EXPECT_FALSE(first.before_start());
   EXPECT_FALSE(first.after_step(1, {}));
   EXPECT_TRUE(first.after_step(2, {}).value().by_user);
 
   StopRules resumed = rules(2);
-  EXPECT_FALSE(resumed.before_start(2));
+  EXPECT_FALSE(resumed.before_start());
   EXPECT_FALSE(resumed.after_step(3, {}));
 }
 
 TEST_F(StopRulesTest, TheStopFileOutranksTheClock) {
   run_.write("STOP", "");
-  EXPECT_TRUE(rules().before_start(0).value().by_user);
+  EXPECT_TRUE(rules().before_start().value().by_user);
   EXPECT_TRUE(rules().after_step(1, {.step = kWalltime}).value().by_user);
 }
 
