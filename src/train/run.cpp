@@ -150,8 +150,7 @@ void run(const comm::Communicator& ranks, const Machine& machine, const data::Co
     stepper->state().initialise(random_key(job, "weights"));
   }
   batch::StopRules stop_rules(ranks, {directory.path(), job.run.walltime, job.run.stop_after}, log);
-  if (const auto stop = stop_rules.before_start())
-    return close(directory, stop, position.step, log);
+  if (const auto stop = stop_rules.before_start()) return close(directory, stop, position.step, log);
 
   checkpoints.check_space(plan.checkpoint_bytes());
   directory.write_input(request.input);
