@@ -73,7 +73,7 @@ hdf5::FileSize estimate_size(const CheckpointHeader& header, const ShardedState&
   Index data = std::ssize(header.input) + std::ssize(header.tokenizer) + 65536;
   for (const ShardedTensor& tensor : state) {
     metadata += 512;
-    data += element_count(tensor.shape) * Index{sizeof(float)} + 2 * std::ssize(tensor.path);
+    data += element_count(tensor.shape) * Index{sizeof(float)} + 2 * std::ssize(tensor.path) + 64;
   }
   return {metadata, metadata + data};
 }

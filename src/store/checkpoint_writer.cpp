@@ -12,6 +12,7 @@
 #include "core/stopwatch.hpp"
 #include "store/background.hpp"
 #include "store/checkpoint_format.hpp"
+#include "store/element_file.hpp"
 #include "store/run_files.hpp"
 
 namespace lockstep::store {
@@ -97,16 +98,21 @@ void CheckpointWriter::end_phase() {
 
 void CheckpointWriter::write_elements() {
   std::optional<SetOnExit> reading(is_read_);
-  const File file(partial_, O_WRONLY);
-  std::vector<float> buffer(kBufferElements);
+  ElementFile file(partial_);
   for (std::size_t t = 0; t < state_.size(); ++t) {
     const Range owned = state_[t].owned;
-    for (Index first = owned.begin; first < owned.end; first += kBufferElements) {
+    for (Index first = owned.begin; first < owned.end;) {
       if (is_abandoned_) return;
-      const std::span<float> piece = std::span(buffer).first(std::min(kBufferElements, owned.end - first));
-      state_[t].read(first, piece);
-      checksums_[t] += checksum(first, piece);
-      file.write_at(offsets_[t] + first * Index{sizeof(float)}, std::as_bytes(piece));
+      const Index offset = offsets_[t] + first * Index{sizeof(float)};
+      const std::span<float> room = file.room_at(offset, owned.end - first);
+      // In pieces that are still in cache for their checksum.
+      for (Index done = 0; done < std::ssize(room); done += kBufferElements) {
+        const std::span<float> piece = room.subspan(done, std::min(kBufferElements, std::ssize(room) - done));
+        state_[t].read(first + done, piece);
+        checksums_[t] += checksum(first + done, piece);
+      }
+      file.write(offset, room, /*hurry=*/is_awaited_);
+      first += std::ssize(room);
     }
   }
   reading.reset();

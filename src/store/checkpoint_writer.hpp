@@ -30,7 +30,10 @@ class CheckpointWriter {
   const std::filesystem::path& path() const { return path_; }
 
   // Returns once this rank's state may change.
-  void wait_until_read() const { is_read_.wait(false); }
+  void wait_until_read() {
+    is_awaited_ = true;
+    is_read_.wait(false);
+  }
   // Moves on if all ranks have ended the current phase, and tells whether the save is complete.
   bool poll();
   void finish();
@@ -55,6 +58,7 @@ class CheckpointWriter {
   enum class Phase { writing, publishing, complete } phase_ = Phase::writing;
   double seconds_ = 0;
   std::atomic<bool> is_read_ = false;
+  std::atomic<bool> is_awaited_ = false;
   std::atomic<bool> is_abandoned_ = false;
   std::future<double> thread_;  // yields its seconds
 };

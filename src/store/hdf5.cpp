@@ -132,6 +132,8 @@ Handle create_file(const std::filesystem::path& path, FileSize size) {
   check(H5Pset_libver_bounds(access.id(), H5F_LIBVER_V18, H5F_LIBVER_V18));
   // In one piece at the front, a reader gets it all with one request to the file system.
   check(H5Pset_meta_block_size(access.id(), size.metadata_bytes));
+  // Else a text of odd length would leave no element of a tensor on a block boundary, for direct writes.
+  check(H5Pset_alignment(access.id(), /*threshold=*/65536, /*alignment=*/64));
   // MPI-IO would take all that precedes a colon for the name of a file system.
   if (path.string().find(':') == std::string::npos) use_mpi_io(access, size.total_bytes);
 

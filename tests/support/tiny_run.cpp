@@ -102,7 +102,7 @@ std::string TinyRun::difference(const std::string& dir, const std::string& other
   };
   const Hdf5File first(newest(dir));
   const Hdf5File second(newest(other));
-  for (const std::string group : {"weights/", "optimizer/first_moment/", "optimizer/second_moment/"}) {
+  for (std::string group : {"weights/", "optimizer/first_moment/", "optimizer/second_moment/"}) {
     if (first.names_in(group).empty() || first.names_in(group) != second.names_in(group)) return group;
     for (const std::string& name : first.names_in(group)) {
       const std::vector<float> a = first.floats(group + name);

@@ -1,0 +1,54 @@
+#include "store/element_file.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <system_error>
+
+namespace lockstep::store {
+namespace {
+
+// The largest page size in use, so that no cached page has bytes that are also written directly.
+constexpr Index kBlock = Index{64} << 10;
+constexpr Index kBufferBytes = Index{4} << 20;
+
+}  // namespace
+
+ElementFile::ElementFile(const std::filesystem::path& path)
+    : cached_(path, O_WRONLY), memory_(kBufferBytes + kBlock) {
+  const auto address = static_cast<Index>(reinterpret_cast<std::uintptr_t>(memory_.data()));
+  buffer_ = memory_.data() + (round_up(address, kBlock) - address);
+  try {
+    direct_.emplace(path, O_WRONLY | O_DIRECT);
+  } catch (const std::system_error&) {
+    direct_.reset();
+  }
+}
+
+// A run of whole blocks, or else the odd part before the next block or after the last.
+std::span<float> ElementFile::room_at(Index offset, Index count) {
+  constexpr Index kFloat = sizeof(float);
+  Index bytes = std::min(count * kFloat, kBufferBytes);
+  if (offset % kBlock != 0) {
+    bytes = std::min(bytes, round_up(offset, kBlock) - offset);
+  } else if (bytes >= kBlock) {
+    bytes -= bytes % kBlock;
+  }
+  return {reinterpret_cast<float*>(buffer_), static_cast<std::size_t>(ceil_div(bytes, kFloat))};
+}
+
+void ElementFile::write(Index offset, std::span<const float> room, bool hurry) {
+  const std::span<const std::byte> bytes = std::as_bytes(room);
+  if (direct_ && !hurry && offset % kBlock == 0 && bytes.size() % kBlock == 0) {
+    try {
+      return direct_->write_at(offset, bytes);
+    } catch (const std::system_error& error) {
+      if (error.code() != std::errc::invalid_argument) throw;
+      direct_.reset();
+    }
+  }
+  cached_.write_at(offset, bytes);
+}
+
+}  // namespace lockstep::store

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/file.hpp"
+
+namespace lockstep::store {
+
+// A rank's way into a checkpoint's file, past the page cache where it can. Filling that cache takes processor
+// time from training, and counts against the job's memory.
+class ElementFile {
+ public:
+  explicit ElementFile(const std::filesystem::path& path);
+
+  // Room for the next elements, at most `count`, which belong at `offset`. Fill it, and call write.
+  std::span<float> room_at(Index offset, Index count);
+  // In a hurry they go into the page cache, and it returns without waiting for the disk.
+  void write(Index offset, std::span<const float> room, bool hurry);
+
+  void sync() const { cached_.sync(); }
+
+ private:
+  File cached_;
+  std::optional<File> direct_;  // if the file system allows it
+  std::vector<std::byte> memory_;
+  std::byte* buffer_;
+};
+
+}  // namespace lockstep::store
