@@ -4,6 +4,9 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::host::HWY_NAMESPACE {
 namespace {
 
+// In a tile: fewer than in the forward pass, as there are two buffers of scores to keep in cache.
+constexpr Index kKeys = 96;
+
 struct Wanted {
   bool d_q;
   bool d_k_and_d_v;
@@ -23,8 +26,8 @@ class BackwardStrip {
         dropout_(attention.dropout, head_.first_query() + strip_.begin),
         q_rows_{buffers.take(kStrip * padded_size()), strip_.size(), size_, padded_size()},
         d_out_rows_{buffers.take(kStrip * padded_size()), strip_.size(), size_, padded_size()},
-        scores_(buffers.take(kStrip * kStrip)),
-        d_scores_(buffers.take(kStrip * kStrip)),
+        scores_(buffers.take(kKeys * kStrip)),
+        d_scores_(buffers.take(kKeys * kStrip)),
         q_(buffers.take(size_ * kStrip)),
         d_out_(buffers.take(size_ * kStrip)),
         d_q_(buffers.take(size_ * kStrip)) {
@@ -48,7 +51,7 @@ class BackwardStrip {
     Hints hints;
     const Matrix<const float> k = head_.of(attention_.in.k);
     const Matrix<const float> v = head_.of(attention_.in.v);
-    for_each_score_tile(strip_, keys, [&](const ScoreTile& tile) HWY_ATTR {
+    for_each_score_tile(strip_, keys, kKeys, [&](const ScoreTile& tile) HWY_ATTR {
       const Matrix<float> scores = tile.in(scores_, tile.keys.size());
       const Matrix<float> d_scores = tile.in(d_scores_, tile.keys.size());
       if (!tile.masked || tile.begins_diagonal()) look_ahead(tile, next, hints);
@@ -77,8 +80,7 @@ class BackwardStrip {
   HWY_INLINE void look_ahead(const ScoreTile& tile, const Strip& next, Hints& hints) const {
     const ops::Qkv<ConstTensor>& in = attention_.in;
     hints.clear();
-    for (const Tensor& d : {d_.v, d_.k})
-      hints.add_rows(head_.of(d), {tile.keys.begin, tile.keys.begin + kStrip});
+    for (const Tensor& d : {d_.v, d_.k}) hints.add_rows(head_.of(d), tile.masked ? strip_ : tile.keys);
     if (!tile.masked) {
       for (const ConstTensor& tensor : {in.k, in.v}) hints.add_rows(head_.of(tensor), tile.next_keys());
       return;

@@ -6,6 +6,9 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::host::HWY_NAMESPACE {
 namespace {
 
+// In a tile. Each rescales the output once.
+constexpr Index kKeys = 192;
+
 // One strip of queries, with the softmax's largest score and sum kept running over the tiles.
 class ForwardStrip {
  public:
@@ -16,7 +19,7 @@ class ForwardStrip {
         size_(attention.head_size()),
         scale_(attention.score_scale() * ops::kLog2E),
         dropout_(attention.dropout, head_.first_query() + strip_.begin),
-        scores_(buffers.take(kStrip * kStrip)),
+        scores_(buffers.take(kKeys * kStrip)),
         q_(buffers.take(size_ * kStrip)),
         out_(buffers.take(size_ * kStrip)) {
     std::fill_n(largest_, kStrip, -std::numeric_limits<float>::infinity());
@@ -29,7 +32,7 @@ class ForwardStrip {
     const Matrix<const float> v = head_.of(attention_.in.v);
     transpose_padded(head_.of(attention_.in.q).slice_rows(strip_), q_, kStrip);
     std::fill_n(out_, size_ * kStrip, 0.0F);
-    for_each_score_tile(strip_, {0, strip_.end}, [&](const ScoreTile& tile) HWY_ATTR {
+    for_each_score_tile(strip_, {0, strip_.end}, kKeys, [&](const ScoreTile& tile) HWY_ATTR {
       const Matrix<float> scores = tile.in(scores_, tile.keys.size());
       if (!tile.masked) {
         hints.clear();

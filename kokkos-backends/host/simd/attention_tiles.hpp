@@ -14,7 +14,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::host::HWY_NAMESPACE {
 
-// Queries in a strip, and keys in a tile. Also the stride of every buffer that has a column for each query.
+// Queries in a strip. Also the stride of every buffer that has a column for each query.
 constexpr Index kStrip = 64;
 
 // The scratch memory holds a strip of heads up to this size.
@@ -59,7 +59,7 @@ struct ScoreTile {
   bool masked;
 
   bool begins_diagonal() const { return masked && first_lane == 0; }
-  Range next_keys() const { return {keys.end, keys.end + kStrip}; }
+  Range next_keys() const { return {keys.end, keys.end + keys.size()}; }
 
   Matrix<float> in(float* buffer, Index rows) const {
     return {buffer + first_lane, rows, lanes - first_lane, kStrip};
@@ -69,10 +69,10 @@ struct ScoreTile {
 // Visits the tiles of the keys in `keys` that a strip's queries see. The square on the diagonal is taken in
 // two halves, to skip the quarter that is all masked.
 template <class Visit>
-HWY_INLINE void for_each_score_tile(Range strip, Range keys, const Visit& visit) {
+HWY_INLINE void for_each_score_tile(Range strip, Range keys, Index most_keys, const Visit& visit) {
   const Index lanes = round_up(strip.size(), kLanes);
-  for (Index key = keys.begin; key < std::min(keys.end, strip.begin); key += kStrip) {
-    visit(ScoreTile{{key, key + kStrip}, 0, lanes, false});
+  for (Index key = keys.begin; key < std::min(keys.end, strip.begin); key += most_keys) {
+    visit(ScoreTile{{key, std::min({key + most_keys, keys.end, strip.begin})}, 0, lanes, false});
   }
   if (keys.end <= strip.begin) return;
   for (Index lane = 0; lane < strip.size(); lane += kStrip / 2) {
