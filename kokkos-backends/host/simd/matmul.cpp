@@ -168,8 +168,10 @@ struct Grid {
 
 // The grid of at most one patch a thread whose largest patch is done soonest.
 Grid choose_grid(const ops::Product& product, Index threads) {
-  // Fetching and packing an element of b costs about as much as this many multiply-adds; one of a, half that.
-  constexpr Index kPackingCost = 12;
+  // In multiply-adds, for each element. A plain a has a row for each token, and the kernel before this one
+  // left those in the threads' caches: a split by columns would have to move them.
+  constexpr Index kCostOfB = 12;
+  const Index cost_of_a = product.a.transposed ? 6 : 48;
   const Index row_tiles = ceil_div(product.out.rows, kTileRows);
   const Index col_tiles = ceil_div(product.out.cols, kTileCols);
   Grid best{1, 1};
@@ -178,7 +180,7 @@ Grid choose_grid(const ops::Product& product, Index threads) {
     const Index down = std::min(threads / across, row_tiles);
     const Index rows = ceil_div(row_tiles, down) * kTileRows;
     const Index cols = ceil_div(col_tiles, across) * kTileCols;
-    const Index cost = rows * cols + kPackingCost * (cols + rows / 2);
+    const Index cost = rows * cols + kCostOfB * cols + cost_of_a * rows;
     if (cost < least) {
       least = cost;
       best = {down, across};
