@@ -8,6 +8,7 @@
 
 #include "benchmarks.hpp"
 #include "core/stopwatch.hpp"
+#include "model/carver.hpp"
 
 namespace lockstep::benchmark {
 namespace {
@@ -56,19 +57,21 @@ std::vector<Contender> installed_libraries() {
   return found;
 }
 
-class RandomMatrix {
- public:
-  RandomMatrix(const ops::Kernels& kernels, Index rows, Index cols)
-      : allocation_("benchmark::matrix", rows * cols * 4),
-        tensor(dense_tensor(allocation_.memory().data, Precision::fp32, rows, cols)) {
-    kernels.fill_normal(RandomKey(1), 0, 0, 1, vector_of<float>(allocation_.memory()));
+// A linear layer's matrices, laid out as in a step.
+struct Layer {
+  Tensor x, d_x, y, weight, d_weight;
+
+  Layer(model::Carver& carver, Index in, Index out)
+      : x(carver.per_token(in)),
+        d_x(carver.per_token(in)),
+        y(carver.per_token(out)),
+        weight(dense(carver, out, in)),
+        d_weight(dense(carver, out, in)) {}
+
+  static Tensor dense(model::Carver& carver, Index rows, Index cols) {
+    return dense_tensor(reinterpret_cast<std::byte*>(carver.floats(rows * cols).data), Precision::fp32, rows,
+                        cols);
   }
-
- private:
-  ops::Allocation allocation_;
-
- public:
-  Tensor tensor;
 };
 
 }  // namespace
@@ -91,8 +94,13 @@ void compare_libraries(const train::Machine& machine, const train::Job& job) {
                                 {hidden, ffn},
                                 {ffn, hidden},
                                 {hidden, job.model.vocabulary}}) {
-    const RandomMatrix x(kernels, tokens, in), d_x(kernels, tokens, in), y(kernels, tokens, out);
-    const RandomMatrix weight(kernels, out, in), d_weight(kernels, out, in);
+    const model::BatchShape shape{1, tokens, Precision::fp32};
+    model::Carver counter(shape);
+    Layer layer(counter, in, out);
+    const ops::Allocation memory("benchmark::layer", counter.used());
+    kernels.fill_normal(RandomKey(1), 0, 0, 1, vector_of<float>(memory.memory()));
+    model::Carver carver(shape, memory.memory());
+    layer = Layer(carver, in, out);
     const double flops = 6.0 * tokens * in * out;
     const Index repeats = 1 + static_cast<Index>(0.1 * *machine.peak() / flops);
     std::vector<std::vector<double>> shares(contenders.size());
@@ -101,9 +109,9 @@ void compare_libraries(const train::Machine& machine, const train::Job& job) {
       for (std::size_t i = 0; i < contenders.size(); ++i) {
         const Stopwatch watch;
         for (Index repeat = 0; repeat < repeats; ++repeat) {
-          contenders[i].multiply({ops::plain(x.tensor), ops::transposed(weight.tensor), y.tensor});
-          contenders[i].multiply({ops::plain(y.tensor), ops::plain(weight.tensor), d_x.tensor});
-          contenders[i].multiply({ops::transposed(y.tensor), ops::plain(x.tensor), d_weight.tensor});
+          contenders[i].multiply({ops::plain(layer.x), ops::transposed(layer.weight), layer.y});
+          contenders[i].multiply({ops::plain(layer.y), ops::plain(layer.weight), layer.d_x});
+          contenders[i].multiply({ops::transposed(layer.y), ops::plain(layer.x), layer.d_weight});
         }
         shares[i].push_back(flops * repeats / watch.seconds() / peak);
       }
