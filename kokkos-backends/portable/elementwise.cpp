@@ -38,6 +38,29 @@ void add_in_order(const ops::OrderedSum& operands) {
       });
 }
 
+template <class From, class To>
+void copy_rounding(Matrix<const From> from, Matrix<To> to) {
+  constexpr Index kPiece = 4096;
+  const Index pieces = ceil_div(from.cols, kPiece);
+  Kokkos::parallel_for(
+      "ops::convert", teams(from.rows * pieces), KOKKOS_LAMBDA(const Team& team) {
+        const Index row = team.league_rank() / pieces;
+        const Range cols = piece_of(from.cols, kPiece, team.league_rank() % pieces);
+        team_for(team, cols.size(),
+                 [&](Index i) { to(row, cols.begin + i) = To(float(from(row, cols.begin + i))); });
+      });
+}
+
+template <class Real>
+void update(ops::AdamW rule, Vector<const float> gradient_sum, Vector<float> weights,
+            Vector<float> first_moment, Vector<float> second_moment, Matrix<Real> rounded) {
+  Kokkos::parallel_for(
+      "ops::adamw", each(weights.size), KOKKOS_LAMBDA(Index i) {
+        rule.apply(gradient_sum[i], weights[i], first_moment[i], second_moment[i]);
+        if (!rounded.empty()) rounded(0, i) = Real(weights[i]);
+      });
+}
+
 }  // namespace
 
 void Kernels::dropout(const ops::Dropout& dropout, ConstTensor x, Tensor y) const {
@@ -51,11 +74,19 @@ void Kernels::ordered_sum(const ops::OrderedSum& sum) const {
   with_storage_type(sum.terms[0].precision, [&](auto real) { add_in_order<decltype(real)>(sum); });
 }
 
+void Kernels::convert(ConstTensor from, Tensor to) const {
+  with_storage_type(from.precision, [&](auto source) {
+    with_storage_type(to.precision, [&](auto target) {
+      copy_rounding(from.as<decltype(source)>(), to.as<decltype(target)>());
+    });
+  });
+}
+
 void Kernels::adamw(const ops::AdamW& rule, Vector<const float> gradient_sum, Vector<float> weights,
-                    Vector<float> first_moment, Vector<float> second_moment) const {
-  Kokkos::parallel_for(
-      "ops::adamw", each(weights.size),
-      KOKKOS_LAMBDA(Index i) { rule.apply(gradient_sum[i], weights[i], first_moment[i], second_moment[i]); });
+                    Vector<float> first_moment, Vector<float> second_moment, Tensor rounded) const {
+  with_storage_type(rounded.precision, [&](auto real) {
+    update(rule, gradient_sum, weights, first_moment, second_moment, rounded.as<decltype(real)>());
+  });
 }
 
 // Box and Muller's transform turns one draw into elements 2p and 2p + 1.

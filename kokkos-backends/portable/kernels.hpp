@@ -18,9 +18,10 @@ class Kernels : public ops::Kernels {
   void embed_backward(ops::TokenIds ids, ConstTensor d_x, Tensor d_tokens, Tensor d_positions) const override;
   void dropout(const ops::Dropout& dropout, ConstTensor x, Tensor y) const override;
   void cross_entropy(Tensor logits, ops::TokenIds targets, float scale, Vector<float> losses) const override;
+  void convert(ConstTensor from, Tensor to) const override;
   void ordered_sum(const ops::OrderedSum& sum) const override;
   void adamw(const ops::AdamW& rule, Vector<const float> gradient_sum, Vector<float> weights,
-             Vector<float> first_moment, Vector<float> second_moment) const override;
+             Vector<float> first_moment, Vector<float> second_moment, Tensor rounded) const override;
   void fill_normal(RandomKey key, Index first, float mean, float deviation,
                    Vector<float> values) const override;
 };

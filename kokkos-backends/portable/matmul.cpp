@@ -31,9 +31,9 @@ KOKKOS_INLINE_FUNCTION Gelu gelu(float z) {
   return {0.5F * z * (1 + tanh), 0.5F * (1 + tanh + z * (1 - tanh * tanh) * inner_slope)};
 }
 
-template <class Real>
+template <class Real, class Out>
 struct Finish {
-  Matrix<Real> out;
+  Matrix<Out> out;
   bool accumulate;
   Matrix<const Real> bias;
   Matrix<const Real> residual;
@@ -51,18 +51,22 @@ struct Finish {
       value *= at.slope;
       activation_input(i, j) = Real(at.value);
     }
-    out(i, j) = Real(value);
+    out(i, j) = Out(value);
   }
 };
 
-template <class Real>
+template <class Real, class Out>
 void multiply(const ops::Product& product) {
   const Strided<Real> a(product.a);
   const Strided<Real> b(product.b);
   const ops::Epilogue& epilogue = product.epilogue;
-  const Finish<Real> finish{product.out.as<Real>(),           product.accumulate, product.bias.as<Real>(),
-                            epilogue.residual.as<Real>(),     epilogue.dropout,   epilogue.gelu.as<Real>(),
-                            epilogue.gelu_backward.as<Real>()};
+  const Finish<Real, Out> finish{product.out.as<Out>(),
+                                 product.accumulate,
+                                 product.bias.as<Real>(),
+                                 epilogue.residual.as<Real>(),
+                                 epilogue.dropout,
+                                 epilogue.gelu.as<Real>(),
+                                 epilogue.gelu_backward.as<Real>()};
   const Index m = product.out.rows;
   const Index n = product.out.cols;
   const Index depth = product.a.cols();
@@ -100,7 +104,10 @@ void multiply(const ops::Product& product) {
 }  // namespace
 
 void Kernels::matmul(const ops::Product& product) const {
-  with_storage_type(product.out.precision, [&](auto real) { multiply<decltype(real)>(product); });
+  with_storage_type(product.b.matrix.precision, [&](auto real) {
+    using Real = decltype(real);
+    product.out.precision == Precision::fp32 ? multiply<Real, float>(product) : multiply<Real, Real>(product);
+  });
 }
 
 }  // namespace lockstep::portable

@@ -19,15 +19,15 @@ void look_up(ops::TokenIds ids, Matrix<const Real> tokens, Matrix<const Real> po
 }
 
 template <class Real>
-void scatter(ops::TokenIds ids, Matrix<const Real> d_x, Matrix<Real> d_tokens, Matrix<Real> d_positions) {
+void scatter(ops::TokenIds ids, Matrix<const Real> d_x, Matrix<float> d_tokens, Matrix<Real> d_positions) {
   // Each id belongs to one team, which adds its occurrences in their order: no atomics, and one result.
   constexpr int kTeams = 256;
   Kokkos::parallel_for(
       "ops::embed::backward_tokens", teams(kTeams), KOKKOS_LAMBDA(const Team& team) {
         for (Index t = 0; t < ids.size; ++t) {
           if (ids[t] % kTeams != team.league_rank()) continue;
-          Real* d_token = d_tokens.row(ids[t]);
-          team_for(team, d_x.cols, [&](Index h) { d_token[h] = Real(float(d_token[h]) + d_x(t, h)); });
+          float* d_token = d_tokens.row(ids[t]);
+          team_for(team, d_x.cols, [&](Index h) { d_token[h] += d_x(t, h); });
         }
       });
   Kokkos::parallel_for(
@@ -73,7 +73,7 @@ void Kernels::embed_forward(ops::TokenIds ids, ConstTensor tokens, ConstTensor p
 void Kernels::embed_backward(ops::TokenIds ids, ConstTensor d_x, Tensor d_tokens, Tensor d_positions) const {
   with_storage_type(d_x.precision, [&](auto real) {
     using Real = decltype(real);
-    scatter<Real>(ids, d_x.as<Real>(), d_tokens.as<Real>(), d_positions.as<Real>());
+    scatter<Real>(ids, d_x.as<Real>(), d_tokens.as<float>(), d_positions.as<Real>());
   });
 }
 

@@ -32,7 +32,7 @@ void print_header(const Log& log, const store::CheckpointReader& reader) {
   log.line("  step        {} ({} applied)", header.step, counted(header.updates, "update"));
   log.line("  data        {} and {} read; fingerprint {}", counted(header.samples, "sample"),
            counted(header.tokens, "token"), header.data_fingerprint);
-  log.line("  loss scale  {}", header.loss_scale);
+  log.line("  loss scale  {}", header.loss_scale.scale);
   log.line("  kernels     {}", header.kernels);
 
   struct Total {

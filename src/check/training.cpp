@@ -37,8 +37,10 @@ train::Job small_job() {
 }
 
 // Counting modulo 37, from wherever the sample's number says.
-void read_sample(Index sample, std::span<std::int32_t> window) {
-  for (std::int32_t& id : window) id = static_cast<std::int32_t>(sample++ % 37);
+void read_sample(Index number, const data::Sample& sample) {
+  std::vector<std::int32_t> window(sample.inputs.size() + 1);
+  for (std::int32_t& id : window) id = static_cast<std::int32_t>(number++ % 37);
+  sample.fill(window);
 }
 
 double last_loss(const comm::Communicator& ranks, const ops::Kernels& kernels) {
@@ -49,8 +51,9 @@ double last_loss(const comm::Communicator& ranks, const ops::Kernels& kernels) {
   stepper.state().initialise(train::random_key(job, "weights"));
   double loss = 0;
   for (Index step = 0; step < kSteps; ++step) {
-    const train::Gradient gradient = stepper.compute_gradient(read_sample, step * job.train.global_batch);
-    stepper.update(gradient, step);
+    const Range samples{step * job.train.global_batch, (step + 1) * job.train.global_batch};
+    const train::Gradient gradient = stepper.compute_gradient(read_sample, samples);
+    stepper.update(gradient, {step, samples.begin});
     loss = gradient.loss;
   }
   return loss;

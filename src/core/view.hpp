@@ -81,6 +81,10 @@ inline Tensor dense_tensor(std::byte* data, Precision precision, Index rows, Ind
   return {data, precision, rows, cols, cols};
 }
 
+inline Tensor row_of(Vector<float> values) {
+  return dense_tensor(reinterpret_cast<std::byte*>(values.data), Precision::fp32, 1, values.size);
+}
+
 template <class T>
 Vector<T> vector_of(Memory memory) {
   return {reinterpret_cast<T*>(memory.data), memory.size / Index{sizeof(T)}};

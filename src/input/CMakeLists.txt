@@ -1,3 +1,9 @@
 lockstep_library(input
   SOURCES entries.cpp fields.cpp help.cpp keys.cpp parameters.cpp resume.cpp text.cpp values.cpp
+          data_keys.cpp
+          layout_keys.cpp
+          model_keys.cpp
+          optimizer_keys.cpp
+          run_keys.cpp
+          train_keys.cpp
   PUBLIC lockstep_core)

@@ -59,6 +59,11 @@ Field count(std::optional<Index>& target, Index least, Index most) {
 
 Field real(double& target, double least, double most) { return number(target, parse_real, least, most); }
 
+Field flag(bool& target) {
+  return {"true or false",
+          [&target](std::string_view text) { return fmt::to_string(target = parse_flag(trim(text))); }};
+}
+
 Field duration(double& target) { return time_span(target, 0); }
 
 Field duration(std::optional<double>& target) { return time_span(target, 1); }

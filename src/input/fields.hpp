@@ -29,6 +29,7 @@ using Words = std::vector<std::string_view>;
 Field count(Index& target, Index least, Index most);
 Field count(std::optional<Index>& target, Index least, Index most);
 Field real(double& target, double least, double most);
+Field flag(bool& target);
 Field duration(double& target);                 // may be 0
 Field duration(std::optional<double>& target);  // if given, is not 0
 Field split(std::array<double, 3>& target);

@@ -85,7 +85,7 @@ std::vector<std::string> Parameters::check_resume(std::string_view saved_text, I
 
   if (const Index before = saved.job_.train.steps; job_.train.steps != before) {
     notes.push_back(note_on_length(before, job_.train.steps, step));
-    const bool decays = job_.optimizer.schedule != optim::Decay::constant;
+    const bool decays = job_.optimizer.schedule != optim::Decay::constant && !job_.optimizer.decay_samples;
     if (decays && job_.train.steps > step && !decay_was_reset)
       notes.push_back(note_on_schedule(saved.job_, job_));
   }

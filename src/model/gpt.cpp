@@ -8,7 +8,7 @@ Model make_gpt(const Settings& settings, Index micro_batch, Precision precision,
   const Stream stream{{micro_batch, settings.sequence, precision}, settings.hidden};
   Model model;
   ParameterList& parameters = model.parameters;
-  const TokenTable table{parameters.begin_group(),
+  const TokenTable table{parameters.begin_group(Formed::in_parts),
                          parameters.add("embedding.tokens", {settings.vocabulary, settings.hidden},
                                         {.deviation = static_cast<float>(settings.init_std)})};
   model.units.push_back(std::make_unique<Embedding>(parameters, settings, stream, table, dropout_key));

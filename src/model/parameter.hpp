@@ -34,11 +34,16 @@ struct Parameter {
   bool decays() const { return shape.size() > 1; }
 };
 
+// How a group's gradient is written. One that is added up from parts stays in fp32 until it is sent, so that
+// it is rounded only once, like the others.
+enum class Formed { at_once, in_parts };
+
 // A model's parameters, in groups: the tensors that are fetched together and whose gradients travel together.
 class ParameterList {
  public:
   // The parameters added from now on belong to a new group.
-  GroupId begin_group() {
+  GroupId begin_group(Formed formed = Formed::at_once) {
+    formed_.push_back(formed);
     groups_.push_back({count(), count()});
     return group_count() - 1;
   }
@@ -51,6 +56,7 @@ class ParameterList {
   Index group_count() const { return std::ssize(groups_); }
   const Parameter& operator[](ParameterId id) const { return parameters_[id]; }
   Range members(GroupId group) const { return groups_[group]; }
+  Formed formed(GroupId group) const { return formed_[group]; }
 
   Index elements() const {
     Index total = 0;
@@ -61,6 +67,7 @@ class ParameterList {
  private:
   std::vector<Parameter> parameters_;
   std::vector<Range> groups_;
+  std::vector<Formed> formed_;
 };
 
 }  // namespace lockstep::model

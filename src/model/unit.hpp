@@ -12,12 +12,14 @@
 namespace lockstep::model {
 
 struct MicroBatch {
-  ops::TokenIds inputs;   // [tokens]
-  ops::TokenIds targets;  // [tokens]
-  Vector<float> losses;   // [tokens], for the last unit to fill
-  Index first_sample;     // counted over the whole run
-  bool training;          // dropout is on
-  float loss_gradient;    // what the backward pass starts from, for each token
+  ops::TokenIds inputs;         // [tokens]
+  ops::TokenIds targets;        // [tokens]; a negative one does not count
+  ops::TokenIds positions;      // [tokens]
+  ops::TokenIds first_visible;  // [tokens]: the first token of its sample that each attends to
+  Vector<float> losses;         // [tokens], for the last unit to fill
+  Index first_sample;           // counted over the whole run
+  bool training;                // dropout is on
+  float loss_gradient;          // what the backward pass starts from, for each token
 };
 
 // All that a unit borrows for one call. It keeps nothing between calls but what it writes here.

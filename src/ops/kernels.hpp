@@ -34,7 +34,7 @@ class Kernels {
   // x[t] = tokens[ids[t]] + positions[t % sequence].    tokens: [vocabulary, hidden]    positions: [sequence,
   // hidden]
   virtual void embed_forward(TokenIds ids, ConstTensor tokens, ConstTensor positions, Tensor x) const = 0;
-  // Adds to d_tokens, and sets d_positions.
+  // Adds to d_tokens, which is fp32, and sets d_positions.
   virtual void embed_backward(TokenIds ids, ConstTensor d_x, Tensor d_tokens, Tensor d_positions) const = 0;
 
   // Its own backward pass. y may be x.
@@ -43,9 +43,13 @@ class Kernels {
   // Each row's loss. Overwrites the logits [tokens, vocabulary] with the gradient of scale * (sum of losses).
   virtual void cross_entropy(Tensor logits, TokenIds targets, float scale, Vector<float> losses) const = 0;
 
+  // Between any two precisions, rounding to nearest even.
+  virtual void convert(ConstTensor from, Tensor to) const = 0;
+
   virtual void ordered_sum(const OrderedSum& sum) const = 0;
+  // `rounded` is empty, or [1, n] and gets the new weights in 16 bits.
   virtual void adamw(const AdamW& rule, Vector<const float> gradient_sum, Vector<float> weights,
-                     Vector<float> first_moment, Vector<float> second_moment) const = 0;
+                     Vector<float> first_moment, Vector<float> second_moment, Tensor rounded) const = 0;
 
   // values[i] = mean + deviation * (standard normal number first + i of `key`)
   virtual void fill_normal(RandomKey key, Index first, float mean, float deviation,

@@ -41,6 +41,7 @@ struct Epilogue {
 };
 
 // out = a b + bias, or out += a b.    a: [m, k]    b: [k, n]    out: [m, n]
+// `out` may be fp32 where the others have 16 bits.
 struct Product {
   Factor a;
   Factor b;

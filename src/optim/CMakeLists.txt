@@ -1,3 +1,3 @@
 lockstep_library(optim
-  SOURCES optimizer.cpp schedule.cpp
+  SOURCES loss_scale.cpp optimizer.cpp schedule.cpp
   PUBLIC lockstep_ops)

@@ -4,8 +4,6 @@
 #include <array>
 #include <cmath>
 
-#include "optim/schedule.hpp"
-
 namespace lockstep::optim {
 
 std::span<const std::string_view> moment_names(const Settings& /*settings*/) {
@@ -13,13 +11,12 @@ std::span<const std::string_view> moment_names(const Settings& /*settings*/) {
   return kAdam;
 }
 
-Update::Update(const Settings& settings, Index updates_done, double sum_to_mean, double gradient_norm)
-    : lr_(learning_rate(settings, updates_done)) {
+Update::Update(const Settings& settings, Progress done, double sum_to_mean, double gradient_norm) {
   const double clipping = settings.clip > 0 ? std::min(1.0, settings.clip / (gradient_norm + 1e-6)) : 1.0;
-  const auto correction = [&](double beta) { return 1 / (1 - std::pow(beta, updates_done + 1)); };
+  const auto correction = [&](double beta) { return 1 / (1 - std::pow(beta, done.updates + 1)); };
   const auto rounded = [](double value) { return static_cast<float>(value); };
   rule_ = {.gradient_scale = rounded(sum_to_mean * clipping),
-           .lr = rounded(lr_),
+           .lr = rounded(learning_rate(settings, done)),
            .beta1 = rounded(settings.beta1),
            .one_minus_beta1 = rounded(1 - settings.beta1),
            .first_correction = rounded(correction(settings.beta1)),
@@ -35,7 +32,7 @@ void Update::apply(const ops::Kernels& kernels, const Slice& slice) const {
   if (!slice.decays) rule.weight_decay = 0;
   const Index count = slice.weights.size;
   kernels.adamw(rule, slice.gradient_sum, slice.weights, {slice.moments.row(0), count},
-                {slice.moments.row(1), count});
+                {slice.moments.row(1), count}, slice.rounded);
 }
 
 }  // namespace lockstep::optim

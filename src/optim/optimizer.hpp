@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "ops/kernels.hpp"
-#include "optim/settings.hpp"
+#include "optim/schedule.hpp"
 
 namespace lockstep::optim {
 
@@ -16,6 +16,7 @@ struct Slice {
   Vector<const float> gradient_sum;
   Vector<float> weights;
   Matrix<float> moments;  // a row for each name
+  Tensor rounded;         // [1, n]: the 16-bit copy of `weights` to bring up to date, if there is one
   bool decays;
 };
 
@@ -23,13 +24,11 @@ struct Slice {
 class Update {
  public:
   // The gradient is sum_to_mean * gradient_sum, and has the norm `gradient_norm` before clipping.
-  Update(const Settings& settings, Index updates_done, double sum_to_mean, double gradient_norm);
+  Update(const Settings& settings, Progress done, double sum_to_mean, double gradient_norm);
 
-  double lr() const { return lr_; }
   void apply(const ops::Kernels& kernels, const Slice& slice) const;
 
  private:
-  double lr_;
   ops::AdamW rule_;
 };
 

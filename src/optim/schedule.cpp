@@ -5,20 +5,50 @@
 #include <numbers>
 
 namespace lockstep::optim {
+namespace {
 
-double learning_rate(const Settings& settings, Index updates_done) {
-  const auto done = static_cast<double>(updates_done);
-  const auto warmup = static_cast<double>(settings.warmup_steps);
-  if (warmup > 0 && done <= warmup) return settings.lr * done / warmup;
-  if (settings.schedule == Decay::constant) return settings.lr;
-  if (updates_done > settings.decay_steps) return settings.min_lr;
-  if (settings.schedule == Decay::inverse_square_root) {
-    return std::max(settings.min_lr, settings.lr * std::sqrt(std::max(warmup, 1.0) / std::max(done, 1.0)));
-  }
-  const double gone = (done - warmup) / std::max(settings.decay_steps - warmup, 1.0);
+// `gone` is the share of the decay that has passed.
+double decayed(const Settings& settings, double gone) {
   const double left =
       settings.schedule == Decay::linear ? 1 - gone : (1 + std::cos(std::numbers::pi * gone)) / 2;
   return settings.min_lr + (settings.lr - settings.min_lr) * left;
+}
+
+// The three are all in steps, or all in samples. The warm-up starts from 0.
+double megatron_rate(const Settings& settings, double done, double warmup, double end) {
+  if (warmup > 0 && done <= warmup) return settings.lr * done / warmup;
+  if (settings.schedule == Decay::constant) return settings.lr;
+  if (done > end) return settings.min_lr;
+  if (settings.schedule == Decay::inverse_square_root) {
+    return std::max(settings.min_lr, settings.lr * std::sqrt(std::max(warmup, 1.0) / std::max(done, 1.0)));
+  }
+  return decayed(settings, end > warmup ? (done - warmup) / (end - warmup) : 0);
+}
+
+// WarmupLR, WarmupDecayLR and WarmupCosineLR, whose counter starts at -1.
+double deepspeed_rate(const Settings& settings, Index updates) {
+  const bool cosine = settings.schedule == Decay::cosine;
+  if (updates == 0) return cosine ? 0 : settings.warmup_start_lr;
+  const double done = updates - 1;
+  const double warmup = std::max<Index>(settings.warmup_steps, 2);
+  if (done < warmup) {
+    const double share =
+        settings.warmup == Warmup::deepspeed_log ? std::log(done + 1) / std::log(warmup) : done / warmup;
+    return settings.warmup_start_lr + (settings.lr - settings.warmup_start_lr) * share;
+  }
+  if (settings.schedule == Decay::constant) return settings.lr;
+  const double length = std::max(settings.decay_steps - warmup, 1.0);
+  return decayed(settings, std::min(1.0, cosine ? (done - warmup + 1) / length
+                                                : 1 - (settings.decay_steps - done) / length));
+}
+
+}  // namespace
+
+double learning_rate(const Settings& settings, Progress done) {
+  if (settings.warmup != Warmup::megatron) return deepspeed_rate(settings, done.updates);
+  if (settings.decay_samples)
+    return megatron_rate(settings, done.samples, settings.warmup_samples, *settings.decay_samples);
+  return megatron_rate(settings, done.updates, settings.warmup_steps, settings.decay_steps);
 }
 
 }  // namespace lockstep::optim

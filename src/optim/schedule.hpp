@@ -4,7 +4,13 @@
 
 namespace lockstep::optim {
 
-// The rate of the update that follows `updates_done` others. As in Megatron, a warm-up starts from 0.
-double learning_rate(const Settings& settings, Index updates_done);
+// What has been applied so far. A skipped step counts in neither.
+struct Progress {
+  Index updates = 0;
+  Index samples = 0;
+};
+
+// The rate of the next update.
+double learning_rate(const Settings& settings, Progress done);
 
 }  // namespace lockstep::optim

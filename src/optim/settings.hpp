@@ -1,11 +1,15 @@
 #pragma once
 
+#include <optional>
+
 #include "core/index.hpp"
 
 namespace lockstep::optim {
 
 enum class Rule { adamw };
 enum class Decay { constant, linear, cosine, inverse_square_root };
+// The two programs also count the steps of the decay differently.
+enum class Warmup { megatron, deepspeed_linear, deepspeed_log };
 
 // [optimizer]
 struct Settings {
@@ -13,13 +17,28 @@ struct Settings {
   double lr{};
   double min_lr{};
   Decay schedule{};
+  Warmup warmup{};
+  double warmup_start_lr{};  // DeepSpeed's warm-ups only
   Index warmup_steps{};
   Index decay_steps{};  // counted from step 0, warm-up included
+  // With decay_samples, these two take the place of the two above.
+  double warmup_samples{};
+  std::optional<Index> decay_samples;
   double beta1{};
   double beta2{};
   double epsilon{};
   double weight_decay{};
   double clip{};  // the largest global gradient norm; 0: no limit
+};
+
+// The loss scale of fp16, in [train].
+struct ScaleSettings {
+  double fixed{};  // 0: dynamic
+  double initial{};
+  double minimum{};
+  Index window{};
+  Index hysteresis{};
+  bool consecutive_hysteresis{};
 };
 
 }  // namespace lockstep::optim

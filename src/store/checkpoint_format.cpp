@@ -31,10 +31,20 @@ void for_each_attribute(Header& header, Visit visit) {
   visit("updates", header.updates);
   visit("samples", header.samples);
   visit("tokens", header.tokens);
-  visit("loss_scale", header.loss_scale);
+  visit("loss_scale", header.loss_scale.scale);
   visit("input", header.input);
   visit("data_fingerprint", header.data_fingerprint);
   visit("kernels", header.kernels);
+}
+
+// Counters that are 0 where a file lacks them.
+template <class Header, class Visit>
+void for_each_optional_count(Header& header, Visit visit) {
+  visit("skipped_samples", header.skipped_samples);
+  visit("validation_samples", header.validation_samples);
+  visit("loss_scale_clean_steps", header.loss_scale.clean_steps);
+  visit("loss_scale_overflows_in_a_row", header.loss_scale.overflows_in_a_row);
+  visit("loss_scale_overflows_forgiven", header.loss_scale.overflows_forgiven);
 }
 
 void write_text(const Handle& file, const char* name, const std::string& text) {
@@ -82,7 +92,9 @@ std::vector<Index> write_structure(const Handle& file, const CheckpointHeader& h
                                    const ShardedState& state) {
   write_field(file, "format", std::string(kFormatName));
   write_field(file, "format_version", kFormatVersion);
-  for_each_attribute(header, [&](const char* name, const auto& value) { write_field(file, name, value); });
+  const auto write = [&](const char* name, const auto& value) { write_field(file, name, value); };
+  for_each_attribute(header, write);
+  for_each_optional_count(header, write);
   write_text(file, "tokenizer", header.tokenizer);
 
   std::string paths;
@@ -166,6 +178,9 @@ Contents read_contents(const File& file) {
     Contents contents{.format_version = read_version(structure, file.path())};
     for_each_attribute(contents.header,
                        [&]<class T>(const char* name, T& value) { value = read_field<T>(structure, name); });
+    for_each_optional_count(contents.header, [&](const char* name, Index& value) {
+      if (hdf5::has_attribute(structure, name)) value = read_field<Index>(structure, name);
+    });
     contents.header.tokenizer = read_text(structure, "tokenizer");
     contents.tensors = read_tensor_list(structure, file);
     return contents;

@@ -3,16 +3,21 @@
 #include <string>
 
 #include "core/index.hpp"
+#include "core/loss_scale_state.hpp"
 
 namespace lockstep::store {
 
 // All that a checkpoint holds beside its tensors.
 struct CheckpointHeader {
   Index step = 0;
-  Index updates = 0;  // those that were applied
+  Index updates = 0;  // the steps that were not skipped
   Index samples = 0;  // the position in the data
+  Index skipped_samples = 0;
+  Index validation_samples = 0;  // in an order whose validations each see new ones
   Index tokens = 0;
-  double loss_scale = 1;
+  LossScaleState loss_scale;
+
+  // What the job that wrote it was given.
   std::string input;      // the parameter file, with every effective setting
   std::string tokenizer;  // JSON
   std::string data_fingerprint;

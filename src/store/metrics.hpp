@@ -18,6 +18,7 @@ struct MetricsRow {
   double seconds = 0;
   std::optional<float> valid_loss;
   double tokens_per_s = 0;
+  bool skipped = false;  // not a column: such a row's grad_norm is not finite
 };
 
 // metrics.csv: one row for each step, however often the run was restarted.

@@ -8,12 +8,15 @@
 #include <utility>
 
 #include "core/error.hpp"
+#include "train/batch_sizes.hpp"
 #include "train/diagnosis.hpp"
 #include "train/node.hpp"
 #include "train/report.hpp"
 
 namespace lockstep::train {
 namespace {
+
+constexpr std::string_view kGentlerUpdates = "a lower optimizer.lr or more optimizer.warmup_steps";
 
 bool is_multiple(Index step, Index period) { return period > 0 && step % period == 0; }
 
@@ -26,7 +29,10 @@ double guess_save_seconds(const Plan& plan) {
 }  // namespace
 
 Attempt::Attempt(const Parts& parts, store::CheckpointHeader position)
-    : parts_(parts), position_(std::move(position)), saved_step_(position_.step) {}
+    : parts_(parts),
+      position_(std::move(position)),
+      loss_scale_(parts.job.train.loss_scale, parts.job.train.precision, position_.loss_scale),
+      saved_step_(position_.step) {}
 
 std::optional<batch::Stop> Attempt::run() {
   try {
@@ -64,45 +70,72 @@ std::optional<batch::Stop> Attempt::loop() {
 
 store::MetricsRow Attempt::train_one_step() {
   const Stopwatch watch;
-  const Gradient gradient = parts_.stepper.compute_gradient(parts_.data.training, position_.samples);
-  if (!std::isfinite(gradient.loss) || !std::isfinite(gradient.norm)) {
-    give_up(fmt::format("in step {} the loss is {:.4g} and {}", position_.step + 1, gradient.loss,
-                        describe_gradients(parts_.plan.model.parameters, gradient.squared_norms)));
+  const Index samples = BatchSizes(parts_.job.train).after(position_.samples);
+  const double scale = loss_scale_.value();
+  const Gradient gradient = parts_.stepper.compute_gradient(
+      parts_.data.training, {position_.samples, position_.samples + samples}, scale);
+  const optim::Progress done{position_.updates, position_.samples - position_.skipped_samples};
+  const bool applied = accept(gradient);
+  if (applied) {
+    // A save reads the live weights and moments, beside the passes above.
+    parts_.clock.time(Phase::save, [&] { parts_.checkpoints.wait_until_read(); });
+    parts_.stepper.update(gradient, done);
+    ++position_.updates;
+  } else {
+    position_.skipped_samples += samples;
   }
-  // A save reads the live weights and moments, beside the passes above.
-  parts_.clock.time(Phase::save, [&] { parts_.checkpoints.wait_until_read(); });
-  const double lr = parts_.stepper.update(gradient, position_.updates);
   const double seconds = watch.seconds();
 
-  const Index samples = parts_.job.train.global_batch;
   const Index tokens = samples * parts_.job.model.sequence;
   ++position_.step;
-  ++position_.updates;
   position_.samples += samples;
   position_.tokens += tokens;
+  position_.loss_scale = loss_scale_.state();
   ++tally_.steps;
+  tally_.tokens += tokens;
   tally_.step_seconds += seconds;
   return {.step = position_.step,
           .tokens = position_.tokens,
           .loss = static_cast<float>(gradient.loss),
-          .lr = lr,
+          .lr = optim::learning_rate(parts_.job.optimizer, done),
           .grad_norm = static_cast<float>(gradient.norm),
-          .loss_scale = position_.loss_scale,
+          .loss_scale = scale,
           .seconds = seconds,
-          .tokens_per_s = tokens / seconds};
+          .tokens_per_s = tokens / seconds,
+          .skipped = !applied};
+}
+
+// Whether to apply the gradient or to skip the step. Every rank has the same loss and norm, so all agree.
+bool Attempt::accept(const Gradient& gradient) {
+  if (std::isfinite(gradient.loss) && std::isfinite(gradient.norm)) {
+    loss_scale_.after_clean_step();
+    return true;
+  }
+  if (loss_scale_.after_overflow()) return false;
+
+  const Settings& settings = parts_.job.train;
+  const std::string finding =
+      fmt::format("in step {} the loss is {:.4g} and {}", position_.step + 1, gradient.loss,
+                  describe_gradients(parts_.plan.model.parameters, gradient.squared_norms));
+  if (settings.precision != Precision::fp16) give_up(finding, kGentlerUpdates);
+  if (settings.loss_scale.fixed > 0) {
+    give_up(fmt::format("{}, as in the {} steps before", finding, settings.loss_scale.window),
+            "a lower train.loss_scale, or 0 for a dynamic one");
+  }
+  give_up(fmt::format("{}, even at the smallest loss scale, {}", finding, loss_scale_.value()),
+          fmt::format("train.precision = bf16, a lower train.min_loss_scale, {}", kGentlerUpdates));
 }
 
 float Attempt::validate() {
   const Settings& settings = parts_.job.train;
   const Stopwatch watch;
-  double sum = 0;
-  for (Index batch = 0; batch < settings.eval_batches; ++batch) {
-    sum += parts_.stepper.evaluate(parts_.data.validation, batch * settings.global_batch);
-  }
+  const Loss loss =
+      parts_.stepper.evaluate(parts_.data.validation, {0, settings.eval_batches * settings.global_batch});
   longest_validation_ = std::max(longest_validation_, watch.seconds());
-  if (!std::isfinite(sum))
-    give_up(fmt::format("after step {} the validation loss is {}", position_.step, sum));
-  return static_cast<float>(sum / settings.eval_batches);
+  if (!std::isfinite(loss.sum))
+    give_up(fmt::format("after step {} the validation loss is {}", position_.step, loss.sum),
+            kGentlerUpdates);
+  return static_cast<float>(loss.mean());
 }
 
 // Only a validation that follows the next step can delay the next chance to stop.
@@ -129,14 +162,13 @@ void Attempt::begin_save() {
   tally_.peak_rss_bytes = std::max(tally_.peak_rss_bytes, private_memory());
 }
 
-void Attempt::give_up(const std::string& finding) {
+void Attempt::give_up(const std::string& finding, std::string_view remedy) {
   parts_.checkpoints.finish();
   const std::string weights =
       describe_weights(parts_.ranks, parts_.plan.model.parameters, parts_.stepper.state());
   const std::string kept =
       saved_step_ > 0 ? fmt::format("The checkpoint of step {} is kept", saved_step_) : "Nothing was saved";
-  throw std::runtime_error(fmt::format("{}; {}. {}. Try a lower optimizer.lr or more optimizer.warmup_steps",
-                                       finding, weights, kept));
+  throw std::runtime_error(fmt::format("{}; {}. {}. Try {}", finding, weights, kept, remedy));
 }
 
 Tally Attempt::tally() const {

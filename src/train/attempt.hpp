@@ -4,17 +4,14 @@
 #include <string>
 
 #include "batch/stop_rules.hpp"
+#include "optim/loss_scale.hpp"
 #include "store/checkpoints.hpp"
 #include "store/metrics.hpp"
+#include "train/data.hpp"
 #include "train/stepper.hpp"
 #include "train/summary.hpp"
 
 namespace lockstep::train {
-
-struct Data {
-  ReadSample training;
-  ReadSample validation;  // empty if the run does not validate
-};
 
 // The loop of a run: step, validate, record, save, and see whether to stop.
 class Attempt {
@@ -46,13 +43,15 @@ class Attempt {
  private:
   std::optional<batch::Stop> loop();
   store::MetricsRow train_one_step();
+  bool accept(const Gradient& gradient);
   float validate();
   batch::Durations durations(const store::MetricsRow& row) const;
   void begin_save();
-  [[noreturn]] void give_up(const std::string& finding);
+  [[noreturn]] void give_up(const std::string& finding, std::string_view remedy);
 
   Parts parts_;
   store::CheckpointHeader position_;
+  optim::LossScale loss_scale_;
   Index saved_step_;
   double longest_validation_ = 0;
   Tally tally_;

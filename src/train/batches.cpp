@@ -4,60 +4,77 @@
 #include <numeric>
 
 namespace lockstep::train {
+namespace {
 
-Batches::Batches(const comm::Communicator& ranks, const Job& job, const Deal& deal)
+void pad(const data::Sample& sample) {
+  for (const auto field : {sample.inputs, sample.positions, sample.first_visible})
+    std::ranges::fill(field, 0);
+  std::ranges::fill(sample.targets, data::kNoTarget);
+}
+
+}  // namespace
+
+Batches::Batches(const comm::Communicator& ranks, const Job& job, const Deal& largest)
     : ranks_(ranks),
-      deal_(deal),
-      my_rounds_(ceil_div(deal.micro_batches - ranks.rank(), deal.ranks)),
+      deal_(largest),
       samples_(job.train.micro_batch),
       sequence_(job.model.sequence),
-      window_(sequence_ + 1),
-      inputs_(my_rounds_ * samples_ * sequence_),
-      targets_(inputs_.size()),
-      losses_(inputs_.size()),
-      device_inputs_("train::inputs", std::ssize(std::as_bytes(std::span(inputs_)))),
-      device_targets_("train::targets", std::ssize(std::as_bytes(std::span(targets_)))),
+      losses_(my_rounds() * samples_ * sequence_),
+      ids_(losses_.size() * fields),
+      device_ids_("train::ids", std::ssize(std::as_bytes(std::span(ids_)))),
       device_losses_("train::losses", std::ssize(std::as_bytes(std::span(losses_)))),
-      my_sums_(deal.rounds()),
-      all_sums_(deal.ranks * deal.rounds()) {}
+      my_losses_(largest.rounds()),
+      all_losses_(largest.ranks * largest.rounds()) {}
 
-void Batches::load(const ReadSample& read, Index first_sample) {
-  first_sample_ = first_sample;
+data::Sample Batches::sample_at(Index round, Index sample) {
+  const auto part = [&](Field field) {
+    return std::span(ids_).subspan(place_of(round, field).begin + sample * sequence_, sequence_);
+  };
+  return {part(inputs), part(targets), part(positions), part(first_visible)};
+}
+
+void Batches::load(const ReadSample& read, Range samples) {
+  first_sample_ = samples.begin;
+  deal_.micro_batches = ceil_div(samples.size(), samples_);
   ranks_.agree("the others to read their samples", [&] {
-    for (Index round = 0; round < my_rounds_; ++round) {
+    for (Index round = 0; round < my_rounds(); ++round) {
       for (Index sample = 0; sample < samples_; ++sample) {
-        read(first_sample_of(round) + sample, window_);
-        const Index first_token = tokens_of(round).begin + sample * sequence_;
-        std::copy_n(window_.begin(), sequence_, inputs_.begin() + first_token);
-        std::copy_n(window_.begin() + 1, sequence_, targets_.begin() + first_token);
+        const Index number = first_sample_of(round) + sample;
+        number < samples.end ? read(number, sample_at(round, sample)) : pad(sample_at(round, sample));
       }
     }
   });
-  ops::copy_to_device(inputs_.data(), vector_of<std::int32_t>(device_inputs_.memory()));
-  ops::copy_to_device(targets_.data(), vector_of<std::int32_t>(device_targets_.memory()));
+  ops::copy_to_device(ids_.data(), vector_of<std::int32_t>(device_ids_.memory()));
 }
 
-model::MicroBatch Batches::micro_batch(Index round, bool training) const {
+model::MicroBatch Batches::micro_batch(Index round, bool training, double loss_scale) const {
+  const auto part = [&](Field field) {
+    return vector_of<std::int32_t>(device_ids_.memory()).slice(place_of(round, field));
+  };
   const Range tokens = tokens_of(round);
-  return {.inputs = vector_of<std::int32_t>(device_inputs_.memory()).slice(tokens),
-          .targets = vector_of<std::int32_t>(device_targets_.memory()).slice(tokens),
+  return {.inputs = part(inputs),
+          .targets = part(targets),
+          .positions = part(positions),
+          .first_visible = part(first_visible),
           .losses = vector_of<float>(device_losses_.memory()).slice(tokens),
           .first_sample = first_sample_of(round),
           .training = training,
-          .loss_gradient = 1 / static_cast<float>(tokens.size())};
+          .loss_gradient = static_cast<float>(loss_scale) / static_cast<float>(tokens.size())};
 }
 
-double Batches::mean_loss() {
+Loss Batches::loss() {
   ops::copy_to_host(vector_of<float>(device_losses_.memory()), losses_.data());
-  for (Index round = 0; round < my_rounds_; ++round) {
+  for (Index round = 0; round < my_rounds(); ++round) {
     const Range tokens = tokens_of(round);
-    my_sums_[round] = std::accumulate(losses_.begin() + tokens.begin, losses_.begin() + tokens.end, 0.0);
+    const auto ids = std::span(ids_).subspan(place_of(round, targets).begin, tokens.size());
+    my_losses_[round] = {std::accumulate(losses_.begin() + tokens.begin, losses_.begin() + tokens.end, 0.0),
+                         tokens.size() - std::ranges::count(ids, data::kNoTarget)};
   }
-  ranks_.all_gather<double>(my_sums_, all_sums_, "the losses");
-  double sum = 0;
+  ranks_.all_gather<Loss>(my_losses_, all_losses_, "the losses");
+  Loss total;
   for (Index k = 0; k < deal_.micro_batches; ++k)
-    sum += all_sums_[k % deal_.ranks * deal_.rounds() + k / deal_.ranks];
-  return sum / static_cast<double>(deal_.micro_batches * samples_ * sequence_);
+    total += all_losses_[k % deal_.ranks * std::ssize(my_losses_) + k / deal_.ranks];
+  return total;
 }
 
 }  // namespace lockstep::train

@@ -2,54 +2,76 @@
 
 #include <cstdint>
 #include <functional>
-#include <span>
 #include <vector>
 
 #include "comm/communicator.hpp"
+#include "data/sample.hpp"
 #include "model/unit.hpp"
 #include "ops/device.hpp"
 #include "train/plan.hpp"
 
 namespace lockstep::train {
 
-// Fills `window` with a sample's sequence + 1 token ids, all inside the vocabulary.
-using ReadSample = std::function<void(Index sample, std::span<std::int32_t> window)>;
+// Writes sample 0, 1, 2, ... of a split, with all its ids inside the vocabulary.
+using ReadSample = std::function<void(Index number, const data::Sample& sample)>;
+
+// Over the targets that count.
+struct Loss {
+  double sum = 0;
+  Index targets = 0;
+
+  double mean() const { return targets > 0 ? sum / static_cast<double>(targets) : 0; }
+  Loss& operator+=(const Loss& other) {
+    sum += other.sum;
+    targets += other.targets;
+    return *this;
+  }
+};
 
 // This rank's micro-batches of one global batch: their tokens going in, and their losses coming out.
 class Batches {
  public:
-  // Inputs, targets and losses, each on the host and on the device.
-  static constexpr Index kBytesPerToken = 24;
+  // A sample's four fields and the losses, each on the host and on the device.
+  static constexpr Index kBytesPerToken = 40;
 
-  Batches(const comm::Communicator& ranks, const Job& job, const Deal& deal);
+  // `largest` deals train.global_batch.
+  Batches(const comm::Communicator& ranks, const Job& job, const Deal& largest);
 
-  // Collective, so that a bad token id stops all ranks before any has a message in flight.
-  void load(const ReadSample& read, Index first_sample);
+  // Collective, so that a bad token id stops all ranks before any has a message in flight. A last micro-batch
+  // that `samples` do not fill is padded with samples that do not count.
+  void load(const ReadSample& read, Range samples);
 
-  model::MicroBatch micro_batch(Index round, bool training) const;
+  const Deal& deal() const { return deal_; }
+  // The backward pass starts from loss_scale / (the tokens of a micro-batch).
+  model::MicroBatch micro_batch(Index round, bool training, double loss_scale) const;
 
-  // Collective. The mean over the global batch, summed in the order of the micro-batches.
-  double mean_loss();
+  // Collective. Of the global batch, summed in the order of the micro-batches.
+  Loss loss();
 
  private:
+  enum Field { inputs, targets, positions, first_visible, fields };
+
+  Index my_rounds() const { return ceil_div(deal_.micro_batches - ranks_.rank(), deal_.ranks); }
   Index first_sample_of(Index round) const {
     return first_sample_ + (round * deal_.ranks + ranks_.rank()) * samples_;
   }
   Range tokens_of(Index round) const { return piece_of(std::ssize(losses_), samples_ * sequence_, round); }
+  Range place_of(Index round, Field field) const {
+    return piece_of(std::ssize(ids_), samples_ * sequence_, round * fields + field);
+  }
+  data::Sample sample_at(Index round, Index sample);
 
   const comm::Communicator& ranks_;
   Deal deal_;
-  Index my_rounds_;
   Index samples_;  // in a micro-batch
   Index sequence_;
   Index first_sample_ = 0;
 
-  std::vector<std::int32_t> window_;
-  std::vector<std::int32_t> inputs_, targets_;  // [rounds, samples, sequence]
-  std::vector<float> losses_;
-  ops::Allocation device_inputs_, device_targets_, device_losses_;
-  std::vector<double> my_sums_;   // [rounds]
-  std::vector<double> all_sums_;  // [ranks, rounds]
+  std::vector<float> losses_;      // [rounds, samples, sequence]
+  std::vector<std::int32_t> ids_;  // [rounds, fields, samples, sequence]
+  ops::Allocation device_ids_, device_losses_;
+  std::vector<Loss> my_losses_;   // [rounds]
+  std::vector<Loss> all_losses_;  // [ranks, rounds]
 };
 
 }  // namespace lockstep::train

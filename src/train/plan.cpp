@@ -20,6 +20,7 @@ Plan::Plan(const Job& job, int ranks, int rank)
 
 MemoryUse Plan::memory() const {
   return {.weights = sharding.weight_bytes(),
+          .masters = sharding.master_bytes(),
           .moments = sharding.moment_bytes(),
           .gradient_sums = sharding.sum_bytes(),
           .workspace = std::max(training.memory.bytes(), evaluation.memory.bytes()),

@@ -14,7 +14,7 @@ struct Deal {
 
   Index rounds() const { return ceil_div(micro_batches, ranks); }
   zero::Round round(Index number) const {
-    return {number, static_cast<int>(piece_of(micro_batches, ranks, number).size())};
+    return {number, static_cast<int>(piece_of(micro_batches, ranks, number).size()), number + 1 == rounds()};
   }
   // The ranks that sit the last round out.
   int idle_ranks() const { return ranks - round(rounds() - 1).active_ranks; }
@@ -23,12 +23,13 @@ struct Deal {
 // One rank's, in bytes.
 struct MemoryUse {
   Index weights;
+  Index masters;  // 0 in fp32, where they are the weights
   Index moments;
   Index gradient_sums;  // 0 if they are in the workspace
   Index workspace;      // activations, and weights and gradients on their way
   Index batches;
 
-  Index total() const { return weights + moments + gradient_sums + workspace + batches; }
+  Index total() const { return weights + masters + moments + gradient_sums + workspace + batches; }
 };
 
 // All that one rank will compute and hold. Making it needs neither the other ranks nor the memory.

@@ -20,8 +20,9 @@ std::string describe_speed(double tokens_per_s, double flops_per_token, std::opt
 void print_memory(const Log& log, const MemoryUse& memory) {
   const std::string sums =
       memory.gradient_sums > 0 ? ", gradient sums " + format_bytes(memory.gradient_sums) : "";
-  log.line("memory   {} a rank: weights {}, moments {}{}, workspace {}", format_bytes(memory.total()),
-           format_bytes(memory.weights), format_bytes(memory.moments), sums,
+  const std::string masters = memory.masters > 0 ? ", master weights " + format_bytes(memory.masters) : "";
+  log.line("memory   {} a rank: weights {}{}, moments {}{}, workspace {}", format_bytes(memory.total()),
+           format_bytes(memory.weights), masters, format_bytes(memory.moments), sums,
            format_bytes(memory.workspace + memory.batches));
 }
 

@@ -3,8 +3,6 @@
 #include <fmt/core.h>
 
 #include "comm/world.hpp"
-#include "core/error.hpp"
-#include "core/quantity.hpp"
 #include "train/attempt.hpp"
 #include "train/fit.hpp"
 #include "train/node.hpp"
@@ -13,34 +11,6 @@
 
 namespace lockstep::train {
 namespace {
-
-// Empty if the split holds no whole sample.
-ReadSample open_split(const Job& job, const data::Corpus& corpus, data::Split split,
-                      std::string_view purpose) {
-  const data::Samples samples(corpus, split, job.model.sequence, job.model.vocabulary,
-                              random_key(job, purpose));
-  if (samples.per_epoch() == 0) return {};
-  return [samples](Index sample, std::span<std::int32_t> window) { samples.read(sample, window); };
-}
-
-Data open_data(const Job& job, const data::Corpus& corpus, const Log& log) {
-  Data data{open_split(job, corpus, data::Split::train, "training order")};
-  if (!data.training) {
-    throw SettingError(
-        "model.sequence",
-        fmt::format(
-            "needs {} tokens for one sample, and {} has {} for training; use more data or a shorter sequence",
-            job.model.sequence + 1, job.data.path, corpus.tokens(data::Split::train)));
-  }
-  if (job.train.eval_every > 0 && job.train.eval_batches > 0 && job.data.split[1] > 0) {
-    data.validation = open_split(job, corpus, data::Split::validation, "validation order");
-    if (!data.validation) {
-      log.warning("there will be no validation loss: data.split leaves it {}, and a sample takes {}",
-                  counted(corpus.tokens(data::Split::validation), "token"), job.model.sequence + 1);
-    }
-  }
-  return data;
-}
 
 void check_memory(const comm::Communicator& ranks, const comm::Communicator& node, const Job& job,
                   const Plan& plan) {
@@ -69,13 +39,12 @@ std::vector<std::string> check_resume(const Request& request, const store::Check
 }
 
 // The header's description of this attempt, at the step that `saved` has reached.
-store::CheckpointHeader continued(store::CheckpointHeader now, const store::CheckpointHeader& saved) {
-  now.step = saved.step;
-  now.updates = saved.updates;
-  now.samples = saved.samples;
-  now.tokens = saved.tokens;
-  now.loss_scale = saved.loss_scale;
-  return now;
+store::CheckpointHeader continued(store::CheckpointHeader saved, const store::CheckpointHeader& now) {
+  saved.input = now.input;
+  saved.tokenizer = now.tokenizer;
+  saved.data_fingerprint = now.data_fingerprint;
+  saved.kernels = now.kernels;
+  return saved;
 }
 
 void close(store::RunDirectory& directory, const std::optional<batch::Stop>& stop, Index step,
@@ -144,7 +113,7 @@ void run(const comm::Communicator& ranks, const Machine& machine, const data::Co
   print_opening(log, job, plan, machine, corpus);
   if (saved) {
     for (const std::string& note : check_resume(request, *saved, position)) log.line("note     {}", note);
-    position = continued(position, *saved);
+    position = continued(*saved, position);
     stepper->state().share_owned_parts();
   } else {
     stepper->state().initialise(random_key(job, "weights"));
@@ -163,7 +132,7 @@ void run(const comm::Communicator& ranks, const Machine& machine, const data::Co
       position);
   const std::optional<batch::Stop> stop = attempt.run();
 
-  const Summary summary = summarise(ranks, job, plan, machine, attempt.tally());
+  const Summary summary = summarise(ranks, plan, machine, attempt.tally());
   directory.write_summary(to_json(summary, job, plan, machine, attempt.step()));
   print_closing(log, summary);
   close(directory, stop, attempt.step(), log);

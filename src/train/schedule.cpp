@@ -117,7 +117,11 @@ class Builder {
     for (const GroupId group : model_.units[index]->groups()) {
       if (--groups_[group].writers_left > 0) continue;
       groups_[group].inbox = memory().open(sharding_.loans(group).inbox);
-      emit(SendGradient{group, groups_[group].inbox});
+      const Slot message = memory().open(sharding_.loans(group).message);
+      emit(SendGradient{group, message, groups_[group].inbox});
+      // What travels is the rounded copy, if there is one.
+      memory().close(sharding_.loans(group).message > 0 ? std::exchange(groups_[group].gradient, message)
+                                                        : message);
       travelling_.push_back(group);
     }
   }

@@ -40,7 +40,7 @@ struct BeginGradient {
 };
 struct SendGradient {
   GroupId group;
-  Slot inbox;
+  Slot message, inbox;
 };
 struct AddGradient {
   GroupId group;

@@ -14,12 +14,21 @@ namespace lockstep::train {
 
 enum class Recompute { none, full };
 
+// The global batch grows from `start` in equal increments, over `samples` samples.
+struct Rampup {
+  std::optional<Index> start;
+  Index increment{};
+  Index samples{};
+};
+
 // [train]
 struct Settings {
   Index steps{};
   Index global_batch{};
   Index micro_batch{};
+  Rampup rampup;
   Precision precision{};
+  optim::ScaleSettings loss_scale;
   Recompute recompute{};
   Index seed{};
   Index eval_every{};  // 0: never

@@ -1,5 +1,6 @@
 #include "train/stepper.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <optional>
@@ -61,7 +62,8 @@ struct Performer {
     state.gradients().begin(action.group, round, at(action.gradient));
   }
   void operator()(const SendGradient& action) const {
-    clock.time(Phase::reduce, [&] { state.gradients().ready(action.group, round, at(action.inbox)); });
+    clock.time(Phase::reduce,
+               [&] { state.gradients().ready(action.group, round, at(action.message), at(action.inbox)); });
   }
   void operator()(const AddGradient& action) const {
     clock.time(Phase::reduce, [&] { state.gradients().add(action.group, round, at(action.sum)); });
@@ -81,40 +83,46 @@ Stepper::Stepper(const comm::Communicator& ranks, const Job& job, const Plan& pl
       batches_(ranks, job, plan.deal),
       state_(ranks, plan.sharding, kernels) {}
 
-double Stepper::run_rounds(const Schedule& schedule, const ReadSample& read, Index first_sample) {
-  clock_.time(Phase::data, [&] { batches_.load(read, first_sample); });
-  for (Index number = 0; number < plan_.deal.rounds(); ++number) {
-    Performer performer{schedule.memory, workspace_.memory(),     state_, kernels_,
-                        clock_,          plan_.deal.round(number)};
+Loss Stepper::run_rounds(const Schedule& schedule, const ReadSample& read, Range samples, double loss_scale) {
+  clock_.time(Phase::data, [&] { batches_.load(read, samples); });
+  const Deal& deal = batches_.deal();
+  for (Index number = 0; number < deal.rounds(); ++number) {
+    Performer performer{schedule.memory, workspace_.memory(), state_, kernels_, clock_, deal.round(number)};
     if (rank_ < performer.round.active_ranks)
-      performer.batch = batches_.micro_batch(number, &schedule == &plan_.training);
+      performer.batch = batches_.micro_batch(number, &schedule == &plan_.training, loss_scale);
     for (const Action& action : schedule.actions) std::visit(performer, action);
   }
-  double loss = 0;
-  clock_.time(Phase::reduce, [&] { loss = batches_.mean_loss(); });
+  Loss loss;
+  clock_.time(Phase::reduce, [&] { loss = batches_.loss(); });
   return loss;
 }
 
-Gradient Stepper::compute_gradient(const ReadSample& read, Index first_sample) {
-  Gradient gradient{.loss = run_rounds(plan_.training, read, first_sample)};
+Gradient Stepper::compute_gradient(const ReadSample& read, Range samples, double loss_scale) {
+  const Loss loss = run_rounds(plan_.training, read, samples, loss_scale);
+  Gradient gradient{
+      .loss = loss.mean(),
+      .sum_to_mean = plan_.tokens_per_micro_batch / (std::max<Index>(loss.targets, 1) * loss_scale)};
   clock_.time(Phase::reduce, [&] { gradient.squared_norms = state_.gradients().squared_norms(); });
   const double squares = std::accumulate(gradient.squared_norms.begin(), gradient.squared_norms.end(), 0.0);
-  gradient.norm = std::sqrt(squares) / plan_.deal.micro_batches;
+  gradient.norm = std::sqrt(squares) * gradient.sum_to_mean;
   return gradient;
 }
 
-double Stepper::update(const Gradient& gradient, Index updates_done) {
-  const optim::Update update(job_.optimizer, updates_done, 1.0 / plan_.deal.micro_batches, gradient.norm);
+void Stepper::update(const Gradient& gradient, optim::Progress done) {
+  const optim::Update update(job_.optimizer, done, gradient.sum_to_mean, gradient.norm);
   const Schedule& schedule = plan_.training;
   clock_.time(Phase::update,
               [&] { state_.update(update, schedule.memory.at(schedule.update, workspace_.memory())); });
   clock_.time(Phase::gather, [&] { state_.finish_sharing(); });
-  return update.lr();
 }
 
-double Stepper::evaluate(const ReadSample& read, Index first_sample) {
-  double loss = 0;
-  clock_.time(Phase::validate, [&] { loss = run_rounds(plan_.evaluation, read, first_sample); });
+Loss Stepper::evaluate(const ReadSample& read, Range samples) {
+  Loss loss;
+  clock_.time(Phase::validate, [&] {
+    for (Index first = samples.begin; first < samples.end; first += job_.train.global_batch)
+      loss += run_rounds(plan_.evaluation, read,
+                         {first, std::min(first + job_.train.global_batch, samples.end)}, 1);
+  });
   return loss;
 }
 

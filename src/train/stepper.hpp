@@ -13,6 +13,7 @@ namespace lockstep::train {
 struct Gradient {
   double loss;
   double norm;
+  double sum_to_mean;                     // undoes the loss scale too
   std::span<const double> squared_norms;  // of the sum over micro-batches, by ParameterId
 };
 
@@ -25,15 +26,16 @@ class Stepper {
 
   zero::State& state() { return state_; }
 
-  // A training step is these two. Weights and moments change only in the second, which returns its rate.
-  Gradient compute_gradient(const ReadSample& read, Index first_sample);
-  double update(const Gradient& gradient, Index updates_done);
+  // A training step is these two, on at most train.global_batch samples. Weights and moments change only in
+  // the second.
+  Gradient compute_gradient(const ReadSample& read, Range samples, double loss_scale = 1);
+  void update(const Gradient& gradient, optim::Progress done);
 
-  // The mean loss of one global batch, without dropout.
-  double evaluate(const ReadSample& read, Index first_sample);
+  // Any number of samples, without dropout.
+  Loss evaluate(const ReadSample& read, Range samples);
 
  private:
-  double run_rounds(const Schedule& schedule, const ReadSample& read, Index first_sample);
+  Loss run_rounds(const Schedule& schedule, const ReadSample& read, Range samples, double loss_scale);
 
   int rank_;
   const Job& job_;

@@ -8,17 +8,16 @@
 
 namespace lockstep::train {
 
-Summary summarise(const comm::Communicator& ranks, const Job& job, const Plan& plan, const Machine& machine,
+Summary summarise(const comm::Communicator& ranks, const Plan& plan, const Machine& machine,
                   const Tally& mine) {
   const std::vector<Tally> all = ranks.all_gather(mine, "the others' timers");
-  Summary summary{
-      .steps = mine.steps,
-      .tokens_per_s = mine.steps * job.train.global_batch * job.model.sequence / all.front().step_seconds,
-      .flops_per_token = plan.model.flops_per_token,
-      .peak_flops_per_s = machine.peak(),
-      .peak_rss_bytes = std::ranges::max(all, {}, &Tally::peak_rss_bytes).peak_rss_bytes,
-      .memory =
-          std::ranges::max(ranks.all_gather(plan.memory(), "the others' plans"), {}, &MemoryUse::total)};
+  Summary summary{.steps = mine.steps,
+                  .tokens_per_s = mine.tokens / all.front().step_seconds,
+                  .flops_per_token = plan.model.flops_per_token,
+                  .peak_flops_per_s = machine.peak(),
+                  .peak_rss_bytes = std::ranges::max(all, {}, &Tally::peak_rss_bytes).peak_rss_bytes,
+                  .memory = std::ranges::max(ranks.all_gather(plan.memory(), "the others' plans"), {},
+                                             &MemoryUse::total)};
   for (std::size_t phase = 0; phase < mine.phases.size(); ++phase) {
     Spread spread{mine.phases[phase], 0, mine.phases[phase]};
     for (const Tally& tally : all) {

@@ -19,6 +19,7 @@ struct Spread {
 
 // What one rank has measured since the attempt began.
 struct Tally {
+  Index tokens = 0;
   Index steps = 0;
   double step_seconds = 0;  // without validation
   Index peak_rss_bytes = 0;
@@ -37,7 +38,7 @@ struct Summary {
 };
 
 // Collective.
-Summary summarise(const comm::Communicator& ranks, const Job& job, const Plan& plan, const Machine& machine,
+Summary summarise(const comm::Communicator& ranks, const Plan& plan, const Machine& machine,
                   const Tally& mine);
 
 // summary.json. `step` is the last one done.

@@ -47,15 +47,23 @@ Index Gradients::most_blocks() const {
 void Gradients::begin(GroupId group, const Round& round, Memory gradient_loan) {
   Group& state = groups_[group];
   const Layout& layout = sharding_.layout();
-  state.gradient = forms_in_sum(round) ? state.sum
-                                       : Piece{gradient_loan.data, layout.whole(group),
-                                               bytes_per_element(sharding_.precision())};
-  layout.bind(group, state.gradient.all(), sharding_.precision(), tensors_);
+  const Precision precision = sharding_.gradient_precision(group);
+  state.gradient = forms_in_sum(round)
+                       ? state.sum
+                       : Piece{gradient_loan.data, layout.whole(group), bytes_per_element(precision)};
+  layout.bind(group, state.gradient.all(), precision, tensors_);
 }
 
-void Gradients::ready(GroupId group, const Round& round, Memory inbox_loan) {
+void Gradients::ready(GroupId group, const Round& round, Memory message_loan, Memory inbox_loan) {
   Group& state = groups_[group];
   const int me = ranks_.rank();
+  if (!message_loan.empty()) {
+    const Range whole = state.gradient.range;
+    const Piece message{message_loan.data, whole, bytes_per_element(sharding_.precision())};
+    if (me < round.active_ranks)
+      kernels_.convert(state.gradient.row(whole, Precision::fp32), message.row(whole, sharding_.precision()));
+    state.gradient = message;
+  }
   state.inbox =
       dense_tensor(inbox_loan.data, sharding_.precision(), ranks_.size() - 1, sharding_.owned(group).size());
   const Index row_bytes = state.inbox.cols * bytes_per_element(sharding_.precision());
@@ -78,8 +86,7 @@ void Gradients::add(GroupId group, const Round& round, Memory sum_loan) {
 
   const Index me = ranks_.rank();
   const bool active = me < round.active_ranks;
-  const bool last = round.number + 1 == sharding_.place().rounds;
-  if (forms_in_sum(round) && !last) return;
+  if (forms_in_sum(round) && !round.last) return;
   const ConstTensor before = state.inbox.slice_rows({0, std::min<Index>(me, round.active_ranks)});
   const ConstTensor own =
       dense_tensor(state.gradient.at(owned).data, sharding_.precision(), active ? 1 : 0, owned.size());
@@ -94,7 +101,7 @@ void Gradients::add(GroupId group, const Round& round, Memory sum_loan) {
     kernels_.ordered_sum({.terms = {before.slice_cols(cols), own.slice_cols(cols), after.slice_cols(cols)},
                           .accumulate = round.number > 0,
                           .sum = state.sum.floats(segment.in_group),
-                          .block_squares = last ? squares.slice(blocks) : Vector<float>{}});
+                          .block_squares = round.last ? squares.slice(blocks) : Vector<float>{}});
     block = blocks.end;
   });
 }

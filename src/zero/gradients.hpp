@@ -12,6 +12,7 @@ namespace lockstep::zero {
 struct Round {
   Index number;
   int active_ranks;
+  bool last;
 };
 
 // The ordered reduction. Each micro-batch's gradient is formed on its own and sent to the owners of its
@@ -27,7 +28,7 @@ class Gradients {
   std::span<const Tensor> tensors() const { return tensors_; }
 
   void begin(GroupId group, const Round& round, Memory gradient_loan);
-  void ready(GroupId group, const Round& round, Memory inbox_loan);
+  void ready(GroupId group, const Round& round, Memory message_loan, Memory inbox_loan);
   // Ends the loans above.
   void add(GroupId group, const Round& round, Memory sum_loan);
 
@@ -44,7 +45,7 @@ class Gradients {
     Index first_block = 0;  // among this rank's
   };
 
-  bool forms_in_sum(const Round& round) const { return ranks_.size() == 1 && round.number == 0; }
+  bool forms_in_sum(const Round& round) const { return sharding_.forms_in_sums() && round.number == 0; }
   Index blocks_in_shard(GroupId group, int rank) const;
   Index most_blocks() const;
 

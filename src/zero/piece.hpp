@@ -19,6 +19,9 @@ struct Piece {
     return {data + (part.begin - range.begin) * element_bytes, part.size() * element_bytes};
   }
   Memory all() const { return at(range); }
+  Tensor row(Range part, Precision precision) const {
+    return dense_tensor(at(part).data, precision, 1, part.size());
+  }
   Vector<float> floats(Range part) const { return vector_of<float>(at(part)); }
 };
 

@@ -29,7 +29,10 @@ Loans Sharding::loans(GroupId group) const {
   const Index whole = layout_.whole(group).size() * bytes_per_element(precision_);
   const Index mine = owned(group).size();
   return {.gathered = weights_ == Kept::shard ? whole : 0,
-          .gradient = place_.ranks == 1 && place_.rounds == 1 ? 0 : whole,
+          .gradient = forms_in_sums() && place_.rounds == 1
+                          ? 0
+                          : layout_.whole(group).size() * bytes_per_element(gradient_precision(group)),
+          .message = gradient_precision(group) == precision_ ? 0 : whole,
           .inbox = (place_.ranks - 1) * mine * bytes_per_element(precision_),
           .sum = sums() == Kept::nothing ? mine * Index{sizeof(float)} : 0};
 }

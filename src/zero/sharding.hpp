@@ -20,6 +20,7 @@ enum class Kept { nothing, shard, whole };
 struct Loans {
   Index gathered;  // its weights, from prefetch to release
   Index gradient;  // one micro-batch's, until it has been sent
+  Index message;   // its rounded copy, which takes over when it is sent; 0 if it needs none
   Index inbox;     // the other ranks' terms of this rank's shard, until they have been added
   Index sum;       // this rank's shard of the gradient, from then until the update
 };
@@ -31,7 +32,8 @@ struct Loans {
 //    1, 2    whole     shard       shard
 //     3      shard     shard       shard
 //
-// Sums are sharded in every stage, since only an owner can add a gradient's terms in one order.
+// Sums are sharded in every stage, since only an owner can add a gradient's terms in one order. Beside 16-bit
+// weights there are master weights in fp32, which go with the moments.
 class Sharding {
  public:
   Sharding(const model::ParameterList& parameters, const Settings& settings, Precision precision,
@@ -45,15 +47,22 @@ class Sharding {
   Kept weights() const { return weights_; }
   // A rank updates the weights whose moments it has.
   Kept moments() const { return moments_; }
-  // In a step of one round, sums take the place of activations that the backward pass is done with. A lone
-  // rank keeps them instead, and forms its first gradient in them.
-  Kept sums() const { return place_.rounds == 1 && place_.ranks > 1 ? Kept::nothing : Kept::shard; }
+  Kept masters() const { return precision_ == Precision::fp32 ? Kept::nothing : moments_; }
+  // In a step of one round, sums take the place of activations that the backward pass is done with.
+  Kept sums() const { return place_.rounds == 1 && !forms_in_sums() ? Kept::nothing : Kept::shard; }
+  // A lone rank that has nothing to round forms a step's first gradient in the sums themselves.
+  bool forms_in_sums() const { return place_.ranks == 1 && precision_ == Precision::fp32; }
+  // The type in which the backward pass writes the group's gradient.
+  Precision gradient_precision(GroupId group) const {
+    return layout_.parameters().formed(group) == model::Formed::in_parts ? Precision::fp32 : precision_;
+  }
 
   Range range(Kept kept, GroupId group) const;
   Range owned(GroupId group) const { return range(Kept::shard, group); }
   Index elements(Kept kept) const;
 
   Index weight_bytes() const { return elements(weights_) * bytes_per_element(precision_); }
+  Index master_bytes() const { return elements(masters()) * Index{sizeof(float)}; }
   Index moment_bytes() const { return elements(moments_) * moment_count_ * Index{sizeof(float)}; }
   Index sum_bytes() const { return elements(sums()) * Index{sizeof(float)}; }
   Loans loans(GroupId group) const;

@@ -7,6 +7,7 @@ State::State(const comm::Communicator& ranks, const Sharding& sharding, const op
       sharding_(sharding),
       kernels_(kernels),
       weights_(ranks, sharding),
+      masters_("zero::masters", sharding, sharding.masters(), sizeof(float)),
       moments_("zero::moments", sharding, sharding.moments(), sizeof(float), sharding.moment_count()),
       gradients_(ranks, sharding, kernels) {}
 
@@ -34,9 +35,10 @@ void State::update(const optim::Update& update, Memory loan) {
       const Range range = segment.in_group;
       if (range.empty()) return;
       update.apply(kernels_, {.gradient_sum = sum.floats(range),
-                              .weights = weights.floats(range),
+                              .weights = masters(group).floats(range),
                               .moments = {moments.floats(range).data, sharding_.moment_count(), range.size(),
                                           moments_.copy_stride()},
+                              .rounded = has_masters() ? weights.row(range, sharding_.precision()) : Tensor{},
                               .decays = layout.parameters()[segment.parameter].decays()});
     });
     if (sharding_.weights() == Kept::whole && sharding_.moments() == Kept::shard)
@@ -54,7 +56,7 @@ std::vector<OwnedPart> State::owned_parts() const {
   std::vector<OwnedPart> parts;
   for (GroupId group = 0; group < sharding_.layout().group_count(); ++group) {
     sharding_.layout().for_each_tensor(group, sharding_.owned(group), [&](const Segment& segment) {
-      OwnedPart part{segment.parameter, segment.in_tensor, weights_.kept(group).floats(segment.in_group)};
+      OwnedPart part{segment.parameter, segment.in_tensor, masters(group).floats(segment.in_group)};
       for (Index moment = 0; moment < sharding_.moment_count(); ++moment) {
         part.moments.push_back(moments_.of(group, moment).floats(segment.in_group));
       }
@@ -66,7 +68,11 @@ std::vector<OwnedPart> State::owned_parts() const {
 
 void State::share_owned_parts() {
   for (GroupId group = 0; group < sharding_.layout().group_count(); ++group) {
+    if (const Range owned = sharding_.owned(group); has_masters())
+      kernels_.convert(row_of(masters(group).floats(owned)),
+                       weights_.kept(group).row(owned, sharding_.precision()));
     if (sharding_.weights() == Kept::whole) start_sharing(group, weights_.kept(group));
+    if (sharding_.masters() == Kept::whole) start_sharing(group, masters(group));
     if (sharding_.moments() == Kept::whole) {
       for (Index moment = 0; moment < sharding_.moment_count(); ++moment)
         start_sharing(group, moments_.of(group, moment));

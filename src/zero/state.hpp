@@ -13,7 +13,7 @@ namespace lockstep::zero {
 struct OwnedPart {
   ParameterId parameter;
   Range elements;
-  Vector<float> weights;
+  Vector<float> weights;  // the masters
   std::vector<Vector<float>> moments;
 };
 
@@ -38,12 +38,15 @@ class State {
   void share_owned_parts();
 
  private:
+  bool has_masters() const { return sharding_.masters() != Kept::nothing; }
+  Piece masters(GroupId group) const { return has_masters() ? masters_.of(group) : weights_.kept(group); }
   void start_sharing(GroupId group, const Piece& whole);
 
   const comm::Communicator& ranks_;
   const Sharding& sharding_;
   const ops::Kernels& kernels_;
   Weights weights_;
+  Holding masters_;
   Holding moments_;
   Gradients gradients_;
   comm::Pending sharing_;

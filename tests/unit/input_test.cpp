@@ -294,8 +294,8 @@ TEST(Parameters, ABadLineIsNamedWithItsCause) {
 TEST(Parameters, RefusesWhatThisVersionCannotDo) {
   for (const std::string word :
        {"model.family=llama", "model.from=gpt2/", "data.order=megatron", "data.path=0.7 web 0.3 code",
-        "train.epochs=2", "train.precision=BF16", "train.precision=fp16", "train.reproducible=off",
-        "zero.offload=cpu", "zero.offload_path=nvme", "parallel.tensor=2", "parallel.pipeline=4"}) {
+        "train.epochs=2", "train.reproducible=off", "zero.offload=cpu", "zero.offload_path=nvme",
+        "parallel.tensor=2", "parallel.pipeline=4"}) {
     EXPECT_THAT(error_of(kMinimal, {"--" + word}), HasSubstr("is not supported by this version")) << word;
   }
 }

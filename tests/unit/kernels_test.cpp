@@ -326,7 +326,7 @@ TEST_P(Kernel, AdamWHasTheBitsOfItsScalarDefinition) {
   for (double& value : second.values) value = std::abs(value);
   const OnDevice device_weights(weights), device_first(first), device_second(second);
   kernels().adamw(rule, OnDevice(gradient).row(), device_weights.row(), device_first.row(),
-                  device_second.row());
+                  device_second.row(), {});
   for (Index i = 0; i < n; ++i) {
     float w = weights(0, i), m = first(0, i), v = second(0, i);
     rule.apply(gradient(0, i), w, m, v);

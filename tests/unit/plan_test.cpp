@@ -24,7 +24,7 @@ TEST(LearningRate, FollowsEachSchedule) {
   const auto expect = [](optim::Decay schedule, Index updates, double rate) {
     const optim::Settings settings{
         .lr = 1e-3, .min_lr = 1e-4, .schedule = schedule, .warmup_steps = 5, .decay_steps = 50};
-    EXPECT_NEAR(optim::learning_rate(settings, updates), rate, 1e-15)
+    EXPECT_NEAR(optim::learning_rate(settings, {updates}), rate, 1e-15)
         << static_cast<int>(schedule) << " at " << updates;
   };
   using enum optim::Decay;
@@ -36,7 +36,7 @@ TEST(LearningRate, FollowsEachSchedule) {
   expect(linear, 21, 6.8e-4);
   expect(cosine, 21, 0.0007472670160550848);
   expect(inverse_square_root, 21, 0.0004879500364742666);
-  EXPECT_EQ(optim::learning_rate({.lr = 1e-3, .schedule = cosine, .decay_steps = 50}, 0), 1e-3);
+  EXPECT_EQ(optim::learning_rate({.lr = 1e-3, .schedule = cosine, .decay_steps = 50}, {}), 1e-3);
 }
 
 TEST(MemoryPlan, BuffersThatAreOpenTogetherNeverOverlap) {

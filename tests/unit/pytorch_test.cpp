@@ -20,8 +20,8 @@ TEST_P(PyTorch, AgreesOnLossesGradientsAndWeights) {
   const Hdf5File reference(LOCKSTEP_SOURCE_DIR "/tests/data/gpt-reference.h5");
   const train::Job job = input::Parameters(reference.text("input"), "reference", {}).job();
   const std::vector<std::int32_t> tokens = reference.integers("tokens");
-  const train::ReadSample read = [&](Index sample, std::span<std::int32_t> window) {
-    std::copy_n(tokens.begin() + sample * std::ssize(window), window.size(), window.begin());
+  const train::ReadSample read = [&](Index number, const data::Sample& sample) {
+    sample.fill(std::span(tokens).subspan(number * (job.model.sequence + 1), job.model.sequence + 1));
   };
 
   const comm::Communicator self = comm::Communicator::self();
@@ -36,14 +36,18 @@ TEST_P(PyTorch, AgreesOnLossesGradientsAndWeights) {
     ASSERT_EQ(std::ssize(initial), part.weights.size);
     ops::copy_to_device(initial.data(), part.weights);
   }
-  EXPECT_NEAR(stepper.evaluate(read, 0) / reference.floats("loss")[0], 1, 5e-7);
+  EXPECT_NEAR(stepper.evaluate(read, {0, job.train.global_batch}).mean() / reference.floats("loss")[0], 1,
+              5e-7);
 
   ASSERT_EQ(job.train.steps, 10);
   for (Index step = 0; step < job.train.steps; ++step) {
-    const train::Gradient gradient = stepper.compute_gradient(read, step * job.train.global_batch);
+    const Range samples{step * job.train.global_batch, (step + 1) * job.train.global_batch};
+    const train::Gradient gradient = stepper.compute_gradient(read, samples);
     EXPECT_NEAR(gradient.loss / reference.floats("loss")[step], 1, 5e-7) << step;
     EXPECT_NEAR(gradient.norm / reference.floats("grad_norm")[step], 1, 2e-6) << step;
-    EXPECT_FLOAT_EQ(stepper.update(gradient, step), reference.floats("lr")[step]) << step;
+    stepper.update(gradient, {step, samples.begin});
+    EXPECT_FLOAT_EQ(optim::learning_rate(job.optimizer, {step, samples.begin}), reference.floats("lr")[step])
+        << step;
     if (step > 0) continue;
     // After one update, the first moment is the clipped gradient times 1 - beta1.
     const double factor =

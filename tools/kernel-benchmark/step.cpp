@@ -76,15 +76,18 @@ class TimedKernels final : public ops::Kernels {
     time("loss", {.bytes = 2 * bytes_of(logits)},
          [&] { inner_.cross_entropy(logits, targets, scale, losses); });
   }
+  void convert(ConstTensor from, Tensor to) const override {
+    time("conversion", {.bytes = bytes_of(from) + bytes_of(to)}, [&] { inner_.convert(from, to); });
+  }
   void ordered_sum(const ops::OrderedSum& sum) const override {
     double bytes = (sum.accumulate ? 2.0 : 1.0) * sum.sum.size * sizeof(float);
     for (const ConstTensor& terms : sum.terms) bytes += bytes_of(terms);
     time("gradient sum and norm", {.bytes = bytes}, [&] { inner_.ordered_sum(sum); });
   }
   void adamw(const ops::AdamW& rule, Vector<const float> gradient_sum, Vector<float> weights,
-             Vector<float> first_moment, Vector<float> second_moment) const override {
-    time("update", {.bytes = 7.0 * weights.size * sizeof(float)},
-         [&] { inner_.adamw(rule, gradient_sum, weights, first_moment, second_moment); });
+             Vector<float> first_moment, Vector<float> second_moment, Tensor rounded) const override {
+    time("update", {.bytes = 7.0 * weights.size * sizeof(float) + bytes_of(rounded)},
+         [&] { inner_.adamw(rule, gradient_sum, weights, first_moment, second_moment, rounded); });
   }
   void fill_normal(RandomKey key, Index first, float mean, float deviation,
                    Vector<float> values) const override {
@@ -116,9 +119,11 @@ void time_step(const comm::Communicator& ranks, const train::Machine& machine, c
   train::PhaseClock clock;
   train::Stepper stepper(ranks, job, plan, kernels, clock);
   stepper.state().initialise(RandomKey(1));
-  const train::ReadSample random_ids = [&](Index sample, std::span<std::int32_t> window) {
+  std::vector<std::int32_t> window(job.model.sequence + 1);
+  const train::ReadSample random_ids = [&](Index number, const data::Sample& sample) {
     for (Index i = 0; i < std::ssize(window); ++i)
-      window[i] = RandomKey(sample).at(i).bits() % job.model.vocabulary;
+      window[i] = RandomKey(number).at(i).bits() % job.model.vocabulary;
+    sample.fill(window);
   };
 
   const double step_flops = plan.model.flops_per_token * job.train.global_batch * job.model.sequence;
@@ -128,7 +133,8 @@ void time_step(const comm::Communicator& ranks, const train::Machine& machine, c
   for (Index step = 0; step < job.train.steps; ++step) {
     totals.clear();
     const Stopwatch watch;
-    stepper.update(stepper.compute_gradient(random_ids, step * job.train.global_batch), step);
+    const Range samples{step * job.train.global_batch, (step + 1) * job.train.global_batch};
+    stepper.update(stepper.compute_gradient(random_ids, samples), {step, samples.begin});
     steps.push_back(watch.seconds());
     for (const auto& [name, total] : totals) seconds[name].push_back(total.seconds);
     peaks.push_back(*ops::measure_peak(machine.instruction_set(), 0.1 * steps.back()));

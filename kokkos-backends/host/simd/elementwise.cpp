@@ -62,11 +62,12 @@ void Kernels::ordered_sum(const ops::OrderedSum& sum) const {
 }
 
 void Kernels::adamw(const ops::AdamW& rule, Vector<const float> gradient_sum, Vector<float> weights,
-                    Vector<float> first_moment, Vector<float> second_moment) const {
+                    Vector<float> first_moment, Vector<float> second_moment, Tensor rounded) const {
   workers_.run_pieces("host::adamw", weights.size, kRun, [&](Range run) {
     update(rule, run.size(), &gradient_sum[run.begin], &weights[run.begin], &first_moment[run.begin],
            &second_moment[run.begin]);
   });
+  if (!rounded.empty()) convert(row_of(weights), rounded);
 }
 
 }  // namespace lockstep::host::HWY_NAMESPACE

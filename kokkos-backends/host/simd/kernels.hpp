@@ -24,7 +24,7 @@ class Kernels final : public portable::Kernels {
   void cross_entropy(Tensor logits, ops::TokenIds targets, float scale, Vector<float> losses) const override;
   void ordered_sum(const ops::OrderedSum& sum) const override;
   void adamw(const ops::AdamW& rule, Vector<const float> gradient_sum, Vector<float> weights,
-             Vector<float> first_moment, Vector<float> second_moment) const override;
+             Vector<float> first_moment, Vector<float> second_moment, Tensor rounded) const override;
 
  private:
   Workers workers_{kScratchFloats};

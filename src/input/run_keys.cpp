@@ -1,0 +1,47 @@
+#include <filesystem>
+
+#include "input/sections.hpp"
+
+namespace lockstep::input {
+namespace {
+
+Default named_after(const std::string& file_name) {
+  return {Default::Kind::computed, "runs/ and the input's name without its extension",
+          [&file_name] { return "runs/" + std::filesystem::path(file_name).stem().string(); }};
+}
+
+}  // namespace
+
+std::vector<Key> run_keys(Targets& targets) {
+  using enum OnResume;
+  train::RunSettings& run = targets.job.run;
+
+  // clang-format off
+  return {
+    {"run.dir", path(run.dir), named_after(targets.file_name), free,
+     "The directory that the run writes to, and resumes from."},
+    {"run.log_every", count(run.log_every, 1, kMostSteps), is("100"), free,
+     "Steps between progress lines; metrics.csv has every step."},
+    {"run.save_every", count(run.save_every, 0, kMostSteps), is("10000"), free,
+     "Steps between checkpoints; 0: only when stopping."},
+    {"run.keep", count(run.keep, 1, kMostSteps), is("3"), free,
+     "How many of the newest checkpoints are kept."},
+    {"run.keep_every", count(run.keep_every, 1, kMostSteps), unset(), free,
+     "Checkpoints at multiples of this step are never deleted."},
+    {"run.walltime", duration(run.walltime), unset("what the scheduler says"), free,
+     "Save and pause before this much time has passed."},
+    {"run.stop_after", count(run.stop_after, 1, kMostSteps), unset(), free,
+     "Save and stop once this step is done."},
+    {"run.hang_timeout", duration(run.hang_timeout), is("30m"), free,
+     "End the job when a rank has kept the others waiting this long; 0: never."},
+    {"run.instruction_set", word(run.instruction_set, {"auto", "avx512", "avx2", "portable"}), is("auto"), free,
+     "The CPU kernels' instructions; auto takes the widest set that all ranks have."},
+    {"run.resume_from", path(run.resume_from), unset("the newest whole checkpoint in run.dir"), free,
+     "A checkpoint file to resume from."},
+    {"run.allow_changes", key_names(targets.allow_changes), unset(), free,
+     "Guarded keys that may differ from the checkpoint's on resuming."},
+  };
+  // clang-format on
+}
+
+}  // namespace lockstep::input

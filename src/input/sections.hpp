@@ -1,0 +1,43 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include "input/keys.hpp"
+
+// The sections of a parameter file, each declared in a file of its own, and what those files share.
+namespace lockstep::input {
+
+// Within the keys' bounds the bytes of a model's state or activations stay below 2^60, a run's tokens below
+// 2^63, and a micro-batch's tokens fit an int.
+constexpr Index kMostVocabulary = 1 << 24;
+constexpr Index kMostSteps = 1'000'000'000'000;
+constexpr Index kMostRunTokens = 1'000'000'000'000'000'000;
+
+std::vector<Key> model_keys(Targets& targets);
+std::vector<Key> data_keys(Targets& targets);
+std::vector<Key> train_keys(Targets& targets);
+std::vector<Key> optimizer_keys(Targets& targets);
+std::vector<Key> layout_keys(Targets& targets);
+std::vector<Key> run_keys(Targets& targets);
+
+void check_model(const train::Job& job);
+void check_train(const train::Job& job);
+void check_optimizer(const train::Job& job);
+
+inline Default required() { return {Default::Kind::required, "required"}; }
+
+inline Default unset(std::string_view meaning = "none") { return {Default::Kind::unset, meaning}; }
+
+inline Default is(std::string_view value) {
+  return {Default::Kind::constant, value, [value] { return std::string(value); }};
+}
+
+template <class Rule>
+Default follows(std::string_view description, Rule rule) {
+  return {Default::Kind::follows, description, [rule] { return fmt::to_string(rule()); }};
+}
+
+// "1, 2, 3, 6", for a remedy.
+std::string divisors(Index number, Index most);
+
+}  // namespace lockstep::input

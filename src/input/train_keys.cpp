@@ -1,0 +1,114 @@
+#include "core/error.hpp"
+#include "input/sections.hpp"
+
+namespace lockstep::input {
+namespace {
+
+constexpr Index kMostBatch = 1 << 20;
+constexpr Index kMostMicroBatchTokens = 1 << 24;
+
+void check_rampup(const train::Settings& train) {
+  const train::Rampup& rampup = train.rampup;
+  if (!rampup.start) {
+    if (rampup.samples > 0)
+      throw SettingError("train.rampup_samples", "needs train.rampup_start; give that too, or remove it");
+    return;
+  }
+  const std::string whole =
+      fmt::format("is not a multiple of train.micro_batch = {}; make it one", train.micro_batch);
+  if (*rampup.start % train.micro_batch != 0) throw SettingError("train.rampup_start", whole);
+  if (rampup.increment % train.micro_batch != 0) throw SettingError("train.rampup_increment", whole);
+  const Index growth = train.global_batch - *rampup.start;
+  if (growth <= 0) {
+    throw SettingError(
+        "train.rampup_start",
+        fmt::format("is not below train.global_batch = {}; lower it, or remove it", train.global_batch));
+  }
+  if (growth % rampup.increment != 0) {
+    throw SettingError("train.rampup_increment",
+                       fmt::format("does not lead from {} to train.global_batch = {}; use a divisor of {}",
+                                   *rampup.start, train.global_batch, growth));
+  }
+  if (rampup.samples == 0)
+    throw SettingError("train.rampup_samples",
+                       "leaves the batch no time to grow; give the samples that the ramp-up takes");
+}
+
+}  // namespace
+
+std::vector<Key> train_keys(Targets& targets) {
+  using enum OnResume;
+  train::Settings& train = targets.job.train;
+  optim::ScaleSettings& scale = train.loss_scale;
+
+  // clang-format off
+  return {
+    {"train.steps", count(train.steps, 1, kMostSteps), required(), free,
+     "Steps in the whole run, skipped ones included. Raise it to extend a run."},
+    {"train.epochs", not_supported("give the length as train.steps"), unset(), free},
+    {"train.global_batch", count(train.global_batch, 1, kMostBatch), is("8"), guarded,
+     "Samples per update, whatever the number of ranks; a multiple of train.micro_batch."},
+    {"train.micro_batch", count(train.micro_batch, 1, kMostBatch), is("1"), guarded,
+     "Samples that a rank computes at once."},
+    {"train.rampup_start", count(train.rampup.start, 1, kMostBatch), unset(), guarded,
+     "The global batch of the first step, if it is to grow to train.global_batch."},
+    {"train.rampup_increment", count(train.rampup.increment, 1, kMostBatch),
+     follows("train.micro_batch", [&] { return train.micro_batch; }), guarded,
+     "What the global batch grows by at a time."},
+    {"train.rampup_samples", count(train.rampup.samples, 0, kMostSteps), is("0"), guarded,
+     "The samples over which it grows."},
+    {"train.precision", choice(train.precision, {"fp32", "bf16", "fp16"}), is("fp32"), guarded,
+     "The type of working weights, activations and gradient messages."},
+    {"train.loss_scale", real(scale.fixed, 0, 1e30), is("0"), guarded,
+     "What fp16 multiplies the loss by; 0: dynamic, by the five keys below."},
+    {"train.initial_loss_scale", real(scale.initial, 1e-30, 1e30), is("65536"), guarded,
+     "The dynamic loss scale of the first step."},
+    {"train.min_loss_scale", real(scale.minimum, 1e-30, 1e30), is("1"), guarded,
+     "An overflow at this scale ends the run."},
+    {"train.loss_scale_window", count(scale.window, 1, kMostSteps), is("1000"), guarded,
+     "The scale doubles after this many steps without an overflow."},
+    {"train.hysteresis", count(scale.hysteresis, 1, kMostSteps), is("2"), guarded,
+     "The scale halves from this overflow on, counted since it last doubled."},
+    {"train.consecutive_hysteresis", flag(scale.consecutive_hysteresis), is("false"), guarded,
+     "Count only overflows in a row towards train.hysteresis."},
+    {"train.recompute", choice(train.recompute, {"none", "full"}), is("none"), free,
+     "With full, only each block's input is kept, and the backward pass recomputes the rest."},
+    {"train.seed", count(train.seed, 0, std::numeric_limits<Index>::max()), is("1234"), guarded,
+     "Decides the initial weights, the order of samples and the dropout masks."},
+    {"train.reproducible", only_true(), is("true"), guarded,
+     "Sum gradients in a fixed order, so that every layout gives the same bits."},
+    {"train.eval_every", count(train.eval_every, 0, kMostSteps), is("1000"), free,
+     "Steps between validations, with one more after the last step; 0: never."},
+    {"train.eval_batches", count(train.eval_batches, 1, kMostBatch), is("10"), free,
+     "Global batches in a validation, the same ones each time."},
+  };
+  // clang-format on
+}
+
+void check_train(const train::Job& job) {
+  const model::Settings& model = job.model;
+  const train::Settings& train = job.train;
+  if (const Index excess = train.global_batch % train.micro_batch; excess != 0) {
+    throw SettingError(
+        "train.global_batch",
+        fmt::format("is not a multiple of train.micro_batch = {}; use {}, or a micro_batch of {}",
+                    train.micro_batch, train.global_batch - excess + train.micro_batch,
+                    divisors(train.global_batch, train.micro_batch)));
+  }
+  if (const Index most = kMostMicroBatchTokens / model.sequence; train.micro_batch > most) {
+    throw SettingError("train.micro_batch",
+                       fmt::format("times model.sequence = {} is more than {} tokens; use at most {}",
+                                   model.sequence, kMostMicroBatchTokens, most));
+  }
+  if (const Index most = kMostRunTokens / (train.global_batch * model.sequence); train.steps > most) {
+    throw SettingError("train.steps",
+                       fmt::format("makes a run of more than 1e18 tokens; use at most {}", most));
+  }
+  check_rampup(train);
+  if (train.loss_scale.minimum > train.loss_scale.initial) {
+    throw SettingError("train.min_loss_scale", fmt::format("is above train.initial_loss_scale = {}; lower it",
+                                                           train.loss_scale.initial));
+  }
+}
+
+}  // namespace lockstep::input
