@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154  # setup.sh sets $cache
 # Finds out what is missing, and gets it from the distribution. A need is the name of a program, of a CMake
-# package in $cmake_packages, `fortunes`, or `libomp`, whose omp.h clang-tidy needs.
+# package in $cmake_packages, or `fortunes`.
 
 cmake_packages=(MPI HDF5 Boost fmt nlohmann_json hwy GTest)
 
@@ -45,7 +45,6 @@ packages_for() {
     munged:*) echo munge ;;
     sbatch:*) echo slurm-client ;;
     ip:*) echo iproute2 ;;
-    libomp:*) echo libomp-dev ;;
     *) echo "$1" ;;
   esac
 }
@@ -80,7 +79,6 @@ have_need() {
     ninja) have ninja || have make ;;
     python3) have python3 && python3 -c 'import ensurepip' 2>/dev/null ;;
     fortunes) fortunes_directory >/dev/null ;;
-    libomp) have clang-tidy && compgen -G "$(home_of clang-tidy)/lib*/clang/*/include/omp.h" >/dev/null ;;
     *) have "$1" ;;
   esac
 }
