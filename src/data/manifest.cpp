@@ -8,8 +8,8 @@
 #include "core/error.hpp"
 #include "core/quantity.hpp"
 #include "data/index_file.hpp"
-#include "data/json.hpp"
 #include "data/mapped_file.hpp"
+#include "text/json.hpp"
 
 namespace lockstep::data {
 namespace {
@@ -47,7 +47,7 @@ std::optional<Manifest> read_manifest(const std::string& path) {
   const MappedFile file(path);
   try {
     if (file.size() > kLargestManifest) throw InputError("it is over " + format_bytes(kLargestManifest));
-    const nlohmann::json object = parse_json(std::string(file.bytes()));
+    const nlohmann::json object = text::parse_json(std::string(file.bytes()));
     if (const Index version = count_at(object, "lockstep_dataset", 1, 1000); version != kFormatVersion) {
       throw InputError(fmt::format("a newer Lockstep wrote it, in format {}", version));
     }
@@ -55,7 +55,8 @@ std::optional<Manifest> read_manifest(const std::string& path) {
     return Manifest{.tokens = count_at(object, "tokens", 0, std::numeric_limits<Index>::max()),
                     .checksum = checksum_at(object),
                     .vocabulary = count_at(object, "vocabulary", 1, std::numeric_limits<std::int32_t>::max()),
-                    .tokenizer = object.at("tokenizer").dump()};
+                    .tokenizer = object.at("tokenizer").dump(),
+                    .loss_mask = object.contains("loss_mask") && object.at("loss_mask") == true};
   } catch (const InputError& error) {
     throw InputError(fmt::format("{} cannot be read: {}; {}", path, error.what(), kRestore));
   }
@@ -66,12 +67,12 @@ std::string to_json(const Manifest& manifest) {
   "lockstep_dataset": {},
   "tokens": {},
   "checksum": "{:016x}",
-  "vocabulary": {},
+  "vocabulary": {},{}
   "tokenizer": {}
 }}
 )",
                      kFormatVersion, manifest.tokens, manifest.checksum, manifest.vocabulary,
-                     manifest.tokenizer);
+                     manifest.loss_mask ? "\n  \"loss_mask\": true," : "", manifest.tokenizer);
 }
 
 }  // namespace lockstep::data

@@ -13,7 +13,8 @@ struct Manifest {
   Index tokens = 0;
   std::uint64_t checksum = 0;  // of all the ids
   Index vocabulary = 0;
-  std::string tokenizer;  // text::Tokenizer::json()
+  std::string tokenizer;   // text::Tokenizer::json()
+  bool loss_mask = false;  // PREFIX.mask has a byte for each token, and each entry is one example
 };
 
 // Looks only at the file's start: beside another program's dataset, PREFIX.json is often the text itself.

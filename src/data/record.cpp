@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "core/error.hpp"
-#include "data/json.hpp"
+#include "text/json.hpp"
 #include "text/reader.hpp"
 
 namespace lockstep::data {
@@ -44,7 +44,7 @@ std::string list_keys(const json& record) {
 std::vector<std::string> strings_of_record(const std::string& line, const std::string& key) {
   json record;
   try {
-    record = parse_json(line);
+    record = text::parse_json(line);
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}; {}", error.what(), remedy_for_invalid(line)));
   }

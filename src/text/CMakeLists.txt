@@ -1,3 +1,4 @@
 lockstep_library(text
-  SOURCES reader.cpp tokenizer.cpp
-  PUBLIC lockstep_core)
+  SOURCES json.cpp reader.cpp tokenizer.cpp
+  PUBLIC lockstep_core
+  PRIVATE nlohmann_json::nlohmann_json)

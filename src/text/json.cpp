@@ -1,4 +1,4 @@
-#include "data/json.hpp"
+#include "text/json.hpp"
 
 #include <fmt/core.h>
 
@@ -6,7 +6,7 @@
 
 #include "core/error.hpp"
 
-namespace lockstep::data {
+namespace lockstep::text {
 namespace {
 
 constexpr int kDeepestNesting = 256;
@@ -57,4 +57,4 @@ nlohmann::json parse_json(std::string text) {
   }
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::text
