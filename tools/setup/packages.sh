@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154  # setup.sh sets $cache
 # Finds out what is missing, and gets it from the distribution. A need is the name of a program, of a CMake
-# package in $cmake_packages, or `fortunes`.
+# package in $cmake_packages, `fortunes` or `libfuzzer`.
 
 cmake_packages=(MPI HDF5 Boost fmt nlohmann_json hwy GTest)
 
@@ -45,6 +45,8 @@ packages_for() {
     munged:*) echo munge ;;
     sbatch:*) echo slurm-client ;;
     ip:*) echo iproute2 ;;
+    clang++:*) echo clang ;;
+    libfuzzer:*) echo libclang-rt-dev ;;
     *) echo "$1" ;;
   esac
 }
@@ -79,6 +81,7 @@ have_need() {
     ninja) have ninja || have make ;;
     python3) have python3 && python3 -c 'import ensurepip' 2>/dev/null ;;
     fortunes) fortunes_directory >/dev/null ;;
+    libfuzzer) have clang++ && [[ $(find -L "$(clang++ -print-resource-dir)" -name 'libclang_rt.fuzzer*') ]] ;;
     *) have "$1" ;;
   esac
 }

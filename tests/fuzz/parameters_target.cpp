@@ -1,0 +1,32 @@
+// Links: src/input/*.cpp src/core/*.cpp
+#include "core/file.hpp"
+#include "fuzz/target.hpp"
+#include "input/parameters.hpp"
+
+namespace lockstep::testing {
+namespace {
+
+std::vector<std::string> seeds() {
+  std::vector<std::string> files;
+  for (const std::string name : {"tiny.ini", "small.ini", "gpt2-124m.ini"})
+    files.push_back(read_file(LOCKSTEP_SOURCE_DIR "/inputs/" + name));
+  files.push_back(input::Parameters(files.front(), "seed.ini", {}).effective_text());
+  return files;
+}
+
+// A checkpoint carries the effective text, so that must read back as the same settings.
+void read(std::string_view bytes) {
+  const input::Parameters parameters(bytes, "fuzz.ini", {});
+  const std::string text = parameters.effective_text();
+  try {
+    require(input::Parameters(text, "input.ini", {}).effective_text() == text, "input.ini gives itself");
+    require(parameters.check_resume(text, 1).empty(), "a run resumes from its own input.ini without notes");
+  } catch (const InputError& error) {
+    require(false, std::string("input.ini is accepted: ") + error.what());
+  }
+}
+
+const FuzzTarget kTarget("parameters", seeds, read);
+
+}  // namespace
+}  // namespace lockstep::testing
