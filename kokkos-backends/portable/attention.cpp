@@ -7,27 +7,37 @@
 namespace lockstep::portable {
 namespace {
 
-// A position in one head of one sample. The kernels' index runs over (sample, head, position), as log_sum
-// does.
+// Queries are numbered by (sample, head, position), as log_sum is. A key has the number of the query at its
+// position, so it has a number in each head of the group that shares it.
 template <class Real>
 struct Heads {
   ops::Qkv<Matrix<const Real>> in;
+  ops::TokenIds first_visible;
   Index sequence;
   Index heads;
+  Index group;
   Index size;
   float scale;  // for scores in units of log 2
 
   explicit Heads(const ops::Attention& attention)
       : in{attention.in.q.as<Real>(), attention.in.k.as<Real>(), attention.in.v.as<Real>()},
+        first_visible(attention.first_visible),
         sequence(attention.sequence),
         heads(attention.heads),
+        group(attention.heads_per_group()),
         size(attention.head_size()),
         scale(attention.score_scale() * ops::kLog2E) {}
 
+  KOKKOS_FUNCTION Index token(Index index) const {
+    return index / sequence / heads * sequence + index % sequence;
+  }
   template <class Element>
-  KOKKOS_FUNCTION Element* at(const Matrix<Element>& matrix, Index index) const {
-    const Index head = index / sequence;
-    return matrix.row(head / heads * sequence + index % sequence) + head % heads * size;
+  KOKKOS_FUNCTION Element* at(const Matrix<Element>& matrix, Index query) const {
+    return matrix.row(token(query)) + query / sequence % heads * size;
+  }
+  template <class Element>
+  KOKKOS_FUNCTION Element* kv_at(const Matrix<Element>& matrix, Index key) const {
+    return matrix.row(token(key)) + key / sequence % heads / group * size;
   }
   KOKKOS_FUNCTION float dot(const Real* x, const Real* y) const {
     float sum = 0;
@@ -35,24 +45,51 @@ struct Heads {
     return sum;
   }
   KOKKOS_FUNCTION float score(Index query, Index key) const {
-    return scale * dot(at(in.q, query), at(in.k, key));
+    return scale * dot(at(in.q, query), kv_at(in.k, key));
   }
-  KOKKOS_FUNCTION Range keys_of(Index query) const { return {query - query % sequence, query + 1}; }
-  KOKKOS_FUNCTION Range queries_of(Index key) const { return {key, key - key % sequence + sequence}; }
+  KOKKOS_FUNCTION Range keys_of(Index query) const {
+    return {query - query % sequence + (first_visible.empty() ? 0 : first_visible[token(query)]), query + 1};
+  }
+  KOKKOS_FUNCTION Range queries_of(Index key) const {
+    Index end = key + 1;
+    while (end % sequence != 0 && keys_of(end).begin <= key) ++end;
+    return {key, end};
+  }
 
-  // to = the sum over i in `range` of weight(i) * source's vector i
+  // to = the sum over the query's keys of weight(key) * the key's vector in `source`
   template <class Weight>
-  KOKKOS_FUNCTION void mix(Range range, const Matrix<const Real>& source, Real* to,
-                           const Weight& weight) const {
+  KOKKOS_FUNCTION void mix_keys(Index query, const Matrix<const Real>& source, Real* to,
+                                const Weight& weight) const {
+    const Range keys = keys_of(query);
+    mix(to, [&](const auto& add) {
+      for (Index key = keys.begin; key < keys.end; ++key) add(weight(key), kv_at(source, key));
+    });
+  }
+
+  // to = the sum over the key's queries, head by head, of weight(query, key) * the query's vector in
+  // `source`. `key` is its number in the group's first head.
+  template <class Weight>
+  KOKKOS_FUNCTION void mix_queries(Index key, const Matrix<const Real>& source, Real* to,
+                                   const Weight& weight) const {
+    const Range queries = queries_of(key);
+    mix(to, [&](const auto& add) {
+      for (Index shift = 0; shift < group * sequence; shift += sequence) {
+        for (Index query = queries.begin + shift; query < queries.end + shift; ++query)
+          add(weight(query, key + shift), at(source, query));
+      }
+    });
+  }
+
+  // to = the sum of the terms for which for_each_term(add) calls add(factor, vector)
+  template <class Terms>
+  KOKKOS_FUNCTION void mix(Real* to, const Terms& for_each_term) const {
     constexpr Index kHeld = 128;  // fp32 sums that a thread holds; a wider head takes more passes
     for (Index pass = 0; pass < ceil_div(size, kHeld); ++pass) {
       const Range cols = piece_of(size, kHeld, pass);
       float sums[kHeld] = {};
-      for (Index i = range.begin; i < range.end; ++i) {
-        const float factor = weight(i);
-        const Real* vector = at(source, i) + cols.begin;
-        for (Index c = 0; c < cols.size(); ++c) sums[c] += factor * float(vector[c]);
-      }
+      for_each_term([&](float factor, const Real* vector) {
+        for (Index c = 0; c < cols.size(); ++c) sums[c] += factor * float(vector[cols.begin + c]);
+      });
       for (Index c = 0; c < cols.size(); ++c) to[cols.begin + c] = Real(sums[c]);
     }
   }
@@ -76,9 +113,9 @@ void forward(const ops::Attention& attention) {
           largest = raised;
         }
         log_sum[query] = largest + std::log2(sum);
-        heads.mix(keys, heads.in.v, heads.at(out, query), [&](Index key) {
+        heads.mix_keys(query, heads.in.v, heads.at(out, query), [&](Index key) {
           return std::exp2(heads.score(query, key) - log_sum[query]) *
-                 dropout.factor(query, key - keys.begin);
+                 dropout.factor(query, key % heads.sequence);
         });
       });
 }
@@ -100,7 +137,7 @@ struct ScoreGradients {
   }
   KOKKOS_FUNCTION float d_dot(Index query, Index key) const {
     const float d_probability =
-        kept(query, key) * heads.dot(heads.at(d_out, query), heads.at(heads.in.v, key));
+        kept(query, key) * heads.dot(heads.at(d_out, query), heads.kv_at(heads.in.v, key));
     return probability(query, key) * (d_probability - out_dot_d_out[query]) * (heads.scale / ops::kLog2E);
   }
 };
@@ -115,16 +152,18 @@ void backward(const ops::Attention& attention, Matrix<const Real> d_out, const o
   Kokkos::parallel_for(
       "ops::attention::backward_queries", each(out_dot_d_out.size), KOKKOS_LAMBDA(Index query) {
         out_dot_d_out[query] = heads.dot(heads.at(out, query), heads.at(d_out, query));
-        heads.mix(heads.keys_of(query), heads.in.k, heads.at(d.q, query),
-                  [&](Index key) { return scores.d_dot(query, key); });
+        heads.mix_keys(query, heads.in.k, heads.at(d.q, query),
+                       [&](Index key) { return scores.d_dot(query, key); });
       });
   Kokkos::parallel_for(
-      "ops::attention::backward_keys", each(out_dot_d_out.size), KOKKOS_LAMBDA(Index key) {
-        const Range queries = heads.queries_of(key);
-        heads.mix(queries, heads.in.q, heads.at(d.k, key),
-                  [&](Index query) { return scores.d_dot(query, key); });
-        heads.mix(queries, d_out, heads.at(d.v, key),
-                  [&](Index query) { return scores.probability(query, key) * scores.kept(query, key); });
+      "ops::attention::backward_keys", each(out_dot_d_out.size / heads.group), KOKKOS_LAMBDA(Index i) {
+        const Index position = i % heads.sequence;
+        const Index first = (i - position) * heads.group + position;
+        heads.mix_queries(first, heads.in.q, heads.kv_at(d.k, first),
+                          [&](Index query, Index key) { return scores.d_dot(query, key); });
+        heads.mix_queries(first, d_out, heads.kv_at(d.v, first), [&](Index query, Index key) {
+          return scores.probability(query, key) * scores.kept(query, key);
+        });
       });
 }
 
@@ -138,7 +177,7 @@ void Kernels::attention_backward(const ops::Attention& attention, ConstTensor d_
                                  const ops::Qkv<Tensor>& d, Vector<float> scratch) const {
   with_storage_type(d_out.precision, [&](auto real) {
     using Real = decltype(real);
-    backward<Real>(attention, d_out.as<Real>(), d, scratch);
+    backward<Real>(attention, d_out.as<Real>(), d, scratch.slice({0, attention.log_sum.size}));
   });
 }
 

@@ -11,11 +11,13 @@ class Kernels : public ops::Kernels {
   void layer_norm_forward(const ops::LayerNorm& norm, ConstTensor x, Tensor y) const override;
   void layer_norm_backward(const ops::LayerNorm& norm, ConstTensor x, ConstTensor d_y, ConstTensor d_residual,
                            const ops::LayerNormGradients& d, Vector<float> scratch) const override;
+  void rotate(const ops::Rotation& rotation, ops::TokenIds positions, bool backwards,
+              Tensor x) const override;
   void attention_forward(const ops::Attention& attention) const override;
   void attention_backward(const ops::Attention& attention, ConstTensor d_out, const ops::Qkv<Tensor>& d,
                           Vector<float> scratch) const override;
-  void embed_forward(ops::TokenIds ids, ConstTensor tokens, ConstTensor positions, Tensor x) const override;
-  void embed_backward(ops::TokenIds ids, ConstTensor d_x, Tensor d_tokens, Tensor d_positions) const override;
+  void embed_forward(const ops::Lookup& tokens, const ops::Lookup& positions, Tensor x) const override;
+  void embed_backward(ops::TokenIds ids, ConstTensor d_x, Tensor d_table, bool accumulate) const override;
   void dropout(const ops::Dropout& dropout, ConstTensor x, Tensor y) const override;
   void cross_entropy(Tensor logits, ops::TokenIds targets, float scale, Vector<float> losses) const override;
   void convert(ConstTensor from, Tensor to) const override;

@@ -1,5 +1,3 @@
-#include <cmath>
-
 #include "portable/kernels.hpp"
 #include "portable/launch.hpp"
 
@@ -20,17 +18,6 @@ struct Strided {
   KOKKOS_FUNCTION float operator()(Index r, Index c) const { return data[r * row_stride + c * col_stride]; }
 };
 
-struct Gelu {
-  float value;
-  float slope;
-};
-
-KOKKOS_INLINE_FUNCTION Gelu gelu(float z) {
-  const float tanh = std::tanh(ops::kGeluScale * z * (1 + ops::kGeluCubic * z * z));
-  const float inner_slope = ops::kGeluScale * (1 + 3 * ops::kGeluCubic * z * z);
-  return {0.5F * z * (1 + tanh), 0.5F * (1 + tanh + z * (1 - tanh * tanh) * inner_slope)};
-}
-
 template <class Real, class Out>
 struct Finish {
   Matrix<Out> out;
@@ -38,20 +25,34 @@ struct Finish {
   Matrix<const Real> bias;
   Matrix<const Real> residual;
   ops::Dropout dropout;
-  Matrix<Real> activation;
-  Matrix<Real> activation_input;
+  Matrix<Real> activated;
+  Matrix<Real> z;
+  Matrix<Real> gate;
+  ops::Activation activation;
 
   KOKKOS_FUNCTION void operator()(Index i, Index j, float value) const {
     if (accumulate) value += float(out(i, j));
     if (!bias.empty()) value += float(bias(0, j));
     if (!residual.empty()) value = float(residual(i, j)) + value * dropout.factor(i, j);
-    if (!activation.empty()) activation(i, j) = Real(gelu(value).value);
-    if (!activation_input.empty()) {
-      const Gelu at = gelu(activation_input(i, j));
-      value *= at.slope;
-      activation_input(i, j) = Real(at.value);
+    if (!activated.empty()) {
+      activated(i, j) = Real(gate.empty() ? ops::activate(activation, value).value
+                                          : ops::activate(activation, gate(i, j)).value * value);
     }
+    if (!z.empty()) value = activation_backward(i, j, value);
     out(i, j) = Out(value);
+  }
+
+  KOKKOS_FUNCTION float activation_backward(Index i, Index j, float d_activated) const {
+    const float input = z(i, j);
+    if (gate.empty()) {
+      const ops::Activated f = ops::activate(activation, input);
+      z(i, j) = Real(f.value);
+      return d_activated * f.slope;
+    }
+    const ops::Activated f = ops::activate(activation, gate(i, j));
+    z(i, j) = Real(f.value * input);
+    gate(i, j) = Real(d_activated * input * f.slope);
+    return d_activated * f.value;
   }
 };
 
@@ -65,8 +66,10 @@ void multiply(const ops::Product& product) {
                                  product.bias.as<Real>(),
                                  epilogue.residual.as<Real>(),
                                  epilogue.dropout,
-                                 epilogue.gelu.as<Real>(),
-                                 epilogue.gelu_backward.as<Real>()};
+                                 epilogue.activated.as<Real>(),
+                                 epilogue.activation_backward.as<Real>(),
+                                 epilogue.gate.as<Real>(),
+                                 epilogue.activation};
   const Index m = product.out.rows;
   const Index n = product.out.cols;
   const Index depth = product.a.cols();

@@ -14,8 +14,9 @@ struct Statistics {
 };
 
 template <class Real>
-KOKKOS_INLINE_FUNCTION Statistics statistics(const Team& team, const Real* x, Index hidden, float epsilon) {
-  const float mean = team_sum(team, hidden, [&](Index h) { return float(x[h]); }) / hidden;
+KOKKOS_INLINE_FUNCTION Statistics statistics(const Team& team, const Real* x, Index hidden, float epsilon,
+                                             bool centred) {
+  const float mean = centred ? team_sum(team, hidden, [&](Index h) { return float(x[h]); }) / hidden : 0;
   const float squares = team_sum(team, hidden, [&](Index h) { return (x[h] - mean) * (x[h] - mean); });
   return {mean, 1 / std::sqrt(squares / hidden + epsilon)};
 }
@@ -25,11 +26,15 @@ void forward(const ops::LayerNorm& norm, Matrix<const Real> x, Matrix<Real> y) {
   const Real* gain = norm.gain.as<Real>().data;
   const Real* bias = norm.bias.as<Real>().data;
   const float epsilon = norm.epsilon;
+  const bool centred = norm.centred;
   Kokkos::parallel_for(
       "ops::layer_norm::forward", teams(x.rows), KOKKOS_LAMBDA(const Team& team) {
         const Index t = team.league_rank();
-        const Statistics row = statistics(team, x.row(t), x.cols, epsilon);
-        team_for(team, x.cols, [&](Index h) { y(t, h) = Real(row.normalise(x(t, h)) * gain[h] + bias[h]); });
+        const Statistics row = statistics(team, x.row(t), x.cols, epsilon, centred);
+        team_for(team, x.cols, [&](Index h) {
+          const float scaled = row.normalise(x(t, h)) * gain[h];
+          y(t, h) = Real(centred ? scaled + bias[h] : scaled);
+        });
       });
 }
 
@@ -38,6 +43,7 @@ void backward(const ops::LayerNorm& norm, Matrix<const Real> x, Matrix<const Rea
               Matrix<const Real> d_residual, const ops::LayerNormGradients& d, Vector<float> scratch) {
   const Real* gain = norm.gain.as<Real>().data;
   const float epsilon = norm.epsilon;
+  const bool centred = norm.centred;
   const Matrix<Real> d_x = d.x.as<Real>();
   const Index hidden = x.cols;
   const Index chunks = ceil_div(x.rows, ops::kNormChunkRows);
@@ -47,9 +53,9 @@ void backward(const ops::LayerNorm& norm, Matrix<const Real> x, Matrix<const Rea
   Kokkos::parallel_for(
       "ops::layer_norm::backward_input", teams(x.rows), KOKKOS_LAMBDA(const Team& team) {
         const Index t = team.league_rank();
-        const Statistics row = statistics(team, x.row(t), hidden, epsilon);
+        const Statistics row = statistics(team, x.row(t), hidden, epsilon, centred);
         const auto d_normal = [&](Index h) { return float(d_y(t, h)) * gain[h]; };
-        const float mean = team_sum(team, hidden, d_normal) / hidden;
+        const float mean = centred ? team_sum(team, hidden, d_normal) / hidden : 0;
         const float along =
             team_sum(team, hidden, [&](Index h) { return d_normal(h) * row.normalise(x(t, h)); }) / hidden;
         team_for(team, hidden, [&](Index h) {
@@ -80,7 +86,7 @@ void backward(const ops::LayerNorm& norm, Matrix<const Real> x, Matrix<const Rea
   Real* d_gain = d.gain.as<Real>().data;
   Real* d_bias = d.bias.as<Real>().data;
   Kokkos::parallel_for(
-      "ops::layer_norm::backward_weights", each(2 * hidden), KOKKOS_LAMBDA(Index i) {
+      "ops::layer_norm::backward_weights", each(centred ? 2 * hidden : hidden), KOKKOS_LAMBDA(Index i) {
         float sum = 0;
         for (Index chunk = 0; chunk < chunks; ++chunk) sum += partial(chunk, i);
         (i < hidden ? d_gain[i] : d_bias[i - hidden]) = Real(sum);

@@ -8,36 +8,37 @@ namespace lockstep::portable {
 namespace {
 
 template <class Real>
-void look_up(ops::TokenIds ids, Matrix<const Real> tokens, Matrix<const Real> positions, Matrix<Real> x) {
+void look_up(ops::TokenIds ids, Matrix<const Real> tokens, ops::TokenIds places, Matrix<const Real> positions,
+             Matrix<Real> x) {
   Kokkos::parallel_for(
       "ops::embed::forward", teams(x.rows), KOKKOS_LAMBDA(const Team& team) {
         const Index t = team.league_rank();
         const Real* token = tokens.row(ids[t]);
-        const Real* position = positions.row(t % positions.rows);
+        if (positions.empty()) return team_for(team, x.cols, [&](Index h) { x(t, h) = token[h]; });
+        const Real* position = positions.row(places[t]);
         team_for(team, x.cols, [&](Index h) { x(t, h) = Real(float(token[h]) + position[h]); });
       });
 }
 
-template <class Real>
-void scatter(ops::TokenIds ids, Matrix<const Real> d_x, Matrix<float> d_tokens, Matrix<Real> d_positions) {
-  // Each id belongs to one team, which adds its occurrences in their order: no atomics, and one result.
-  constexpr int kTeams = 256;
+void clear(Matrix<float> table) {
   Kokkos::parallel_for(
-      "ops::embed::backward_tokens", teams(kTeams), KOKKOS_LAMBDA(const Team& team) {
+      "ops::embed::clear", teams(table.rows), KOKKOS_LAMBDA(const Team& team) {
+        float* row = table.row(team.league_rank());
+        team_for(team, table.cols, [&](Index h) { row[h] = 0; });
+      });
+}
+
+// Each id belongs to one team, which adds its occurrences in their order: no atomics, and one result.
+template <class Real>
+void scatter(ops::TokenIds ids, Matrix<const Real> d_x, Matrix<float> d_table) {
+  constexpr int kTeams = kOnHost ? 64 : 256;
+  Kokkos::parallel_for(
+      "ops::embed::backward", teams(kTeams), KOKKOS_LAMBDA(const Team& team) {
         for (Index t = 0; t < ids.size; ++t) {
           if (ids[t] % kTeams != team.league_rank()) continue;
-          float* d_token = d_tokens.row(ids[t]);
-          team_for(team, d_x.cols, [&](Index h) { d_token[h] += d_x(t, h); });
+          float* d_row = d_table.row(ids[t]);
+          team_for(team, d_x.cols, [&](Index h) { d_row[h] += d_x(t, h); });
         }
-      });
-  Kokkos::parallel_for(
-      "ops::embed::backward_positions", teams(d_positions.rows), KOKKOS_LAMBDA(const Team& team) {
-        const Index position = team.league_rank();
-        team_for(team, d_x.cols, [&](Index h) {
-          float sum = 0;
-          for (Index t = position; t < d_x.rows; t += d_positions.rows) sum += d_x(t, h);
-          d_positions(position, h) = Real(sum);
-        });
       });
 }
 
@@ -47,6 +48,10 @@ void softmax_loss(Matrix<Real> logits, ops::TokenIds targets, float scale, Vecto
       "ops::cross_entropy", teams(logits.rows), KOKKOS_LAMBDA(const Team& team) {
         const Index t = team.league_rank();
         Real* row = logits.row(t);
+        if (targets[t] < 0) {
+          team_once(team, [&] { losses[t] = 0; });
+          return team_for(team, logits.cols, [&](Index v) { row[v] = Real(0.0F); });
+        }
         float largest = 0;
         Kokkos::parallel_reduce(
             Kokkos::TeamThreadRange(team, logits.cols),
@@ -63,18 +68,18 @@ void softmax_loss(Matrix<Real> logits, ops::TokenIds targets, float scale, Vecto
 
 }  // namespace
 
-void Kernels::embed_forward(ops::TokenIds ids, ConstTensor tokens, ConstTensor positions, Tensor x) const {
+void Kernels::embed_forward(const ops::Lookup& tokens, const ops::Lookup& positions, Tensor x) const {
   with_storage_type(x.precision, [&](auto real) {
     using Real = decltype(real);
-    look_up<Real>(ids, tokens.as<Real>(), positions.as<Real>(), x.as<Real>());
+    look_up<Real>(tokens.ids, tokens.table.as<Real>(), positions.ids, positions.table.as<Real>(),
+                  x.as<Real>());
   });
 }
 
-void Kernels::embed_backward(ops::TokenIds ids, ConstTensor d_x, Tensor d_tokens, Tensor d_positions) const {
-  with_storage_type(d_x.precision, [&](auto real) {
-    using Real = decltype(real);
-    scatter<Real>(ids, d_x.as<Real>(), d_tokens.as<float>(), d_positions.as<Real>());
-  });
+void Kernels::embed_backward(ops::TokenIds ids, ConstTensor d_x, Tensor d_table, bool accumulate) const {
+  if (!accumulate) clear(d_table.as<float>());
+  with_storage_type(d_x.precision,
+                    [&](auto real) { scatter(ids, d_x.as<decltype(real)>(), d_table.as<float>()); });
 }
 
 void Kernels::cross_entropy(Tensor logits, ops::TokenIds targets, float scale, Vector<float> losses) const {

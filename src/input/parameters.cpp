@@ -135,8 +135,12 @@ Parameters::Parameters(std::string_view text, std::string file_name,
     const Entry* entry = deciding_entry(key, in_file, on_command_line);
     if (entry == nullptr && key.absent.kind == Default::Kind::required) missing.push_back(key.name);
     if (entry == nullptr && !missing.empty()) continue;  // its default may need a missing key
-    Setting setting = settle(key, entry, file_name_);
-    if (key.is_supported()) settings_.push_back(std::move(setting));
+    try {
+      Setting setting = settle(key, entry, file_name_);
+      if (key.is_supported()) settings_.push_back(std::move(setting));
+    } catch (const SettingError& error) {  // a default may blame the keys that it follows
+      throw locate(error);
+    }
   }
   if (!missing.empty()) {
     throw InputError(fmt::format("{}: {} must be given; add {} to the file, or pass --{}=VALUE", file_name_,

@@ -168,8 +168,10 @@ std::optional<std::string_view> nearest(std::string_view word,
   std::optional<std::string_view> best;
   std::size_t best_distance = kLongestName;
   for (const std::string_view candidate : candidates) {
+    // hidden_size means hidden, though it has more letters of head_size.
+    if (word.starts_with(candidate) && word.substr(candidate.size()) == "_size") return candidate;
     const std::size_t distance = edit_distance(word, candidate);
-    // A slip of the fingers, or a longer or shorter name for the same thing: hidden_size, warmup.
+    // A slip of the fingers, or a longer or shorter name for the same thing: num_layers, warmup.
     const auto [shorter, longer] =
         std::minmax({word, candidate}, [](auto a, auto b) { return a.size() < b.size(); });
     const bool close = 5 * distance <= 2 * longer.size() ||

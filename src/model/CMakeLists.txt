@@ -1,3 +1,3 @@
 lockstep_library(model
-  SOURCES branches.cpp gpt.cpp layers.cpp units.cpp
+  SOURCES branches.cpp describe.cpp layers.cpp model.cpp rotary.cpp units.cpp
   PUBLIC lockstep_ops)

@@ -1,28 +1,30 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "model/carver.hpp"
 #include "model/layers.hpp"
+#include "model/rotary.hpp"
 #include "model/settings.hpp"
 
 // The two residual branches of a transformer block, each y = x + dropout(f(norm(x))).
 //
 // They save only what would take a matrix product to get back. The norm's output is computed again, and
-// GELU's comes back with its derivative. x, y and their gradients are [tokens, hidden].
+// the activation's comes back with its derivative. x, y and their gradients are [tokens, hidden].
 namespace lockstep::model {
 
 struct BranchScratch {
-  Tensor narrow;  // [tokens, hidden]
-  Tensor wide;    // [tokens, the branch's inner width]
+  Tensor narrow;  // [tokens, hidden], or wider
+  Tensor wide;    // [tokens, the branch's inner width], or wider
   Vector<float> floats;
 };
 
 class AttentionBranch {
  public:
   struct Saved {
-    Tensor qkv;    // [tokens, 3 * hidden]: all Q, all K, all V
-    Tensor mixed;  // [tokens, hidden]
+    Tensor qkv;    // [tokens, (heads + 2 * kv_heads) * head_size]: all Q, all K, all V, after rotation
+    Tensor mixed;  // [tokens, heads * head_size]
     Vector<float> log_sum;
   };
 
@@ -39,13 +41,22 @@ class AttentionBranch {
                 ConstTensor d_y, Tensor d_x) const;
 
  private:
+  Index query_width() const { return heads_ * head_size_; }
+  Index kv_width() const { return kv_heads_ * head_size_; }
+  Index qkv_width() const { return query_width() + 2 * kv_width(); }
+  Tensor queries_and_keys(Tensor qkv) const { return qkv.slice_cols({0, query_width() + kv_width()}); }
+  template <class TensorType>
+  ops::Qkv<TensorType> split(TensorType qkv) const;
   ops::Attention attention(const Pass& pass, const Saved& saved) const;
 
   Index hidden_;
   Index heads_;
+  Index kv_heads_;
+  Index head_size_;
   Index sequence_;
   Norm norm_;
   Linear qkv_;
+  Rotary rotary_;
   Linear out_;
   DropoutSite probability_dropout_;
   DropoutSite dropout_;
@@ -54,7 +65,7 @@ class AttentionBranch {
 class MlpBranch {
  public:
   struct Saved {
-    Tensor up;  // [tokens, ffn_hidden], before GELU
+    Tensor up, gate;  // [tokens, ffn_hidden], before the activation; only SwiGLU has a gate
   };
 
   MlpBranch(ParameterList& parameters, const std::string& layer, const Settings& settings,
@@ -72,7 +83,9 @@ class MlpBranch {
  private:
   Index hidden_;
   Index ffn_hidden_;
+  Activation activation_;
   Norm norm_;
+  std::optional<Linear> gate_;
   Linear up_;
   Linear down_;
   DropoutSite dropout_;

@@ -5,15 +5,17 @@ namespace lockstep::model {
 using ops::plain;
 using ops::transposed;
 
-Linear::Linear(ParameterList& parameters, const std::string& name, Index in, Index out, float deviation)
-    : weight_(parameters.add(name + ".weight", {out, in}, {.deviation = deviation})),
-      bias_(parameters.add(name + ".bias", {out}, {})) {}
+Linear::Linear(ParameterList& parameters, const std::string& name, Index in, Index out, float deviation,
+               bool biased)
+    : weight_(parameters.add(name + ".weight", {out, in}, {.deviation = deviation})) {
+  if (biased) bias_ = parameters.add(name + ".bias", {out}, {});
+}
 
 void Linear::forward(const Pass& pass, ConstTensor x, Tensor y, const ops::Epilogue& epilogue) const {
   pass.kernels.matmul({.a = plain(x),
                        .b = transposed(pass.weights[weight_]),
                        .out = y,
-                       .bias = pass.weights[bias_],
+                       .bias = if_present(pass.weights, bias_),
                        .epilogue = epilogue});
 }
 
@@ -22,20 +24,25 @@ void Linear::backward_input(const Pass& pass, ConstTensor d_y, Tensor d_x,
   pass.kernels.matmul({.a = plain(d_y), .b = plain(pass.weights[weight_]), .out = d_x, .epilogue = epilogue});
 }
 
+void Linear::add_backward_input(const Pass& pass, ConstTensor d_y, Tensor d_x) const {
+  pass.kernels.matmul({.a = plain(d_y), .b = plain(pass.weights[weight_]), .out = d_x, .accumulate = true});
+}
+
 void Linear::backward_weights(const Pass& pass, ConstTensor x, ConstTensor d_y) const {
   pass.kernels.matmul({.a = transposed(d_y),
                        .b = plain(x),
                        .out = pass.gradients[weight_],
-                       .a_row_sums = pass.gradients[bias_]});
+                       .a_row_sums = if_present(pass.gradients, bias_)});
 }
 
-Norm::Norm(ParameterList& parameters, const std::string& name, Index hidden, float epsilon)
-    : gain_(parameters.add(name + ".weight", {hidden}, {.mean = 1})),
-      bias_(parameters.add(name + ".bias", {hidden}, {})),
-      epsilon_(epsilon) {}
+Norm::Norm(ParameterList& parameters, const std::string& name, const Settings& settings)
+    : gain_(parameters.add(name + ".weight", {settings.hidden}, {.mean = 1})),
+      epsilon_(static_cast<float>(settings.norm_epsilon)) {
+  if (settings.norm == NormKind::layer) bias_ = parameters.add(name + ".bias", {settings.hidden}, {});
+}
 
 ops::LayerNorm Norm::operands(const Pass& pass) const {
-  return {pass.weights[gain_], pass.weights[bias_], epsilon_};
+  return {pass.weights[gain_], if_present(pass.weights, bias_), epsilon_, /*centred=*/bias_.has_value()};
 }
 
 void Norm::forward(const Pass& pass, ConstTensor x, Tensor y) const {
@@ -45,7 +52,7 @@ void Norm::forward(const Pass& pass, ConstTensor x, Tensor y) const {
 void Norm::backward(const Pass& pass, ConstTensor x, ConstTensor d_y, ConstTensor d_residual, Tensor d_x,
                     Vector<float> scratch) const {
   pass.kernels.layer_norm_backward(operands(pass), x, d_y, d_residual,
-                                   {d_x, pass.gradients[gain_], pass.gradients[bias_]}, scratch);
+                                   {d_x, pass.gradients[gain_], if_present(pass.gradients, bias_)}, scratch);
 }
 
 ConstTensor DropoutSite::backward(const Pass& pass, ConstTensor d_y, Tensor buffer) const {

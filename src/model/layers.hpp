@@ -1,30 +1,40 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
+#include "model/settings.hpp"
 #include "model/unit.hpp"
 
 // The smallest parts of a model. Each declares its parameters when it is made, and owns no memory.
 namespace lockstep::model {
 
+// Empty for a parameter that this model does not have.
+inline Tensor if_present(std::span<const Tensor> tensors, std::optional<ParameterId> id) {
+  return id ? tensors[*id] : Tensor{};
+}
+
 // y = x weight^T + bias.    x: [tokens, in]    weight: [out, in]    y: [tokens, out]
 class Linear {
  public:
-  Linear(ParameterList& parameters, const std::string& name, Index in, Index out, float deviation);
+  Linear(ParameterList& parameters, const std::string& name, Index in, Index out, float deviation,
+         bool biased);
 
   void forward(const Pass& pass, ConstTensor x, Tensor y, const ops::Epilogue& epilogue = {}) const;
   void backward_input(const Pass& pass, ConstTensor d_y, Tensor d_x,
                       const ops::Epilogue& epilogue = {}) const;
+  void add_backward_input(const Pass& pass, ConstTensor d_y, Tensor d_x) const;
   void backward_weights(const Pass& pass, ConstTensor x, ConstTensor d_y) const;
 
  private:
   ParameterId weight_;
-  ParameterId bias_;
+  std::optional<ParameterId> bias_;
 };
 
+// A layer norm or an RMS norm, over the residual stream.
 class Norm {
  public:
-  Norm(ParameterList& parameters, const std::string& name, Index hidden, float epsilon);
+  Norm(ParameterList& parameters, const std::string& name, const Settings& settings);
 
   void forward(const Pass& pass, ConstTensor x, Tensor y) const;
   // d_x = d_residual, which may be empty, + the gradient through the norm
@@ -35,7 +45,7 @@ class Norm {
   ops::LayerNorm operands(const Pass& pass) const;
 
   ParameterId gain_;
-  ParameterId bias_;
+  std::optional<ParameterId> bias_;
   float epsilon_;
 };
 

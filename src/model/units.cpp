@@ -7,14 +7,26 @@ namespace lockstep::model {
 using ops::plain;
 using ops::transposed;
 
-Embedding::Embedding(ParameterList& parameters, const Settings& settings, const Stream& stream,
-                     TokenTable table, RandomKey dropout_key)
+Table add_table(ParameterList& parameters, const std::string& name, Index rows, const Settings& settings) {
+  return {
+      parameters.begin_group(Formed::in_parts),
+      parameters.add(name, {rows, settings.hidden}, {.deviation = static_cast<float>(settings.init_std)})};
+}
+
+Embedding::Embedding(ParameterList& parameters, const Settings& settings, const Stream& stream, Table tokens,
+                     RandomKey dropout_key)
     : stream_(stream),
-      table_(table),
-      group_(parameters.begin_group()),
-      positions_(parameters.add("embedding.positions", {settings.sequence, settings.hidden},
-                                {.deviation = static_cast<float>(settings.init_std)})),
-      dropout_(dropout_key, "embedding", settings.dropout, settings.sequence) {}
+      tokens_(tokens),
+      tied_(settings.tied),
+      dropout_(dropout_key, "embedding", settings.dropout, settings.sequence) {
+  if (settings.positions == Positions::learned)
+    positions_ = add_table(parameters, "embedding.positions", settings.max_positions, settings);
+}
+
+std::vector<GroupId> Embedding::groups() const {
+  if (!positions_) return {tokens_.group};
+  return {tokens_.group, positions_->group};
+}
 
 Footprint Embedding::footprint() const {
   return {.output = stream_.bytes(), .backward_scratch = dropout_.drops() ? stream_.bytes() : 0};
@@ -22,14 +34,17 @@ Footprint Embedding::footprint() const {
 
 void Embedding::forward(const Pass& pass) const {
   const Tensor x = stream_.in(pass.output);
-  pass.kernels.embed_forward(pass.batch.inputs, pass.weights[table_.weight], pass.weights[positions_], x);
+  const Tensor positions = positions_ ? pass.weights[positions_->weight] : Tensor{};
+  pass.kernels.embed_forward({pass.batch.inputs, pass.weights[tokens_.weight]},
+                             {pass.batch.positions, positions}, x);
   if (const ops::Dropout mask = dropout_.mask(pass); mask.active()) pass.kernels.dropout(mask, x, x);
 }
 
 void Embedding::backward(const Pass& pass) const {
   const ConstTensor d_x = dropout_.backward(pass, stream_.in(pass.d_output), stream_.in(pass.scratch));
-  pass.kernels.embed_backward(pass.batch.inputs, d_x, pass.gradients[table_.weight],
-                              pass.gradients[positions_]);
+  pass.kernels.embed_backward(pass.batch.inputs, d_x, pass.gradients[tokens_.weight], /*accumulate=*/tied_);
+  if (positions_)
+    pass.kernels.embed_backward(pass.batch.positions, d_x, pass.gradients[positions_->weight], false);
 }
 
 Block::Block(ParameterList& parameters, const std::string& name, const Settings& settings,
@@ -74,8 +89,8 @@ void Block::backward(const Pass& pass) const {
 
 namespace {
 
-// Each chunk passes over the token table three times, so chunks should be long. At `hidden` tokens the logits
-// are as large as the table itself.
+// Each chunk passes over the output matrix three times, so chunks should be long. At `hidden` tokens the
+// logits are as large as the table itself.
 Index tokens_per_chunk(const Stream& stream) {
   const Index tokens = stream.batch.tokens();
   return ceil_div(tokens, ceil_div(tokens, std::clamp<Index>(stream.hidden, 256, 512)));
@@ -83,13 +98,13 @@ Index tokens_per_chunk(const Stream& stream) {
 
 }  // namespace
 
-Head::Head(ParameterList& parameters, const Settings& settings, const Stream& stream, TokenTable table)
+Head::Head(ParameterList& parameters, const Settings& settings, const Stream& stream, Table tokens)
     : stream_(stream),
-      table_(table),
       vocabulary_(settings.vocabulary),
       chunk_(tokens_per_chunk(stream)),
       group_(parameters.begin_group()),
-      norm_(parameters, "final_norm", settings.hidden, settings.norm_epsilon) {}
+      norm_(parameters, "final_norm", settings),
+      table_(settings.tied ? tokens : add_table(parameters, "output.weight", vocabulary_, settings)) {}
 
 Head::Scratch Head::scratch(Carver& carver) const {
   return {carver.per_token(stream_.hidden), carver.tensor(chunk_, vocabulary_),

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,18 +23,20 @@ struct Stream {
   }
 };
 
-// [vocabulary, hidden]. It is a group of its own, so that the head can use it too.
-struct TokenTable {
+// [rows, hidden]. Each is a group of its own, so that the head can use the embedding's.
+struct Table {
   GroupId group;
   ParameterId weight;
 };
 
+Table add_table(ParameterList& parameters, const std::string& name, Index rows, const Settings& settings);
+
 class Embedding final : public Unit {
  public:
-  Embedding(ParameterList& parameters, const Settings& settings, const Stream& stream, TokenTable table,
+  Embedding(ParameterList& parameters, const Settings& settings, const Stream& stream, Table tokens,
             RandomKey dropout_key);
 
-  std::vector<GroupId> groups() const override { return {table_.group, group_}; }
+  std::vector<GroupId> groups() const override;
   bool backward_reads_weights() const override { return false; }
   Footprint footprint() const override;
   void forward(const Pass& pass) const override;
@@ -41,9 +44,9 @@ class Embedding final : public Unit {
 
  private:
   Stream stream_;
-  TokenTable table_;
-  GroupId group_;
-  ParameterId positions_;
+  Table tokens_;
+  bool tied_;
+  std::optional<Table> positions_;
   DropoutSite dropout_;
 };
 
@@ -78,7 +81,7 @@ class Block final : public Unit {
 // next, so that the logits of all tokens never exist together.
 class Head final : public Unit {
  public:
-  Head(ParameterList& parameters, const Settings& settings, const Stream& stream, TokenTable table);
+  Head(ParameterList& parameters, const Settings& settings, const Stream& stream, Table tokens);
 
   std::vector<GroupId> groups() const override { return {table_.group, group_}; }
   Footprint footprint() const override;
@@ -97,11 +100,11 @@ class Head final : public Unit {
   void for_each_chunk(const Pass& pass, const Scratch& scratch, const Use& use) const;
 
   Stream stream_;
-  TokenTable table_;
   Index vocabulary_;
   Index chunk_;
   GroupId group_;
   Norm norm_;
+  Table table_;  // the embedding's, if they are tied
 };
 
 }  // namespace lockstep::model

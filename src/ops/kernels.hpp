@@ -26,21 +26,25 @@ class Kernels {
                                    ConstTensor d_residual, const LayerNormGradients& d,
                                    Vector<float> scratch) const = 0;
 
-  // Neither stores sequence x sequence scores. `scratch` is as long as log_sum.
+  // In place. Turning backwards is the backward pass.    positions: [tokens]    x: [tokens, heads * head
+  // size]
+  virtual void rotate(const Rotation& rotation, TokenIds positions, bool backwards, Tensor x) const = 0;
+
+  // Neither stores sequence x sequence scores.
   virtual void attention_forward(const Attention& attention) const = 0;
   virtual void attention_backward(const Attention& attention, ConstTensor d_out, const Qkv<Tensor>& d,
                                   Vector<float> scratch) const = 0;
 
-  // x[t] = tokens[ids[t]] + positions[t % sequence].    tokens: [vocabulary, hidden]    positions: [sequence,
-  // hidden]
-  virtual void embed_forward(TokenIds ids, ConstTensor tokens, ConstTensor positions, Tensor x) const = 0;
-  // Adds to d_tokens, which is fp32, and sets d_positions.
-  virtual void embed_backward(TokenIds ids, ConstTensor d_x, Tensor d_tokens, Tensor d_positions) const = 0;
+  // x = tokens + positions, whose table may be empty.
+  virtual void embed_forward(const Lookup& tokens, const Lookup& positions, Tensor x) const = 0;
+  // d_table[ids[t]] += d_x[t] in the order of t, starting from zeros unless `accumulate`. d_table is fp32.
+  virtual void embed_backward(TokenIds ids, ConstTensor d_x, Tensor d_table, bool accumulate) const = 0;
 
   // Its own backward pass. y may be x.
   virtual void dropout(const Dropout& dropout, ConstTensor x, Tensor y) const = 0;
 
   // Each row's loss. Overwrites the logits [tokens, vocabulary] with the gradient of scale * (sum of losses).
+  // A row whose target is negative has a loss and a gradient of zero.
   virtual void cross_entropy(Tensor logits, TokenIds targets, float scale, Vector<float> losses) const = 0;
 
   // Between any two precisions, rounding to nearest even.

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "core/view.hpp"
+#include "ops/activation.hpp"
 #include "ops/dropout.hpp"
 
 // The arguments of the kernels that have many.
@@ -13,10 +14,6 @@ namespace lockstep::ops {
 using TokenIds = Vector<const std::int32_t>;
 
 constexpr float kLog2E = 1.44269504F;
-
-// GELU(z) = z / 2 * (1 + tanh(kGeluScale * z * (1 + kGeluCubic * z^2)))
-constexpr float kGeluScale = 0.79788456F;
-constexpr float kGeluCubic = 0.044715F;
 
 struct Factor {
   ConstTensor matrix;
@@ -34,10 +31,14 @@ struct Epilogue {
   // out = residual + dropout(out)
   ConstTensor residual;
   Dropout dropout;
-  // gelu = GELU(out)
-  Tensor gelu;
-  // out *= GELU'(z), and then z = GELU(z): the backward pass gets the activation back for free.
-  Tensor gelu_backward;
+  // activated = f(out)
+  Tensor activated;
+  // out *= f'(z), and then z = f(z): the backward pass gets the activation back for free.
+  Tensor activation_backward;
+
+  Activation activation = Activation::gelu_tanh;
+  // For SwiGLU, whose f(z) is SiLU(gate) * z. The backward form replaces it with its gradient.
+  Tensor gate;
 };
 
 // out = a b + bias, or out += a b.    a: [m, k]    b: [k, n]    out: [m, n]
@@ -57,6 +58,7 @@ struct LayerNorm {
   ConstTensor gain;
   ConstTensor bias;
   float epsilon;
+  bool centred = true;  // RMSNorm is not: it takes the mean to be 0, and has no bias
 };
 
 struct LayerNormGradients {
@@ -73,12 +75,30 @@ constexpr Index layer_norm_scratch(Index rows, Index hidden) {
   return 2 * rows + 2 * ceil_div(rows, kNormChunkRows) * hidden;
 }
 
-template <class TensorType>
-struct Qkv {
-  TensorType q, k, v;  // each [samples * sequence, heads * head size]
+// Rotary positions: in each head, elements i and i + pairs turn by the angle position * frequencies[i], a
+// product rounded to fp32. Elements from 2 * pairs on stay as they are.
+struct Rotation {
+  static constexpr Index kMostPairs = 256;
+
+  Index head_size;
+  Index pairs;
+  float frequencies[kMostPairs];
 };
 
-// Causal attention: dropout(softmax(q k^T / sqrt(head size))) v, for each head of each sample.
+// Row t of the result is table[ids[t]].
+struct Lookup {
+  TokenIds ids;
+  ConstTensor table;  // [any, hidden]
+};
+
+template <class TensorType>
+struct Qkv {
+  TensorType q;     // [samples * sequence, heads * head size]
+  TensorType k, v;  // [samples * sequence, key/value heads * head size]
+};
+
+// Causal attention: dropout(softmax(q k^T / sqrt(head size))) v, for each head of each sample. A group of
+// consecutive heads shares one head of keys and values.
 struct Attention {
   Qkv<ConstTensor> in;
   Index sequence;
@@ -86,11 +106,21 @@ struct Attention {
   Dropout dropout;        // its rows are (sample, head, query), its columns the keys
   Tensor out;             // [samples * sequence, heads * head size]
   Vector<float> log_sum;  // [samples, heads, sequence]: log2 of each softmax's denominator
+  // [samples, sequence]: query t sees the keys from first_visible[t] to t. Within a sample it never
+  // decreases. If it is empty, all see key 0.
+  TokenIds first_visible;
 
   Index samples() const { return out.rows / sequence; }
   Index head_size() const { return out.cols / heads; }
+  Index heads_per_group() const { return in.q.cols / in.k.cols; }
   float score_scale() const { return 1 / std::sqrt(static_cast<float>(head_size())); }
 };
+
+// Floats that the backward pass needs: one for each query, or each head's own terms in the gradients of keys
+// and values that are shared.
+constexpr Index attention_scratch(Index tokens, Index heads, Index kv_heads, Index head_size) {
+  return tokens * heads * (kv_heads < heads ? 2 * head_size : 1);
+}
 
 // Norms are combined from the sums of squares of blocks of this many elements.
 constexpr Index kBlock = 4096;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "model/gpt.hpp"
+#include "model/model.hpp"
 #include "optim/optimizer.hpp"
 #include "train/batches.hpp"
 
@@ -11,8 +11,8 @@ namespace lockstep::train {
 Plan::Plan(const Job& job, int ranks, int rank)
     : deal{job.train.global_batch / job.train.micro_batch, ranks},
       tokens_per_micro_batch(job.train.micro_batch * job.model.sequence),
-      model(
-          model::make_gpt(job.model, job.train.micro_batch, job.train.precision, random_key(job, "dropout"))),
+      model(model::make_model(job.model, job.train.micro_batch, job.train.precision,
+                              random_key(job, "dropout"))),
       sharding(model.parameters, job.zero, job.train.precision,
                std::ssize(optim::moment_names(job.optimizer)), {rank, ranks, deal.rounds()}),
       training(schedule_training(model, sharding, job.train.recompute)),

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/quantity.hpp"
+#include "model/describe.hpp"
 #include "train/node.hpp"
 
 namespace lockstep::train {
@@ -34,9 +35,8 @@ void print_opening(const Log& log, const Job& job, const Plan& plan, const Machi
   const Index tokens_per_step = job.train.global_batch * model.sequence;
   const Index training_tokens = corpus.tokens(data::Split::train);
   log.line("Lockstep {}, run directory {}", LOCKSTEP_VERSION, job.run.dir);
-  log.line("model    GPT of {} parameters: {}, hidden {}, {}, sequence {}, vocabulary {}",
-           format_count(plan.model.parameters.elements()), counted(model.layers, "layer"), model.hidden,
-           counted(model.heads, "head"), model.sequence, model.vocabulary);
+  log.line("model    {}", model::describe_shape(model, plan.model.parameters.elements()));
+  log.line("         {}", model::describe_layers(model));
   log.line("data     {}: {} tokens for training, {} for validation; the run is {:.3g} epochs", job.data.path,
            format_count(training_tokens), format_count(corpus.tokens(data::Split::validation)),
            1.0 * job.train.steps * tokens_per_step / training_tokens);

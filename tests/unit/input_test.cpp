@@ -293,7 +293,7 @@ TEST(Parameters, ABadLineIsNamedWithItsCause) {
 
 TEST(Parameters, RefusesWhatThisVersionCannotDo) {
   for (const std::string word :
-       {"model.family=llama", "model.from=gpt2/", "data.order=megatron", "data.path=0.7 web 0.3 code",
+       {"model.family=convnet", "model.from=gpt2/", "data.order=megatron", "data.path=0.7 web 0.3 code",
         "train.epochs=2", "train.reproducible=off", "zero.offload=cpu", "zero.offload_path=nvme",
         "parallel.tensor=2", "parallel.pipeline=4"}) {
     EXPECT_THAT(error_of(kMinimal, {"--" + word}), HasSubstr("is not supported by this version")) << word;
@@ -320,7 +320,8 @@ TEST(Parameters, OverridesWin) {
   EXPECT_FALSE(job.run.stop_after);
 
   EXPECT_EQ(error_of(kMinimal, {"--model.heads=5"}),
-            "command line: model.heads = 5 does not divide model.hidden = 12; use one of 1, 2, 3, 4, 6, 12");
+            "command line: model.heads = 5 does not divide model.hidden = 12; use one of 1, 2, 3, 4, 6, 12, "
+            "or set model.head_size");
   EXPECT_THAT(error_of(kMinimal, {"--steps=5"}), HasSubstr("did you mean train.steps?"));
   EXPECT_THAT(error_of(kMinimal, {"train.steps=5"}), HasSubstr("write --section.key=value"));
   for (const Arguments& words : {Arguments{"--run.dir"}, {"--run.dir="}, {"--run.dir", "--zero.stage=1"}}) {

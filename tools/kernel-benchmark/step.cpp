@@ -53,6 +53,11 @@ class TimedKernels final : public ops::Kernels {
     time("norm, backward", {.bytes = 3 * bytes_of(x) + bytes_of(d_residual)},
          [&] { inner_.layer_norm_backward(norm, x, d_y, d_residual, d, scratch); });
   }
+  void rotate(const ops::Rotation& rotation, ops::TokenIds positions, bool backwards,
+              Tensor x) const override {
+    time("rotary positions", {.bytes = 2 * bytes_of(x)},
+         [&] { inner_.rotate(rotation, positions, backwards, x); });
+  }
   void attention_forward(const ops::Attention& attention) const override {
     time("attention, forward", {.flops = flops_of(attention)}, [&] { inner_.attention_forward(attention); });
   }
@@ -61,13 +66,13 @@ class TimedKernels final : public ops::Kernels {
     time("attention, backward", {.flops = 2 * flops_of(attention)},
          [&] { inner_.attention_backward(attention, d_out, d, scratch); });
   }
-  void embed_forward(ops::TokenIds ids, ConstTensor tokens, ConstTensor positions, Tensor x) const override {
-    time("embedding", {.bytes = 3 * bytes_of(x)}, [&] { inner_.embed_forward(ids, tokens, positions, x); });
+  void embed_forward(const ops::Lookup& tokens, const ops::Lookup& positions, Tensor x) const override {
+    time("embedding", {.bytes = (positions.table.empty() ? 2 : 3) * bytes_of(x)},
+         [&] { inner_.embed_forward(tokens, positions, x); });
   }
-  void embed_backward(ops::TokenIds ids, ConstTensor d_x, Tensor d_tokens,
-                      Tensor d_positions) const override {
-    time("embedding", {.bytes = 3 * bytes_of(d_x) + bytes_of(d_positions)},
-         [&] { inner_.embed_backward(ids, d_x, d_tokens, d_positions); });
+  void embed_backward(ops::TokenIds ids, ConstTensor d_x, Tensor d_table, bool accumulate) const override {
+    time("embedding", {.bytes = 3 * bytes_of(d_x) + (accumulate ? 0 : bytes_of(d_table))},
+         [&] { inner_.embed_backward(ids, d_x, d_table, accumulate); });
   }
   void dropout(const ops::Dropout& dropout, ConstTensor x, Tensor y) const override {
     time("dropout", {.bytes = 2 * bytes_of(x)}, [&] { inner_.dropout(dropout, x, y); });

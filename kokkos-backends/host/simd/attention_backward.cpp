@@ -12,10 +12,42 @@ struct Wanted {
   bool d_k_and_d_v;
 };
 
+// One head's gradients of q, k and v, each [sequence, head size]. Heads that share their keys and values
+// write terms of their own into the scratch memory, so that they can run side by side.
+ops::Qkv<Matrix<float>> gradients_of(const ops::Attention& attention, const ops::Qkv<Tensor>& d,
+                                     Vector<float> scratch, Index number) {
+  const Head head(attention, number);
+  if (attention.heads_per_group() == 1) return {head.of(d.q), head.kv_of(d.k), head.kv_of(d.v)};
+  const Index size = attention.head_size();
+  const auto term = [&](Index place) {
+    return Matrix<float>{scratch.data + place * attention.sequence * size, attention.sequence, size, size};
+  };
+  return {head.of(d.q), term(2 * number), term(2 * number + 1)};
+}
+
+// Adds the terms of the group that begins with head `first`, in the order of the heads.
+void add_group(const ops::Attention& attention, const ops::Qkv<Tensor>& d, Vector<float> scratch, Index first,
+               Range keys) {
+  const ops::Qkv<Matrix<float>> terms = gradients_of(attention, d, scratch, first);
+  const Index heads = attention.heads_per_group();
+  const Index next_head = 2 * terms.k.rows * terms.k.stride;
+  for (const auto& [term, tensor] : {std::pair{terms.k, d.k}, {terms.v, d.v}}) {
+    const auto total = Head(attention, first).kv_of(tensor);
+    for (Index key = keys.begin; key < keys.end; ++key) {
+      const float* const from = term.row(key);
+      for_each_vector(total.cols, [&](auto at) HWY_ATTR {
+        Floats sum = at.load(from);
+        for (Index head = 1; head < heads; ++head) sum += at.load(from + head * next_head);
+        at.store(sum, total.row(key));
+      });
+    }
+  }
+}
+
 // One strip of queries: its own gradient, and its terms in the gradients of keys and values.
 class BackwardStrip {
  public:
-  BackwardStrip(const ops::Attention& attention, ConstTensor d_out, const ops::Qkv<Tensor>& d,
+  BackwardStrip(const ops::Attention& attention, ConstTensor d_out, const ops::Qkv<Matrix<float>>& d,
                 const Strip& strip, Buffers buffers)
       : attention_(attention),
         d_out_tensor_(d_out),
@@ -49,8 +81,8 @@ class BackwardStrip {
   // Meanwhile it fetches what `next` begins with.
   void run(Range keys, Wanted wanted, const Strip& next) {
     Hints hints;
-    const Matrix<const float> k = head_.of(attention_.in.k);
-    const Matrix<const float> v = head_.of(attention_.in.v);
+    const Matrix<const float> k = head_.kv_of(attention_.in.k);
+    const Matrix<const float> v = head_.kv_of(attention_.in.v);
     for_each_score_tile(strip_, keys, kKeys, [&](const ScoreTile& tile) HWY_ATTR {
       const Matrix<float> scores = tile.in(scores_, tile.keys.size());
       const Matrix<float> d_scores = tile.in(d_scores_, tile.keys.size());
@@ -58,20 +90,23 @@ class BackwardStrip {
       multiply(k.slice_rows(tile.keys), false, tile.in(q_, size_), scores, false, hints);
       multiply(v.slice_rows(tile.keys), false, tile.in(d_out_, size_), d_scores, false, hints);
       if (tile.masked) mask_future(tile, scores_);
+      mask_earlier_documents(tile, head_, strip_, scores_);
       for (Index lane = tile.first_lane; lane < tile.lanes; lane += kLanes) differentiate(tile.keys, lane);
 
-      if (wanted.d_q)
-        multiply(k.slice_rows(tile.keys), true, d_scores, tile.in(d_q_, size_), tile.keys.begin > 0, hints);
+      if (wanted.d_q) {
+        multiply(k.slice_rows(tile.keys), true, d_scores, tile.in(d_q_, size_), tile.keys.begin > keys.begin,
+                 hints);
+      }
       if (wanted.d_k_and_d_v) {
         // Strips come in order, and the first to see a key is the one on the diagonal.
         const Range queries{tile.first_lane, strip_.size()};
-        multiply(scores, false, d_out_rows_.slice_rows(queries), head_.of(d_.v).slice_rows(tile.keys),
-                 !tile.masked, hints);
-        multiply(d_scores, false, q_rows_.slice_rows(queries), head_.of(d_.k).slice_rows(tile.keys),
-                 !tile.masked, hints);
+        multiply(scores, false, d_out_rows_.slice_rows(queries), d_.v.slice_rows(tile.keys), !tile.masked,
+                 hints);
+        multiply(d_scores, false, q_rows_.slice_rows(queries), d_.k.slice_rows(tile.keys), !tile.masked,
+                 hints);
       }
     });
-    if (wanted.d_q) transpose({d_q_, size_, strip_.size(), kStrip}, head_.of(d_.q).slice_rows(strip_));
+    if (wanted.d_q) transpose({d_q_, size_, strip_.size(), kStrip}, d_.q.slice_rows(strip_));
   }
 
  private:
@@ -80,15 +115,16 @@ class BackwardStrip {
   HWY_INLINE void look_ahead(const ScoreTile& tile, const Strip& next, Hints& hints) const {
     const ops::Qkv<ConstTensor>& in = attention_.in;
     hints.clear();
-    for (const Tensor& d : {d_.v, d_.k}) hints.add_rows(head_.of(d), tile.masked ? strip_ : tile.keys);
+    for (const Matrix<float>& d : {d_.v, d_.k}) hints.add_rows(d, tile.masked ? strip_ : tile.keys);
     if (!tile.masked) {
-      for (const ConstTensor& tensor : {in.k, in.v}) hints.add_rows(head_.of(tensor), tile.next_keys());
+      for (const ConstTensor& tensor : {in.k, in.v}) hints.add_rows(head_.kv_of(tensor), tile.next_keys());
       return;
     }
-    hints.add_rows(head_.of(d_.q), strip_);
+    hints.add_rows(d_.q, strip_);
     for (const ConstTensor& tensor : {in.q, d_out_tensor_, ConstTensor(attention_.out)})
       hints.add_rows(next.head.of(tensor), next.queries);
-    for (const ConstTensor& tensor : {in.k, in.v}) hints.add_rows(next.head.of(tensor), {0, kStrip});
+    for (const ConstTensor& tensor : {in.k, in.v})
+      hints.add_rows(next.head.kv_of(tensor), next.opening_keys());
   }
 
   // Turns q . k into the weight that the value had, and d_out . v into the gradient of q . k. That is
@@ -117,7 +153,7 @@ class BackwardStrip {
 
   const ops::Attention& attention_;
   ConstTensor d_out_tensor_;
-  const ops::Qkv<Tensor>& d_;
+  ops::Qkv<Matrix<float>> d_;
   Head head_;
   Range strip_;
   Index size_;
@@ -140,9 +176,12 @@ void Kernels::attention_backward(const ops::Attention& attention, ConstTensor d_
     return portable::Kernels::attention_backward(attention, d_out, d, scratch);
   const Index heads = attention.samples() * attention.heads;
   const Index strips = ceil_div(attention.sequence, kStrip);
-  const auto run_strip = [&](Index head, Index strip, Range keys, Wanted wanted, float* buffers) HWY_ATTR {
-    const Index next = (head * strips + strip + 1) % (heads * strips);
-    BackwardStrip(attention, d_out, d, Strip(attention, head, strip), Buffers(buffers))
+  const auto run_strip = [&](Index head, Index number, Range keys, Wanted wanted, float* buffers) HWY_ATTR {
+    const Strip strip(attention, head, number);
+    keys.begin = std::max(keys.begin, strip.keys().begin);
+    if (keys.empty()) return;
+    const Index next = (head * strips + number + 1) % (heads * strips);
+    BackwardStrip(attention, d_out, gradients_of(attention, d, scratch, head), strip, Buffers(buffers))
         .run(keys, wanted, Strip(attention, next / strips, next % strips));
   };
   const Range all_keys{0, attention.sequence};
@@ -152,15 +191,23 @@ void Kernels::attention_backward(const ops::Attention& attention, ConstTensor d_
     workers_.run("host::attention::backward_heads", heads, [&](Index head, float* buffers) {
       for (Index strip = 0; strip < strips; ++strip) run_strip(head, strip, all_keys, {true, true}, buffers);
     });
-    return;
+  } else {
+    workers_.run("host::attention::backward_strips", heads * strips, [&](Index task, float* buffers) {
+      const Index head = task / strips;
+      const Index own = task % strips;
+      run_strip(head, own, all_keys, {.d_q = true}, buffers);
+      for (Index strip = own; strip < strips; ++strip)
+        run_strip(head, strip, piece_of(attention.sequence, kStrip, own), {.d_k_and_d_v = true}, buffers);
+    });
   }
-  workers_.run("host::attention::backward_strips", heads * strips, [&](Index task, float* buffers) {
-    const Index head = task / strips;
-    const Index own = task % strips;
-    run_strip(head, own, all_keys, {.d_q = true}, buffers);
-    for (Index strip = own; strip < strips; ++strip)
-      run_strip(head, strip, piece_of(attention.sequence, kStrip, own), {.d_k_and_d_v = true}, buffers);
-  });
+
+  const Index group = attention.heads_per_group();
+  if (group == 1) return;
+  workers_.run("host::attention::backward_groups", heads / group * strips,
+               [&](Index task, float* /*buffers*/) {
+                 add_group(attention, d, scratch, task / strips * group,
+                           piece_of(attention.sequence, kStrip, task % strips));
+               });
 }
 
 }  // namespace lockstep::host::HWY_NAMESPACE

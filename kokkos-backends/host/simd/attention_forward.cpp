@@ -22,17 +22,19 @@ class ForwardStrip {
         scores_(buffers.take(kKeys * kStrip)),
         q_(buffers.take(size_ * kStrip)),
         out_(buffers.take(size_ * kStrip)) {
-    std::fill_n(largest_, kStrip, -std::numeric_limits<float>::infinity());
+    // Finite, because a query may see none of the first tiles' keys.
+    std::fill_n(largest_, kStrip, std::numeric_limits<float>::lowest());
   }
 
   // Meanwhile it fetches what `next` begins with.
   void run(const Strip& next) {
     Hints hints;
-    const Matrix<const float> k = head_.of(attention_.in.k);
-    const Matrix<const float> v = head_.of(attention_.in.v);
+    const Matrix<const float> k = head_.kv_of(attention_.in.k);
+    const Matrix<const float> v = head_.kv_of(attention_.in.v);
     transpose_padded(head_.of(attention_.in.q).slice_rows(strip_), q_, kStrip);
     std::fill_n(out_, size_ * kStrip, 0.0F);
-    for_each_score_tile(strip_, {0, strip_.end}, kKeys, [&](const ScoreTile& tile) HWY_ATTR {
+    const Range keys{head_.first_key(strip_.begin), strip_.end};
+    for_each_score_tile(strip_, keys, kKeys, [&](const ScoreTile& tile) HWY_ATTR {
       const Matrix<float> scores = tile.in(scores_, tile.keys.size());
       if (!tile.masked) {
         hints.clear();
@@ -42,10 +44,11 @@ class ForwardStrip {
         hints.add_rows(head_.of(attention_.out), strip_);
         hints.add_rows(next.head.of(attention_.in.q), next.queries);
         for (const auto& tensor : {attention_.in.k, attention_.in.v})
-          hints.add_rows(next.head.of(tensor), {0, kStrip});
+          hints.add_rows(next.head.kv_of(tensor), next.opening_keys());
       }
       multiply(k.slice_rows(tile.keys), false, tile.in(q_, size_), scores, false, hints);
       if (tile.masked) mask_future(tile, scores_);
+      mask_earlier_documents(tile, head_, strip_, scores_);
       for (Index lane = tile.first_lane; lane < tile.lanes; lane += kLanes) weigh(tile.keys, lane);
       multiply(v.slice_rows(tile.keys), true, scores, tile.in(out_, size_), true, hints);
     });

@@ -20,26 +20,36 @@ constexpr Index kStrip = 64;
 // The scratch memory holds a strip of heads up to this size.
 constexpr Index kWidestHead = 1024;
 
-// One head of one sample.
+// One query head of one sample.
 class Head {
  public:
   Head(const ops::Attention& attention, Index number)
       : rows_(piece_of(attention.out.rows, attention.sequence, number / attention.heads)),
         cols_(piece_of(attention.out.cols, attention.head_size(), number % attention.heads)),
-        first_query_(number * attention.sequence) {}
+        kv_cols_(piece_of(attention.in.k.cols, attention.head_size(),
+                          number % attention.heads / attention.heads_per_group())),
+        first_query_(number * attention.sequence),
+        first_visible_(attention.first_visible.empty() ? nullptr : &attention.first_visible[rows_.begin]) {}
 
-  // [sequence, head size]
+  // [sequence, head size], of a tensor with the columns of the queries, or of the keys
   template <class TensorType>
   auto of(TensorType tensor) const {
     return tensor.template as<float>().slice_rows(rows_).slice_cols(cols_);
   }
+  template <class TensorType>
+  auto kv_of(TensorType tensor) const {
+    return tensor.template as<float>().slice_rows(rows_).slice_cols(kv_cols_);
+  }
   // In log_sum, and among dropout's rows.
   Index first_query() const { return first_query_; }
+  Index first_key(Index query) const { return first_visible_ == nullptr ? 0 : first_visible_[query]; }
 
  private:
   Range rows_;
   Range cols_;
+  Range kv_cols_;
   Index first_query_;
+  const std::int32_t* first_visible_;
 };
 
 // Up to kStrip consecutive queries of a head.
@@ -49,6 +59,10 @@ struct Strip {
 
   Strip(const ops::Attention& attention, Index head_number, Index number)
       : head(attention, head_number), queries(piece_of(attention.sequence, kStrip, number)) {}
+
+  // Those that any of its queries sees.
+  Range keys() const { return {head.first_key(queries.begin), queries.end}; }
+  Range opening_keys() const { return {keys().begin, keys().begin + kStrip}; }
 };
 
 // The scores of some keys for the strip's queries from lane `first_lane` on.
@@ -86,6 +100,17 @@ HWY_INLINE void mask_future(const ScoreTile& tile, float* scores) {
   const Floats never = splat(-std::numeric_limits<float>::infinity());
   for (Index key = 1; key < tile.keys.size(); ++key) {
     for_each_vector(key, [&](auto at) HWY_ATTR { at.store(never, scores + key * kStrip + tile.first_lane); });
+  }
+}
+
+// Does the same for keys of a document before their query's. Nearly all tiles have none.
+HWY_INLINE void mask_earlier_documents(const ScoreTile& tile, const Head& head, Range strip, float* scores) {
+  const Floats never = splat(-std::numeric_limits<float>::infinity());
+  const Index end = std::min(tile.keys.end, head.first_key(strip.end - 1));
+  Index lane = 0;  // the first that cannot see the key
+  for (Index key = tile.keys.begin; key < end; ++key, scores += kStrip) {
+    while (head.first_key(strip.begin + lane) <= key) ++lane;
+    for_each_vector(strip.size() - lane, [&](auto at) HWY_ATTR { at.store(never, scores + lane); });
   }
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "host/simd/functions.hpp"
+#include "host/simd/activations.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::host::HWY_NAMESPACE {
@@ -11,33 +11,27 @@ class Finish {
   explicit Finish(const ops::Product& product)
       : out_(product.out.as<float>()),
         residual_(product.epilogue.residual.as<float>()),
-        gelu_(product.epilogue.gelu.as<float>()),
-        gelu_backward_(product.epilogue.gelu_backward.as<float>()),
+        activated_(product.epilogue.activated.as<float>()),
+        activation_backward_(product.epilogue.activation_backward.as<float>()),
+        gate_(product.epilogue.gate.as<float>()),
+        activation_(product.epilogue.activation),
         dropout_(product.epilogue.dropout) {}
 
-  // The one matrix beside the output that apply() touches; empty if there is no epilogue.
+  // The matrices beside the output that apply() touches. other() is empty if there is no epilogue.
   Matrix<const float> other() const {
     if (!residual_.empty()) return residual_;
-    return gelu_.empty() ? gelu_backward_ : gelu_;
+    return activated_.empty() ? activation_backward_ : activated_;
   }
+  Matrix<const float> gate() const { return gate_; }
 
   void apply(Range rows, Range cols) const {
     for (Index r = rows.begin; r < rows.end; ++r) {
       float* const out = &out_(r, cols.begin);
       if (!residual_.empty()) add_residual(out, r, cols);
-      if (!gelu_.empty()) {
-        float* const activation = &gelu_(r, cols.begin);
-        for_each_vector(cols.size(),
-                        [&](auto at) HWY_ATTR { at.store(Gelu(at.load(out)).value(), activation); });
-      }
-      if (!gelu_backward_.empty()) {
-        float* const z = &gelu_backward_(r, cols.begin);
-        for_each_vector(cols.size(), [&](auto at) HWY_ATTR {
-          const Gelu gelu(at.load(z));
-          at.store(at.load(out) * gelu.slope(), out);
-          at.store(gelu.value(), z);
-        });
-      }
+      float* const gate = gate_.empty() ? nullptr : &gate_(r, cols.begin);
+      if (!activated_.empty()) activate_row(activation_, out, gate, &activated_(r, cols.begin), cols.size());
+      if (!activation_backward_.empty())
+        activate_row_backward(activation_, out, gate, &activation_backward_(r, cols.begin), cols.size());
     }
   }
 
@@ -59,8 +53,10 @@ class Finish {
 
   Matrix<float> out_;
   Matrix<const float> residual_;
-  Matrix<float> gelu_;
-  Matrix<float> gelu_backward_;
+  Matrix<float> activated_;
+  Matrix<float> activation_backward_;
+  Matrix<float> gate_;
+  ops::Activation activation_;
   ops::Dropout dropout_;
 };
 

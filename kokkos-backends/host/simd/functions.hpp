@@ -23,28 +23,6 @@ HWY_INLINE Floats exp2(Floats x) {
   return power * hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kWords, shifted)));
 }
 
-// GELU(z) = z * gate, where gate = (1 + tanh(u)) / 2 = 1 / (1 + exp(-2u)).
-class Gelu {
- public:
-  HWY_INLINE explicit Gelu(Floats z) : z_(z), square_(z * z) {
-    constexpr float kLinear = -2 * ops::kLog2E * ops::kGeluScale;
-    const Floats exponent = z * hn::MulAdd(square_, splat(kLinear * ops::kGeluCubic), splat(kLinear));
-    gate_ = splat(1) / (splat(1) + exp2(hn::Min(splat(127), exponent)));
-  }
-
-  HWY_INLINE Floats value() const { return z_ * gate_; }
-  HWY_INLINE Floats slope() const {
-    const Floats inner =
-        hn::MulAdd(square_, splat(6 * ops::kGeluScale * ops::kGeluCubic), splat(2 * ops::kGeluScale));
-    return hn::MulAdd(value() * (splat(1) - gate_), inner, gate_);
-  }
-
- private:
-  Floats z_;
-  Floats square_;
-  Floats gate_;
-};
-
 // ops::Dropout::factor. The lanes may run along a row or across rows.
 class DropoutFactors {
  public:

@@ -17,6 +17,8 @@ class Kernels final : public portable::Kernels {
   void layer_norm_forward(const ops::LayerNorm& norm, ConstTensor x, Tensor y) const override;
   void layer_norm_backward(const ops::LayerNorm& norm, ConstTensor x, ConstTensor d_y, ConstTensor d_residual,
                            const ops::LayerNormGradients& d, Vector<float> scratch) const override;
+  void rotate(const ops::Rotation& rotation, ops::TokenIds positions, bool backwards,
+              Tensor x) const override;
   void attention_forward(const ops::Attention& attention) const override;
   void attention_backward(const ops::Attention& attention, ConstTensor d_out, const ops::Qkv<Tensor>& d,
                           Vector<float> scratch) const override;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "host/simd/functions.hpp"
@@ -9,6 +10,10 @@ namespace {
 
 // Only the first pass waits for memory, and less so because the second fetches the next row.
 float cross_entropy_row(float* row, Index vocabulary, Index target, float scale, const float* next_row) {
+  if (target < 0) {
+    std::fill_n(row, vocabulary, 0.0F);
+    return 0;
+  }
   Floats largest = splat(row[0]);
   for_each_vector(vocabulary,
                   [&](auto at) HWY_ATTR { largest = hn::Max(largest, at.valid_or(at.load(row), largest)); });

@@ -140,6 +140,7 @@ class Patch {
         hints.clear();
         hints.add_column(out, rows, col);
         hints.add_column(other, rows, col);
+        if (last_slice) hints.add_column(finish_.gate(), rows, col);
         next_a.deal(hints);
         next_b.deal(hints);
         tile.hints = hints.waiting();

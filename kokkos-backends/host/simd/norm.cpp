@@ -9,12 +9,15 @@ namespace lockstep::host::HWY_NAMESPACE {
 namespace {
 
 // A row's mean and spread. Finding them again in the backward pass is free: the row must come into L1 anyway.
+template <bool Centred>
 class Statistics {
  public:
   HWY_INLINE Statistics(const float* x, Index hidden, float epsilon) {
-    Floats sum = zeros();
-    for_each_vector(hidden, [&](auto at) HWY_ATTR { sum += at.load(x); });
-    mean_ = splat(sum_of(sum) / hidden);
+    if constexpr (Centred) {
+      Floats sum = zeros();
+      for_each_vector(hidden, [&](auto at) HWY_ATTR { sum += at.load(x); });
+      mean_ = splat(sum_of(sum) / hidden);
+    }
     Floats squares = zeros();
     for_each_vector(hidden, [&](auto at) HWY_ATTR {
       const Floats centred = at.valid_or(at.load(x) - mean_, zeros());
@@ -27,9 +30,20 @@ class Statistics {
   HWY_INLINE Floats inverse_deviation() const { return inverse_deviation_; }
 
  private:
-  Floats mean_;
+  Floats mean_ = zeros();
   Floats inverse_deviation_;
 };
+
+template <bool Centred>
+void forward_row(const ops::LayerNorm& norm, const float* x, float* y, Index hidden) {
+  const float* const gain = norm.gain.as<float>().data;
+  const float* const bias = norm.bias.as<float>().data;
+  const Statistics<Centred> statistics(x, hidden, norm.epsilon);
+  for_each_vector(hidden, [&](auto at) HWY_ATTR {
+    const Floats normal = statistics.normalise(at.load(x));
+    at.store(Centred ? hn::MulAdd(normal, at.load(gain), at.load(bias)) : normal * at.load(gain), y);
+  });
+}
 
 struct BackwardRow {
   const float* x;
@@ -39,21 +53,24 @@ struct BackwardRow {
 };
 
 // Also adds the row's terms to d_gain and d_bias.
-HWY_INLINE void backward_row(BackwardRow row, Index hidden, const float* gain, float epsilon, float* d_gain,
-                             float* d_bias) {
-  const Statistics statistics(row.x, hidden, epsilon);
+template <bool Centred>
+void backward_row(BackwardRow row, Index hidden, const float* gain, float epsilon, float* d_gain,
+                  float* d_bias) {
+  const Statistics<Centred> statistics(row.x, hidden, epsilon);
   Floats sum = zeros();
   Floats dot = zeros();
   for_each_vector(hidden, [&](auto at) HWY_ATTR {
     const Floats normal = statistics.normalise(at.load(row.x));
     const Floats d_y = at.load(row.d_y);
     const Floats d_normal = d_y * at.load(gain);
-    sum += d_normal;
     dot = hn::MulAdd(d_normal, normal, dot);
     at.store(hn::MulAdd(d_y, normal, at.load(d_gain)), d_gain);
-    at.store(d_y + at.load(d_bias), d_bias);
+    if constexpr (Centred) {
+      sum += d_normal;
+      at.store(d_y + at.load(d_bias), d_bias);
+    }
   });
-  const Floats mean = splat(sum_of(sum) / hidden);
+  const Floats mean = Centred ? splat(sum_of(sum) / hidden) : zeros();
   const Floats along = splat(sum_of(dot) / hidden);
   for_each_vector(hidden, [&](auto at) HWY_ATTR {
     const Floats centred = hn::MulSub(at.load(row.d_y), at.load(gain), mean);
@@ -63,20 +80,21 @@ HWY_INLINE void backward_row(BackwardRow row, Index hidden, const float* gain, f
   });
 }
 
+void add_chunks(Matrix<const float> partial, Tensor total) {
+  for_each_vector(partial.cols, [&](auto at) HWY_ATTR {
+    Floats sum = zeros();
+    for (Index chunk = 0; chunk < partial.rows; ++chunk) sum += at.load(partial.row(chunk));
+    at.store(sum, total.as<float>().data);
+  });
+}
+
 }  // namespace
 
 void Kernels::layer_norm_forward(const ops::LayerNorm& norm, ConstTensor x, Tensor y) const {
   workers_.run_pieces("host::layer_norm::forward", x.rows, ops::kNormChunkRows, [&](Range rows) HWY_ATTR {
-    const float* const gain = norm.gain.as<float>().data;
-    const float* const bias = norm.bias.as<float>().data;
-    for (Index t = rows.begin; t < rows.end; ++t) {
-      const float* const from = x.as<float>().row(t);
-      float* const to = y.as<float>().row(t);
-      const Statistics statistics(from, x.cols, norm.epsilon);
-      for_each_vector(x.cols, [&](auto at) HWY_ATTR {
-        at.store(hn::MulAdd(statistics.normalise(at.load(from)), at.load(gain), at.load(bias)), to);
-      });
-    }
+    const auto row_pass = norm.centred ? forward_row<true> : forward_row<false>;
+    for (Index t = rows.begin; t < rows.end; ++t)
+      row_pass(norm, x.as<float>().row(t), y.as<float>().row(t), x.cols);
   });
 }
 
@@ -86,28 +104,21 @@ void Kernels::layer_norm_backward(const ops::LayerNorm& norm, ConstTensor x, Con
   const Index hidden = x.cols;
   const Matrix<float> partial{scratch.data, ceil_div(x.rows, ops::kNormChunkRows), 2 * hidden, 2 * hidden};
   workers_.run_pieces("host::layer_norm::backward", x.rows, ops::kNormChunkRows, [&](Range rows) HWY_ATTR {
+    const auto row_pass = norm.centred ? backward_row<true> : backward_row<false>;
     float* const sums = partial.row(rows.begin / ops::kNormChunkRows);
     std::fill_n(sums, 2 * hidden, 0.0F);
     for (Index t = rows.begin; t < rows.end; ++t) {
       const BackwardRow row{x.as<float>().row(t), d_y.as<float>().row(t),
                             d_residual.empty() ? nullptr : d_residual.as<float>().row(t),
                             d.x.as<float>().row(t)};
-      backward_row(row, hidden, norm.gain.as<float>().data, norm.epsilon, sums, sums + hidden);
+      row_pass(row, hidden, norm.gain.as<float>().data, norm.epsilon, sums, sums + hidden);
     }
   });
-  workers_.run_pieces("host::layer_norm::backward_weights", hidden, 4 * kLineFloats,
-                      [&](Range cols) HWY_ATTR {
-                        for_each_vector(cols.size(), [&](auto at) HWY_ATTR {
-                          Floats d_gain = zeros();
-                          Floats d_bias = zeros();
-                          for (Index chunk = 0; chunk < partial.rows; ++chunk) {
-                            d_gain += at.load(&partial(chunk, cols.begin));
-                            d_bias += at.load(&partial(chunk, hidden + cols.begin));
-                          }
-                          at.store(d_gain, d.gain.as<float>().data + cols.begin);
-                          at.store(d_bias, d.bias.as<float>().data + cols.begin);
-                        });
-                      });
+  workers_.run_pieces("host::layer_norm::backward_weights", hidden, 4 * kLineFloats, [&](Range cols) {
+    add_chunks(partial.slice_cols(cols), d.gain.slice_cols(cols));
+    if (norm.centred)
+      add_chunks(partial.slice_cols({hidden + cols.begin, hidden + cols.end}), d.bias.slice_cols(cols));
+  });
 }
 
 }  // namespace lockstep::host::HWY_NAMESPACE

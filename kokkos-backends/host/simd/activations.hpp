@@ -1,0 +1,126 @@
+#pragma once
+
+#include "host/simd/functions.hpp"
+#include "ops/activation.hpp"
+
+// ops::activate on vectors, and its use on a row of a product that has just been completed.
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::host::HWY_NAMESPACE {
+
+// 1 / (1 + 2^x)
+HWY_INLINE Floats falling_sigmoid(Floats x) { return splat(1) / (splat(1) + exp2(hn::Min(splat(127), x))); }
+
+// z * share, where share = (1 + tanh(u)) / 2 = 1 / (1 + exp(-2u)).
+class TanhGelu {
+ public:
+  HWY_INLINE explicit TanhGelu(Floats z) : z_(z), square_(z * z) {
+    constexpr float kLinear = -2 * ops::kLog2E * ops::kGeluScale;
+    share_ = falling_sigmoid(z * hn::MulAdd(square_, splat(kLinear * ops::kGeluCubic), splat(kLinear)));
+  }
+
+  HWY_INLINE Floats value() const { return z_ * share_; }
+  HWY_INLINE Floats slope() const {
+    const Floats inner =
+        hn::MulAdd(square_, splat(6 * ops::kGeluScale * ops::kGeluCubic), splat(2 * ops::kGeluScale));
+    return hn::MulAdd(value() * (splat(1) - share_), inner, share_);
+  }
+
+ private:
+  Floats z_;
+  Floats square_;
+  Floats share_;
+};
+
+// z * the normal distribution's share below z. Its tail is the bell curve, which the slope needs anyway,
+// times a polynomial: Abramowitz and Stegun's 7.1.26, good to 1e-7.
+class ExactGelu {
+ public:
+  HWY_INLINE explicit ExactGelu(Floats z) : z_(z), bell_(exp2(z * z * splat(-0.5F * ops::kLog2E))) {
+    const Floats t = splat(1) / hn::MulAdd(hn::Abs(z), splat(0.3275911F * ops::kRootHalf), splat(1));
+    Floats series = hn::MulAdd(splat(1.061405429F), t, splat(-1.453152027F));
+    series = hn::MulAdd(series, t, splat(1.421413741F));
+    series = hn::MulAdd(series, t, splat(-0.284496736F));
+    series = hn::MulAdd(series, t, splat(0.254829592F));
+    const Floats tail = splat(0.5F) * series * t * bell_;
+    share_ = hn::IfThenElse(z < zeros(), tail, splat(1) - tail);
+  }
+
+  HWY_INLINE Floats value() const { return z_ * share_; }
+  HWY_INLINE Floats slope() const { return hn::MulAdd(z_ * splat(ops::kNormalDensityAtZero), bell_, share_); }
+
+ private:
+  Floats z_;
+  Floats bell_;
+  Floats share_;
+};
+
+class SquaredRelu {
+ public:
+  HWY_INLINE explicit SquaredRelu(Floats z) : positive_(hn::IfThenZeroElse(z < zeros(), z)) {}
+
+  HWY_INLINE Floats value() const { return positive_ * positive_; }
+  HWY_INLINE Floats slope() const { return positive_ + positive_; }
+
+ private:
+  Floats positive_;
+};
+
+class Silu {
+ public:
+  HWY_INLINE explicit Silu(Floats z) : z_(z), share_(falling_sigmoid(z * splat(-ops::kLog2E))) {}
+
+  HWY_INLINE Floats value() const { return z_ * share_; }
+  HWY_INLINE Floats slope() const { return hn::MulAdd(value(), splat(1) - share_, share_); }
+
+ private:
+  Floats z_;
+  Floats share_;
+};
+
+// Calls body(at, f(z)) for each vector of a row, with the choice of f outside the loop. Not for SwiGLU.
+template <class Real, class Body>
+HWY_INLINE void for_each_activated(ops::Activation activation, const Real* z, Index cols, const Body& body) {
+  if (activation == ops::Activation::gelu_tanh) {
+    for_each_vector(cols, [&](auto at) HWY_ATTR { body(at, TanhGelu(at.load(z))); });
+  } else if (activation == ops::Activation::gelu) {
+    for_each_vector(cols, [&](auto at) HWY_ATTR { body(at, ExactGelu(at.load(z))); });
+  } else {
+    for_each_vector(cols, [&](auto at) HWY_ATTR { body(at, SquaredRelu(at.load(z))); });
+  }
+}
+
+// Epilogue::activated. Only SwiGLU reads `gate`.
+template <class Real>
+void activate_row(ops::Activation activation, const float* out, const Real* gate, Real* activated,
+                  Index cols) {
+  if (activation == ops::Activation::swiglu) {
+    for_each_vector(
+        cols, [&](auto at) HWY_ATTR { at.store(Silu(at.load(gate)).value() * at.load(out), activated); });
+    return;
+  }
+  for_each_activated(activation, out, cols,
+                     [&](auto at, const auto& f) HWY_ATTR { at.store(f.value(), activated); });
+}
+
+// Epilogue::activation_backward, which is z here. Only SwiGLU touches `gate`.
+template <class Real>
+void activate_row_backward(ops::Activation activation, float* out, Real* gate, Real* z, Index cols) {
+  if (activation == ops::Activation::swiglu) {
+    for_each_vector(cols, [&](auto at) HWY_ATTR {
+      const Silu f(at.load(gate));
+      const Floats d_activated = at.load(out);
+      const Floats up = at.load(z);
+      at.store(d_activated * f.value(), out);
+      at.store(d_activated * up * f.slope(), gate);
+      at.store(f.value() * up, z);
+    });
+    return;
+  }
+  for_each_activated(activation, z, cols, [&](auto at, const auto& f) HWY_ATTR {
+    at.store(at.load(out) * f.slope(), out);
+    at.store(f.value(), z);
+  });
+}
+
+}  // namespace lockstep::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,53 @@
+#include <hwy/contrib/math/math-inl.h>
+
+#include <numbers>
+
+#include "host/simd/kernels.hpp"
+#include "host/simd/vectors.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::host::HWY_NAMESPACE {
+namespace {
+
+// The same direction, within about half a turn of zero. Angles reach millions of radians, far beyond the
+// range of the library's sine, so the number of turns is carried in two floats.
+HWY_INLINE Floats reduced(Floats angle) {
+  constexpr double kTurnsPerRadian = std::numbers::inv_pi / 2;
+  constexpr auto kHigh = static_cast<float>(kTurnsPerRadian);
+  constexpr auto kLow = static_cast<float>(kTurnsPerRadian - kHigh);
+  const Floats turns = angle * splat(kHigh);
+  const Floats rest = hn::MulAdd(angle, splat(kLow), hn::MulSub(angle, splat(kHigh), turns));
+  return (turns - hn::Round(turns) + rest) * splat(2 * std::numbers::pi_v<float>);
+}
+
+// All heads of a token share their sines and cosines.
+template <class Real>
+HWY_INLINE void turn_row(const ops::Rotation& rotation, float position, float direction, Real* row,
+                         Index cols) {
+  const Index pairs = rotation.pairs;
+  const Index head_size = rotation.head_size;
+  for_each_vector(pairs, [&](auto at) HWY_ATTR {
+    const Floats angle = reduced(splat(position) * at.load(rotation.frequencies));
+    const Floats cos = hn::Cos(kFloats, angle);
+    const Floats sin = hn::Sin(kFloats, angle) * splat(direction);
+    for (Real* head = row; head < row + cols; head += head_size) {
+      const Floats u = at.load(head);
+      const Floats w = at.load(head + pairs);
+      at.store(hn::NegMulAdd(w, sin, u * cos), head);
+      at.store(hn::MulAdd(u, sin, w * cos), head + pairs);
+    }
+  });
+}
+
+}  // namespace
+
+void Kernels::rotate(const ops::Rotation& rotation, ops::TokenIds positions, bool backwards, Tensor x) const {
+  constexpr Index kRows = 16;
+  workers_.run_pieces("host::rotate", x.rows, kRows, [&](Range rows) HWY_ATTR {
+    for (Index t = rows.begin; t < rows.end; ++t)
+      turn_row(rotation, positions[t], backwards ? -1 : 1, x.as<float>().row(t), x.cols);
+  });
+}
+
+}  // namespace lockstep::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

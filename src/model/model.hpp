@@ -1,0 +1,12 @@
+#pragma once
+
+#include "core/precision.hpp"
+#include "model/settings.hpp"
+#include "model/unit.hpp"
+
+namespace lockstep::model {
+
+// A decoder of either family: the embedding, pre-norm blocks, and the head.
+Model make_model(const Settings& settings, Index micro_batch, Precision precision, RandomKey dropout_key);
+
+}  // namespace lockstep::model

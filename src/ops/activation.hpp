@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cmath>
+
+#include "core/index.hpp"
+
+namespace lockstep::ops {
+
+// The function f between an MLP's products. SwiGLU is f(gate) * z, where f is SiLU; the others are f(z).
+enum class Activation { gelu_tanh, gelu, squared_relu, swiglu };
+
+// GELU's tanh form is z / 2 * (1 + tanh(kGeluScale * z * (1 + kGeluCubic * z^2))).
+constexpr float kGeluScale = 0.79788456F;
+constexpr float kGeluCubic = 0.044715F;
+
+constexpr float kRootHalf = 0.70710678F;
+constexpr float kNormalDensityAtZero = 0.39894228F;
+
+struct Activated {
+  float value;
+  float slope;
+};
+
+LOCKSTEP_KERNEL_FUNCTION Activated activate(Activation activation, float z) {
+  if (activation == Activation::gelu_tanh) {
+    const float tanh = std::tanh(kGeluScale * z * (1 + kGeluCubic * z * z));
+    const float inner_slope = kGeluScale * (1 + 3 * kGeluCubic * z * z);
+    return {0.5F * z * (1 + tanh), 0.5F * (1 + tanh + z * (1 - tanh * tanh) * inner_slope)};
+  }
+  if (activation == Activation::gelu) {
+    const float share = 0.5F * std::erfc(-kRootHalf * z);
+    return {z * share, share + z * kNormalDensityAtZero * std::exp(-0.5F * z * z)};
+  }
+  if (activation == Activation::squared_relu) {
+    const float positive = z < 0 ? 0 : z;
+    return {positive * positive, 2 * positive};
+  }
+  const float share = 1 / (1 + std::exp(-z));
+  return {z * share, share + z * share * (1 - share)};
+}
+
+}  // namespace lockstep::ops

@@ -1,0 +1,110 @@
+#include <fmt/core.h>
+
+#include <array>
+
+#include "kernel_suite.hpp"
+
+namespace lockstep::testing {
+namespace {
+
+// With whole matrices of scores.
+struct PlainAttention {
+  Doubles out, d_q, d_k, d_v;
+
+  PlainAttention(const ops::Qkv<Doubles>& in, const Doubles& d_out, const ops::Attention& shape,
+                 const std::vector<std::int32_t>& first_visible)
+      : out{d_out.rows, d_out.cols}, d_q(out), d_k{in.k.rows, in.k.cols}, d_v(d_k) {
+    const Index length = shape.sequence, size = shape.head_size();
+    for (Index head = 0; head < shape.samples() * shape.heads; ++head) {
+      const Index top = head / shape.heads * length, left = head % shape.heads * size;
+      const Index kv_left = head % shape.heads * in.k.cols / in.q.cols * size;
+      const auto left_in = [&](const Doubles& matrix) { return matrix.cols == out.cols ? left : kv_left; };
+      const auto cut = [&](const Doubles& from) {
+        return tabulate(length, size, [&](Index r, Index c) { return from(top + r, left_in(from) + c); });
+      };
+      const auto add = [&](const Doubles& from, Doubles& to) {
+        for (Index i = 0; i < length * size; ++i)
+          to(top + i / size, left_in(to) + i % size) += from.values[i];
+      };
+      Doubles p = multiply(cut(in.q), transpose(cut(in.k)));
+      Doubles d_score = multiply(cut(d_out), transpose(cut(in.v)));
+      for (Index i = 0; i < length; ++i) {
+        const auto kept = [&](Index j) { return shape.dropout.factor(head * length + i, j); };
+        const auto sees = [&](Index j) { return first_visible[top + i] <= j && j <= i; };
+        double sum = 0, mean_gradient = 0;
+        for (Index j = 0; j < length; ++j) sum += p(i, j) = sees(j) ? std::exp(p(i, j) / std::sqrt(size)) : 0;
+        for (Index j = 0; j < length; ++j) mean_gradient += (p(i, j) /= sum) * (d_score(i, j) *= kept(j));
+        for (Index j = 0; j < length; ++j) {
+          d_score(i, j) = p(i, j) * (d_score(i, j) - mean_gradient) / std::sqrt(size);
+          p(i, j) *= kept(j);
+        }
+      }
+      add(multiply(p, cut(in.v)), out);
+      add(multiply(d_score, cut(in.k)), d_q);
+      add(multiply(transpose(d_score), cut(in.q)), d_k);
+      add(multiply(transpose(p), cut(d_out)), d_v);
+    }
+  }
+};
+
+struct Case {
+  Index samples, sequence, heads, kv_heads, size;
+  Index document;  // the mean length, or 0 for no mask
+};
+
+std::vector<std::int32_t> document_starts(std::mt19937& generator, const Case& shape) {
+  std::vector<std::int32_t> starts(shape.samples * shape.sequence);
+  for (Index t = 0; shape.document > 0 && t < std::ssize(starts); ++t) {
+    const bool begins = t % shape.sequence == 0 || generator() % shape.document == 0;
+    starts[t] = begins ? t % shape.sequence : starts[t - 1];
+  }
+  return starts;
+}
+
+TEST_P(Kernel, Attention) {
+  bool drops = false;
+  // With one head, the backward pass is shared out by strips.
+  for (const Case& shape : {Case{2, 2, 3, 3, 1},
+                            {2, 97, 3, 3, 7},
+                            {1, 128, 3, 3, 40},
+                            {1, 259, 1, 1, 16},
+                            {1, 200, 1, 1, 21},
+                            {1, 33, 2, 2, 131},
+                            {2, 70, 6, 2, 5},
+                            {1, 66, 3, 1, 19},
+                            {2, 140, 2, 1, 4, 9},
+                            {1, 67, 2, 2, 3, 2},
+                            {1, 420, 1, 1, 6, 200},
+                            {1, 330, 2, 1, 2, 90}}) {
+    const auto [samples, sequence, heads, kv_heads, size, document] = shape;
+    SCOPED_TRACE(fmt::format("sequence {}, head size {}", sequence, size));
+    const Index rows = samples * sequence, cols = heads * size, kv_cols = kv_heads * size;
+    const ops::Qkv<Doubles> in{random(rows, cols, 2), random(rows, kv_cols), random(rows, kv_cols)};
+    const Doubles d_out = random(rows, cols);
+    const std::vector<std::int32_t> starts = document_starts(generator, shape);
+    ASSERT_EQ(std::ranges::max(starts) > 0, document > 0);
+    const Ids first_visible(starts);
+    const OnDevice q(in.q), k(in.k), v(in.v), out(rows, cols), log_sum(1, rows * heads),
+        scratch(1, ops::attention_scratch(rows, heads, kv_heads, size));
+    const OnDevice d_q(rows, cols), d_k(rows, kv_cols), d_v(rows, kv_cols);
+    drops = !drops;
+    const ops::Attention attention{{q, k, v},
+                                   sequence,
+                                   heads,
+                                   drops ? dropout : ops::Dropout{},
+                                   out,
+                                   log_sum.row(),
+                                   document > 0 ? first_visible : ops::TokenIds{}};
+    kernels().attention_forward(attention);
+    kernels().attention_backward(attention, OnDevice(d_out), {d_q, d_k, d_v}, scratch.row());
+
+    const PlainAttention expected(in, d_out, attention, starts);
+    EXPECT_LT(relative_error(out, expected.out), kRounding);
+    EXPECT_LT(relative_error(d_q, expected.d_q), kRounding);
+    EXPECT_LT(relative_error(d_k, expected.d_k), kRounding);
+    EXPECT_LT(relative_error(d_v, expected.d_v), kRounding);
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::testing

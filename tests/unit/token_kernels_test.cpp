@@ -1,0 +1,135 @@
+// The ops that work on one token at a time.
+#include <array>
+#include <utility>
+
+#include "kernel_suite.hpp"
+
+namespace lockstep::testing {
+namespace {
+
+TEST_P(Kernel, LayerAndRmsNorm) {
+  for (const auto& [hidden, centred] :
+       {std::pair<Index, bool>{5, true}, {32, true}, {147, true}, {5, false}, {32, false}, {147, false}}) {
+    const Index rows = 37;
+    const Doubles x = random(rows, hidden), gain = random(1, hidden), bias = random(1, hidden);
+    const Doubles d_y = random(rows, hidden), d_residual = random(rows, hidden);
+    Doubles y{rows, hidden}, d_x = d_residual, d_gain{1, hidden}, d_bias{1, hidden};
+    for (Index t = 0; t < rows; ++t) {
+      double mean = 0, variance = 1e-3;
+      for (Index h = 0; h < hidden; ++h) mean += centred * x(t, h) / hidden;
+      for (Index h = 0; h < hidden; ++h) variance += (x(t, h) - mean) * (x(t, h) - mean) / hidden;
+      const auto normal = [&](Index h) { return (x(t, h) - mean) / std::sqrt(variance); };
+      for (Index h = 0; h < hidden; ++h) {
+        y(t, h) = normal(h) * gain(0, h) + centred * bias(0, h);
+        d_gain(0, h) += d_y(t, h) * normal(h);
+        d_bias(0, h) += d_y(t, h);
+        for (Index j = 0; j < hidden; ++j) {
+          d_x(t, j) += d_y(t, h) * gain(0, h) * ((h == j) - (centred + normal(h) * normal(j)) / hidden) /
+                       std::sqrt(variance);
+        }
+      }
+    }
+    const OnDevice device_x(x), device_gain(gain), device_bias(bias), out(rows, hidden);
+    const ops::LayerNorm norm{device_gain, centred ? device_bias : ConstTensor{}, 1e-3, centred};
+    kernels().layer_norm_forward(norm, device_x, out);
+    EXPECT_LT(relative_error(out, y), kRounding);
+
+    const OnDevice in_place(d_residual), gain_out(1, hidden), bias_out(1, hidden),
+        scratch(1, ops::layer_norm_scratch(rows, hidden));
+    kernels().layer_norm_backward(norm, device_x, OnDevice(d_y), in_place,
+                                  {in_place, gain_out, centred ? bias_out : Tensor{}}, scratch.row());
+    EXPECT_LT(relative_error(in_place, d_x), kRounding);
+    EXPECT_LT(relative_error(gain_out, d_gain), kRounding);
+    if (centred) {
+      EXPECT_LT(relative_error(bias_out, d_bias), kRounding);
+    }
+  }
+}
+
+TEST_P(Kernel, RotationEvenAtFarPositions) {
+  const std::vector<std::int32_t> positions = {0, 1, 7, 1000, 131'071, 0, 4'000'003, (1 << 24) - 1};
+  const Index rows = std::ssize(positions), heads = 3;
+  for (const auto [size, pairs] : {std::array<Index, 2>{2, 1}, {64, 32}, {45, 19}}) {
+    ops::Rotation rotation{size, pairs};
+    for (Index i = 0; i < pairs; ++i) rotation.frequencies[i] = std::pow(1e4, -1.0 * i / pairs);
+    const Doubles x = random(rows, heads * size);
+    Doubles turned = x;
+    for (Index t = 0; t < rows; ++t) {
+      for (Index c = 0; c < x.cols; ++c) {
+        if (c % size >= pairs) continue;
+        const double angle = static_cast<float>(positions[t]) * rotation.frequencies[c % size];
+        turned(t, c) = x(t, c) * std::cos(angle) - x(t, c + pairs) * std::sin(angle);
+        turned(t, c + pairs) = x(t, c + pairs) * std::cos(angle) + x(t, c) * std::sin(angle);
+      }
+    }
+    const OnDevice in_place(x);
+    kernels().rotate(rotation, Ids(positions), /*backwards=*/false, in_place);
+    EXPECT_LT(relative_error(in_place, turned), 1e-6) << size;
+    kernels().rotate(rotation, Ids(positions), /*backwards=*/true, in_place);
+    EXPECT_LT(relative_error(in_place, x), 1e-6) << size;
+  }
+}
+
+TEST_P(Kernel, Embedding) {
+  const std::vector<std::int32_t> ids = {3, 259, 3, 0, 299, 3}, places = {0, 1, 0, 0, 1, 2};
+  const Doubles tokens = random(300, 19), positions = random(5, 19), d_x = random(6, 19);
+  const OnDevice x(6, 19), table(tokens);
+  kernels().embed_forward({Ids(ids), table}, {Ids(places), OnDevice(positions)}, x);
+  EXPECT_LT(
+      relative_error(
+          x, tabulate(6, 19, [&](Index t, Index h) { return tokens(ids[t], h) + positions(places[t], h); })),
+      kRounding);
+  kernels().embed_forward({Ids(ids), table}, {}, x);
+  EXPECT_EQ(relative_error(x, tabulate(6, 19, [&](Index t, Index h) { return tokens(ids[t], h); })), 0);
+
+  for (const bool accumulate : {true, false}) {
+    kernels().embed_backward(Ids(ids), OnDevice(d_x), table, accumulate);
+    Doubles expected = accumulate ? tokens : Doubles{300, 19};
+    for (Index i = 0; i < 6 * 19; ++i) expected(ids[i / 19], i % 19) += d_x.values[i];
+    EXPECT_LT(relative_error(table, expected), kRounding);
+  }
+}
+
+TEST_P(Kernel, CrossEntropyEvenOfHugeLogits) {
+  const std::vector<std::int32_t> targets = {0, 1002, 17, 500};
+  Doubles logits = random(4, 1003, 3);
+  for (Index v = 0; v < logits.cols; ++v) logits(2, v) = static_cast<float>(logits(2, v) - 300);
+  logits(3, 1001) = 120;
+  Doubles losses{1, 4}, gradient = logits;
+  for (Index t = 0; t < 4; ++t) {
+    double sum = 0;
+    for (Index v = 0; v < logits.cols; ++v) sum += std::exp(logits(t, v));
+    losses(0, t) = std::log(sum) - logits(t, targets[t]);
+    for (Index v = 0; v < logits.cols; ++v)
+      gradient(t, v) = 0.25 * (std::exp(logits(t, v)) / sum - (v == targets[t]));
+  }
+  const OnDevice in_place(logits), out(1, 4);
+  kernels().cross_entropy(in_place, Ids(targets), 0.25, out.row());
+  EXPECT_LT(relative_error(out, losses), 2e-7);
+  EXPECT_LT(relative_error(in_place, gradient), kRounding);
+}
+
+TEST_P(Kernel, CrossEntropyDoesNotHideANaN) {
+  for (const Index column : {0, 20, 39}) {
+    Doubles logits = random(1, 40);
+    logits(0, column) = std::nan("");
+    const OnDevice loss(Doubles{1, 1});
+    kernels().cross_entropy(OnDevice(logits), Ids({5}), 1, loss.row());
+    EXPECT_TRUE(std::isnan(loss.read()(0, 0))) << column;
+  }
+}
+
+TEST_P(Kernel, CrossEntropyLeavesOutNegativeTargets) {
+  const Doubles logits = random(3, 37);
+  const OnDevice all(logits), some(logits), all_losses(1, 3), some_losses(1, 3);
+  kernels().cross_entropy(all, Ids({4, 0, 36}), 1, all_losses.row());
+  kernels().cross_entropy(some, Ids({4, -1, 36}), 1, some_losses.row());
+  Doubles gradient = all.read(), losses = all_losses.read();
+  std::fill_n(&gradient(1, 0), 37, 0);
+  losses(0, 1) = 0;
+  EXPECT_EQ(relative_error(some, gradient), 0);
+  EXPECT_EQ(relative_error(some_losses, losses), 0);
+}
+
+}  // namespace
+}  // namespace lockstep::testing
