@@ -60,6 +60,14 @@ TEST(SameBits, WithMoreThreadsThanHeads) {
                                                           "--train.micro_batch=1", "--train.global_batch=2"});
 }
 
+// Three heads share their keys. Seven threads make attention's backward pass take its other route.
+TEST(SameBits, InTheLlamaFamily) {
+  expect_same_bits(
+      {{3, 1, 3, true}, {2, 2, 2, false}, {1, 7, 1, false}},
+      {"--model.family=llama", "--model.kv_heads=1", "--model.head_size=22", "--model.biases=qkv",
+       "--model.sequence=300", "--train.micro_batch=1", "--train.global_batch=4", "--train.steps=3"});
+}
+
 TEST(SameBits, WithThePortableKernels) {
   expect_same_bits({{1, 3, 1, true}, {3, 2, 3, false}},
                    {"--run.instruction_set=portable", "--train.steps=3"});

@@ -84,6 +84,12 @@ class OnDevice {
   ops::Allocation allocation_;
 };
 
+inline std::vector<float> on_host(Vector<float> values) {
+  std::vector<float> host(values.size);
+  ops::copy_to_host(values, host.data());
+  return host;
+}
+
 // Normal, and exact in fp32.
 inline Doubles random_matrix(std::mt19937& random, Index rows, Index cols, float deviation = 1) {
   Doubles matrix{rows, cols};

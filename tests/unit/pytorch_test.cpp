@@ -7,27 +7,30 @@
 namespace lockstep::testing {
 namespace {
 
-std::vector<float> on_host(Vector<float> values) {
-  std::vector<float> host(values.size);
-  ops::copy_to_host(values, host.data());
-  return host;
+train::ReadSample samples_of(const Hdf5File& reference, Index sequence, bool masked) {
+  const auto mask = [&](const char* name) {
+    return masked ? reference.integers(name) : std::vector<std::int32_t>{};
+  };
+  return [=, tokens = reference.integers("tokens"), targets = mask("targets"), positions = mask("positions"),
+          first_visible = mask("first_visible")](Index number, const data::Sample& sample) {
+    sample.fill(std::span(tokens).subspan(number * (sequence + 1), sequence + 1));
+    if (!masked) return;
+    std::copy_n(&targets[number * sequence], sequence, sample.targets.begin());
+    std::copy_n(&positions[number * sequence], sequence, sample.positions.begin());
+    std::copy_n(&first_visible[number * sequence], sequence, sample.first_visible.begin());
+  };
 }
 
-using PyTorch = EachBackEnd;
-LOCKSTEP_FOR_EACH_BACK_END(PyTorch);
-
-TEST_P(PyTorch, AgreesOnLossesGradientsAndWeights) {
-  const Hdf5File reference(LOCKSTEP_SOURCE_DIR "/tests/data/gpt-reference.h5");
+void expect_agreement(const ops::Kernels& kernels, const std::string& file, bool masked,
+                      double gradient_error) {
+  const Hdf5File reference(LOCKSTEP_SOURCE_DIR "/tests/data/" + file);
   const train::Job job = input::Parameters(reference.text("input"), "reference", {}).job();
-  const std::vector<std::int32_t> tokens = reference.integers("tokens");
-  const train::ReadSample read = [&](Index number, const data::Sample& sample) {
-    sample.fill(std::span(tokens).subspan(number * (job.model.sequence + 1), job.model.sequence + 1));
-  };
+  const train::ReadSample read = samples_of(reference, job.model.sequence, masked);
 
   const comm::Communicator self = comm::Communicator::self();
   const train::Plan plan(job, 1, 0);
   train::PhaseClock clock;
-  train::Stepper stepper(self, job, plan, kernels(), clock);
+  train::Stepper stepper(self, job, plan, kernels, clock);
   const std::vector<zero::OwnedPart> parts = stepper.state().owned_parts();
   const auto name = [&](const zero::OwnedPart& part) { return plan.model.parameters[part.parameter].name; };
   ASSERT_EQ(parts.size(), reference.names_in("initial").size());
@@ -55,13 +58,26 @@ TEST_P(PyTorch, AgreesOnLossesGradientsAndWeights) {
     for (const zero::OwnedPart& part : parts) {
       std::vector<float> actual = on_host(part.moments[0]);
       for (float& value : actual) value /= factor;
-      EXPECT_LT(relative_error(actual, reference.floats("gradient/" + name(part))), 3e-6) << name(part);
+      EXPECT_LT(relative_error(actual, reference.floats("gradient/" + name(part))), gradient_error)
+          << name(part);
     }
   }
   for (const zero::OwnedPart& part : parts) {
     EXPECT_LT(relative_error(on_host(part.weights), reference.floats("final/" + name(part))), 2e-5)
         << name(part);
   }
+}
+
+using PyTorch = EachBackEnd;
+LOCKSTEP_FOR_EACH_BACK_END(PyTorch);
+
+TEST_P(PyTorch, AgreesOnLossesGradientsAndWeights) {
+  expect_agreement(kernels(), "gpt-reference.h5", /*masked=*/false, 3e-6);
+}
+
+// This reference has rounding errors of its own: transformers keeps norms and angles in fp32.
+TEST_P(PyTorch, AgreesOnALlamaWithPackedDocuments) {
+  expect_agreement(kernels(), "llama-reference.h5", /*masked=*/true, 6e-6);
 }
 
 }  // namespace

@@ -1,19 +1,23 @@
-"""Write the PyTorch training run that the tests compare Lockstep with.
+"""Write the PyTorch training runs that the tests compare Lockstep with.
 
-Ten AdamW updates of a small GPT, computed in float64 from float32 weights and stored as float32:
+Ten AdamW updates of a small GPT, and of transformers' Llama on packed documents, computed in float64 from
+float32 weights and stored as float32. transformers keeps its norms and rotary angles in float32.
 
   /tokens                   [steps, global_batch, sequence + 1], int32
+  /targets, /positions,     [steps, global_batch, sequence], int32; only for the Llama. A target of -1 does
+  /first_visible            not count, and a query sees the keys from its first_visible on.
   /initial/NAME             each weight before the first update
   /gradient/NAME            its mean gradient in the first step, before clipping
   /final/NAME               each weight after the last update
   /loss, /grad_norm, /lr    [steps]
   input (root attribute)    the equal parameter file
 
-Needs torch, numpy and h5py.
+Needs torch, transformers, numpy and h5py.
 """
 
 import argparse
 import math
+from collections.abc import Callable
 from pathlib import Path
 
 import h5py
@@ -21,12 +25,29 @@ import numpy as np
 import torch
 
 from comparison.gpt import Gpt, decay_groups
-from comparison.workload import Workload, parameter_file
+from comparison.llama import Llama
+from comparison.workload import Settings, Workload, parameter_file
+
+# Each of Lockstep's tensors, as the parameters that make up its rows.
+Parts = dict[str, list[torch.Tensor]]
 
 # No size is a multiple of a vector or tile width, so every kernel meets its tails.
 SHAPE = Workload(
     layers=2, hidden=21, heads=3, ffn_hidden=53, sequence=71, vocabulary=131, micro_batch=3, global_batch=9
 )
+LLAMA_SHAPE = Workload(
+    layers=2, hidden=20, heads=4, ffn_hidden=37, sequence=71, vocabulary=67, micro_batch=2, global_batch=4, family="llama", kv_heads=2
+)
+# The heads are wider than the stream. Of their 5 frequencies, one is kept, one blended, and three scaled.
+LLAMA = {
+    **LLAMA_SHAPE.settings(),
+    "model.head_size": 10,
+    "model.biases": "mlp",
+    "model.rotary_theta": 500.0,
+    "model.rotary_factor": 8.0,
+    "model.rotary_original_positions": 48,
+}
+LLAMA_CLIP = 1.9
 SEED = 1
 STEPS = 10
 WARMUP_STEPS = 3
@@ -39,8 +60,7 @@ EPSILON = (
 WEIGHT_DECAY = 0.1
 CLIP = 0.7  # amid the run's gradient norms: some steps are clipped and some are not
 
-SETTINGS = {
-    **SHAPE.settings(),
+TRAINING = {
     "model.dropout": 0,
     "data.path": "unused",
     "train.steps": STEPS,
@@ -55,7 +75,6 @@ SETTINGS = {
     "optimizer.beta2": BETAS[1],
     "optimizer.epsilon": EPSILON,
     "optimizer.weight_decay": WEIGHT_DECAY,
-    "optimizer.clip": CLIP,
 }
 
 
@@ -66,36 +85,79 @@ def learning_rate(updates_done: int) -> float:
     return MIN_LR + (LR - MIN_LR) * (1 + math.cos(math.pi * progress)) / 2
 
 
-def random_model(random: np.random.RandomState) -> Gpt:
+def randomise(parts: Parts, random: np.random.RandomState) -> None:
     """Weights so large that attention is far from uniform, and no bias or gain at its neutral value."""
-    model = Gpt(SHAPE).double()
-    for name, weight in model.named_parameters():
-        mean = 1.0 if name.endswith("norm.weight") else 0.0
-        values = random.normal(mean, 0.3, weight.shape).astype(np.float32)
-        weight.data.copy_(torch.from_numpy(values))
-    return model
+    for name, weights in parts.items():
+        for weight in weights:
+            mean = 1.0 if name.endswith("norm.weight") else 0.0
+            weight.data.copy_(torch.from_numpy(random.normal(mean, 0.3, weight.shape).astype(np.float32)))
 
 
-def train(model: Gpt, tokens: torch.Tensor) -> dict[str, torch.Tensor]:
-    """Returns the results by their path in the file."""
-    weights = dict(model.named_parameters())
+def train(
+    model: torch.nn.Module, parts: Parts, arguments: list[torch.Tensor], clip: float
+) -> dict[str, torch.Tensor]:
+    """`arguments` are the model's, each with a row for each step. Returns the results by their path."""
+
+    def snapshot(group: str, of: Callable[[torch.Tensor], torch.Tensor]) -> dict[str, torch.Tensor]:
+        return {f"{group}/{name}": torch.cat([of(w) for w in weights]) for name, weights in parts.items()}
+
     optimizer = torch.optim.AdamW(decay_groups(model, WEIGHT_DECAY), betas=BETAS, eps=EPSILON)
-    results = {f"initial/{name}": weight.detach().clone() for name, weight in weights.items()}
+    results = snapshot("initial", torch.Tensor.detach)
     history = []
-    for step, batch in enumerate(tokens):
+    for step in range(STEPS):
         optimizer.zero_grad()
-        loss = model(batch)
+        loss = model(*(argument[step] for argument in arguments))
         loss.backward()
         if step == 0:
-            results |= {f"gradient/{name}": weight.grad.clone() for name, weight in weights.items()}
-        norm = torch.nn.utils.clip_grad_norm_(weights.values(), CLIP)
+            results |= snapshot("gradient", lambda weight: weight.grad)
+        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), clip)
         for group in optimizer.param_groups:
             group["lr"] = learning_rate(step)
         optimizer.step()
         history.append((loss.item(), norm.item(), learning_rate(step)))
-    results |= {f"final/{name}": weight.detach() for name, weight in weights.items()}
+    results |= snapshot("final", torch.Tensor.detach)
     results["loss"], results["grad_norm"], results["lr"] = torch.tensor(history, dtype=torch.float64).T
+    if not results["grad_norm"].min() < clip < results["grad_norm"].max():
+        raise SystemExit(f"choose a clip amid the gradient norms {results['grad_norm'].tolist()}")
     return results
+
+
+def random_tokens(shape: Workload, random: np.random.RandomState) -> torch.Tensor:
+    size = (STEPS, shape.global_batch, shape.sequence + 1)
+    return torch.from_numpy(random.randint(shape.vocabulary, size=size, dtype=np.int32)).long()
+
+
+def write(path: Path, settings: Settings, datasets: dict[str, torch.Tensor]) -> None:
+    with h5py.File(path, "w", libver=("earliest", "v110")) as file:
+        file.attrs["input"] = np.bytes_(parameter_file(settings))
+        for name, values in datasets.items():
+            stored = values.float() if values.is_floating_point() else values.int()
+            file.create_dataset(name, data=stored.numpy(), track_times=False)
+
+
+def record_gpt(path: Path, random: np.random.RandomState) -> None:
+    tokens = random_tokens(SHAPE, random)
+    model = Gpt(SHAPE).double()
+    parts: Parts = {name: [weight] for name, weight in model.named_parameters()}
+    randomise(parts, random)
+    results = train(model, parts, [tokens], CLIP)
+    write(path, {**SHAPE.settings(), **TRAINING, "optimizer.clip": CLIP}, {"tokens": tokens} | results)
+
+
+def record_llama(path: Path, random: np.random.RandomState) -> None:
+    """Token 0 begins a document, and a third of the targets do not count."""
+    tokens = random_tokens(LLAMA_SHAPE, random)
+    inputs, places = tokens[..., :-1], torch.arange(LLAMA_SHAPE.sequence)
+    first_visible = torch.where(inputs == 0, places, 0).cummax(-1).values
+    masks = {
+        "targets": torch.where(tokens[..., 1:] % 3 == 0, -1, tokens[..., 1:]),
+        "positions": 2 * (places - first_visible),  # scores see only differences, so these are not the default
+        "first_visible": first_visible,
+    }
+    model = Llama(LLAMA).double()
+    randomise(model.parts(), random)
+    results = train(model, model.parts(), [inputs, *masks.values()], LLAMA_CLIP)
+    write(path, {**LLAMA, **TRAINING, "optimizer.clip": LLAMA_CLIP}, {"tokens": tokens} | masks | results)
 
 
 def main() -> None:
@@ -105,22 +167,13 @@ def main() -> None:
     parser.add_argument(
         "--output",
         type=Path,
-        default=Path(__file__).parents[2] / "tests/data/gpt-reference.h5",
-        help="the file to write (default: tests/data/gpt-reference.h5)",
+        default=Path(__file__).parents[2] / "tests/data",
+        metavar="DIR",
+        help="for gpt-reference.h5 and llama-reference.h5 (default: tests/data)",
     )
     output = parser.parse_args().output
 
     torch.set_num_threads(1)
-    random = np.random.RandomState(SEED)  # the generator whose stream NumPy promises never to change
-    tokens = random.randint(
-        SHAPE.vocabulary, size=(STEPS, SHAPE.global_batch, SHAPE.sequence + 1), dtype=np.int32
-    )
-    results = train(random_model(random), torch.from_numpy(tokens).long())
-    if not results["grad_norm"].min() < CLIP < results["grad_norm"].max():
-        raise SystemExit(f"choose a CLIP amid the gradient norms {results['grad_norm'].tolist()}")
-
-    with h5py.File(output, "w", libver=("earliest", "v110")) as file:
-        file.attrs["input"] = np.bytes_(parameter_file(SETTINGS))
-        file.create_dataset("tokens", data=tokens, track_times=False)
-        for path, values in results.items():
-            file.create_dataset(path, data=values.float().numpy(), track_times=False)
+    # RandomState is the generator whose stream NumPy promises never to change.
+    record_gpt(output / "gpt-reference.h5", np.random.RandomState(SEED))
+    record_llama(output / "llama-reference.h5", np.random.RandomState(SEED))

@@ -22,6 +22,8 @@ class Workload:
     vocabulary: int
     micro_batch: int
     global_batch: int
+    family: str = "gpt"  # the peers have only this one
+    kv_heads: int | None = None  # if not as many as heads
 
     @property
     def tokens_per_step(self) -> int:
@@ -30,15 +32,18 @@ class Workload:
     @property
     def flops_per_step(self) -> int:
         """Model FLOPs: recomputation and the masked half of attention earn nothing."""
-        matrices = self.layers * (4 * self.hidden + 2 * self.ffn_hidden) + self.vocabulary
+        attention = 2 * self.hidden + 2 * self.hidden * (self.kv_heads or self.heads) // self.heads
+        mlp = (3 if self.family == "llama" else 2) * self.ffn_hidden
+        matrices = self.layers * (attention + mlp) + self.vocabulary
         return 6 * self.hidden * (matrices + self.layers * self.sequence) * self.tokens_per_step
 
     def settings(self) -> Settings:
         return {
-            "model.family": "gpt",
+            "model.family": self.family,
             "model.layers": self.layers,
             "model.hidden": self.hidden,
             "model.heads": self.heads,
+            **({"model.kv_heads": self.kv_heads} if self.kv_heads else {}),
             "model.ffn_hidden": self.ffn_hidden,
             "model.sequence": self.sequence,
             "model.vocabulary": self.vocabulary,
