@@ -3,6 +3,7 @@
 Suites:
   peers      workloads S and M (GPT-2 124M) against the peers; the default
   shapes     sizes that no kernel was tuned for
+  families   S and M as a GPT and as a Llama with grouped-query attention
   dropout    S and M with dropout 0.1, on the attention probabilities too, and without
   memory     M on 4 ranks at each ZeRO stage, measured beside planned
   sequence   memory against sequence length

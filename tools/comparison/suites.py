@@ -63,6 +63,13 @@ STANDARD = {
     "S": Workload(4, 256, 4, 1024, 256, 8192, 4, 8),
     "M": Workload(12, 768, 12, 3072, 1024, 50304, 1, 2),
 }
+# Each Llama follows the GPT whose sizes it shares. Its output is untied.
+FAMILIES = {
+    "S": STANDARD["S"],
+    "S-llama": replace(STANDARD["S"], family="llama", kv_heads=2, ffn_hidden=640),
+    "M": STANDARD["M"],
+    "M-llama": replace(STANDARD["M"], family="llama", kv_heads=4, ffn_hidden=2048),
+}
 UNTUNED = {
     "hidden-320": Workload(4, 320, 8, 1280, 128, 5003, 8, 16),
     "hidden-1000": Workload(2, 1000, 10, 4000, 512, 4099, 2, 4),
@@ -120,6 +127,7 @@ def memory_by_sequence(cores: int) -> Iterator[Trial]:
 SUITES: dict[str, Callable[[int], Iterator[Trial]]] = {
     "peers": lambda cores: against_peers("peers", STANDARD, cores),
     "shapes": lambda cores: timed("shapes", UNTUNED, cores, [LOCKSTEP_DEFAULT]),
+    "families": lambda cores: timed("families", FAMILIES, cores, [LOCKSTEP_DEFAULT]),
     "dropout": lambda cores: timed("dropout", STANDARD, cores, [LOCKSTEP_DEFAULT, LOCKSTEP_DROPOUT]),
     "memory": memory_by_stage,
     "sequence": memory_by_sequence,

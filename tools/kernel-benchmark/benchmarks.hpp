@@ -12,6 +12,10 @@ namespace lockstep::benchmark {
 // Each kernel's time within real training steps, beside the least that the processor or the memory allows.
 void time_step(const comm::Communicator& ranks, const train::Machine& machine, const train::Job& job);
 
+// The share of peak of two jobs' steps, on the first one's kernels and for its number of steps.
+void compare_models(const comm::Communicator& ranks, const train::Machine& machine, const train::Job& first,
+                    const train::Job& second);
+
 // The model's matrix products beside those of each library that is installed.
 void compare_libraries(const train::Machine& machine, const train::Job& job);
 

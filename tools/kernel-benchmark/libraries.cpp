@@ -89,8 +89,8 @@ void compare_libraries(const train::Machine& machine, const train::Job& job) {
   const Index tokens = job.train.micro_batch * job.model.sequence;
   const Index hidden = job.model.hidden;
   const Index ffn = job.model.ffn_hidden;
-  for (const auto& [in, out] : {std::pair{hidden, 3 * hidden},
-                                {hidden, hidden},
+  for (const auto& [in, out] : {std::pair{hidden, job.model.query_width() + 2 * job.model.kv_width()},
+                                {job.model.query_width(), hidden},
                                 {hidden, ffn},
                                 {ffn, hidden},
                                 {hidden, job.model.vocabulary}}) {

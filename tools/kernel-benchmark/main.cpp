@@ -15,10 +15,17 @@ namespace {
 constexpr const char* kUsage = R"(usage, on one rank with OMP_NUM_THREADS threads:
   kernel-benchmark peak [avx2 | avx512]                       FLOP/s of independent fused multiply-adds
   kernel-benchmark step INPUT [--section.key=value ...]       each kernel's time in a step, beside its bound
+  kernel-benchmark pair INPUT INPUT [--section.key=value ...] the share of peak of two models, in alternate steps
   kernel-benchmark libraries INPUT [--section.key=value ...]  matrix products beside oneDNN, OpenBLAS and BLIS)";
 
 void require_tuned_kernels(const train::Machine& machine) {
   if (!machine.peak()) throw InputError("there is no peak to measure against without the tuned kernels");
+}
+
+train::Job read_job(const std::string& path, const std::vector<std::string>& overrides) {
+  input::Parameters parameters(input::read_parameter_file(path), path, overrides);
+  parameters.settle_vocabulary(std::nullopt);
+  return parameters.job();
 }
 
 void run(const comm::Communicator& ranks, const std::vector<std::string>& words) {
@@ -28,13 +35,15 @@ void run(const comm::Communicator& ranks, const std::vector<std::string>& words)
     require_tuned_kernels(machine);
     return fmt::print("{:.6g}\n", *ops::measure_peak(machine.instruction_set(), 1));
   }
-  if (words.size() < 2 || (words[0] != "step" && words[0] != "libraries")) throw InputError(kUsage);
-  input::Parameters parameters(input::read_parameter_file(words[1]), words[1],
-                               {words.begin() + 2, words.end()});
-  parameters.settle_vocabulary(std::nullopt);
-  const train::Job& job = parameters.job();
+  const bool pair = words[0] == "pair";
+  const Index first_override = pair ? 3 : 2;
+  if (std::ssize(words) < first_override || (!pair && words[0] != "step" && words[0] != "libraries"))
+    throw InputError(kUsage);
+  const std::vector<std::string> overrides(words.begin() + first_override, words.end());
+  const train::Job job = read_job(words[1], overrides);
   const train::Machine machine(ranks, job.run.instruction_set);
   require_tuned_kernels(machine);
+  if (pair) return compare_models(ranks, machine, job, read_job(words[2], overrides));
   words[0] == "step" ? time_step(ranks, machine, job) : compare_libraries(machine, job);
 }
 

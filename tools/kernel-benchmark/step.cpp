@@ -5,7 +5,7 @@
 
 #include "benchmarks.hpp"
 #include "core/stopwatch.hpp"
-#include "train/stepper.hpp"
+#include "random_steps.hpp"
 
 namespace lockstep::benchmark {
 namespace {
@@ -120,27 +120,13 @@ void time_step(const comm::Communicator& ranks, const train::Machine& machine, c
   const double bandwidth = ops::measure_bandwidth();
   Totals totals;
   const TimedKernels kernels(machine.kernels(), job.model.vocabulary, totals);
-  const train::Plan plan(job, 1, 0);
-  train::PhaseClock clock;
-  train::Stepper stepper(ranks, job, plan, kernels, clock);
-  stepper.state().initialise(RandomKey(1));
-  std::vector<std::int32_t> window(job.model.sequence + 1);
-  const train::ReadSample random_ids = [&](Index number, const data::Sample& sample) {
-    for (Index i = 0; i < std::ssize(window); ++i)
-      window[i] = RandomKey(number).at(i).bits() % job.model.vocabulary;
-    sample.fill(window);
-  };
-
-  const double step_flops = plan.model.flops_per_token * job.train.global_batch * job.model.sequence;
+  RandomSteps training(ranks, job, kernels);
   std::map<std::string, std::vector<double>> seconds;
   std::vector<double> steps;
   std::vector<double> peaks;
   for (Index step = 0; step < job.train.steps; ++step) {
     totals.clear();
-    const Stopwatch watch;
-    const Range samples{step * job.train.global_batch, (step + 1) * job.train.global_batch};
-    stepper.update(stepper.compute_gradient(random_ids, samples), {step, samples.begin});
-    steps.push_back(watch.seconds());
+    steps.push_back(training.run(step));
     for (const auto& [name, total] : totals) seconds[name].push_back(total.seconds);
     peaks.push_back(*ops::measure_peak(machine.instruction_set(), 0.1 * steps.back()));
   }
@@ -157,7 +143,7 @@ void time_step(const comm::Communicator& ranks, const train::Machine& machine, c
                100 * time / step, work.flops > 0 ? "compute" : "memory", 1e3 * bound, 100 * bound / time);
   };
   for (const auto& [name, total] : totals) print_row(name, total.work, median(seconds[name]));
-  print_row("whole step", {.flops = step_flops}, step);
+  print_row("whole step", {.flops = training.flops()}, step);
 }
 
 }  // namespace lockstep::benchmark
