@@ -6,7 +6,7 @@ get_target_property(libraries lockstep LINK_LIBRARIES)
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 lockstep_library(test_support
   SOURCES ${support_sources}
-  PUBLIC ${libraries} GTest::gmock HDF5::HDF5 nlohmann_json::nlohmann_json)
+  PUBLIC ${libraries} GTest::gmock HDF5::HDF5 nlohmann_json::nlohmann_json ZLIB::ZLIB)
 target_include_directories(lockstep_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(lockstep_test_support PUBLIC
   LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}"

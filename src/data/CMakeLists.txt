@@ -1,5 +1,10 @@
 lockstep_library(data
-  SOURCES corpus.cpp dataset.cpp dataset_writer.cpp describe.cpp index_file.cpp manifest.cpp
-          mapped_file.cpp prepare.cpp record.cpp
-  PUBLIC lockstep_core lockstep_text
+  SOURCES chunk.cpp chunk_reader.cpp chunk_writer.cpp corpus.cpp dataset.cpp dataset_writer.cpp dealer.cpp
+          describe.cpp index_file.cpp manifest.cpp mapped_file.cpp prepare.cpp record.cpp
+  PUBLIC lockstep_comm lockstep_core lockstep_text
   PRIVATE nlohmann_json::nlohmann_json)
+# Without it, prepare has one thread in each rank.
+find_package(OpenMP COMPONENTS CXX)
+if(OpenMP_CXX_FOUND)
+  target_link_libraries(lockstep_data PRIVATE OpenMP::OpenMP_CXX)
+endif()

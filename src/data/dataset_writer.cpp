@@ -96,7 +96,10 @@ void DatasetWriter::append_to_entry(std::span<const std::int32_t> ids) {
     }
   });
   bin_.append(narrowed_);
-  for (const std::int32_t id : ids) manifest_.checksum += checksum_term(manifest_.tokens++, id);
+  std::uint64_t checksum = 0;
+  for (Index position = tokens(); const std::int32_t id : ids) checksum += checksum_term(position++, id);
+  manifest_.checksum += checksum;
+  manifest_.tokens += std::ssize(ids);
 }
 
 void DatasetWriter::end_entry() {
@@ -106,14 +109,24 @@ void DatasetWriter::end_entry() {
   ++entries_;
 }
 
-bool DatasetWriter::end_document() {
+bool DatasetWriter::end_document(bool with_id) {
   if (tokens() == document_start_) return false;
-  append({&end_of_document_, 1});
+  if (with_id) append({&end_of_document_, 1});
   end_entry();
-  boundaries_.append_value(entries_);
   document_start_ = tokens();
-  ++documents_;
+  add_boundary();
   return true;
+}
+
+void DatasetWriter::add_boundary() {
+  boundaries_.append_value(entries_);
+  ++documents_;
+}
+
+void DatasetWriter::append_mask(std::span<const std::uint8_t> mask) {
+  if (!mask_) mask_.emplace(prefix_ + ".mask");
+  mask_->append(std::as_bytes(mask));
+  manifest_.loss_mask = true;
 }
 
 void DatasetWriter::complete_index() {
@@ -135,12 +148,15 @@ void DatasetWriter::commit() {
   Draft manifest(prefix_ + ".json");
   const std::string json = to_json(manifest_);
   manifest.append(std::as_bytes(std::span(json)));
-  for (Draft* draft : {&manifest, &bin_, &index_}) draft->flush().sync();
+  std::vector<Draft*> drafts = {&manifest, &bin_, &index_};
+  if (mask_) drafts.insert(drafts.begin(), &*mask_);
+  for (Draft* draft : drafts) draft->flush().sync();
 
-  // Three renames are not one. The index goes first and returns last, so a crash between them leaves a
+  // Several renames are not one. The index goes first and returns last, so a crash between them leaves a
   // dataset that does not open, rather than a mixture of two that does.
   std::filesystem::remove(prefix_ + ".idx");
-  for (Draft* draft : {&manifest, &bin_, &index_}) draft->publish();
+  std::filesystem::remove(prefix_ + ".mask");
+  for (Draft* draft : drafts) draft->publish();
 }
 
 }  // namespace lockstep::data

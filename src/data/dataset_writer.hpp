@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -29,8 +30,12 @@ class DatasetWriter {
   void append(std::span<const std::int32_t> ids);
   // Does nothing to an empty entry.
   void end_entry();
-  // Adds the end-of-document id. Does nothing to an empty document, and returns false.
-  bool end_document();
+  // Adds the end-of-document id, if asked. Does nothing to an empty document, and returns false.
+  bool end_document(bool with_id = true);
+  // One without entries, between two others.
+  void add_empty_document() { add_boundary(); }
+  // To PREFIX.mask, which must get a byte for each token if it gets any.
+  void append_mask(std::span<const std::uint8_t> mask);
 
   Index tokens() const { return manifest_.tokens; }
   Index documents() const { return documents_; }
@@ -64,6 +69,7 @@ class DatasetWriter {
   };
 
   void append_to_entry(std::span<const std::int32_t> ids);
+  void add_boundary();
   void complete_index();
 
   std::string prefix_;
@@ -74,6 +80,7 @@ class DatasetWriter {
   Draft bin_;
   Draft index_;       // the header and the lengths, until complete_index()
   Draft boundaries_;  // set aside, because they come last in the index
+  std::optional<Draft> mask_;
   std::vector<std::byte> narrowed_;
 
   Index entries_ = 0;

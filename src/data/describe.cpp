@@ -10,6 +10,7 @@
 #include "core/error.hpp"
 #include "core/quantity.hpp"
 #include "data/dataset.hpp"
+#include "text/tokenizer.hpp"
 
 namespace lockstep::data {
 namespace {
@@ -62,7 +63,8 @@ std::string describe_dataset(const std::string& prefix) {
   add("entries", std::to_string(index.entries()));
   if (dataset.tokens() > 0) add("largest id", std::to_string(largest));
   if (manifest) add("vocabulary", std::to_string(manifest->vocabulary));
-  add("tokenizer", manifest ? manifest->tokenizer : "not recorded; set model.vocabulary or data.tokenizer");
+  add("tokenizer", manifest ? text::tokenizer_from_json(manifest->tokenizer)->describe()
+                            : "not recorded; set model.vocabulary or data.tokenizer");
   if (const Index unread = dataset.bin().size() / bytes_per_token(index.type()) - dataset.tokens()) {
     add("warning",
         fmt::format("the index leaves out the last {} of {}, as Megatron-DeepSpeed's --append-eod can",

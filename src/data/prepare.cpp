@@ -3,23 +3,27 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <cctype>
 #include <cerrno>
 #include <cstring>
+#include <exception>
 #include <filesystem>
 #include <string_view>
+#include <utility>
 
 #include "core/error.hpp"
+#include "data/chunk_reader.hpp"
+#include "data/chunk_writer.hpp"
 #include "data/dataset.hpp"
-#include "data/dataset_writer.hpp"
+#include "data/dealer.hpp"
 #include "data/record.hpp"
-#include "text/reader.hpp"
 
 namespace lockstep::data {
 namespace {
 
 namespace fs = std::filesystem;
+
+// Long JSON lines make large chunks, and a round then has fewer.
+constexpr std::size_t kMostBytesPerRound = 128 << 20;
 
 // Before any work, so that a slip in the last of many names does not cost hours.
 void check_input(const std::string& input, const std::string& prefix) {
@@ -30,7 +34,7 @@ void check_input(const std::string& input, const std::string& prefix) {
     throw InputError(
         fmt::format("{} is a directory; name its files, as in {}", input, (fs::path(input) / "*").string()));
   }
-  for (const char* extension : {".bin", ".idx", ".json"}) {
+  for (const char* extension : {".bin", ".idx", ".json", ".mask"}) {
     std::error_code ignored;
     if (!fs::equivalent(input, prefix + extension, ignored)) continue;
     throw InputError(
@@ -52,9 +56,10 @@ void check_output(const std::string& prefix) {
   const bool ours = is_manifest(prefix + ".json");
   const bool pair =
       fs::is_regular_file(prefix + ".bin", ignored) && fs::is_regular_file(prefix + ".idx", ignored);
-  for (const std::string_view extension : {".bin", ".idx", ".json"}) {
+  for (const std::string_view extension : {".bin", ".idx", ".json", ".mask"}) {
     const std::string path = prefix + std::string(extension);
-    const bool of_a_dataset = fs::is_regular_file(path, ignored) && (ours || (pair && extension != ".json"));
+    const bool of_a_dataset = fs::is_regular_file(path, ignored) &&
+                              (ours || (pair && (extension == ".bin" || extension == ".idx")));
     if (of_a_dataset || !fs::exists(path, ignored)) continue;
     throw InputError(fmt::format(
         "--output {} would overwrite {}, which is not part of a dataset; move it, or choose another prefix",
@@ -62,123 +67,140 @@ void check_output(const std::string& prefix) {
   }
 }
 
-bool is_record(std::string_view line, const std::string& key) {
-  if (!line.starts_with('{')) return false;
-  try {
-    strings_of_record(std::string(line), key);
-    return true;
-  } catch (const InputError&) {
-    return false;
+// Rethrows the exception of the first task that had one.
+void in_parallel(int threads, const std::vector<std::function<void()>>& tasks) {
+  std::vector<std::exception_ptr> errors(tasks.size());
+#pragma omp parallel for schedule(dynamic) num_threads(threads)
+  for (std::size_t task = 0; task < tasks.size(); ++task) {
+    try {
+      tasks[task]();
+    } catch (...) {
+      errors[task] = std::current_exception();
+    }
+  }
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
   }
 }
 
-Format format_of(text::Reader& reader, const std::string& key) {
-  std::string extension = fs::path(reader.path()).extension();
-  for (char& letter : extension) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  for (const char* known : {".jsonl", ".json", ".ndjson", ".jsonlines", ".jl"}) {
-    if (extension == known) return Format::json_lines;
-  }
-  // Read as text, JSON Lines would train the model on braces and escapes, and nobody would be told.
-  if (const std::string_view start = reader.peek(); is_record(start.substr(0, start.find('\n')), key)) {
-    throw InputError(
-        fmt::format("{} looks like JSON Lines but is not named .jsonl; give --format jsonl, or --format text "
-                    "to keep it as it is",
-                    reader.path()));
-  }
-  return Format::text;
-}
-
+// Works in rounds. While all encode a round's chunks, rank 0 also reads the next round and writes the last.
 class Preparer {
  public:
-  Preparer(const std::string& prefix, const text::Tokenizer& tokenizer)
-      : tokenizer_(tokenizer), writer_(prefix, tokenizer) {}
+  Preparer(const Preparation& preparation, const comm::Communicator& ranks)
+      : preparation_(preparation), ranks_(ranks), dealer_(ranks, preparation.threads) {}
 
-  void add_text(text::Reader& reader) {
-    text::Utf8Check check;
-    while (!reader.peek().empty()) {
-      const std::string_view piece = reader.next_piece();
-      check.add(piece);
-      encode(piece, /*more=*/true);
+  Prepared run() {
+    on_root("rank 0 to open the files", [&] { open(); });
+    const std::string json = ranks_.broadcast(ranks_.is_root() ? encoding().json() : "", 0, "the tokenizer");
+    chats_ = ranks_.max(chats_ ? 1 : 0, "the kind of data") == 1;
+    if (!ranks_.is_root()) tokenizer_ = text::tokenizer_from_json(json);
+
+    while (ranks_.max(std::ssize(unencoded_), "rank 0 to read") > 0) run_round();
+
+    Prepared prepared;
+    on_root("rank 0 to complete the dataset", [&] {
+      write();
+      if (read_error_) std::rethrow_exception(read_error_);
+      prepared = writer_->commit();
+    });
+    if (templated_) {
+      prepared.warnings.emplace_back(
+          "the tokenizer has no chat template, so it gets a plain one, which the dataset hands on to the "
+          "model");
     }
-    encode({}, /*more=*/false);
-    end_document();
-    if (const auto line = check.first_bad_line()) {
-      result_.warnings.push_back(fmt::format(
-          "{}:{}: not UTF-8, and kept as it is; if it is Latin-1, `iconv -f CP1252 -t UTF-8` converts it",
-          reader.path(), *line));
-    }
-  }
-
-  void add_json_lines(text::Reader& reader, const std::string& key) {
-    for (std::string line; reader.next_line(line);) {
-      if (line.find_first_not_of(" \t") == std::string::npos) continue;
-      try {
-        for (const std::string& entry : strings_of_record(line, key)) add_entry(entry);
-      } catch (const InputError& error) {
-        throw InputError(fmt::format("{}:{}: {}", reader.path(), reader.line_number(), error.what()));
-      }
-      end_document();
-    }
-  }
-
-  bool empty() const { return writer_.tokens() == 0; }
-
-  Prepared commit() {
-    writer_.commit();
-    result_.tokens = writer_.tokens();
-    result_.documents = writer_.documents();
-    return result_;
+    return prepared;
   }
 
  private:
-  // The entry stays open, for the end-of-document id belongs to the last one.
-  void add_entry(std::string_view entry) {
-    constexpr std::size_t kPiece = text::Reader::kPieceBytes;
-    if (!entry.empty()) writer_.end_entry();
-    for (std::size_t at = 0; at < entry.size(); at += kPiece) {
-      encode(entry.substr(at, kPiece), /*more=*/at + kPiece < entry.size());
+  void on_root(std::string_view awaited, const std::function<void()>& work) const {
+    ranks_.agree(awaited, [&] {
+      if (ranks_.is_root()) work();
+    });
+  }
+
+  const text::Tokenizer& encoding() const { return templated_ ? *templated_ : *tokenizer_; }
+
+  void open() {
+    tokenizer_ = text::open_tokenizer(preparation_.tokenizer);
+    for (const std::string& input : preparation_.inputs) check_input(input, preparation_.prefix);
+    check_output(preparation_.prefix);
+    reader_.emplace(preparation_, *tokenizer_);
+    chats_ = begins_with_a_chat() || preparation_.format == Format::chat;
+    if (chats_ && !tokenizer_->has_chat_template()) templated_ = tokenizer_->with_usual_chat_template();
+    // A template that is refused is not the fault of the first line.
+    if (chats_) encoding().encode_chat({{{"user", "Hello"}}}, /*open_reply=*/true);
+    writer_.emplace(preparation_, encoding(), chats_);
+  }
+
+  // Reads as far as the first record. Blank lines before it, of which there may be any number, are kept only
+  // as counts.
+  bool begins_with_a_chat() {
+    while (std::optional<Chunk> chunk = reader_->next()) {
+      std::string_view lines = chunk->text;
+      Index blank = 0;
+      const std::string_view record = chunk->place.plain ? "" : next_record(lines, blank);
+      if (!record.empty() || chunk->place.plain || !chunk->refusal.empty()) {
+        const bool chat = format_of_record(record, preparation_.json_key) == Format::chat;
+        unencoded_.push_back(std::move(*chunk));
+        return chat;
+      }
+      unwritten_.push_back({.place = chunk->place, .lines = {.ended = blank}});
+    }
+    return false;
+  }
+
+  void run_round() {
+    const std::vector<Chunk> chunks = dealer_.deal(std::exchange(unencoded_, {}));
+    std::vector<EncodedChunk> encoded(chunks.size());
+    std::vector<std::function<void()>> tasks;
+    if (ranks_.is_root()) tasks = {[&] { write(); }, [&] { read(); }};
+    for (std::size_t at = 0; at < chunks.size(); ++at) {
+      tasks.emplace_back(
+          [&, at] { encoded[at] = encode_chunk(chunks[at], encoding(), preparation_.json_key, chats_); });
+    }
+    ranks_.agree("the others to encode their text", [&] { in_parallel(preparation_.threads, tasks); });
+    unwritten_ = dealer_.collect(std::move(encoded));
+    if (ranks_.is_root() && preparation_.show_progress) {
+      preparation_.show_progress({reader_->bytes_read(), reader_->total_bytes(), writer_->tokens()});
     }
   }
 
-  void encode(std::string_view piece, bool more) {
-    unencoded_ += piece;
-    ids_.clear();
-    unencoded_.erase(0, tokenizer_.encode(unencoded_, more, ids_));
-    writer_.append(ids_);
+  // An error waits until all before it is written, which may hold an earlier one.
+  void read() try {
+    for (std::size_t bytes = 0;
+         unencoded_.size() < dealer_.round_size() && bytes < kMostBytesPerRound && !read_error_;) {
+      std::optional<Chunk> chunk = reader_->next();
+      if (!chunk) return;
+      bytes += chunk->text.size();
+      unencoded_.push_back(std::move(*chunk));
+    }
+  } catch (const InputError&) {
+    read_error_ = std::current_exception();
   }
 
-  void end_document() {
-    if (!writer_.end_document()) ++result_.skipped;
+  void write() {
+    for (const EncodedChunk& chunk : std::exchange(unwritten_, {})) writer_->add(chunk);
   }
 
-  const text::Tokenizer& tokenizer_;
-  DatasetWriter writer_;
-  std::string unencoded_;
-  std::vector<std::int32_t> ids_;
-  Prepared result_;
+  const Preparation& preparation_;
+  const comm::Communicator& ranks_;
+  Dealer dealer_;
+  std::unique_ptr<text::Tokenizer> tokenizer_;
+  bool chats_ = false;
+
+  // On rank 0.
+  std::unique_ptr<text::Tokenizer> templated_;  // if the tokenizer had to be given a chat template
+  std::optional<ChunkReader> reader_;
+  std::optional<ChunkWriter> writer_;
+  std::vector<Chunk> unencoded_;
+  std::vector<EncodedChunk> unwritten_;
+  std::exception_ptr read_error_;
 };
 
 }  // namespace
 
-Prepared prepare(const Preparation& preparation, const text::Tokenizer& tokenizer) {
-  const auto& [inputs, prefix, format, key] = preparation;
-  for (const std::string& input : inputs) check_input(input, prefix);
-  check_output(prefix);
-
-  Preparer preparer(prefix, tokenizer);
-  for (const std::string& input : inputs) {
-    text::Reader reader(input);
-    if ((format ? *format : format_of(reader, key)) == Format::text) {
-      preparer.add_text(reader);
-    } else {
-      preparer.add_json_lines(reader, key);
-    }
-  }
-  if (preparer.empty()) {
-    throw InputError(fmt::format("there is no text in {}; give files that hold some",
-                                 inputs.size() == 1 ? inputs.front() : "any of the inputs"));
-  }
-  return preparer.commit();
+Prepared prepare(const Preparation& preparation, const comm::Communicator& ranks) {
+  return Preparer(preparation, ranks).run();
 }
 
 }  // namespace lockstep::data

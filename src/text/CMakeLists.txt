@@ -1,4 +1,5 @@
 lockstep_library(text
-  SOURCES json.cpp reader.cpp tokenizer.cpp
+  SOURCES chat.cpp definition.cpp encoder.cpp json.cpp merger.cpp pieces.cpp pipeline.cpp reader.cpp spelling.cpp
+          tokenizer.cpp tokenizer_files.cpp unicode.cpp jinja/expression.cpp jinja/template.cpp jinja/value.cpp
   PUBLIC lockstep_core
-  PRIVATE nlohmann_json::nlohmann_json)
+  PRIVATE ICU::uc nlohmann_json::nlohmann_json ZLIB::ZLIB)

@@ -8,4 +8,10 @@ namespace lockstep::text {
 // Parses JSON that users wrote. Throws InputError, to which the caller adds the place and the remedy.
 nlohmann::json parse_json(std::string text);
 
+// Null if `object` lacks the key, or is no object.
+const nlohmann::json& member(const nlohmann::json& object, const char* key);
+
+// For a message: as JSON, short, and without control characters.
+std::string excerpt(const nlohmann::json& value);
+
 }  // namespace lockstep::text

@@ -1,6 +1,7 @@
 #include "text/reader.hpp"
 
 #include <fmt/core.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <array>
@@ -11,6 +12,7 @@
 
 #include "core/error.hpp"
 #include "core/quantity.hpp"
+#include "text/unicode.hpp"
 
 namespace lockstep::text {
 namespace {
@@ -23,7 +25,7 @@ struct Signature {
 };
 
 constexpr std::array kNotText = {
-    Signature{"\x1f\x8b"sv, "compressed; unpack it with `gunzip`"},
+    Signature{"\x1f\x8b"sv, "compressed twice; unpack it with `gunzip`"},
     Signature{"\x28\xb5\x2f\xfd"sv, "compressed; unpack it with `unzstd`"},
     Signature{"\xfd\x37zXZ"sv, "compressed; unpack it with `unxz`"},
     Signature{"BZh91AY&SY"sv, "compressed; unpack it with `bunzip2`"},
@@ -33,19 +35,11 @@ constexpr std::array kNotText = {
     Signature{"\xff\xfe\0\0"sv, "UTF-32; convert it with `iconv -f UTF-32 -t UTF-8`"},
     Signature{"\0\0\xfe\xff"sv, "UTF-32; convert it with `iconv -f UTF-32 -t UTF-8`"}};
 
-void append_utf8(char32_t code, std::string& text) {
-  constexpr std::array<char32_t, 4> kLead = {0x00, 0xc0, 0xe0, 0xf0};
-  const int continuations = int{code >= 0x80} + int{code >= 0x800} + int{code >= 0x10000};
-  text += static_cast<char>(kLead[continuations] | code >> 6 * continuations);
-  for (int left = continuations - 1; left >= 0; --left) {
-    text += static_cast<char>(0x80 | (code >> 6 * left & 0x3f));
-  }
-}
-
 }  // namespace
 
-Reader::Reader(std::string path) : path_(std::move(path)), file_(path_, std::ios::binary) {
+Reader::Reader(std::string path) : path_(std::move(path)), file_(::gzopen(path_.c_str(), "rbe"), ::gzclose) {
   if (!file_) throw InputError(fmt::format("cannot open {}: {}", path_, std::strerror(errno)));
+  ::gzbuffer(file_.get(), kPieceBytes / 2);
   std::string bytes = read_bytes();
   for (const auto& [start, verdict] : kNotText) {
     if (bytes.starts_with(start)) throw InputError(fmt::format("{} is {}", path_, verdict));
@@ -64,8 +58,13 @@ Reader::Reader(std::string path) : path_(std::move(path)), file_(path_, std::ios
   }
 }
 
+Index Reader::stored_bytes_read() const {
+  const Index offset = ::gzoffset(file_.get());
+  return offset >= 0 ? offset : bytes_read_;
+}
+
 std::string_view Reader::peek() {
-  while (consumed_ == piece_.size() && !file_.eof()) decode(read_bytes());
+  while (consumed_ == piece_.size() && !at_end_) decode(read_bytes());
   return std::string_view(piece_).substr(consumed_);
 }
 
@@ -94,9 +93,17 @@ bool Reader::next_line(std::string& line) {
 
 std::string Reader::read_bytes() {
   std::string bytes(kPieceBytes, '\0');
-  file_.read(bytes.data(), std::ssize(bytes));
-  if (file_.bad()) throw InputError(fmt::format("cannot read {}: {}", path_, std::strerror(errno)));
-  bytes.resize(file_.gcount());
+  const int count = ::gzread(file_.get(), bytes.data(), kPieceBytes);
+  int status = Z_OK;
+  ::gzerror(file_.get(), &status);
+  if (status == Z_ERRNO) throw InputError(fmt::format("cannot read {}: {}", path_, std::strerror(errno)));
+  if (status != Z_OK) {
+    throw InputError(fmt::format("{} is a gzip file that is {}; copy it again", path_,
+                                 status == Z_BUF_ERROR ? "cut short" : "damaged"));
+  }
+  bytes.resize(count);
+  bytes_read_ += count;
+  at_end_ = bytes.size() < kPieceBytes;
   return bytes;
 }
 
@@ -118,7 +125,7 @@ std::string Reader::from_utf16(std::string_view bytes) {
     if (high_surrogate_ != 0) continue;
     append_utf8(high == 0 ? unit : 0x10000 + ((high & 0x3ff) << 10 | (unit & 0x3ff)), text);
   }
-  if (!whole || (file_.eof() && high_surrogate_ != 0)) {
+  if (!whole || (at_end_ && high_surrogate_ != 0)) {
     throw InputError(fmt::format("{} is UTF-16 with half a character in it; save it again, as UTF-8", path_));
   }
   return text;

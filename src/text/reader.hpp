@@ -1,18 +1,20 @@
 #pragma once
 
 #include <cstddef>
-#include <fstream>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "core/index.hpp"
 
+struct gzFile_s;
+
 namespace lockstep::text {
 
-// Reads a text file or a pipe a piece at a time, the same whichever system saved it: UTF-16 becomes UTF-8, a
-// byte-order mark is dropped, and CRLF and CR become LF. Errors are InputError, and a file that is not text
-// is one.
+// Reads a text file or a pipe a piece at a time, the same whichever system saved it: gzip is unpacked, UTF-16
+// becomes UTF-8, a byte-order mark is dropped, and CRLF and CR become LF. Errors are InputError, and a file
+// that is not text is one.
 class Reader {
  public:
   static constexpr std::size_t kPieceBytes = 1 << 18;
@@ -21,6 +23,8 @@ class Reader {
   explicit Reader(std::string path);
 
   const std::string& path() const { return path_; }
+  // Before unpacking, unless it is a pipe.
+  Index stored_bytes_read() const;
 
   // The start of what is left to read: empty only at the end. Valid until the next call.
   std::string_view peek();
@@ -41,7 +45,9 @@ class Reader {
   void unify_line_ends();
 
   std::string path_;
-  std::ifstream file_;
+  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;  // zlib hands on what is not gzip
+  Index bytes_read_ = 0;
+  bool at_end_ = false;
   Encoding encoding_ = Encoding::utf8;
   std::string piece_;
   std::size_t consumed_ = 0;

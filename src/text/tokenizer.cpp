@@ -3,100 +3,125 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cctype>
-#include <filesystem>
+#include <utility>
 
-#include "core/error.hpp"
+#include "text/chat.hpp"
+#include "text/definition.hpp"
+#include "text/encoder.hpp"
 #include "text/json.hpp"
 
 namespace lockstep::text {
-namespace {
 
-// A byte's id is its value.
-class ByteTokenizer final : public Tokenizer {
- public:
-  Index vocabulary() const override { return 257; }
-  std::int32_t end_of_document() const override { return 256; }
+struct Tokenizer::Parts {
+  explicit Parts(Definition given)
+      : definition(std::move(given)), encoder(definition), chat(definition, encoder) {}
 
-  std::size_t encode(std::string_view text, bool /*more*/, std::vector<std::int32_t>& ids) const override {
-    const auto* bytes = reinterpret_cast<const unsigned char*>(text.data());
-    ids.insert(ids.end(), bytes, bytes + text.size());
-    return text.size();
-  }
-
-  std::optional<std::int32_t> begin_of_text() const override { return std::nullopt; }
-  std::vector<std::int32_t> stop_tokens() const override { return {256}; }
-
-  std::vector<std::int32_t> encode_prompt(std::string_view text) const override {
-    std::vector<std::int32_t> ids;
-    for (std::size_t at = text.find(kEnd); at != std::string_view::npos; at = text.find(kEnd)) {
-      encode(text.substr(0, at), false, ids);
-      ids.push_back(256);
-      text.remove_prefix(at + kEnd.size());
-    }
-    encode(text, false, ids);
-    return ids;
-  }
-
-  bool has_chat_template() const override { return false; }
-  Chat encode_chat(std::span<const Message> /*messages*/, bool /*open_reply*/) const override {
-    throw InputError("the tokenizer has no chat template");
-  }
-
-  std::string_view decode(std::int32_t id) const override {
-    if (id >= 0 && id < 256) return std::string_view(bytes_).substr(id, 1);
-    return id == 256 ? kEnd : "";
-  }
-  bool is_special(std::int32_t id) const override { return id == 256; }
-
-  std::string describe() const override { return "bytes"; }
-  std::string json() const override { return R"({"type":"bytes"})"; }
-
-  std::vector<NamedFile> hugging_face_files() const override {
-    auto file = parse_json(R"({"version": "1.0", "model": {"type": "BPE", "merges": []},
-      "added_tokens": [{"id": 256, "content": "<|endoftext|>", "special": true, "normalized": false,
-                        "single_word": false, "lstrip": false, "rstrip": false}],
-      "decoder": {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true}})");
-    file["pre_tokenizer"] = file["decoder"];
-    for (int byte = 0, spare = 256; byte < 256; ++byte) {
-      const int code = (byte > 32 && byte < 127) || (byte > 160 && byte != 173) ? byte : spare++;
-      file["model"]["vocab"][parse_json(fmt::format(R"("\u{:04x}")", code)).get<std::string>()] = byte;
-    }
-    return {{"tokenizer.json", file.dump()},
-            {"tokenizer_config.json",
-             R"({"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<|endoftext|>"})"}};
-  }
-
- private:
-  static constexpr std::string_view kEnd = "<|endoftext|>";
-  std::string bytes_ = [] {
-    std::string all;
-    for (int byte = 0; byte < 256; ++byte) all += static_cast<char>(byte);
-    return all;
-  }();
+  Definition definition;
+  Encoder encoder;
+  ChatFormat chat;
 };
 
-}  // namespace
+Tokenizer::Tokenizer(Definition definition) : parts_(std::make_unique<Parts>(std::move(definition))) {}
 
-std::unique_ptr<Tokenizer> open_tokenizer(const std::string& name) {
-  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
-  if (std::ranges::equal(name, std::string_view("bytes"), {}, lower))
-    return std::make_unique<ByteTokenizer>();
-  throw InputError(fmt::format("`{}` is not a tokenizer of this version, which has only `bytes`", name));
+Tokenizer::~Tokenizer() = default;
+
+Index Tokenizer::vocabulary() const { return std::ssize(parts_->definition.tokens); }
+
+std::int32_t Tokenizer::end_of_document() const { return parts_->definition.end_of_document; }
+
+std::optional<std::int32_t> Tokenizer::begin_of_text() const { return parts_->definition.begin_of_text; }
+
+std::vector<std::int32_t> Tokenizer::stop_tokens() const {
+  std::vector<std::int32_t> ids = {end_of_document()};
+  const auto add = [&](std::int32_t id) {
+    if (id != kNoToken && std::ranges::find(ids, id) == ids.end()) ids.push_back(id);
+  };
+  std::ranges::for_each(parts_->definition.stop_tokens, add);
+  add(parts_->chat.end_of_turn());
+  return ids;
 }
 
-bool holds_tokenizer(const std::string& directory) {
-  return std::filesystem::exists(directory + "/tokenizer.json") ||
-         std::filesystem::exists(directory + "/vocab.json");
+void Tokenizer::encode(std::string_view text, std::vector<std::int32_t>& ids) const {
+  parts_->encoder.encode(text, /*find_added=*/!parts_->definition.as_megatron, ids);
 }
 
-std::unique_ptr<Tokenizer> tokenizer_from_json(const std::string& json) {
-  return open_tokenizer(parse_json(json).value("type", ""));
+std::size_t Tokenizer::last_cut(std::string_view text, std::size_t searched) const {
+  return parts_->encoder.last_cut(text, searched);
+}
+
+std::vector<std::int32_t> Tokenizer::encode_prompt(std::string_view text) const {
+  std::vector<std::int32_t> ids;
+  if (const auto begin = begin_of_text()) ids.push_back(*begin);
+  parts_->encoder.encode(text, /*find_added=*/true, ids);
+  return ids;
+}
+
+bool Tokenizer::has_chat_template() const { return !parts_->definition.chat_template.empty(); }
+
+Chat Tokenizer::encode_chat(std::span<const Message> messages, bool open_reply) const {
+  return parts_->chat.encode(messages, open_reply);
+}
+
+std::unique_ptr<Tokenizer> Tokenizer::with_usual_chat_template() const {
+  nlohmann::json description = parse_json(json());
+  description["config"]["chat_template"] = usual_chat_template(parts_->definition);
+  return std::make_unique<Tokenizer>(define(description));
+}
+
+std::string_view Tokenizer::decode(std::int32_t id) const {
+  return id >= 0 && id < vocabulary() ? parts_->definition.tokens[id] : std::string_view();
+}
+
+bool Tokenizer::is_special(std::int32_t id) const {
+  return std::ranges::any_of(parts_->definition.added,
+                             [&](const AddedToken& token) { return token.id == id && token.special; });
+}
+
+std::string Tokenizer::describe() const {
+  return parts_->definition.name + (has_chat_template() ? ", and a chat template" : "");
+}
+
+std::string Tokenizer::json() const { return parts_->definition.json; }
+
+std::vector<NamedFile> Tokenizer::hugging_face_files() const {
+  const Definition& definition = parts_->definition;
+  nlohmann::json description = parse_json(definition.json);
+  nlohmann::json file =
+      description["type"] == "bytes" ? byte_tokenizer_file() : std::move(description["tokenizer"]);
+  file["added_tokens"] = nlohmann::json::array();
+  std::vector<AddedToken> added = definition.added;
+  std::ranges::sort(added, {}, &AddedToken::id);
+  for (const auto& [content, id, special, normalized] : added) {
+    file["added_tokens"].push_back({{"id", id},
+                                    {"content", content},
+                                    {"special", special},
+                                    {"normalized", normalized},
+                                    {"single_word", false},
+                                    {"lstrip", false},
+                                    {"rstrip", false}});
+  }
+
+  nlohmann::json& config = description["config"];
+  // A model's own class may put its own pre-tokenizer in place of the file's.
+  config["tokenizer_class"] = "PreTrainedTokenizerFast";
+  config["clean_up_tokenization_spaces"] = false;
+  config["model_input_names"] = {"input_ids", "attention_mask"};
+  config.erase("auto_map");
+  for (const auto& [key, content] : definition.token_names) config[key] = content;
+
+  std::vector<NamedFile> files = {{"tokenizer.json", file.dump() + "\n"},
+                                  {"tokenizer_config.json", config.dump(2) + "\n"}};
+  if (has_chat_template()) files.push_back({"chat_template.jinja", definition.chat_template});
+  return files;
 }
 
 std::optional<std::string> find_mismatch(const Tokenizer& data, const Tokenizer& model) {
   for (std::int32_t id = 0; id < data.vocabulary(); ++id) {
-    if (data.decode(id) != model.decode(id)) return fmt::format("id {} differs", id);
+    const std::string_view ours = data.decode(id);
+    const std::string_view theirs = model.decode(id);
+    if (ours.empty() || ours == theirs) continue;
+    return fmt::format("id {} is {} in the data and {} in the model", id, excerpt(ours),
+                       theirs.empty() ? "no token" : excerpt(theirs));
   }
   return std::nullopt;
 }

@@ -29,44 +29,58 @@ struct NamedFile {
   std::string content;
 };
 
+struct Definition;
+
 // Between UTF-8 text and ids. Any number of threads may use one at once. Errors are InputError.
 class Tokenizer {
  public:
-  virtual ~Tokenizer() = default;
+  // Of a run of letters, or of another kind of character, in bytes. It takes 40 times that in memory.
+  static constexpr Index kLongestWord = 16 << 20;
+
+  explicit Tokenizer(Definition definition);
+  ~Tokenizer();
 
   // Every id is below this.
-  virtual Index vocabulary() const = 0;
-  virtual std::int32_t end_of_document() const = 0;
+  Index vocabulary() const;
+  std::int32_t end_of_document() const;
   // What goes before every text, as Llama 3's <|begin_of_text|> does.
-  virtual std::optional<std::int32_t> begin_of_text() const = 0;
+  std::optional<std::int32_t> begin_of_text() const;
   // The ids that end generation: the end of a document, the end of a chat's turn, and those of the model's
   // generation_config.json.
-  virtual std::vector<std::int32_t> stop_tokens() const = 0;
+  std::vector<std::int32_t> stop_tokens() const;
 
-  // Appends the ids of a document's `text`, and returns how many bytes they stand for. If `more` text
-  // follows, it leaves the tail whose ids depend on that, for the caller to pass again.
-  virtual std::size_t encode(std::string_view text, bool more, std::vector<std::int32_t>& ids) const = 0;
+  // Appends the ids of a document's text, without a begin or an end.
+  void encode(std::string_view text, std::vector<std::int32_t>& ids) const;
+  // The last place at which `text` can be cut so that its parts have the ids of the whole, whatever follows;
+  // 0 if there is none. Its first `searched` bytes are not searched again.
+  std::size_t last_cut(std::string_view text, std::size_t searched = 0) const;
   // As transformers' tokenizer(text) does: begin_of_text() comes first, and an added token's text is its id.
-  virtual std::vector<std::int32_t> encode_prompt(std::string_view text) const = 0;
+  std::vector<std::int32_t> encode_prompt(std::string_view text) const;
 
-  virtual bool has_chat_template() const = 0;
+  bool has_chat_template() const;
   // As transformers' apply_chat_template does. With `open_reply`, the ids end where the assistant's next
-  // reply begins. Throws if there is no template, or one of an unknown kind.
-  virtual Chat encode_chat(std::span<const Message> messages, bool open_reply) const = 0;
+  // reply begins, and no response is marked. Throws if there is no template, or one of an unknown kind.
+  Chat encode_chat(std::span<const Message> messages, bool open_reply) const;
+  // For a base model that is to learn to chat.
+  std::unique_ptr<Tokenizer> with_usual_chat_template() const;
 
   // The bytes of an id, which may be part of a character. None for an id that has no token, as a model's
   // padding rows have not.
-  virtual std::string_view decode(std::int32_t id) const = 0;
+  std::string_view decode(std::int32_t id) const;
   // Such as the end of a document: what transformers' skip_special_tokens leaves out.
-  virtual bool is_special(std::int32_t id) const = 0;
+  bool is_special(std::int32_t id) const;
 
   // One line for people, where json() may take megabytes.
-  virtual std::string describe() const = 0;
+  std::string describe() const;
   // A JSON object that holds all there is to know about it. Datasets and checkpoints carry it.
-  virtual std::string json() const = 0;
+  std::string json() const;
   // What a model directory needs for AutoTokenizer to give the same ids. generation_config.json is not among
   // them.
-  virtual std::vector<NamedFile> hugging_face_files() const = 0;
+  std::vector<NamedFile> hugging_face_files() const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<const Parts> parts_;
 };
 
 // `name` is the value of --tokenizer or data.tokenizer: `bytes`, a directory, a tokenizer.json, or what

@@ -30,6 +30,36 @@ TEST(PrepareCommand, WritesTheSameFilesOnAnyNumberOfRanks) {
   }
 }
 
+TEST(PrepareCommand, RanksAndThreadsShareLargeFilesWithoutChangingThem) {
+  const Scratch scratch;
+  std::string text;
+  std::string chats;
+  for (int line = 0; line < 150000; ++line) text += "{\"text\": \"ranks " + std::to_string(line) + " é\"}\n";
+  for (int line = 0; line < 500; ++line) {
+    chats +=
+        R"({"prompt": "a", "response": ")" + std::to_string(line) + "\"}" + std::string(2000, ' ') + '\n';
+  }
+  scratch.write("a.txt", "plain " + text);
+  scratch.write("b.jsonl", text);
+  scratch.write("c.jsonl", chats);
+  const auto prepared = [&](std::vector<std::string> arguments, int ranks, int threads) {
+    arguments.insert(arguments.end(),
+                     {"-o", "corpus", "--tokenizer", LOCKSTEP_SOURCE_DIR "/tests/data/tokenizers/llama3"});
+    const Outcome outcome =
+        run_lockstep(arguments, {.ranks = ranks, .threads = threads, .directory = scratch.path()});
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    std::string files;
+    for (const std::string name : {"corpus.bin", "corpus.idx", "corpus.json", "corpus.mask"}) {
+      if (std::filesystem::exists(scratch / name)) files += read_file(scratch / name);
+    }
+    return files;
+  };
+  // With nine threads, rank 0 keeps two for reading and writing.
+  EXPECT_TRUE(prepared({"prepare", "a.txt", "b.jsonl"}, 3, 3) ==
+              prepared({"prepare", "a.txt", "b.jsonl"}, 0, 1));
+  EXPECT_TRUE(prepared({"prepare", "c.jsonl"}, 2, 1) == prepared({"prepare", "c.jsonl"}, 0, 2));
+}
+
 TEST(PrepareCommand, ABrokenLineIsReportedOnce) {
   const Scratch scratch;
   scratch.write("a.jsonl", "{\"text\": \"a\"}\n{\"text\"\n");

@@ -1,6 +1,7 @@
 #include "data/prepare.hpp"
 
 #include <gmock/gmock.h>
+#include <zlib.h>
 
 #include <filesystem>
 #include <map>
@@ -10,6 +11,7 @@
 #include "data/dataset.hpp"
 #include "support/scratch.hpp"
 #include "text/reader.hpp"
+#include "text/tokenizer.hpp"
 
 namespace lockstep::data {
 namespace {
@@ -20,6 +22,7 @@ using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 
 constexpr std::size_t kPiece = text::Reader::kPieceBytes;
+const std::string kData = LOCKSTEP_SOURCE_DIR "/tests/data/";
 
 std::string utf16(const std::u16string& text, bool big_endian) {
   std::string bytes;
@@ -30,19 +33,31 @@ std::string utf16(const std::u16string& text, bool big_endian) {
   return bytes;
 }
 
+std::string gzipped(const std::string& text) {
+  const testing::Scratch scratch;
+  gzFile file = ::gzopen((scratch / "text.gz").c_str(), "wb");
+  ::gzwrite(file, text.data(), text.size());
+  ::gzclose(file);
+  return read_file(scratch / "text.gz");
+}
+
 class Prepare : public ::testing::Test {
  protected:
   // The dataset as text, with | for the end of a document.
   std::string prepared(const std::string& name, const std::string& content) {
+    std::string text;
+    for (const std::int32_t id : ids_of(name, content)) text += id == 256 ? '|' : static_cast<char>(id);
+    return text;
+  }
+
+  std::vector<std::int32_t> ids_of(const std::string& name, const std::string& content) {
     preparation.inputs = {scratch.write(name, content)};
-    result = prepare(preparation, *text::open_tokenizer("bytes"));
+    result = prepare(preparation, comm::Communicator::self());
     const Dataset dataset(preparation.prefix);
     dataset.index().verify();
     std::vector<std::int32_t> ids(dataset.tokens());
-    dataset.read(0, ids, 257);
-    std::string text;
-    for (const std::int32_t id : ids) text += id == 256 ? '|' : static_cast<char>(id);
-    return text;
+    dataset.read(0, ids, 1000);
+    return ids;
   }
 
   // The message. Every other file must be as it was.
@@ -66,7 +81,7 @@ class Prepare : public ::testing::Test {
   }
 
   testing::Scratch scratch;
-  Preparation preparation{.prefix = scratch / "corpus"};
+  Preparation preparation{.prefix = scratch / "corpus", .threads = 2};
   Prepared result;
 };
 
@@ -154,16 +169,104 @@ TEST_F(Prepare, ABrokenLineIsNamedAndHarmsNothing) {
 TEST_F(Prepare, ALineHasALimit) {
   preparation.inputs = {scratch.write("a.jsonl", std::string(5000, ' '))};
   std::filesystem::resize_file(preparation.inputs.front(), text::Reader::kLongestLine + 1);
-  EXPECT_THAT([&] { prepare(preparation, *text::open_tokenizer("bytes")); },
+  EXPECT_THAT([&] { prepare(preparation, comm::Communicator::self()); },
               ThrowsMessage<InputError>(HasSubstr("a.jsonl:1: the line is longer than 256 MiB")));
 }
 
 TEST_F(Prepare, WhatIsNotTextGetsARemedy) {
-  EXPECT_THAT(refusal("a.jsonl.gz", "\x1f\x8b\x08"), HasSubstr("gunzip"));
+  EXPECT_THAT(refusal("a.jsonl.zst", "\x28\xb5\x2f\xfd"), HasSubstr("unzstd"));
   EXPECT_THAT(refusal("a.txt", "h\0i\0"s), HasSubstr("iconv -f UTF-16LE"));
   EXPECT_THAT(refusal("a.txt", utf16(u"hi", false) + "x"), HasSubstr("half a character"));
   EXPECT_THAT(refusal("a.txt", utf16({0xd83d}, false)), HasSubstr("half a character"));
   EXPECT_THAT(refusal("a.txt", "\xef\xbb\xbf"), HasSubstr("no text"));
+}
+
+TEST_F(Prepare, UnpacksGzipAndRefusesADamagedOne) {
+  EXPECT_EQ(prepared("a.txt.gz", gzipped("\xef\xbb\xbfone\r") + gzipped("\ntwo")), "one\ntwo|");
+  std::string packed = gzipped("{\"text\": \"a\"}\n");
+  EXPECT_EQ(prepared("a.JSONL.GZ", packed), "a|");
+  EXPECT_THAT(refusal("a.jsonl.gz", packed.substr(0, packed.size() - 1)), HasSubstr("cut short"));
+  packed[packed.size() - 6] ^= 1;
+  EXPECT_THAT(refusal("a.jsonl.gz", packed), HasSubstr("damaged"));
+}
+
+TEST_F(Prepare, WritesTheFilesOfMegatronsTool) {
+  const std::string corpus = read_file(kData + "megatron/corpus.jsonl");
+  preparation.tokenizer = kData + "megatron";
+  ids_of("a.jsonl", corpus);
+  EXPECT_TRUE(read_file(scratch / "corpus.bin") == read_file(kData + "megatron/shortidx_text_document.bin"));
+  preparation.end_of_document = false;
+  preparation.keep_empty = true;
+  ids_of("a.jsonl", corpus);
+  for (const std::string extension : {".bin", ".idx"}) {
+    EXPECT_TRUE(read_file(scratch / "corpus" + extension) ==
+                read_file(kData + "megatron/corpus_text_document" + extension))
+        << extension;
+  }
+}
+
+TEST_F(Prepare, ADocumentOfManyChunksHasTheIdsOfTheWhole) {
+  std::string text;
+  while (text.size() < 3 * kPiece) text += read_file(kData + "tokenizers/texts.json");
+  for (const std::string family : {"qwen2", "llama3"}) {
+    preparation.tokenizer = kData + "tokenizers/" + family;
+    const auto tokenizer = text::open_tokenizer(preparation.tokenizer);
+    std::vector<std::int32_t> expected = tokenizer->encode_prompt(text);
+    expected.push_back(tokenizer->end_of_document());
+    EXPECT_TRUE(ids_of("a.txt", text) == expected) << family;
+    EXPECT_EQ(Dataset(preparation.prefix).index().entries(), 1);
+  }
+}
+
+TEST_F(Prepare, AWordHasALimit) {
+  preparation.tokenizer = kData + "tokenizers/gpt2";
+  EXPECT_THAT(refusal("a.txt", "one\ntwo" + std::string(text::Tokenizer::kLongestWord + 1, 'o')),
+              HasSubstr("a.txt:1: over 16.0 MiB"));
+}
+
+TEST_F(Prepare, TheFirstBrokenLineIsNamedHoweverLateItComes) {
+  std::string lines(2 * kPiece, '\n');
+  for (int line = 0; line < 20000; ++line) lines += "{\"text\": \"a line that is whole\"}\n";
+  EXPECT_THAT(refusal("a.jsonl", lines + "{\n" + lines + "[\n"),
+              HasSubstr("a.jsonl:" + std::to_string(2 * kPiece + 20001) + ": "));
+}
+
+TEST_F(Prepare, ChatsGetAMaskOverTheirResponses) {
+  const std::string text =
+      prepared("a.jsonl", R"({"prompt": "a", "response": "bc"}
+{"messages": [{"role": "user", "content": "d"}, {"role": "assistant", "content": "e"}, )"
+                          R"({"role": "user", "content": "f"}, {"role": "assistant", "content": "g"}]})");
+  EXPECT_THAT(text,
+              ::testing::StartsWith("<|im_start|>user\na|\n<|im_start|>assistant\nbc|\n<|im_start|>user"));
+  const std::string mask = read_file(scratch / "corpus.mask");
+  ASSERT_EQ(mask.size(), text.size());
+  std::string responses;
+  for (std::size_t at = 0; at < text.size(); ++at) responses.append(mask[at], text[at]);
+  EXPECT_EQ(responses, "bc|e|g|");
+  EXPECT_THAT(result.examples, ::testing::Optional(::testing::FieldsAre(7, 46, 90, 90)));
+  EXPECT_EQ(Dataset(preparation.prefix).index().entries(), 2);
+  const Manifest manifest = read_manifest(scratch / "corpus.json").value_or(Manifest{});
+  EXPECT_TRUE(manifest.loss_mask);
+  EXPECT_TRUE(text::tokenizer_from_json(manifest.tokenizer)->has_chat_template());
+
+  prepared("a.txt", "no chat");
+  EXPECT_FALSE(std::filesystem::exists(scratch / "corpus.mask"));
+}
+
+TEST_F(Prepare, ABrokenChatIsNamed) {
+  const std::string chat = "{\"prompt\": \"a\", \"completion\": \"b\"}\n";
+  const std::vector<std::pair<std::string, std::string>> faults = {
+      {R"({"text": "a"})", R"(no key "messages")"},
+      {R"({"prompt": "a"})", R"(no key "response")"},
+      {R"({"messages": "a"})", "a JSON string"},
+      {R"({"messages": [{"role": "user", "content": "a"}]})", "nothing to learn"},
+      {R"({"messages": [{"role": "gpt", "content": "a"}]})", R"(the role "gpt")"},
+      {R"({"messages": [{"role": "assistant", "content": ["a"]}]})", "JSON array"},
+      {R"({"messages": [{"role": "assistant", "tool_calls": [{}]}]})", "tool_calls"}};
+  for (const auto& [line, message] : faults) {
+    EXPECT_THAT(refusal("a.jsonl", chat + line), AllOf(HasSubstr("a.jsonl:2: "), HasSubstr(message)));
+  }
+  EXPECT_THAT(refusal("a.jsonl", "{\"text\": \"a\"}\n" + chat), HasSubstr("a.jsonl:2: a chat cannot join"));
 }
 
 TEST_F(Prepare, ReplacesOnlyADataset) {

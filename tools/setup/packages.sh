@@ -2,7 +2,7 @@
 # Finds out what is missing, and gets it from the distribution. A need is the name of a program, of a CMake
 # package in $cmake_packages, `fortunes` or `libfuzzer`.
 
-cmake_packages=(MPI HDF5 Boost fmt nlohmann_json hwy GTest)
+cmake_packages=(MPI HDF5 Boost fmt nlohmann_json ICU ZLIB hwy GTest)
 
 # A home directory may be shared by machines with different systems.
 # shellcheck source=/dev/null
@@ -38,6 +38,8 @@ packages_for() {
     Boost:*) echo libboost-program-options-dev ;;
     fmt:*) echo libfmt-dev ;;
     nlohmann_json:*) echo nlohmann-json3-dev ;;
+    ICU:*) echo libicu-dev ;;
+    ZLIB:*) echo zlib1g-dev ;;
     hwy:*) echo libhwy-dev ;;
     GTest:*) echo libgtest-dev libgmock-dev ;;
     curl:*) echo curl ca-certificates ;;
@@ -58,6 +60,7 @@ describe_need() {
     MPI) echo "an MPI library with its compiler wrappers: load its module" ;;
     HDF5) echo "a parallel HDF5 built on the MPI in use: load its module, or set HDF5_ROOT" ;;
     Boost) echo "Boost.Program_options" ;;
+    ICU) echo "ICU 60 or newer" ;;
     GTest) echo "Google Test and Google Mock" ;;
     hwy) echo "Highway 1.0 or newer, without which CPUs run only the slow portable kernels" ;;
     fortunes) echo "English text to train on: give a text file as the argument" ;;

@@ -57,7 +57,7 @@ export PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 
 # What every build needs, by the names of packages.sh.
 # shellcheck disable=SC2034
-build_needs=(c++ cmake ninja ccache curl xz MPI HDF5 Boost fmt nlohmann_json hwy)
+build_needs=(c++ cmake ninja ccache curl xz MPI HDF5 Boost fmt nlohmann_json ICU ZLIB hwy)
 
 # configure PRESET [CMAKE_OPTION...]: provides the Kokkos that the preset needs, and runs CMake.
 configure() {

@@ -1,0 +1,185 @@
+#include <fmt/core.h>
+#include <strings.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <utility>
+
+#include "core/error.hpp"
+#include "core/quantity.hpp"
+#include "text/definition.hpp"
+#include "text/json.hpp"
+#include "text/reader.hpp"
+#include "text/tokenizer.hpp"
+
+namespace lockstep::text {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+
+constexpr Index kLargestFile = Index{128} << 20;
+constexpr std::string_view kVocabulary = "vocab.json";
+
+bool is_file(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored);
+}
+
+std::string read_text(const fs::path& path) {
+  std::string text;
+  for (Reader reader(path); !reader.peek().empty();) {
+    text += reader.next_piece();
+    if (std::ssize(text) > kLargestFile) {
+      throw InputError(fmt::format("{} is over {}, which no tokenizer's file is", path.string(),
+                                   format_bytes(kLargestFile)));
+    }
+  }
+  if (text.starts_with("version https://git-lfs")) {
+    throw InputError(
+        fmt::format("{} is a Git LFS pointer; fetch the file with `git lfs pull`", path.string()));
+  }
+  return text;
+}
+
+json read_object(const fs::path& path) {
+  std::string text = read_text(path);
+  try {
+    json object = parse_json(std::move(text));
+    if (!object.is_object())
+      throw InputError(fmt::format("a JSON {} in place of an object", object.type_name()));
+    return object;
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}; copy the file again", path.string(), error.what()));
+  }
+}
+
+json read_if_there(const fs::path& path) { return is_file(path) ? read_object(path) : json::object(); }
+
+// The first line is a header, unless it is a merge.
+json read_merges(const fs::path& path, const json& vocabulary) {
+  const std::string text = read_text(path);
+  json merges = json::array();
+  for (std::size_t at = 0, number = 1; at < text.size(); ++number) {
+    std::string line = text.substr(at, text.find('\n', at) - at);
+    at += line.size() + 1;
+    line.erase(line.find_last_not_of(" \t") + 1);
+    std::string joined = line;
+    const bool is_merge = std::erase(joined, ' ') == 1 && vocabulary.contains(joined);
+    if (is_merge) merges.push_back(line);
+    if (is_merge || number == 1 || line.empty()) continue;
+    throw InputError(
+        fmt::format("{}:{}: {} is not two tokens that join to one of the vocabulary; use the vocab.json and "
+                    "merges.txt of one model",
+                    path.string(), number, excerpt(line)));
+  }
+  return merges;
+}
+
+json describe_pair(json vocabulary, const fs::path& merges_path) {
+  json merges = read_merges(merges_path, vocabulary);
+  return {{"type", "pair"}, {"tokenizer", gpt2_tokenizer_file(std::move(vocabulary), std::move(merges))}};
+}
+
+// gpt2-merges.txt for gpt2-vocab.json.
+fs::path merges_beside(const std::string& vocabulary) {
+  if (!vocabulary.ends_with(kVocabulary)) return {};
+  return vocabulary.substr(0, vocabulary.size() - kVocabulary.size()) + "merges.txt";
+}
+
+// tokenizer.json; or else vocab.json, or the only file whose name ends so.
+fs::path main_file_in(const fs::path& directory) {
+  if (is_file(directory / "tokenizer.json")) return directory / "tokenizer.json";
+  std::vector<fs::path> pairs;
+  std::error_code ignored;
+  for (const fs::path& file : fs::directory_iterator(directory, ignored)) {
+    if (!is_file(merges_beside(file))) continue;
+    if (file.filename() == kVocabulary) return file;
+    pairs.push_back(file);
+  }
+  return pairs.size() == 1 ? pairs.front() : fs::path();
+}
+
+// What transformers reads beside the tokenizer itself.
+void add_settings(const fs::path& directory, json& description) {
+  json config = read_if_there(directory / "tokenizer_config.json");
+  if (!config.contains("added_tokens_decoder")) {
+    config.update(read_if_there(directory / "special_tokens_map.json"));
+    const json added = read_if_there(directory / "added_tokens.json");
+    for (const auto& token : added.items())
+      config["added_tokens_decoder"][token.value().dump()]["content"] = token.key();
+  }
+  if (const fs::path chat = directory / "chat_template.jinja"; is_file(chat))
+    config["chat_template"] = read_text(chat);
+  const json& kind = member(config, "tokenizer_class");
+  if (description["type"] == "pair" && kind.is_string() && !kind.get<std::string>().starts_with("GPT2")) {
+    throw InputError(fmt::format(
+        "{} is for a {}, which vocab.json and merges.txt do not describe; add the model's tokenizer.json",
+        (directory / "tokenizer_config.json").string(), excerpt(kind)));
+  }
+  description["config"] = std::move(config);
+
+  const json generation = read_if_there(directory / "generation_config.json");
+  for (const json& id : member(generation, "eos_token_id")) description["stop_tokens"].push_back(id);
+}
+
+json describe_file(const fs::path& path) {
+  json file = read_object(path);
+  json description;
+  if (member(file, "model").is_object()) {
+    description = {{"type", "hugging_face"}, {"tokenizer", std::move(file)}};
+  } else if (const fs::path merges = merges_beside(path); is_file(merges)) {
+    description = describe_pair(std::move(file), merges);
+  } else {
+    throw InputError(fmt::format("{} is not a tokenizer.json; if it is a vocabulary, give `{}`",
+                                 path.string(), name_of_pair(path, "MERGES")));
+  }
+  if (path.filename() == "tokenizer.json" || path.filename() == kVocabulary)
+    add_settings(path.parent_path(), description);
+  return description;
+}
+
+json describe(const std::string& name) {
+  if (::strcasecmp(name.c_str(), "bytes") == 0) return {{"type", "bytes"}};
+  std::error_code ignored;
+  if (fs::is_directory(name, ignored)) {
+    if (const fs::path file = main_file_in(name); !file.empty()) return describe_file(file);
+    throw InputError(fmt::format(
+        "{} holds neither tokenizer.json nor one vocab.json with its merges.txt{}", name,
+        is_file(fs::path(name) / "tokenizer.model") ? ", and SentencePiece's tokenizer.model is not supported"
+                                                    : "; add them"));
+  }
+  if (name.ends_with(".model"))
+    throw InputError(fmt::format(
+        "{} is SentencePiece's or tiktoken's, which are not supported; give a tokenizer.json", name));
+  if (fs::exists(name, ignored)) return describe_file(name);
+  for (std::size_t comma = name.find(','); comma != std::string::npos; comma = name.find(',', comma + 1)) {
+    if (comma != name.rfind(',') && !is_file(name.substr(0, comma))) continue;
+    return describe_pair(read_object(name.substr(0, comma)), name.substr(comma + 1));
+  }
+  throw InputError(
+      fmt::format("`{}` is not a file or a directory; give `bytes`, a model's directory, a tokenizer.json, "
+                  "or VOCAB,MERGES",
+                  name));
+}
+
+}  // namespace
+
+std::unique_ptr<Tokenizer> open_tokenizer(const std::string& name) {
+  const json description = describe(name);
+  try {
+    return std::make_unique<Tokenizer>(define(description));
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("the tokenizer {}: {}", name, error.what()));
+  }
+}
+
+bool holds_tokenizer(const std::string& directory) { return !main_file_in(directory).empty(); }
+
+std::unique_ptr<Tokenizer> tokenizer_from_json(const std::string& json) try {
+  return std::make_unique<Tokenizer>(define(parse_json(json)));
+} catch (const InputError& error) {
+  throw InputError(fmt::format("the recorded tokenizer: {}", error.what()));
+}
+
+}  // namespace lockstep::text

@@ -1,0 +1,44 @@
+// Links: src/text/*.cpp src/text/jinja/*.cpp src/core/*.cpp -licuuc -lz
+#include "fuzz/target.hpp"
+#include "text/tokenizer.hpp"
+
+namespace lockstep::testing {
+namespace {
+
+std::vector<std::string> seeds() {
+  return {R"({"type": "hugging_face", "stop_tokens": [1], "tokenizer": {
+    "model": {"type": "BPE", "vocab": {"a": 0, "Ġ": 1, "aa": 2, "Ġa": 3, "1": 4, "Ċ": 5, "Ã": 6, "©": 7},
+              "merges": ["a a", ["Ġ", "a"]], "ignore_merges": true},
+    "added_tokens": [{"id": 8, "content": "<|im_end|>", "special": true}, {"id": 9, "content": "é a"}],
+    "normalizer": {"type": "NFC"},
+    "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "Digits", "individual_digits": true},
+                                                            {"type": "ByteLevel", "add_prefix_space": false}]},
+    "post_processor": {"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "b"}}, {"Sequence": {}}],
+                       "special_tokens": {"b": {"ids": [8]}}}},
+    "config": {"eos_token": "<|im_end|>", "chat_template": ")"
+          R"({# a #}{% for m in messages[0:] %}{% set r = m['role'] if loop.index0 % 2 in [0, 1] else -1 %})"
+          R"({%- if not m is none and m|length > 1 %}<|im_start|>{{ r ~ '\\n' + m.content|trim -}})"
+          R"( <|im_end|>{% else %}{{ raise_exception('a') }}{% endif %}{% endfor %}"}})"};
+}
+
+// The bytes serve as a text too.
+void read(std::string_view bytes) {
+  const auto tokenizer = text::tokenizer_from_json(std::string(bytes));
+  std::vector<std::int32_t> whole;
+  std::vector<std::int32_t> parts;
+  const std::size_t cut = tokenizer->last_cut(bytes.substr(0, bytes.size() / 2));
+  tokenizer->encode(bytes, whole);
+  tokenizer->encode(bytes.substr(0, cut), parts);
+  tokenizer->encode(bytes.substr(cut), parts);
+  require(parts == whole, "a cut keeps the ids");
+  for (const std::int32_t id : whole) require(id >= 0 && id < tokenizer->vocabulary(), "ids are tokens");
+
+  const text::Chat chat =
+      tokenizer->encode_chat({{{"user", "a"}, {"assistant", " aa"}}}, /*open_reply=*/false);
+  require(chat.ids.size() == chat.is_response.size(), "each id of a chat is marked");
+}
+
+const FuzzTarget kTarget("tokenizer", seeds, read);
+
+}  // namespace
+}  // namespace lockstep::testing
