@@ -7,11 +7,16 @@ file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 lockstep_library(test_support
   SOURCES ${support_sources}
   PUBLIC ${libraries} GTest::gmock HDF5::HDF5 nlohmann_json::nlohmann_json ZLIB::ZLIB)
-target_include_directories(lockstep_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(lockstep_test_support
+  PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
+  PRIVATE ${PROJECT_SOURCE_DIR}/kokkos-backends)
 target_compile_definitions(lockstep_test_support PUBLIC
   LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
   LOCKSTEP_PROGRAM="$<TARGET_FILE:lockstep>"
   LOCKSTEP_MPIEXEC="${MPIEXEC_EXECUTABLE}")
+if(TARGET lockstep_simd_AVX3 AND LOCKSTEP_BF16_INSTRUCTIONS)
+  set_source_files_properties(support/amx_model.cpp PROPERTIES COMPILE_DEFINITIONS LOCKSTEP_BF16_INSTRUCTIONS)
+endif()
 
 # Unit tests call the libraries in one process; system tests start the program as a user does.
 foreach(kind unit system)

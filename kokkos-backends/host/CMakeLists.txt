@@ -1,6 +1,7 @@
 # The sources in simd/ are compiled once for each instruction set. Highway enables it by pragma inside that
 # set's namespace only, so no wide instruction can leak into an inline function that the linker shares.
-set(simd_sources attention_backward.cpp attention_forward.cpp elementwise.cpp kernels.cpp loss.cpp matmul.cpp norm.cpp pack.cpp rotary.cpp tile.cpp)
+set(simd_sources attention_backward.cpp attention_forward.cpp elementwise.cpp kernels.cpp loss.cpp
+  matmul.cpp norm.cpp pack.cpp patch.cpp rotary.cpp tile.cpp)
 list(TRANSFORM simd_sources PREPEND simd/)
 foreach(target AVX2 AVX3)
   add_library(lockstep_simd_${target} OBJECT ${simd_sources})
@@ -15,3 +16,16 @@ lockstep_kokkos_library(backend
   SOURCES select.cpp workers.cpp ${simd_objects}
   PUBLIC lockstep_ops
   PRIVATE lockstep_portable)
+
+# Sites often pair a new compiler with the system's old assembler.
+include(CheckCXXSourceCompiles)
+check_cxx_source_compiles([[int main() { asm("vdpbf16ps %zmm0, %zmm1, %zmm2; tilezero %tmm0"); }]]
+  LOCKSTEP_BF16_INSTRUCTIONS)
+if(LOCKSTEP_BF16_INSTRUCTIONS)
+  target_sources(lockstep_simd_AVX3 PRIVATE simd/bf16.cpp)
+  target_sources(lockstep_backend PRIVATE amx.cpp)
+  target_compile_definitions(lockstep_backend PRIVATE LOCKSTEP_BF16_INSTRUCTIONS)
+else()
+  message(WARNING "The assembler lacks AVX-512 BF16 or AMX, so this build multiplies bf16 in fp32. "
+                  "Load binutils 2.36 or newer, and remove ${PROJECT_BINARY_DIR}.")
+endif()

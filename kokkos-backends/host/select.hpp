@@ -2,22 +2,22 @@
 
 #include <memory>
 
+#include "host/tile.hpp"
 #include "ops/kernels.hpp"
 
+// What each compilation of simd/ offers. The namespaces are Highway's names for its targets. `bf16`
+// multiplies when both factors are bf16.
 namespace lockstep::host {
 
-// What each compilation of simd/ offers.
-struct Tuned {
-  std::unique_ptr<ops::Kernels> (*make_kernels)();
-  double (*measure_peak)(double seconds);
-};
-
-// The namespaces are Highway's names for its targets.
 namespace N_AVX2 {
-extern const Tuned kTuned;
-}
+extern const Multiplier kFloatMultiplier;
+std::unique_ptr<ops::Kernels> make_kernels(const Multiplier& bf16);
+}  // namespace N_AVX2
+
 namespace N_AVX3 {
-extern const Tuned kTuned;
-}
+extern const Multiplier kFloatMultiplier;
+extern const Multiplier kBf16Multiplier;
+std::unique_ptr<ops::Kernels> make_kernels(const Multiplier& bf16);
+}  // namespace N_AVX3
 
 }  // namespace lockstep::host

@@ -27,7 +27,8 @@ void check(const Invocation& invocation) {
   constexpr double kPatience = 300;
   comm::set_hang_timeout(kPatience);
   const comm::Communicator& ranks = invocation.ranks;
-  const train::Machine machine(ranks, "auto");
+  // bf16 is the precision that uses all of an instruction set.
+  const train::Machine machine(ranks, "auto", Precision::bf16);
   Index warnings = 0;
   Index faults = 0;
   const auto print = [&](std::string_view title, const check::Findings& findings) {

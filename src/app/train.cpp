@@ -56,7 +56,8 @@ void train(const Invocation& invocation) {
     ranks.agree("the others to open the data", [&] { corpus.emplace(parameters.job().data); });
     parameters.settle_vocabulary(corpus->vocabulary());
 
-    const train::Machine machine(ranks, parameters.job().run.instruction_set);
+    const train::Machine machine(ranks, parameters.job().run.instruction_set,
+                                 parameters.job().train.precision);
     const train::Request request{parameters.job(), parameters.effective_text(),
                                  [&](std::string_view saved_input, Index step, bool data_changed) {
                                    return parameters.check_resume(saved_input, step, data_changed);

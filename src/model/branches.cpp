@@ -54,8 +54,9 @@ BranchScratch AttentionBranch::scratch(Carver& carver) const {
   const Index tokens = carver.shape().tokens();
   return {carver.per_token(std::max(hidden_, query_width())),
           carver.per_token(std::max(hidden_, qkv_width())),
-          carver.floats(std::max(ops::layer_norm_scratch(tokens, hidden_),
-                                 ops::attention_scratch(tokens, heads_, kv_heads_, head_size_)))};
+          carver.floats(std::max(
+              ops::layer_norm_scratch(tokens, hidden_),
+              ops::attention_scratch(tokens, heads_, kv_heads_, head_size_, carver.shape().precision)))};
 }
 
 template <class TensorType>

@@ -60,12 +60,18 @@ class Kernels {
                            Vector<float> values) const = 0;
 };
 
-// From the narrowest to the widest.
-enum class InstructionSet { portable, avx2, avx512 };
+// Each includes those before it. The last two add only products of bf16 factors.
+enum class InstructionSet { portable, avx2, avx512, avx512_bf16, amx };
 
-constexpr std::array<std::string_view, 3> kInstructionSetNames = {"portable", "avx2", "avx512"};
+constexpr std::array<std::string_view, 5> kInstructionSetNames = {"portable", "avx2", "avx512", "avx512-bf16",
+                                                                  "amx"};
 
 constexpr std::string_view name_of(InstructionSet set) { return kInstructionSetNames[static_cast<int>(set)]; }
+
+// As much of `set` as work in this precision uses.
+constexpr InstructionSet used_part(InstructionSet set, Precision precision) {
+  return precision != Precision::bf16 && set > InstructionSet::avx512 ? InstructionSet::avx512 : set;
+}
 
 // The widest that both this build and this processor have.
 InstructionSet widest_instruction_set();
@@ -73,8 +79,8 @@ InstructionSet widest_instruction_set();
 // Needs a Device, which must outlive the result.
 std::unique_ptr<Kernels> make_kernels(InstructionSet set);
 
-// FLOP/s of independent fused multiply-adds on all threads, measured for about `seconds`; none for
-// `portable`.
+// FLOP/s of the set's fastest multiply-adds, independent and on all threads, measured for about `seconds`;
+// none for `portable`.
 std::optional<double> measure_peak(InstructionSet set, double seconds);
 
 }  // namespace lockstep::ops

@@ -117,9 +117,10 @@ struct Attention {
 };
 
 // Floats that the backward pass needs: one for each query, or each head's own terms in the gradients of keys
-// and values that are shared.
-constexpr Index attention_scratch(Index tokens, Index heads, Index kv_heads, Index head_size) {
-  return tokens * heads * (kv_heads < heads ? 2 * head_size : 1);
+// and values that are shared or have 16 bits.
+constexpr Index attention_scratch(Index tokens, Index heads, Index kv_heads, Index head_size,
+                                  Precision precision) {
+  return tokens * heads * (kv_heads < heads || precision != Precision::fp32 ? 2 * head_size : 1);
 }
 
 // Norms are combined from the sums of squares of blocks of this many elements.

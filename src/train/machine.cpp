@@ -34,9 +34,9 @@ T sum_over(const comm::Communicator& ranks, T mine) {
 
 }  // namespace
 
-Machine::Machine(const comm::Communicator& ranks, std::string_view instruction_set)
+Machine::Machine(const comm::Communicator& ranks, std::string_view instruction_set, Precision precision)
     : node_(ranks.split_by_node()),
-      instruction_set_(agree_on_instruction_set(ranks, instruction_set)),
+      instruction_set_(ops::used_part(agree_on_instruction_set(ranks, instruction_set), precision)),
       device_(choose_thread_count(node_)),
       kernels_(ops::make_kernels(instruction_set_)),
       nodes_(sum_over<Index>(ranks, node_.is_root() ? 1 : 0)) {

@@ -13,8 +13,8 @@ namespace lockstep::train {
 // The processors of a job, and the kernels that all its ranks have agreed on. One per process.
 class Machine {
  public:
-  // Collective. `instruction_set` is run.instruction_set.
-  Machine(const comm::Communicator& ranks, std::string_view instruction_set);
+  // Collective. `instruction_set` is run.instruction_set, of which only what `precision` uses is kept.
+  Machine(const comm::Communicator& ranks, std::string_view instruction_set, Precision precision);
 
   const comm::Communicator& node() const { return node_; }
   const ops::Kernels& kernels() const { return *kernels_; }

@@ -45,7 +45,7 @@ struct RunSettings {
   std::optional<double> walltime;  // seconds
   std::optional<Index> stop_after;
   double hang_timeout{};        // seconds; 0: wait for ever
-  std::string instruction_set;  // auto, avx512, avx2 or portable
+  std::string instruction_set;  // auto, or one of ops::kInstructionSetNames
   std::string resume_from;      // a checkpoint file; empty: the newest whole one in `dir`
 };
 

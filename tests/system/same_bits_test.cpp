@@ -87,6 +87,24 @@ TEST(SameBits, AcrossStopsAndChangesOfLayout) {
   EXPECT_EQ(run.difference("unbroken", "broken"), "");
 }
 
+TEST(SameBits, In16Bits) {
+  const TinyRun run;
+  for (const std::string precision : {"bf16", "fp16"}) {
+    // With two heads in a micro-batch, attention's backward pass takes its other route on four threads.
+    const auto train_on = [&](const std::string& dir, const Layout& layout, const std::string& more) {
+      train(run, dir, layout, {"--train.precision=" + precision, "--train.steps=4", "--model.heads=1", more});
+    };
+    train_on(precision, {1, 1, 0, false}, "--run.keep=1");
+    const std::string broken = precision + "-broken";
+    train_on(broken, {3, 1, 3, true}, "--run.stop_after=1");
+    train_on(broken, {1, 4, 1, false}, "--run.stop_after=2");
+    train_on(broken, {2, 1, 0, true}, "--run.stop_after=3");
+    train_on(broken, {2, 2, 2, false}, "--run.keep=1");
+    EXPECT_EQ(run.difference(precision, broken), "") << precision;
+  }
+  EXPECT_EQ(run.difference("bf16", "fp16"), "metrics.csv's loss");
+}
+
 TEST(SameBits, WhileSavingAtEveryStep) {
   const TinyRun run;
   train(run, "plain", {2, 1, 2, false}, {});

@@ -98,6 +98,23 @@ TEST(Train, AtStageThreeARankHoldsOnlyItsShare) {
   }
 }
 
+TEST(Train, SixteenBitsSaveTheMemoryThatThePlanSays) {
+  const TinyRun run;
+  const auto summary = [&](const std::string& precision) {
+    const Outcome outcome =
+        run.train(precision, {"--train.precision=" + precision, "--train.steps=1", "--train.eval_every=0",
+                              "--model.layers=8", "--train.micro_batch=64", "--train.global_batch=64"});
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    return summary_of(run, precision);
+  };
+  const nlohmann::json wide = summary("fp32"), narrow = summary("bf16");
+  const double planned = wide["memory"]["planned"];
+  const double saved = planned - narrow["memory"]["planned"].get<double>();
+  EXPECT_GT(saved, 0.35 * planned);
+  EXPECT_NEAR(wide["peak_rss_bytes"].get<double>() - narrow["peak_rss_bytes"].get<double>(), saved,
+              0.2 * saved);
+}
+
 TEST(Train, EveryExampleInputRuns) {
   const TinyRun run;
   for (const fs::path& input : fs::directory_iterator(LOCKSTEP_SOURCE_DIR "/inputs")) {

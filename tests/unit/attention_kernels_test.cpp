@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <numeric>
 
 #include "kernel_suite.hpp"
 
@@ -12,8 +13,10 @@ struct PlainAttention {
   Doubles out, d_q, d_k, d_v;
 
   PlainAttention(const ops::Qkv<Doubles>& in, const Doubles& d_out, const ops::Attention& shape,
-                 const std::vector<std::int32_t>& first_visible)
+                 const std::vector<std::int32_t>& first_visible, const Doubles& stored_out)
       : out{d_out.rows, d_out.cols}, d_q(out), d_k{in.k.rows, in.k.cols}, d_v(d_k) {
+    // The backward pass takes a softmax's mean gradient from the output, which 16 bits have rounded.
+    const bool rounds = shape.out.precision != Precision::fp32;
     const Index length = shape.sequence, size = shape.head_size();
     for (Index head = 0; head < shape.samples() * shape.heads; ++head) {
       const Index top = head / shape.heads * length, left = head % shape.heads * size;
@@ -34,6 +37,11 @@ struct PlainAttention {
         double sum = 0, mean_gradient = 0;
         for (Index j = 0; j < length; ++j) sum += p(i, j) = sees(j) ? std::exp(p(i, j) / std::sqrt(size)) : 0;
         for (Index j = 0; j < length; ++j) mean_gradient += (p(i, j) /= sum) * (d_score(i, j) *= kept(j));
+        if (rounds) {
+          const double* const row = &stored_out.values[(top + i) * out.cols + left];
+          mean_gradient =
+              std::inner_product(row, row + size, &d_out.values[(top + i) * out.cols + left], 0.0);
+        }
         for (Index j = 0; j < length; ++j) {
           d_score(i, j) = p(i, j) * (d_score(i, j) - mean_gradient) / std::sqrt(size);
           p(i, j) *= kept(j);
@@ -62,6 +70,9 @@ std::vector<std::int32_t> document_starts(std::mt19937& generator, const Case& s
 }
 
 TEST_P(Kernel, Attention) {
+  // Products of bf16 pairs round the scores.
+  const double tolerance =
+      GetParam().set > ops::InstructionSet::avx512 ? 2 * unit_roundoff(precision) : kRounding;
   bool drops = false;
   // With one head, the backward pass is shared out by strips.
   for (const Case& shape : {Case{2, 2, 3, 3, 1},
@@ -84,9 +95,9 @@ TEST_P(Kernel, Attention) {
     const std::vector<std::int32_t> starts = document_starts(generator, shape);
     ASSERT_EQ(std::ranges::max(starts) > 0, document > 0);
     const Ids first_visible(starts);
-    const OnDevice q(in.q), k(in.k), v(in.v), out(rows, cols), log_sum(1, rows * heads),
-        scratch(1, ops::attention_scratch(rows, heads, kv_heads, size));
-    const OnDevice d_q(rows, cols), d_k(rows, kv_cols), d_v(rows, kv_cols);
+    const OnDevice q(in.q, precision), k(in.k, precision), v(in.v, precision), out(rows, cols, precision),
+        log_sum(1, rows * heads), scratch(1, ops::attention_scratch(rows, heads, kv_heads, size, precision));
+    const OnDevice d_q(rows, cols, precision), d_k(rows, kv_cols, precision), d_v(rows, kv_cols, precision);
     drops = !drops;
     const ops::Attention attention{{q, k, v},
                                    sequence,
@@ -96,13 +107,13 @@ TEST_P(Kernel, Attention) {
                                    log_sum.row(),
                                    document > 0 ? first_visible : ops::TokenIds{}};
     kernels().attention_forward(attention);
-    kernels().attention_backward(attention, OnDevice(d_out), {d_q, d_k, d_v}, scratch.row());
+    kernels().attention_backward(attention, OnDevice(d_out, precision), {d_q, d_k, d_v}, scratch.row());
 
-    const PlainAttention expected(in, d_out, attention, starts);
-    EXPECT_LT(relative_error(out, expected.out), kRounding);
-    EXPECT_LT(relative_error(d_q, expected.d_q), kRounding);
-    EXPECT_LT(relative_error(d_k, expected.d_k), kRounding);
-    EXPECT_LT(relative_error(d_v, expected.d_v), kRounding);
+    const PlainAttention expected(in, d_out, attention, starts, out.read());
+    EXPECT_LT(relative_error(out, expected.out), tolerance);
+    EXPECT_LT(relative_error(d_q, expected.d_q), tolerance);
+    EXPECT_LT(relative_error(d_k, expected.d_k), tolerance);
+    EXPECT_LT(relative_error(d_v, expected.d_v), tolerance);
   }
 }
 

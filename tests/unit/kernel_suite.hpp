@@ -1,42 +1,46 @@
 #pragma once
 
-#include "kernel_fixture.hpp"
+#include <gtest/gtest.h>
+
+#include <memory>
+
+#include "ops/kernels.hpp"
+#include "support/amx_model.hpp"
+#include "support/matrices.hpp"
 
 // What the tests of the ops share. Each judges an op by its plain definition in double precision.
 namespace lockstep::testing {
 
 constexpr double kRounding = 4e-6;
 
-class Kernel : public EachBackEnd {
- protected:
-  Doubles random(Index rows, Index cols, float deviation = 1) {
-    return random_matrix(generator, rows, cols, deviation);
-  }
-
-  std::mt19937 generator{12};
-  const ops::Dropout dropout{.rate = 0.25, .key = RandomKey(3), .first_row = Index{5} << 32};
+struct Variant {
+  ops::InstructionSet set;
+  Precision precision;
 };
 
-inline Doubles transpose(const Doubles& matrix) {
-  Doubles result{matrix.cols, matrix.rows};
-  for (Index r = 0; r < matrix.rows; ++r) {
-    for (Index c = 0; c < matrix.cols; ++c) result(c, r) = matrix(r, c);
+// Runs a test with each back end's kernels in each precision, or skips it where the processor cannot. Without
+// AMX, its kernels run on a model.
+class Kernel : public ::testing::TestWithParam<Variant> {
+ protected:
+  void SetUp() override {
+    const ops::InstructionSet set = GetParam().set;
+    const ops::InstructionSet widest = ops::widest_instruction_set();
+    if (std::min(set, ops::InstructionSet::avx512_bf16) > widest) GTEST_SKIP() << "no " << ops::name_of(set);
+    kernels_ = set > widest ? kernels_on_modelled_amx() : ops::make_kernels(set);
   }
-  return result;
-}
+  const ops::Kernels& kernels() const { return *kernels_; }
 
-inline Doubles multiply(const Doubles& a, const Doubles& b) {
-  Doubles product{a.rows, b.cols};
-  for (Index i = 0; i < a.rows; ++i) {
-    for (Index k = 0; k < a.cols; ++k) {
-      const double factor = a(i, k);
-      const double* from = &b.values[k * b.cols];
-      double* to = &product(i, 0);
-      for (Index j = 0; j < b.cols; ++j) to[j] += factor * from[j];
-    }
+  Doubles random(Index rows, Index cols, float deviation = 1) {
+    return random_matrix(generator, rows, cols, deviation, precision);
   }
-  return product;
-}
+
+  const Precision precision = GetParam().precision;
+  std::mt19937 generator{12};
+  const ops::Dropout dropout{.rate = 0.25, .key = RandomKey(3), .first_row = Index{5} << 32};
+
+ private:
+  std::unique_ptr<ops::Kernels> kernels_;
+};
 
 template <class Function>
 Doubles tabulate(Index rows, Index cols, const Function& function) {

@@ -1,21 +1,88 @@
 // The elementwise ops against their plain definitions.
 #include <array>
+#include <bit>
 #include <numeric>
+#include <string>
 
 #include "kernel_suite.hpp"
 
 namespace lockstep::testing {
 namespace {
 
+std::vector<Variant> variants() {
+  using enum ops::InstructionSet;
+  std::vector<Variant> all;
+  for (const ops::InstructionSet set : {portable, avx2, avx512, avx512_bf16, amx}) {
+    for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::fp16}) {
+      if (ops::used_part(set, precision) == set) all.push_back({set, precision});
+    }
+  }
+  return all;
+}
+
 // For the other files of this suite too.
-LOCKSTEP_FOR_EACH_BACK_END(Kernel);
+INSTANTIATE_TEST_SUITE_P(, Kernel, ::testing::ValuesIn(variants()), [](const auto& test) {
+  std::string name =
+      std::string(ops::name_of(test.param.set)) + "_in_" + std::string(name_of(test.param.precision));
+  std::ranges::replace(name, '-', '_');
+  return name;
+});
+
+template <class T>
+std::vector<T> converted(const ops::Kernels& kernels, const auto& from, Precision source, Precision target) {
+  const Index n = std::ssize(from);
+  const ops::Allocation in("test", n * bytes_per_element(source)), out("test", n * bytes_per_element(target));
+  ops::copy_bytes_to_device(from.data(), in.memory().data, in.memory().size);
+  kernels.convert(dense_tensor(in.memory().data, source, 1, n),
+                  dense_tensor(out.memory().data, target, 1, n));
+  std::vector<T> result(n);
+  ops::copy_to_host(vector_of<T>(out.memory()), result.data());
+  return result;
+}
+
+TEST_P(Kernel, ConversionsHaveTheBitsOfTheScalarTypes) {
+  if (precision == Precision::fp32) GTEST_SKIP();
+  std::vector<std::uint16_t> halves(65'536 + 5);
+  std::iota(halves.begin(), halves.end(), 0);
+  // Every upper half of a float, with lower halves at and beside the ties of both types.
+  std::vector<std::uint32_t> floats;
+  const std::array<std::uint32_t, 9> lower{0, 0xfff, 0x1000, 0x1001, 0x3000, 0x7fff, 0x8000, 0x8001, 0xffff};
+  for (const std::uint32_t upper : halves) {
+    for (const Index pick : {upper / 2, upper / 2 + 3}) floats.push_back(upper << 16 | lower[pick % 9]);
+  }
+  const auto narrowed = converted<std::uint16_t>(kernels(), floats, Precision::fp32, precision);
+  const auto widened = converted<float>(kernels(), halves, precision, Precision::fp32);
+  Index wrong = 0;
+  const auto count_wrong = [&]<class Real>(Real /*zero*/) {
+    for (std::size_t i = 0; i < floats.size(); ++i)
+      wrong += narrowed[i] != std::bit_cast<std::uint16_t>(Real(std::bit_cast<float>(floats[i])));
+    for (std::size_t i = 0; i < halves.size(); ++i) {
+      const float exact = std::bit_cast<Real>(halves[i]);
+      wrong += std::isnan(exact)
+                   ? !std::isnan(widened[i])
+                   : std::bit_cast<std::uint32_t>(exact) != std::bit_cast<std::uint32_t>(widened[i]);
+    }
+  };
+  precision == Precision::bf16 ? count_wrong(Bfloat16{}) : count_wrong(Float16{});
+  EXPECT_EQ(wrong, 0);
+}
+
+TEST_P(Kernel, ConversionOfManyRows) {
+  const Doubles values = random_matrix(generator, 300, 77);
+  const OnDevice to(300, 77, precision);
+  kernels().convert(OnDevice(values), to);
+  EXPECT_EQ(relative_error(to, values), 0);
+}
 
 TEST_P(Kernel, DropoutMasksAreIndependentAndAtTheirRate) {
   const Index n = 500;
-  const OnDevice x(Doubles{n, n, std::vector<double>(n * n, 1)});
+  const OnDevice x(Doubles{n, n, std::vector<double>(n * n, 1)}, precision);
   kernels().dropout(dropout, x, x);
   const Doubles factors = x.read();
-  EXPECT_EQ(factors.values, tabulate(n, n, [&](Index r, Index c) { return dropout.factor(r, c); }).values);
+  EXPECT_EQ(factors.values, tabulate(n, n, [&](Index r, Index c) {
+                              return rounded(dropout.factor(r, c), precision);
+                            }).values);
+  if (precision != Precision::fp32) return;
   // The factors have mean 1 and variance 1/3, so these means have a deviation of about 0.001.
   EXPECT_NEAR(std::accumulate(factors.values.begin(), factors.values.end(), 0.0) / (n * n), 1, 0.005);
   for (const Index apart : {Index{1}, Index{2}, Index{16}, n, n + 1}) {
@@ -29,7 +96,7 @@ TEST_P(Kernel, DropoutMasksAreIndependentAndAtTheirRate) {
 TEST_P(Kernel, OrderedSumAddsFromLeftToRight) {
   const Index n = 5 * ops::kBlock + 77;
   const Doubles terms = random(5, n), start = random(1, n);
-  const OnDevice device_terms(terms);
+  const OnDevice device_terms(terms, precision);
   const ConstTensor rows = device_terms;
   for (const Index count : {1, 2, 5}) {
     for (const bool accumulate : {false, true}) {
@@ -60,8 +127,9 @@ TEST_P(Kernel, AdamWHasTheBitsOfItsScalarDefinition) {
   Doubles weights = random(1, n), first = random(1, n), second = random(1, n);
   for (double& value : second.values) value = std::abs(value);
   const OnDevice device_weights(weights), device_first(first), device_second(second);
+  const OnDevice copy(1, n, precision);
   kernels().adamw(rule, OnDevice(gradient).row(), device_weights.row(), device_first.row(),
-                  device_second.row(), {});
+                  device_second.row(), precision == Precision::fp32 ? Tensor{} : copy);
   for (Index i = 0; i < n; ++i) {
     float w = weights(0, i), m = first(0, i), v = second(0, i);
     rule.apply(gradient(0, i), w, m, v);
@@ -72,9 +140,13 @@ TEST_P(Kernel, AdamWHasTheBitsOfItsScalarDefinition) {
   EXPECT_EQ(relative_error(device_weights, weights), 0);
   EXPECT_EQ(relative_error(device_first, first), 0);
   EXPECT_EQ(relative_error(device_second, second), 0);
+  if (precision != Precision::fp32) {
+    EXPECT_EQ(relative_error(copy, weights), 0);
+  }
 }
 
 TEST_P(Kernel, NormalDrawsDependOnlyOnTheirNumber) {
+  if (precision != Precision::fp32) GTEST_SKIP();
   const Index n = 100'000;
   const OnDevice whole(1, n), part(1, 10);
   kernels().fill_normal(RandomKey(9), 0, 1, 2, whole.row());

@@ -102,6 +102,19 @@ TEST(Plan, HasTheBytesPerParameterOfItsStage) {
   }
 }
 
+TEST(Plan, SixteenBitsHalveActivationsAndWorkingWeights) {
+  const auto memory = [](const std::string& precision) {
+    return Plan(gpt2({"--train.precision=" + precision, "--train.micro_batch=8", "--train.global_batch=512"}),
+                64, 5)
+        .memory();
+  };
+  const MemoryUse wide = memory("fp32");
+  for (const char* precision : {"bf16", "fp16"}) {
+    EXPECT_LT(memory(precision).workspace, 0.56 * wide.workspace);
+    EXPECT_LT(memory(precision).weights, 0.53 * wide.weights);
+  }
+}
+
 TEST(Plan, ActivationsGrowLinearlyAndRecomputationShrinksThem) {
   const auto workspace = [](Index sequence, const std::string& recompute) {
     const Job job = gpt2({"--model.sequence=" + std::to_string(sequence), "--train.recompute=" + recompute,

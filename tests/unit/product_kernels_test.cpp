@@ -8,9 +8,9 @@ namespace lockstep::testing {
 namespace {
 
 TEST_P(Kernel, ProductsOfAnyShape) {
-  // Past a slice of the depth, a block of b and a slab of a; then whatever the generator gives.
+  // Past a slice of the depth, a block of b and the sums that can wait; then whatever the generator gives.
   std::vector<std::array<Index, 3>> shapes = {
-      {1, 1, 1}, {13, 1700, 70}, {7, 700, 900}, {3300, 760, 3}, {64, 64, 64}};
+      {1, 1, 1}, {13, 1700, 70}, {2, 1030, 1800}, {3200, 1030, 1}, {64, 64, 64}};
   for (int trial = 0; trial < 25; ++trial) {
     std::uniform_int_distribution<Index> size(1, 90);
     shapes.push_back({size(generator), size(generator), size(generator)});
@@ -18,11 +18,13 @@ TEST_P(Kernel, ProductsOfAnyShape) {
   for (const auto [m, k, n] : shapes) {
     const Doubles a = random(m, k), b = random(k, n), start = random(m, n);
     const Doubles product = multiply(a, b);
-    const OnDevice plain_a(a), plain_b(b), turned_a(transpose(a)), turned_b(transpose(b));
+    const OnDevice plain_a(a, precision, /*gap=*/n % 2 + 1), plain_b(b, precision),
+        turned_a(transpose(a), precision), turned_b(transpose(b), precision);
     for (const int form : {0, 1, 2, 3}) {
       SCOPED_TRACE(fmt::format("{} x {} x {}, form {}", m, k, n, form));
       const bool accumulate = (form + m) % 2 == 0;
-      const OnDevice out(start), row_sums(1, m);
+      const OnDevice out(start, form == n % 4 && m < 100 ? Precision::fp32 : precision),
+          row_sums(1, m, precision);
       kernels().matmul({.a = form < 2 ? ops::plain(plain_a) : ops::transposed(turned_a),
                         .b = form % 2 == 0 ? ops::plain(plain_b) : ops::transposed(turned_b),
                         .out = out,
@@ -40,6 +42,42 @@ TEST_P(Kernel, ProductsOfAnyShape) {
   }
 }
 
+TEST_P(Kernel, ProductsOfMixedPrecisions) {
+  if (GetParam().set == ops::InstructionSet::portable) GTEST_SKIP() << "its factors have one precision";
+  const Doubles wide = random_matrix(generator, 9, 601), narrow = random(601, 70), bias = random(1, 70);
+  const Doubles product = multiply(wide, narrow);
+  const OnDevice a(wide), b(transpose(narrow), precision), out(9, 70), turned_out(70, 9, precision);
+  kernels().matmul({ops::plain(a), ops::transposed(b), out, false, OnDevice(bias, precision)});
+  EXPECT_LT(
+      relative_error(out, tabulate(9, 70, [&](Index i, Index j) { return product(i, j) + bias(0, j); })),
+      kRounding);
+  kernels().matmul({ops::plain(b), ops::transposed(a), turned_out});
+  EXPECT_LT(relative_error(turned_out, transpose(product)), kRounding);
+}
+
+// Threads, alignment and edges change how a product is cut up and whether its factors are read in place.
+TEST_P(Kernel, ProductsHaveTheSameBitsInParts) {
+  const Index m = 75, k = 1100, n = 150;
+  const Doubles values = random(m, k);
+  const OnDevice a(values, precision, /*gap=*/2), odd_a(values, precision), b(random(n, k), precision);
+  const OnDevice whole(m, n), parts(m, n);
+  kernels().matmul({ops::plain(a), ops::transposed(b), whole});
+  for (const Range rows : {Range{0, 1}, {1, 40}, {40, m}}) {
+    for (const Range cols : {Range{0, 19}, {19, n}}) {
+      kernels().matmul({ops::plain(ConstTensor(odd_a).slice_rows(rows)),
+                        ops::transposed(ConstTensor(b).slice_rows(cols)),
+                        Tensor(parts).slice_rows(rows).slice_cols(cols)});
+    }
+  }
+  EXPECT_EQ(relative_error(parts, whole.read()), 0);
+}
+
+TEST(Amx, IsUsedOnlyIfItAgreesWithAvx512Bf16) {
+  if (ops::widest_instruction_set() < ops::InstructionSet::avx512_bf16) GTEST_SKIP() << "no avx512-bf16";
+  EXPECT_TRUE(start_up_accepts_modelled_amx(/*faulty=*/false));
+  EXPECT_FALSE(start_up_accepts_modelled_amx(/*faulty=*/true));
+}
+
 double plain_activation(ops::Activation activation, double z, double gate) {
   using enum ops::Activation;
   if (activation == gelu_tanh)
@@ -50,12 +88,13 @@ double plain_activation(ops::Activation activation, double z, double gate) {
 }
 
 TEST_P(Kernel, ProductEpilogues) {
-  for (const auto [m, k, n] : {std::array<Index, 3>{17, 9, 83}, {8, 800, 200}}) {
+  for (const auto [m, k, n] : {std::array<Index, 3>{17, 9, 83}, {8, 1100, 200}}) {
     const Doubles a = random(m, k, 3 / std::sqrt(k)), b = random(k, n), bias = random(1, n),
                   other = random(m, n, 4);
     const Doubles product = multiply(a, b);
     const auto affine = [&](Index i, Index j) { return product(i, j) + bias(0, j); };
-    const OnDevice device_a(a), device_b(b), device_bias(bias), out(m, n);
+    const OnDevice device_a(a, precision), device_b(b, precision), device_bias(bias, precision),
+        out(m, n, precision);
     const auto run = [&](const ops::Epilogue& epilogue) {
       kernels().matmul({ops::plain(device_a), ops::plain(device_b), out, false, device_bias, epilogue});
     };
@@ -63,7 +102,7 @@ TEST_P(Kernel, ProductEpilogues) {
       return relative_error(actual, tabulate(m, n, expected));
     };
 
-    const OnDevice side(other);
+    const OnDevice side(other, precision);
     run({.residual = side});
     EXPECT_LT(error(out, [&](Index i, Index j) { return other(i, j) + affine(i, j); }), kRounding);
     run({.residual = side, .dropout = dropout});
@@ -75,7 +114,7 @@ TEST_P(Kernel, ProductEpilogues) {
       SCOPED_TRACE(static_cast<int>(activation));
       const auto f = [&](double z, double gate) { return plain_activation(activation, z, gate); };
       const Doubles gates = random(m, n, 4);
-      const OnDevice z(other), activated(m, n), device_gates(gates);
+      const OnDevice z(other, precision), activated(m, n, precision), device_gates(gates, precision);
       const Tensor gate = activation == swiglu ? device_gates : Tensor{};
       run({.activated = activated, .activation = activation, .gate = gate});
       EXPECT_LT(error(out, affine), kRounding);

@@ -29,14 +29,15 @@ TEST_P(Kernel, LayerAndRmsNorm) {
         }
       }
     }
-    const OnDevice device_x(x), device_gain(gain), device_bias(bias), out(rows, hidden);
+    const OnDevice device_x(x, precision), device_gain(gain, precision), device_bias(bias, precision),
+        out(rows, hidden, precision);
     const ops::LayerNorm norm{device_gain, centred ? device_bias : ConstTensor{}, 1e-3, centred};
     kernels().layer_norm_forward(norm, device_x, out);
     EXPECT_LT(relative_error(out, y), kRounding);
 
-    const OnDevice in_place(d_residual), gain_out(1, hidden), bias_out(1, hidden),
-        scratch(1, ops::layer_norm_scratch(rows, hidden));
-    kernels().layer_norm_backward(norm, device_x, OnDevice(d_y), in_place,
+    const OnDevice in_place(d_residual, precision), gain_out(1, hidden, precision),
+        bias_out(1, hidden, precision), scratch(1, ops::layer_norm_scratch(rows, hidden));
+    kernels().layer_norm_backward(norm, device_x, OnDevice(d_y, precision), in_place,
                                   {in_place, gain_out, centred ? bias_out : Tensor{}}, scratch.row());
     EXPECT_LT(relative_error(in_place, d_x), kRounding);
     EXPECT_LT(relative_error(gain_out, d_gain), kRounding);
@@ -62,19 +63,19 @@ TEST_P(Kernel, RotationEvenAtFarPositions) {
         turned(t, c + pairs) = x(t, c + pairs) * std::cos(angle) + x(t, c) * std::sin(angle);
       }
     }
-    const OnDevice in_place(x);
+    const OnDevice in_place(x, precision);
     kernels().rotate(rotation, Ids(positions), /*backwards=*/false, in_place);
     EXPECT_LT(relative_error(in_place, turned), 1e-6) << size;
     kernels().rotate(rotation, Ids(positions), /*backwards=*/true, in_place);
-    EXPECT_LT(relative_error(in_place, x), 1e-6) << size;
+    EXPECT_LT(relative_error(in_place, x), std::max(1e-6, 2 * unit_roundoff(precision))) << size;
   }
 }
 
 TEST_P(Kernel, Embedding) {
   const std::vector<std::int32_t> ids = {3, 259, 3, 0, 299, 3}, places = {0, 1, 0, 0, 1, 2};
   const Doubles tokens = random(300, 19), positions = random(5, 19), d_x = random(6, 19);
-  const OnDevice x(6, 19), table(tokens);
-  kernels().embed_forward({Ids(ids), table}, {Ids(places), OnDevice(positions)}, x);
+  const OnDevice x(6, 19, precision), table(tokens, precision), d_table(tokens);
+  kernels().embed_forward({Ids(ids), table}, {Ids(places), OnDevice(positions, precision)}, x);
   EXPECT_LT(
       relative_error(
           x, tabulate(6, 19, [&](Index t, Index h) { return tokens(ids[t], h) + positions(places[t], h); })),
@@ -83,17 +84,17 @@ TEST_P(Kernel, Embedding) {
   EXPECT_EQ(relative_error(x, tabulate(6, 19, [&](Index t, Index h) { return tokens(ids[t], h); })), 0);
 
   for (const bool accumulate : {true, false}) {
-    kernels().embed_backward(Ids(ids), OnDevice(d_x), table, accumulate);
+    kernels().embed_backward(Ids(ids), OnDevice(d_x, precision), d_table, accumulate);
     Doubles expected = accumulate ? tokens : Doubles{300, 19};
     for (Index i = 0; i < 6 * 19; ++i) expected(ids[i / 19], i % 19) += d_x.values[i];
-    EXPECT_LT(relative_error(table, expected), kRounding);
+    EXPECT_LT(relative_error(d_table, expected), kRounding);
   }
 }
 
 TEST_P(Kernel, CrossEntropyEvenOfHugeLogits) {
   const std::vector<std::int32_t> targets = {0, 1002, 17, 500};
   Doubles logits = random(4, 1003, 3);
-  for (Index v = 0; v < logits.cols; ++v) logits(2, v) = static_cast<float>(logits(2, v) - 300);
+  for (Index v = 0; v < logits.cols; ++v) logits(2, v) = rounded(logits(2, v) - 300, precision);
   logits(3, 1001) = 120;
   Doubles losses{1, 4}, gradient = logits;
   for (Index t = 0; t < 4; ++t) {
@@ -103,7 +104,7 @@ TEST_P(Kernel, CrossEntropyEvenOfHugeLogits) {
     for (Index v = 0; v < logits.cols; ++v)
       gradient(t, v) = 0.25 * (std::exp(logits(t, v)) / sum - (v == targets[t]));
   }
-  const OnDevice in_place(logits), out(1, 4);
+  const OnDevice in_place(logits, precision), out(1, 4);
   kernels().cross_entropy(in_place, Ids(targets), 0.25, out.row());
   EXPECT_LT(relative_error(out, losses), 2e-7);
   EXPECT_LT(relative_error(in_place, gradient), kRounding);
@@ -114,14 +115,14 @@ TEST_P(Kernel, CrossEntropyDoesNotHideANaN) {
     Doubles logits = random(1, 40);
     logits(0, column) = std::nan("");
     const OnDevice loss(Doubles{1, 1});
-    kernels().cross_entropy(OnDevice(logits), Ids({5}), 1, loss.row());
+    kernels().cross_entropy(OnDevice(logits, precision), Ids({5}), 1, loss.row());
     EXPECT_TRUE(std::isnan(loss.read()(0, 0))) << column;
   }
 }
 
 TEST_P(Kernel, CrossEntropyLeavesOutNegativeTargets) {
   const Doubles logits = random(3, 37);
-  const OnDevice all(logits), some(logits), all_losses(1, 3), some_losses(1, 3);
+  const OnDevice all(logits, precision), some(logits, precision), all_losses(1, 3), some_losses(1, 3);
   kernels().cross_entropy(all, Ids({4, 0, 36}), 1, all_losses.row());
   kernels().cross_entropy(some, Ids({4, -1, 36}), 1, some_losses.row());
   Doubles gradient = all.read(), losses = all_losses.read();

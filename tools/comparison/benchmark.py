@@ -5,12 +5,14 @@ Suites:
   shapes     sizes that no kernel was tuned for
   families   S and M as a GPT and as a Llama with grouped-query attention
   dropout    S and M with dropout 0.1, on the attention probabilities too, and without
+  precisions S and M in fp32, fp16 and bf16, the last also without 16-bit arithmetic and under PyTorch's
+             autocast; shares are of the fp32 peak
   memory     M on 4 ranks at each ZeRO stage, measured beside planned
   sequence   memory against sequence length
   smoke      every contender on a tiny model, to try the set-up
-Only `peers` and `smoke` need PyTorch, and not if --contenders leaves it out.
+Only `peers`, `precisions` and `smoke` need PyTorch, and not if --contenders leaves it out.
 
-Method. All train the same GPT in fp32 on uniform random tokens, with AdamW and clipping, as a pinned rank
+Method. All train the same GPT on uniform random tokens, with AdamW and clipping, as a pinned rank
 per core and as one rank with a thread per core. The global batch grows if it cannot occupy every rank. A
 round launches each contender in turn, for one or two warm-up steps and 2 to 10 timed ones; a step's time is
 the median over all rounds. FSDP and the recomputing contenders are there for their memory and run once.

@@ -33,6 +33,11 @@ class Lockstep:
             command.append(self.instruction_set)
         return float(output_of(pinned(self.cores, len(self.cores)) + command))
 
+    def without_16_bits(self) -> str:
+        if self.instruction_set != "auto":
+            return self.instruction_set
+        return "avx512" if "avx512bw" in Path("/proc/cpuinfo").read_text() else "avx2"
+
     def launcher(self) -> str:
         """The mpiexec that belongs to the MPI library of the build."""
         cache = self.build / "CMakeCache.txt"
@@ -53,6 +58,7 @@ class Lockstep:
             "data.split": "1,0,0",
             "train.steps": trial.steps,
             "train.recompute": "full" if contender.recompute else "none",
+            "train.precision": contender.precision,
             "train.eval_every": 0,
             "optimizer.lr": LR,
             "optimizer.min_lr": 0,
@@ -63,7 +69,7 @@ class Lockstep:
             "zero.stage": contender.stage,
             "run.dir": run_dir,
             "run.save_every": 0,
-            "run.instruction_set": self.instruction_set,
+            "run.instruction_set": self.without_16_bits() if contender.converts else self.instruction_set,
         }
         input_file.write_text(parameter_file(settings))
         train = [str(self.build / "bin/lockstep"), "train", str(input_file)]

@@ -47,7 +47,8 @@ def pytorch_step(model: Gpt, contender: Contender) -> Step:
         total = 0.0
         for number, windows in enumerate(micro_batches, 1):
             with forward.no_sync() if replicated and number < len(micro_batches) else nullcontext():
-                loss = forward(windows) / len(micro_batches)
+                with torch.autocast("cpu", torch.bfloat16, enabled=contender.precision == "bf16"):
+                    loss = forward(windows) / len(micro_batches)
                 loss.backward()
             total += loss.item()
         torch.nn.utils.clip_grad_norm_(model.parameters(), CLIP, foreach=True)
@@ -126,7 +127,8 @@ def main(run_dir: Path, rank: int) -> None:
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(ranks))
     distributed.init_process_group("gloo", (run_dir / "store").as_uri(), rank=rank, world_size=ranks)
     torch.set_flush_denormal(True)
-    matmul.use(job["library"])
+    if contender.precision == "fp32":  # PyTorch gives bf16 products to oneDNN by itself
+        matmul.use(job["library"])
 
     torch.manual_seed(0)  # the same weights and data for all peers, so that their losses can be compared
     batches = torch.randint(workload.vocabulary, (job["steps"], workload.global_batch, workload.sequence + 1))

@@ -14,6 +14,8 @@ class Contender:
     recompute: bool = False  # with every other setting for the least memory too
     compiled: bool = False
     dropout: float = 0.0
+    precision: str = "fp32"
+    converts: bool = False  # multiplies in fp32, as a processor without 16-bit arithmetic does
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,13 @@ FOR_SPEED = [
     Contender("pytorch-eager", "pytorch", 0),
     Contender("pytorch-compiled", "pytorch", 0, compiled=True),
     *(contender for pair in zip(LOCKSTEP, DEEPSPEED, strict=True) for contender in pair),
+]
+FOR_PRECISIONS = [
+    LOCKSTEP_DEFAULT,
+    replace(LOCKSTEP_DEFAULT, name="lockstep-2-fp16", precision="fp16"),
+    replace(LOCKSTEP_DEFAULT, name="lockstep-2-bf16-converted", precision="bf16", converts=True),
+    replace(LOCKSTEP_DEFAULT, name="lockstep-2-bf16", precision="bf16"),
+    Contender("pytorch-eager-bf16", "pytorch", 0, precision="bf16"),
 ]
 FOR_MEMORY = [
     Contender("pytorch-fsdp", "pytorch", 3),
@@ -129,6 +138,7 @@ SUITES: dict[str, Callable[[int], Iterator[Trial]]] = {
     "shapes": lambda cores: timed("shapes", UNTUNED, cores, [LOCKSTEP_DEFAULT]),
     "families": lambda cores: timed("families", FAMILIES, cores, [LOCKSTEP_DEFAULT]),
     "dropout": lambda cores: timed("dropout", STANDARD, cores, [LOCKSTEP_DEFAULT, LOCKSTEP_DROPOUT]),
+    "precisions": lambda cores: timed("precisions", STANDARD, cores, FOR_PRECISIONS),
     "memory": memory_by_stage,
     "sequence": memory_by_sequence,
     "smoke": lambda cores: against_peers("smoke", {"tiny": TINY}, cores),

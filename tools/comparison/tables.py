@@ -43,7 +43,9 @@ def of_program(heat: list[Row], *programs: str) -> list[Row]:
 def speed_records(results: Results, rows: list[Row]) -> Iterator[Record]:
     for heat in heats(rows):
         undropped = next((row for row in heat if not row.trial.contender.dropout), None)
+        fp32 = next((row for row in heat if row.trial.contender.precision == "fp32"), None)
         for row in heat:
+            gain = fp32.seconds / row.seconds if fp32 and row.trial.contender.precision != "fp32" else None
             ours = counterpart(row, heat)
             cost = row.seconds / undropped.seconds - 1 if undropped and row.trial.contender.dropout else None
             yield identity(row) | {
@@ -55,6 +57,7 @@ def speed_records(results: Results, rows: list[Row]) -> Iterator[Record]:
                 "Lockstep's speed": f"{row.seconds / ours.seconds:.2f}" if ours else "",
                 "Lockstep's memory": f"{ours.peak_bytes / row.peak_bytes:.2f}" if ours else "",
                 "Cost of dropout": "" if cost is None else f"{cost:+.1%}",
+                "Speed over fp32": "" if gain is None else f"{gain:.2f}",
             }
 
 

@@ -13,7 +13,7 @@ namespace lockstep::benchmark {
 namespace {
 
 constexpr const char* kUsage = R"(usage, on one rank with OMP_NUM_THREADS threads:
-  kernel-benchmark peak [avx2 | avx512]                       FLOP/s of independent fused multiply-adds
+  kernel-benchmark peak [INSTRUCTION_SET [PRECISION]]         FLOP/s of independent multiply-adds
   kernel-benchmark step INPUT [--section.key=value ...]       each kernel's time in a step, beside its bound
   kernel-benchmark pair INPUT INPUT [--section.key=value ...] the share of peak of two models, in alternate steps
   kernel-benchmark libraries INPUT [--section.key=value ...]  matrix products beside oneDNN, OpenBLAS and BLIS)";
@@ -31,7 +31,8 @@ train::Job read_job(const std::string& path, const std::vector<std::string>& ove
 void run(const comm::Communicator& ranks, const std::vector<std::string>& words) {
   if (words.empty() || ranks.size() > 1) throw InputError(kUsage);
   if (words[0] == "peak") {
-    const train::Machine machine(ranks, words.size() > 1 ? words[1] : "auto");
+    const train::Machine machine(ranks, words.size() > 1 ? words[1] : "auto",
+                                 words.size() > 2 && words[2] == "bf16" ? Precision::bf16 : Precision::fp32);
     require_tuned_kernels(machine);
     return fmt::print("{:.6g}\n", *ops::measure_peak(machine.instruction_set(), 1));
   }
@@ -41,7 +42,7 @@ void run(const comm::Communicator& ranks, const std::vector<std::string>& words)
     throw InputError(kUsage);
   const std::vector<std::string> overrides(words.begin() + first_override, words.end());
   const train::Job job = read_job(words[1], overrides);
-  const train::Machine machine(ranks, job.run.instruction_set);
+  const train::Machine machine(ranks, job.run.instruction_set, job.train.precision);
   require_tuned_kernels(machine);
   if (pair) return compare_models(ranks, machine, job, read_job(words[2], overrides));
   words[0] == "step" ? time_step(ranks, machine, job) : compare_libraries(machine, job);

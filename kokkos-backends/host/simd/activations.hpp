@@ -78,8 +78,8 @@ class Silu {
 };
 
 // Calls body(at, f(z)) for each vector of a row, with the choice of f outside the loop. Not for SwiGLU.
-template <class Real, class Body>
-HWY_INLINE void for_each_activated(ops::Activation activation, const Real* z, Index cols, const Body& body) {
+template <class RowType, class Body>
+HWY_INLINE void for_each_activated(ops::Activation activation, RowType z, Index cols, const Body& body) {
   if (activation == ops::Activation::gelu_tanh) {
     for_each_vector(cols, [&](auto at) HWY_ATTR { body(at, TanhGelu(at.load(z))); });
   } else if (activation == ops::Activation::gelu) {
@@ -90,9 +90,8 @@ HWY_INLINE void for_each_activated(ops::Activation activation, const Real* z, In
 }
 
 // Epilogue::activated. Only SwiGLU reads `gate`.
-template <class Real>
-void activate_row(ops::Activation activation, const float* out, const Real* gate, Real* activated,
-                  Index cols) {
+inline void activate_row(ops::Activation activation, const float* out, ConstRow gate, Row activated,
+                         Index cols) {
   if (activation == ops::Activation::swiglu) {
     for_each_vector(
         cols, [&](auto at) HWY_ATTR { at.store(Silu(at.load(gate)).value() * at.load(out), activated); });
@@ -103,12 +102,12 @@ void activate_row(ops::Activation activation, const float* out, const Real* gate
 }
 
 // Epilogue::activation_backward, which is z here. Only SwiGLU touches `gate`.
-template <class Real>
-void activate_row_backward(ops::Activation activation, float* out, Real* gate, Real* z, Index cols) {
+inline void activate_row_backward(ops::Activation activation, const float* sums, Row out, Row gate, Row z,
+                                  Index cols) {
   if (activation == ops::Activation::swiglu) {
     for_each_vector(cols, [&](auto at) HWY_ATTR {
       const Silu f(at.load(gate));
-      const Floats d_activated = at.load(out);
+      const Floats d_activated = at.load(sums);
       const Floats up = at.load(z);
       at.store(d_activated * f.value(), out);
       at.store(d_activated * up * f.slope(), gate);
@@ -117,7 +116,7 @@ void activate_row_backward(ops::Activation activation, float* out, Real* gate, R
     return;
   }
   for_each_activated(activation, z, cols, [&](auto at, const auto& f) HWY_ATTR {
-    at.store(at.load(out) * f.slope(), out);
+    at.store(at.load(sums) * f.slope(), out);
     at.store(f.value(), z);
   });
 }

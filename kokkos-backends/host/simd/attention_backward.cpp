@@ -12,12 +12,19 @@ struct Wanted {
   bool d_k_and_d_v;
 };
 
-// One head's gradients of q, k and v, each [sequence, head size]. Heads that share their keys and values
-// write terms of their own into the scratch memory, so that they can run side by side.
-ops::Qkv<Matrix<float>> gradients_of(const ops::Attention& attention, const ops::Qkv<Tensor>& d,
-                                     Vector<float> scratch, Index number) {
+// One head's gradients, each [sequence, head size]. Those of k and v are sums over the strips.
+struct HeadGradients {
+  Tensor q;
+  Matrix<float> k, v;
+};
+
+// Heads that share their keys and values keep terms of their own in the scratch memory, so that they can run
+// side by side. So do heads whose gradients have yet to be rounded.
+HeadGradients gradients_of(const ops::Attention& attention, const ops::Qkv<Tensor>& d, Vector<float> scratch,
+                           Index number) {
   const Head head(attention, number);
-  if (attention.heads_per_group() == 1) return {head.of(d.q), head.kv_of(d.k), head.kv_of(d.v)};
+  if (attention.heads_per_group() == 1 && d.k.precision == Precision::fp32)
+    return {head.of(d.q), head.kv_of(d.k).as<float>(), head.kv_of(d.v).as<float>()};
   const Index size = attention.head_size();
   const auto term = [&](Index place) {
     return Matrix<float>{scratch.data + place * attention.sequence * size, attention.sequence, size, size};
@@ -28,17 +35,17 @@ ops::Qkv<Matrix<float>> gradients_of(const ops::Attention& attention, const ops:
 // Adds the terms of the group that begins with head `first`, in the order of the heads.
 void add_group(const ops::Attention& attention, const ops::Qkv<Tensor>& d, Vector<float> scratch, Index first,
                Range keys) {
-  const ops::Qkv<Matrix<float>> terms = gradients_of(attention, d, scratch, first);
+  const HeadGradients terms = gradients_of(attention, d, scratch, first);
   const Index heads = attention.heads_per_group();
   const Index next_head = 2 * terms.k.rows * terms.k.stride;
   for (const auto& [term, tensor] : {std::pair{terms.k, d.k}, {terms.v, d.v}}) {
-    const auto total = Head(attention, first).kv_of(tensor);
+    const Tensor total = Head(attention, first).kv_of(tensor);
     for (Index key = keys.begin; key < keys.end; ++key) {
       const float* const from = term.row(key);
       for_each_vector(total.cols, [&](auto at) HWY_ATTR {
         Floats sum = at.load(from);
         for (Index head = 1; head < heads; ++head) sum += at.load(from + head * next_head);
-        at.store(sum, total.row(key));
+        at.store(sum, row_in(total, key));
       });
     }
   }
@@ -47,8 +54,8 @@ void add_group(const ops::Attention& attention, const ops::Qkv<Tensor>& d, Vecto
 // One strip of queries: its own gradient, and its terms in the gradients of keys and values.
 class BackwardStrip {
  public:
-  BackwardStrip(const ops::Attention& attention, ConstTensor d_out, const ops::Qkv<Matrix<float>>& d,
-                const Strip& strip, Buffers buffers)
+  BackwardStrip(const ops::Attention& attention, const Multiplier& multiplier, ConstTensor d_out,
+                const HeadGradients& d, const Strip& strip, Buffers buffers)
       : attention_(attention),
         d_out_tensor_(d_out),
         d_(d),
@@ -56,22 +63,21 @@ class BackwardStrip {
         strip_(strip.queries),
         size_(attention.head_size()),
         dropout_(attention.dropout, head_.first_query() + strip_.begin),
-        q_rows_{buffers.take(kStrip * padded_size()), strip_.size(), size_, padded_size()},
-        d_out_rows_{buffers.take(kStrip * padded_size()), strip_.size(), size_, padded_size()},
+        products_(multiplier, kKeys, size_, buffers),
+        q_rows_(products_.packed(ops::plain(part_of(attention.in.q)), buffers)),
+        d_out_rows_(products_.packed(ops::plain(part_of(d_out)), buffers)),
+        q_(products_.packed(ops::transposed(part_of(attention.in.q)), buffers)),
+        d_out_(products_.packed(ops::transposed(part_of(d_out)), buffers)),
         scores_(buffers.take(kKeys * kStrip)),
         d_scores_(buffers.take(kKeys * kStrip)),
-        q_(buffers.take(size_ * kStrip)),
-        d_out_(buffers.take(size_ * kStrip)),
-        d_q_(buffers.take(size_ * kStrip)) {
-    copy_padded(head_.of(attention.in.q).slice_rows(strip_), q_rows_.data, q_rows_.stride);
-    copy_padded(head_.of(d_out).slice_rows(strip_), d_out_rows_.data, d_out_rows_.stride);
-    transpose_padded(q_rows_, q_, kStrip);
-    transpose_padded(d_out_rows_, d_out_, kStrip);
-    const Matrix<const float> out = head_.of(attention.out).slice_rows(strip_);
+        d_q_(buffers.take(size_ * kStrip)),
+        k_(buffers.take(kKeys * padded_stride(size_))) {
+    const ConstTensor out = part_of(attention.out);
+    const ConstTensor d_strip = part_of(d_out);
     for (Index query = 0; query < strip_.size(); ++query) {
       Floats dot = zeros();
       for_each_vector(size_, [&](auto at) HWY_ATTR {
-        dot = hn::MulAdd(at.load(out.row(query)), at.load(d_out_rows_.row(query)), dot);
+        dot = hn::MulAdd(at.load(row_in(out, query)), at.load(row_in(d_strip, query)), dot);
       });
       out_dot_d_out_[query] = sum_of(dot);
       log_sum_[query] = attention.log_sum[head_.first_query() + strip_.begin + query];
@@ -80,42 +86,46 @@ class BackwardStrip {
 
   // Meanwhile it fetches what `next` begins with.
   void run(Range keys, Wanted wanted, const Strip& next) {
-    Hints hints;
-    const Matrix<const float> k = head_.kv_of(attention_.in.k);
-    const Matrix<const float> v = head_.kv_of(attention_.in.v);
     for_each_score_tile(strip_, keys, kKeys, [&](const ScoreTile& tile) HWY_ATTR {
       const Matrix<float> scores = tile.in(scores_, tile.keys.size());
       const Matrix<float> d_scores = tile.in(d_scores_, tile.keys.size());
-      if (!tile.masked || tile.begins_diagonal()) look_ahead(tile, next, hints);
-      multiply(k.slice_rows(tile.keys), false, tile.in(q_, size_), scores, false, hints);
-      multiply(v.slice_rows(tile.keys), false, tile.in(d_out_, size_), d_scores, false, hints);
+      if (!tile.masked || tile.begins_diagonal()) look_ahead(tile, next, products_.hints());
+      const ConstTensor k = products_.converted(head_.kv_of(attention_.in.k).slice_rows(tile.keys), k_);
+      const ConstTensor v = head_.kv_of(attention_.in.v).slice_rows(tile.keys);
+      products_.multiply(ops::plain(k), tile.in(q_.data, q_.rows), scores, false);
+      products_.multiply(ops::plain(v), tile.in(d_out_.data, d_out_.rows), d_scores, false);
       if (tile.masked) mask_future(tile, scores_);
       mask_earlier_documents(tile, head_, strip_, scores_);
       for (Index lane = tile.first_lane; lane < tile.lanes; lane += kLanes) differentiate(tile.keys, lane);
 
       if (wanted.d_q) {
-        multiply(k.slice_rows(tile.keys), true, d_scores, tile.in(d_q_, size_), tile.keys.begin > keys.begin,
-                 hints);
+        products_.multiply(ops::transposed(k), products_.as_right(d_scores), tile.in(d_q_, size_),
+                           tile.keys.begin > keys.begin);
       }
       if (wanted.d_k_and_d_v) {
-        // Strips come in order, and the first to see a key is the one on the diagonal.
-        const Range queries{tile.first_lane, strip_.size()};
-        multiply(scores, false, d_out_rows_.slice_rows(queries), d_.v.slice_rows(tile.keys), !tile.masked,
-                 hints);
-        multiply(d_scores, false, q_rows_.slice_rows(queries), d_.k.slice_rows(tile.keys), !tile.masked,
-                 hints);
+        add_over_queries(tile, scores, d_out_rows_, d_.v);
+        add_over_queries(tile, d_scores, q_rows_, d_.k);
       }
     });
-    if (wanted.d_q) transpose({d_q_, size_, strip_.size(), kStrip}, d_.q.slice_rows(strip_));
+    if (wanted.d_q) products_.store_transposed({d_q_, size_, strip_.size(), kStrip}, d_.q.slice_rows(strip_));
   }
 
  private:
-  Index padded_size() const { return round_up(size_, kLanes); }
+  ConstTensor part_of(ConstTensor tensor) const { return head_.of(tensor).slice_rows(strip_); }
+
+  // Strips come in order, and the first to see a key is the one on the diagonal.
+  void add_over_queries(const ScoreTile& tile, Matrix<float> scores, Matrix<float> rows, Matrix<float> sums) {
+    scores.cols = strip_.size() - tile.first_lane;
+    products_.multiply(ops::plain(tensor_of(scores)),
+                       rows.slice_rows({products_.words(tile.first_lane), rows.rows}),
+                       sums.slice_rows(tile.keys), !tile.masked);
+  }
 
   HWY_INLINE void look_ahead(const ScoreTile& tile, const Strip& next, Hints& hints) const {
     const ops::Qkv<ConstTensor>& in = attention_.in;
     hints.clear();
-    for (const Matrix<float>& d : {d_.v, d_.k}) hints.add_rows(d, tile.masked ? strip_ : tile.keys);
+    for (const Matrix<float>& d : {d_.v, d_.k})
+      hints.add_rows(tensor_of(d), tile.masked ? strip_ : tile.keys);
     if (!tile.masked) {
       for (const ConstTensor& tensor : {in.k, in.v}) hints.add_rows(head_.kv_of(tensor), tile.next_keys());
       return;
@@ -153,14 +163,17 @@ class BackwardStrip {
 
   const ops::Attention& attention_;
   ConstTensor d_out_tensor_;
-  ops::Qkv<Matrix<float>> d_;
+  HeadGradients d_;
   Head head_;
   Range strip_;
   Index size_;
   StripDropout dropout_;
-  Matrix<float> q_rows_, d_out_rows_;  // [queries, head size]
+  StripProducts products_;
+  Matrix<float> q_rows_, d_out_rows_;  // [queries in words, head size]
+  Matrix<float> q_, d_out_;            // [head size in words, queries]
   float *scores_, *d_scores_;          // [keys, queries]
-  float *q_, *d_out_, *d_q_;           // [head size, queries]
+  float* d_q_;                         // [head size, queries]
+  float* k_;                           // [keys, head size]
   float log_sum_[kStrip] = {};
   float out_dot_d_out_[kStrip] = {};
 };
@@ -176,32 +189,39 @@ void Kernels::attention_backward(const ops::Attention& attention, ConstTensor d_
     return portable::Kernels::attention_backward(attention, d_out, d, scratch);
   const Index heads = attention.samples() * attention.heads;
   const Index strips = ceil_div(attention.sequence, kStrip);
+  const Multiplier& multiplier = multiplier_for(attention.in.q, attention.in.k);
   const auto run_strip = [&](Index head, Index number, Range keys, Wanted wanted, float* buffers) HWY_ATTR {
     const Strip strip(attention, head, number);
     keys.begin = std::max(keys.begin, strip.keys().begin);
     if (keys.empty()) return;
     const Index next = (head * strips + number + 1) % (heads * strips);
-    BackwardStrip(attention, d_out, gradients_of(attention, d, scratch, head), strip, Buffers(buffers))
+    BackwardStrip(attention, multiplier, d_out, gradients_of(attention, d, scratch, head), strip,
+                  Buffers(buffers))
         .run(keys, wanted, Strip(attention, next / strips, next % strips));
   };
   const Range all_keys{0, attention.sequence};
+  // A head that is a group by itself need not wait for others, and rounds its sums while they are in cache.
+  const Index group = attention.heads_per_group();
+  const bool rounds = group == 1 && d.k.precision != Precision::fp32;
 
   const Index threads = workers_.count();
   if (5 * ceil_div(heads, threads) * strips <= 8 * ceil_div(heads * strips, threads)) {
     workers_.run("host::attention::backward_heads", heads, [&](Index head, float* buffers) {
       for (Index strip = 0; strip < strips; ++strip) run_strip(head, strip, all_keys, {true, true}, buffers);
+      if (rounds) add_group(attention, d, scratch, head, all_keys);
     });
   } else {
     workers_.run("host::attention::backward_strips", heads * strips, [&](Index task, float* buffers) {
       const Index head = task / strips;
       const Index own = task % strips;
+      const Range own_keys = piece_of(attention.sequence, kStrip, own);
       run_strip(head, own, all_keys, {.d_q = true}, buffers);
       for (Index strip = own; strip < strips; ++strip)
-        run_strip(head, strip, piece_of(attention.sequence, kStrip, own), {.d_k_and_d_v = true}, buffers);
+        run_strip(head, strip, own_keys, {.d_k_and_d_v = true}, buffers);
+      if (rounds) add_group(attention, d, scratch, head, own_keys);
     });
   }
 
-  const Index group = attention.heads_per_group();
   if (group == 1) return;
   workers_.run("host::attention::backward_groups", heads / group * strips,
                [&](Index task, float* /*buffers*/) {

@@ -12,15 +12,17 @@ constexpr Index kKeys = 192;
 // One strip of queries, with the softmax's largest score and sum kept running over the tiles.
 class ForwardStrip {
  public:
-  ForwardStrip(const ops::Attention& attention, const Strip& strip, Buffers buffers)
+  ForwardStrip(const ops::Attention& attention, const Multiplier& multiplier, const Strip& strip,
+               Buffers buffers)
       : attention_(attention),
         head_(strip.head),
         strip_(strip.queries),
         size_(attention.head_size()),
         scale_(attention.score_scale() * ops::kLog2E),
         dropout_(attention.dropout, head_.first_query() + strip_.begin),
+        products_(multiplier, kKeys, size_, buffers),
         scores_(buffers.take(kKeys * kStrip)),
-        q_(buffers.take(size_ * kStrip)),
+        q_(products_.packed(ops::transposed(head_.of(attention.in.q).slice_rows(strip_)), buffers)),
         out_(buffers.take(size_ * kStrip)) {
     // Finite, because a query may see none of the first tiles' keys.
     std::fill_n(largest_, kStrip, std::numeric_limits<float>::lowest());
@@ -28,10 +30,9 @@ class ForwardStrip {
 
   // Meanwhile it fetches what `next` begins with.
   void run(const Strip& next) {
-    Hints hints;
-    const Matrix<const float> k = head_.kv_of(attention_.in.k);
-    const Matrix<const float> v = head_.kv_of(attention_.in.v);
-    transpose_padded(head_.of(attention_.in.q).slice_rows(strip_), q_, kStrip);
+    Hints& hints = products_.hints();
+    const ConstTensor k = head_.kv_of(attention_.in.k);
+    const ConstTensor v = head_.kv_of(attention_.in.v);
     std::fill_n(out_, size_ * kStrip, 0.0F);
     const Range keys{head_.first_key(strip_.begin), strip_.end};
     for_each_score_tile(strip_, keys, kKeys, [&](const ScoreTile& tile) HWY_ATTR {
@@ -46,11 +47,12 @@ class ForwardStrip {
         for (const auto& tensor : {attention_.in.k, attention_.in.v})
           hints.add_rows(next.head.kv_of(tensor), next.opening_keys());
       }
-      multiply(k.slice_rows(tile.keys), false, tile.in(q_, size_), scores, false, hints);
+      products_.multiply(ops::plain(k.slice_rows(tile.keys)), tile.in(q_.data, q_.rows), scores, false);
       if (tile.masked) mask_future(tile, scores_);
       mask_earlier_documents(tile, head_, strip_, scores_);
       for (Index lane = tile.first_lane; lane < tile.lanes; lane += kLanes) weigh(tile.keys, lane);
-      multiply(v.slice_rows(tile.keys), true, scores, tile.in(out_, size_), true, hints);
+      products_.multiply(ops::transposed(v.slice_rows(tile.keys)), products_.as_right(scores),
+                         tile.in(out_, size_), true);
     });
     finish();
   }
@@ -91,7 +93,8 @@ class ForwardStrip {
 
   void finish() const {
     for (Index lane = 0; lane < strip_.size(); lane += kLanes) scale_out(lane, splat(1) / load(sum_ + lane));
-    transpose({out_, size_, strip_.size(), kStrip}, head_.of(attention_.out).slice_rows(strip_));
+    products_.store_transposed({out_, size_, strip_.size(), kStrip},
+                               head_.of(attention_.out).slice_rows(strip_));
     float* const log_sum = &attention_.log_sum[head_.first_query() + strip_.begin];
     for (Index lane = 0; lane < strip_.size(); ++lane) log_sum[lane] = largest_[lane] + std::log2(sum_[lane]);
   }
@@ -102,9 +105,10 @@ class ForwardStrip {
   Index size_;
   float scale_;
   StripDropout dropout_;
-  float* scores_;  // [keys, queries]
-  float* q_;       // [head size, queries]
-  float* out_;     // [head size, queries]
+  StripProducts products_;
+  float* scores_;    // [keys, queries]
+  Matrix<float> q_;  // [head size in words, queries]
+  float* out_;       // [head size, queries]
   float largest_[kStrip] = {};
   float sum_[kStrip] = {};
 };
@@ -114,6 +118,7 @@ class ForwardStrip {
 void Kernels::attention_forward(const ops::Attention& attention) const {
   if (attention.head_size() > kWidestHead) return portable::Kernels::attention_forward(attention);
   const Index strips = ceil_div(attention.sequence, kStrip);
+  const Multiplier& multiplier = multiplier_for(attention.in.q, attention.in.k);
   const Index tasks = attention.samples() * attention.heads * strips;
   // A strip's work grows with its position, so early ones alternate with late ones to even out the shares.
   const auto strip_of = [&](Index task) {
@@ -121,7 +126,7 @@ void Kernels::attention_forward(const ops::Attention& attention) const {
     return Strip(attention, task / strips, turn % 2 == 0 ? turn / 2 : strips - 1 - turn / 2);
   };
   workers_.run("host::attention::forward", tasks, [&](Index task, float* scratch) HWY_ATTR {
-    ForwardStrip(attention, strip_of(task), Buffers(scratch)).run(strip_of((task + 1) % tasks));
+    ForwardStrip(attention, multiplier, strip_of(task), Buffers(scratch)).run(strip_of((task + 1) % tasks));
   });
 }
 

@@ -2,20 +2,15 @@
 
 #include <algorithm>
 #include <limits>
-#include <utility>
 
+#include "host/simd/attention_products.hpp"
 #include "host/simd/functions.hpp"
-#include "host/simd/hints.hpp"
 #include "host/simd/kernels.hpp"
-#include "host/simd/pack.hpp"
 
 // Attention works on transposed scores, [keys, queries]. A lane is then one query: the softmax never sums
 // across a vector, keys and values are the broadcast factor and need no packing, and any head size will do.
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::host::HWY_NAMESPACE {
-
-// Queries in a strip. Also the stride of every buffer that has a column for each query.
-constexpr Index kStrip = 64;
 
 // The scratch memory holds a strip of heads up to this size.
 constexpr Index kWidestHead = 1024;
@@ -33,12 +28,12 @@ class Head {
 
   // [sequence, head size], of a tensor with the columns of the queries, or of the keys
   template <class TensorType>
-  auto of(TensorType tensor) const {
-    return tensor.template as<float>().slice_rows(rows_).slice_cols(cols_);
+  TensorType of(TensorType tensor) const {
+    return tensor.slice_rows(rows_).slice_cols(cols_);
   }
   template <class TensorType>
-  auto kv_of(TensorType tensor) const {
-    return tensor.template as<float>().slice_rows(rows_).slice_cols(kv_cols_);
+  TensorType kv_of(TensorType tensor) const {
+    return tensor.slice_rows(rows_).slice_cols(kv_cols_);
   }
   // In log_sum, and among dropout's rows.
   Index first_query() const { return first_query_; }
@@ -114,15 +109,6 @@ HWY_INLINE void mask_earlier_documents(const ScoreTile& tile, const Head& head, 
   }
 }
 
-// c = a b, or c += a b.
-HWY_INLINE void multiply(Matrix<const float> a, bool a_transposed, Matrix<const float> b, Matrix<float> c,
-                         bool accumulate, Hints& hints) {
-  const float* const addend = accumulate ? c.data : nullptr;
-  hints.keep_last(multiply_tiles({a.data, a.stride, a_transposed, b.data, b.stride, b.rows, c, addend,
-                                  c.stride, hints.waiting()})
-                      .size());
-}
-
 // The dropout factors of one key for a vector of a strip's queries.
 class StripDropout {
  public:
@@ -143,16 +129,6 @@ class StripDropout {
   DropoutFactors factors_;
   std::uint32_t low_[kStrip] = {};
   std::uint32_t high_[kStrip] = {};
-};
-
-// Hands out a thread's scratch memory.
-class Buffers {
- public:
-  explicit Buffers(float* scratch) : next_(scratch) {}
-  float* take(Index floats) { return std::exchange(next_, next_ + floats); }
-
- private:
-  float* next_;
 };
 
 }  // namespace lockstep::host::HWY_NAMESPACE

@@ -1,5 +1,6 @@
 #include "host/simd/functions.hpp"
 #include "host/simd/kernels.hpp"
+#include "host/simd/pack.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::host::HWY_NAMESPACE {
@@ -10,21 +11,22 @@ constexpr Index kRun = 4 * ops::kBlock;
 
 float add_block(const ops::OrderedSum& operands, Range block) {
   float* const sum = operands.sum.data + block.begin;
+  const ConstRow summed{reinterpret_cast<const std::byte*>(sum)};
   // Two terms a pass, so that two ranks' first round reads each once and never reads the sum.
-  const float* left = operands.accumulate ? sum : nullptr;
+  ConstRow left = operands.accumulate ? summed : ConstRow{};
   for (const ConstTensor& terms : operands.terms) {
     for (Index row = 0; row < terms.rows; ++row) {
-      const float* const right = &terms.as<float>()(row, block.begin);
-      if (left != nullptr)
+      const ConstRow right = row_in(terms, row, block.begin);
+      if (left.data != nullptr)
         for_each_vector(block.size(),
                         [&](auto at) HWY_ATTR { at.store(at.load(left) + at.load(right), sum); });
-      left = left == nullptr ? right : sum;
+      left = left.data == nullptr ? right : summed;
     }
   }
   Floats squares = zeros();
   for_each_vector(block.size(), [&](auto at) HWY_ATTR {
     const Floats total = at.load(left);
-    if (left != sum) at.store(total, sum);
+    if (left.data != summed.data) at.store(total, sum);
     squares = hn::MulAdd(total, total, squares);
   });
   return sum_of(squares);
@@ -44,11 +46,23 @@ void Kernels::dropout(const ops::Dropout& dropout, ConstTensor x, Tensor y) cons
     const DropoutFactors factors(dropout);
     for (Index t = rows.begin; t < rows.end; ++t) {
       const ops::Dropout::RowKey key = dropout.row_key(t);
-      const float* const from = x.as<float>().row(t);
-      float* const to = y.as<float>().row(t);
+      const ConstRow from = row_in(x, t);
+      const Row to = row_in(y, t);
       for_each_vector(
           x.cols, [&](auto at) HWY_ATTR { at.store(at.load(from) * factors.along_row(key, at.column), to); });
     }
+  });
+}
+
+void Kernels::convert(ConstTensor from, Tensor to) const {
+  if (from.rows * from.cols == 0) return;
+  // A task is a piece of one long row, or several short rows.
+  const Index across = ceil_div(from.cols, kRun);
+  const Index task_rows = ceil_div(kRun, from.cols);
+  workers_.run("host::convert", ceil_div(from.rows, task_rows) * across, [&](Index task, float* /*scratch*/) {
+    const Range rows = piece_of(from.rows, task_rows, task / across);
+    const Range cols = piece_of(from.cols, kRun, task % across);
+    copy_rows(from.slice_rows(rows).slice_cols(cols), to.slice_rows(rows).slice_cols(cols));
   });
 }
 
@@ -66,8 +80,8 @@ void Kernels::adamw(const ops::AdamW& rule, Vector<const float> gradient_sum, Ve
   workers_.run_pieces("host::adamw", weights.size, kRun, [&](Range run) {
     update(rule, run.size(), &gradient_sum[run.begin], &weights[run.begin], &first_moment[run.begin],
            &second_moment[run.begin]);
+    if (!rounded.empty()) copy_rows(row_of(weights).slice_cols(run), rounded.slice_cols(run));
   });
-  if (!rounded.empty()) convert(row_of(weights), rounded);
 }
 
 }  // namespace lockstep::host::HWY_NAMESPACE

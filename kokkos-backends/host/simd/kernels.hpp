@@ -1,18 +1,19 @@
 #pragma once
 
-#include <hwy/highway.h>
-
+#include "host/simd/tile.hpp"
 #include "host/workers.hpp"
 #include "portable/kernels.hpp"
 
 namespace lockstep::host::HWY_NAMESPACE {
 
-// Each thread's memory for packed factors and attention's tiles.
-constexpr Index kScratchFloats = Index{1} << 19;
+// Each thread's memory for packed factors, sums that wait to be rounded, and attention's tiles.
+constexpr Index kScratchFloats = Index{1} << 20;
 
 // The ops that take a CPU's time, in one instruction set's vectors.
 class Kernels final : public portable::Kernels {
  public:
+  explicit Kernels(const Multiplier& bf16) : bf16_(bf16) {}
+
   void matmul(const ops::Product& product) const override;
   void layer_norm_forward(const ops::LayerNorm& norm, ConstTensor x, Tensor y) const override;
   void layer_norm_backward(const ops::LayerNorm& norm, ConstTensor x, ConstTensor d_y, ConstTensor d_residual,
@@ -24,11 +25,17 @@ class Kernels final : public portable::Kernels {
                           Vector<float> scratch) const override;
   void dropout(const ops::Dropout& dropout, ConstTensor x, Tensor y) const override;
   void cross_entropy(Tensor logits, ops::TokenIds targets, float scale, Vector<float> losses) const override;
+  void convert(ConstTensor from, Tensor to) const override;
   void ordered_sum(const ops::OrderedSum& sum) const override;
   void adamw(const ops::AdamW& rule, Vector<const float> gradient_sum, Vector<float> weights,
              Vector<float> first_moment, Vector<float> second_moment, Tensor rounded) const override;
 
  private:
+  const Multiplier& multiplier_for(ConstTensor a, ConstTensor b) const {
+    return a.precision == Precision::bf16 && b.precision == Precision::bf16 ? bf16_ : kFloatMultiplier;
+  }
+
+  Multiplier bf16_;
   Workers workers_{kScratchFloats};
 };
 

@@ -9,9 +9,12 @@ namespace lockstep::host::HWY_NAMESPACE {
 namespace {
 
 // Only the first pass waits for memory, and less so because the second fetches the next row.
-float cross_entropy_row(float* row, Index vocabulary, Index target, float scale, const float* next_row) {
+// `weights` keeps the exponentials in fp32, and may be the row.
+template <class Real>
+float cross_entropy_row(Real* row, Index vocabulary, Index target, float scale, float* weights,
+                        const Real* next_row) {
   if (target < 0) {
-    std::fill_n(row, vocabulary, 0.0F);
+    std::fill_n(row, vocabulary, Real(0));
     return 0;
   }
   Floats largest = splat(row[0]);
@@ -25,23 +28,30 @@ float cross_entropy_row(float* row, Index vocabulary, Index target, float scale,
     prefetch_to_l2(next_row + at.column);
     const Floats weight = exp2((at.load(row) - splat(top)) * splat(ops::kLog2E));
     sums += at.valid_or(weight, zeros());
-    at.store(weight, row);
+    at.store(weight, weights);
   });
   const float sum = sum_of(sums);
 
-  const Floats factor = splat(scale / sum);
-  for_each_vector(vocabulary, [&](auto at) HWY_ATTR { at.store(at.load(row) * factor, row); });
-  row[target] -= scale;
+  const float factor = scale / sum;
+  const float at_target = weights[target] * factor - scale;
+  for_each_vector(vocabulary, [&](auto at) HWY_ATTR { at.store(at.load(weights) * splat(factor), row); });
+  row[target] = Real(at_target);
   return std::log(sum) + margin;
 }
 
 }  // namespace
 
 void Kernels::cross_entropy(Tensor logits, ops::TokenIds targets, float scale, Vector<float> losses) const {
-  const Matrix<float> rows = logits.as<float>();
-  workers_.run("host::cross_entropy", rows.rows, [&](Index t, float* /*scratch*/) {
-    losses[t] =
-        cross_entropy_row(rows.row(t), rows.cols, targets[t], scale, rows.row(t + 1 < rows.rows ? t + 1 : t));
+  const bool in_place = logits.precision == Precision::fp32;
+  if (!in_place && logits.cols > kScratchFloats)
+    return portable::Kernels::cross_entropy(logits, targets, scale, losses);
+  workers_.run("host::cross_entropy", logits.rows, [&](Index t, float* scratch) {
+    float* const weights = in_place ? logits.as<float>().row(t) : scratch;
+    losses[t] = with_storage_type(logits.precision, [&]<class Real>(Real /*zero*/) {
+      const Matrix<Real> rows = logits.as<Real>();
+      return cross_entropy_row(rows.row(t), rows.cols, targets[t], scale, weights,
+                               rows.row(std::min(t + 1, rows.rows - 1)));
+    });
   });
 }
 

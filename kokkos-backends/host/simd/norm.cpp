@@ -12,7 +12,8 @@ namespace {
 template <bool Centred>
 class Statistics {
  public:
-  HWY_INLINE Statistics(const float* x, Index hidden, float epsilon) {
+  template <class Real>
+  HWY_INLINE Statistics(const Real* x, Index hidden, float epsilon) {
     if constexpr (Centred) {
       Floats sum = zeros();
       for_each_vector(hidden, [&](auto at) HWY_ATTR { sum += at.load(x); });
@@ -34,10 +35,11 @@ class Statistics {
   Floats inverse_deviation_;
 };
 
-template <bool Centred>
-void forward_row(const ops::LayerNorm& norm, const float* x, float* y, Index hidden) {
-  const float* const gain = norm.gain.as<float>().data;
-  const float* const bias = norm.bias.as<float>().data;
+// Generation may keep activations in fp32 beside weights of 16 bits.
+template <bool Centred, class Real>
+void forward_row(const ops::LayerNorm& norm, const Real* x, Row y, Index hidden) {
+  const ConstRow gain = row_in(norm.gain, 0);
+  const ConstRow bias = row_in(norm.bias, 0);
   const Statistics<Centred> statistics(x, hidden, norm.epsilon);
   for_each_vector(hidden, [&](auto at) HWY_ATTR {
     const Floats normal = statistics.normalise(at.load(x));
@@ -45,16 +47,17 @@ void forward_row(const ops::LayerNorm& norm, const float* x, float* y, Index hid
   });
 }
 
+template <class Real>
 struct BackwardRow {
-  const float* x;
-  const float* d_y;
-  const float* d_residual;  // may be null
-  float* d_x;
+  const Real* x;
+  const Real* d_y;
+  const Real* d_residual;  // may be null
+  Real* d_x;
 };
 
 // Also adds the row's terms to d_gain and d_bias.
-template <bool Centred>
-void backward_row(BackwardRow row, Index hidden, const float* gain, float epsilon, float* d_gain,
+template <bool Centred, class Real>
+void backward_row(BackwardRow<Real> row, Index hidden, const Real* gain, float epsilon, float* d_gain,
                   float* d_bias) {
   const Statistics<Centred> statistics(row.x, hidden, epsilon);
   Floats sum = zeros();
@@ -84,7 +87,7 @@ void add_chunks(Matrix<const float> partial, Tensor total) {
   for_each_vector(partial.cols, [&](auto at) HWY_ATTR {
     Floats sum = zeros();
     for (Index chunk = 0; chunk < partial.rows; ++chunk) sum += at.load(partial.row(chunk));
-    at.store(sum, total.as<float>().data);
+    at.store(sum, row_in(total, 0));
   });
 }
 
@@ -92,9 +95,10 @@ void add_chunks(Matrix<const float> partial, Tensor total) {
 
 void Kernels::layer_norm_forward(const ops::LayerNorm& norm, ConstTensor x, Tensor y) const {
   workers_.run_pieces("host::layer_norm::forward", x.rows, ops::kNormChunkRows, [&](Range rows) HWY_ATTR {
-    const auto row_pass = norm.centred ? forward_row<true> : forward_row<false>;
-    for (Index t = rows.begin; t < rows.end; ++t)
-      row_pass(norm, x.as<float>().row(t), y.as<float>().row(t), x.cols);
+    with_storage_type(x.precision, [&]<class Real>(Real /*zero*/) HWY_ATTR {
+      const auto row_pass = norm.centred ? forward_row<true, Real> : forward_row<false, Real>;
+      for (Index t = rows.begin; t < rows.end; ++t) row_pass(norm, x.as<Real>().row(t), row_in(y, t), x.cols);
+    });
   });
 }
 
@@ -104,15 +108,17 @@ void Kernels::layer_norm_backward(const ops::LayerNorm& norm, ConstTensor x, Con
   const Index hidden = x.cols;
   const Matrix<float> partial{scratch.data, ceil_div(x.rows, ops::kNormChunkRows), 2 * hidden, 2 * hidden};
   workers_.run_pieces("host::layer_norm::backward", x.rows, ops::kNormChunkRows, [&](Range rows) HWY_ATTR {
-    const auto row_pass = norm.centred ? backward_row<true> : backward_row<false>;
     float* const sums = partial.row(rows.begin / ops::kNormChunkRows);
     std::fill_n(sums, 2 * hidden, 0.0F);
-    for (Index t = rows.begin; t < rows.end; ++t) {
-      const BackwardRow row{x.as<float>().row(t), d_y.as<float>().row(t),
-                            d_residual.empty() ? nullptr : d_residual.as<float>().row(t),
-                            d.x.as<float>().row(t)};
-      row_pass(row, hidden, norm.gain.as<float>().data, norm.epsilon, sums, sums + hidden);
-    }
+    with_storage_type(x.precision, [&]<class Real>(Real /*zero*/) HWY_ATTR {
+      const auto row_pass = norm.centred ? backward_row<true, Real> : backward_row<false, Real>;
+      for (Index t = rows.begin; t < rows.end; ++t) {
+        const BackwardRow<Real> row{x.as<Real>().row(t), d_y.as<Real>().row(t),
+                                    d_residual.empty() ? nullptr : d_residual.as<Real>().row(t),
+                                    d.x.as<Real>().row(t)};
+        row_pass(row, hidden, norm.gain.as<Real>().data, norm.epsilon, sums, sums + hidden);
+      }
+    });
   });
   workers_.run_pieces("host::layer_norm::backward_weights", hidden, 4 * kLineFloats, [&](Range cols) {
     add_chunks(partial.slice_cols(cols), d.gain.slice_cols(cols));

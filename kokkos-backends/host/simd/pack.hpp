@@ -1,27 +1,59 @@
 #pragma once
 
-#include "core/view.hpp"
-#include "host/simd/tile.hpp"
+#include <utility>
 
-// Copies into the layouts that the tile's loop reads fastest.
+#include "host/simd/tile.hpp"
+#include "ops/operands.hpp"
+
+// Copies into the layouts that the tile's loop reads fastest. This is where 16-bit factors are converted.
 namespace lockstep::host::HWY_NAMESPACE {
 
-// to = from, with zeros up to a whole vector in each row.
-void copy_padded(Matrix<const float> from, float* to, Index to_stride);
+// Hands out a thread's scratch memory.
+class Buffers {
+ public:
+  explicit Buffers(float* scratch) : next_(scratch) {}
+  float* take(Index floats) { return std::exchange(next_, next_ + round_up(floats, kLineFloats)); }
 
-// to = from^T; `to` is [from.cols, from.rows].
-void transpose(Matrix<const float> from, Matrix<float> to);
+ private:
+  float* next_;
+};
 
-// to = from^T, with zeros up to a whole vector in each row.
-void transpose_padded(Matrix<const float> from, float* to, Index to_stride);
+// An odd number of cache lines, so that a column does not fall into a few cache sets.
+constexpr Index padded_stride(Index floats) { return (ceil_div(floats, kLineFloats) | 1) * kLineFloats; }
 
-// b [depth, n], or its transpose, as panels [depth, kTileCols] one after the other.
-void pack_b(Matrix<const float> b, bool transposed, float* panels);
+inline Tensor tensor_of(Matrix<float> matrix) {
+  return {reinterpret_cast<std::byte*>(matrix.data), Precision::fp32, matrix.rows, matrix.cols,
+          matrix.stride};
+}
+
+// Tile::a
+struct LeftFactor {
+  const float* data;
+  Index stride;
+  bool transposed;
+
+  const float* row(Index r) const { return data + r * (transposed ? 1 : stride); }
+};
+
+// The factor where it is, if the multiplier can read it there, or else a copy in `buffer`.
+LeftFactor left_factor(const Multiplier& multiplier, const ops::Factor& a, float* buffer);
+
+// Floats enough for that buffer.
+constexpr Index left_buffer(Index rows, Index depth) { return padded_stride(rows) * padded_stride(depth); }
+
+// b as words [depth, columns].
+void pack_right_factor(const Multiplier& multiplier, const ops::Factor& b, Panels to);
+
+// kFloatMultiplier's pack.
+void pack_floats(ConstTensor from, Depth depth, bool transpose, Panels to);
 
 // a^T [depth, m] as panels [depth, kTileRows], each packed_a_panel(depth) floats after the one before.
-void pack_transposed_a(Matrix<const float> a, float* panels);
+void pack_transposed_a(ConstTensor a, float* panels);
 
 // The gap takes the overhang of the last store, and keeps the panels from sharing cache sets.
 constexpr Index packed_a_panel(Index depth) { return depth * kTileRows + kLineFloats; }
+
+// to = from, between any two precisions.
+void copy_rows(ConstTensor from, Tensor to);
 
 }  // namespace lockstep::host::HWY_NAMESPACE

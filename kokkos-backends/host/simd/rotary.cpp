@@ -44,8 +44,10 @@ HWY_INLINE void turn_row(const ops::Rotation& rotation, float position, float di
 void Kernels::rotate(const ops::Rotation& rotation, ops::TokenIds positions, bool backwards, Tensor x) const {
   constexpr Index kRows = 16;
   workers_.run_pieces("host::rotate", x.rows, kRows, [&](Range rows) HWY_ATTR {
-    for (Index t = rows.begin; t < rows.end; ++t)
-      turn_row(rotation, positions[t], backwards ? -1 : 1, x.as<float>().row(t), x.cols);
+    with_storage_type(x.precision, [&]<class Real>(Real /*zero*/) HWY_ATTR {
+      for (Index t = rows.begin; t < rows.end; ++t)
+        turn_row(rotation, positions[t], backwards ? -1 : 1, x.as<Real>().row(t), x.cols);
+    });
   });
 }
 

@@ -3,11 +3,12 @@
 #include <hwy/highway.h>
 
 #include <cstdint>
+#include <cstring>
 
-#include "core/index.hpp"
+#include "core/view.hpp"
 
 // For a loop over an array of vectors that must stay in registers.
-#define LOCKSTEP_UNROLL _Pragma("GCC unroll 16")
+#define LOCKSTEP_UNROLL _Pragma("GCC unroll 32")
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::host::HWY_NAMESPACE {
@@ -17,8 +18,10 @@ namespace hn = hwy::HWY_NAMESPACE;
 constexpr hn::ScalableTag<float> kFloats;
 constexpr hn::ScalableTag<std::int32_t> kIntegers;
 constexpr hn::ScalableTag<std::uint32_t> kWords;
+constexpr hn::Rebind<std::uint16_t, decltype(kFloats)> kHalves;  // one 16-bit number for each float
 using Floats = hn::Vec<decltype(kFloats)>;
 using Words = hn::Vec<decltype(kWords)>;
+using Halves = hn::Vec<decltype(kHalves)>;
 using Mask = hn::Mask<decltype(kFloats)>;
 
 constexpr Index kLanes = hn::MaxLanes(kFloats);
@@ -26,43 +29,146 @@ constexpr Index kLineFloats = 16;  // in a cache line
 
 HWY_INLINE Floats splat(float value) { return hn::Set(kFloats, value); }
 HWY_INLINE Floats zeros() { return hn::Zero(kFloats); }
-HWY_INLINE Floats load(const float* from) { return hn::LoadU(kFloats, from); }
-HWY_INLINE void store(Floats values, float* to) { hn::StoreU(values, kFloats, to); }
 HWY_INLINE float sum_of(Floats values) { return hn::GetLane(hn::SumOfLanes(kFloats, values)); }
 HWY_INLINE float max_of(Floats values) { return hn::GetLane(hn::MaxOfLanes(kFloats, values)); }
 
-HWY_INLINE void prefetch_to_l1(const float* address) { __builtin_prefetch(address, 0, 3); }
-HWY_INLINE void prefetch_to_l2(const float* address) { __builtin_prefetch(address, 0, 2); }
+HWY_INLINE void prefetch_to_l1(const void* address) { __builtin_prefetch(address, 0, 3); }
+HWY_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
 
-// The vector at one column of any row, and the short one that ends a row. A loop's body is written once for
-// both, so a tail has the arithmetic of the rest.
-struct Whole {
-  Index column;
+// The conversions of core/float16.hpp, with the same bits. The second argument only names the type.
+HWY_INLINE Floats widen(Halves bits, Bfloat16 /*type*/) {
+  return hn::BitCast(kFloats, hn::ShiftLeft<16>(hn::PromoteTo(kWords, bits)));
+}
+HWY_INLINE Floats widen(Halves bits, Float16 /*type*/) {
+  return hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<hwy::float16_t, decltype(kFloats)>(), bits));
+}
+// Highway's own conversion truncates. Rounding must not carry a NaN's payload into its sign.
+HWY_INLINE Halves narrow(Floats values, Bfloat16 /*type*/) {
+  const Words bits = hn::BitCast(kWords, values);
+  const Words odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(kWords, 1));
+  const Words rounded =
+      hn::IfThenElse(hn::RebindMask(kWords, hn::IsNaN(values)), hn::Or(bits, hn::Set(kWords, 0x400000)),
+                     bits + hn::Set(kWords, 0x7fff) + odd);
+  return hn::DemoteTo(kHalves, hn::BitCast(kIntegers, hn::ShiftRight<16>(rounded)));
+}
+HWY_INLINE Halves narrow(Floats values, Float16 /*type*/) {
+  return hn::BitCast(kHalves, hn::DemoteTo(hn::Rebind<hwy::float16_t, decltype(kFloats)>(), values));
+}
 
-  HWY_INLINE Floats load(const float* row) const { return hn::LoadU(kFloats, row + column); }
-  HWY_INLINE void store(Floats values, float* row) const { hn::StoreU(values, kFloats, row + column); }
+// A row in whichever precision its tensor has. Every vector takes the same branch, which costs next to
+// nothing, so a kernel needs no copy for each mixture of precisions.
+template <class Byte>
+struct BasicRow {
+  Byte* data = nullptr;
+  Precision precision = Precision::fp32;
+
+  template <class Const, class = std::enable_if_t<std::is_same_v<Const, const Byte>>>
+  HWY_INLINE operator BasicRow<Const>() const {
+    return {data, precision};
+  }
+};
+using Row = BasicRow<std::byte>;
+using ConstRow = BasicRow<const std::byte>;
+
+// Of an empty tensor, a row whose data is null.
+template <class Byte>
+HWY_INLINE BasicRow<Byte> row_in(const BasicTensor<Byte>& tensor, Index row, Index first_column = 0) {
+  if (tensor.empty()) return {};
+  return {tensor.data + (row * tensor.stride + first_column) * bytes_per_element(tensor.precision),
+          tensor.precision};
+}
+
+// The lanes of a whole vector, and the first few only.
+struct AllLanes {
+  HWY_INLINE static Index count() { return kLanes; }
+  HWY_INLINE static Floats read(const float* from) { return hn::LoadU(kFloats, from); }
+  HWY_INLINE static Halves read(const std::uint16_t* from) { return hn::LoadU(kHalves, from); }
+  HWY_INLINE static void write(Floats values, float* to) { hn::StoreU(values, kFloats, to); }
+  HWY_INLINE static void write(Halves bits, std::uint16_t* to) { hn::StoreU(bits, kHalves, to); }
   HWY_INLINE static Floats valid_or(Floats values, Floats /*other*/) { return values; }
 };
 
-struct Tail {
-  Index column;
-  Mask valid;
+class FirstLanes {
+ public:
+  HWY_INLINE explicit FirstLanes(Index count) : valid_(hn::FirstN(kFloats, count)), count_(count) {}
 
-  // Lanes beyond the row are zero.
-  HWY_INLINE Floats load(const float* row) const { return hn::MaskedLoad(valid, kFloats, row + column); }
-  HWY_INLINE void store(Floats values, float* row) const {
-    hn::BlendedStore(values, valid, kFloats, row + column);
+  HWY_INLINE Index count() const { return count_; }
+  // The other lanes are zero.
+  HWY_INLINE Floats read(const float* from) const { return hn::MaskedLoad(valid_, kFloats, from); }
+  HWY_INLINE Halves read(const std::uint16_t* from) const {
+    if constexpr (kMasksHalves) return hn::MaskedLoad(hn::FirstN(kHalves, count_), kHalves, from);
+    std::uint16_t padded[kLanes] = {};
+    std::memcpy(padded, from, count_ * sizeof(*from));
+    return hn::LoadU(kHalves, padded);
+  }
+  HWY_INLINE void write(Floats values, float* to) const { hn::BlendedStore(values, valid_, kFloats, to); }
+  HWY_INLINE void write(Halves bits, std::uint16_t* to) const {
+    if constexpr (kMasksHalves) return hn::BlendedStore(bits, hn::FirstN(kHalves, count_), kHalves, to);
+    std::uint16_t padded[kLanes];
+    hn::StoreU(bits, kHalves, padded);
+    std::memcpy(to, padded, count_ * sizeof(*to));
   }
   HWY_INLINE Floats valid_or(Floats values, Floats other) const {
-    return hn::IfThenElse(valid, values, other);
+    return hn::IfThenElse(valid_, values, other);
   }
+
+ private:
+  // AVX2 cannot mask 16-bit lanes, and Highway's stand-in would touch memory beyond the row.
+  static constexpr bool kMasksHalves = HWY_TARGET <= HWY_AVX3;
+
+  Mask valid_;
+  Index count_;
 };
+
+// The vector at one column of any row: floats, Bfloat16s, Float16s or a Row. A loop's body is written once
+// for whole vectors and for the short one that ends a row, so a tail has the arithmetic of the rest.
+template <class Lanes>
+struct At {
+  Index column;
+  Lanes lanes;
+
+  HWY_INLINE Floats load(const float* row) const { return lanes.read(row + column); }
+  template <class Half>
+  HWY_INLINE Floats load(const Half* row) const {
+    return widen(lanes.read(reinterpret_cast<const std::uint16_t*>(row) + column), Half{});
+  }
+  HWY_INLINE Floats load(ConstRow row) const {
+    if (row.precision == Precision::fp32) return load(reinterpret_cast<const float*>(row.data));
+    const Halves bits = lanes.read(reinterpret_cast<const std::uint16_t*>(row.data) + column);
+    return row.precision == Precision::bf16 ? widen(bits, Bfloat16{}) : widen(bits, Float16{});
+  }
+
+  HWY_INLINE void store(Floats values, float* row) const { lanes.write(values, row + column); }
+  template <class Half>
+  HWY_INLINE void store(Floats values, Half* row) const {
+    lanes.write(narrow(values, Half{}), reinterpret_cast<std::uint16_t*>(row) + column);
+  }
+  HWY_INLINE void store(Floats values, Row row) const {
+    if (row.precision == Precision::fp32) return store(values, reinterpret_cast<float*>(row.data));
+    lanes.write(row.precision == Precision::bf16 ? narrow(values, Bfloat16{}) : narrow(values, Float16{}),
+                reinterpret_cast<std::uint16_t*>(row.data) + column);
+  }
+
+  HWY_INLINE Floats valid_or(Floats values, Floats other) const { return lanes.valid_or(values, other); }
+};
+using Whole = At<AllLanes>;
+using Tail = At<FirstLanes>;
+
+// A whole vector of floats, Bfloat16s or Float16s.
+template <class Real>
+HWY_INLINE Floats load(const Real* from) {
+  return Whole{0}.load(from);
+}
+template <class Real>
+HWY_INLINE void store(Floats values, Real* to) {
+  Whole{0}.store(values, to);
+}
 
 template <class Body>
 HWY_INLINE void for_each_vector(Index columns, const Body& body) {
   Index column = 0;
   for (; column + kLanes <= columns; column += kLanes) body(Whole{column});
-  if (column < columns) body(Tail{column, hn::FirstN(kFloats, columns - column)});
+  if (column < columns) body(Tail{column, FirstLanes(columns - column)});
 }
 
 }  // namespace lockstep::host::HWY_NAMESPACE

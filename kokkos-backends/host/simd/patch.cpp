@@ -1,0 +1,214 @@
+// For each slice of the depth a thread packs a block of b that fits its L2 cache, and streams strips of a
+// past it, while the tile's loop fetches the next strip and the next block.
+//
+// The slices decide the order of the sums, and depend on the depth alone. Patches, blocks and strips do not
+// touch it, so they are free to follow the threads and the caches.
+//
+// Sums are fp32 until the last slice is done. Those of a 16-bit output wait in the thread's scratch memory.
+#include "host/simd/patch.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "host/simd/finish.hpp"
+#include "host/simd/hints.hpp"
+#include "host/simd/kernels.hpp"
+#include "host/simd/pack.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::host::HWY_NAMESPACE {
+namespace {
+
+constexpr Index kStripRows = 96;
+constexpr Index kLargestBlock = kScratchFloats / 4;
+constexpr Index kWidestBlock = 2048;
+// The part of a 16-bit output whose sums can wait from slice to slice.
+constexpr Index kWaitingRows = 11 * kStripRows;
+constexpr Index kWaitingCols = 576;
+
+constexpr Index kStripFloats = left_buffer(kStripRows, kDeepestSlice);
+constexpr Index kSumFloats = kWaitingRows * padded_stride(kWaitingCols);
+static_assert(kLargestBlock + kStripFloats + kWidestBlock + kWaitingRows + kSumFloats <= kScratchFloats);
+
+// The rest of the cache is for what streams through it.
+Index words_per_block() {
+  static const Index words = std::clamp<Index>(sysconf(_SC_LEVEL2_CACHE_SIZE) * 3 / 8 / sizeof(float),
+                                               Index{48} << 10, kLargestBlock);
+  return words;
+}
+
+ops::Factor part_of(const ops::Factor& factor, Range rows, Range cols) {
+  if (factor.transposed) std::swap(rows, cols);
+  return {factor.matrix.slice_rows(rows).slice_cols(cols), factor.transposed};
+}
+
+// sums += the rows of `matrix`, in order.
+template <class Real>
+void add_rows(Matrix<const Real> matrix, float* sums) {
+  constexpr Index kRows = 8;
+  for (Index first = 0; first < matrix.rows; first += kRows) {
+    const Index last = std::min(first + kRows, matrix.rows);
+    for_each_vector(matrix.cols, [&](auto at) HWY_ATTR {
+      Floats sum = at.load(sums);
+      for (Index r = first; r < last; ++r) sum += at.load(matrix.row(r));
+      at.store(sum, sums);
+    });
+  }
+}
+
+class Patch {
+ public:
+  Patch(const ops::Product& product, const Multiplier& multiplier, Range rows, Range cols, Buffers buffers)
+      : product_(product),
+        multiplier_(multiplier),
+        finish_(product),
+        rows_(rows),
+        cols_(cols),
+        slices_(slices_of(product.a.cols(), multiplier)),
+        blocks_(cols, std::min(words_per_block() / multiplier.words(slices_.longest()), kWidestBlock),
+                kTileCols),
+        strips_(rows, kStripRows, multiplier.tile_rows),
+        packed_b_(buffers.take(kLargestBlock)),
+        packed_a_(buffers.take(kStripFloats)),
+        bias_(buffers.take(kWidestBlock)),
+        row_sums_(buffers.take(kWaitingRows)),
+        sums_(buffers.take(kSumFloats)) {}
+
+  void multiply() const {
+    const Index passes = slices_.count() * blocks_.count();
+    for (Index number = 0; number < passes; ++number) {
+      const Pass pass = pass_at(number);
+      const Pass next = number + 1 < passes ? pass_at(number + 1) : Pass{};
+      pack_right_factor(multiplier_, part_of(product_.b, pass.depth, pass.cols),
+                        {packed_b_, kTileCols, multiplier_.words(pass.depth.size()) * kTileCols});
+      if (!product_.bias.empty() && pass.depth.begin == 0)
+        copy_rows(product_.bias.slice_cols(pass.cols), tensor_of({bias_, 1, pass.cols.size()}));
+      const Index tiles = strips_.longest() / multiplier_.tile_rows * ceil_div(pass.cols.size(), kTileCols);
+      Lookahead next_b(part_of(product_.b, next.depth, next.cols).matrix, tiles * strips_.count());
+      for (Index strip = 0; strip < strips_.count(); ++strip) {
+        const bool last = strip + 1 == strips_.count();
+        Lookahead next_a(
+            part_of(product_.a, strips_[last ? 0 : strip + 1], (last ? next : pass).depth).matrix, tiles);
+        multiply_strip(pass, strips_[strip], next_a, next_b);
+        if (!product_.a_row_sums.empty() && pass.cols.begin == 0) sum_strip(pass, strips_[strip]);
+      }
+    }
+  }
+
+ private:
+  struct Pass {
+    Range depth;
+    Range cols;
+  };
+
+  Pass pass_at(Index number) const {
+    return {slices_[number / blocks_.count()], blocks_[number % blocks_.count()]};
+  }
+  bool is_last_slice(const Pass& pass) const { return pass.depth.end == product_.a.cols(); }
+
+  // With one slice nothing has to wait, and all rows of tiles use the same few cache lines.
+  Matrix<float> sums_of(Range rows, Range cols) const {
+    if (product_.out.precision == Precision::fp32)
+      return product_.out.as<float>().slice_rows(rows).slice_cols(cols);
+    if (slices_.count() == 1) return {sums_, rows.size(), cols.size(), padded_stride(cols.size())};
+    const Matrix<float> waiting{sums_, rows_.size(), cols_.size(), padded_stride(cols_.size())};
+    return {&waiting(rows.begin - rows_.begin, cols.begin - cols_.begin), rows.size(), cols.size(),
+            waiting.stride};
+  }
+
+  // A transposed a is packed a strip at a time, since a tile's part of it is less than a cache line wide. A
+  // plain one is packed, if at all, for each row of tiles, and so stays in L1.
+  void multiply_strip(const Pass& pass, Range strip, Lookahead& next_a, Lookahead& next_b) const {
+    const ops::Factor a = part_of(product_.a, strip, pass.depth);
+    const bool in_panels = kPacksTransposedA && a.transposed;
+    if (in_panels) pack_transposed_a(a.matrix, packed_a_);
+    const LeftFactor whole =
+        a.transposed && !in_panels ? left_factor(multiplier_, a, packed_a_) : LeftFactor{};
+    for (Index number = 0; number < ceil_div(strip.size(), multiplier_.tile_rows); ++number) {
+      const Range part = piece_of(strip.size(), multiplier_.tile_rows, number);
+      LeftFactor left{whole.row(part.begin), whole.stride, whole.transposed};
+      if (in_panels) left = {packed_a_ + number * packed_a_panel(a.cols()), kTileRows, true};
+      if (!a.transposed) left = left_factor(multiplier_, ops::plain(a.matrix.slice_rows(part)), packed_a_);
+      multiply_tile_row(pass, {strip.begin + part.begin, strip.begin + part.end}, left, next_a, next_b);
+    }
+  }
+
+  HWY_INLINE void multiply_tile_row(const Pass& pass, Range rows, LeftFactor a, Lookahead& next_a,
+                                    Lookahead& next_b) const {
+    const Matrix<float> sums = sums_of(rows, pass.cols);
+    const Tensor out = product_.out.slice_rows(rows).slice_cols(pass.cols);
+    const bool narrow = out.precision != Precision::fp32;
+    Matrix<const float> addend = sums;
+    if (pass.depth.begin == 0 && !product_.accumulate) addend = {product_.bias.empty() ? nullptr : bias_};
+    if (pass.depth.begin == 0 && product_.accumulate && narrow) copy_rows(out, tensor_of(sums));
+
+    // What the end of this row will touch.
+    const auto part = [&](ConstTensor tensor) {
+      return bytes_of(tensor.empty() ? tensor : tensor.slice_rows(rows).slice_cols(pass.cols));
+    };
+    const std::array touched{bytes_of(narrow && slices_.count() == 1 ? Tensor{} : tensor_of(sums)),
+                             bytes_of(narrow && is_last_slice(pass) ? out : Tensor{}),
+                             part(is_last_slice(pass) ? finish_.other() : ConstTensor{}),
+                             part(is_last_slice(pass) ? finish_.gate() : ConstTensor{})};
+
+    Tile tile{a.data, a.stride, a.transposed, packed_b_, kTileCols, multiplier_.words(pass.depth.size())};
+    tile.addend_stride = addend.stride;
+    Hints hints;
+    for (Index panel = 0; panel < ceil_div(sums.cols, kTileCols); ++panel, tile.b += tile.depth * kTileCols) {
+      tile.c = sums.slice_cols(piece_of(sums.cols, kTileCols, panel));
+      tile.addend = addend.data != nullptr ? addend.data + panel * kTileCols : nullptr;
+      hints.clear();
+      for (const Matrix<const std::byte>& matrix : touched) hints.add_run(matrix, panel);
+      next_a.deal(hints);
+      next_b.deal(hints);
+      tile.hints = hints.waiting();
+      multiplier_.multiply(tile);
+    }
+    if (is_last_slice(pass)) finish_.apply(sums, rows, pass.cols);
+  }
+
+  void sum_strip(const Pass& pass, Range strip) const {
+    const Tensor out = product_.a_row_sums.slice_cols(strip);
+    const bool narrow = out.precision != Precision::fp32;
+    float* const waiting = row_sums_ + (slices_.count() > 1 ? strip.begin - rows_.begin : 0);
+    float* const sums = narrow ? waiting : out.as<float>().data;
+    if (pass.depth.begin == 0) std::fill_n(sums, strip.size(), 0.0F);
+    const ConstTensor a = part_of(product_.a, strip, pass.depth).matrix;
+    with_storage_type(a.precision, [&]<class Real>(Real /*zero*/) HWY_ATTR { add_rows(a.as<Real>(), sums); });
+    if (narrow && is_last_slice(pass)) copy_rows(tensor_of({sums, 1, strip.size()}), out);
+  }
+
+  const ops::Product& product_;
+  const Multiplier& multiplier_;
+  Finish finish_;
+  Range rows_;
+  Range cols_;
+  Parts slices_;
+  Parts blocks_;
+  Parts strips_;
+  float* packed_b_;
+  float* packed_a_;
+  float* bias_;
+  float* row_sums_;
+  float* sums_;
+};
+
+}  // namespace
+
+void multiply_patch(const ops::Product& product, const Multiplier& multiplier, Range rows, Range cols,
+                    float* scratch) {
+  const bool narrow =
+      product.out.precision != Precision::fp32 || product.a_row_sums.precision != Precision::fp32;
+  if (!narrow || slices_of(product.a.cols(), multiplier).count() == 1)
+    return Patch(product, multiplier, rows, cols, Buffers(scratch)).multiply();
+  const Parts down(rows, kWaitingRows, multiplier.tile_rows);
+  const Parts across(cols, kWaitingCols, kTileCols);
+  for (Index part = 0; part < down.count() * across.count(); ++part) {
+    Patch(product, multiplier, down[part / across.count()], across[part % across.count()], Buffers(scratch))
+        .multiply();
+  }
+}
+
+}  // namespace lockstep::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "host/simd/tile.hpp"
+
+namespace lockstep::host::HWY_NAMESPACE {
+
+// `range` in as few nearly equal parts, beginning on multiples of `grain`, as keep each within `longest`.
+class Parts {
+ public:
+  Parts(Range range, Index longest, Index grain)
+      : range_(range), grain_(grain), count_(ceil_div(ceil_div(range.size(), grain), longest / grain)) {}
+
+  Index count() const { return count_; }
+  Index longest() const { return ceil_div(ceil_div(range_.size(), grain_), count_) * grain_; }
+  Range operator[](Index part) const {
+    const Range share = share_of(range_.size(), count_, part, grain_);
+    return {range_.begin + share.begin, range_.begin + share.end};
+  }
+
+ private:
+  Range range_;
+  Index grain_;
+  Index count_;
+};
+
+constexpr Index kDeepestSlice = 512;  // in words
+
+// An element of a product is a chain of multiply-adds for each of these slices, added in their order.
+inline Parts slices_of(Index depth, const Multiplier& multiplier) {
+  return {{0, depth}, kDeepestSlice * multiplier.per_word(), kLineFloats * multiplier.per_word()};
+}
+
+}  // namespace lockstep::host::HWY_NAMESPACE
