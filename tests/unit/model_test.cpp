@@ -137,8 +137,8 @@ void expect_gradients_to_be_slopes(const Keys& keys) {
   stepper.state().initialise(RandomKey(4));
   const std::vector<zero::OwnedPart> parts = stepper.state().owned_parts();
 
-  std::vector<std::vector<float>> weights;
-  for (const zero::OwnedPart& part : parts) weights.push_back(on_host(part.weights));
+  std::vector<std::vector<float>> weights(parts.size());
+  for (std::size_t i = 0; i < parts.size(); ++i) weights[i] = on_host(parts[i].weights);
   stepper.compute_gradient(read_documents, {0, 2});  // leaves the buffers dirty
   stepper.update(stepper.compute_gradient(read_documents, {0, 2}), {0, 0});
   for (std::size_t i = 0; i < parts.size(); ++i) ops::copy_to_device(weights[i].data(), parts[i].weights);

@@ -36,7 +36,16 @@ SHAPE = Workload(
     layers=2, hidden=21, heads=3, ffn_hidden=53, sequence=71, vocabulary=131, micro_batch=3, global_batch=9
 )
 LLAMA_SHAPE = Workload(
-    layers=2, hidden=20, heads=4, ffn_hidden=37, sequence=71, vocabulary=67, micro_batch=2, global_batch=4, family="llama", kv_heads=2
+    family="llama",
+    layers=2,
+    hidden=20,
+    heads=4,
+    kv_heads=2,
+    ffn_hidden=37,
+    sequence=71,
+    vocabulary=67,
+    micro_batch=2,
+    global_batch=4,
 )
 # The heads are wider than the stream. Of their 5 frequencies, one is kept, one blended, and three scaled.
 LLAMA = {
@@ -151,7 +160,7 @@ def record_llama(path: Path, random: np.random.RandomState) -> None:
     first_visible = torch.where(inputs == 0, places, 0).cummax(-1).values
     masks = {
         "targets": torch.where(tokens[..., 1:] % 3 == 0, -1, tokens[..., 1:]),
-        "positions": 2 * (places - first_visible),  # scores see only differences, so these are not the default
+        "positions": 2 * (places - first_visible),  # doubled, as scores see only differences
         "first_visible": first_visible,
     }
     model = Llama(LLAMA).double()
