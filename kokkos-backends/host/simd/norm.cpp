@@ -57,8 +57,8 @@ struct BackwardRow {
 
 // Also adds the row's terms to d_gain and d_bias.
 template <bool Centred, class Real>
-void backward_row(BackwardRow<Real> row, Index hidden, const Real* gain, float epsilon, float* d_gain,
-                  float* d_bias) {
+HWY_INLINE void backward_row(BackwardRow<Real> row, Index hidden, const Real* gain, float epsilon,
+                             float* d_gain, float* d_bias) {
   const Statistics<Centred> statistics(row.x, hidden, epsilon);
   Floats sum = zeros();
   Floats dot = zeros();
@@ -111,12 +111,13 @@ void Kernels::layer_norm_backward(const ops::LayerNorm& norm, ConstTensor x, Con
     float* const sums = partial.row(rows.begin / ops::kNormChunkRows);
     std::fill_n(sums, 2 * hidden, 0.0F);
     with_storage_type(x.precision, [&]<class Real>(Real /*zero*/) HWY_ATTR {
-      const auto row_pass = norm.centred ? backward_row<true, Real> : backward_row<false, Real>;
+      const Real* const gain = norm.gain.as<Real>().data;
       for (Index t = rows.begin; t < rows.end; ++t) {
         const BackwardRow<Real> row{x.as<Real>().row(t), d_y.as<Real>().row(t),
                                     d_residual.empty() ? nullptr : d_residual.as<Real>().row(t),
                                     d.x.as<Real>().row(t)};
-        row_pass(row, hidden, norm.gain.as<Real>().data, norm.epsilon, sums, sums + hidden);
+        norm.centred ? backward_row<true>(row, hidden, gain, norm.epsilon, sums, sums + hidden)
+                     : backward_row<false>(row, hidden, gain, norm.epsilon, sums, nullptr);
       }
     });
   });
