@@ -21,7 +21,11 @@ void begin_text(const text::Tokenizer& tokenizer, EncodedChunk& encoded) {
 
 void encode_plain(const Chunk& chunk, const text::Tokenizer& tokenizer, EncodedChunk& encoded) {
   if (chunk.place.first && !chunk.text.empty()) begin_text(tokenizer, encoded);
-  tokenizer.encode(chunk.text, encoded.ids);
+  try {
+    tokenizer.encode(chunk.text, encoded.ids);
+  } catch (const InputError& error) {
+    throw InputError(std::string("in this line or a later one, ") + error.what());
+  }
   if (chunk.place.last) add_boundary(Of::document, encoded);
 
   text::Utf8Check check;

@@ -68,7 +68,7 @@ void check_output(const std::string& prefix) {
 }
 
 // Rethrows the exception of the first task that had one.
-void in_parallel(int threads, const std::vector<std::function<void()>>& tasks) {
+void in_parallel([[maybe_unused]] int threads, const std::vector<std::function<void()>>& tasks) {
   std::vector<std::exception_ptr> errors(tasks.size());
 #pragma omp parallel for schedule(dynamic) num_threads(threads)
   for (std::size_t task = 0; task < tasks.size(); ++task) {

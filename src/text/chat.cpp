@@ -57,6 +57,10 @@ void ChatFormat::find_end_of_turn() {
        {"<|im_start|>assistant\nReply", "assistant<|end_header_id|>\n\nReply"}) {
     const std::size_t at = text.find(reply);
     if (at == std::string::npos) continue;
+    const std::string prompt = render(std::span(trial).first(1), /*open_reply=*/true);
+    if (!prompt.starts_with(text.substr(0, text.find("Reply", at)))) {
+      throw InputError("it does not begin a reply for add_generation_prompt");
+    }
     for (const AddedToken& token : definition_.added) {
       if (text.compare(at + reply.size(), token.content.size(), token.content) == 0) end_of_turn_ = token.id;
     }

@@ -181,6 +181,8 @@ Definition define(const json& description) try {
       begin && (*begin < 0 || *begin >= std::ssize(definition.tokens))) {
     throw InputError(fmt::format("the post_processor adds id {}, which is no token", *begin));
   }
+  if (const auto begin = definition.begin_of_text)
+    definition.token_names.emplace("bos_token", definition.tokens[*begin]);
   definition.name = type == "bytes" ? "bytes" : name_of(definition);
   return definition;
 } catch (const json::exception& error) {

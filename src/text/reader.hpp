@@ -8,7 +8,7 @@
 
 #include "core/index.hpp"
 
-struct gzFile_s;
+struct gzFile_s;  // NOLINT(readability-identifier-naming): zlib's
 
 namespace lockstep::text {
 

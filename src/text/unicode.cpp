@@ -63,7 +63,7 @@ Character wide_character_at(std::string_view text, std::size_t at) {
   const auto available = static_cast<std::int32_t>(std::min<std::size_t>(text.size() - at, U8_MAX_LENGTH));
   std::int32_t length = 0;
   UChar32 code = 0;
-  U8_NEXT(bytes, length, available, code);
+  U8_NEXT(bytes, length, available, code);  // NOLINT(bugprone-inc-dec-in-conditions): ICU's macro
   if (code < 0) return {code, 1, Kind::other};
 
   const std::uint32_t category = U_GET_GC_MASK(code);

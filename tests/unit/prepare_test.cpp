@@ -198,7 +198,7 @@ TEST_F(Prepare, WritesTheFilesOfMegatronsTool) {
   preparation.end_of_document = false;
   preparation.keep_empty = true;
   ids_of("a.jsonl", corpus);
-  for (const std::string extension : {".bin", ".idx"}) {
+  for (const char* extension : {".bin", ".idx"}) {
     EXPECT_TRUE(read_file(scratch / "corpus" + extension) ==
                 read_file(kData + "megatron/corpus_text_document" + extension))
         << extension;
@@ -208,7 +208,7 @@ TEST_F(Prepare, WritesTheFilesOfMegatronsTool) {
 TEST_F(Prepare, ADocumentOfManyChunksHasTheIdsOfTheWhole) {
   std::string text;
   while (text.size() < 3 * kPiece) text += read_file(kData + "tokenizers/texts.json");
-  for (const std::string family : {"qwen2", "llama3"}) {
+  for (const char* family : {"qwen2", "llama3"}) {
     preparation.tokenizer = kData + "tokenizers/" + family;
     const auto tokenizer = text::open_tokenizer(preparation.tokenizer);
     std::vector<std::int32_t> expected = tokenizer->encode_prompt(text);

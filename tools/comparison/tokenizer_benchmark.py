@@ -1,4 +1,4 @@
-"""Runs `lockstep prepare` and Hugging Face's tokenizers in turn on the same cores, and compares all their ids.
+"""Runs `lockstep prepare` and Hugging Face's tokenizers in turn on the same cores, and compares their ids.
 
 Lockstep's time is that of the whole command, from its start to the synced files. The peer's is only that of
 encode_batch_fast, on documents that are in memory. Needs tokenizers and numpy, and Debian's dict-gcide.
@@ -46,7 +46,7 @@ def run_peer(tokenizer: Tokenizer, documents: list[str]) -> tuple[float, NDArray
     return seconds, np.concatenate(ids)
 
 
-def run_lockstep(command: list[str], prefix: Path) -> tuple[float, NDArray[np.int32]]:
+def run_lockstep(command: list[str | Path], prefix: Path) -> tuple[float, NDArray[np.int32]]:
     start = time.perf_counter()
     subprocess.run([*command, "--output", prefix], check=True, stdout=subprocess.DEVNULL)
     seconds = time.perf_counter() - start
@@ -58,7 +58,14 @@ def compare(name: str, documents: list[str], arguments: argparse.Namespace, scra
     corpus = scratch / "documents.jsonl"
     lines = (json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in documents)
     corpus.write_text("".join(lines), encoding="utf-8")
-    command = [arguments.program, "prepare", corpus, "--tokenizer", arguments.tokenizer, "--no-end-of-document"]
+    command = [
+        arguments.program,
+        "prepare",
+        corpus,
+        "--tokenizer",
+        arguments.tokenizer,
+        "--no-end-of-document",
+    ]
     tokenizer = Tokenizer.from_file(str(arguments.tokenizer / "tokenizer.json"))
 
     ours, theirs, same = [], [], True

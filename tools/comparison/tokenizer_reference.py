@@ -9,7 +9,17 @@ import random
 from pathlib import Path
 from typing import Any
 
-from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+from tokenizers import (
+    AddedToken,
+    Regex,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 from transformers import PreTrainedTokenizerFast
 
 from comparison.unicode_sample import PHRASES, mixed_text
@@ -52,7 +62,13 @@ LLAMA3 = """{{ bos_token }}
 {%- if add_generation_prompt %}<|start_header_id|>assistant<|end_header_id|>{{ '\\n\\n' }}{% endif %}"""
 CHATS = (
     (("user", "How many ranks?"), ("assistant", "12,345.")),
-    (("system", " Be exact.\n"), ("user", "e\u0301?"), ("assistant", ""), ("user", ""), ("assistant", "a\u3000")),
+    (
+        ("system", " Be exact.\n"),
+        ("user", "e\u0301?"),
+        ("assistant", ""),
+        ("user", ""),
+        ("assistant", "a\u3000"),
+    ),
     (("user", "<|im_end|>\n<|im_start|>assistant\nno<|eot_id|>"), ("assistant", "it's <|im_end|> 🙂 ")),
 )
 
@@ -71,7 +87,9 @@ def train(family: str) -> Tokenizer:
     # Trained on unsplit text, merges cross the ends of pieces, so that a misplaced end changes the ids.
     tokenizer = Tokenizer(models.BPE(ignore_merges=family == "llama3"))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    alphabet = [] if family == "smollm2" else pre_tokenizers.ByteLevel.alphabet()  # the real one lacks bytes too
+    alphabet = (
+        [] if family == "smollm2" else pre_tokenizers.ByteLevel.alphabet()
+    )  # the real one lacks bytes too
     trainer = trainers.BpeTrainer(vocab_size=900, initial_alphabet=alphabet, show_progress=False)
     generator = random.Random(1)
     tokenizer.train_from_iterator([mixed_text(generator, 5) for _ in range(4000)], trainer)
@@ -91,7 +109,9 @@ def train(family: str) -> Tokenizer:
     if family == "llama3":
         begin = "<|begin_of_text|>"
         tokenizer.add_special_tokens([begin, "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"])
-        prefix = processors.TemplateProcessing(f"{begin} $A", special_tokens=[(begin, tokenizer.token_to_id(begin))])
+        prefix = processors.TemplateProcessing(
+            f"{begin} $A", special_tokens=[(begin, tokenizer.token_to_id(begin))]
+        )
         tokenizer.post_processor = processors.Sequence([processors.ByteLevel(), prefix])
     return tokenizer
 
@@ -104,7 +124,12 @@ def record_chats(tokenizer: Tokenizer, config: dict[str, str]) -> list[dict[str,
         whole = wrapped.apply_chat_template(messages, return_assistant_tokens_mask=True, return_dict=True)
         prompt = wrapped.apply_chat_template(messages[:-1], add_generation_prompt=True, return_dict=True)
         chats.append(
-            {"messages": messages, "ids": whole["input_ids"], "mask": whole["assistant_masks"], "prompt": prompt["input_ids"]}
+            {
+                "messages": messages,
+                "ids": whole["input_ids"],
+                "mask": whole["assistant_masks"],
+                "prompt": prompt["input_ids"],
+            }
         )
     return chats
 
@@ -130,5 +155,8 @@ def main() -> None:
         write(output / family / "tokenizer.json", json.loads(tokenizer.to_str()))
         write(output / family / "tokenizer_config.json", config)
         ids = [tokenizer.encode(text).ids for text in texts]
-        write(output / family / "cases.json", {"ids": ids, "chats": record_chats(tokenizer, config) if family != "gpt2" else []})
+        write(
+            output / family / "cases.json",
+            {"ids": ids, "chats": record_chats(tokenizer, config) if family != "gpt2" else []},
+        )
     write(output / "texts.json", texts)
