@@ -18,7 +18,8 @@ std::vector<std::string> seeds() {
     "config": {"eos_token": "<|im_end|>", "chat_template": ")"
           R"({# a #}{% for m in messages[0:] %}{% set r = m['role'] if loop.index0 % 2 in [0, 1] else -1 %})"
           R"({%- if not m is none and m|length > 1 %}<|im_start|>{{ r ~ '\\n' + m.content|trim -}})"
-          R"( <|im_end|>{% else %}{{ raise_exception('a') }}{% endif %}{% endfor %}"}})"};
+          R"( <|im_end|>{% else %}{{ raise_exception('a') }}{% endif %}{% endfor %})"
+          R"({{ '<|im_start|>assistant\\n' if add_generation_prompt }}"}})"};
 }
 
 // The bytes serve as a text too.
