@@ -6,6 +6,7 @@
 #include "comm/world.hpp"
 #include "core/error.hpp"
 #include "input/parameters.hpp"
+#include "train/data.hpp"
 #include "train/run.hpp"
 
 namespace lockstep::app {
@@ -55,6 +56,8 @@ void train(const Invocation& invocation) {
     std::optional<data::Corpus> corpus;
     ranks.agree("the others to open the data", [&] { corpus.emplace(parameters.job().data); });
     parameters.settle_vocabulary(corpus->vocabulary());
+    parameters.settle_epoch(
+        train::take_census(ranks, *corpus, data::Split::train, parameters.job().model.sequence).samples);
 
     const train::Machine machine(ranks, parameters.job().run.instruction_set,
                                  parameters.job().train.precision);

@@ -1,3 +1,3 @@
 lockstep_library(comm
-  SOURCES communicator.cpp pending.cpp watchdog.cpp world.cpp
+  SOURCES communicator.cpp pending.cpp shared_memory.cpp watchdog.cpp world.cpp
   PUBLIC lockstep_core MPI::MPI_CXX)

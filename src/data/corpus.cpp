@@ -4,33 +4,26 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <set>
 #include <sstream>
-#include <stdexcept>
 
 #include "core/error.hpp"
+#include "core/quantity.hpp"
 #include "data/dataset.hpp"
-#include "data/permutation.hpp"
+#include "data/megatron_order.hpp"
 #include "text/tokenizer.hpp"
 
 namespace lockstep::data {
 namespace {
 
-// 0.7 web 0.3 code
-bool looks_like_a_blend(const std::string& path) {
+constexpr std::array kSplits = {Split::train, Split::validation, Split::test};
+
+// 0.7 web 0.3
+bool begins_like_a_blend(const std::string& path) {
   std::istringstream words(path);
   double weight = 0;
-  return words >> weight && words.peek() == ' ';
-}
-
-std::shared_ptr<const Dataset> open_dataset(const std::string& path) {
-  try {
-    return std::make_shared<const Dataset>(path);
-  } catch (const InputError& error) {
-    if (looks_like_a_blend(path)) {
-      throw SettingError("data.path", "is a blend, which this version cannot read; give one prefix");
-    }
-    throw SettingError("data.path", fmt::format("cannot be used: {}", error.what()));
-  }
+  return words >> weight && (words.peek() == ' ' || words.peek() == ',');
 }
 
 std::unique_ptr<text::Tokenizer> open_named_tokenizer(const std::string& name) {
@@ -43,59 +36,170 @@ std::unique_ptr<text::Tokenizer> open_named_tokenizer(const std::string& name) {
   }
 }
 
-std::array<Index, 4> split_bounds(Index tokens, const std::array<double, 3>& shares) {
+std::array<Index, 4> split_tokens(Index tokens, const std::array<double, 3>& shares) {
   const double total = shares[0] + shares[1] + shares[2];
   const auto after = [&](double share) { return std::llround(share / total * static_cast<double>(tokens)); };
   return {0, after(shares[0]), after(shares[0] + shares[1]), tokens};
 }
 
+// Sets the ranges of `part` to share number `which` of its dataset.
+void cut(Part& part, Order order, const std::array<double, 3>& shares, std::size_t which) {
+  const IndexFile& index = part.dataset->index();
+  if (order == Order::stream && !part.dataset->has_mask()) {
+    const std::array<Index, 4> bounds = split_tokens(index.tokens(), shares);
+    part.tokens = {bounds[which], bounds[which + 1]};
+  } else {
+    const std::array<Index, 4> bounds = split_entries(index.entries(), shares);
+    part.entries = {bounds[which], bounds[which + 1]};
+    part.tokens = index.tokens_of(part.entries);
+  }
+}
+
+// Few and long runs, because a parallel file system charges by the request.
+std::uint64_t sampled_checksum(const Dataset& dataset, Index runs) {
+  constexpr Index kRunLength = 32768;
+  std::uint64_t sum = 0;
+  for (Index run = 0; run < runs; ++run) {
+    const Range share = share_of(dataset.tokens(), runs, run);
+    const Range positions{share.begin, std::min(share.end, share.begin + kRunLength)};
+    sum += dataset.checksum(positions) + dataset.mask_checksum(positions);
+  }
+  return sum;
+}
+
+std::string fingerprint_of(const std::vector<Part>& parts, const std::vector<double>& weights) {
+  const Index runs = std::max<Index>(64 / std::ssize(parts), 4);
+  const auto of_part = [&](const Part& part) {
+    return fmt::format("{}-{:016x}", part.dataset->tokens(), sampled_checksum(*part.dataset, runs));
+  };
+  if (parts.size() == 1) return of_part(parts.front());
+
+  const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+  RandomKey hash;
+  for (std::size_t at = 0; at < parts.size(); ++at)
+    hash = hash.at(fmt::format("{} {}", weights[at] / total, of_part(parts[at])));
+  return fmt::format("blend-{:016x}", hash.bits());
+}
+
 }  // namespace
 
-Corpus::Corpus(const Settings& settings)
-    : dataset_(open_dataset(settings.path)), bounds_(split_bounds(dataset_->tokens(), settings.split)) {
-  const auto named = settings.tokenizer.empty() ? nullptr : open_named_tokenizer(settings.tokenizer);
-  if (const auto& manifest = dataset_->manifest()) {
-    vocabulary_ = manifest->vocabulary;
-    tokenizer_json_ = manifest->tokenizer;
-  } else if (named) {
+Corpus::Corpus(Settings settings) : settings_(std::move(settings)) {
+  for (const Split split : kSplits) {
+    try {
+      open(split);
+    } catch (const InputError& error) {
+      if (source(split).weights.empty() && begins_like_a_blend(source(split).text)) {
+        throw SettingError(
+            key(split),
+            "is neither a dataset nor a blend; put a weight and a blank before each prefix, as "
+            "in 0.7 web 0.3 code");
+      }
+      throw SettingError(key(split), fmt::format("cannot be used: {}", error.what()));
+    }
+    for (const Part& part : parts(split)) {
+      if (order() != Order::megatron || !part.dataset->has_mask()) continue;
+      throw SettingError("data.order",
+                         fmt::format("would cut the examples of {} apart, and ignore their loss "
+                                     "mask; use stream, which packs them whole",
+                                     part.prefix));
+    }
+  }
+  settle_tokenizer();
+  settle_end_of_document();
+}
+
+void Corpus::open(Split split) {
+  const auto number = static_cast<std::size_t>(split);
+  const bool is_divided = !settings_.path.empty();
+  std::vector<Part>& parts = parts_[number];
+  if (is_divided && split != Split::train) {
+    parts = parts_.front();
+  } else {
+    for (const std::string& prefix : source(split).prefixes)
+      parts.push_back({prefix, std::make_shared<const Dataset>(prefix)});
+  }
+  for (Part& part : parts) {
+    cut(part, order(), is_divided ? settings_.split : std::array{1.0, 0.0, 0.0}, is_divided ? number : 0);
+  }
+}
+
+void Corpus::settle_tokenizer() {
+  const auto named = settings_.tokenizer.empty() ? nullptr : open_named_tokenizer(settings_.tokenizer);
+  const Part* first = nullptr;
+  std::set<std::string_view> checked;  // rebuilding a tokenizer takes a moment
+  for (const Split split : kSplits) {
+    for (const Part& part : parts(split)) {
+      const std::optional<Manifest>& manifest = part.dataset->manifest();
+      if (!manifest || !checked.insert(manifest->tokenizer).second) continue;
+      vocabulary_ = std::max(vocabulary_.value_or(0), manifest->vocabulary);
+      if (first == nullptr) {
+        first = &part;
+        tokenizer_json_ = manifest->tokenizer;
+        continue;
+      }
+      // A model and its instruction-tuned version have different files, and the same ids.
+      const auto ours = text::tokenizer_from_json(tokenizer_json_);
+      const auto theirs = text::tokenizer_from_json(manifest->tokenizer);
+      if (!text::find_mismatch(*theirs, *ours)) continue;
+      throw SettingError(
+          key(split),
+          fmt::format("mixes tokenizers: {} has {}, and {} has {}; prepare them with the same one",
+                      first->prefix, ours->describe(), part.prefix, theirs->describe()));
+    }
+  }
+  if (first == nullptr && named) {
     vocabulary_ = named->vocabulary();
     tokenizer_json_ = named->json();
   }
 }
 
-Range Corpus::range(Split split) const {
-  const auto number = static_cast<std::size_t>(split);
-  return {bounds_[number], bounds_[number + 1]};
+void Corpus::settle_end_of_document() {
+  DocumentRules& rules = settings_.documents;
+  if (!rules.any() || rules.end_id) return;
+  if (tokenizer_json_.empty()) {
+    throw SettingError(
+        "data.end_of_document",
+        "must be given to mask or reset at the ends of documents, because the tokenizer is not "
+        "known; set it to their id, or set data.tokenizer");
+  }
+  rules.end_id = text::tokenizer_from_json(tokenizer_json_)->end_of_document();
+}
+
+std::string Corpus::key(Split split) const {
+  constexpr std::array kKeys = {"data.train_path", "data.valid_path", "data.test_path"};
+  return settings_.path.empty() ? kKeys[static_cast<std::size_t>(split)] : "data.path";
+}
+
+const Source& Corpus::source(Split split) const {
+  return settings_.path.empty() ? settings_.split_paths[static_cast<std::size_t>(split)] : settings_.path;
+}
+
+Index Corpus::tokens(Split split) const {
+  Index sum = 0;
+  for (const Part& part : parts(split)) sum += part.tokens.size();
+  return sum;
 }
 
 std::string Corpus::fingerprint() const {
-  // Few and long runs, because a parallel file system charges by the request.
-  constexpr Index kRuns = 64;
-  constexpr Index kRunLength = 32768;
-  std::uint64_t sum = 0;
-  for (Index run = 0; run < kRuns; ++run) {
-    const Range share = share_of(tokens(), kRuns, run);
-    sum += dataset_->checksum({share.begin, std::min(share.end, share.begin + kRunLength)});
+  std::string text = fingerprint_of(parts(Split::train), source(Split::train).weights);
+  for (const Split split : {Split::validation, Split::test}) {
+    if (!settings_.path.empty() || parts(split).empty()) continue;
+    text += fmt::format(" {}={}", key(split), fingerprint_of(parts(split), source(split).weights));
   }
-  return fmt::format("{}-{:016x}", tokens(), sum);
+  return text;
 }
 
-Samples::Samples(const Corpus& corpus, Split split, Index sequence, Index vocabulary, RandomKey key)
-    : dataset_(corpus.dataset_),
-      first_token_(corpus.range(split).begin),
-      sequence_(sequence),
-      vocabulary_(vocabulary),
-      per_epoch_(std::max<Index>(corpus.tokens(split) - 1, 0) / sequence),
-      key_(key) {}
-
-void Samples::read(Index sample, std::span<std::int32_t> window) const {
-  if (sample < 0 || per_epoch_ == 0 || std::ssize(window) != sequence_ + 1) {
-    throw std::logic_error(fmt::format("cannot read sample {} into {} ids from {} windows of {}", sample,
-                                       window.size(), per_epoch_, sequence_ + 1));
+std::optional<std::string> Corpus::defect() const {
+  std::set<std::string> defects;
+  for (const Split split : kSplits) {
+    for (const Part& part : parts(split)) {
+      if (const auto defect = part.dataset->defect()) defects.insert(*defect);
+    }
   }
-  const Index epoch = sample / per_epoch_;
-  const Index chosen = permute(sample % per_epoch_, per_epoch_, key_.at(epoch));
-  dataset_->read(first_token_ + chosen * sequence_, window, vocabulary_);
+  if (defects.empty()) return std::nullopt;
+  if (defects.size() == 1) return *defects.begin();
+  return fmt::format("{}. Likewise in {}", *defects.begin(),
+                     counted(std::ssize(defects) - 1, "other dataset"));
 }
 
 }  // namespace lockstep::data

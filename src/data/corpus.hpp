@@ -1,14 +1,12 @@
 #pragma once
 
 #include <array>
-#include <cstdint>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
+#include <vector>
 
 #include "core/index.hpp"
-#include "core/random.hpp"
 #include "data/settings.hpp"
 
 namespace lockstep::data {
@@ -17,57 +15,53 @@ class Dataset;
 
 enum class Split { train, validation, test };
 
-// A run's tokens, cut into three consecutive ranges. Every rank opens it for itself, in constant time.
+// What one dataset gives to one split.
+struct Part {
+  std::string prefix;
+  std::shared_ptr<const Dataset> dataset;
+  Range tokens;
+  Range entries;  // empty where the split goes by tokens
+};
+
+// A run's datasets, divided among the three splits. Every rank opens it for itself, in a time that does not
+// depend on their sizes.
 class Corpus {
  public:
   // Throws SettingError.
-  explicit Corpus(const Settings& settings);
+  explicit Corpus(Settings settings);
 
-  Index tokens() const { return bounds_.back(); }
-  Index tokens(Split split) const { return range(split).size(); }
+  Order order() const { return settings_.order; }
+  // With the end-of-document id, if the rules need one.
+  const DocumentRules& documents() const { return settings_.documents; }
 
-  // What the tokenizer needs, if PREFIX.json or data.tokenizer says which it is.
+  // The key that names a split's data, and its value. There is a part for each of its prefixes.
+  std::string key(Split split) const;
+  const Source& source(Split split) const;
+  const std::vector<Part>& parts(Split split) const { return parts_[static_cast<std::size_t>(split)]; }
+  Index tokens(Split split) const;
+
+  // What the tokenizer needs, if a PREFIX.json or data.tokenizer says which it is.
   std::optional<Index> vocabulary() const { return vocabulary_; }
   // Empty if the tokenizer is unknown.
-  std::string tokenizer_json() const { return tokenizer_json_; }
+  const std::string& tokenizer_json() const { return tokenizer_json_; }
 
-  // Tells a resumed run that its data has changed. It depends on the number of tokens and on the values of
-  // two million of them, evenly spread, and not on the files' names, times or token type.
+  // Tells a resumed run that its data has changed. It depends on the blends' shares, and on each dataset's
+  // number of tokens and the values of up to two million of them, evenly spread; not on the files' names,
+  // times or token types.
   std::string fingerprint() const;
 
+  // For the user, if any index leaves out tokens.
+  std::optional<std::string> defect() const;
+
  private:
-  friend class Samples;
+  void open(Split split);
+  void settle_tokenizer();
+  void settle_end_of_document();
 
-  Range range(Split split) const;
-
-  std::shared_ptr<const Dataset> dataset_;
-  std::array<Index, 4> bounds_{};
+  Settings settings_;
+  std::array<std::vector<Part>, 3> parts_;
   std::optional<Index> vocabulary_;
   std::string tokenizer_json_;
-};
-
-// The `stream` order. A split is cut into windows of sequence + 1 tokens that overlap by one, and each epoch
-// visits them all in an order of its own. A sample depends on its number alone, so there is no state to save.
-class Samples {
- public:
-  // Keeps the files mapped: it may outlive `corpus`.
-  Samples(const Corpus& corpus, Split split, Index sequence, Index vocabulary, RandomKey key);
-
-  // 0 if the split holds no whole window. Nothing can be read then.
-  Index per_epoch() const { return per_epoch_; }
-
-  // Fills `window` with sample 0, 1, 2, ..., counted on through the epochs, without allocating. An id outside
-  // [0, vocabulary) throws InputError.
-  //   window: [sequence + 1]
-  void read(Index sample, std::span<std::int32_t> window) const;
-
- private:
-  std::shared_ptr<const Dataset> dataset_;
-  Index first_token_;
-  Index sequence_;
-  Index vocabulary_;
-  Index per_epoch_;
-  RandomKey key_;
 };
 
 }  // namespace lockstep::data

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "core/error.hpp"
+#include "core/quantity.hpp"
 
 namespace lockstep::data {
 namespace {
@@ -56,7 +57,8 @@ void for_each_id(const MappedFile& bin, TokenType type, Range positions, Visit v
 std::string prefix_of(const std::string& path) {
   std::filesystem::path prefix = path;
   const std::string extension = prefix.extension();
-  const bool names_a_file = extension == ".bin" || extension == ".idx" || extension == ".json";
+  const bool names_a_file =
+      extension == ".bin" || extension == ".idx" || extension == ".json" || extension == ".mask";
   if (names_a_file && is_missing(path + ".idx")) prefix.replace_extension();
   return prefix;
 }
@@ -77,6 +79,47 @@ Dataset::Dataset(const std::string& prefix)
                     "dataset, or else {}",
                     prefix, manifest_->tokens, index_.path(), tokens(), kRestore));
   }
+  if (manifest_ ? manifest_->loss_mask : !is_missing(prefix + ".mask")) open_mask(prefix + ".mask");
+}
+
+void Dataset::open_mask(const std::string& path) {
+  if (is_missing(path)) {
+    throw InputError(fmt::format("{} does not exist, and this dataset has a loss mask; {}", path, kRestore));
+  }
+  mask_.emplace(path);
+  if (mask_->size() != tokens()) {
+    throw InputError(fmt::format("{} has {} bytes where {} calls for {}, one for each token; {}", path,
+                                 mask_->size(), index_.path(), tokens(), kRestore));
+  }
+}
+
+bool Dataset::is_predicted(Index position) const {
+  const auto byte = mask_->load<std::uint8_t>(position);
+  if (byte > 1) {
+    throw InputError(
+        fmt::format("{} is damaged: byte {} is {}, not 0 or 1; {}", mask_->path(), position, byte, kRestore));
+  }
+  return byte == 1;
+}
+
+std::uint64_t Dataset::mask_checksum(Range positions) const {
+  std::uint64_t sum = 0;
+  for (Index position = positions.begin; mask_ && position < positions.end; ++position)
+    sum += checksum_term(position, mask_->load<std::uint8_t>(position));
+  return sum;
+}
+
+std::optional<std::string> Dataset::defect() const {
+  const Index unread = bin_.size() / bytes_per_token(index_.type()) - tokens();
+  if (unread == 0) return std::nullopt;
+  const std::string fact =
+      fmt::format("{} leaves out the last {} of {}", index_.path(), counted(unread, "token"), bin_.path());
+  if (unread > index_.documents()) return fact + "; they are not read";
+  return fact +
+         ". That is the --append-eod defect of Megatron-DeepSpeed's preprocess_data.py, which does not count "
+         "the end-of-document ids, so that the entries drift by a token for each document. The dataset is "
+         "read "
+         "as Megatron-DeepSpeed reads it; `lockstep prepare` writes a correct one";
 }
 
 void Dataset::read(Index first, std::span<std::int32_t> ids, Index vocabulary) const {

@@ -19,8 +19,8 @@ constexpr std::uint64_t checksum_term(Index position, Index id) { return RandomK
 // `path` without the extension of one of a dataset's files, if it has one and is not itself a prefix.
 std::string prefix_of(const std::string& path);
 
-// PREFIX.bin, PREFIX.idx and PREFIX.json, if there is one, as a single sequence of ids. Opening it takes
-// constant time and writes nothing. Errors are InputError.
+// PREFIX.bin and PREFIX.idx as a single sequence of ids, with PREFIX.json and PREFIX.mask where they exist.
+// Opening it takes constant time and writes nothing. Errors are InputError.
 class Dataset {
  public:
   explicit Dataset(const std::string& prefix);
@@ -36,12 +36,25 @@ class Dataset {
   // Of the ids' values, whatever type they are stored in.
   std::uint64_t checksum(Range positions) const;
 
+  // Instruction data has a loss mask: a byte for each token, which is 1 if it is to be predicted.
+  bool has_mask() const { return mask_.has_value(); }
+  const MappedFile& mask() const { return *mask_; }
+  // A byte other than 0 or 1 is an error.
+  bool is_predicted(Index position) const;
+  // 0 without a mask.
+  std::uint64_t mask_checksum(Range positions) const;
+
+  // For the user, if the index leaves out some of the tokens.
+  std::optional<std::string> defect() const;
+
  private:
+  void open_mask(const std::string& path);
   [[noreturn]] void refuse_id(Index position, Index id, Index vocabulary) const;
 
   IndexFile index_;
   MappedFile bin_;
   std::optional<Manifest> manifest_;
+  std::optional<MappedFile> mask_;
 };
 
 }  // namespace lockstep::data

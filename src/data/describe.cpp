@@ -43,6 +43,24 @@ Index verify_ids(const Dataset& dataset) {
   return largest;
 }
 
+// An example's first token is never a target.
+std::string verify_mask(const Dataset& dataset) {
+  Index targets = 0;
+  Index idle_examples = 0;
+  Index longest = 0;
+  for (Index example = 0; example < dataset.index().entries(); ++example) {
+    const Range tokens = dataset.index().tokens_of(example);
+    const Index before = targets;
+    for (Index position = tokens.begin; position < tokens.end; ++position)
+      targets += dataset.is_predicted(position) && position > tokens.begin ? 1 : 0;
+    idle_examples += targets == before ? 1 : 0;
+    longest = std::max(longest, tokens.size());
+  }
+  return fmt::format("{} to predict in {}, the longest of {}{}", counted(targets, "token"),
+                     counted(dataset.index().entries(), "example"), counted(longest, "token"),
+                     idle_examples > 0 ? fmt::format("; nothing in {} of them", idle_examples) : "");
+}
+
 }  // namespace
 
 std::string describe_dataset(const std::string& prefix) {
@@ -65,12 +83,10 @@ std::string describe_dataset(const std::string& prefix) {
   if (manifest) add("vocabulary", std::to_string(manifest->vocabulary));
   add("tokenizer", manifest ? text::tokenizer_from_json(manifest->tokenizer)->describe()
                             : "not recorded; set model.vocabulary or data.tokenizer");
-  if (const Index unread = dataset.bin().size() / bytes_per_token(index.type()) - dataset.tokens()) {
-    add("warning",
-        fmt::format("the index leaves out the last {} of {}, as Megatron-DeepSpeed's --append-eod can",
-                    counted(unread, "token"), dataset.bin().path()));
-  }
-  add("verified", manifest ? "the index, every id and the checksum" : "the index and every id");
+  if (dataset.has_mask()) add("loss mask", verify_mask(dataset));
+  if (const auto defect = dataset.defect()) add("warning", *defect);
+  add("verified", fmt::format("the index{}{}", dataset.has_mask() ? ", the mask" : "",
+                              manifest ? ", every id and the checksum" : " and every id"));
   return lines;
 }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "core/error.hpp"
@@ -68,10 +69,21 @@ Index IndexFile::count_tokens() const {
   return offset(last) / width + length(last);
 }
 
-void IndexFile::verify() const {
+Range IndexFile::tokens_of(Range some) const {
+  const auto start_of = [&](Index entry) { return entry < entries() ? first_token(entry) : tokens_; };
+  const Range tokens{start_of(some.begin), start_of(some.end)};
+  if (tokens.begin < 0 || tokens.end < tokens.begin || tokens.end > tokens_) {
+    damaged(fmt::format("entries {} to {} run from token {} to {}, and there are {}", some.begin, some.end,
+                        tokens.begin, tokens.end, tokens_));
+  }
+  return tokens;
+}
+
+void IndexFile::verify(Range some) const {
   const Index width = bytes_per_token(type());
-  Index end = 0;
-  for (Index entry = 0; entry < entries(); ++entry) {
+  Index end = tokens_of(some).begin * width;
+  // The entry after them shows that the last one ends where it should.
+  for (Index entry = some.begin; entry < std::min(some.end + 1, entries()); ++entry) {
     if (length(entry) < 0) damaged(fmt::format("entry {} has {} tokens", entry, length(entry)));
     if (offset(entry) != end) {
       damaged(fmt::format("entry {} begins at byte {}, but those before it end at {}", entry, offset(entry),
@@ -79,7 +91,10 @@ void IndexFile::verify() const {
     }
     end += length(entry) * width;
   }
+}
 
+void IndexFile::verify() const {
+  verify({0, entries()});
   for (Index document = 0; document < documents(); ++document) {
     if (boundary(document) <= boundary(document + 1)) continue;
     damaged(fmt::format("document {} runs backwards, from entry {} to {}", document, boundary(document),

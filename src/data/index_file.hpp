@@ -61,6 +61,16 @@ class IndexFile {
   Index documents() const { return header_.boundaries - 1; }
   Index tokens() const { return tokens_; }
 
+  // Where some entries lie among the tokens, by the first one's offset and that of the one after them.
+  Range tokens_of(Range entries) const;
+
+  // These three trust the file: verify it first.
+  Index length(Index entry) const { return file_.load<std::int32_t>(kArrays + 4 * entry); }
+  Range tokens_of(Index entry) const { return {first_token(entry), first_token(entry) + length(entry)}; }
+  Index boundary(Index document) const { return file_.load<Index>(kArrays + 12 * entries() + 8 * document); }
+
+  // Checks that some entries lie end to end, within tokens().
+  void verify(Range entries) const;
   // Checks every entry and boundary.
   void verify() const;
 
@@ -71,9 +81,8 @@ class IndexFile {
   [[noreturn]] void damaged(const std::string& how) const;
 
   static constexpr Index kArrays = sizeof(IndexHeader);
-  Index length(Index entry) const { return file_.load<std::int32_t>(kArrays + 4 * entry); }
+  Index first_token(Index entry) const { return offset(entry) / bytes_per_token(type()); }
   Index offset(Index entry) const { return file_.load<Index>(kArrays + 4 * entries() + 8 * entry); }
-  Index boundary(Index document) const { return file_.load<Index>(kArrays + 12 * entries() + 8 * document); }
 
   MappedFile file_;
   IndexHeader header_;

@@ -1,18 +1,51 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
+#include <vector>
+
+#include "core/index.hpp"
 
 namespace lockstep::data {
 
-enum class Order { stream };
+enum class Order { stream, megatron };
+
+constexpr Index kMostParts = 254;  // Megatron's limit
+
+// One dataset, or a blend of several.
+struct Source {
+  Source() = default;
+  Source(const std::string& prefix) : text(prefix), prefixes{prefix} {}
+
+  bool empty() const { return prefixes.empty(); }
+
+  std::string text;                   // as in a parameter file
+  std::vector<std::string> prefixes;  // the files are PREFIX.bin and PREFIX.idx
+  std::vector<double> weights;        // one for each prefix, with a positive sum; none unless it is a blend
+};
+
+// What the end of a document does within a sample.
+struct DocumentRules {
+  bool mask_loss = false;
+  bool reset_positions = false;
+  bool reset_attention = false;
+  std::optional<Index> end_id;
+
+  bool any() const { return mask_loss || reset_positions || reset_attention; }
+};
 
 // [data]
 struct Settings {
-  std::string path;               // a prefix: the files are path.bin and path.idx
-  std::array<double, 3> split{};  // training, validation and test shares, with a positive sum
+  Source path;                        // empty if split_paths are given
+  std::array<double, 3> split{};      // of `path`: training, validation and test shares, with a positive sum
+  std::array<Source, 3> split_paths;  // whole datasets for training, validation and test
   Order order{};
-  std::string tokenizer;  // for a dataset without path.json; may be empty
+  std::optional<Index> order_samples;
+  std::string tokenizer;  // for a dataset without PREFIX.json; may be empty
+  DocumentRules documents;
+
+  const Source& training_source() const { return path.empty() ? split_paths[0] : path; }
 };
 
 }  // namespace lockstep::data

@@ -64,6 +64,10 @@ Field flag(bool& target) {
           [&target](std::string_view text) { return fmt::to_string(target = parse_flag(trim(text))); }};
 }
 
+Field real(std::optional<double>& target, double least, double most) {
+  return number(target, parse_real, least, most);
+}
+
 Field duration(double& target) { return time_span(target, 0); }
 
 Field duration(std::optional<double>& target) { return time_span(target, 1); }
@@ -77,16 +81,6 @@ Field split(std::array<double, 3>& target) {
 
 Field path(std::string& target) {
   return {"a path", [&target](std::string_view text) { return target = parse_path(text); }, /*is_path=*/true};
-}
-
-Field dataset_path(std::string& target) {
-  Field field = path(target);
-  field.assign = [assign_path = field.assign](std::string_view text) {
-    if (is_blend(text))
-      refuse_unsupported("name one dataset, not a blend (if that is its name, put ./ before it)");
-    return assign_path(text);
-  };
-  return field;
 }
 
 Field key_names(std::vector<std::string>& target) {

@@ -29,12 +29,12 @@ using Words = std::vector<std::string_view>;
 Field count(Index& target, Index least, Index most);
 Field count(std::optional<Index>& target, Index least, Index most);
 Field real(double& target, double least, double most);
+Field real(std::optional<double>& target, double least, double most);
 Field flag(bool& target);
 Field duration(double& target);                 // may be 0
 Field duration(std::optional<double>& target);  // if given, is not 0
 Field split(std::array<double, 3>& target);
 Field path(std::string& target);
-Field dataset_path(std::string& target);
 Field key_names(std::vector<std::string>& target);
 
 // One of `words`; `store` gets its position. The `unsupported` words are refused as such, not as

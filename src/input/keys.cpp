@@ -26,6 +26,7 @@ std::vector<Key> declare_keys(Targets& targets) {
 
 void check_combination(const train::Job& job) {
   check_model(job);
+  check_data(job);
   check_train(job);
   check_optimizer(job);
 }

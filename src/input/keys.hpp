@@ -25,12 +25,19 @@ struct Default {
   std::function<std::string()> value;  // may read the keys that are declared earlier
 };
 
+// Another key that can be given instead of one, and what that one is then.
+struct Alternative {
+  std::string_view key;
+  Default absent;
+};
+
 struct Key {
   std::string_view name;  // section.key
   Field field;
   Default absent;
   OnResume on_resume;
   std::string_view help;
+  Alternative alternative;
 
   std::string_view section() const { return name.substr(0, name.find('.')); }
   std::string_view short_name() const { return name.substr(name.find('.') + 1); }
@@ -42,6 +49,7 @@ struct Targets {
   std::string file_name;
   train::Job job;
   std::vector<std::string> allow_changes;
+  Index samples_per_epoch = 0;  // until the data has been opened
 };
 
 // Every key, section by section. The result refers to `targets`.

@@ -63,6 +63,22 @@ const Entry* deciding_entry(const Key& key, const std::vector<Entry>& in_file,
   return decides;
 }
 
+// Where a key's alternative is given, the key is no longer required. Of the two, an override beats the file.
+void choose_between(Key& key, const Key& other, std::vector<Entry>& in_file,
+                    const std::vector<Entry>& overrides) {
+  const auto given = [&](const Key& which, const std::vector<Entry>& file) {
+    const Entry* entry = deciding_entry(which, file, overrides);
+    return entry != nullptr && !trim(entry->value).empty() ? entry : nullptr;
+  };
+  if (given(key, {}) != nullptr || given(other, {}) != nullptr)
+    std::erase_if(in_file, [&](const Entry& entry) { return entry.key == &key || entry.key == &other; });
+  const Entry* instead = given(other, in_file);
+  if (instead == nullptr) return;
+  if (const Entry* entry = given(key, in_file))
+    throw InputError(fmt::format("{} contradicts {}; remove one of them", cite(*instead), cite(*entry)));
+  key.absent = key.alternative.absent;
+}
+
 // Fills the key's target from `entry`, or else from its default.
 Setting settle(const Key& key, const Entry* entry, const std::string& file_name) {
   Setting setting{.name = key.name, .on_resume = key.on_resume};
@@ -126,9 +142,13 @@ Parameters::Parameters(std::string_view text, std::string file_name,
                        const std::vector<std::string>& overrides)
     : file_name_(std::move(file_name)) {
   Targets targets{.file_name = file_name_};
-  const std::vector<Key> keys = declare_keys(targets);
-  const std::vector<Entry> in_file = read_entries(text, file_name_, keys);
+  std::vector<Key> keys = declare_keys(targets);
+  std::vector<Entry> in_file = read_entries(text, file_name_, keys);
   const std::vector<Entry> on_command_line = read_overrides(overrides, keys);
+  for (Key& key : keys) {
+    if (const Key* other = find_key(key.alternative.key, keys))
+      choose_between(key, *other, in_file, on_command_line);
+  }
 
   std::vector<std::string_view> missing;
   for (const Key& key : keys) {
@@ -170,7 +190,7 @@ void Parameters::settle_vocabulary(std::optional<Index> needed) {
   if (!needed) {
     throw InputError(fmt::format(
         "{} must be given, because the tokenizer of {} is not known; set it above the largest token id",
-        setting.citation, job_.data.path));
+        setting.citation, job_.data.training_source().text));
   }
   Targets targets;
   const std::vector<Key> keys = declare_keys(targets);
@@ -178,6 +198,22 @@ void Parameters::settle_vocabulary(std::optional<Index> needed) {
   setting.citation = cite_default(file_name_, kName, text);
   setting.value = assign(*find_key(kName, keys), text, setting.citation);  // checks the range
   job_.model.vocabulary = *needed;
+}
+
+void Parameters::settle_epoch(Index samples) {
+  samples_per_epoch_ = samples;
+  if (!job_.train.epochs) return;
+  Targets targets{.job = job_, .samples_per_epoch = samples};
+  std::vector<Key> keys = declare_keys(targets);
+  for (Key& key : keys) {
+    if (!key.alternative.key.empty()) key.absent = key.alternative.absent;
+    const auto setting = std::ranges::find(settings_, key.name, &Setting::name);
+    if (setting != settings_.end() &&
+        (setting->follows == "train.epochs" || setting->follows == "train.steps"))
+      *setting = settle(key, nullptr, file_name_);
+  }
+  job_ = targets.job;
+  check_combination(job_);
 }
 
 std::string Parameters::effective_text() const {

@@ -28,6 +28,10 @@ class Parameters {
   // Throws InputError if it is absent and unknown, or given and too small.
   void settle_vocabulary(std::optional<Index> needed);
 
+  // `samples` make one epoch of the training data. Where train.epochs is given, train.steps and what follows
+  // it mean nothing until then. Throws SettingError if the run is too long.
+  void settle_epoch(Index samples);
+
   // Every effective setting, as a parameter file that gives the same job. A value that follows another key
   // is shown in a comment, so that it still follows when that key is overridden.
   std::string effective_text() const;
@@ -45,6 +49,7 @@ class Parameters {
   std::string file_name_;
   train::Job job_;
   std::vector<std::string> allow_changes_;
+  Index samples_per_epoch_ = 0;
   std::vector<Setting> settings_;  // one for each supported key, in the order of their declaration
 };
 

@@ -8,9 +8,6 @@
 namespace lockstep::input {
 namespace {
 
-// The data may move, so it is judged by its content and not by this key's value.
-constexpr std::string_view kDataPath = "data.path";
-
 std::string note_on_length(Index before, Index now, Index step) {
   if (now <= step) {
     return fmt::format("train.steps was {} and is now {}, which the run has reached: it is at step {}",
@@ -51,7 +48,8 @@ std::string refusal(const std::vector<std::string>& changes, const std::vector<s
 
 std::vector<std::string> Parameters::check_resume(std::string_view saved_text, Index step,
                                                   bool data_changed) const {
-  const Parameters saved(saved_text, "the checkpoint's input", {});
+  Parameters saved(saved_text, "the checkpoint's input", {});
+  saved.settle_epoch(samples_per_epoch_);
   std::vector<std::string> notes;
   std::vector<std::string> refused;
   std::vector<std::string_view> to_allow(allow_changes_.begin(), allow_changes_.end());
@@ -74,12 +72,19 @@ std::vector<std::string> Parameters::check_resume(std::string_view saved_text, I
       reshapes |= now.on_resume == OnResume::fixed;
     }
   }
-  if (data_changed && std::ranges::count(allow_changes_, kDataPath) > 0) {
+  // The data may move, so it is judged by its content and not by the paths.
+  const std::string_view data_key = job_.data.path.empty() ? "data.train_path" : "data.path";
+  const auto names_data = [](const std::string& name) {
+    return name.starts_with("data.") && name.ends_with("path");
+  };
+  if (data_changed && std::ranges::any_of(allow_changes_, names_data)) {
     notes.push_back(fmt::format("the data changes after step {}, as run.allow_changes permits", step));
   } else if (data_changed) {
-    refused.push_back(std::ranges::find(settings_, kDataPath, &Setting::name)->citation +
-                      " holds other tokens than the run was trained on");
-    to_allow.push_back(kDataPath);
+    refused.push_back(std::ranges::find(settings_, data_key, &Setting::name)->citation +
+                      (job_.data.path.empty() ? ", or its validation or test data," : "") +
+                      " holds other tokens than the run was trained on" +
+                      (job_.data.training_source().weights.empty() ? "" : ", or other shares of them"));
+    to_allow.push_back(data_key);
   }
   if (!refused.empty()) throw InputError(refusal(refused, to_allow, reshapes, step));
 

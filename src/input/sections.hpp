@@ -21,6 +21,7 @@ std::vector<Key> layout_keys(Targets& targets);
 std::vector<Key> run_keys(Targets& targets);
 
 void check_model(const train::Job& job);
+void check_data(const train::Job& job);
 void check_train(const train::Job& job);
 void check_optimizer(const train::Job& job);
 

@@ -1,5 +1,9 @@
+#include <algorithm>
+#include <cmath>
+
 #include "core/error.hpp"
 #include "input/sections.hpp"
+#include "train/batch_sizes.hpp"
 
 namespace lockstep::input {
 namespace {
@@ -34,6 +38,12 @@ void check_rampup(const train::Settings& train) {
                        "leaves the batch no time to grow; give the samples that the ramp-up takes");
 }
 
+Index steps_in_epochs(const train::Settings& train, Index samples_per_epoch) {
+  if (samples_per_epoch == 0) return 1;
+  const double samples = std::min(*train.epochs * static_cast<double>(samples_per_epoch), 1e18);
+  return train::BatchSizes(train).steps_in(std::max<Index>(std::llround(samples), 1) - 1) + 1;
+}
+
 }  // namespace
 
 std::vector<Key> train_keys(Targets& targets) {
@@ -44,8 +54,10 @@ std::vector<Key> train_keys(Targets& targets) {
   // clang-format off
   return {
     {"train.steps", count(train.steps, 1, kMostSteps), required(), free,
-     "Steps in the whole run, skipped ones included. Raise it to extend a run."},
-    {"train.epochs", not_supported("give the length as train.steps"), unset(), free},
+     "Steps in the whole run, skipped ones included. Raise it to extend a run.",
+     {"train.epochs", follows("train.epochs", [&] { return steps_in_epochs(train, targets.samples_per_epoch); })}},
+    {"train.epochs", real(train.epochs, 1e-12, 1e6), unset(), free,
+     "Passes over the training data, such as 2.5, instead of train.steps; rounded up to whole steps."},
     {"train.global_batch", count(train.global_batch, 1, kMostBatch), is("8"), guarded,
      "Samples per update, whatever the number of ranks; a multiple of train.micro_batch."},
     {"train.micro_batch", count(train.micro_batch, 1, kMostBatch), is("1"), guarded,
@@ -80,7 +92,7 @@ std::vector<Key> train_keys(Targets& targets) {
     {"train.eval_every", count(train.eval_every, 0, kMostSteps), is("1000"), free,
      "Steps between validations, with one more after the last step; 0: never."},
     {"train.eval_batches", count(train.eval_batches, 1, kMostBatch), is("10"), free,
-     "Global batches in a validation, the same ones each time."},
+     "Global batches in a validation; in the stream order, the same ones each time."},
   };
   // clang-format on
 }

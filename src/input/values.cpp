@@ -216,13 +216,6 @@ std::string spell_duration(double seconds) {
   return fmt::format("{}s", seconds);
 }
 
-bool is_blend(std::string_view text) {
-  const std::vector<std::string_view> words = split_words(text);
-  if (words.empty() || words.size() % 2 != 0) return false;
-  for (std::size_t at = 0; at < words.size(); at += 2) {
-    if (!to_number<double>(words[at])) return false;
-  }
-  return true;
-}
+bool is_number(std::string_view text) { return to_number<double>(text).has_value(); }
 
 }  // namespace lockstep::input

@@ -27,7 +27,6 @@ double parse_duration(std::string_view text);
 // The shortest spelling that parse_duration reads back exactly.
 std::string spell_duration(double seconds);
 
-// Whether a dataset's path has the form "0.7 web 0.3 code".
-bool is_blend(std::string_view text);
+bool is_number(std::string_view text);
 
 }  // namespace lockstep::input

@@ -42,6 +42,8 @@ template <class Header, class Visit>
 void for_each_optional_count(Header& header, Visit visit) {
   visit("skipped_samples", header.skipped_samples);
   visit("validation_samples", header.validation_samples);
+  visit("ordered_samples", header.ordered_samples);
+  visit("ordered_validation_samples", header.ordered_validation_samples);
   visit("loss_scale_clean_steps", header.loss_scale.clean_steps);
   visit("loss_scale_overflows_in_a_row", header.loss_scale.overflows_in_a_row);
   visit("loss_scale_overflows_forgiven", header.loss_scale.overflows_forgiven);

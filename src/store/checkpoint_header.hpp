@@ -21,6 +21,9 @@ struct CheckpointHeader {
   std::string input;      // the parameter file, with every effective setting
   std::string tokenizer;  // JSON
   std::string data_fingerprint;
+  // The samples that the megatron order was made for, and depends on; 0 in the stream order.
+  Index ordered_samples = 0;
+  Index ordered_validation_samples = 0;
   std::string kernels;  // what computed the run so far, such as avx512
 
   bool operator==(const CheckpointHeader&) const = default;

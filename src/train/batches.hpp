@@ -53,7 +53,7 @@ class Batches {
 
   Index my_rounds() const { return ceil_div(deal_.micro_batches - ranks_.rank(), deal_.ranks); }
   Index first_sample_of(Index round) const {
-    return first_sample_ + (round * deal_.ranks + ranks_.rank()) * samples_;
+    return first_sample_ + deal_.micro_batch_of(round, ranks_.rank()) * samples_;
   }
   Range tokens_of(Index round) const { return piece_of(std::ssize(losses_), samples_ * sequence_, round); }
   Range place_of(Index round, Field field) const {

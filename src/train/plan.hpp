@@ -16,6 +16,7 @@ struct Deal {
   zero::Round round(Index number) const {
     return {number, static_cast<int>(piece_of(micro_batches, ranks, number).size()), number + 1 == rounds()};
   }
+  Index micro_batch_of(Index round, Index rank) const { return round * ranks + rank; }
   // The ranks that sit the last round out.
   int idle_ranks() const { return ranks - round(rounds() - 1).active_ranks; }
 };

@@ -30,16 +30,13 @@ void print_memory(const Log& log, const MemoryUse& memory) {
 }  // namespace
 
 void print_opening(const Log& log, const Job& job, const Plan& plan, const Machine& machine,
-                   const data::Corpus& corpus) {
+                   std::string_view data_lines) {
   const model::Settings& model = job.model;
   const Index tokens_per_step = job.train.global_batch * model.sequence;
-  const Index training_tokens = corpus.tokens(data::Split::train);
   log.line("Lockstep {}, run directory {}", LOCKSTEP_VERSION, job.run.dir);
   log.line("model    {}", model::describe_shape(model, plan.model.parameters.elements()));
   log.line("         {}", model::describe_layers(model));
-  log.line("data     {}: {} tokens for training, {} for validation; the run is {:.3g} epochs", job.data.path,
-           format_count(training_tokens), format_count(corpus.tokens(data::Split::validation)),
-           1.0 * job.train.steps * tokens_per_step / training_tokens);
+  log.line("{}", data_lines);
   log.line("step     {} tokens: {} in micro-batches of {}, over {}", tokens_per_step,
            counted(job.train.global_batch, "sample"), job.train.micro_batch,
            counted(plan.deal.rounds(), "round"));

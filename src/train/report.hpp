@@ -1,7 +1,6 @@
 #pragma once
 
 #include "core/log.hpp"
-#include "data/corpus.hpp"
 #include "store/metrics.hpp"
 #include "train/machine.hpp"
 #include "train/plan.hpp"
@@ -11,7 +10,7 @@
 namespace lockstep::train {
 
 void print_opening(const Log& log, const Job& job, const Plan& plan, const Machine& machine,
-                   const data::Corpus& corpus);
+                   std::string_view data_lines);
 
 // A line for an attempt's first step, every run.log_every steps, and each step with a validation loss. Loss
 // and speed are means over the steps since the line before.

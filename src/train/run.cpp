@@ -43,6 +43,8 @@ store::CheckpointHeader continued(store::CheckpointHeader saved, const store::Ch
   saved.input = now.input;
   saved.tokenizer = now.tokenizer;
   saved.data_fingerprint = now.data_fingerprint;
+  saved.ordered_samples = now.ordered_samples;
+  saved.ordered_validation_samples = now.ordered_validation_samples;
   saved.kernels = now.kernels;
   return saved;
 }
@@ -83,7 +85,7 @@ void run(const comm::Communicator& ranks, const Machine& machine, const data::Co
          const Request& request, const Log& log) {
   // Whatever can be refused is refused before the run directory changes or memory is allocated.
   const Job& job = request.job;
-  const Data data = open_data(job, corpus, log);
+  const DataSurvey survey(ranks, job, corpus, log);
   const Plan plan(job, ranks.size(), ranks.rank());
   check_memory(ranks, machine.node(), job, plan);
   store::CheckpointHeader position{
@@ -97,8 +99,9 @@ void run(const comm::Communicator& ranks, const Machine& machine, const data::Co
   PhaseClock clock;
   std::optional<Stepper> stepper;  // outlives the checkpoints, whose save reads its memory
   store::Checkpoints checkpoints(ranks, directory, {job.run.keep, job.run.keep_every}, log);
-  if (const auto newest = checkpoints.newest_header(job.run.resume_from))
-    check_resume(request, *newest, position);
+  const std::optional<store::CheckpointHeader> newest = checkpoints.newest_header(job.run.resume_from);
+  if (newest) check_resume(request, *newest, position);
+  const Data data = survey.open(machine.node(), newest.value_or(store::CheckpointHeader{}), position);
 
   const FailureMark failure_mark(directory, job.run.hang_timeout);
   stepper.emplace(ranks, job, plan, machine.kernels(), clock);
@@ -110,7 +113,8 @@ void run(const comm::Communicator& ranks, const Machine& machine, const data::Co
                     job.run.dir, saved->step);
   }
 
-  print_opening(log, job, plan, machine, corpus);
+  print_opening(log, job, plan, machine, survey.describe());
+  for (const std::string& note : data.notes) log.line("note     {}", note);
   if (saved) {
     for (const std::string& note : check_resume(request, *saved, position)) log.line("note     {}", note);
     position = continued(*saved, position);

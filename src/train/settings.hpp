@@ -24,6 +24,7 @@ struct Rampup {
 // [train]
 struct Settings {
   Index steps{};
+  std::optional<double> epochs;  // what `steps` was derived from
   Index global_batch{};
   Index micro_batch{};
   Rampup rampup;

@@ -1,4 +1,4 @@
-// Links: src/input/*.cpp src/core/*.cpp
+// Links: src/input/*.cpp src/core/*.cpp src/train/batch_sizes.cpp
 #include "core/file.hpp"
 #include "fuzz/target.hpp"
 #include "input/parameters.hpp"
@@ -11,6 +11,10 @@ std::vector<std::string> seeds() {
   for (const std::string name : {"tiny.ini", "small.ini", "gpt2-124m.ini"})
     files.push_back(read_file(LOCKSTEP_SOURCE_DIR "/inputs/" + name));
   files.push_back(input::Parameters(files.front(), "seed.ini", {}).effective_text());
+  files.emplace_back(
+      "[model]\nlayers = 1\nhidden = 8\nheads = 2\nsequence = 4\n[optimizer]\nlr = 1e-3\n[train]\nepochs = "
+      "2.5\n"
+      "[data]\ntrain_path = 0.7 my\\ web 0.3 code\nvalid_path = 'held # out'\norder = megatron\n");
   return files;
 }
 

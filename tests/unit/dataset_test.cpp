@@ -10,44 +10,31 @@
 
 #include "core/error.hpp"
 #include "core/file.hpp"
-#include "data/corpus.hpp"
 #include "data/dataset.hpp"
 #include "data/dataset_writer.hpp"
 #include "data/describe.hpp"
+#include "data/order.hpp"
 #include "data/permutation.hpp"
+#include "support/dataset_files.hpp"
 #include "support/scratch.hpp"
 
 namespace lockstep::data {
 namespace {
 
 using ::testing::AllOf;
+using testing::bytes_of;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
+using testing::Ids;
+using testing::index_of;
+using testing::OwnedSample;
 using ::testing::ThrowsMessage;
-using Ids = std::vector<std::int32_t>;
 
 const std::string kMegatron = LOCKSTEP_SOURCE_DIR "/tests/data/megatron/";
 
 template <class... Parts>
 auto is_refused(Parts... parts) {
   return ThrowsMessage<InputError>(AllOf(HasSubstr(parts)...));
-}
-
-template <class T>
-std::string bytes_of(T value) {
-  return {reinterpret_cast<const char*>(&value), sizeof(value)};
-}
-
-// One document for each length. Spelt out, so that it does not share the product's idea of the format.
-std::string index_of(char type, Index width, const std::vector<std::int32_t>& lengths) {
-  const Index entries = std::ssize(lengths);
-  std::string index =
-      std::string("MMIDIDX\0\0", 9) + bytes_of(Index{1}) + type + bytes_of(entries) + bytes_of(entries + 1);
-  for (const std::int32_t length : lengths) index += bytes_of(length);
-  Index offset = 0;
-  for (const std::int32_t length : lengths) index += bytes_of(std::exchange(offset, offset + length * width));
-  for (Index boundary = 0; boundary <= entries; ++boundary) index += bytes_of(boundary);
-  return index;
 }
 
 Ids counting(int count) {
@@ -140,12 +127,10 @@ TEST_F(Data, ReachesPastFourBillionTokens) {
   patch(".bin", 2 * (kTokens - 3), std::string("\7\0\10\0\11\0", 6));
 
   const Corpus corpus = open({kTokens - 3, 0, 3});
-  EXPECT_EQ(corpus.tokens(), kTokens);
+  EXPECT_EQ(corpus.tokens(Split::train), kTokens - 3);
   EXPECT_THAT(corpus.fingerprint(), ::testing::StartsWith("6000000000-"));
-  Ids window(3);
-  Samples(corpus, Split::test, 2, 10, RandomKey(1)).read(0, window);
-  EXPECT_THAT(window, ElementsAre(7, 8, 9));
-  EXPECT_EQ(Samples(corpus, Split::train, 1, 10, RandomKey(1)).per_epoch(), kTokens - 4);
+  EXPECT_THAT(OwnedSample(*open_samples(corpus, Split::test, {2, 10}), 0, 2).window(), ElementsAre(7, 8, 9));
+  EXPECT_EQ(open_samples(corpus, Split::train, {1, 10})->count(), kTokens - 4);
 }
 
 TEST_F(Data, NamesWhatIsWrongWithAnIndex) {
@@ -176,7 +161,7 @@ TEST_F(Data, NamesWhatIsWrongWithThePath) {
   write<std::uint16_t>(8, counting(5));
   EXPECT_THAT(opening(prefix + ".bin"), is_refused("data.path", "prefix, " + prefix));
   EXPECT_THAT(opening(kMegatron + "shortidx"), is_refused("data.path", "shortidx_text_document"));
-  EXPECT_THAT(opening("0.7 web 0.3 code"), is_refused("data.path", "blend"));
+  EXPECT_THAT(opening("0.7 web 0.3"), is_refused("data.path", "blend"));
   std::filesystem::remove(prefix + ".bin");
   EXPECT_THAT(opening(prefix), is_refused("data.path", "corpus.bin does not exist"));
 }
@@ -265,17 +250,16 @@ TEST_F(Data, EachEpochVisitsEveryWindowOfItsSplitInANewOrder) {
   write<std::uint16_t>(8, counting(1000));
   const Corpus corpus = open({70, 30, 0});
   EXPECT_EQ(corpus.tokens(Split::train), 700);
-  EXPECT_EQ(Samples(corpus, Split::test, 4, 1000, RandomKey(1)).per_epoch(), 0);
-  EXPECT_EQ(Samples(corpus, Split::validation, 300, 1000, RandomKey(1)).per_epoch(), 0);
+  EXPECT_EQ(take_census(corpus, Split::test, 4).samples, 0);
+  EXPECT_EQ(take_census(corpus, Split::validation, 300).samples, 0);
 
-  const Samples samples(corpus, Split::validation, 4, 1000, RandomKey(1));
-  ASSERT_EQ(samples.per_epoch(), 74);
+  const auto samples = open_samples(corpus, Split::validation, {4, 1000, RandomKey(1)});
+  ASSERT_EQ(samples->count(), 74);
   std::set<Ids> orders;
   for (const Index epoch : {Index{0}, Index{1}, Index{1} << 40}) {
     Ids starts;
-    Ids window(5);
     for (Index sample = 0; sample < 74; ++sample) {
-      samples.read(epoch * 74 + sample, window);
+      const Ids window = OwnedSample(*samples, epoch * 74 + sample, 4).window();
       EXPECT_EQ(window.back(), window.front() + 4);
       starts.push_back(window.front());
     }
@@ -287,22 +271,18 @@ TEST_F(Data, EachEpochVisitsEveryWindowOfItsSplitInANewOrder) {
 
 TEST_F(Data, AnIdBeyondTheVocabularyIsAnError) {
   write<std::uint16_t>(8, {1, 2, 300});
-  const Samples samples(open(), Split::train, 2, 300, RandomKey(1));
-  Ids window(3);
-  EXPECT_THAT([&] { samples.read(0, window); },
+  const auto samples = open_samples(open(), Split::train, {2, 300});
+  EXPECT_THAT([&] { OwnedSample(*samples, 0, 2); },
               is_refused("corpus.bin: token 2", "id 300", "model.vocabulary", "301"));
 }
 
 // A run that an earlier release began must resume with the samples that it would have had.
 TEST_F(Data, TheOrderIsPinned) {
   write<std::uint16_t>(8, counting(1001));
-  const Samples samples(open(), Split::train, 1, 1001, RandomKey(1234));
+  const auto samples = open_samples(open(), Split::train, {1, 1001, RandomKey(1234)});
   Ids starts;
-  Ids window(2);
-  for (const Index sample : {0, 1, 2, 999, 1000, 1001}) {
-    samples.read(sample, window);
-    starts.push_back(window.front());
-  }
+  for (const Index sample : {0, 1, 2, 999, 1000, 1001})
+    starts.push_back(OwnedSample(*samples, sample, 1).inputs.front());
   EXPECT_THAT(starts, ElementsAre(320, 124, 868, 542, 639, 824));
   EXPECT_EQ(permute(5, 12, RandomKey(1234)), 10);
   EXPECT_EQ(permute(5, 1'000'000'000'000, RandomKey(1234)), 317311569028);

@@ -149,7 +149,7 @@ TEST(Parameters, EachKeyReachesItsMember) {
   EXPECT_THAT(
       (std::array{run.log_every, run.save_every, run.keep, run.keep_every.value(), run.stop_after.value()}),
       ElementsAre(7, 500, 6, 50000, 600));
-  EXPECT_THAT((std::array{data.path, data.tokenizer, run.dir, run.instruction_set, run.resume_from}),
+  EXPECT_THAT((std::array{data.path.text, data.tokenizer, run.dir, run.instruction_set, run.resume_from}),
               ElementsAre("my data/#1; new", "gpt2/", "runs/größe-😀", "avx2", "old/step-00000100.h5"));
 }
 
@@ -293,9 +293,8 @@ TEST(Parameters, ABadLineIsNamedWithItsCause) {
 
 TEST(Parameters, RefusesWhatThisVersionCannotDo) {
   for (const std::string word :
-       {"model.family=convnet", "model.from=gpt2/", "data.order=megatron", "data.path=0.7 web 0.3 code",
-        "train.epochs=2", "train.reproducible=off", "zero.offload=cpu", "zero.offload_path=nvme",
-        "parallel.tensor=2", "parallel.pipeline=4"}) {
+       {"model.family=convnet", "model.from=gpt2/", "train.reproducible=off", "zero.offload=cpu",
+        "zero.offload_path=nvme", "parallel.tensor=2", "parallel.pipeline=4"}) {
     EXPECT_THAT(error_of(kMinimal, {"--" + word}), HasSubstr("is not supported by this version")) << word;
   }
 }
@@ -477,14 +476,54 @@ TEST(ParameterManual, ListsTheDeclaredKeys) {
   if (std::getenv("LOCKSTEP_UPDATE_DOCS") != nullptr) replace_file(kManual, current);
   EXPECT_EQ(read_file(kManual), current)
       << "docs/parameters.md is stale; to regenerate it, run this test with LOCKSTEP_UPDATE_DOCS=1";
-  EXPECT_THAT(key_help(),
-              AllOf(HasSubstr("optimizer.beta2"), HasSubstr("default: 0.999"), Not(HasSubstr("epochs"))));
+  EXPECT_THAT(key_help(), AllOf(HasSubstr("optimizer.beta2"), HasSubstr("default: 0.999"),
+                                Not(HasSubstr("offload_path"))));
 }
 
 TEST(ParameterManual, ItsExampleLoads) {
   const std::string page = read_file(kManual);
   const std::size_t begin = page.find("[model]");
   EXPECT_EQ(load(page.substr(begin, page.find("```", begin) - begin)).job().train.steps, 200000);
+}
+
+TEST(DataKeys, ABlendIsWeightsAndPrefixes) {
+  const Parameters parameters = load(kMinimal, {"--data.path= 7e-1  my\\ web\t.3 2024 "});
+  const data::Source& source = parameters.job().data.path;
+  EXPECT_THAT(source.weights, ElementsAre(0.7, 0.3));
+  EXPECT_THAT(source.prefixes, ElementsAre("my web", "2024"));
+  EXPECT_THAT(parameters.effective_text(), HasSubstr(R"(path = "0.7 my\ web 0.3 2024")"));
+  EXPECT_EQ(load(parameters.effective_text()).job().data.path.prefixes, source.prefixes);
+  EXPECT_THAT(load(kMinimal, {"--data.path=./2024 news"}).job().data.path.prefixes,
+              ElementsAre("./2024 news"));
+}
+
+TEST(DataKeys, WhatDoesNotGoTogetherIsRefused) {
+  const auto refused = [](const std::string& more, const Arguments& overrides, const std::string& reason) {
+    EXPECT_THAT([&] { load(kMinimal + more, overrides); },
+                ::testing::ThrowsMessage<InputError>(HasSubstr(reason)));
+  };
+  refused("", {"--data.path=-1 a 2 b"}, "has the weight -1");
+  refused("", {"--data.path=0 a 0 b"}, "only weights of 0");
+  refused("", {"--data.valid_path=b"}, "name the training data in data.train_path");
+  refused("", {"--data.order=megatron", "--train.seed=4294967296"}, "use at most 4294967295");
+  refused("[data]\ntrain_path = b", {}, "data.train_path = b contradicts");
+  refused("[train]\nepochs = 2", {}, "train.epochs = 2 contradicts");
+}
+
+TEST(DataKeys, EpochsAreRoundedUpToWholeStepsOfAGrowingBatch) {
+  const auto steps = [](const Arguments& overrides) {
+    Parameters parameters = load(kMinimal, overrides);
+    parameters.settle_epoch(80);
+    EXPECT_EQ(parameters.job().optimizer.decay_steps, parameters.job().train.steps);
+    return parameters.job().train.steps;
+  };
+  EXPECT_EQ(steps({}), 1000);
+  EXPECT_EQ(steps({"--train.epochs=1.1"}), 11);
+  EXPECT_EQ(steps({"--train.epochs=1.11"}), 12);
+  EXPECT_EQ(steps({"--train.epochs=1e-9"}), 1);
+  EXPECT_EQ(steps({"--train.epochs=1", "--train.rampup_start=4", "--train.rampup_increment=4",
+                   "--train.rampup_samples=16"}),
+            4 + 8);
 }
 
 }  // namespace

@@ -1,0 +1,141 @@
+#include <gmock/gmock.h>
+
+#include <filesystem>
+#include <random>
+
+#include "support/dataset_files.hpp"
+#include "support/tiny_run.hpp"
+
+namespace lockstep::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+using ::testing::Not;
+using Words = std::vector<std::string>;
+
+// Beside TinyRun's files: `web`, `my code` and the instruction data `chat`, all with 255 between documents.
+class RunOnData : public ::testing::Test {
+ protected:
+  RunOnData() {
+    std::mt19937 random(1);
+    for (const std::string name : {"web", "my code", "chat"}) {
+      std::vector<Ids> entries(40);
+      for (Ids& entry : entries) {
+        for (auto left = 2 + random() % 20; left > 0; --left)
+          entry.push_back(static_cast<int>(random() % 200));
+        entry.push_back(255);
+      }
+      write_entries(run.scratch() / name, entries, name == "chat");
+    }
+  }
+
+  Outcome train(const std::string& dir, Words words, const Words& more = {}, int ranks = 0) const {
+    words.insert(words.begin(),
+                 {"--model.layers=1", "--model.hidden=12", "--model.sequence=16", "--model.vocabulary=257"});
+    words.insert(words.end(), more.begin(), more.end());
+    return run.train(dir, words, {.ranks = ranks});
+  }
+
+  // Returns what the first attempt of the broken run printed.
+  Outcome expect_same_bits_on_other_ranks_and_resumed(const Words& words) const {
+    const Outcome whole = train("whole", words);
+    EXPECT_EQ(whole.status, 0) << whole.err;
+    Outcome first = train("broken", words, {"--run.stop_after=3"}, 3);
+    EXPECT_EQ(first.status, 0) << first.err;
+    EXPECT_EQ(train("broken", words, {}, 2).status, 0);
+    EXPECT_EQ(run.difference("whole", "broken"), "");
+    return first;
+  }
+
+  TinyRun run;
+};
+
+TEST_F(RunOnData, AMegatronBlendHasTheSameBitsOnAnyRanksAndWritesNothingBesideTheData) {
+  const auto files = [&] {
+    return std::distance(std::filesystem::directory_iterator(run.scratch().path()), {});
+  };
+  const auto before = files();
+  const Outcome outcome = expect_same_bits_on_other_ranks_and_resumed(
+      {"--data.order=megatron", "--data.path=0.7 web 0.3 my\\ code", "--data.split=8,1,1",
+       "--data.mask_eod_loss=true", "--data.reset_positions=true", "--data.reset_attention=true",
+       "--data.end_of_document=255"});
+  EXPECT_THAT(outcome.out,
+              AllOf(HasSubstr("a blend of 2 datasets in Megatron's order"), HasSubstr("30.0% my code")));
+  EXPECT_EQ(files(), before + 2);
+}
+
+TEST_F(RunOnData, AStreamBlendWithInstructionDataHasTheSameBitsOnAnyRanks) {
+  const Outcome outcome = expect_same_bits_on_other_ranks_and_resumed(
+      {"--data.train_path=1 corpus 2 chat", "--data.valid_path=chat"});
+  EXPECT_THAT(outcome.out, HasSubstr("examples packed into"));
+  EXPECT_THAT(outcome.err, HasSubstr("of 40 training examples for having over 17 tokens"));
+}
+
+// Made for 60 samples, the order would have three epochs shuffled as one; made for 20, it has one.
+TEST_F(RunOnData, AnExtendedRunKeepsItsMegatronOrderAndSaysSo) {
+  const Words words = {"--data.order=megatron", "--data.path=web", "--optimizer.decay_steps=6",
+                       "--train.eval_every=0"};
+  ASSERT_EQ(train("whole", words, {"--data.order_samples=20"}).status, 0);
+  ASSERT_EQ(train("reshuffled", words).status, 0);
+  EXPECT_NE(run.column("whole", "loss").front(), run.column("reshuffled", "loss").front());
+
+  EXPECT_THAT(train("extended", words, {"--train.steps=2"}).out, Not(HasSubstr("the order stays")));
+  EXPECT_THAT(train("extended", words, {"--run.stop_after=4"}, 2).out,
+              AllOf(HasSubstr("made for 20 samples"), HasSubstr("one for 60"), HasSubstr("come again")));
+  ASSERT_EQ(train("extended", words).status, 0);
+  EXPECT_EQ(run.difference("whole", "extended"), "");
+}
+
+// 101 tokens hold 10 samples of 10, which is one step.
+TEST_F(RunOnData, EpochsSetTheStepsAndTheScheduleAndExtendARun) {
+  write_entries(run.scratch() / "ten", {Ids(101, 3)});
+  const Words words = {"--data.path=ten", "--data.split=1", "--model.sequence=10"};
+  ASSERT_EQ(train("steps", words, {"--train.steps=3"}).status, 0);
+  ASSERT_EQ(train("epochs", words, {"--train.epochs=2.5", "--run.stop_after=1"}).status, 0);
+  const Outcome resumed =
+      run_lockstep({"train", "epochs/input.ini", "--run.stop_after="}, {.directory = run.scratch().path()});
+  ASSERT_EQ(resumed.status, 0) << resumed.err;
+  EXPECT_EQ(run.difference("steps", "epochs"), "");
+  EXPECT_THAT(train("epochs", words, {"--train.epochs=5"}).out,
+              AllOf(HasSubstr("train.steps was 3 and is now 5"), HasSubstr("finished at step 5")));
+}
+
+TEST_F(RunOnData, UpstreamsDefectIsNamedOnce) {
+  const Outcome outcome =
+      train("run",
+            {"--data.path=" LOCKSTEP_SOURCE_DIR "/tests/data/megatron/shortidx_text_document",
+             "--data.order=megatron", "--model.vocabulary=500", "--train.steps=1"},
+            {}, 2);
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(outcome.err, HasSubstr("--append-eod"));
+  EXPECT_EQ(outcome.err.find("--append-eod"), outcome.err.rfind("--append-eod"));
+}
+
+TEST_F(RunOnData, WhatCannotWorkIsRefusedBeforeTheRunBegins) {
+  const std::vector<std::pair<Words, std::string>> faults = {
+      {{"--data.order=megatron", "--data.path=1 web 1 corpus"}, "leaves no validation data of corpus"},
+      {{"--data.path=1 web 1 absent"}, "absent.idx do not exist"},
+      {{"--data.path=chat", "--model.sequence=1"}, "too short for every training example of chat"},
+      {{"--data.end_of_document=300"}, "data.end_of_document = 300 is beyond the vocabulary"}};
+  for (const auto& [words, message] : faults) {
+    const Outcome outcome = train("run", words);
+    EXPECT_EQ(outcome.status, 2);
+    EXPECT_THAT(outcome.err, HasSubstr(message));
+    EXPECT_FALSE(std::filesystem::exists(run.scratch() / "run"));
+  }
+}
+
+// Only the rank that builds the index reads this entry.
+TEST_F(RunOnData, ADamagedIndexEndsAllRanksWithOneMessage) {
+  std::string index = index_of(8, 2, Ids(20, 10));
+  index[34 + 4 * 7] = 11;
+  run.scratch().write("web.idx", index);
+  const Outcome outcome = train("run", {"--data.order=megatron", "--data.path=web"}, {}, 2);
+  EXPECT_EQ(outcome.status, 2);
+  EXPECT_THAT(outcome.err, HasSubstr("web.idx is damaged: entry 8 begins"));
+  EXPECT_EQ(outcome.err.find("damaged"), outcome.err.rfind("damaged"));
+}
+
+}  // namespace
+}  // namespace lockstep::testing
