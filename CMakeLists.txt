@@ -24,6 +24,7 @@ add_subdirectory(src/zero)
 add_subdirectory(src/train)
 add_subdirectory(src/check)
 add_subdirectory(src/input)
+add_subdirectory(src/interchange)
 add_subdirectory(src/app)
 add_subdirectory(tools/kernel-benchmark)
 

@@ -17,6 +17,8 @@ struct Invocation {
 
 void prepare(const Invocation& invocation);
 void train(const Invocation& invocation);
+void eval(const Invocation& invocation);
+void export_model(const Invocation& invocation);
 void inspect(const Invocation& invocation);
 void check(const Invocation& invocation);
 

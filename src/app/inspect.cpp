@@ -13,6 +13,8 @@
 #include "core/file.hpp"
 #include "core/quantity.hpp"
 #include "data/describe.hpp"
+#include "interchange/describe.hpp"
+#include "interchange/directory.hpp"
 #include "store/checkpoint_reader.hpp"
 #include "store/run_files.hpp"
 
@@ -126,8 +128,16 @@ void inspect_run(const Invocation& invocation, const fs::path& run, Details deta
   log.line("There is no checkpoint yet.");
 }
 
-bool is_run(const fs::path& path) {
-  return fs::is_directory(path / store::kCheckpointsFolder) || fs::exists(path / store::kStatusFile);
+void inspect_model(const Invocation& invocation, const fs::path& path, Details details) {
+  const Log& log = invocation.log;
+  const interchange::SavedModel model = interchange::open_model(invocation.ranks, path, log);
+  log.line("{}", interchange::describe(model, details.tensors));
+  if (details.input) {
+    log.line("");
+    for (const auto& [key, value] : model.shape.values) log.line("{} = {}", key, value);
+  }
+  interchange::verify(invocation.ranks, model);
+  log.line("The tensors are those that config.json describes, and all their values are finite.");
 }
 
 bool is_dataset(const fs::path& path) {
@@ -143,24 +153,28 @@ void inspect(const Invocation& invocation) {
   Details details;
   Options options(
       "inspect", "PATH [OPTIONS]",
-      "Describes and verifies a run directory, a checkpoint file or a dataset's prefix, and changes\n"
-      "nothing. The exit status is 2 if it is damaged. Ranks share the reading of checkpoints.");
+      "Describes and verifies a run directory, a checkpoint file, a Hugging Face directory or a\n"
+      "dataset's prefix, and changes nothing. The exit status is 2 if it is damaged. Ranks share the\n"
+      "reading of weights.");
   options.add()("tensors", po::bool_switch(&details.tensors), "list each tensor's checksum and shape");
-  options.add()("input", po::bool_switch(&details.input), "print the parameter file that a checkpoint holds");
+  options.add()("input", po::bool_switch(&details.input),
+                "print the parameter file that a checkpoint holds, or a model's keys");
   const auto operands = options.parse(invocation);
   if (!operands) return;
-  if (operands->size() != 1) options.refuse("give one run directory, checkpoint or dataset");
+  if (operands->size() != 1) options.refuse("give one run directory, checkpoint, model or dataset");
 
   const fs::path path = operands->front();
-  if (is_run(path)) return inspect_run(invocation, path, details);
+  if (store::is_run(path)) return inspect_run(invocation, path, details);
+  if (fs::exists(path / interchange::kConfigFile)) return inspect_model(invocation, path, details);
   if (is_dataset(path)) {
     return invocation.ranks.agree("the dataset to be verified", [&] {
       if (invocation.ranks.is_root()) invocation.log.line("{}", data::describe_dataset(path));
     });
   }
   if (fs::is_regular_file(path)) return inspect_checkpoint(invocation, path, details);
-  throw InputError(fmt::format("{} {}; give a run directory, a checkpoint file or a dataset's prefix",
-                               path.string(), fs::exists(path) ? "holds no run" : "does not exist"));
+  throw InputError(fmt::format(
+      "{} {}; give a run directory, a checkpoint file, a Hugging Face directory or a dataset's prefix",
+      path.string(), fs::exists(path) ? "holds no run and no model" : "does not exist"));
 }
 
 }  // namespace lockstep::app

@@ -28,7 +28,9 @@ struct Command {
 const std::initializer_list<Command> kCommands = {
     {"prepare", "turn text or JSON Lines into a dataset", prepare},
     {"train", "train a model, or resume its run", train, /*catches_signals=*/true},
-    {"inspect", "describe and verify a run, a checkpoint or a dataset", inspect},
+    {"eval", "measure a model's loss on a dataset", eval},
+    {"export", "write a model as a Hugging Face directory", export_model},
+    {"inspect", "describe and verify a run, a checkpoint, a model or a dataset", inspect},
     {"check", "test a cluster: ranks, messages, files and training", check},
 };
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <boost/algorithm/string/predicate.hpp>
 #include <boost/program_options/parsers.hpp>
 #include <boost/program_options/variables_map.hpp>
 #include <sstream>
@@ -38,6 +39,14 @@ std::optional<std::vector<std::string>> Options::parse(const Invocation& invocat
   } catch (const po::error& error) {
     refuse(error.what());
   }
+}
+
+std::optional<Precision> Options::precision(const std::string& name) const {
+  if (name.empty()) return std::nullopt;
+  for (std::size_t position = 0; position < kPrecisionNames.size(); ++position) {
+    if (boost::iequals(name, kPrecisionNames[position])) return static_cast<Precision>(position);
+  }
+  refuse(fmt::format("--precision {} is not one of fp32, bf16, fp16", name));
 }
 
 void Options::refuse(std::string_view problem) const {

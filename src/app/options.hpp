@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "app/commands.hpp"
+#include "core/precision.hpp"
 
 namespace lockstep::app {
 
@@ -23,6 +24,9 @@ class Options {
   // Stores the options' values and returns the other words, or prints the help and returns nothing.
   // Throws InputError.
   std::optional<std::vector<std::string>> parse(const Invocation& invocation) const;
+
+  // The value of --precision; nothing if `name` is empty. Throws InputError.
+  std::optional<Precision> precision(const std::string& name) const;
 
   // Throws an InputError that points to the help.
   [[noreturn]] void refuse(std::string_view problem) const;

@@ -6,6 +6,7 @@
 #include "comm/world.hpp"
 #include "core/error.hpp"
 #include "input/parameters.hpp"
+#include "interchange/origin.hpp"
 #include "train/data.hpp"
 #include "train/run.hpp"
 
@@ -20,7 +21,8 @@ overridden on the command line.
 )";
 
 // Only one rank reads the file, which may be a pipe.
-input::Parameters read_parameters(const comm::Communicator& ranks, std::vector<std::string> words) {
+input::Parameters read_parameters(const comm::Communicator& ranks, std::vector<std::string> words,
+                                  const input::FindShape& find_shape) {
   // INPUT is the first word that is neither an override nor the value of one.
   auto word = words.begin();
   while (word != words.end() && word->starts_with("--")) {
@@ -36,7 +38,7 @@ input::Parameters read_parameters(const comm::Communicator& ranks, std::vector<s
   ranks.agree("the parameter file", [&] {
     if (ranks.is_root()) text = input::read_parameter_file(path);
   });
-  return {ranks.broadcast(text, 0, "the parameter file"), path, words};
+  return {ranks.broadcast(text, 0, "the parameter file"), path, words, find_shape};
 }
 
 }  // namespace
@@ -50,21 +52,26 @@ void train(const Invocation& invocation) {
   if (given("--help") || given("-h")) return invocation.log.line("{}\n{}", kUsage, input::key_help());
   if (given("--gpu")) throw InputError("--gpu: this version trains on CPUs only; leave the flag out");
 
-  input::Parameters parameters = read_parameters(ranks, invocation.arguments);
+  interchange::Origin origin;
+  input::Parameters parameters = read_parameters(ranks, invocation.arguments, [&](const train::Job& job) {
+    origin = interchange::find_origin(ranks, job, invocation.log);
+    return origin.shape;
+  });
   try {
     comm::set_hang_timeout(parameters.job().run.hang_timeout);
     std::optional<data::Corpus> corpus;
     ranks.agree("the others to open the data", [&] { corpus.emplace(parameters.job().data); });
-    parameters.settle_vocabulary(corpus->vocabulary());
+    if (parameters.job().model_from.empty()) parameters.settle_vocabulary(corpus->vocabulary());
     parameters.settle_epoch(
         train::take_census(ranks, *corpus, data::Split::train, parameters.job().model.sequence).samples);
 
     const train::Machine machine(ranks, parameters.job().run.instruction_set,
                                  parameters.job().train.precision);
-    const train::Request request{parameters.job(), parameters.effective_text(),
-                                 [&](std::string_view saved_input, Index step, bool data_changed) {
-                                   return parameters.check_resume(saved_input, step, data_changed);
-                                 }};
+    train::Request request{parameters.job(), parameters.effective_text(),
+                           [&](std::string_view saved_input, Index step, bool data_changed) {
+                             return parameters.check_resume(saved_input, step, data_changed);
+                           }};
+    interchange::pass_on(origin, *corpus, request, invocation.log);
     train::run(ranks, machine, *corpus, request, invocation.log);
   } catch (const SettingError& error) {
     throw parameters.locate(error);

@@ -141,7 +141,8 @@ std::vector<Key> model_keys(Targets& targets) {
      "Standard deviation of the initial weights."},
     {"model.norm_epsilon", real(model.norm_epsilon, 1e-30, 1), is("1e-5"), guarded,
      "Added to the variance, or the mean square, in each norm."},
-    {"model.from", not_supported("remove it to start from random weights"), unset(), free},
+    {"model.from", path(targets.job.model_from), unset("random weights"), guarded,
+     "Start from the weights of a Hugging Face directory, a run or a checkpoint; the shape keys default to theirs."},
   };
   // clang-format on
 }

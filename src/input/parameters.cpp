@@ -12,7 +12,9 @@
 
 #include "core/quantity.hpp"
 #include "input/entries.hpp"
+#include "input/inheritance.hpp"
 #include "input/keys.hpp"
+#include "input/settle.hpp"
 #include "input/text.hpp"
 #include "input/values.hpp"
 
@@ -20,87 +22,6 @@ namespace lockstep::input {
 namespace {
 
 constexpr std::size_t kMostFileBytes = 1 << 20;
-
-std::string cite(const Entry& entry) {
-  return fmt::format("{}: {} = {}", entry.place, entry.key->name, excerpt(entry.value));
-}
-
-std::string cite_default(const std::string& file_name, std::string_view name, std::string_view value) {
-  return fmt::format("{}: {} = {} (the default)", file_name, name, excerpt(value));
-}
-
-std::string assign(const Key& key, std::string_view text, const std::string& citation) {
-  try {
-    return key.field.assign(text);
-  } catch (const BadValue& problem) {
-    throw InputError(fmt::format("{} {}", citation, problem.what()));
-  }
-}
-
-bool agree(const Entry& first, const Entry& second) {
-  if (first.value == second.value) return true;
-  if (first.value.empty() || second.value.empty()) return false;
-  const std::string value = assign(*first.key, first.value, cite(first));
-  return value == assign(*second.key, second.value, cite(second));
-}
-
-// The entry that decides `key`, or null. The last override wins, so that a job script can append to a
-// command. In a file, a second value is more likely an oversight.
-const Entry* deciding_entry(const Key& key, const std::vector<Entry>& in_file,
-                            const std::vector<Entry>& overrides) {
-  const Entry* decides = nullptr;
-  for (const Entry& entry : overrides) {
-    if (entry.key == &key) decides = &entry;
-  }
-  if (decides != nullptr) return decides;
-  for (const Entry& entry : in_file) {
-    if (entry.key != &key) continue;
-    if (decides == nullptr) decides = &entry;
-    if (!agree(*decides, entry)) {
-      throw InputError(fmt::format("{} contradicts {}; remove one of them", cite(entry), cite(*decides)));
-    }
-  }
-  return decides;
-}
-
-// Where a key's alternative is given, the key is no longer required. Of the two, an override beats the file.
-void choose_between(Key& key, const Key& other, std::vector<Entry>& in_file,
-                    const std::vector<Entry>& overrides) {
-  const auto given = [&](const Key& which, const std::vector<Entry>& file) {
-    const Entry* entry = deciding_entry(which, file, overrides);
-    return entry != nullptr && !trim(entry->value).empty() ? entry : nullptr;
-  };
-  if (given(key, {}) != nullptr || given(other, {}) != nullptr)
-    std::erase_if(in_file, [&](const Entry& entry) { return entry.key == &key || entry.key == &other; });
-  const Entry* instead = given(other, in_file);
-  if (instead == nullptr) return;
-  if (const Entry* entry = given(key, in_file))
-    throw InputError(fmt::format("{} contradicts {}; remove one of them", cite(*instead), cite(*entry)));
-  key.absent = key.alternative.absent;
-}
-
-// Fills the key's target from `entry`, or else from its default.
-Setting settle(const Key& key, const Entry* entry, const std::string& file_name) {
-  Setting setting{.name = key.name, .on_resume = key.on_resume};
-  if (entry != nullptr && !trim(entry->value).empty()) {
-    setting.citation = cite(*entry);
-    setting.value = assign(key, entry->value, setting.citation);
-    return setting;
-  }
-  // An empty value unsets a key that may be unset. Elsewhere it is a slip, such as an empty shell variable.
-  const Default::Kind kind = key.absent.kind;
-  if (entry != nullptr && kind != Default::Kind::unset && kind != Default::Kind::follows) {
-    throw InputError(fmt::format("{}: {} has no value; use {}", entry->place, key.name, key.field.accepts));
-  }
-  setting.citation = fmt::format("{}: {}", file_name, key.name);
-  if (key.absent.value) {
-    const std::string text = key.absent.value();
-    setting.citation = cite_default(file_name, key.name, text);
-    setting.value = assign(key, text, setting.citation);
-  }
-  if (kind == Default::Kind::follows) setting.follows = key.absent.text;
-  return setting;
-}
 
 void check_allowed_changes(const std::vector<std::string>& names, const std::vector<Key>& keys) {
   for (const std::string& name : names) {
@@ -139,7 +60,7 @@ std::string read_parameter_file(const std::string& path) {
 }
 
 Parameters::Parameters(std::string_view text, std::string file_name,
-                       const std::vector<std::string>& overrides)
+                       const std::vector<std::string>& overrides, const FindShape& find_shape)
     : file_name_(std::move(file_name)) {
   Targets targets{.file_name = file_name_};
   std::vector<Key> keys = declare_keys(targets);
@@ -150,9 +71,12 @@ Parameters::Parameters(std::string_view text, std::string file_name,
       choose_between(key, *other, in_file, on_command_line);
   }
 
+  const auto given = [&](const Key& key) { return deciding_entry(key, in_file, on_command_line); };
+  const Inheritance inheritance(keys, targets, given, find_shape);
+
   std::vector<std::string_view> missing;
   for (const Key& key : keys) {
-    const Entry* entry = deciding_entry(key, in_file, on_command_line);
+    const Entry* entry = inheritance.choose(key, given(key));
     if (entry == nullptr && key.absent.kind == Default::Kind::required) missing.push_back(key.name);
     if (entry == nullptr && !missing.empty()) continue;  // its default may need a missing key
     try {
@@ -215,6 +139,8 @@ void Parameters::settle_epoch(Index samples) {
   job_ = targets.job;
   check_combination(job_);
 }
+
+ModelShape Parameters::shape() const { return shape_of(file_name_, settings_, job_.model); }
 
 std::string Parameters::effective_text() const {
   std::string text;

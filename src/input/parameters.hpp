@@ -7,6 +7,7 @@
 
 #include "core/error.hpp"
 #include "core/index.hpp"
+#include "input/model_shape.hpp"
 #include "input/setting.hpp"
 #include "train/settings.hpp"
 
@@ -19,10 +20,13 @@ std::string read_parameter_file(const std::string& path);
 class Parameters {
  public:
   // `overrides` are command-line words: `--section.key=value` or `--section.key value`. Throws InputError
-  // unless every value is in range and they all go together.
-  Parameters(std::string_view text, std::string file_name, const std::vector<std::string>& overrides);
+  // unless every value is in range and they all go together. Without `find_shape`, model.from gives no
+  // defaults.
+  Parameters(std::string_view text, std::string file_name, const std::vector<std::string>& overrides,
+             const FindShape& find_shape = {});
 
   const train::Job& job() const { return job_; }
+  ModelShape shape() const;
 
   // `needed` is what the dataset's tokenizer needs, if that is known. Fills in an absent model.vocabulary.
   // Throws InputError if it is absent and unknown, or given and too small.

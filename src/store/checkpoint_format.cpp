@@ -2,11 +2,9 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <functional>
 #include <numeric>
 #include <sstream>
@@ -16,6 +14,7 @@
 #include "store/damage.hpp"
 #include "store/disk_space.hpp"
 #include "store/hdf5.hpp"
+#include "store/read_at.hpp"
 
 namespace lockstep::store {
 namespace {
@@ -82,7 +81,8 @@ T read_field(const Handle& file, const char* name) {
 // A little more than the file is going to take.
 hdf5::FileSize estimate_size(const CheckpointHeader& header, const ShardedState& state) {
   Index metadata = 4096 + std::min(std::ssize(header.input), hdf5::kLongestAttribute);
-  Index data = std::ssize(header.input) + std::ssize(header.tokenizer) + 65536;
+  Index data =
+      std::ssize(header.input) + std::ssize(header.tokenizer) + std::ssize(header.generation) + 65536;
   for (const ShardedTensor& tensor : state) {
     metadata += 512;
     data += element_count(tensor.shape) * Index{sizeof(float)} + 2 * std::ssize(tensor.path) + 64;
@@ -98,6 +98,7 @@ std::vector<Index> write_structure(const Handle& file, const CheckpointHeader& h
   for_each_attribute(header, write);
   for_each_optional_count(header, write);
   write_text(file, "tokenizer", header.tokenizer);
+  if (!header.generation.empty()) write_text(file, "generation", header.generation);
 
   std::string paths;
   for (const ShardedTensor& tensor : state) paths += tensor.path + '\n';
@@ -184,23 +185,14 @@ Contents read_contents(const File& file) {
       if (hdf5::has_attribute(structure, name)) value = read_field<Index>(structure, name);
     });
     contents.header.tokenizer = read_text(structure, "tokenizer");
+    if (hdf5::has_dataset(structure, "generation"))
+      contents.header.generation = read_text(structure, "generation");
     contents.tensors = read_tensor_list(structure, file);
     return contents;
   } catch (const hdf5::Error& error) {
     throw Damage(error.what());
   } catch (const std::system_error& error) {
     throw std::system_error(error.code(), "cannot read " + file.path().string());
-  }
-}
-
-void read_at(const File& file, Index offset, std::span<std::byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = ::pread(file.descriptor(), bytes.data(), bytes.size(), offset);
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) file.fail("read");
-    if (count == 0) throw Damage("it is truncated");
-    bytes = bytes.subspan(count);
-    offset += count;
   }
 }
 

@@ -45,7 +45,4 @@ struct Contents {
 // program is too old to read; std::system_error if reading fails.
 Contents read_contents(const File& file);
 
-// Throws Damage if the file ends too soon.
-void read_at(const File& file, Index offset, std::span<std::byte> bytes);
-
 }  // namespace lockstep::store

@@ -18,8 +18,9 @@ struct CheckpointHeader {
   LossScaleState loss_scale;
 
   // What the job that wrote it was given.
-  std::string input;      // the parameter file, with every effective setting
-  std::string tokenizer;  // JSON
+  std::string input;       // the parameter file, with every effective setting
+  std::string tokenizer;   // JSON
+  std::string generation;  // JSON: what model.from had in generation_config.json; else empty
   std::string data_fingerprint;
   // The samples that the megatron order was made for, and depends on; 0 in the stream order.
   Index ordered_samples = 0;

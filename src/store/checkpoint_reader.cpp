@@ -4,10 +4,10 @@
 #include <fmt/format.h>
 
 #include <map>
-#include <optional>
 #include <string_view>
 
 #include "core/error.hpp"
+#include "store/read_at.hpp"
 
 namespace lockstep::store {
 namespace {
@@ -35,10 +35,10 @@ void agree_on_damage(const comm::Communicator& ranks, Work work) {
   }
 }
 
-File open_on_all(const comm::Communicator& ranks, const std::filesystem::path& path) {
-  std::optional<File> file;
-  ranks.agree(kAwaited, [&] { file.emplace(path, O_RDONLY); });
-  return std::move(file).value();
+std::shared_ptr<const File> open_on_all(const comm::Communicator& ranks, const std::filesystem::path& path) {
+  std::shared_ptr<const File> file;
+  ranks.agree(kAwaited, [&] { file = std::make_shared<File>(path, O_RDONLY); });
+  return file;
 }
 
 Checksum load_part(const File& file, Index offset, const ShardedTensor& tensor, std::span<float> buffer) {
@@ -57,7 +57,7 @@ Checksum load_part(const File& file, Index offset, const ShardedTensor& tensor, 
 CheckpointReader::CheckpointReader(const comm::Communicator& ranks, const std::filesystem::path& path)
     : ranks_(ranks), file_(open_on_all(ranks, path)) {
   // Each rank on its own: HDF5's collective metadata reads can hang when they meet damage.
-  agree_on_damage(ranks_, [&] { contents_ = read_contents(file_); });
+  agree_on_damage(ranks_, [&] { contents_ = read_contents(*file_); });
 }
 
 std::vector<const StoredTensor*> CheckpointReader::find(const ShardedState& state) const {
@@ -69,7 +69,7 @@ std::vector<const StoredTensor*> CheckpointReader::find(const ShardedState& stat
     const StoredTensor* stored = by_path[tensor.path];
     if (stored == nullptr || stored->shape != tensor.shape) {
       throw InputError(fmt::format("{} has no tensor /{} of shape [{}]; use the model that it was saved from",
-                                   file_.path().string(), tensor.path, fmt::join(tensor.shape, ", ")));
+                                   file_->path().string(), tensor.path, fmt::join(tensor.shape, ", ")));
     }
     found.push_back(stored);
   }
@@ -83,7 +83,7 @@ void CheckpointReader::load(const ShardedState& state) const {
     stored = find(state);
     std::vector<float> buffer(kBufferElements);
     for (std::size_t t = 0; t < state.size(); ++t)
-      parts[t] = load_part(file_, stored[t]->offset, state[t], buffer);
+      parts[t] = load_part(*file_, stored[t]->offset, state[t], buffer);
   });
 
   const std::vector<Checksum> sums = combine(ranks_, parts);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <vector>
 
 #include "comm/communicator.hpp"
@@ -20,6 +21,7 @@ class CheckpointReader {
   Index format_version() const { return contents_.format_version; }
   const CheckpointHeader& header() const { return contents_.header; }
   const std::vector<StoredTensor>& tensors() const { return contents_.tensors; }
+  const std::shared_ptr<const File>& file() const { return file_; }
 
   // Reads each rank's `owned` ranges of any of the file's tensors. After Damage, `state` holds rubbish.
   void load(const ShardedState& state) const;
@@ -30,7 +32,7 @@ class CheckpointReader {
   std::vector<const StoredTensor*> find(const ShardedState& state) const;
 
   const comm::Communicator& ranks_;
-  File file_;
+  std::shared_ptr<const File> file_;
   Contents contents_;
 };
 

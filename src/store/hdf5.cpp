@@ -194,6 +194,10 @@ Handle create_text(const Handle& file, const std::string& path, const std::strin
   return dataset;
 }
 
+bool has_dataset(const Handle& file, const char* name) {
+  return check(H5Lexists(file.id(), name, H5P_DEFAULT)) != 0;
+}
+
 Handle open_dataset(const Handle& file, const std::string& path) {
   return Handle(H5Dopen2(file.id(), path.c_str(), H5P_DEFAULT));
 }

@@ -64,6 +64,7 @@ template <class T>
 Handle create_array(const Handle& file, const std::string& path, std::span<const Index> shape);
 Handle create_text(const Handle& file, const std::string& path, const std::string& text);
 
+bool has_dataset(const Handle& file, const char* name);
 Handle open_dataset(const Handle& file, const std::string& path);
 std::string read_text(const Handle& dataset);
 std::vector<Index> shape_of(const Handle& dataset);

@@ -44,6 +44,11 @@ std::vector<Index> checkpoint_steps(const comm::Communicator& ranks, const std::
   return steps;
 }
 
+bool is_run(const std::filesystem::path& path) {
+  return std::filesystem::is_directory(path / kCheckpointsFolder) ||
+         std::filesystem::exists(path / kStatusFile);
+}
+
 bool has_had_checkpoints(const std::filesystem::path& run) {
   return std::filesystem::exists(run / kLatestFile) || !checkpoint_steps(run, kDamagedSuffix).empty();
 }

@@ -30,6 +30,8 @@ std::vector<Index> checkpoint_steps(const std::filesystem::path& run, std::strin
 // Collective: the steps as the root sees them, since other nodes' views of a directory may lag.
 std::vector<Index> checkpoint_steps(const comm::Communicator& ranks, const std::filesystem::path& run);
 
+bool is_run(const std::filesystem::path& path);
+
 // Whether the run has ever had a checkpoint, whatever became of it.
 bool has_had_checkpoints(const std::filesystem::path& run);
 

@@ -62,7 +62,7 @@ model::MicroBatch Batches::micro_batch(Index round, bool training, double loss_s
           .loss_gradient = static_cast<float>(loss_scale) / static_cast<float>(tokens.size())};
 }
 
-Loss Batches::loss() {
+void Batches::add_losses(Loss& total) {
   ops::copy_to_host(vector_of<float>(device_losses_.memory()), losses_.data());
   for (Index round = 0; round < my_rounds(); ++round) {
     const Range tokens = tokens_of(round);
@@ -71,10 +71,8 @@ Loss Batches::loss() {
                          tokens.size() - std::ranges::count(ids, data::kNoTarget)};
   }
   ranks_.all_gather<Loss>(my_losses_, all_losses_, "the losses");
-  Loss total;
   for (Index k = 0; k < deal_.micro_batches; ++k)
     total += all_losses_[k % deal_.ranks * std::ssize(my_losses_) + k / deal_.ranks];
-  return total;
 }
 
 }  // namespace lockstep::train

@@ -45,8 +45,8 @@ class Batches {
   // The backward pass starts from loss_scale / (the tokens of a micro-batch).
   model::MicroBatch micro_batch(Index round, bool training, double loss_scale) const;
 
-  // Collective. Of the global batch, summed in the order of the micro-batches.
-  Loss loss();
+  // Collective. Adds those of the global batch, in the order of the micro-batches.
+  void add_losses(Loss& total);
 
  private:
   enum Field { inputs, targets, positions, first_visible, fields };

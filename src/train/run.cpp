@@ -49,6 +49,18 @@ store::CheckpointHeader continued(store::CheckpointHeader saved, const store::Ch
   return saved;
 }
 
+void load_first_weights(const comm::Communicator& ranks, const ReadWeights& read,
+                        const model::ParameterList& parameters, zero::State& state) {
+  ranks.agree("the others to read their weights", [&] {
+    for (const zero::OwnedPart& part : state.owned_parts()) {
+      load_weights(
+          read, parameters[part.parameter].name, part.elements, Precision::fp32,
+          {reinterpret_cast<std::byte*>(part.weights.data), part.weights.size * Index{sizeof(float)}});
+    }
+  });
+  state.share_owned_parts();
+}
+
 void close(store::RunDirectory& directory, const std::optional<batch::Stop>& stop, Index step,
            const Log& log) {
   if (!stop) {
@@ -90,7 +102,8 @@ void run(const comm::Communicator& ranks, const Machine& machine, const data::Co
   check_memory(ranks, machine.node(), job, plan);
   store::CheckpointHeader position{
       .input = request.input,
-      .tokenizer = corpus.tokenizer_json(),
+      .tokenizer = request.tokenizer,
+      .generation = request.generation,
       .data_fingerprint =
           ranks.broadcast(ranks.is_root() ? corpus.fingerprint() : "", 0, "the data's fingerprint"),
       .kernels = std::string(ops::name_of(machine.instruction_set()))};
@@ -119,6 +132,9 @@ void run(const comm::Communicator& ranks, const Machine& machine, const data::Co
     for (const std::string& note : check_resume(request, *saved, position)) log.line("note     {}", note);
     position = continued(*saved, position);
     stepper->state().share_owned_parts();
+  } else if (!job.model_from.empty()) {
+    log.line("from     {}", job.model_from);
+    load_first_weights(ranks, request.first_weights, plan.model.parameters, stepper->state());
   } else {
     stepper->state().initialise(random_key(job, "weights"));
   }

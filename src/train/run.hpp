@@ -9,17 +9,21 @@
 #include "core/log.hpp"
 #include "data/corpus.hpp"
 #include "train/machine.hpp"
+#include "train/read_weights.hpp"
 #include "train/settings.hpp"
 
 namespace lockstep::train {
 
-// A job, and what only the reader of its parameter file knows.
+// A job, and what only the readers of its parameter file and of model.from know.
 struct Request {
   Job job;
   std::string input;  // every effective setting, as a parameter file
   // Throws if a checkpoint with this input cannot be continued; returns notes on what has changed.
   std::function<std::vector<std::string>(std::string_view saved_input, Index step, bool data_changed)>
       check_resume;
+  ReadWeights first_weights;  // model.from's; empty for random ones
+  std::string tokenizer;      // JSON, for the checkpoints to carry; may be empty
+  std::string generation;     // likewise
 };
 
 // One attempt at the run in run.dir: from its newest checkpoint until it finishes or is told to stop.

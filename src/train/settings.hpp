@@ -53,6 +53,7 @@ struct RunSettings {
 // All that a parameter file says.
 struct Job {
   model::Settings model;
+  std::string model_from;  // empty: start from random weights
   data::Settings data;
   Settings train;
   optim::Settings optimizer;

@@ -2,9 +2,7 @@
 
 #include <span>
 
-#include "train/batches.hpp"
-#include "train/phases.hpp"
-#include "train/plan.hpp"
+#include "train/runner.hpp"
 #include "zero/state.hpp"
 
 namespace lockstep::train {
@@ -35,15 +33,10 @@ class Stepper {
   Loss evaluate(const ReadSample& read, Range samples);
 
  private:
-  Loss run_rounds(const Schedule& schedule, const ReadSample& read, Range samples, double loss_scale);
-
-  int rank_;
   const Job& job_;
   const Plan& plan_;
-  const ops::Kernels& kernels_;
   PhaseClock& clock_;
-  ops::Allocation workspace_;
-  Batches batches_;
+  Runner runner_;
   zero::State state_;
 };
 

@@ -28,4 +28,12 @@ void Weights::release(GroupId group) {
   std::fill_n(tensors_.begin() + members.begin, members.size(), Tensor{});
 }
 
+void Weights::share_owned_parts() {
+  if (sharding_.weights() != Kept::whole) return;
+  for (GroupId group = 0; group < sharding_.layout().group_count(); ++group) {
+    start_gather(ranks_, sharding_.layout(), group, kept(group), kept(group), arriving_[group]);
+    acquire(group);
+  }
+}
+
 }  // namespace lockstep::zero

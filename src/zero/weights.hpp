@@ -21,6 +21,9 @@ class Weights {
   void release(GroupId group);
 
   Piece kept(GroupId group) const { return kept_.of(group); }
+  // For weights without a State: after each rank has written its shards, fills in what the others keep of
+  // them.
+  void share_owned_parts();
 
  private:
   const comm::Communicator& ranks_;

@@ -131,7 +131,7 @@ std::string replaced(const std::string& text, const char* pattern, const char* r
 }
 
 TEST(Parameters, EachKeyReachesItsMember) {
-  const auto [model, data, train, optimizer, zero, run] = load(kComplete).job();
+  const auto [model, model_from, data, train, optimizer, zero, run] = load(kComplete).job();
   EXPECT_THAT((std::array{model.layers, model.hidden, model.heads, model.ffn_hidden, model.sequence,
                           model.vocabulary}),
               ElementsAre(2, 12, 3, 20, 16, 300));
@@ -292,9 +292,8 @@ TEST(Parameters, ABadLineIsNamedWithItsCause) {
 }
 
 TEST(Parameters, RefusesWhatThisVersionCannotDo) {
-  for (const std::string word :
-       {"model.family=convnet", "model.from=gpt2/", "train.reproducible=off", "zero.offload=cpu",
-        "zero.offload_path=nvme", "parallel.tensor=2", "parallel.pipeline=4"}) {
+  for (const std::string word : {"model.family=convnet", "train.reproducible=off", "zero.offload=cpu",
+                                 "zero.offload_path=nvme", "parallel.tensor=2", "parallel.pipeline=4"}) {
     EXPECT_THAT(error_of(kMinimal, {"--" + word}), HasSubstr("is not supported by this version")) << word;
   }
 }

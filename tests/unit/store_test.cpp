@@ -56,8 +56,20 @@ struct Tensors {
 };
 
 CheckpointHeader header_at(Index step) {
-  return {step, step - 1, 8 * step, 8,  16,    (Index{1} << 40) + step, {0.1, 3, 2, 1}, "[run]\ndir = é\n",
-          "{}", "abc",    640,      80, "avx2"};
+  return {step,
+          step - 1,
+          8 * step,
+          8,
+          16,
+          (Index{1} << 40) + step,
+          {0.1, 3, 2, 1},
+          "[run]\ndir = é\n",
+          "{}",
+          R"({"top_k":5})",
+          "abc",
+          640,
+          80,
+          "avx2"};
 }
 
 // Stands in for a full disk.

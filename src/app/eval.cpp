@@ -1,0 +1,147 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <limits>
+#include <memory>
+
+#include "app/commands.hpp"
+#include "app/options.hpp"
+#include "core/error.hpp"
+#include "core/quantity.hpp"
+#include "core/stopwatch.hpp"
+#include "data/dataset.hpp"
+#include "data/samples.hpp"
+#include "interchange/origin.hpp"
+#include "train/evaluation.hpp"
+
+namespace lockstep::app {
+namespace {
+
+// Short windows go through the model together, up to about this many tokens.
+constexpr Index kMicroBatchTokens = 512;
+
+struct Arguments {
+  std::string model;
+  std::string data;
+  std::optional<Index> sequence;
+  Index windows = std::numeric_limits<Index>::max();
+  std::optional<Precision> precision;
+  bool shard = false;
+  bool json = false;
+};
+
+std::optional<Arguments> parse(const Invocation& invocation) {
+  namespace po = boost::program_options;
+  Arguments given;
+  std::string precision;
+  bool gpu = false;
+  Options options(
+      "eval", "MODEL --data PREFIX [OPTIONS]",
+      "Prints the mean loss and the perplexity over the data's consecutive whole windows of S + 1\n"
+      "tokens, which overlap by one. Of instruction data, only the responses count. MODEL is a run\n"
+      "directory, a checkpoint file or a Hugging Face directory. Ranks share the windows, and any\n"
+      "number of them gives the same result.");
+  options.add()("data", po::value(&given.data)->required()->value_name("PREFIX"),
+                "a dataset, all of which is used");
+  options.add()("sequence",
+                po::value<Index>()->value_name("S")->notifier([&](Index s) { given.sequence = s; }),
+                "by default the run's, or a Hugging Face model's context");
+  options.add()("windows", po::value(&given.windows)->value_name("N"), "take only the first N");
+  options.add()("precision", po::value(&precision)->value_name("P"),
+                "fp32, bf16 or fp16; by default that of the run or of the stored weights");
+  options.add()("shard", po::bool_switch(&given.shard),
+                "shard the weights even where each rank has room for all");
+  options.add()("json", po::bool_switch(&given.json), "print one JSON object");
+  options.add()("gpu", po::bool_switch(&gpu), "not in this version");
+  const auto operands = options.parse(invocation);
+  if (!operands) return std::nullopt;
+  if (operands->size() != 1) options.refuse("give one model");
+  if (gpu) throw InputError("--gpu: this version evaluates on CPUs only; leave the flag out");
+  if (given.sequence.value_or(1) < 1)
+    options.refuse(fmt::format("--sequence {} is below 1", *given.sequence));
+  if (given.windows < 1) options.refuse(fmt::format("--windows {} is below 1", given.windows));
+  given.model = operands->front();
+  given.precision = options.precision(precision);
+  return given;
+}
+
+model::Settings settings_for(const Arguments& given, const interchange::SavedModel& model) {
+  model::Settings settings = model.settings();
+  settings.sequence = given.sequence.value_or(settings.sequence);
+  if (settings.sequence > settings.max_positions) {
+    throw InputError(fmt::format("--sequence {0} is beyond the context of {1}; use at most {2}",
+                                 settings.sequence, given.model, settings.max_positions));
+  }
+  return settings;
+}
+
+std::unique_ptr<data::Samples> open_samples(const Arguments& given, const interchange::SavedModel& model,
+                                            const model::Settings& settings) {
+  const auto dataset = std::make_shared<const data::Dataset>(data::prefix_of(given.data));
+  if (const auto& manifest = dataset->manifest()) {
+    const auto tokenizer = text::tokenizer_from_json(manifest->tokenizer);
+    if (const auto misfit = interchange::find_misfit(tokenizer.get(), model.tokenizer.get(), given.model))
+      throw InputError(fmt::format("{} {}", given.data, *misfit));
+  }
+  std::unique_ptr<data::Samples> samples =
+      data::in_file_order(dataset, settings.sequence, settings.vocabulary);
+  if (samples->count() == 0) {
+    throw InputError(
+        fmt::format("{} has {}, and no whole window for a sequence of {}; choose another --sequence",
+                    given.data, counted(dataset->tokens(), "token"), settings.sequence));
+  }
+  return samples;
+}
+
+void report(const Log& log, const train::Evaluation& evaluation, const train::Loss& loss, double seconds,
+            bool as_json) {
+  const double perplexity = std::exp(loss.mean());
+  if (as_json) {
+    return log.line(
+        R"({{"loss": {}, "perplexity": {}, "tokens": {}, "windows": {}, "sequence": {}, "precision": "{}"}})",
+        loss.mean(), std::isfinite(perplexity) ? fmt::to_string(perplexity) : "null", loss.targets,
+        evaluation.samples, evaluation.model.sequence, name_of(evaluation.precision));
+  }
+  log.line("loss        {:.6f}", loss.mean());
+  log.line("perplexity  {:.6g}", perplexity);
+  log.line("over {} in {} of {}, in {}, in {}", counted(loss.targets, "token"),
+           counted(evaluation.samples, "window"), evaluation.model.sequence, name_of(evaluation.precision),
+           format_duration(seconds));
+}
+
+}  // namespace
+
+void eval(const Invocation& invocation) {
+  const std::optional<Arguments> given = parse(invocation);
+  if (!given) return;
+  const comm::Communicator& ranks = invocation.ranks;
+  const interchange::SavedModel model = interchange::open_model(ranks, given->model, invocation.log);
+  const model::Settings settings = settings_for(*given, model);
+  std::unique_ptr<data::Samples> samples;
+  ranks.agree("the others to open the data", [&] { samples = open_samples(*given, model, settings); });
+
+  const Index count = std::min(samples->count(), given->windows);
+  const train::Evaluation evaluation{
+      .model = settings,
+      .precision = given->precision.value_or(model.precision),
+      .micro_batch = std::clamp<Index>(kMicroBatchTokens / settings.sequence, 1, count),
+      .shard_weights = given->shard,
+      .read_weights = std::bind_front(&interchange::SavedModel::read, &model),
+      .read_sample = std::bind_front(&data::Samples::read, samples.get()),
+      .samples = count};
+  const train::Machine machine(ranks, "auto", evaluation.precision);
+  const Stopwatch stopwatch;
+  const train::Loss loss = train::evaluate(ranks, machine, evaluation);
+  if (loss.targets == 0) throw InputError(given->data + " has no response in these windows; use other data");
+  if (!std::isfinite(loss.sum)) {
+    throw std::runtime_error(fmt::format("the loss is {}; {}", loss.mean(),
+                                         evaluation.precision == Precision::fp16
+                                             ? "try --precision bf16, which has more range"
+                                             : "the weights are not finite, or far too large"));
+  }
+  report(invocation.log, evaluation, loss, stopwatch.seconds(), given->json);
+}
+
+}  // namespace lockstep::app

@@ -1,0 +1,50 @@
+#include "interchange/export.hpp"
+
+#include <fmt/core.h>
+
+#include "app/commands.hpp"
+#include "app/options.hpp"
+#include "core/quantity.hpp"
+#include "core/stopwatch.hpp"
+
+namespace lockstep::app {
+
+void export_model(const Invocation& invocation) {
+  namespace po = boost::program_options;
+  constexpr double kGigabyte = 1e9;
+  std::string output;
+  std::string precision_name;
+  double shard_gigabytes = 0;
+  bool overwrite = false;
+  Options options(
+      "export", "MODEL --output DIR [OPTIONS]",
+      "Writes a Hugging Face directory that transformers loads: the weights, the tokenizer, the chat\n"
+      "template and the generation settings. MODEL is a run directory, a checkpoint file or a\n"
+      "Hugging Face directory.");
+  options.add()("output,o", po::value(&output)->required()->value_name("DIR"), "the directory to create");
+  options.add()("precision", po::value(&precision_name)->value_name("P"),
+                "fp32, bf16 or fp16; by default that of the run or of the stored weights");
+  options.add()("shard-size", po::value(&shard_gigabytes)->default_value(5)->value_name("GB"),
+                "the most gigabytes of weights in one file");
+  options.add()("overwrite", po::bool_switch(&overwrite), "replace a model that is in DIR");
+  const auto operands = options.parse(invocation);
+  if (!operands) return;
+  if (operands->size() != 1) options.refuse("give one model");
+  if (output.empty()) options.refuse("--output is empty");
+  if (!(shard_gigabytes > 0 && shard_gigabytes <= 1e6))
+    options.refuse(fmt::format("--shard-size {} is not above 0 and at most 1000000", shard_gigabytes));
+  const std::optional<Precision> precision = options.precision(precision_name);
+
+  const Log& log = invocation.log;
+  const Stopwatch stopwatch;
+  const interchange::SavedModel model = interchange::open_model(invocation.ranks, operands->front(), log);
+  const interchange::Export request{output, precision.value_or(model.precision),
+                                    static_cast<Index>(shard_gigabytes * kGigabyte), overwrite};
+  const interchange::Exported exported = interchange::export_model(invocation.ranks, model, request);
+  if (!model.tokenizer) log.warning("{} has no tokenizer, so {} has none", model.path.string(), output);
+  log.line("Wrote {} to {} as a {} model, with {} of {} weights in {}, in {}.", model.path.string(), output,
+           name_of(exported.architecture), format_bytes(exported.bytes), name_of(request.precision),
+           counted(exported.shards, "file"), format_duration(stopwatch.seconds()));
+}
+
+}  // namespace lockstep::app

@@ -1,0 +1,91 @@
+#include "input/inheritance.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "core/error.hpp"
+#include "input/sections.hpp"
+#include "input/settle.hpp"
+#include "input/text.hpp"
+
+namespace lockstep::input {
+namespace {
+
+// The other [model] keys say how a run trains, and not what its weights compute.
+bool is_shape(std::string_view name) {
+  constexpr std::array<std::string_view, 4> kOthers = {"model.dropout", "model.attention_dropout",
+                                                       "model.init_std", "model.from"};
+  return name.starts_with("model.") && std::ranges::count(kOthers, name) == 0;
+}
+
+}  // namespace
+
+Inheritance::Inheritance(const std::vector<Key>& keys, const Targets& targets, const Given& given,
+                         const FindShape& find_shape)
+    : targets_(targets) {
+  const auto settle_early = [&](std::string_view name) {
+    const Key& key = *find_key(name, keys);
+    return settle(key, given(key), targets.file_name);
+  };
+  const Setting from = settle_early("model.from");
+  if (from.value.empty() || !find_shape) return;
+  for (const char* name : {"run.dir", "run.resume_from", "run.allow_changes"}) settle_early(name);
+  try {
+    shape_ = find_shape(targets.job);
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{} cannot be used: {}", from.citation, error.what()));
+  }
+  for (const auto& [name, value] : shape_.values)
+    entries_.push_back({find_key(name, keys), value, shape_.source});
+}
+
+bool Inheritance::may_differ(const Key& key) const {
+  if (key.name == "model.sequence") return true;
+  if (key.name == "model.max_positions") return shape_.settings.positions == model::Positions::rotary;
+  return std::ranges::count(targets_.allow_changes, key.name) > 0;
+}
+
+const Entry* Inheritance::choose(const Key& key, const Entry* given) const {
+  const auto inherited = std::ranges::find(entries_, &key, &Entry::key);
+  if (inherited == entries_.end()) return given;
+  if (given == nullptr || trim(given->value).empty()) return &*inherited;
+  const Setting setting = settle(key, given, targets_.file_name);
+  if (setting.value == inherited->value || may_differ(key)) return given;
+  throw InputError(fmt::format(
+      "{} contradicts {}, which has {}; remove the key{}", setting.citation, shape_.source, inherited->value,
+      key.on_resume == OnResume::fixed ? "" : fmt::format(", or pass --run.allow_changes={}", key.name)));
+}
+
+ModelShape shape_of(const std::string& source, const std::vector<Setting>& settings,
+                    const model::Settings& model) {
+  ModelShape shape{.source = source, .settings = model};
+  for (const Setting& setting : settings) {
+    if (is_shape(setting.name) && !setting.value.empty()) shape.values.emplace(setting.name, setting.value);
+  }
+  return shape;
+}
+
+ModelShape settle_shape(const std::string& source, const std::map<std::string, Translated>& given) {
+  Targets targets;
+  std::vector<Setting> settings;
+  const std::vector<Key> keys = model_keys(targets);
+  try {
+    for (const Key& key : keys) {
+      std::optional<Entry> entry;
+      if (const auto found = given.find(std::string(key.name)); found != given.end())
+        entry = {&key, found->second.value, found->second.place};
+      settings.push_back(settle(key, entry ? &*entry : nullptr, source));
+    }
+    check_model(targets.job);
+  } catch (const SettingError& error) {
+    const auto blamed = std::ranges::find(settings, error.key(), &Setting::name);
+    throw InputError(
+        fmt::format("{} {}", blamed == settings.end() ? source : blamed->citation, error.problem()));
+  }
+  return shape_of(source, settings, targets.job.model);
+}
+
+}  // namespace lockstep::input

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include "train/settings.hpp"
+
+namespace lockstep::input {
+
+// The [model] keys that belong to saved weights, and that model.from passes on.
+struct ModelShape {
+  std::string source;                                      // for messages
+  std::map<std::string, std::string, std::less<>> values;  // by section.key, in their canonical spelling
+  model::Settings settings;
+};
+
+// The shape of model.from. Of the job, only that key and those of [run] are settled.
+using FindShape = std::function<ModelShape(const train::Job& job)>;
+
+// A key's value in a file that is not a parameter file.
+struct Translated {
+  std::string value;
+  std::string place;  // config.json: "n_layer"
+};
+
+// Applies the keys' defaults, ranges and checks. Throws InputError.
+ModelShape settle_shape(const std::string& source, const std::map<std::string, Translated>& given);
+
+}  // namespace lockstep::input

@@ -1,0 +1,69 @@
+#include "interchange/describe.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "core/error.hpp"
+#include "core/quantity.hpp"
+#include "interchange/tensor_names.hpp"
+#include "store/checkpoint_format.hpp"
+
+namespace lockstep::interchange {
+
+std::string describe(const SavedModel& model, bool list_tensors) {
+  const model::Settings& settings = model.settings();
+  const model::ParameterList parameters = parameters_of(settings);
+  std::set<const File*> files;
+  Index bytes = 0;
+  for (const auto& [name, matrices] : model.weights) {
+    for (const store::StoredMatrix& matrix : matrices) {
+      files.insert(matrix.file.get());
+      bytes += matrix.rows * matrix.cols * bytes_per_element(matrix.precision);
+    }
+  }
+  std::vector<std::string> lines = {
+      "Model " + model.path.string(),
+      fmt::format("  type        {}: {}, hidden {}, {} of {} ({} for keys and values), feed-forward {}",
+                  name_of(architecture_of(settings)), counted(settings.layers, "layer"), settings.hidden,
+                  counted(settings.heads, "head"), settings.head_size, settings.kv_heads,
+                  settings.ffn_hidden),
+      fmt::format("  tokens      a vocabulary of {}, {}; a context of {}", settings.vocabulary,
+                  settings.tied ? "tied" : "untied", settings.max_positions),
+      fmt::format("  weights     {} values, {} of {} in {}", format_count(parameters.elements()),
+                  format_bytes(bytes), name_of(model.precision), counted(std::ssize(files), "file")),
+      fmt::format("  tokenizer   {}", model.tokenizer ? model.tokenizer->describe() : "none"),
+      fmt::format("  generation  {}; stop ids [{}]", model.generation.samples ? "sampled" : "greedy",
+                  fmt::join(model.generation.stop_ids, ", "))};
+  if (list_tensors) {
+    for (const Counterpart& tensor : counterparts(settings))
+      lines.push_back(
+          fmt::format("  {} [{}] in {}", tensor.name, fmt::join(tensor.shape(), ", "), tensor.parameter));
+  }
+  return fmt::format("{}", fmt::join(lines, "\n"));
+}
+
+void verify(const comm::Communicator& ranks, const SavedModel& model) {
+  const model::ParameterList parameters = parameters_of(model.settings());
+  std::vector<float> buffer(store::kBufferElements);
+  ranks.agree("the weights to be read", [&] {
+    for (model::ParameterId id = 0; id < parameters.count(); ++id) {
+      const std::string& name = parameters[id].name;
+      const Range share = share_of(parameters[id].size(), ranks.size(), ranks.rank());
+      for (Index first = share.begin; first < share.end; first += std::ssize(buffer)) {
+        const std::span values = std::span(buffer).first(std::min(std::ssize(buffer), share.end - first));
+        model.read(name, {first, first + std::ssize(values)}, Precision::fp32,
+                   std::as_writable_bytes(values).data());
+        const auto bad = std::ranges::find_if(values, [](float value) { return !std::isfinite(value); });
+        if (bad == values.end()) continue;
+        throw InputError(fmt::format("{} is damaged: element {} of {} is {}; download or copy it again",
+                                     model.path.string(), first + (bad - values.begin()), name, *bad));
+      }
+    }
+  });
+}
+
+}  // namespace lockstep::interchange

@@ -1,0 +1,177 @@
+#include "interchange/directory.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/error.hpp"
+#include "interchange/config.hpp"
+#include "interchange/tensor_names.hpp"
+#include "store/safetensors.hpp"
+#include "text/json.hpp"
+
+namespace lockstep::interchange {
+namespace {
+
+namespace fs = std::filesystem;
+namespace safetensors = store::safetensors;
+
+struct Found {
+  std::shared_ptr<const File> file;
+  safetensors::Entry entry;
+
+  std::string place() const {
+    return fmt::format("{}: {}", file->path().string(), text::excerpt(entry.name));
+  }
+};
+
+// By their names without the prefix.
+using Tensors = std::map<std::string, Found>;
+
+void add_tensors(const fs::path& path, Tensors& tensors) {
+  const safetensors::Contents contents = safetensors::open(path);
+  for (const safetensors::Entry& entry : contents.tensors) {
+    const Found found{contents.file, entry};
+    if (const auto [earlier, is_new] = tensors.emplace(without_prefix(entry.name), found); !is_new) {
+      throw InputError(fmt::format("{} repeats {}; download or copy the model again", found.place(),
+                                   earlier->second.place()));
+    }
+  }
+}
+
+// The name is judged, and not where a link leads: the files of the hub's cache are links to another folder.
+fs::path shard_path(const fs::path& directory, const JsonObject& index, const std::string& tensor) {
+  const std::string name = index.word(tensor, "");
+  const fs::path relative = name;
+  if (name.empty() || name.find('\0') != std::string::npos) index.refuse(tensor, "must name a file");
+  if (relative.is_absolute() || std::count(relative.begin(), relative.end(), "..") > 0)
+    index.refuse(tensor, "leaves the model's directory; a shard must lie inside it");
+  std::error_code unreadable;
+  if (!fs::exists(directory / relative, unreadable))
+    index.refuse(tensor, "names a shard that is missing; download or copy it");
+  return directory / relative.lexically_normal();
+}
+
+Tensors find_tensors(const fs::path& directory) {
+  Tensors tensors;
+  if (fs::exists(directory / kWeightsFile)) {
+    add_tensors(directory / kWeightsFile, tensors);
+  } else if (fs::exists(directory / kShardIndexFile)) {
+    const JsonObject index = JsonObject::read(directory / kShardIndexFile).object("weight_map");
+    std::set<fs::path> shards;
+    for (const auto& member : index.members().items())
+      shards.insert(shard_path(directory, index, member.key()));
+    for (const fs::path& shard : shards) add_tensors(shard, tensors);
+  } else {
+    const bool has_pickle =
+        fs::exists(directory / "pytorch_model.bin") || fs::exists(directory / "pytorch_model.bin.index.json");
+    throw InputError(fmt::format(
+        "{} has neither {} nor {}; {}", directory.string(), kWeightsFile, kShardIndexFile,
+        has_pickle ? "pytorch_model.bin is not supported, so save it again with transformers' save_pretrained"
+                   : "download or copy the weights too"));
+  }
+  return tensors;
+}
+
+store::StoredMatrix matrix_of(const Found& found, const Counterpart& expected) {
+  const safetensors::Entry& entry = found.entry;
+  const std::optional<Precision> precision = entry.precision();
+  if (!precision) {
+    throw InputError(
+        fmt::format("{} has the dtype {}, which is not supported; use weights in F32, BF16 or F16",
+                    found.place(), entry.type));
+  }
+  if (entry.shape != expected.shape()) {
+    throw InputError(fmt::format("{} has the shape [{}], and {} gives it [{}]; use the files of one model",
+                                 found.place(), fmt::join(entry.shape, ", "), kConfigFile,
+                                 fmt::join(expected.shape(), ", ")));
+  }
+  return {found.file,           entry.bytes.begin, *precision,
+          expected.rows.size(), expected.cols,     expected.is_transposed};
+}
+
+// Judged by rows from all over the two: training an untied pair leaves no row equal.
+bool look_equal(const store::StoredMatrix& first, const store::StoredMatrix& second) {
+  constexpr Index kRows = 16;
+  const auto row_of = [](const store::StoredMatrix& matrix, Index row) {
+    std::vector<std::byte> values(matrix.cols * sizeof(float));
+    store::read_block(matrix, row, 0, dense_tensor(values.data(), Precision::fp32, 1, matrix.cols));
+    return values;
+  };
+  for (Index part = 0; part < kRows; ++part) {
+    const Index row = first.rows * part / kRows;
+    if (row_of(first, row) != row_of(second, row)) return false;
+  }
+  return true;
+}
+
+// A tied table may be stored under either of its names, or under both.
+void drop_tied_output(const Counterpart& table, Tensors& tensors) {
+  const auto output = tensors.extract(kOutputName);
+  if (!output) return;
+  const Found& stored = tensors.emplace(without_prefix(table.name), output.mapped()).first->second;
+  if (!look_equal(matrix_of(stored, table), matrix_of(output.mapped(), table))) {
+    throw InputError(
+        fmt::format(R"({} differs from {}, and {} ties them; set "tie_word_embeddings" to false)",
+                    output.mapped().place(), table.name, kConfigFile));
+  }
+}
+
+StoredWeights find_weights(const fs::path& directory, const model::Settings& settings) {
+  Tensors tensors = find_tensors(directory);
+  StoredWeights weights;
+  for (const Counterpart& expected : counterparts(settings)) {
+    if (settings.tied && expected.parameter == kTokenTable) drop_tied_output(expected, tensors);
+    const auto found = tensors.extract(without_prefix(expected.name));
+    if (!found) {
+      throw InputError(fmt::format("{} has no tensor {}, which its {} calls for; download or copy it again",
+                                   directory.string(), expected.name, kConfigFile));
+    }
+    weights[expected.parameter].push_back(matrix_of(found.mapped(), expected));
+  }
+  for (const auto& [name, found] : tensors) {
+    if (is_buffer(name)) continue;
+    throw InputError(
+        fmt::format("{} is not part of the {} model that {} describes; use the files of one model",
+                    found.place(), name_of(architecture_of(settings)), kConfigFile));
+  }
+  return weights;
+}
+
+// If they are mixed, as where norms stay in fp32, the one that most elements have.
+Precision usual_precision(const StoredWeights& weights) {
+  std::map<Precision, Index> elements;
+  for (const auto& [name, matrices] : weights) {
+    for (const store::StoredMatrix& matrix : matrices)
+      elements[matrix.precision] += matrix.rows * matrix.cols;
+  }
+  return std::ranges::max_element(elements, {}, [](const auto& each) { return each.second; })->first;
+}
+
+// Older models have their special ids in config.json alone.
+Generation find_generation(const fs::path& directory, const JsonObject& config) {
+  const bool has_file = fs::exists(directory / kGenerationFile);
+  nlohmann::json settings = nlohmann::json::object();
+  if (has_file) settings = JsonObject::read(directory / kGenerationFile).members();
+  for (const char* name : kSpecialIds) {
+    if (config.has(name) && !settings.contains(name)) settings[name] = config.at(name);
+  }
+  return read_generation(settings.dump(), (directory / (has_file ? kGenerationFile : kConfigFile)).string());
+}
+
+}  // namespace
+
+SavedModel open_directory(const fs::path& directory) {
+  const JsonObject config = JsonObject::read(directory / kConfigFile);
+  SavedModel model{.path = directory,
+                   .shape = read_config(config, directory.string()),
+                   .generation = find_generation(directory, config)};
+  model.weights = find_weights(directory, model.settings());
+  model.precision = usual_precision(model.weights);
+  if (text::holds_tokenizer(directory)) model.tokenizer = text::open_tokenizer(fs::absolute(directory));
+  return model;
+}
+
+}  // namespace lockstep::interchange

@@ -1,0 +1,146 @@
+#include "interchange/export.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "core/error.hpp"
+#include "core/quantity.hpp"
+#include "interchange/destination.hpp"
+#include "interchange/directory.hpp"
+#include "interchange/tensor_names.hpp"
+#include "store/disk_space.hpp"
+#include "store/safetensors.hpp"
+#include "text/json.hpp"
+
+namespace lockstep::interchange {
+namespace {
+
+namespace fs = std::filesystem;
+namespace safetensors = store::safetensors;
+using nlohmann::json;
+
+constexpr std::string_view kAwaited = "the model to be written";
+constexpr Index kBufferBytes = Index{16} << 20;
+
+struct Shard {
+  std::string name;
+  std::vector<Counterpart> tensors;
+  Index bytes = 0;
+};
+
+std::vector<Shard> cut_into_shards(const model::Settings& settings, const Export& request) {
+  std::vector<Shard> shards;
+  for (const Counterpart& tensor : counterparts(settings)) {
+    const Index bytes = tensor.rows.size() * tensor.cols * bytes_per_element(request.precision);
+    if (shards.empty() || shards.back().bytes + bytes > request.shard_bytes) shards.emplace_back();
+    shards.back().tensors.push_back(tensor);
+    shards.back().bytes += bytes;
+  }
+  for (std::size_t s = 0; s < shards.size(); ++s) {
+    shards[s].name = shards.size() == 1
+                         ? kWeightsFile
+                         : fmt::format("model-{:05}-of-{:05}.safetensors", s + 1, shards.size());
+  }
+  return shards;
+}
+
+// A band of the written tensor's rows at a time.
+void write_tensor(const SavedModel& model, const Counterpart& tensor, Precision precision, const File& file,
+                  Index offset) {
+  const Index rows = tensor.is_transposed ? tensor.cols : tensor.rows.size();
+  const Index cols = tensor.is_transposed ? tensor.rows.size() : tensor.cols;
+  const Index row_bytes = cols * bytes_per_element(precision);
+  const Index band_rows = std::clamp<Index>(kBufferBytes / row_bytes, 1, rows);
+  std::vector<std::byte> buffer(band_rows * row_bytes);
+  for (Index number = 0; number < ceil_div(rows, band_rows); ++number) {
+    const Range band = piece_of(rows, band_rows, number);
+    model.read_block(tensor.parameter, tensor.rows.begin + (tensor.is_transposed ? 0 : band.begin),
+                     tensor.is_transposed ? band.begin : 0,
+                     dense_tensor(buffer.data(), precision, band.size(), cols), tensor.is_transposed);
+    file.write_at(offset + band.begin * row_bytes, std::span(buffer).first(band.size() * row_bytes));
+  }
+}
+
+void write_shard(const SavedModel& model, const Shard& shard, Precision precision,
+                 const fs::path& directory) {
+  std::vector<safetensors::Entry> entries;
+  for (const Counterpart& tensor : shard.tensors)
+    entries.push_back({tensor.name, std::string(safetensors::type_name(precision)), tensor.shape()});
+  const std::string header = safetensors::lay_out(entries);
+
+  const File file(directory / shard.name, O_WRONLY | O_CREAT | O_EXCL);
+  store::reserve(file, entries.back().bytes.end);
+  file.write_at(0, std::as_bytes(std::span(header)));
+  for (std::size_t t = 0; t < entries.size(); ++t)
+    write_tensor(model, shard.tensors[t], precision, file, entries[t].bytes.begin);
+  file.sync();
+}
+
+json shard_index(const std::vector<Shard>& shards, Index bytes) {
+  json index = {{"metadata", {{"total_size", bytes}}}};
+  for (const Shard& shard : shards) {
+    for (const Counterpart& tensor : shard.tensors) index["weight_map"][tensor.name] = shard.name;
+  }
+  return index;
+}
+
+void write_json(const fs::path& path, const json& content) { replace_file(path, content.dump(2) + '\n'); }
+
+void write_descriptions(const SavedModel& model, Precision precision, const fs::path& directory) {
+  json generation = text::parse_json(model.generation.json);
+  // With it, transformers would make the settings anew from config.json.
+  generation.erase("_from_model_config");
+  if (model.tokenizer) {
+    for (const text::NamedFile& file : model.tokenizer->hugging_face_files())
+      replace_file(directory / file.name, file.content);
+    // What transformers' generate begins with when it has no prompt.
+    generation.emplace("bos_token_id",
+                       model.tokenizer->begin_of_text().value_or(model.tokenizer->end_of_document()));
+  }
+  json config = write_config(model.settings(), precision);
+  // Null where there is none, since an architecture's default could lie outside the vocabulary.
+  for (const char* name : kSpecialIds) config[name] = generation.value(name, json());
+  write_json(directory / kConfigFile, config);
+  write_json(directory / kGenerationFile, generation);
+}
+
+}  // namespace
+
+Exported export_model(const comm::Communicator& ranks, const SavedModel& model, const Export& request) {
+  Exported exported;
+  std::vector<Shard> shards;
+  std::optional<Destination> destination;  // on the root
+  ranks.agree(kAwaited, [&] {
+    exported.architecture = architecture_of(model.settings());
+    shards = cut_into_shards(model.settings(), request);
+    exported.shards = std::ssize(shards);
+    for (const Shard& shard : shards) exported.bytes += shard.bytes;
+    if (!ranks.is_root()) return;
+    destination.emplace(request.directory, request.overwrite);
+    if (const auto free = store::free_bytes(destination->draft()); free && *free < exported.bytes) {
+      throw InputError(
+          fmt::format("{} has {} free, and the model takes {}; free some, or choose another --output",
+                      request.directory.string(), format_bytes(*free), format_bytes(exported.bytes)));
+    }
+  });
+  const fs::path draft = ranks.broadcast(destination ? destination->draft().string() : "", 0, kAwaited);
+  // A shard at a time, so that no rank waits for longer than one takes.
+  for (Index first = 0; first < exported.shards; first += ranks.size()) {
+    ranks.agree(kAwaited, [&] {
+      const Index mine = first + ranks.rank();
+      if (mine < exported.shards) write_shard(model, shards[mine], request.precision, draft);
+    });
+  }
+  ranks.agree(kAwaited, [&] {
+    if (!destination) return;
+    if (shards.size() > 1) write_json(draft / kShardIndexFile, shard_index(shards, exported.bytes));
+    write_descriptions(model, request.precision, draft);
+    destination->publish();
+  });
+  return exported;
+}
+
+}  // namespace lockstep::interchange

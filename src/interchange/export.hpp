@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+
+#include "interchange/config.hpp"
+#include "interchange/saved_model.hpp"
+
+namespace lockstep::interchange {
+
+struct Export {
+  std::filesystem::path directory;
+  Precision precision{};
+  Index shard_bytes = 0;  // of weights in one file, unless a single tensor is larger
+  bool overwrite = false;
+};
+
+struct Exported {
+  Architecture architecture{};
+  Index shards = 0;
+  Index bytes = 0;  // of the weights
+};
+
+// Writes a Hugging Face directory through a buffer of a few MiB. Collective: the ranks share the shards.
+Exported export_model(const comm::Communicator& ranks, const SavedModel& model, const Export& request);
+
+}  // namespace lockstep::interchange

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "interchange/saved_model.hpp"
+#include "train/run.hpp"
+
+namespace lockstep::interchange {
+
+// What a run takes from model.from. Its checkpoints carry all but the first weights, so once it has one, the
+// source is left alone, and may be gone.
+struct Origin {
+  input::ModelShape shape;
+  std::shared_ptr<const text::Tokenizer> tokenizer;  // null if it has none
+  std::string generation;                            // JSON
+  std::optional<SavedModel> source;                  // unless the run resumes
+};
+
+// Collective. Of `job`, it needs only model.from, run.dir and run.resume_from.
+Origin find_origin(const comm::Communicator& ranks, const train::Job& job, const Log& log);
+
+// Gives `request` its first weights, tokenizer and generation settings; `origin` must outlive it, and is
+// empty without model.from. Throws SettingError if the data does not suit the model.
+void pass_on(const Origin& origin, const data::Corpus& corpus, train::Request& request, const Log& log);
+
+// Why a dataset that `data` made is of no use to the model, in words that follow the dataset's name. Nothing
+// if it is, or if either tokenizer is unknown.
+std::optional<std::string> find_misfit(const text::Tokenizer* data, const text::Tokenizer* model,
+                                       const std::string& model_name);
+
+}  // namespace lockstep::interchange

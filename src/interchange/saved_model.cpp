@@ -1,0 +1,145 @@
+#include "interchange/saved_model.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "core/error.hpp"
+#include "input/parameters.hpp"
+#include "interchange/directory.hpp"
+#include "interchange/tensor_names.hpp"
+#include "store/checkpoint_reader.hpp"
+#include "store/run_files.hpp"
+
+namespace lockstep::interchange {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kAwaited = "the model to be opened";
+
+// Throws Damage.
+SavedModel open_checkpoint(const comm::Communicator& ranks, const fs::path& path) {
+  const store::CheckpointReader reader(ranks, path);
+  const store::CheckpointHeader& header = reader.header();
+  SavedModel model{.path = path};
+  store::ShardedState shares;
+  ranks.agree(kAwaited, [&] {
+    const input::Parameters input(header.input, path.string(), {});
+    model.shape = input.shape();
+    model.precision = input.job().train.precision;
+    if (!header.generation.empty()) model.generation = read_generation(header.generation, path.string());
+    if (!header.tokenizer.empty()) {
+      model.tokenizer = text::tokenizer_from_json(header.tokenizer);
+      for (const std::int32_t id : model.tokenizer->stop_tokens())
+        model.generation = with_stop_id(model.generation, id);
+    }
+    const model::ParameterList parameters = parameters_of(model.settings());
+    for (model::ParameterId id = 0; id < parameters.count(); ++id) {
+      shares.push_back({.path = "weights/" + parameters[id].name,
+                        .shape = parameters[id].shape,
+                        .owned = share_of(parameters[id].size(), ranks.size(), ranks.rank()),
+                        .write = [](Index /*first*/, std::span<const float> /*from*/) {}});
+    }
+  });
+  reader.load(shares);
+
+  for (const store::StoredTensor& tensor : reader.tensors()) {
+    if (!tensor.path.starts_with("weights/")) continue;
+    const Index rows = tensor.shape.front();
+    model.weights[tensor.path.substr(tensor.path.find('/') + 1)] = {
+        {reader.file(), tensor.offset, Precision::fp32, rows, store::element_count(tensor.shape) / rows}};
+  }
+  return model;
+}
+
+SavedModel open_run(const comm::Communicator& ranks, const fs::path& run, const Log& log) {
+  const std::vector<Index> steps = store::checkpoint_steps(ranks, run);
+  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+    const fs::path path = store::checkpoint_path(run, *step);
+    try {
+      return open_checkpoint(ranks, path);
+    } catch (const store::Damage& damage) {
+      log.warning("{} is damaged: {}; passing over it", path.string(), damage.what());
+    }
+  }
+  throw InputError(fmt::format("the run in {} has no {}", run.string(),
+                               steps.empty() ? "checkpoint yet; wait for one, or stop the run, which saves"
+                                             : "whole checkpoint; copy one into it"));
+}
+
+enum class Kind { run, checkpoint, directory };
+
+Kind kind_of(const fs::path& path) {
+  const auto refuse = [&](std::string_view problem) {
+    return InputError(
+        fmt::format("{} {}; give a run directory, a checkpoint file or a Hugging Face directory",
+                    path.string(), problem));
+  };
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (status.type() == fs::file_type::not_found) throw refuse("does not exist");
+  if (error) throw refuse("cannot be read: " + error.message());
+  if (path.extension() == ".safetensors" || path.extension() == ".json")
+    throw refuse("is one file of a model");
+  if (fs::is_regular_file(status)) return Kind::checkpoint;
+  if (store::is_run(path)) return Kind::run;
+  if (fs::exists(path / kConfigFile)) return Kind::directory;
+  throw refuse(fmt::format("has neither {} nor {}/", kConfigFile, store::kCheckpointsFolder));
+}
+
+}  // namespace
+
+SavedModel open_model(const comm::Communicator& ranks, const fs::path& path, const Log& log) {
+  Kind kind{};
+  SavedModel model;
+  ranks.agree(kAwaited, [&] {
+    kind = kind_of(path);
+    if (kind == Kind::directory) model = open_directory(path);
+  });
+  if (kind == Kind::directory) return model;
+  if (kind == Kind::run) return open_run(ranks, path, log);
+  try {
+    return open_checkpoint(ranks, path);
+  } catch (const store::Damage& damage) {
+    throw InputError(fmt::format("{} is damaged: {}; use another checkpoint", path.string(), damage.what()));
+  }
+}
+
+void SavedModel::read(const std::string& name, Range elements, Precision wanted, std::byte* to) const {
+  const Index cols = weights.at(name).front().cols;
+  // The end of a row, whole rows, and the beginning of one.
+  for (Index first = elements.begin; first < elements.end;) {
+    const Index left = elements.end - first;
+    const Index width = std::min(left, cols - first % cols);
+    const Index rows = width == cols ? left / cols : 1;
+    read_block(name, first / cols, first % cols, dense_tensor(to, wanted, rows, width));
+    first += rows * width;
+    to += rows * width * bytes_per_element(wanted);
+  }
+}
+
+void SavedModel::read_block(const std::string& name, Index first_row, Index first_col, Tensor to,
+                            bool transposed) const {
+  const Range wanted{first_row, first_row + (transposed ? to.cols : to.rows)};
+  Index top = 0;
+  for (const store::StoredMatrix& matrix : weights.at(name)) {
+    const Range rows{std::max(wanted.begin, top), std::min(wanted.end, top + matrix.rows)};
+    const Range part{rows.begin - first_row, rows.end - first_row};
+    try {
+      if (!rows.empty() && transposed) {
+        store::read_block(matrix.transposed(), first_col, rows.begin - top, to.slice_cols(part));
+      } else if (!rows.empty()) {
+        store::read_block(matrix, rows.begin - top, first_col, to.slice_rows(part));
+      }
+    } catch (const std::overflow_error& value) {
+      throw InputError(fmt::format("{}: {} holds {}, which is beyond the range of {}; use a wider precision",
+                                   path.string(), name, value.what(), name_of(to.precision)));
+    }
+    top += matrix.rows;
+  }
+}
+
+}  // namespace lockstep::interchange

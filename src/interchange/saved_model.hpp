@@ -1,0 +1,49 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "comm/communicator.hpp"
+#include "core/log.hpp"
+#include "core/view.hpp"
+#include "input/model_shape.hpp"
+#include "interchange/generation.hpp"
+#include "store/stored_matrix.hpp"
+#include "text/tokenizer.hpp"
+
+namespace lockstep::interchange {
+
+// Where each parameter lies, by our name for it: in one matrix, or in several that are stacked by rows.
+using StoredWeights = std::map<std::string, std::vector<store::StoredMatrix>>;
+
+// What the commands call MODEL: a run directory, a checkpoint file or a Hugging Face directory. It holds open
+// files, and no weights.
+struct SavedModel {
+  std::filesystem::path path;  // the checkpoint or the directory
+  input::ModelShape shape;
+  Precision precision{};                             // the run's, or that of most of the stored weights
+  std::shared_ptr<const text::Tokenizer> tokenizer;  // null if it has none
+  Generation generation;
+  StoredWeights weights;
+
+  // `sequence` is the run's, or all the positions of a Hugging Face model.
+  const model::Settings& settings() const { return shape.settings; }
+
+  // These read only what is asked for, into host memory and in the precision that is asked for. They are not
+  // collective, and any thread may call them. Errors are InputError.
+  //
+  // Row-major elements of a parameter.
+  void read(const std::string& name, Range elements, Precision wanted, std::byte* to) const;
+  // The block of a matrix that begins at (first_row, first_col), and fills `to`, or else its transpose.
+  void read_block(const std::string& name, Index first_row, Index first_col, Tensor to,
+                  bool transposed = false) const;
+};
+
+// Collective, and throws on all ranks together. Every parameter is there and has its shape. A checkpoint's
+// weights are verified, with the ranks sharing the work; of a run, it takes the newest whole one.
+SavedModel open_model(const comm::Communicator& ranks, const std::filesystem::path& path, const Log& log);
+
+}  // namespace lockstep::interchange

@@ -1,0 +1,86 @@
+#include "train/evaluation.hpp"
+
+#include <fmt/core.h>
+
+#include <optional>
+
+#include "core/error.hpp"
+#include "core/quantity.hpp"
+#include "train/node.hpp"
+#include "train/runner.hpp"
+
+namespace lockstep::train {
+namespace {
+
+constexpr std::string_view kAwaited = "the others to check their memory";
+// The ranks wait for each other's losses after this many micro-batches each.
+constexpr Index kRounds = 8;
+
+Job job_of(const Evaluation& evaluation, int ranks, bool sharded) {
+  Job job{.model = evaluation.model};
+  job.train.precision = evaluation.precision;
+  job.train.micro_batch = evaluation.micro_batch;
+  job.train.global_batch = evaluation.micro_batch * ranks * kRounds;
+  job.zero.stage = sharded ? 3 : 2;
+  return job;
+}
+
+Job job_that_fits(const comm::Communicator& ranks, const comm::Communicator& node,
+                  const Evaluation& evaluation) {
+  // Read before the exchanges below, after which a neighbour could be allocating.
+  const std::optional<Index> available = available_memory();
+  Index needed = 0;
+  const auto fits = [&](const Job& job) {
+    const Plan plan(job, ranks.size(), ranks.rank());
+    const MemoryUse memory = plan.memory();
+    needed = 0;
+    for (const Index bytes :
+         node.all_gather(memory.weights + memory.batches + plan.evaluation.memory.bytes(), kAwaited))
+      needed += bytes;
+    return !node.is_root() || !available || needed <= *available;
+  };
+  if (Job whole = job_of(evaluation, ranks.size(), /*sharded=*/false);
+      !evaluation.shard_weights && ranks.max(fits(whole) ? 0 : 1, kAwaited) == 0) {
+    return whole;
+  }
+  Job sharded = job_of(evaluation, ranks.size(), /*sharded=*/true);
+  const bool sharded_fits = fits(sharded);
+  ranks.agree(kAwaited, [&] {
+    if (sharded_fits) return;
+    throw InputError(fmt::format(
+        "the evaluation needs {} for the {} on {}, where {} is available; use more nodes, a shorter "
+        "--sequence{}",
+        format_bytes(needed), counted(node.size(), "rank"), host_name(), format_bytes(available.value_or(0)),
+        evaluation.precision == Precision::fp32 ? ", or --precision bf16" : ""));
+  });
+  return sharded;
+}
+
+// Each rank reads its shard, and receives the others' if it keeps them too.
+void load(const comm::Communicator& ranks, const zero::Sharding& sharding, const ReadWeights& read,
+          zero::Weights& weights) {
+  const zero::Layout& layout = sharding.layout();
+  ranks.agree("the others to read their weights", [&] {
+    for (model::GroupId group = 0; group < layout.group_count(); ++group) {
+      layout.for_each_tensor(group, sharding.owned(group), [&](const zero::Segment& segment) {
+        load_weights(read, layout.parameters()[segment.parameter].name, segment.in_tensor,
+                     sharding.precision(), weights.kept(group).at(segment.in_group));
+      });
+    }
+  });
+  weights.share_owned_parts();
+}
+
+}  // namespace
+
+Loss evaluate(const comm::Communicator& ranks, const Machine& machine, const Evaluation& evaluation) {
+  const Job job = job_that_fits(ranks, machine.node(), evaluation);
+  const Plan plan(job, ranks.size(), ranks.rank());
+  zero::Weights weights(ranks, plan.sharding);
+  load(ranks, plan.sharding, evaluation.read_weights, weights);
+  PhaseClock clock;
+  Runner runner(ranks, job, plan, machine.kernels(), clock, plan.evaluation.memory.bytes());
+  return runner.evaluate(weights, evaluation.read_sample, {0, evaluation.samples});
+}
+
+}  // namespace lockstep::train

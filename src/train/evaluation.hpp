@@ -1,0 +1,24 @@
+#pragma once
+
+#include "train/batches.hpp"
+#include "train/machine.hpp"
+#include "train/read_weights.hpp"
+
+namespace lockstep::train {
+
+// What `lockstep eval` is asked.
+struct Evaluation {
+  model::Settings model;
+  Precision precision{};
+  Index micro_batch = 1;
+  bool shard_weights = false;  // also where each rank has room for all of them
+  ReadWeights read_weights;
+  ReadSample read_sample;
+  Index samples = 0;
+};
+
+// Collective. The ranks share the samples and hold only working weights, sharded if they do not fit
+// otherwise. The result has the same bits on any number of ranks. Throws InputError if memory is short.
+Loss evaluate(const comm::Communicator& ranks, const Machine& machine, const Evaluation& evaluation);
+
+}  // namespace lockstep::train

@@ -1,0 +1,116 @@
+#include "train/runner.hpp"
+
+#include <algorithm>
+#include <optional>
+
+namespace lockstep::train {
+namespace {
+
+using namespace action;
+
+// Carries out the actions of one round.
+struct Performer {
+  const MemoryPlan& memory;
+  Memory workspace;
+  zero::Weights& weights;
+  zero::Gradients* gradients;  // null if the schedule has no backward pass
+  const ops::Kernels& kernels;
+  PhaseClock& clock;
+  zero::Round round;
+  // A rank that sits the round out has none, and only serves its shards.
+  std::optional<model::MicroBatch> batch;
+
+  Memory at(Slot slot) const { return memory.at(slot, workspace); }
+
+  void operator()(const Prefetch& action) const {
+    clock.time(Phase::gather, [&] { weights.prefetch(action.group, at(action.weights)); });
+  }
+  void operator()(const Acquire& action) const {
+    clock.time(Phase::gather, [&] { weights.acquire(action.group); });
+  }
+  void operator()(const Release& action) const { weights.release(action.group); }
+
+  void operator()(const Forward& action) const {
+    if (!batch) return;
+    clock.time(Phase::forward, [&] {
+      action.unit->forward({.kernels = kernels,
+                            .batch = *batch,
+                            .weights = weights.tensors(),
+                            .input = at(action.input),
+                            .output = at(action.output),
+                            .saved = at(action.saved),
+                            .scratch = at(action.scratch)});
+    });
+  }
+  void operator()(const Backward& action) const {
+    if (!batch) return;
+    clock.time(Phase::backward, [&] {
+      action.unit->backward({.kernels = kernels,
+                             .batch = *batch,
+                             .weights = weights.tensors(),
+                             .gradients = gradients->tensors(),
+                             .input = at(action.input),
+                             .d_output = at(action.d_output),
+                             .d_input = at(action.d_input),
+                             .saved = at(action.saved),
+                             .scratch = at(action.scratch)});
+    });
+  }
+
+  void operator()(const BeginGradient& action) const {
+    gradients->begin(action.group, round, at(action.gradient));
+  }
+  void operator()(const SendGradient& action) const {
+    clock.time(Phase::reduce,
+               [&] { gradients->ready(action.group, round, at(action.message), at(action.inbox)); });
+  }
+  void operator()(const AddGradient& action) const {
+    clock.time(Phase::reduce, [&] { gradients->add(action.group, round, at(action.sum)); });
+  }
+};
+
+}  // namespace
+
+Runner::Runner(const comm::Communicator& ranks, const Job& job, const Plan& plan, const ops::Kernels& kernels,
+               PhaseClock& clock, Index workspace_bytes)
+    : rank_(ranks.rank()),
+      job_(job),
+      plan_(plan),
+      kernels_(kernels),
+      clock_(clock),
+      workspace_("train::workspace", workspace_bytes),
+      batches_(ranks, job, plan.deal) {}
+
+void Runner::run_rounds(zero::Weights& weights, zero::Gradients* gradients, double loss_scale) {
+  const bool training = gradients != nullptr;
+  const Schedule& schedule = training ? plan_.training : plan_.evaluation;
+  const Deal& deal = batches_.deal();
+  for (Index number = 0; number < deal.rounds(); ++number) {
+    Performer performer{schedule.memory, workspace(), weights,           gradients,
+                        kernels_,        clock_,      deal.round(number)};
+    if (rank_ < performer.round.active_ranks)
+      performer.batch = batches_.micro_batch(number, training, loss_scale);
+    for (const Action& action : schedule.actions) std::visit(performer, action);
+  }
+}
+
+Loss Runner::train(zero::Weights& weights, zero::Gradients& gradients, const ReadSample& read, Range samples,
+                   double loss_scale) {
+  clock_.time(Phase::data, [&] { batches_.load(read, samples); });
+  run_rounds(weights, &gradients, loss_scale);
+  Loss loss;
+  clock_.time(Phase::reduce, [&] { batches_.add_losses(loss); });
+  return loss;
+}
+
+Loss Runner::evaluate(zero::Weights& weights, const ReadSample& read, Range samples) {
+  Loss loss;
+  for (Index first = samples.begin; first < samples.end; first += job_.train.global_batch) {
+    batches_.load(read, {first, std::min(first + job_.train.global_batch, samples.end)});
+    run_rounds(weights, nullptr, 1);
+    batches_.add_losses(loss);
+  }
+  return loss;
+}
+
+}  // namespace lockstep::train

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "train/batches.hpp"
+#include "train/phases.hpp"
+#include "train/plan.hpp"
+#include "zero/gradients.hpp"
+#include "zero/weights.hpp"
+
+namespace lockstep::train {
+
+// Takes samples through a plan's schedules, with weights and gradients that others own. Calls are collective.
+class Runner {
+ public:
+  // The arguments must outlive it. `workspace_bytes` are enough for the schedules that it is going to run.
+  Runner(const comm::Communicator& ranks, const Job& job, const Plan& plan, const ops::Kernels& kernels,
+         PhaseClock& clock, Index workspace_bytes);
+
+  Memory workspace() const { return workspace_.memory(); }
+
+  // Forward and backward, for at most train.global_batch samples.
+  Loss train(zero::Weights& weights, zero::Gradients& gradients, const ReadSample& read, Range samples,
+             double loss_scale);
+  // Forward and without dropout, for any number of samples. Their micro-batches' losses are added in order.
+  Loss evaluate(zero::Weights& weights, const ReadSample& read, Range samples);
+
+ private:
+  // Without `gradients`, it evaluates.
+  void run_rounds(zero::Weights& weights, zero::Gradients* gradients, double loss_scale);
+
+  int rank_;
+  const Job& job_;
+  const Plan& plan_;
+  const ops::Kernels& kernels_;
+  PhaseClock& clock_;
+  ops::Allocation workspace_;
+  Batches batches_;
+};
+
+}  // namespace lockstep::train

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/index.hpp"
+
+namespace lockstep::testing {
+
+// gpt2, llama or qwen2, as tools/make-transformers-reference wrote it.
+inline std::filesystem::path recorded_model(const std::string& name) {
+  return std::filesystem::path(LOCKSTEP_SOURCE_DIR) / "tests/data/transformers" / name;
+}
+
+struct RawTensor {
+  std::string type;
+  std::vector<Index> shape;
+  std::string bytes;
+
+  std::vector<float> floats() const;
+  bool operator==(const RawTensor&) const = default;
+};
+
+using RawTensors = std::map<std::string, RawTensor>;
+
+RawTensors read_tensors(const std::filesystem::path& file);
+void write_tensors(const std::filesystem::path& file, const RawTensors& tensors);
+// Of all model*.safetensors.
+RawTensors read_weights(const std::filesystem::path& directory);
+
+// Merges `patch` into a JSON file; null removes a member.
+void patch_json(const std::filesystem::path& file, const std::string& patch);
+
+}  // namespace lockstep::testing

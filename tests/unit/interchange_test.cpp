@@ -1,0 +1,261 @@
+// Hugging Face directories in and out, and what model.from takes from them.
+#include <gmock/gmock.h>
+
+#include <fstream>
+#include <random>
+
+#include "input/parameters.hpp"
+#include "interchange/describe.hpp"
+#include "interchange/directory.hpp"
+#include "interchange/export.hpp"
+#include "interchange/tensor_names.hpp"
+#include "support/model_files.hpp"
+#include "support/scratch.hpp"
+
+namespace lockstep::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using interchange::open_directory;
+using interchange::SavedModel;
+using ::testing::HasSubstr;
+
+auto is_refused_with(const std::string& words) {
+  return ::testing::ThrowsMessage<InputError>(HasSubstr(words));
+}
+
+// A recorded model that a test may change.
+class Copy {
+ public:
+  explicit Copy(const std::string& name) { fs::copy(recorded_model(name), path()); }
+
+  fs::path path() const { return scratch_ / "model"; }
+  fs::path beside(const std::string& name) const { return scratch_ / name; }
+  SavedModel open() const { return open_directory(path()); }
+  void change_tensors(const std::function<void(RawTensors&)>& change) const {
+    RawTensors tensors = read_weights(path());
+    change(tensors);
+    write_tensors(path() / "model.safetensors", tensors);
+  }
+
+ private:
+  Scratch scratch_;
+};
+
+std::string bytes_of(const SavedModel& model, const std::string& name, Range elements, Precision precision) {
+  std::string bytes(elements.size() * bytes_per_element(precision), 0);
+  model.read(name, elements, precision, reinterpret_cast<std::byte*>(bytes.data()));
+  return bytes;
+}
+
+std::string all_weights(const SavedModel& model) {
+  const model::ParameterList parameters = interchange::parameters_of(model.settings());
+  std::string bytes;
+  for (model::ParameterId id = 0; id < parameters.count(); ++id)
+    bytes += bytes_of(model, parameters[id].name, {0, parameters[id].size()}, Precision::fp32);
+  return bytes;
+}
+
+void export_to(const fs::path& directory, const SavedModel& model, Index shard_bytes = 1 << 30,
+               bool overwrite = false) {
+  interchange::export_model(comm::Communicator::self(), model,
+                            {directory, model.precision, shard_bytes, overwrite});
+}
+
+TEST(SavedModel, GivesAnyRangeOfAParameter) {
+  std::mt19937 random(1);
+  for (const char* name : {"gpt2", "llama", "qwen2"}) {
+    const SavedModel model = open_directory(recorded_model(name));
+    const model::ParameterList parameters = interchange::parameters_of(model.settings());
+    for (int trial = 0; trial < 300; ++trial) {
+      const model::Parameter& parameter = parameters[trial % parameters.count()];
+      const auto precision = static_cast<Precision>(random() % 3);
+      const Index begin = random() % parameter.size();
+      const Index count = random() % (parameter.size() - begin + 1);
+      const Index bytes = bytes_per_element(precision);
+      ASSERT_EQ(bytes_of(model, parameter.name, {begin, begin + count}, precision),
+                bytes_of(model, parameter.name, {0, parameter.size()}, precision)
+                    .substr(begin * bytes, count * bytes))
+          << name << ' ' << parameter.name;
+    }
+  }
+}
+
+TEST(Config, ReadsTheOldSpellingAsTheNew) {
+  const Copy copy("llama");
+  const input::ModelShape expected = copy.open().shape;
+  EXPECT_EQ(expected.settings.rotary_theta, 500);
+  patch_json(copy.path() / "config.json", R"({"rope_parameters": null, "rope_theta": 500, "dtype": null,
+      "torch_dtype": "float32", "rope_scaling": {"type": "llama3", "factor": 8, "low_freq_factor": 0.5,
+      "high_freq_factor": 2, "original_max_position_embeddings": 16}})");
+  const std::string saved_on_windows = "\xEF\xBB\xBF" + read_file(copy.path() / "config.json") + "\r\n";
+  std::ofstream(copy.path() / "config.json") << saved_on_windows;
+  EXPECT_EQ(copy.open().shape.values, expected.values);
+  EXPECT_EQ(copy.open().precision, Precision::bf16);
+}
+
+TEST(Config, RefusesByNameWhatItWouldComputeDifferently) {
+  for (const auto& [name, patch, words] : std::vector<std::array<std::string, 3>>{
+           {"llama", R"({"model_type": "mistral"})", R"("model_type" = "mistral")"},
+           {"llama", R"({"architectures": ["LlamaForSequenceClassification"]})", "SequenceClassification"},
+           {"llama", R"({"rope_parameters": {"rope_type": "yarn"}})",
+            R"("rope_type" = "yarn" is not supported)"},
+           {"llama", R"({"rope_scaling": {"type": "linear", "factor": 2}})", R"("type" = "linear")"},
+           {"llama", R"({"rope_parameters": {"factor": null}})", R"("factor" is missing)"},
+           {"llama", R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
+           {"llama", R"({"hidden_act": "gelu"})", R"("hidden_act" = "gelu")"},
+           {"llama", R"({"quantization_config": {"bits": 4}})", "quantization_config"},
+           {"llama", R"({"num_hidden_layers": 1e12})", R"("num_hidden_layers": model.layers = )"},
+           {"llama", R"({"num_key_value_heads": 3})", R"("num_key_value_heads": model.kv_heads = 3)"},
+           {"llama", R"({"hidden_size": "wide"})", R"("hidden_size" = "wide" must be a number)"},
+           {"qwen2", R"({"use_sliding_window": true})", "use_sliding_window"},
+           {"qwen2", R"({"layer_types": ["full_attention", "sliding_attention"]})", "layer_types"},
+           {"gpt2", R"({"scale_attn_by_inverse_layer_idx": true})", "scale_attn_by_inverse_layer_idx"},
+           {"gpt2", R"({"scale_attn_weights": false})", "scale_attn_weights"},
+           {"gpt2", R"({"activation_function": "relu"})", R"("activation_function" = "relu")"},
+           {"gpt2", R"({"n_head": 0})", "n_head"},
+           // The tensors are not those of the configuration.
+           {"gpt2", R"({"n_layer": 3})", "has no tensor transformer.h.2."},
+           {"gpt2", R"({"n_layer": 1})", "is not part of the gpt2 model"},
+           {"gpt2", R"({"n_inner": 38})", "has the shape [21, 37], and config.json gives it [21, 38]"},
+           {"qwen2", R"({"tie_word_embeddings": false})", "has no tensor lm_head.weight"},
+           {"llama", R"({"tie_word_embeddings": true})", "differs from model.embed_tokens.weight"}}) {
+    const Copy copy(name);
+    patch_json(copy.path() / "config.json", patch);
+    EXPECT_THAT([&] { copy.open(); }, is_refused_with(words));
+  }
+}
+
+TEST(Directory, TakesGpt2WithoutItsPrefixWithMasksAndWithItsTiedOutput) {
+  const Copy copy("gpt2");
+  const std::string expected = all_weights(copy.open());
+  copy.change_tensors([](RawTensors& tensors) {
+    for (const auto& [name, tensor] : std::exchange(tensors, {}))
+      tensors[name.substr(name.find('.') + 1)] = tensor;
+    tensors["h.0.attn.bias"] = {"BOOL", {1, 1, 3, 3}, std::string(9, 1)};
+    tensors["lm_head.weight"] = tensors["wte.weight"];
+  });
+  EXPECT_EQ(all_weights(copy.open()), expected);
+  copy.change_tensors([](RawTensors& tensors) { tensors.erase("wte.weight"); });
+  EXPECT_EQ(all_weights(copy.open()), expected);
+  copy.change_tensors([](RawTensors& tensors) { tensors["ln_f.bias"].type = "I32"; });
+  EXPECT_THAT([&] { copy.open(); }, is_refused_with(R"("ln_f.bias" has the dtype I32)"));
+}
+
+TEST(Directory, FollowsLinksToShardsButNoNameThatLeavesIt) {
+  const Copy copy("llama");
+  const std::string expected = all_weights(copy.open());
+  const fs::path shard = copy.path() / "model-00003-of-00003.safetensors";
+  fs::rename(shard, copy.beside("blob"));
+  EXPECT_THAT([&] { copy.open(); }, is_refused_with(R"(00003.safetensors" names a shard that is missing)"));
+  fs::create_symlink("../blob", shard);
+  EXPECT_EQ(all_weights(copy.open()), expected);
+
+  for (const std::string& name : std::vector<std::string>{"../blob", copy.beside("blob"), "sub/../../blob"}) {
+    patch_json(copy.path() / "model.safetensors.index.json",
+               R"({"weight_map": {"lm_head.weight": ")" + name + "\"}}");
+    EXPECT_THAT([&] { copy.open(); }, is_refused_with("leaves the model's directory"));
+  }
+}
+
+TEST(Directory, VerificationFindsAWeightThatIsNotFinite) {
+  const Copy copy("gpt2");
+  EXPECT_NO_THROW(interchange::verify(comm::Communicator::self(), copy.open()));
+  copy.change_tensors(
+      [](RawTensors& tensors) { tensors["transformer.ln_f.bias"].bytes.replace(8, 4, 4, '\xff'); });
+  EXPECT_THAT([&] { interchange::verify(comm::Communicator::self(), copy.open()); },
+              is_refused_with("element 2 of final_norm.bias"));
+}
+
+TEST(Export, ReturnsTheTensorsAndSettingsThatWereImported) {
+  for (const char* name : {"gpt2", "llama", "qwen2"}) {
+    for (const Index shard_bytes : {1 << 30, 12'000}) {
+      const Copy copy(name);
+      patch_json(copy.path() / "generation_config.json",
+                 R"({"do_sample": true, "top_k": 20, "eos_token_id": [3, 9]})");
+      export_to(copy.beside("out"), copy.open(), shard_bytes);
+      EXPECT_EQ(read_weights(copy.beside("out")), read_weights(copy.path())) << name;
+      EXPECT_EQ(fs::exists(copy.beside("out/model.safetensors")), shard_bytes == 1 << 30);
+      const SavedModel exported = open_directory(copy.beside("out"));
+      EXPECT_EQ(exported.shape.values, copy.open().shape.values);
+      EXPECT_EQ(exported.generation.top_k, 20);
+      EXPECT_THAT(exported.generation.stop_ids, ::testing::ElementsAre(3, 9));
+    }
+  }
+}
+
+TEST(Export, ReplacesOnlyAModelAndOnlyWhenAsked) {
+  const Copy copy("llama");
+  const fs::path out = copy.beside("out");
+  fs::create_directory(out);
+  export_to(out / "", copy.open(), 12'000);
+  const SavedModel other = open_directory(recorded_model("gpt2"));
+  EXPECT_THAT([&] { export_to(out, other); }, is_refused_with("--overwrite"));
+  std::ofstream(out / "README.md") << "notes";
+  EXPECT_THAT([&] { export_to(out, other, 1 << 30, true); }, is_refused_with("holds README.md"));
+  EXPECT_EQ(read_weights(out), read_weights(copy.path()));
+  fs::remove(out / "README.md");
+  export_to(out, other, 1 << 30, true);
+  EXPECT_EQ(read_weights(out), read_weights(other.path));
+  EXPECT_EQ(std::distance(fs::directory_iterator(out.parent_path()), {}), 2);
+}
+
+TEST(Export, LeavesNothingBehindWhenAWeightDoesNotFit) {
+  const Copy copy("gpt2");
+  copy.change_tensors([](RawTensors& tensors) {
+    const float large = 1e5;
+    tensors["transformer.ln_f.bias"].bytes.replace(0, 4, reinterpret_cast<const char*>(&large), 4);
+  });
+  SavedModel model = copy.open();
+  model.precision = Precision::fp16;
+  EXPECT_THAT([&] { export_to(copy.beside("out"), model); },
+              is_refused_with("final_norm.bias holds 100000, which is beyond the range of fp16"));
+  EXPECT_EQ(std::distance(fs::directory_iterator(copy.beside("")), {}), 1);
+}
+
+TEST(Export, NamesTheSettingsThatNoArchitectureHas) {
+  model::Settings settings = open_directory(recorded_model("gpt2")).settings();
+  settings.positions = model::Positions::rotary;
+  EXPECT_THAT([&] { interchange::architecture_of(settings); },
+              is_refused_with("GPT-2 needs model.positions = learned; Llama and Qwen2 need model.norm = rms, "
+                              "model.activation = swiglu"));
+}
+
+input::Parameters starting_from(const std::string& name, std::vector<std::string> overrides) {
+  overrides.insert(overrides.end(), {"--data.path=corpus", "--train.steps=1", "--optimizer.lr=1"});
+  return {"[model]\nfrom = " + recorded_model(name).string(), "tune.ini", overrides,
+          [](const train::Job& job) { return open_directory(job.model_from).shape; }};
+}
+
+TEST(ModelFrom, GivesTheShapeKeysTheirDefaults) {
+  for (const char* name : {"gpt2", "llama", "qwen2"}) {
+    const input::Parameters parameters = starting_from(name, {"--model.layers=2.0", "--model.dropout=0.25"});
+    EXPECT_EQ(parameters.shape().values, open_directory(recorded_model(name)).shape.values);
+    EXPECT_EQ(parameters.job().model.attention_dropout, 0.25);
+    // A checkpoint's input is read without the source.
+    EXPECT_EQ(input::Parameters(parameters.effective_text(), "input.ini", {}).shape().values,
+              parameters.shape().values);
+  }
+  EXPECT_EQ(starting_from("gpt2", {"--model.sequence=8"}).job().model.max_positions, 32);
+}
+
+TEST(ModelFrom, RefusesContradictions) {
+  EXPECT_THAT(
+      [] { starting_from("gpt2", {"--model.heads=7"}); },
+      is_refused_with("model.heads = 7 contradicts " + recorded_model("gpt2").string() + ", which has 3"));
+  EXPECT_THAT([] { starting_from("gpt2", {"--model.max_positions=64"}); }, is_refused_with("contradicts"));
+  EXPECT_THAT([] { starting_from("gpt2", {"--model.sequence=33"}); }, is_refused_with("use at most 32"));
+  EXPECT_THAT([] { starting_from("absent", {}); }, is_refused_with("tune.ini:2: model.from = "));
+  EXPECT_THAT([] { starting_from("llama", {"--model.rotary_theta=1e6"}); },
+              is_refused_with("--run.allow_changes=model.rotary_theta"));
+  const model::Settings longer =
+      starting_from("llama", {"--model.rotary_theta=1e6", "--model.max_positions=64",
+                              "--run.allow_changes=model.rotary_theta"})
+          .job()
+          .model;
+  EXPECT_EQ(longer.rotary_theta, 1e6);
+  EXPECT_EQ(longer.max_positions, 64);
+}
+
+}  // namespace
+}  // namespace lockstep::testing

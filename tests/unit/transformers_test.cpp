@@ -1,0 +1,156 @@
+// Tiny GPT-2, Llama and Qwen2 models against values from transformers, which
+// tools/make-transformers-reference wrote.
+#include <functional>
+#include <numeric>
+
+#include "input/parameters.hpp"
+#include "interchange/directory.hpp"
+#include "kernel_fixture.hpp"
+#include "model/model.hpp"
+#include "support/model_files.hpp"
+#include "support/scratch.hpp"
+#include "train/read_weights.hpp"
+#include "train/stepper.hpp"
+
+namespace lockstep::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using interchange::SavedModel;
+
+constexpr Index kSamples = 2;
+constexpr Index kSequence = 19;
+
+std::vector<float> floats_of(const SavedModel& saved, const model::Parameter& parameter) {
+  std::vector<float> values(parameter.size());
+  saved.read(parameter.name, {0, parameter.size()}, Precision::fp32,
+             reinterpret_cast<std::byte*>(values.data()));
+  return values;
+}
+
+// Device memory that lasts as long as this does.
+class Pool {
+ public:
+  Memory bytes(Index count) { return allocations_.emplace_back("test", count).memory(); }
+  template <class T>
+  Vector<T> copy_of(const std::vector<T>& host) {
+    const Vector<T> device = vector_of<T>(bytes(host.size() * sizeof(T)));
+    ops::copy_to_device(host.data(), device);
+    return device;
+  }
+
+ private:
+  std::vector<ops::Allocation> allocations_;
+};
+
+// Sample v has the target v at every position, so the losses are the negated logits, less their log-sum-exp.
+//   result: [vocabulary, sequence]
+std::vector<float> loss_of_every_target(const SavedModel& saved, const std::vector<float>& tokens,
+                                        const ops::Kernels& kernels) {
+  model::Settings settings = saved.settings();
+  settings.sequence = kSequence;
+  const model::Model model = model::make_model(settings, settings.vocabulary, Precision::fp32, RandomKey(0));
+  Pool pool;
+  std::vector<Tensor> weights;
+  for (model::ParameterId id = 0; id < model.parameters.count(); ++id) {
+    const model::Parameter& parameter = model.parameters[id];
+    weights.push_back(
+        dense_tensor(reinterpret_cast<std::byte*>(pool.copy_of(floats_of(saved, parameter)).data),
+                     Precision::fp32, parameter.rows(), parameter.size() / parameter.rows()));
+  }
+  std::vector<float> losses(settings.vocabulary * kSequence);
+  const auto ids = [&](const std::function<Index(Index)>& id_of_token) {
+    std::vector<std::int32_t> all(losses.size());
+    for (Index t = 0; t < std::ssize(all); ++t) all[t] = static_cast<std::int32_t>(id_of_token(t));
+    return pool.copy_of(all);
+  };
+  const model::MicroBatch batch{.inputs = ids([&](Index t) { return std::lround(tokens[t % kSequence]); }),
+                                .targets = ids([](Index t) { return t / kSequence; }),
+                                .positions = ids([](Index t) { return t % kSequence; }),
+                                .first_visible = ids([](Index /*t*/) { return 0; }),
+                                .losses = pool.copy_of(losses)};
+  Memory input;
+  for (const auto& unit : model.units) {
+    const model::Footprint footprint = unit->footprint();
+    const Memory output = pool.bytes(footprint.output);
+    unit->forward({.kernels = kernels,
+                   .batch = batch,
+                   .weights = weights,
+                   .input = input,
+                   .output = output,
+                   .saved = pool.bytes(footprint.saved),
+                   .scratch = pool.bytes(footprint.forward_scratch)});
+    input = output;
+  }
+  ops::copy_to_host(batch.losses, losses.data());
+  return losses;
+}
+
+using Transformers = EachBackEnd;
+LOCKSTEP_FOR_EACH_BACK_END(Transformers);
+
+TEST_P(Transformers, AgreesOnLogits) {
+  for (const char* name : {"gpt2", "llama", "qwen2"}) {
+    const SavedModel saved = interchange::open_directory(recorded_model(name));
+    const RawTensors outputs = read_tensors(recorded_model(name) / "outputs.safetensors");
+    const std::vector<float> logits = outputs.at("logits").floats();
+    const Index vocabulary = saved.settings().vocabulary;
+    std::vector<double> expected(logits.size());
+    for (Index t = 0; t < kSequence; ++t) {
+      double sum = 0;
+      for (Index v = 0; v < vocabulary; ++v) sum += std::exp(double{logits[t * vocabulary + v]});
+      for (Index v = 0; v < vocabulary; ++v)
+        expected[v * kSequence + t] = std::log(sum) - logits[t * vocabulary + v];
+    }
+    EXPECT_LT(relative_error(loss_of_every_target(saved, outputs.at("tokens").floats(), kernels()), expected),
+              2e-6)
+        << name;
+  }
+}
+
+TEST_P(Transformers, AgreesOnTheLossAndEveryGradient) {
+  for (const char* name : {"gpt2", "llama", "qwen2"}) {
+    SCOPED_TRACE(name);
+    const SavedModel saved = interchange::open_directory(recorded_model(name));
+    const Scratch as_model;
+    fs::copy(saved.path / "config.json", as_model.path());
+    fs::copy(saved.path / "gradients.safetensors", as_model / "model.safetensors");
+    const SavedModel gradients = interchange::open_directory(as_model.path());
+    const RawTensors outputs = read_tensors(saved.path / "outputs.safetensors");
+    const std::vector<float> recorded = outputs.at("tokens").floats();
+    const std::vector<std::int32_t> tokens(recorded.begin(), recorded.end());
+
+    // With these, the first moment after one update is the gradient.
+    const train::Job job =
+        input::Parameters(
+            "", "test",
+            {"--model.from=saved", "--model.sequence=19", "--data.path=unused", "--train.steps=1",
+             "--train.global_batch=2", "--optimizer.lr=0", "--optimizer.beta1=0", "--optimizer.clip=0"},
+            [&](const train::Job& /*job*/) { return saved.shape; })
+            .job();
+    const comm::Communicator self = comm::Communicator::self();
+    const train::Plan plan(job, 1, 0);
+    train::PhaseClock clock;
+    train::Stepper stepper(self, job, plan, kernels(), clock);
+    const std::vector<zero::OwnedPart> parts = stepper.state().owned_parts();
+    for (const zero::OwnedPart& part : parts)
+      ops::copy_to_device(floats_of(saved, plan.model.parameters[part.parameter]).data(), part.weights);
+
+    const train::ReadSample read = [&](Index number, const data::Sample& sample) {
+      sample.fill(std::span(tokens).subspan(number * (kSequence + 1), kSequence + 1));
+    };
+    const train::Gradient gradient = stepper.compute_gradient(read, {0, kSamples});
+    EXPECT_NEAR(gradient.loss / outputs.at("loss").floats().at(0), 1, 5e-7);
+    stepper.update(gradient, {});
+    ASSERT_EQ(parts.size(), gradients.weights.size());
+    for (const zero::OwnedPart& part : parts) {
+      const model::Parameter& parameter = plan.model.parameters[part.parameter];
+      std::vector<float> actual(parameter.size());
+      ops::copy_to_host(part.moments[0], actual.data());
+      EXPECT_LT(relative_error(actual, floats_of(gradients, parameter)), 1e-5) << parameter.name;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::testing
