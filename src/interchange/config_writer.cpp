@@ -114,6 +114,11 @@ json write_config(const model::Settings& settings, Precision precision) {
   constexpr std::array kTypes = {"float32", "bfloat16", "float16"};
   const char* type = kTypes[static_cast<std::size_t>(precision)];
   const Architecture architecture = architecture_of(settings);
+  if (architecture == Architecture::llama && settings.hidden % settings.heads != 0) {
+    throw InputError(
+        fmt::format("transformers loads no Llama whose model.heads = {} does not divide model.hidden = {}",
+                    settings.heads, settings.hidden));
+  }
   json config = architecture == Architecture::gpt2 ? gpt2_config(settings) : llama_family_config(settings);
   config.update({{"model_type", name_of(architecture)},
                  {"vocab_size", settings.vocabulary},

@@ -89,7 +89,7 @@ json shard_index(const std::vector<Shard>& shards, Index bytes) {
 
 void write_json(const fs::path& path, const json& content) { replace_file(path, content.dump(2) + '\n'); }
 
-void write_descriptions(const SavedModel& model, Precision precision, const fs::path& directory) {
+void write_descriptions(const SavedModel& model, json config, const fs::path& directory) {
   json generation = text::parse_json(model.generation.json);
   // With it, transformers would make the settings anew from config.json.
   generation.erase("_from_model_config");
@@ -100,7 +100,6 @@ void write_descriptions(const SavedModel& model, Precision precision, const fs::
     generation.emplace("bos_token_id",
                        model.tokenizer->begin_of_text().value_or(model.tokenizer->end_of_document()));
   }
-  json config = write_config(model.settings(), precision);
   // Null where there is none, since an architecture's default could lie outside the vocabulary.
   for (const char* name : kSpecialIds) config[name] = generation.value(name, json());
   write_json(directory / kConfigFile, config);
@@ -111,10 +110,12 @@ void write_descriptions(const SavedModel& model, Precision precision, const fs::
 
 Exported export_model(const comm::Communicator& ranks, const SavedModel& model, const Export& request) {
   Exported exported;
+  json config;
   std::vector<Shard> shards;
   std::optional<Destination> destination;  // on the root
   ranks.agree(kAwaited, [&] {
     exported.architecture = architecture_of(model.settings());
+    config = write_config(model.settings(), request.precision);
     shards = cut_into_shards(model.settings(), request);
     exported.shards = std::ssize(shards);
     for (const Shard& shard : shards) exported.bytes += shard.bytes;
@@ -137,7 +138,7 @@ Exported export_model(const comm::Communicator& ranks, const SavedModel& model, 
   ranks.agree(kAwaited, [&] {
     if (!destination) return;
     if (shards.size() > 1) write_json(draft / kShardIndexFile, shard_index(shards, exported.bytes));
-    write_descriptions(model, request.precision, draft);
+    write_descriptions(model, config, draft);
     destination->publish();
   });
   return exported;

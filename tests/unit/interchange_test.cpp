@@ -219,6 +219,10 @@ TEST(Export, NamesTheSettingsThatNoArchitectureHas) {
   EXPECT_THAT([&] { interchange::architecture_of(settings); },
               is_refused_with("GPT-2 needs model.positions = learned; Llama and Qwen2 need model.norm = rms, "
                               "model.activation = swiglu"));
+  settings = open_directory(recorded_model("llama")).settings();
+  settings.hidden = 25;
+  EXPECT_THAT([&] { interchange::write_config(settings, Precision::fp32); },
+              is_refused_with("model.heads = 4 does not divide"));
 }
 
 input::Parameters starting_from(const std::string& name, std::vector<std::string> overrides) {

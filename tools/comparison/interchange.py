@@ -101,7 +101,7 @@ class Comparison:
             expected = list(text.encode())
         else:
             expected = ids_of(text, Path(self.options.model))
-        ids = AutoTokenizer.from_pretrained(exported).encode(text)
+        ids = AutoTokenizer.from_pretrained(exported).encode(text, verbose=False)
         self.report("tokenizer", f"{len(ids)} ids from the exported one", ids == expected)
 
 
