@@ -112,7 +112,7 @@ def ids_of(text: str, directory: Path) -> list[int]:
 
 def weights_in(directory: Path) -> dict[str, torch.Tensor]:
     """Without GPT-2's prefix, which its own files lack, and without its attention masks."""
-    weights = {}
+    weights: dict[str, torch.Tensor] = {}
     for path in directory.glob("model*.safetensors"):
         with safe_open(path, "pt") as file:
             names = [name for name in file.offset_keys() if not name.endswith(".attn.bias")]
