@@ -28,7 +28,10 @@ constexpr Index kStopFile = Index{1} << 62;
 }  // namespace
 
 StopRules::StopRules(const comm::Communicator& ranks, const StopLimits& limits, const Log& log)
-    : ranks_(ranks), stop_file_(limits.run_dir / "STOP"), stop_after_(limits.stop_after) {
+    : ranks_(ranks),
+      stop_file_(limits.run_dir / "STOP"),
+      stop_after_(limits.stop_after),
+      stop_every_(limits.stop_every) {
   if (!ranks.is_root()) return;
   end_ = limits.walltime;
   if (!end_) {
@@ -45,6 +48,8 @@ std::optional<Stop> StopRules::before_start() { return vote(/*time_is_up=*/false
 
 std::optional<Stop> StopRules::after_step(Index step, const Durations& durations) {
   if (stop_after_ == step) return Stop{.by_user = true, .reason = fmt::format("run.stop_after = {}", step)};
+  if (stop_every_ && step % *stop_every_ == 0)
+    return Stop{.by_user = true, .reason = fmt::format("run.stop_every = {}", *stop_every_)};
   return vote(out_of_time(durations));
 }
 

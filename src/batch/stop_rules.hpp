@@ -15,6 +15,7 @@ struct StopLimits {
   std::filesystem::path run_dir;
   std::optional<double> walltime;  // seconds from the start of the process; if absent, Slurm is asked
   std::optional<Index> stop_after;
+  std::optional<Index> stop_every;
 };
 
 struct Stop {
@@ -47,7 +48,7 @@ class StopRules {
 
   const comm::Communicator& ranks_;
   std::filesystem::path stop_file_;
-  std::optional<Index> stop_after_;
+  std::optional<Index> stop_after_, stop_every_;
 
   // Rank 0 alone watches the clock and the file. Times are seconds from the start of its process.
   std::optional<double> end_;

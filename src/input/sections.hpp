@@ -23,6 +23,7 @@ std::vector<Key> run_keys(Targets& targets);
 void check_model(const train::Job& job);
 void check_data(const train::Job& job);
 void check_train(const train::Job& job);
+void check_rampup(const train::Settings& train);  // a part of check_train
 void check_optimizer(const train::Job& job);
 
 inline Default required() { return {Default::Kind::required, "required"}; }

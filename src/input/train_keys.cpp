@@ -11,6 +11,14 @@ namespace {
 constexpr Index kMostBatch = 1 << 20;
 constexpr Index kMostMicroBatchTokens = 1 << 24;
 
+Index steps_in_epochs(const train::Settings& train, Index samples_per_epoch) {
+  if (samples_per_epoch == 0) return 1;
+  const double samples = std::min(*train.epochs * static_cast<double>(samples_per_epoch), 1e18);
+  return train::BatchSizes(train).steps_in(std::max<Index>(std::llround(samples), 1) - 1) + 1;
+}
+
+}  // namespace
+
 void check_rampup(const train::Settings& train) {
   const train::Rampup& rampup = train.rampup;
   if (!rampup.start) {
@@ -38,14 +46,6 @@ void check_rampup(const train::Settings& train) {
                        "leaves the batch no time to grow; give the samples that the ramp-up takes");
 }
 
-Index steps_in_epochs(const train::Settings& train, Index samples_per_epoch) {
-  if (samples_per_epoch == 0) return 1;
-  const double samples = std::min(*train.epochs * static_cast<double>(samples_per_epoch), 1e18);
-  return train::BatchSizes(train).steps_in(std::max<Index>(std::llround(samples), 1) - 1) + 1;
-}
-
-}  // namespace
-
 std::vector<Key> train_keys(Targets& targets) {
   using enum OnResume;
   train::Settings& train = targets.job.train;
@@ -58,6 +58,8 @@ std::vector<Key> train_keys(Targets& targets) {
      {"train.epochs", follows("train.epochs", [&] { return steps_in_epochs(train, targets.samples_per_epoch); })}},
     {"train.epochs", real(train.epochs, 1e-12, 1e6), unset(), free,
      "Passes over the training data, such as 2.5, instead of train.steps; rounded up to whole steps."},
+    {"train.tokens", count(train.tokens, 1, kMostRunTokens), unset(), free,
+     "Ends the run at the step that reaches this many tokens, if that comes first. The schedule does not follow it."},
     {"train.global_batch", count(train.global_batch, 1, kMostBatch), is("8"), guarded,
      "Samples per update, whatever the number of ranks; a multiple of train.micro_batch."},
     {"train.micro_batch", count(train.micro_batch, 1, kMostBatch), is("1"), guarded,

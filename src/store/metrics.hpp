@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "comm/communicator.hpp"
-#include "core/file.hpp"
+#include "store/row_file.hpp"
 #include "store/run_directory.hpp"
 
 namespace lockstep::store {
@@ -33,10 +33,7 @@ class Metrics {
   void sync();
 
  private:
-  void write(std::string_view text);
-
-  std::optional<File> file_;  // on the root
-  Index length_ = 0;
+  std::optional<RowFile> file_;  // on the root
 };
 
 }  // namespace lockstep::store

@@ -17,6 +17,7 @@ constexpr std::string_view kLockFile = "lock";
 constexpr std::string_view kMetricsFile = "metrics.csv";
 constexpr std::string_view kStatusFile = "status";
 constexpr std::string_view kSummaryFile = "summary.json";
+constexpr std::string_view kTensorBoardFolder = "tensorboard";
 
 // What follows a checkpoint's name while it is written, and once it has been set aside.
 constexpr std::string_view kPartialSuffix = ".partial";

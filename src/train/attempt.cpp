@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <stdexcept>
 #include <utility>
 
@@ -11,11 +12,11 @@
 #include "train/batch_sizes.hpp"
 #include "train/diagnosis.hpp"
 #include "train/node.hpp"
-#include "train/report.hpp"
 
 namespace lockstep::train {
 namespace {
 
+constexpr std::string_view kRecorded = "metrics.csv to be written";
 constexpr std::string_view kGentlerUpdates = "a lower optimizer.lr or more optimizer.warmup_steps";
 
 bool is_multiple(Index step, Index period) { return period > 0 && step % period == 0; }
@@ -49,32 +50,35 @@ std::optional<batch::Stop> Attempt::run() {
 
 std::optional<batch::Stop> Attempt::loop() {
   const Job& job = parts_.job;
-  ProgressLog progress(parts_.log, job, parts_.plan.model.flops_per_token, parts_.machine.peak());
   for (;;) {
-    store::MetricsRow row = train_one_step();
-    const bool finished = row.step == job.train.steps;
-    if (parts_.data.validation && (finished || is_multiple(row.step, job.train.eval_every)))
-      row.valid_loss = validate();
-    parts_.ranks.agree("metrics.csv to be written", [&] { parts_.metrics.append(row); });
+    StepReport report = train_one_step();
+    const Index step = position_.step;
+    const bool finished = job.train.is_finished(step, position_.tokens);
+    evaluate(report, finished);
 
     std::optional<batch::Stop> stop;
-    if (!finished) stop = parts_.stop_rules.after_step(row.step, durations(row));
-    progress.add(row, finished || stop);
-    if (finished || stop) return stop;
+    if (!finished) stop = parts_.stop_rules.after_step(step, durations(report.row));
+    report.is_last = finished || stop;
+    parts_.ranks.agree(kRecorded, [&] {
+      parts_.metrics.append(report.row);
+      for (const auto& observer : parts_.observers) observer->add(report);
+    });
+    if (report.is_last) return stop;
 
     parts_.clock.time(Phase::save, [&] { parts_.checkpoints.poll(); });
-    if (is_multiple(row.step, job.run.save_every) || is_multiple(row.step, job.run.keep_every.value_or(0)))
+    if (is_multiple(step, job.run.save_every) || is_multiple(step, job.run.keep_every.value_or(0)))
       begin_save();
   }
 }
 
-store::MetricsRow Attempt::train_one_step() {
+StepReport Attempt::train_one_step() {
   const Stopwatch watch;
+  const PhaseSeconds phases_before = parts_.clock.seconds();
   const Index samples = BatchSizes(parts_.job.train).after(position_.samples);
   const double scale = loss_scale_.value();
   const Gradient gradient = parts_.stepper.compute_gradient(
       parts_.data.training, {position_.samples, position_.samples + samples}, scale);
-  const optim::Progress done{position_.updates, position_.samples - position_.skipped_samples};
+  const optim::Progress done = progress();
   const bool applied = accept(gradient);
   if (applied) {
     // A save reads the live weights and moments, beside the passes above.
@@ -94,15 +98,28 @@ store::MetricsRow Attempt::train_one_step() {
   ++tally_.steps;
   tally_.tokens += tokens;
   tally_.step_seconds += seconds;
-  return {.step = position_.step,
-          .tokens = position_.tokens,
-          .loss = static_cast<float>(gradient.loss),
-          .lr = optim::learning_rate(parts_.job.optimizer, done),
-          .grad_norm = static_cast<float>(gradient.norm),
-          .loss_scale = scale,
-          .seconds = seconds,
-          .tokens_per_s = tokens / seconds,
-          .skipped = !applied};
+  const store::MetricsRow row{.step = position_.step,
+                              .tokens = position_.tokens,
+                              .loss = static_cast<float>(gradient.loss),
+                              .lr = optim::learning_rate(parts_.job.optimizer, done),
+                              .grad_norm = static_cast<float>(gradient.norm),
+                              .loss_scale = scale,
+                              .seconds = seconds,
+                              .tokens_per_s = tokens / seconds,
+                              .skipped = !applied};
+  PhaseSeconds phases = parts_.clock.seconds();
+  std::ranges::transform(phases, phases_before, phases.begin(), std::minus());
+  return {.row = row,
+          .batch = samples,
+          .samples = position_.samples,
+          .skipped_steps = position_.step - position_.updates,
+          .next_lr = optim::learning_rate(parts_.job.optimizer, progress()),
+          .next_loss_scale = loss_scale_.value(),
+          .phases = phases};
+}
+
+optim::Progress Attempt::progress() const {
+  return {position_.updates, position_.samples - position_.skipped_samples};
 }
 
 // Whether to apply the gradient or to skip the step. Every rank has the same loss and norm, so all agree.
@@ -126,15 +143,36 @@ bool Attempt::accept(const Gradient& gradient) {
           fmt::format("train.precision = bf16, a lower train.min_loss_scale, {}", kGentlerUpdates));
 }
 
-float Attempt::validate() {
+void Attempt::evaluate(StepReport& report, bool finished) {
+  const Data& data = parts_.data;
   const Settings& settings = parts_.job.train;
+  // Megatron's evaluations grow with its batch.
+  report.evaluated_samples =
+      settings.eval_batches * (data.validation_runs_on ? report.batch : settings.global_batch);
+  const auto validate = [&] {
+    const Index first = data.validation_runs_on ? position_.validation_samples : 0;
+    if (data.validation_runs_on) position_.validation_samples += report.evaluated_samples;
+    return mean_loss(data.validation, {first, first + report.evaluated_samples}, "validation");
+  };
+  if (data.validation && is_multiple(position_.step, settings.eval_every))
+    report.validation_loss = validate();
+  if (data.validation && finished) {
+    // The counter is saved as it was, so that an extended run validates as one that never ended.
+    const Index counter = position_.validation_samples;
+    report.closing_loss =
+        report.validation_loss && !data.validation_runs_on ? *report.validation_loss : validate();
+    position_.validation_samples = counter;
+  }
+  if (data.test && finished) report.test_loss = mean_loss(data.test, {0, report.evaluated_samples}, "test");
+  report.row.valid_loss = report.validation_loss ? report.validation_loss : report.closing_loss;
+}
+
+float Attempt::mean_loss(const ReadSample& read, Range samples, std::string_view split) {
   const Stopwatch watch;
-  const Loss loss =
-      parts_.stepper.evaluate(parts_.data.validation, {0, settings.eval_batches * settings.global_batch});
+  const Loss loss = parts_.stepper.evaluate(read, samples);
   longest_validation_ = std::max(longest_validation_, watch.seconds());
   if (!std::isfinite(loss.sum))
-    give_up(fmt::format("after step {} the validation loss is {}", position_.step, loss.sum),
-            kGentlerUpdates);
+    give_up(fmt::format("after step {} the {} loss is {}", position_.step, split, loss.sum), kGentlerUpdates);
   return static_cast<float>(loss.mean());
 }
 
@@ -148,13 +186,18 @@ batch::Durations Attempt::durations(const store::MetricsRow& row) const {
     // A forward pass is a third of a step.
     durations.evaluation =
         longest_validation_ > 0 ? longest_validation_ : 0.5 * settings.eval_batches * row.seconds;
+    if (row.step + 1 == settings.steps && parts_.data.test) durations.evaluation *= 3;
   }
   return durations;
 }
 
 void Attempt::begin_save() {
+  if (!parts_.job.run.save) return;
   parts_.clock.time(Phase::save, [&] {
-    parts_.ranks.agree("metrics.csv to be written", [&] { parts_.metrics.sync(); });
+    parts_.ranks.agree(kRecorded, [&] {
+      parts_.metrics.sync();
+      for (const auto& observer : parts_.observers) observer->sync();
+    });
     parts_.checkpoints.begin_save(position_, parts_.state);
   });
   saved_step_ = position_.step;
@@ -173,6 +216,7 @@ void Attempt::give_up(const std::string& finding, std::string_view remedy) {
 
 Tally Attempt::tally() const {
   Tally tally = tally_;
+  if (!parts_.job.run.save) tally.peak_rss_bytes = private_memory();
   tally.phases = parts_.clock.seconds();
   return tally;
 }

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <memory>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "batch/stop_rules.hpp"
@@ -8,6 +10,7 @@
 #include "store/checkpoints.hpp"
 #include "store/metrics.hpp"
 #include "train/data.hpp"
+#include "train/observer.hpp"
 #include "train/stepper.hpp"
 #include "train/summary.hpp"
 
@@ -28,6 +31,7 @@ class Attempt {
     const store::ShardedState& state;
     store::Checkpoints& checkpoints;
     store::Metrics& metrics;
+    std::span<const std::unique_ptr<Observer>> observers;
     batch::StopRules& stop_rules;
   };
 
@@ -42,9 +46,11 @@ class Attempt {
 
  private:
   std::optional<batch::Stop> loop();
-  store::MetricsRow train_one_step();
+  StepReport train_one_step();
+  optim::Progress progress() const;
   bool accept(const Gradient& gradient);
-  float validate();
+  void evaluate(StepReport& report, bool finished);
+  float mean_loss(const ReadSample& read, Range samples, std::string_view split);
   batch::Durations durations(const store::MetricsRow& row) const;
   void begin_save();
   [[noreturn]] void give_up(const std::string& finding, std::string_view remedy);

@@ -6,7 +6,9 @@
 
 #include "core/quantity.hpp"
 #include "model/describe.hpp"
+#include "train/megatron_log.hpp"
 #include "train/node.hpp"
+#include "train/plots.hpp"
 
 namespace lockstep::train {
 namespace {
@@ -58,23 +60,43 @@ void print_opening(const Log& log, const Job& job, const Plan& plan, const Machi
 ProgressLog::ProgressLog(const Log& log, const Job& job, double flops_per_token, std::optional<double> peak)
     : log_(log), job_(job), flops_per_token_(flops_per_token), peak_(peak) {}
 
-void ProgressLog::add(const store::MetricsRow& row, bool last) {
+void ProgressLog::add(const StepReport& report) {
+  const store::MetricsRow& row = report.row;
   ++steps_;
-  loss_sum_ += row.loss;
+  skipped_ += row.skipped ? 1 : 0;
+  loss_sum_ += row.skipped ? 0 : row.loss;
   seconds_ += row.seconds;
-  if (!first_ && !last && !row.valid_loss && row.step % job_.run.log_every != 0) return;
+  if (!first_ && !report.is_last && !row.valid_loss && row.step % job_.run.log_every != 0) return;
 
   const double step_seconds = seconds_ / steps_;
-  log_.line(
-      "step {:>{}}/{}  loss {:7.4f}  lr {:.2e}  norm {:6.3f}  {}  {} left", row.step,
-      fmt::formatted_size("{}", job_.train.steps), job_.train.steps, loss_sum_ / steps_, row.lr,
-      row.grad_norm,
-      describe_speed(job_.train.global_batch * job_.model.sequence / step_seconds, flops_per_token_, peak_),
-      format_duration(step_seconds * (job_.train.steps - row.step)));
+  const std::string overflows =
+      skipped_ > 0 ? fmt::format("  {} skipped, loss scale {}", skipped_, report.next_loss_scale) : "";
+  log_.line("step {:>{}}/{}  loss {:7.4f}  lr {:.2e}  norm {:6.3f}  {}  {} left{}", row.step,
+            fmt::formatted_size("{}", job_.train.steps), job_.train.steps,
+            steps_ > skipped_ ? loss_sum_ / (steps_ - skipped_) : row.loss, row.lr, row.grad_norm,
+            describe_speed(report.batch * job_.model.sequence / step_seconds, flops_per_token_, peak_),
+            format_duration(step_seconds * (job_.train.steps - row.step)), overflows);
   if (row.valid_loss) log_.line("validation loss {:.4f} after step {}", *row.valid_loss, row.step);
+  if (report.test_loss) log_.line("test loss {:.4f} after step {}", *report.test_loss, row.step);
   first_ = false;
-  steps_ = 0;
+  steps_ = skipped_ = 0;
   loss_sum_ = seconds_ = 0;
+}
+
+std::vector<std::unique_ptr<Observer>> make_observers(const Log& log, const Job& job, const Plan& plan,
+                                                      const Machine& machine,
+                                                      const store::CheckpointHeader& start) {
+  std::vector<std::unique_ptr<Observer>> observers;
+  observers.push_back(std::make_unique<DeepSpeedLog>(log, job));
+  if (job.run.log_format == LogFormat::lockstep) {
+    observers.push_back(std::make_unique<ProgressLog>(log, job, plan.model.flops_per_token, machine.peak()));
+  } else {
+    observers.push_back(std::make_unique<MegatronLog>(log, job, plan.deal.ranks));
+  }
+  if (job.run.tensorboard_every > 0) observers.push_back(std::make_unique<MegatronPlots>(job, start));
+  if (!job.run.monitor_tensorboard_dir.empty() || !job.run.monitor_csv_dir.empty())
+    observers.push_back(std::make_unique<DeepSpeedPlots>(job, start));
+  return observers;
 }
 
 void print_closing(const Log& log, const Summary& summary) {

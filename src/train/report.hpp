@@ -1,8 +1,12 @@
 #pragma once
 
+#include <memory>
+#include <vector>
+
 #include "core/log.hpp"
-#include "store/metrics.hpp"
+#include "store/checkpoint_header.hpp"
 #include "train/machine.hpp"
+#include "train/observer.hpp"
 #include "train/plan.hpp"
 #include "train/summary.hpp"
 
@@ -14,11 +18,11 @@ void print_opening(const Log& log, const Job& job, const Plan& plan, const Machi
 
 // A line for an attempt's first step, every run.log_every steps, and each step with a validation loss. Loss
 // and speed are means over the steps since the line before.
-class ProgressLog {
+class ProgressLog : public Observer {
  public:
   ProgressLog(const Log& log, const Job& job, double flops_per_token, std::optional<double> peak);
 
-  void add(const store::MetricsRow& row, bool last);
+  void add(const StepReport& report) override;
 
  private:
   const Log& log_;
@@ -27,9 +31,15 @@ class ProgressLog {
   std::optional<double> peak_;
   bool first_ = true;
   Index steps_ = 0;
+  Index skipped_ = 0;
   double loss_sum_ = 0;
   double seconds_ = 0;
 };
+
+// The logs and plots that [run] asks for, in an attempt that begins at `start`.
+std::vector<std::unique_ptr<Observer>> make_observers(const Log& log, const Job& job, const Plan& plan,
+                                                      const Machine& machine,
+                                                      const store::CheckpointHeader& start);
 
 void print_closing(const Log& log, const Summary& summary);
 

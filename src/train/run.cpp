@@ -61,7 +61,7 @@ void load_first_weights(const comm::Communicator& ranks, const ReadWeights& read
   state.share_owned_parts();
 }
 
-void close(store::RunDirectory& directory, const std::optional<batch::Stop>& stop, Index step,
+void close(store::RunDirectory& directory, const Job& job, const std::optional<batch::Stop>& stop, Index step,
            const Log& log) {
   if (!stop) {
     directory.set_status(store::Status::finished);
@@ -69,8 +69,8 @@ void close(store::RunDirectory& directory, const std::optional<batch::Stop>& sto
     return;
   }
   directory.set_status(stop->by_user ? store::Status::stopped : store::Status::paused);
-  log.line("{} at step {}: {}. The same command resumes the run", stop->by_user ? "stopped" : "paused", step,
-           stop->reason);
+  log.line("{} at step {}: {}. {}", stop->by_user ? "stopped" : "paused", step, stop->reason,
+           job.run.save ? "The same command resumes the run" : "Nothing was saved");
 }
 
 // While it lives, a job that ends by an error or a hang leaves the status `failed`.
@@ -120,10 +120,11 @@ void run(const comm::Communicator& ranks, const Machine& machine, const data::Co
   stepper.emplace(ranks, job, plan, machine.kernels(), clock);
   const store::ShardedState state = saved_state(plan.model.parameters, job.optimizer, stepper->state());
   const std::optional<store::CheckpointHeader> saved = checkpoints.restore(state, job.run.resume_from);
-  if (saved && saved->step >= job.train.steps) {
+  if (saved && job.train.is_finished(saved->step, saved->tokens)) {
     directory.set_status(store::Status::finished);
-    return log.line("The run in {} is finished, at step {}: nothing to do. A higher train.steps extends it",
-                    job.run.dir, saved->step);
+    return log.line("The run in {} is finished, at step {}: nothing to do. A higher {} extends it",
+                    job.run.dir, saved->step,
+                    saved->step >= job.train.steps ? "train.steps" : "train.tokens");
   }
 
   print_opening(log, job, plan, machine, survey.describe());
@@ -138,24 +139,29 @@ void run(const comm::Communicator& ranks, const Machine& machine, const data::Co
   } else {
     stepper->state().initialise(random_key(job, "weights"));
   }
-  batch::StopRules stop_rules(ranks, {directory.path(), job.run.walltime, job.run.stop_after}, log);
-  if (const auto stop = stop_rules.before_start()) return close(directory, stop, position.step, log);
+  batch::StopRules stop_rules(
+      ranks, {directory.path(), job.run.walltime, job.run.stop_after, job.run.stop_every}, log);
+  if (const auto stop = stop_rules.before_start()) return close(directory, job, stop, position.step, log);
 
-  checkpoints.check_space(plan.checkpoint_bytes());
+  if (job.run.save) checkpoints.check_space(plan.checkpoint_bytes());
+  std::vector<std::unique_ptr<Observer>> observers;
+  ranks.agree("the logs to be opened", [&] {
+    if (ranks.is_root()) observers = make_observers(log, job, plan, machine, position);
+  });
   directory.write_input(request.input);
   directory.set_status(store::Status::running);
   store::Metrics metrics(ranks, directory, position.step);
   log.line("");
   clock = {};
-  Attempt attempt(
-      {ranks, log, job, plan, machine, data, *stepper, clock, state, checkpoints, metrics, stop_rules},
-      position);
+  Attempt attempt({ranks, log, job, plan, machine, data, *stepper, clock, state, checkpoints, metrics,
+                   observers, stop_rules},
+                  position);
   const std::optional<batch::Stop> stop = attempt.run();
 
   const Summary summary = summarise(ranks, plan, machine, attempt.tally());
   directory.write_summary(to_json(summary, job, plan, machine, attempt.step()));
   print_closing(log, summary);
-  close(directory, stop, attempt.step(), log);
+  close(directory, job, stop, attempt.step(), log);
 }
 
 }  // namespace lockstep::train

@@ -25,6 +25,7 @@ struct Rampup {
 struct Settings {
   Index steps{};
   std::optional<double> epochs;  // what `steps` was derived from
+  std::optional<Index> tokens;   // may end the run before `steps`
   Index global_batch{};
   Index micro_batch{};
   Rampup rampup;
@@ -34,17 +35,32 @@ struct Settings {
   Index seed{};
   Index eval_every{};  // 0: never
   Index eval_batches{};
+
+  bool is_finished(Index steps_done, Index tokens_done) const {
+    return steps_done >= steps || (tokens && tokens_done >= *tokens);
+  }
 };
+
+// megatron_deepspeed lacks the fields that Megatron cannot get from DeepSpeed's engine.
+enum class LogFormat { lockstep, megatron, megatron_deepspeed };
 
 // [run]
 struct RunSettings {
   std::string dir;
   Index log_every{};
+  LogFormat log_format{};
+  bool log_timers{};
+  std::optional<Index> deepspeed_log_every;
+  Index tensorboard_every{};                             // 0: never
+  std::string tensorboard_dir;                           // empty: inside `dir`
+  std::string monitor_tensorboard_dir, monitor_csv_dir;  // empty: none
+  bool save{};
   Index save_every{};  // 0: only when stopping
   Index keep{};
   std::optional<Index> keep_every;
   std::optional<double> walltime;  // seconds
   std::optional<Index> stop_after;
+  std::optional<Index> stop_every;
   double hang_timeout{};        // seconds; 0: wait for ever
   std::string instruction_set;  // auto, or one of ops::kInstructionSetNames
   std::string resume_from;      // a checkpoint file; empty: the newest whole one in `dir`

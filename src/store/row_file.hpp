@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+
+#include "core/file.hpp"
+
+namespace lockstep::store {
+
+// A CSV file whose first column counts up from 1, however often the run was restarted. Failures throw
+// std::system_error.
+class RowFile {
+ public:
+  // Drops the rows that an earlier attempt wrote beyond `resumed`, which is 0 for a fresh run.
+  RowFile(const std::filesystem::path& path, std::string_view header, Index resumed);
+
+  // Whole lines.
+  void append(std::string_view text);
+  void sync() const { file_.sync(); }
+
+ private:
+  File file_;
+  Index length_;
+};
+
+}  // namespace lockstep::store
