@@ -28,6 +28,8 @@ struct Command {
 const std::initializer_list<Command> kCommands = {
     {"prepare", "turn text or JSON Lines into a dataset", prepare},
     {"train", "train a model, or resume its run", train, /*catches_signals=*/true},
+    {"pretrain_gpt", "the same, from Megatron-DeepSpeed's flags and JSON", pretrain_gpt,
+     /*catches_signals=*/true},
     {"eval", "measure a model's loss on a dataset", eval},
     {"export", "write a model as a Hugging Face directory", export_model},
     {"inspect", "describe and verify a run, a checkpoint, a model or a dataset", inspect},
@@ -42,7 +44,7 @@ const Command* find_command(std::string_view name) {
 void print_usage(const Log& log) {
   log.line("Lockstep trains transformer models on HPC clusters.\n");
   log.line("Usage: [mpiexec -n RANKS] lockstep COMMAND [ARGUMENTS]\n");
-  for (const Command& command : kCommands) log.line("  {:<10}{}", command.name, command.summary);
+  for (const Command& command : kCommands) log.line("  {:<14}{}", command.name, command.summary);
   log.line("\n`lockstep COMMAND --help` describes a command, and `lockstep --version` this build.");
 }
 
@@ -64,7 +66,6 @@ void run(const comm::Communicator& ranks, const std::vector<std::string>& words)
 }  // namespace lockstep::app
 
 int main(int argc, char** argv) {
-  if (argc > 1 && std::string_view(argv[1]) == "train") lockstep::batch::hold_stop_signals();
   const auto* command = lockstep::app::find_command(argc > 1 ? argv[1] : "");
   if (command != nullptr && command->catches_signals) lockstep::batch::hold_stop_signals();
   const lockstep::comm::World world;

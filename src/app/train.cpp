@@ -1,12 +1,12 @@
+#include "app/train.hpp"
+
 #include <algorithm>
 #include <optional>
+#include <utility>
 
-#include "app/commands.hpp"
 #include "batch/signals.hpp"
 #include "comm/world.hpp"
 #include "core/error.hpp"
-#include "input/parameters.hpp"
-#include "interchange/origin.hpp"
 #include "train/data.hpp"
 #include "train/run.hpp"
 
@@ -21,8 +21,9 @@ overridden on the command line.
 )";
 
 // Only one rank reads the file, which may be a pipe.
-input::Parameters read_parameters(const comm::Communicator& ranks, std::vector<std::string> words,
-                                  const input::FindShape& find_shape) {
+TrainingInput read_input(const Invocation& invocation) {
+  const comm::Communicator& ranks = invocation.ranks;
+  std::vector<std::string> words = invocation.arguments;
   // INPUT is the first word that is neither an override nor the value of one.
   auto word = words.begin();
   while (word != words.end() && word->starts_with("--")) {
@@ -38,25 +39,37 @@ input::Parameters read_parameters(const comm::Communicator& ranks, std::vector<s
   ranks.agree("the parameter file", [&] {
     if (ranks.is_root()) text = input::read_parameter_file(path);
   });
-  return {ranks.broadcast(text, 0, "the parameter file"), path, words, find_shape};
+  return settle_input(invocation, ranks.broadcast(text, 0, "the parameter file"), path, words);
 }
 
 }  // namespace
 
 void train(const Invocation& invocation) {
   batch::catch_stop_signals();
-  const comm::Communicator& ranks = invocation.ranks;
   const auto given = [&](std::string_view flag) {
     return std::ranges::count(invocation.arguments, flag) > 0;
   };
   if (given("--help") || given("-h")) return invocation.log.line("{}\n{}", kUsage, input::key_help());
   if (given("--gpu")) throw InputError("--gpu: this version trains on CPUs only; leave the flag out");
 
+  run_training(invocation, read_input(invocation));
+}
+
+TrainingInput settle_input(const Invocation& invocation, std::string_view text, const std::string& name,
+                           const std::vector<std::string>& overrides,
+                           const std::vector<std::string>& citations) {
   interchange::Origin origin;
-  input::Parameters parameters = read_parameters(ranks, invocation.arguments, [&](const train::Job& job) {
-    origin = interchange::find_origin(ranks, job, invocation.log);
+  const auto find_shape = [&](const train::Job& job) {
+    origin = interchange::find_origin(invocation.ranks, job, invocation.log);
     return origin.shape;
-  });
+  };
+  input::Parameters parameters(text, name, overrides, find_shape, citations);
+  return {std::move(parameters), std::move(origin)};
+}
+
+void run_training(const Invocation& invocation, TrainingInput input) {
+  const comm::Communicator& ranks = invocation.ranks;
+  input::Parameters& parameters = input.parameters;
   try {
     comm::set_hang_timeout(parameters.job().run.hang_timeout);
     std::optional<data::Corpus> corpus;
@@ -71,7 +84,7 @@ void train(const Invocation& invocation) {
                            [&](std::string_view saved_input, Index step, bool data_changed) {
                              return parameters.check_resume(saved_input, step, data_changed);
                            }};
-    interchange::pass_on(origin, *corpus, request, invocation.log);
+    interchange::pass_on(input.origin, *corpus, request, invocation.log);
     train::run(ranks, machine, *corpus, request, invocation.log);
   } catch (const SettingError& error) {
     throw parameters.locate(error);

@@ -14,8 +14,9 @@ namespace lockstep::input {
 // One `key = value` as the user gave it.
 struct Entry {
   const Key* key;
-  std::string value;  // without its quotes and comment
-  std::string place;  // "gpt2.ini:4" or "command line"
+  std::string value;     // without its quotes and comment
+  std::string place;     // "gpt2.ini:4" or "command line"
+  std::string citation;  // if it stands for something else that the user wrote: "--num-layers 12"
 };
 
 // Both throw InputError for bad syntax and for names that are not in `keys`.

@@ -42,14 +42,22 @@ void check_allowed_changes(const std::vector<std::string>& names, const std::vec
 
 }  // namespace
 
-std::string read_parameter_file(const std::string& path) {
+std::string read_start_of_file(const std::string& path, std::size_t most_bytes) {
   const auto close = [](std::FILE* stream) { std::fclose(stream); };
-  std::string bytes(kMostFileBytes + 1, '\0');
+  std::string bytes(most_bytes, '\0');
   const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rb"), close);
   if (file) bytes.resize(std::fread(bytes.data(), 1, bytes.size(), file.get()));
-  if (!file || std::ferror(file.get()) != 0) {
-    const std::string reason = std::generic_category().message(errno);
-    throw InputError(fmt::format("cannot read {}: {}; give the path of a parameter file", path, reason));
+  if (!file || std::ferror(file.get()) != 0) throw std::system_error(errno, std::generic_category());
+  return bytes;
+}
+
+std::string read_parameter_file(const std::string& path) {
+  std::string bytes;
+  try {
+    bytes = read_start_of_file(path, kMostFileBytes + 1);
+  } catch (const std::system_error& error) {
+    throw InputError(
+        fmt::format("cannot read {}: {}; give the path of a parameter file", path, error.code().message()));
   }
   if (bytes.size() > kMostFileBytes) {
     throw InputError(
@@ -60,12 +68,15 @@ std::string read_parameter_file(const std::string& path) {
 }
 
 Parameters::Parameters(std::string_view text, std::string file_name,
-                       const std::vector<std::string>& overrides, const FindShape& find_shape)
+                       const std::vector<std::string>& overrides, const FindShape& find_shape,
+                       const std::vector<std::string>& citations)
     : file_name_(std::move(file_name)) {
   Targets targets{.file_name = file_name_};
   std::vector<Key> keys = declare_keys(targets);
   std::vector<Entry> in_file = read_entries(text, file_name_, keys);
-  const std::vector<Entry> on_command_line = read_overrides(overrides, keys);
+  std::vector<Entry> on_command_line = read_overrides(overrides, keys);
+  for (std::size_t index = 0; index < citations.size(); ++index)
+    on_command_line.at(index).citation = citations[index];
   for (Key& key : keys) {
     if (const Key* other = find_key(key.alternative.key, keys))
       choose_between(key, *other, in_file, on_command_line);

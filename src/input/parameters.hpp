@@ -13,6 +13,9 @@
 
 namespace lockstep::input {
 
+// Of a file that may be a pipe. Throws std::system_error.
+std::string read_start_of_file(const std::string& path, std::size_t most_bytes);
+
 // The bytes of a parameter file, which may be a pipe. Throws InputError if it cannot be read or is too large.
 std::string read_parameter_file(const std::string& path);
 
@@ -21,9 +24,10 @@ class Parameters {
  public:
   // `overrides` are command-line words: `--section.key=value` or `--section.key value`. Throws InputError
   // unless every value is in range and they all go together. Without `find_shape`, model.from gives no
-  // defaults.
+  // defaults. Overrides that were translated from something else have `citations`, one each, for messages to
+  // begin with.
   Parameters(std::string_view text, std::string file_name, const std::vector<std::string>& overrides,
-             const FindShape& find_shape = {});
+             const FindShape& find_shape = {}, const std::vector<std::string>& citations = {});
 
   const train::Job& job() const { return job_; }
   ModelShape shape() const;

@@ -12,6 +12,7 @@ namespace lockstep::input {
 namespace {
 
 std::string cite(const Entry& entry) {
+  if (!entry.citation.empty()) return entry.citation;
   return fmt::format("{}: {} = {}", entry.place, entry.key->name, excerpt(entry.value));
 }
 

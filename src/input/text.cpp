@@ -36,13 +36,6 @@ std::size_t leading_printable(std::string_view text) {
   return (lead < ' ' && lead != '\t') || lead == 0x7f ? 0 : leading_utf8(text);
 }
 
-void append_utf8(std::string& text, char32_t code) {
-  constexpr std::array<char32_t, 4> kLeads = {0, 0xc0, 0xe0, 0xf0};
-  const int more = int{code >= 0x80} + int{code >= 0x800} + int{code >= 0x10000};
-  text += static_cast<char>(kLeads[more] | code >> (6 * more));
-  for (int i = more - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> (6 * i) & 0x3f));
-}
-
 std::string from_utf16(std::string_view bytes, bool big_endian) {
   const auto unit = [&](std::size_t at) -> char32_t {
     const auto first = static_cast<unsigned char>(bytes[at]);
@@ -112,6 +105,13 @@ std::vector<std::string> decode_lines(std::string_view bytes) {
     previous = byte;
   }
   return lines;
+}
+
+void append_utf8(std::string& text, char32_t code) {
+  constexpr std::array<char32_t, 4> kLeads = {0, 0xc0, 0xe0, 0xf0};
+  const int more = int{code >= 0x80} + int{code >= 0x800} + int{code >= 0x10000};
+  text += static_cast<char>(kLeads[more] | code >> (6 * more));
+  for (int i = more - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> (6 * i) & 0x3f));
 }
 
 bool is_printable(std::string_view text) {

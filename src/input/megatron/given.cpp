@@ -1,0 +1,181 @@
+#include "input/megatron/given.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/error.hpp"
+#include "input/megatron/hjson.hpp"
+#include "input/text.hpp"
+#include "input/values.hpp"
+
+namespace lockstep::input::megatron {
+namespace {
+
+constexpr std::size_t kNone = std::string_view::npos;
+
+// DeepSpeed passes over an unknown key elsewhere. In these blocks it would change the result unnoticed.
+constexpr std::string_view kStrictBlocks =
+    "zero_optimization fp16 bf16 bfloat16 tensorboard csv_monitor optimizer scheduler";
+
+bool matches(std::string_view pattern, const std::string& name) {
+  if (pattern.find('*') == kNone) return pattern == name;
+  return ::fnmatch(std::string(pattern).c_str(), name.c_str(), FNM_NOESCAPE) == 0;
+}
+
+const Option* find_option(const std::string& name, const std::vector<Option>& options) {
+  const auto found =
+      std::ranges::find_if(options, [&](const Option& each) { return matches(each.name, name); });
+  return found == options.end() ? nullptr : &*found;
+}
+
+// "; did you mean --lr?", among the names that begin with `block`.
+std::string suggestion(std::string_view name, std::string_view block, const std::vector<Option>& options) {
+  std::vector<std::string_view> names;
+  for (const Option& option : options) {
+    const std::string_view known = option.name;
+    if (known.starts_with(block) && known.find('*') == kNone) names.push_back(known.substr(block.size()));
+  }
+  const std::optional<std::string_view> meant = nearest(name.substr(block.size()), names);
+  if (!meant) return "; `lockstep pretrain_gpt --help` lists them";
+  return fmt::format("; did you mean {}{}?", block, *meant);
+}
+
+bool looks_like_a_placeholder(std::string_view value) {
+  return value.find_first_of("$ABCDEFGHIJKLMNOPQRSTUVWXYZ") == 0 &&
+         value.find_first_of("abcdefghijklmnopqrstuvwxyz") == kNone && value.size() > 4;
+}
+
+void check_form(const Item& item, std::string_view form, const std::string& value) {
+  try {
+    if (form == "N") parse_count(value);
+    if (form == "X") parse_real(value);
+    if (form == "BOOL") parse_flag(value);
+  } catch (const BadValue& problem) {
+    if (looks_like_a_placeholder(value))
+      item.refuse("looks like a template's placeholder; have the job script substitute it");
+    item.refuse(problem.what());
+  }
+  const std::vector<std::string_view> choices = split_words(form, "|");
+  if (choices.size() > 1 && std::ranges::count(choices, folded(value), folded) == 0)
+    item.refuse(fmt::format("is not one of the choices; use one of {}", fmt::join(choices, ", ")));
+}
+
+}  // namespace
+
+std::string Item::text() const { return fmt::to_string(fmt::join(values, " ")); }
+Index Item::count() const { return parse_count(values.at(0)); }
+double Item::real() const { return parse_real(values.at(0)); }
+bool Item::is_on() const { return values.empty() || parse_flag(values.front()); }
+
+std::string Item::path() const {
+  try {
+    if (trim(text()).empty()) refuse(kNoValue);
+    return parse_path(text());
+  } catch (const BadValue& problem) {
+    refuse(problem.what());
+  }
+}
+
+Index Item::count_within(Index least, Index most) const {
+  if (count() < least || count() > most) refuse(fmt::format("is out of range; use {} to {}", least, most));
+  return count();
+}
+
+void Item::refuse(std::string_view problem) const {
+  throw InputError(fmt::format("{} {}", citation, problem));
+}
+
+Given::Given(const std::vector<std::string>& words) {
+  static const std::vector<Option> options = options_of(flag_table());
+  for (auto word = words.begin(); word != words.end();) {
+    const auto flag = word++;
+    const std::size_t sign = flag->find('=');
+    Item item{.name = flag->substr(0, sign)};
+    const auto value_follows = [&] {
+      return sign == kNone && word != words.end() && !word->starts_with("--");
+    };
+    if (!item.name.starts_with("--")) {
+      throw InputError(fmt::format("`{}` is not a flag, nor the value of {}; remove it, or name its flag",
+                                   excerpt(*flag), items_.empty() ? "one" : items_.back().name));
+    }
+    if (item.name.find('.') != kNone) {
+      overrides_.push_back(*flag);
+      if (value_follows()) overrides_.push_back(*word++);
+      continue;
+    }
+    const Option* option = find_option(item.name, options);
+    if (option == nullptr) {
+      throw InputError(
+          fmt::format("{} is not a flag{}", excerpt(item.name), suggestion(item.name, "--", options)));
+    }
+    if (sign != kNone) item.values.push_back(flag->substr(sign + 1));
+    while (!option->form.empty() && (item.values.empty() || option->is_list) && value_follows())
+      item.values.push_back(*word++);
+    item.citation = trim(excerpt(item.name + ' ' + item.text()));
+    add(*option, std::move(item));
+  }
+}
+
+std::vector<std::string> Given::add_json(std::string_view bytes, const std::string& file_name) {
+  static const std::vector<Option> options = options_of(json_table());
+  const Document document = read_hjson(bytes, file_name);
+  std::vector<std::string> notes;
+  for (const auto& [path, first_line, line] : document.repeats) {
+    notes.push_back(
+        fmt::format("{}:{}: {} replaces the one in line {}", file_name, line, excerpt(path), first_line));
+  }
+  for (const auto& [path, values, line] : document.leaves) {
+    Item item{.name = path, .values = values};
+    item.citation = fmt::format("{}:{}: {} = {}", file_name, line, excerpt(path), excerpt(item.text()));
+    if (const Option* option = find_option(path, options)) {
+      if (item.text() != "auto") add(*option, std::move(item));
+      continue;
+    }
+    const std::string block = path.substr(0, path.find('.'));
+    const bool is_strict = std::ranges::count(split_words(kStrictBlocks), block) > 0;
+    const std::string inside = path + '.';
+    if (std::ranges::any_of(options, [&](const Option& each) { return each.name.starts_with(inside); }))
+      item.refuse("should be an object; write its keys between { and }");
+    if (find_option(block, options) != nullptr) item.refuse("makes an object of a value; remove the { and }");
+    const std::string advice = suggestion(path, is_strict ? block + '.' : "", options);
+    if (is_strict) item.refuse("is not a key" + advice);
+    notes.push_back(fmt::format("{} has no effect: it is not a key{}", item.citation, advice));
+  }
+  return notes;
+}
+
+void Given::add(const Option& option, Item item) {
+  item.row = option.row;
+  if (option.form.empty() && !item.values.empty())
+    item.refuse("takes no value; give the flag alone, or remove it");
+  if (item.values.size() > 1 && !option.is_list) item.refuse("is a list; give one value");
+  if (!option.form.empty() && item.values.empty()) item.refuse(kNoValue);
+  for (const std::string& value : item.values) check_form(item, option.form, value);
+  std::erase_if(items_, [&](const Item& earlier) { return earlier.name == item.name; });  // the last wins
+  items_.push_back(std::move(item));
+}
+
+const Item* Given::find(std::string_view names) const {
+  for (const std::string_view name : split_words(names)) {
+    const auto found =
+        std::ranges::find_if(items_, [&](const Item& item) { return matches(name, item.name); });
+    if (found != items_.end()) return &*found;
+  }
+  return nullptr;
+}
+
+bool Given::is_on(std::string_view name) const {
+  const Item* item = find(name);
+  return item != nullptr && item->is_on();
+}
+
+std::string Given::text(std::string_view name, std::string_view absent) const {
+  const Item* item = find(name);
+  return item != nullptr ? item->text() : std::string(absent);
+}
+
+}  // namespace lockstep::input::megatron

@@ -1,0 +1,107 @@
+#include "input/megatron/options.hpp"
+
+namespace lockstep::input::megatron {
+
+const Table& json_table() {
+  constexpr std::string_view kByLayer = "weights and gradients travel a layer at a time, beside the passes";
+  constexpr std::string_view kInMemory = "all state stays in the ranks' memory, with the same result";
+  constexpr std::string_view kMasters = "master weights and moments are always fp32; remove it";
+  // clang-format off
+  static const Table table = {
+    {"JSON: the top level", "", {
+      {"train_batch_size N", sets("train.global_batch")},
+      {"train_micro_batch_size_per_gpu N", sets("train.micro_batch")},
+      {"gradient_accumulation_steps N", means("with one of the sizes and the ranks, gives the other")},
+      {"gradient_clipping X", sets("optimizer.clip")},
+      {"steps_per_print N", sets("run.deepspeed_log_every")},
+      {"wall_clock_breakdown BOOL", sets("run.log_timers")},
+      {"tensorboard.enabled BOOL, tensorboard.output_path DIR, tensorboard.job_name NAME",
+       means("run.monitor_tensorboard_dir")},
+      {"csv_monitor.enabled BOOL, csv_monitor.output_path DIR, csv_monitor.job_name NAME", means("run.monitor_csv_dir")},
+      {"prescale_gradients BOOL, gradient_predivide_factor X, data_types.grad_accum_dtype TYPE, "
+       "*communication_data_type TYPE, fp32_allreduce BOOL, sparse_gradients BOOL, disable_allgather BOOL",
+       idle("gradients travel in the run's precision, and are summed and divided in fp32")},
+      {"activation_checkpointing.* VALUE", idle("only the flags switch recomputation on")},
+      {"aio.* VALUE, zero_force_ds_cpu_optimizer BOOL", idle(kInMemory)},
+      {"zero_allow_untested_optimizer BOOL, dump_state BOOL, memory_breakdown BOOL, flops_profiler.* VALUE..., "
+       "comms_logger.* VALUE..., timers.* VALUE, checkpoint.* VALUE, pipeline.* VALUE, compile.* VALUE...",
+       idle("it concerns DeepSpeed's engine")},
+      {"wandb.* VALUE, comet.* VALUE", idle("nothing is sent anywhere")},
+      {"amp.enabled BOOL, torch_autocast.enabled BOOL", refused("use fp16.enabled or bf16.enabled", "false")},
+      {"curriculum_learning.enabled BOOL, data_efficiency.enabled BOOL, progressive_layer_drop.enabled BOOL, "
+       "compression_training.*.enabled BOOL, quantize_training.enabled BOOL, eigenvalue.enabled BOOL, "
+       "elasticity.enabled BOOL, autotuning.enabled BOOL, hybrid_engine.enabled BOOL",
+       refused("it changes what is trained; switch it off", "false")},
+      {"amp.* VALUE, torch_autocast.* VALUE..., curriculum_learning.* VALUE..., data_efficiency.* VALUE..., "
+       "progressive_layer_drop.* VALUE, compression_training.* VALUE..., quantize_training.* VALUE..., "
+       "eigenvalue.* VALUE, elasticity.* VALUE..., autotuning.* VALUE..., hybrid_engine.* VALUE",
+       idle("that feature is off")},
+      {"sparse_attention.* VALUE...", refused("attention is dense; remove the block")},
+    }},
+    {"JSON: precision", "", {
+      {"fp16.enabled BOOL, bf16.enabled BOOL, bfloat16.enabled BOOL", means("train.precision")},
+      {"fp16.loss_scale X", sets("train.loss_scale")},
+      {"fp16.initial_scale_power N", means("train.initial_loss_scale is 2 to this power")},
+      {"fp16.min_loss_scale X", sets("train.min_loss_scale")},
+      {"fp16.loss_scale_window N", sets("train.loss_scale_window")},
+      {"fp16.hysteresis N", sets("train.hysteresis")},
+      {"fp16.consecutive_hysteresis BOOL", sets("train.consecutive_hysteresis")},
+      {"fp16.auto_cast BOOL, bf*16.immediate_grad_update BOOL", idle("it concerns DeepSpeed's engine")},
+      {"bf*16.check_grad_overflow BOOL", idle("in bf16, a gradient that is not finite ends the run")},
+      {"fp16.fp16_master_weights_and_grads BOOL, bf*16.bf16_master_weights_and_grads BOOL, "
+       "bf*16.bf16_optimizer_states BOOL", refused(kMasters, "false")},
+    }},
+    {"JSON: optimizer", "optimizer.", {
+      {"type NAME", refused("AdamW is the only update rule; use it", "Adam AdamW FusedAdam")},
+      {"params.lr X", sets("optimizer.lr")},
+      {"params.betas X...", means("optimizer.beta1 and optimizer.beta2")},
+      {"params.eps X", sets("optimizer.epsilon")},
+      {"params.weight_decay X", sets("optimizer.weight_decay")},
+      {"params.adam_w_mode BOOL", refused("weight decay is decoupled; remove it", "true")},
+      {"params.bias_correction BOOL", refused("the moments are always corrected; remove it", "true")},
+      {"params.amsgrad BOOL", refused("AdamW is the only update rule; remove it", "false")},
+      {"params.max_grad_norm X", refused("DeepSpeed rejects it too; use gradient_clipping")},
+      {"params.torch_adam BOOL, params.fused BOOL, legacy_fusion BOOL", idle("there is one AdamW, on every device")},
+      {"params.freeze_step N, params.cuda_aware BOOL, params.comm_backend_name NAME, params.momentum X, "
+       "params.max_coeff X, params.min_coeff X", idle("it belongs to another update rule")},
+    }},
+    {"JSON: scheduler", "scheduler.", {
+      {"type NAME", sets("optimizer.schedule",
+       "WarmupLR=constant WarmupDecayLR=linear WarmupCosineLR=cosine",
+       "WarmupLR, WarmupDecayLR or WarmupCosineLR")},
+      {"params.warmup_min_lr X, params.warmup_max_lr X, params.warmup_min_ratio X, params.cos_min_ratio X, "
+       "params.warmup_num_steps N, params.warmup_type log|linear, params.total_num_steps N",
+       means("that schedule's rates and lengths")},
+      {"params.last_batch_iteration N", refused("a run's checkpoint knows its place; remove it", "-1")},
+      {"params.cycle_* VALUE, params.decay_* X, params.lr_range_test_* VALUE",
+       refused("it belongs to a schedule that is not built in; use one of the three above")},
+    }},
+    {"JSON: zero_optimization", "zero_optimization.", {
+      {"stage N", sets("zero.stage")},
+      {"allgather_partitions BOOL, allgather_bucket_size N, reduce_scatter BOOL, reduce_bucket_size N, "
+       "overlap_comm BOOL, contiguous_gradients BOOL, round_robin_gradients BOOL, sub_group_size N, "
+       "use_multi_rank_bucket_allreduce BOOL, *prefetch_bucket_size N, *_persistence_threshold N, "
+       "*max_live_parameters N, *max_reuse_distance N, *module_granularity_threshold N, "
+       "*use_all_reduce_for_fetch_params BOOL, *allgather_sequential BOOL, zero_hpz_partition_size N, mics_* VALUE",
+       idle(kByLayer)},
+      {"*gather_16bit_weights_on_model_save BOOL, stage3_gather_fp16_weights_on_model_save BOOL, "
+       "elastic_checkpoint BOOL, load_from_fp32_weights BOOL, pipeline_loading_checkpoint BOOL",
+       idle("a checkpoint always has whole fp32 tensors")},
+      {"ignore_unused_parameters BOOL, legacy_stage1 BOOL, memory_efficient_linear BOOL, override_module_apply BOOL, "
+       "parameter_alignment BOOL, log_trace_cache_warnings BOOL, enable_sanity_checks BOOL, leaf_module.* VALUE...",
+       idle("it concerns DeepSpeed's engine")},
+      {"offload_optimizer.device none|cpu|nvme, offload_param.device none|cpu|nvme, cpu_offload BOOL, "
+       "cpu_offload_param BOOL, cpu_offload_params BOOL, offload_*.nvme_path DIR", idle(kInMemory)},
+      {"offload_*.pin_memory BOOL, offload_*.buffer_count N, offload_param.buffer_size N, offload_param.max_in_cpu N, "
+       "offload_optimizer.pipeline_read BOOL, offload_optimizer.pipeline_write BOOL, "
+       "offload_optimizer.fast_init BOOL, offload_optimizer.ratio X, cpu_offload_use_pin_memory BOOL",
+       idle("it tunes DeepSpeed's offloading")},
+      {"zero_quantized_* BOOL", refused("messages are not quantised; switch it off", "false")},
+      {"zenflow.* VALUE", refused("every update is whole and on time; remove the block")},
+    }},
+  };
+  // clang-format on
+  return table;
+}
+
+}  // namespace lockstep::input::megatron

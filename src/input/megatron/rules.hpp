@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "input/megatron/draft.hpp"
+#include "input/megatron/given.hpp"
+
+// What the tables cannot say: options that mean something only together, upstream's defaults, and its traps.
+// The rules run in this order, after each row that names a key has set it.
+namespace lockstep::input::megatron {
+
+struct Work {
+  const Given& given;
+  Draft& draft;
+  int ranks;
+  // The input.ini of the run that this job continues, by key. Empty for a new run.
+  std::map<std::string, std::string, std::less<>> resumed;
+
+  bool with_deepspeed() const { return given.find("--deepspeed --deepspeed_config") != nullptr; }
+  Index tensor_ranks() const;
+  Index data_ranks() const;
+};
+
+// Throws InputError unless the key has been set.
+void require(const Work& work, std::string_view key, std::string_view flags);
+
+void translate_directories(Work& work);
+void translate_model(Work& work);
+void translate_batch(Work& work);
+void translate_length(Work& work);
+void translate_precision(Work& work);
+void translate_optimizer(Work& work);
+void translate_schedule(Work& work);
+void translate_layout(Work& work);
+void translate_logs(Work& work);
+void translate_data(Work& work);  // last, as it reads the tokenizer
+
+}  // namespace lockstep::input::megatron

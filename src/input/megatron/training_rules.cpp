@@ -1,0 +1,145 @@
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+
+#include "core/error.hpp"
+#include "core/quantity.hpp"
+#include "input/megatron/rules.hpp"
+#include "input/sections.hpp"
+#include "input/values.hpp"
+#include "train/batch_sizes.hpp"
+
+namespace lockstep::input::megatron {
+namespace {
+
+Index size_of(const Draft& draft, std::string_view key) {
+  const Assignment* size = draft.find(key);
+  return size != nullptr ? parse_count(size->value) : 1;
+}
+
+// DeepSpeed's rule: the global batch is the micro-batch, times the accumulation, times the ranks.
+void check_accumulation(Work& work, const Item& accumulation) {
+  const train::Settings& train = work.draft.job().train;
+  const Index of_a_rank = train.micro_batch * accumulation.count();
+  if (of_a_rank * work.data_ranks() == train.global_batch) return;
+  // The job may go on in another allocation, and its input may be printed outside any.
+  if (!work.resumed.empty() || (work.given.is_on("--print-input") && train.global_batch % of_a_rank == 0)) {
+    return work.draft.note("{} does not fit {}; the global batch stays {}", accumulation.citation,
+                           counted(work.data_ranks(), "rank"), train.global_batch);
+  }
+  accumulation.refuse(
+      fmt::format("makes a batch of {} from micro-batches of {} on {}, which contradicts {}; make them "
+                  "agree, or remove it",
+                  of_a_rank * work.data_ranks(), train.micro_batch, counted(work.data_ranks(), "rank"),
+                  work.draft.find("train.global_batch")->citation));
+}
+
+void translate_rampup(Work& work, const Item& rampup) {
+  if (rampup.values.size() != 3)
+    rampup.refuse("is not three numbers; give the first batch, the increment, and the ramp's samples");
+  work.draft.set("train.rampup_start", rampup.values[0], rampup);
+  work.draft.set("train.rampup_increment", rampup.values[1], rampup);
+  work.draft.set("train.rampup_samples", rampup.values[2], rampup);
+  check_rampup(work.draft.job().train);
+}
+
+}  // namespace
+
+Index Work::tensor_ranks() const { return size_of(draft, "parallel.tensor"); }
+
+Index Work::data_ranks() const {
+  return std::max<Index>(1, ranks / (tensor_ranks() * size_of(draft, "parallel.pipeline")));
+}
+
+void translate_layout(Work& work) {
+  const Given& given = work.given;
+  Draft& draft = work.draft;
+  if (given.find("--zero-stage") != nullptr && given.find("zero_optimization.stage") == nullptr)
+    draft.note("--zero-stage chooses the stage; upstream takes it from the JSON alone");
+  draft.otherwise("zero.stage", given.is_on("--use-distributed-optimizer") ? 1 : 0);
+
+  if (given.text("--recompute-granularity") == "full")
+    draft.set("train.recompute", "full", *given.find("--recompute-granularity"));
+  if (given.is_on("--checkpoint-activations") &&
+      given.find("--deepspeed-activation-checkpointing --recompute-method") == nullptr)
+    draft.note(
+        "--checkpoint-activations recomputes each layer, without the second flag that upstream now needs");
+
+  if (const Item* minutes = given.find("--distributed-timeout-minutes"))
+    draft.set("run.hang_timeout", fmt::format("{}m", minutes->count()), *minutes);
+  const char* const world_size = std::getenv("WORLD_SIZE");
+  if (std::string_view(world_size != nullptr ? world_size : "1") != std::to_string(work.ranks)) {
+    draft.note("the job has MPI's {}; upstream would believe WORLD_SIZE, which {}",
+               counted(work.ranks, "rank"), world_size != nullptr ? "differs" : "is not set");
+  }
+}
+
+void translate_batch(Work& work) {
+  Draft& draft = work.draft;
+  const train::Settings& train = draft.job().train;
+  const Item* accumulation = work.given.find("gradient_accumulation_steps");
+  const Index rounds = accumulation != nullptr ? accumulation->count_within(1, 1 << 20) : 1;
+  // Sizes that follow from the number of ranks are those of the run's first job.
+  const auto derive = [&](const char* key, Index size) {
+    if (draft.has(key)) return;
+    const auto saved = work.resumed.find(key);
+    draft.otherwise(key, saved != work.resumed.end() ? saved->second : std::to_string(size));
+    if (size_of(draft, key) != size)
+      draft.note("{} stays {}, as in the checkpoint; this job's ranks would make it {}", key, saved->second,
+                 size);
+  };
+  if (!draft.has("train.global_batch") || !work.with_deepspeed())
+    require(work, "train.micro_batch", "--micro-batch-size");
+  derive("train.micro_batch", std::max<Index>(1, train.global_batch / (rounds * work.data_ranks())));
+  derive("train.global_batch", train.micro_batch * rounds * work.data_ranks());
+  if (accumulation != nullptr) check_accumulation(work, *accumulation);
+}
+
+void translate_length(Work& work) {
+  const Given& given = work.given;
+  Draft& draft = work.draft;
+  if (const Item* samples = given.find("--train-samples")) {
+    if (const Item* other = given.find("--train-iters --lr-decay-iters"))
+      other->refuse(fmt::format("does not go with {}; count in iterations or in samples", samples->citation));
+    if (const Item* rampup = given.find("--rampup-batch-size")) translate_rampup(work, *rampup);
+    const Index steps =
+        train::BatchSizes(draft.job().train).steps_in(samples->count_within(1, kMostRunTokens));
+    if (steps == 0) samples->refuse("is less than one global batch; raise it");
+    draft.set("train.steps", steps, *samples);
+    draft.pass_on(samples, "data.order_samples");
+  } else if (const Item* other = given.find("--rampup-batch-size --lr-decay-samples")) {
+    other->refuse("counts samples; give the length of the run as --train-samples");
+  }
+  require(work, "train.steps", "--train-iters or --train-samples");
+
+  if (const Item* batches = given.find("--eval-iters"); batches != nullptr && batches->count() == 0) {
+    draft.replace("train.eval_every", "0", batches->citation);
+  } else {
+    draft.pass_on(batches, "train.eval_batches");
+    draft.otherwise("train.eval_batches", 100);
+  }
+}
+
+void translate_precision(Work& work) {
+  const Given& given = work.given;
+  Draft& draft = work.draft;
+  for (const auto& [block, precision] :
+       {std::pair<std::string, std::string>{"fp16", "fp16"}, {"bf16", "bf16"}, {"bfloat16", "bf16"}}) {
+    const Item* enabled = given.find(block + ".enabled");
+    const Item* flag = given.find("--" + precision);
+    if (enabled == nullptr) continue;
+    if (enabled->is_on()) draft.set("train.precision", precision, *enabled);
+    if (!enabled->is_on() && flag != nullptr)
+      enabled->refuse(fmt::format("contradicts {}; make them agree, or remove one", flag->citation));
+  }
+  if (draft.job().train.precision != Precision::fp16) return;
+
+  if (const Item* power = given.find("fp16.initial_scale_power"))
+    draft.set("train.initial_loss_scale", std::exp2(power->count_within(0, 64)), *power);
+  draft.otherwise("train.initial_loss_scale", std::exp2(work.with_deepspeed() ? 16 : 32));
+  const Item* flag = given.find("--*loss-scale --loss-scale-window --hysteresis");
+  if (flag != nullptr && work.with_deepspeed())
+    draft.note("{} applies; upstream takes the loss scale from the JSON alone", flag->citation);
+}
+
+}  // namespace lockstep::input::megatron

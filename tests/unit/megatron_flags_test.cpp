@@ -1,0 +1,263 @@
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "core/file.hpp"
+#include "input/entries.hpp"
+#include "input/megatron/options.hpp"
+#include "input/megatron/translation.hpp"
+#include "input/parameters.hpp"
+#include "input/text.hpp"
+#include "optim/schedule.hpp"
+#include "support/scratch.hpp"
+
+namespace lockstep::input::megatron {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::Contains;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+constexpr std::string_view kModel =
+    "--num-layers 2 --hidden-size 96 --num-attention-heads 4 --seq-length 16 --data-path corpus "
+    "--tokenizer-type NullTokenizer --vocab-size 50256 --micro-batch-size 2 ";
+constexpr std::string_view kRun = "--train-iters 100 --lr 1e-3 ";
+
+class MegatronFlags : public ::testing::Test {
+ protected:
+  // In `flags`, @ stands for the scratch directory.
+  Parameters load(std::string_view flags, std::string_view json = "", int ranks = 1) {
+    std::vector<std::string> words = {"--save", scratch_ / "run"};
+    if (!json.empty())
+      words.insert(words.end(), {"--deepspeed", "--deepspeed_config", scratch_.write("ds.json", json)});
+    const std::string line = fmt::format("{}{}", kModel, flags);
+    for (const std::string_view word : split_words(line))
+      words.push_back(word.starts_with('@') ? scratch_ / word.substr(1) : std::string(word));
+    const Translation translation = translate(words, ranks);
+    notes_ = translation.notes;
+    return {"", "pretrain_gpt", translation.overrides, {}, translation.citations};
+  }
+
+  train::Job job(std::string_view flags, std::string_view json = "", int ranks = 1) {
+    return load(fmt::format("{}{}", kRun, flags), json, ranks).job();
+  }
+
+  std::string error(std::string_view flags, std::string_view json = "", int ranks = 1) {
+    try {
+      job(flags, json, ranks);
+    } catch (const InputError& refusal) {
+      return with_flag_names(refusal.what());
+    }
+    return "accepted";
+  }
+
+  // As far as the front end looks into one.
+  void pretend_a_run(const std::string& name, const Parameters& parameters) const {
+    std::filesystem::create_directories(scratch_ / (name + "/checkpoints"));
+    scratch_.write(name + "/checkpoints/step-00000004.h5", "");
+    scratch_.write(name + "/checkpoints/step-00000008.h5", "");
+    scratch_.write(name + "/input.ini", parameters.effective_text());
+  }
+
+  testing::Scratch scratch_;
+  std::vector<std::string> notes_;
+};
+
+TEST_F(MegatronFlags, DefaultsAreUpstreams) {
+  const train::Job plain = job("--fp16", "", 4);
+  EXPECT_EQ(plain.model.vocabulary, 50304);
+  EXPECT_EQ(plain.model.dropout, 0.1);
+  EXPECT_EQ(plain.model.attention_dropout, 0.1);
+  EXPECT_EQ(plain.data.order, data::Order::megatron);
+  EXPECT_EQ(plain.data.split, (std::array<double, 3>{969, 30, 1}));
+  EXPECT_EQ(plain.train.global_batch, 8);
+  EXPECT_EQ(plain.train.eval_batches, 100);
+  EXPECT_EQ(plain.train.loss_scale.initial, 0x1p32);
+  EXPECT_EQ(plain.optimizer.schedule, optim::Decay::linear);
+  EXPECT_EQ(plain.zero.stage, 0);
+  EXPECT_EQ(job("--fp16", "{}").train.loss_scale.initial, 0x1p16);
+}
+
+TEST_F(MegatronFlags, TheLastRepeatWinsAndKeysWinOverFlags) {
+  EXPECT_EQ(job("--seed 1 --seed=7").train.seed, 7);
+  EXPECT_EQ(job("--train.seed 3 --seed=7").train.seed, 3);
+  EXPECT_EQ(job("--data-path 0.7 web 0.3 code --seed 2").data.path.text, "0.7 web 0.3 code");
+  EXPECT_EQ(job("--eval-interval 5 --eval-iters 0").train.eval_every, 0);
+  EXPECT_EQ(job("--exit-duration-in-mins 90").run.walltime, 5400);
+  EXPECT_EQ(job("--exit-duration-in-mins 30000000").run.walltime, std::nullopt);
+}
+
+TEST_F(MegatronFlags, LlamasFlagsMakeALlama) {
+  const model::Settings llama = job("--swiglu --use-rotary-position-embeddings "
+                                    "--rotary-position-embeddings-theta 500000 --disable-bias-linear "
+                                    "--normalization rmsnorm --num-key-value-heads 2 --no-position-embedding")
+                                    .model;
+  EXPECT_EQ(llama.family, model::Family::llama);
+  EXPECT_EQ(llama.activation, model::Activation::swiglu);
+  EXPECT_EQ(llama.ffn_hidden, 256);
+  EXPECT_EQ(llama.kv_heads, 2);
+  EXPECT_EQ(llama.rotary_theta, 5e5);
+  EXPECT_TRUE(llama.tied);
+  EXPECT_FALSE(job("--untie-embeddings-and-output-weights").model.tied);
+  EXPECT_EQ(job("--disable-bias-linear").model.activation, model::Activation::gelu);
+  EXPECT_EQ(job("--disable-bias-linear --openai-gelu").model.activation, model::Activation::gelu_tanh);
+}
+
+TEST_F(MegatronFlags, TheJsonFillsInWhatTheFlagsLeaveOut) {
+  const train::Job filled = job("--bf16", R"({
+    "train_batch_size": 1.6e1, "gradient_accumulation_steps": "auto", "gradient_clipping": 0.5, // and
+    "bf16": {"enabled": "auto"}, "fp16": {"enabled": false}, "my_notes": "none", "aio": {"block_size": 1048576},
+    "optimizer": {"type": "adamW", "params": {"lr": 0.001, "betas": [0.8, 0.95]}},
+    "zero_optimization": {"stage": 3, "offload_param": {"pin_memory": true}},
+    "csv_monitor": {"enabled": true, "output_path": "plots"},})");
+  EXPECT_EQ(filled.train.global_batch, 16);
+  EXPECT_EQ(filled.train.precision, Precision::bf16);
+  EXPECT_EQ(filled.optimizer.clip, 0.5);
+  EXPECT_EQ(filled.optimizer.beta2, 0.95);
+  EXPECT_EQ(filled.zero.stage, 3);
+  EXPECT_EQ(filled.run.monitor_csv_dir, "plots/DeepSpeedJobName");
+  EXPECT_THAT(notes_, Contains(HasSubstr("ds.json:3: my_notes = none has no effect")));
+  EXPECT_THAT(notes_, Contains(HasSubstr("aio.block_size has no effect here")));
+  EXPECT_EQ(job("", "gradient_accumulation_steps: 3", 2).train.global_batch, 12);
+}
+
+TEST_F(MegatronFlags, ErrorsNameWhatTheUserWrote) {
+  for (const auto& [flags, json, message] : std::vector<std::array<std::string, 3>>{
+           {"--num-layer 3", "", "--num-layer is not a flag; did you mean --num-layers?"},
+           {"--num_layers 3", "", "did you mean --num-layers?"},
+           {"--seed", "", "--seed has no value"},
+           {"--seed 1 2", "", "`2` is not a flag, nor the value of --seed"},
+           {"--fp16=true", "", "--fp16 true takes no value"},
+           {"--num-layers 0", "", "--num-layers 0 is out of range"},
+           {"--num-workers many", "", "--num-workers many is not a whole number"},
+           {"--num-attention-heads 5", "", "--num-attention-heads 5 does not divide --hidden-size = 96"},
+           {"--global-batch-size 3", "", "--global-batch-size 3 is not a multiple of --micro-batch-size = 2"},
+           {"--max-position-embeddings 8", "",
+            "--seq-length 16 is longer than --max-position-embeddings = 8"},
+           {"--fp16 --bf16", "", "--bf16 contradicts --fp16"},
+           {"--batch-size 4", "", "use --micro-batch-size"},
+           {"--num-experts 1 8", "", "--num-experts 1 8 is not supported"},
+           {"--dataloader-type cyclic", "", "is not supported"},
+           {"--train-samples 80", "", "--train-iters 100 does not go with --train-samples 80"},
+           {"--lr-warmup-iters 5 --lr-warmup-fraction .1", "", "contradicts --lr-warmup-fraction .1"},
+           {"--lr-warmup-iters 100", "", "does not end before the decay"},
+           {"--deepspeed", "", "needs --deepspeed_config"},
+           {"--deepspeed_config @absent", "", "cannot be read: No such file"},
+           {"--finetune", "", "--finetune needs --load"},
+           {"--load @absent --exit-on-missing-checkpoint", "", "has no checkpoint"},
+           {"--zero-stage 1", "\nzero_optimization: {stage: 2}",
+            "ds.json:2: zero_optimization.stage = 2 contradicts --zero-stage 1"},
+           {"", "train_micro_batch_size_per_gpu: 4", "= 4 contradicts --micro-batch-size 2"},
+           {"--clip-grad 1", "gradient_clipping: 0", "contradicts --clip-grad 1"},
+           {"--fp16", "fp16: {enabled: false}", "fp16.enabled = false contradicts --fp16"},
+           {"--fp16", "bf16: {enabled: true}", "bf16.enabled = true contradicts --fp16"},
+           {"--global-batch-size 8", "gradient_accumulation_steps: 2", "contradicts --global-batch-size 8"},
+           {"--lr-decay-iters 9", "scheduler: {type: 'WarmupLR'}", "contradicts"},
+           {"", "scheduler: {type: 'OneCycle'}", "= OneCycle is not supported"},
+           {"", "train_batch_size: GLOBAL_BATCH,", "template's placeholder"},
+           {"", "zero_optimization: {stag: 2}", "did you mean zero_optimization.stage?"},
+           {"", "zero_optimization: {reduce_bucket_size: 1.5}", "is not a whole number"},
+           {"", "fp16: true", "should be an object"},
+           {"", "curriculum_learning: {enabled: true}", "is not supported"}}) {
+    EXPECT_THAT(error(flags, json), HasSubstr(message)) << flags << ' ' << json;
+  }
+}
+
+TEST_F(MegatronFlags, ReproduceUpstreamsLearningRates) {
+  const auto cases = nlohmann::json::parse(read_file(LOCKSTEP_SOURCE_DIR "/tests/data/megatron/lr.json"));
+  const auto expect_rates = [](const train::Job& job, const nlohmann::json& recorded) {
+    for (std::size_t at = 0; at < recorded["lr"].size(); ++at) {
+      const Index updates = recorded["updates_done"][at];
+      const double expected = recorded["lr"][at];
+      EXPECT_NEAR(optim::learning_rate(job.optimizer, {updates, updates * job.train.global_batch}), expected,
+                  1e-12 * expected)
+          << recorded.value("name", recorded.value("type", "")) << " after " << updates;
+    }
+  };
+  for (const auto& recorded : cases["megatron"]) {
+    std::string flags;
+    for (const auto& [flag, value] : recorded["flags"].items())
+      flags += fmt::format("{} {} ", flag, value.is_string() ? value.get<std::string>() : value.dump());
+    expect_rates(load(flags).job(), recorded);
+  }
+  for (const auto& recorded : cases["deepspeed"]) {
+    const nlohmann::json json = {{"scheduler", {{"type", recorded["type"]}, {"params", recorded["params"]}}},
+                                 {"optimizer", {{"params", {{"lr", recorded["optimizer_lr"]}}}}}};
+    expect_rates(load("--train-iters 60", json.dump()).job(), recorded);
+  }
+}
+
+TEST_F(MegatronFlags, LengthsCountSamplesOrTokens) {
+  EXPECT_EQ(load("--lr 1 --global-batch-size 8 --train-samples 420").job().train.steps, 52);
+  // Batches of 2 until 8 samples are done, of 4 until 16, and then of 6.
+  EXPECT_EQ(
+      load("--lr 1 --global-batch-size 6 --rampup-batch-size 2 2 16 --train-samples 40").job().train.steps,
+      10);
+  const train::Job by_tokens = job("--train-tokens 640 --lr-decay-tokens 960 --lr-warmup-tokens 64");
+  EXPECT_EQ(by_tokens.optimizer.decay_steps, 30);
+  EXPECT_EQ(by_tokens.optimizer.warmup_steps, 2);
+  EXPECT_FALSE(by_tokens.train.is_finished(19, 608));
+  EXPECT_TRUE(by_tokens.train.is_finished(20, 640));
+  EXPECT_THAT(notes_on_schedule(job("--train-iters 200000 --lr-decay-iters 320000 --lr-warmup-fraction .01 "
+                                    "--lr 1.5e-4 --min-lr 1e-5 --lr-decay-style cosine")),
+              Contains(HasSubstr("5.398e-05")));
+  EXPECT_THAT(notes_, Contains(HasSubstr("3200 iterations")));
+}
+
+TEST_F(MegatronFlags, AResumedRunKeepsWhatFollowedFromItsRanks) {
+  pretend_a_run("run", load(kRun, "gradient_accumulation_steps: 1", 4));
+  EXPECT_EQ(job("", "gradient_accumulation_steps: 1", 3).train.global_batch, 8);
+  EXPECT_THAT(notes_, Contains(HasSubstr("stays 8")));
+  const optim::Settings kept = job("--lr 5 --train-iters 900 --use-checkpoint-opt_param-scheduler").optimizer;
+  EXPECT_EQ(kept.lr, 1e-3);
+  EXPECT_EQ(kept.decay_steps, 100);
+  const std::string saved = read_file(scratch_ / "run/input.ini");
+  EXPECT_THROW(load("--train-iters 100 --lr 5").check_resume(saved, 8), InputError);
+  EXPECT_NO_THROW(load("--train-iters 100 --lr 5 --override-opt_param-scheduler").check_resume(saved, 8));
+}
+
+TEST_F(MegatronFlags, LoadNamesACheckpointOrIsRefusedAsUpstreams) {
+  EXPECT_EQ(job("--load @run").run.resume_from, "");
+  EXPECT_THAT(notes_, Contains(HasSubstr("starts from random weights")));
+  pretend_a_run("old", load(kRun));
+  EXPECT_EQ(job("--load @old").run.resume_from, scratch_ / "old/checkpoints/step-00000008.h5");
+  EXPECT_EQ(job("--load @old --load-tag global_step4").run.resume_from,
+            scratch_ / "old/checkpoints/step-00000004.h5");
+  EXPECT_THAT(error("--load @old --save @old --finetune"), HasSubstr("would overwrite"));
+
+  std::filesystem::create_directories(scratch_ / "theirs/global_step10");
+  scratch_.write("theirs/global_step10/mp_rank_00_model_states.pt", "");
+  for (const char* flags : {"--load @theirs", "--save @theirs", "--load @theirs/global_step10 --finetune"})
+    EXPECT_THAT(error(flags), AllOf(HasSubstr(".pt checkpoints"), HasSubstr("Hugging Face")));
+}
+
+TEST(MegatronTables, EachNameHasOneRowAndEachRowARealKey) {
+  Targets targets;
+  const std::vector<Key> keys = declare_keys(targets);
+  for (const Table* table : {&flag_table(), &json_table()}) {
+    std::vector<std::string> names;
+    for (const Option& option : options_of(*table)) {
+      EXPECT_THAT(names, Not(Contains(option.name)));
+      names.push_back(option.name);
+      EXPECT_EQ(option.name.starts_with("--"), table == &flag_table()) << option.name;
+      const std::string_view key = option.row->treatment.key;
+      EXPECT_TRUE(key.empty() || find_key(key, keys) != nullptr) << key;
+    }
+  }
+}
+
+TEST(MegatronTables, AreInTheManual) {
+  const char* const manual = LOCKSTEP_SOURCE_DIR "/docs/megatron-options.md";
+  const std::string page = read_file(manual);
+  const std::string_view marker = "-->\n\n";
+  const std::string current = page.substr(0, page.find(marker) + marker.size()) + option_reference();
+  if (std::getenv("LOCKSTEP_UPDATE_DOCS") != nullptr) replace_file(manual, current);
+  EXPECT_EQ(read_file(manual), current) << "to regenerate it, run this test with LOCKSTEP_UPDATE_DOCS=1";
+}
+
+}  // namespace
+}  // namespace lockstep::input::megatron
