@@ -12,6 +12,7 @@
 namespace lockstep::host::amx {
 
 constexpr Index kSide = 16;
+constexpr Index kPanelCols = 4 * kSide;  // as AVX-512 packs them
 
 // The square that begins at (row, col), or as much of it as the matrix has.
 template <class T>
@@ -48,23 +49,24 @@ template <class Registers>
 void multiply(const Tile& tile) {
   Registers::prepare();
   const Matrix<const float> a{tile.a, tile.c.rows, tile.depth, tile.a_stride};
-  const Matrix<const float> b{tile.b, tile.depth, round_up(tile.c.cols, kSide), tile.b_stride};
   const Matrix<const float> addend{tile.addend, tile.c.rows, tile.c.cols, tile.addend_stride};
   // A step is 64 cycles, so it takes a few hints to keep ahead of it.
   constexpr Index kHintsPerStep = 4;
-  constexpr Index kRunBytes = 4 * kSide * sizeof(float);
+  constexpr Index kRunBytes = kPanelCols * sizeof(float);
   auto hint = tile.hints.begin();
 
   for (Index col = 0; col < tile.c.cols; col += 2 * kSide) {
+    const Matrix<const float> b{tile.b + col / kPanelCols * tile.b_panel_stride + col % kPanelCols,
+                                tile.depth, round_up(tile.c.cols - col, kSide), tile.b_stride};
     load<Registers, 0>(square_of(addend, 0, col));
     load<Registers, 1>(square_of(addend, 0, col + kSide));
     load<Registers, 2>(square_of(addend, kSide, col));
     load<Registers, 3>(square_of(addend, kSide, col + kSide));
     for (Index k = 0; k < tile.depth; k += kSide) {
       load<Registers, 4>(square_of(a, 0, k));
-      load<Registers, 6>(square_of(b, k, col));
+      load<Registers, 6>(square_of(b, k, 0));
       Registers::template multiply_add<0, 4, 6>();
-      load<Registers, 7>(square_of(b, k, col + kSide));
+      load<Registers, 7>(square_of(b, k, kSide));
       Registers::template multiply_add<1, 4, 7>();
       load<Registers, 5>(square_of(a, kSide, k));
       Registers::template multiply_add<2, 5, 6>();

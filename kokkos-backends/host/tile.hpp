@@ -34,6 +34,8 @@ struct Tile {
   // Runs of memory, each as long as a whole tile's row, that will be needed soon. The loop fetches one in
   // each kStepsPerHint steps.
   std::span<const Hint> hints;
+  // From the columns of b that one tile reads to those of the next.
+  Index b_panel_stride;
 };
 
 // The way in which a product's sum runs through a stored factor.
@@ -54,7 +56,8 @@ struct Multiplier {
   bool reads_transposed_a;
   // Converts a factor of any precision to words, and transposes those if asked.
   void (*pack)(ConstTensor from, Depth depth, bool transpose, Panels to);
-  // c has at most tile_rows rows and a panel's columns.
+  // A row of tiles: c has at most tile_rows rows. Between two calls the processor mispredicts a few branches,
+  // which a single tile would be too short to pay for.
   void (*multiply)(const Tile& tile);
   // Runs independent instructions for less than a millisecond, and returns their FLOPs.
   double (*exercise)();

@@ -22,20 +22,24 @@ HWY_INLINE Matrix<const std::byte> bytes_of(ConstTensor tensor) {
 class Hints {
  public:
   HWY_INLINE void clear() { first_ = end_ = 0; }
-  HWY_INLINE void add(Hint run) {
-    if (end_ < runs_.size()) runs_[end_++] = run;
+  // Room for up to `count` more runs, which the caller fills.
+  HWY_INLINE std::span<Hint> extend(Index count) {
+    const std::span<Hint> room(runs_.data() + end_, std::min<std::size_t>(count, runs_.size() - end_));
+    end_ += room.size();
+    return room;
   }
-  // The run with this number in each row, if the rows are that long.
-  HWY_INLINE void add_run(Matrix<const std::byte> matrix, Index number) {
-    if (number * kRunBytes >= matrix.cols) return;
-    for (Index r = 0; r < matrix.rows; ++r) add(&matrix(r, number * kRunBytes));
+  // From left to right, as tiles come to them.
+  HWY_INLINE void add(ConstTensor tensor) {
+    const Matrix<const std::byte> matrix = bytes_of(tensor);
+    for (Index col = 0; col < matrix.cols; col += kRunBytes) {
+      Index row = 0;
+      for (Hint& place : extend(matrix.rows)) place = &matrix(row++, col);
+    }
   }
   // As many of these rows as the tensor has.
   HWY_INLINE void add_rows(ConstTensor tensor, Range rows) {
-    const Matrix<const std::byte> matrix = bytes_of(tensor);
-    for (Index col = 0; col < matrix.cols; col += kRunBytes) {
-      for (Index r = rows.begin; r < std::min(rows.end, matrix.rows); ++r) add(&matrix(r, col));
-    }
+    rows.end = std::min(rows.end, tensor.rows);
+    if (!rows.empty()) add(tensor.slice_rows(rows));
   }
 
   HWY_INLINE std::span<const Hint> waiting() const { return {runs_.data() + first_, end_ - first_}; }
@@ -47,28 +51,34 @@ class Hints {
   std::size_t end_ = 0;
 };
 
-// Deals a matrix out to the hints of the next `tiles` tiles.
+// Deals a matrix out to the hints in this many turns.
 class Lookahead {
  public:
-  Lookahead(ConstTensor tensor, Index tiles)
+  Lookahead(ConstTensor tensor, Index turns)
       : matrix_(bytes_of(tensor)),
-        runs_per_tile_(ceil_div(matrix_.rows * ceil_div(matrix_.cols, kRunBytes), tiles)) {}
+        runs_left_(matrix_.rows * ceil_div(matrix_.cols, kRunBytes)),
+        runs_per_turn_(ceil_div(runs_left_, turns)) {}
 
+  // It works on copies, which stay in registers.
   HWY_INLINE void deal(Hints& hints) {
-    for (Index run = 0; run < runs_per_tile_ && row_ < matrix_.rows; ++run) {
-      hints.add(&matrix_(row_, col_));
-      col_ += kRunBytes;
-      if (col_ >= matrix_.cols) {
-        col_ = 0;
-        ++row_;
-      }
+    const std::span<Hint> room = hints.extend(std::min(runs_per_turn_, runs_left_));
+    Matrix<const std::byte> rest = matrix_;
+    Index col = col_;
+    for (Hint& place : room) {
+      place = rest.data + col;
+      col += kRunBytes;
+      rest.data += col < rest.cols ? 0 : rest.stride;
+      col = col < rest.cols ? col : 0;
     }
+    matrix_.data = rest.data;
+    col_ = col;
+    runs_left_ -= std::ssize(room);
   }
 
  private:
-  Matrix<const std::byte> matrix_;
-  Index runs_per_tile_;
-  Index row_ = 0;
+  Matrix<const std::byte> matrix_;  // from the next run's row on
+  Index runs_left_;
+  Index runs_per_turn_;
   Index col_ = 0;
 };
 

@@ -84,12 +84,12 @@ class Patch {
                         {packed_b_, kTileCols, multiplier_.words(pass.depth.size()) * kTileCols});
       if (!product_.bias.empty() && pass.depth.begin == 0)
         copy_rows(product_.bias.slice_cols(pass.cols), tensor_of({bias_, 1, pass.cols.size()}));
-      const Index tiles = strips_.longest() / multiplier_.tile_rows * ceil_div(pass.cols.size(), kTileCols);
-      Lookahead next_b(part_of(product_.b, next.depth, next.cols).matrix, tiles * strips_.count());
+      const Index turns = strips_.longest() / multiplier_.tile_rows;
+      Lookahead next_b(part_of(product_.b, next.depth, next.cols).matrix, turns * strips_.count());
       for (Index strip = 0; strip < strips_.count(); ++strip) {
         const bool last = strip + 1 == strips_.count();
         Lookahead next_a(
-            part_of(product_.a, strips_[last ? 0 : strip + 1], (last ? next : pass).depth).matrix, tiles);
+            part_of(product_.a, strips_[last ? 0 : strip + 1], (last ? next : pass).depth).matrix, turns);
         multiply_strip(pass, strips_[strip], next_a, next_b);
         if (!product_.a_row_sums.empty() && pass.cols.begin == 0) sum_strip(pass, strips_[strip]);
       }
@@ -143,28 +143,20 @@ class Patch {
     if (pass.depth.begin == 0 && !product_.accumulate) addend = {product_.bias.empty() ? nullptr : bias_};
     if (pass.depth.begin == 0 && product_.accumulate && narrow) copy_rows(out, tensor_of(sums));
 
-    // What the end of this row will touch.
-    const auto part = [&](ConstTensor tensor) {
-      return bytes_of(tensor.empty() ? tensor : tensor.slice_rows(rows).slice_cols(pass.cols));
-    };
-    const std::array touched{bytes_of(narrow && slices_.count() == 1 ? Tensor{} : tensor_of(sums)),
-                             bytes_of(narrow && is_last_slice(pass) ? out : Tensor{}),
-                             part(is_last_slice(pass) ? finish_.other() : ConstTensor{}),
-                             part(is_last_slice(pass) ? finish_.gate() : ConstTensor{})};
-
-    Tile tile{a.data, a.stride, a.transposed, packed_b_, kTileCols, multiplier_.words(pass.depth.size())};
-    tile.addend_stride = addend.stride;
     Hints hints;
-    for (Index panel = 0; panel < ceil_div(sums.cols, kTileCols); ++panel, tile.b += tile.depth * kTileCols) {
-      tile.c = sums.slice_cols(piece_of(sums.cols, kTileCols, panel));
-      tile.addend = addend.data != nullptr ? addend.data + panel * kTileCols : nullptr;
-      hints.clear();
-      for (const Matrix<const std::byte>& matrix : touched) hints.add_run(matrix, panel);
-      next_a.deal(hints);
-      next_b.deal(hints);
-      tile.hints = hints.waiting();
-      multiplier_.multiply(tile);
+    if (!narrow || slices_.count() > 1) hints.add(tensor_of(sums));
+    if (is_last_slice(pass)) {
+      for (const ConstTensor& tensor :
+           {ConstTensor(narrow ? product_.out : Tensor{}), finish_.other(), finish_.gate()}) {
+        if (!tensor.empty()) hints.add(tensor.slice_rows(rows).slice_cols(pass.cols));
+      }
     }
+    next_a.deal(hints);
+    next_b.deal(hints);
+
+    const Index depth = multiplier_.words(pass.depth.size());
+    multiplier_.multiply({a.data, a.stride, a.transposed, packed_b_, kTileCols, depth, sums, addend.data,
+                          addend.stride, hints.waiting(), depth * kTileCols});
     if (is_last_slice(pass)) finish_.apply(sums, rows, pass.cols);
   }
 

@@ -25,17 +25,13 @@ const Multiplier kFloatMultiplier{.precision = Precision::fp32,
 
 std::span<const Hint> multiply_tiles(const Multiplier& multiplier, const Tile& whole) {
   Tile tile = whole;
-  for (Index col = 0; col < whole.c.cols; col += kTileCols) {
-    tile.b = whole.b + col;
-    tile.c.cols = std::min(kTileCols, whole.c.cols - col);
-    for (Index row = 0; row < whole.c.rows; row += multiplier.tile_rows) {
-      tile.a = whole.a + row * (whole.a_transposed ? 1 : whole.a_stride);
-      tile.c.data = whole.c.row(row) + col;
-      tile.c.rows = std::min(multiplier.tile_rows, whole.c.rows - row);
-      if (whole.addend != nullptr) tile.addend = whole.addend + row * whole.addend_stride + col;
-      multiplier.multiply(tile);
-      tile.hints = tile.hints.subspan(std::min<Index>(std::ssize(tile.hints), tile.depth / kStepsPerHint));
-    }
+  tile.b_panel_stride = kTileCols;
+  for (Index row = 0; row < whole.c.rows; row += multiplier.tile_rows) {
+    tile.a = whole.a + row * (whole.a_transposed ? 1 : whole.a_stride);
+    tile.c = whole.c.slice_rows({row, std::min(row + multiplier.tile_rows, whole.c.rows)});
+    if (whole.addend != nullptr) tile.addend = whole.addend + row * whole.addend_stride;
+    multiplier.multiply(tile);
+    tile.hints = hints_after(tile, ceil_div(whole.c.cols, kTileCols));
   }
   return tile.hints;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -9,9 +10,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::host::HWY_NAMESPACE {
 
-// The words of a are broadcast one by one, so it needs no packing.
+// The words of a are broadcast one by one, so it needs no packing. Returns the first hint that is left.
 template <class Instruction, bool Transposed, Index Rows, Index Vectors>
-void multiply_in_registers(const Tile& tile) {
+HWY_INLINE const Hint* multiply_in_registers(const Tile& tile, Index panel, const Hint* hint) {
   Floats sums[Rows][Vectors];
   LOCKSTEP_UNROLL
   for (Index r = 0; r < Rows; ++r) {
@@ -23,7 +24,7 @@ void multiply_in_registers(const Tile& tile) {
   const Index depth_step = Transposed ? tile.a_stride : 1;
   const Index b_stride = tile.b_stride;
   const float* a = tile.a;
-  const float* b = tile.b;
+  const float* b = tile.b + panel * tile.b_panel_stride;
   const auto step = [&]() HWY_ATTR __attribute__((always_inline)) {
     Floats b_row[Vectors];
     LOCKSTEP_UNROLL
@@ -39,8 +40,7 @@ void multiply_in_registers(const Tile& tile) {
     a += depth_step;
     b += b_stride;
   };
-  const Hint* hint = tile.hints.data();
-  const Hint* const last_hint = hint + tile.hints.size();
+  const Hint* const last_hint = tile.hints.data() + tile.hints.size();
   for (Index round = tile.depth / kStepsPerHint; round > 0; --round) {
     if (hint != last_hint) {
       LOCKSTEP_UNROLL
@@ -48,9 +48,11 @@ void multiply_in_registers(const Tile& tile) {
         prefetch_to_l2(*hint + line * sizeof(float));
       ++hint;
     }
-    LOCKSTEP_UNROLL
+    // Unrolled in full, g++ shuffles the sums between registers and spills some.
+#pragma GCC unroll 2
     for (Index k = 0; k < kStepsPerHint; ++k) step();
   }
+#pragma GCC unroll 1
   for (Index k = tile.depth % kStepsPerHint; k > 0; --k) step();
 
   if (tile.addend != nullptr) {
@@ -58,31 +60,41 @@ void multiply_in_registers(const Tile& tile) {
     for (Index r = 0; r < Rows; ++r) {
       LOCKSTEP_UNROLL
       for (Index v = 0; v < Vectors; ++v)
-        sums[r][v] += load(tile.addend + r * tile.addend_stride + v * kLanes);
+        sums[r][v] += load(tile.addend + r * tile.addend_stride + panel * kTileCols + v * kLanes);
     }
   }
   const Matrix<float> c = tile.c;
   LOCKSTEP_UNROLL
   for (Index r = 0; r < Rows; ++r) {
     LOCKSTEP_UNROLL
-    for (Index v = 0; v < Vectors; ++v) store(sums[r][v], c.row(r) + v * kLanes);
+    for (Index v = 0; v < Vectors; ++v) store(sums[r][v], c.row(r) + panel * kTileCols + v * kLanes);
   }
+  return hint;
+}
+
+// Only tiles of the full width come several at a time.
+template <class Instruction, bool Transposed, Index Rows, Index Vectors>
+void multiply_panels(const Tile& tile) {
+  const Hint* hint = tile.hints.data();
+  const Index panels = Vectors == kTileVectors ? ceil_div(tile.c.cols, kTileCols) : 1;
+  for (Index panel = 0; panel < panels; ++panel)
+    hint = multiply_in_registers<Instruction, Transposed, Rows, Vectors>(tile, panel, hint);
 }
 
 constexpr Index kShapes = kTileRows * kTileVectors;
 
 template <class Instruction, Index... Variant>
 constexpr auto all_variants(std::integer_sequence<Index, Variant...> /*variants*/) {
-  return std::array{
-      &multiply_in_registers<Instruction, (Variant >= kShapes), Variant % kShapes / kTileVectors + 1,
-                             Variant % kTileVectors + 1>...};
+  return std::array{&multiply_panels<Instruction, (Variant >= kShapes), Variant % kShapes / kTileVectors + 1,
+                                     Variant % kTileVectors + 1>...};
 }
 
 template <class Instruction>
 HWY_INLINE void multiply_whole_vectors(const Tile& tile) {
   static constexpr auto kVariants =
       all_variants<Instruction>(std::make_integer_sequence<Index, 2 * kShapes>());
-  const Index shape = (tile.c.rows - 1) * kTileVectors + ceil_div(tile.c.cols, kLanes) - 1;
+  const Index shape =
+      (tile.c.rows - 1) * kTileVectors + std::min(ceil_div(tile.c.cols, kLanes), kTileVectors) - 1;
   kVariants[(tile.a_transposed ? kShapes : 0) + shape](tile);
 }
 
@@ -104,7 +116,18 @@ HWY_NOINLINE void multiply_ragged(const Tile& tile) {
 }
 
 template <class Instruction>
-void multiply_tile(const Tile& tile) {
+void multiply_tile(const Tile& row) {
+  const Index panels = row.c.cols / kTileCols;
+  const Index whole = panels * kTileCols;
+  if (whole == row.c.cols) return multiply_whole_vectors<Instruction>(row);
+  Tile tile = row;
+  tile.c.cols = whole;
+  if (whole > 0) multiply_whole_vectors<Instruction>(tile);
+
+  tile.b += panels * row.b_panel_stride;
+  tile.c = row.c.slice_cols({whole, row.c.cols});
+  if (row.addend != nullptr) tile.addend += whole;
+  tile.hints = hints_after(row, panels);
   if (tile.c.cols % kLanes == 0) {
     multiply_whole_vectors<Instruction>(tile);
   } else {
