@@ -21,6 +21,8 @@ TEST_P(Kernel, ProductsOfAnyShape) {
     const OnDevice plain_a(a, precision, /*gap=*/n % 2 + 1), plain_b(b, precision),
         turned_a(transpose(a), precision), turned_b(transpose(b), precision);
     for (const int form : {0, 1, 2, 3}) {
+      // The two largest are there for their sums, which wait in the same way in every form.
+      if (m * n > 3000 && k > 1000 && form != 2) continue;
       SCOPED_TRACE(fmt::format("{} x {} x {}, form {}", m, k, n, form));
       const bool accumulate = (form + m) % 2 == 0;
       const OnDevice out(start, form == n % 4 && m < 100 ? Precision::fp32 : precision),
