@@ -7,6 +7,7 @@
 
 #include "core/file.hpp"
 #include "support/hdf5_file.hpp"
+#include "support/model_files.hpp"
 #include "support/tiny_run.hpp"
 
 namespace lockstep::testing {
@@ -118,10 +119,19 @@ TEST(Train, SixteenBitsSaveTheMemoryThatThePlanSays) {
 TEST(Train, EveryExampleInputRuns) {
   const TinyRun run;
   for (const fs::path& input : fs::directory_iterator(LOCKSTEP_SOURCE_DIR "/inputs")) {
-    const Outcome outcome = run_lockstep(
-        {"train", input, "--data.path=corpus", "--model.layers=1", "--model.hidden=48", "--model.sequence=16",
-         "--train.global_batch=12", "--train.steps=1", "--train.eval_batches=1"},
-        {.directory = run.scratch().path()});
+    std::vector<std::string> words = {"train",
+                                      input,
+                                      "--data.path=corpus",
+                                      "--model.sequence=16",
+                                      "--train.global_batch=12",
+                                      "--train.steps=1",
+                                      "--train.eval_batches=1"};
+    if (input.filename() == "fine-tune.ini") {
+      words.insert(words.end(), {"--model.from", recorded_model("llama"), "--train.epochs="});
+    } else {
+      words.insert(words.end(), {"--model.layers=1", "--model.hidden=48"});
+    }
+    const Outcome outcome = run_lockstep(words, {.directory = run.scratch().path()});
     EXPECT_EQ(outcome.status, 0) << input << outcome.err;
   }
 }
