@@ -27,6 +27,7 @@ add_subdirectory(src/input)
 add_subdirectory(src/input/megatron)
 add_subdirectory(src/interchange)
 add_subdirectory(src/app)
+add_subdirectory(tools/comm-benchmark)
 add_subdirectory(tools/kernel-benchmark)
 
 install(DIRECTORY jobs DESTINATION share/lockstep USE_SOURCE_PERMISSIONS PATTERN .shellcheckrc EXCLUDE)

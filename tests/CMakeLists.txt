@@ -31,3 +31,11 @@ file(GLOB fuzz_targets CONFIGURE_DEPENDS fuzz/*_target.cpp)
 target_sources(unit-tests PRIVATE ${fuzz_targets})
 target_link_libraries(system-tests PRIVATE GTest::gtest_main)
 add_dependencies(system-tests lockstep)
+
+# The collectives' protocol once more, alone and under ThreadSanitizer.
+get_target_property(sources lockstep_protocol SOURCES)
+list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/comm/)
+add_executable(race-tests EXCLUDE_FROM_ALL unit/protocol_test.cpp ${sources})
+target_link_libraries(race-tests PRIVATE lockstep_ops GTest::gtest_main)
+target_compile_options(race-tests PRIVATE -fsanitize=thread -O1 -g1)
+target_link_options(race-tests PRIVATE -fsanitize=thread)

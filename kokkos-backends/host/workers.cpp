@@ -2,6 +2,8 @@
 
 #include <Kokkos_Core.hpp>
 
+#include "ops/interlude.hpp"
+
 namespace lockstep::host {
 
 void Workers::Share::reset(Range tasks) {
@@ -28,6 +30,8 @@ Workers::Workers(Index scratch_floats)
 
 void Workers::run_erased(const char* label, Index tasks, const void* work, Call call) const {
   float* const scratch = vector_of<float>(scratch_.memory()).data;
+  // A launch would take longer than a small message's sum.
+  if (tasks == 1 && ops::interlude == nullptr) return call(work, 0, scratch);
   const Index threads = std::min(count_, tasks);
   for (Index thread = 0; thread < threads; ++thread) shares_[thread].reset(share_of(tasks, threads, thread));
 
@@ -39,9 +43,11 @@ void Workers::run_erased(const char* label, Index tasks, const void* work, Call 
       Share& share = shares_[(thread + step) % threads];
       for (Index task = share.take(step == 0); task >= 0; task = share.take(step == 0)) {
         call(work, task, scratch + thread * scratch_floats_);
+        if (ops::interlude != nullptr) ops::interlude->between_tasks();
       }
     }
   });
+  if (ops::interlude != nullptr) ops::interlude->between_kernels();
 }
 
 }  // namespace lockstep::host

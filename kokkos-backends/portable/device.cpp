@@ -42,6 +42,7 @@ void flush_denormals_on_this_thread() {
 template <class Work>
 void on_host_threads(const char* label, Index bytes, const Work& work) {
   constexpr Index kPiece = 16 * kPage;
+  if (bytes <= kPiece) return work(Range{0, bytes});
   using Policy = Kokkos::RangePolicy<Kokkos::DefaultHostExecutionSpace, Kokkos::IndexType<Index>>;
   Kokkos::parallel_for(label, Policy(0, ceil_div(bytes, kPiece)),
                        [&](Index piece) { work(piece_of(bytes, kPiece, piece)); });

@@ -7,7 +7,6 @@
 #include "core/quantity.hpp"
 #include "core/random.hpp"
 #include "core/stopwatch.hpp"
-#include "zero/piece.hpp"
 
 namespace lockstep::check {
 namespace {
@@ -26,10 +25,8 @@ Exchange exchange(const comm::Communicator& ranks, Index words) {
   std::vector<Word> outbox(words * ranks.size());
   std::vector<Word> inbox(outbox.size());
   for (Index i = 0; i < std::ssize(outbox); ++i) outbox[i] = word_of(ranks.rank(), i / words, i % words);
-  const auto part_of = [words](std::vector<Word>& box) {
-    return [&box, words](int peer) {
-      return Memory{reinterpret_cast<std::byte*>(&box[peer * words]), words * Index{sizeof(Word)}};
-    };
+  const auto part_of = [words](std::vector<Word>& box, int peer) {
+    return std::as_writable_bytes(std::span(box).subspan(peer * words, words));
   };
   Exchange result{.wrong_sender = -1};
   // The first one also makes the connections.
@@ -37,7 +34,11 @@ Exchange exchange(const comm::Communicator& ranks, Index words) {
     ranks.barrier("the start of an exchange");
     const Stopwatch watch;
     comm::Pending pending;
-    zero::start_exchange(ranks, pending, part_of(outbox), part_of(inbox));
+    for (int distance = 1; distance < ranks.size(); ++distance) {
+      const int peer = (ranks.rank() + distance) % ranks.size();
+      ranks.receive(part_of(inbox, peer), peer, /*tag=*/0, pending);
+      ranks.send(part_of(outbox, peer), peer, /*tag=*/0, pending);
+    }
     pending.wait("test messages");
     result.seconds = watch.seconds();
   }

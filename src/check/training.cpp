@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "check/checks.hpp"
+#include "train/choose_topology.hpp"
 #include "train/stepper.hpp"
 
 namespace lockstep::check {
@@ -18,9 +19,13 @@ train::Job small_job() {
   return {.model = {.layers = 2,
                     .hidden = 96,
                     .heads = 3,
+                    .kv_heads = 3,
+                    .head_size = 32,
                     .ffn_hidden = 384,
                     .sequence = 80,
+                    .max_positions = 80,
                     .vocabulary = 300,
+                    .tied = true,
                     .dropout = 0.1,
                     .attention_dropout = 0.1,
                     .init_std = 0.02,
@@ -45,7 +50,7 @@ void read_sample(Index number, const data::Sample& sample) {
 
 double last_loss(const comm::Communicator& ranks, const ops::Kernels& kernels) {
   const train::Job job = small_job();
-  const train::Plan plan(job, ranks.size(), ranks.rank());
+  const train::Plan plan(job, train::choose_topology(ranks, job, Log(false)), ranks.rank());
   train::PhaseClock clock;
   train::Stepper stepper(ranks, job, plan, kernels, clock);
   stepper.state().initialise(train::random_key(job, "weights"));

@@ -1,7 +1,9 @@
 #include "comm/communicator.hpp"
 
+#include <algorithm>
 #include <stdexcept>
 
+#include "comm/world.hpp"
 #include "core/error.hpp"
 
 namespace lockstep::comm {
@@ -55,10 +57,24 @@ Communicator Communicator::self() {
   return Communicator(copy);
 }
 
+Communicator Communicator::duplicate() const {
+  MPI_Comm copy = MPI_COMM_NULL;
+  MPI_Comm_idup(handle_, &copy, collective_.add());
+  collective_.wait("the others to form a group");
+  return Communicator(copy);
+}
+
+Communicator Communicator::split(int colour, int key) const {
+  // MPI spins in a split, which is brief if the ranks arrive together.
+  barrier("the others to form a group");
+  MPI_Comm part = MPI_COMM_NULL;
+  MPI_Comm_split(handle_, colour, key, &part);
+  return Communicator(part);
+}
+
 Communicator Communicator::split_by_node() const {
-  MPI_Comm node = MPI_COMM_NULL;
-  MPI_Comm_split_type(handle_, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &node);
-  return Communicator(node);
+  const std::vector<int> hosts = all_gather(host_number(), "the others' places");
+  return std::ranges::count(hosts, host_number()) == size_ ? duplicate() : split(host_number());
 }
 
 void Communicator::send(std::span<const std::byte> bytes, int to, int tag, Pending& pending) const {

@@ -29,7 +29,11 @@ class Communicator {
 
   // This rank alone.
   static Communicator self();
-  // The ranks that share this rank's memory.
+  // The same ranks, whose messages cannot meet these.
+  Communicator duplicate() const;
+  // The ranks that give the same `colour`, in the order of their keys, and then of their numbers here.
+  Communicator split(int colour, int key = 0) const;
+  // The ranks on this rank's host.
   Communicator split_by_node() const;
 
   MPI_Comm handle() const { return handle_; }

@@ -1,9 +1,6 @@
 #include "comm/pending.hpp"
 
-#include <thread>
-
-#include "comm/world.hpp"
-#include "core/stopwatch.hpp"
+#include "comm/waiting.hpp"
 
 namespace lockstep::comm {
 
@@ -15,16 +12,8 @@ bool Pending::test() {
   return done != 0;
 }
 
-// MPI's blocking calls spin through their time slice, which is 200 times slower when ranks share a core.
 void Pending::wait(std::string_view awaited) {
-  constexpr double kSecondsBetweenChecks = 0.05;
-  double next_check = kSecondsBetweenChecks;
-  for (const Stopwatch waiting; !test(); std::this_thread::yield()) {
-    const double waited = waiting.seconds();
-    if (waited < next_check) continue;
-    check_for_hang(awaited, waited);
-    next_check = waited + kSecondsBetweenChecks;
-  }
+  wait_until(awaited, [this] { return test(); });
 }
 
 }  // namespace lockstep::comm

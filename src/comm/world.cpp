@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cmath>
@@ -10,6 +11,7 @@
 #include <thread>
 #include <utility>
 
+#include "comm/waiting.hpp"
 #include "comm/watchdog.hpp"
 #include "core/stopwatch.hpp"
 
@@ -18,6 +20,7 @@ namespace {
 
 // Lives as long as the World. It is global because every wait, anywhere, reports to it.
 std::optional<Watchdog> watchdog;
+int this_host = 0;
 
 Communicator copy_of_world() {
   MPI_Comm copy = MPI_COMM_NULL;
@@ -27,18 +30,35 @@ Communicator copy_of_world() {
   return Communicator(copy);
 }
 
+// The number of the host's first rank.
+int find_host(const Communicator& launched) {
+  MPI_Comm handle = MPI_COMM_NULL;
+  MPI_Comm_split_type(launched.handle(), MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &handle);
+  return Communicator(handle).all_gather(launched.rank(), "the start of the job").front();
+}
+
+// Gradients are added in the order of the ranks, so a running sum then visits each host once.
+Communicator host_by_host(Communicator launched) {
+  if (std::ranges::is_sorted(launched.all_gather(this_host, "the start of the job"))) return launched;
+  return launched.split(0, this_host);
+}
+
 }  // namespace
 
 World::World() {
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
-  ranks_.emplace(copy_of_world());
-  failed_.emplace(copy_of_world());
-  watchdog.emplace(copy_of_world());
+  Communicator launched = copy_of_world();
+  this_host = find_host(launched);
+  ranks_.emplace(host_by_host(std::move(launched)));
+  failed_.emplace(ranks_->duplicate());
+  watchdog.emplace(ranks_->duplicate());
+  hang_check = [](std::string_view awaited, double seconds) { watchdog->check(awaited, seconds); };
 }
 
 World::~World() {
   // No rank may exit while another could still take that for its death.
+  hang_check = nullptr;
   watchdog.reset();
   ranks_->barrier("the end of the job");
   ranks_.reset();
@@ -65,9 +85,7 @@ void set_hang_timeout(double seconds, std::function<void()> before_abort) {
   if (watchdog) watchdog->set_timeout(seconds, std::move(before_abort));
 }
 
-void check_for_hang(std::string_view awaited, double seconds_waited) {
-  if (watchdog) watchdog->check(awaited, seconds_waited);
-}
+int host_number() { return this_host; }
 
 void print_error(std::string_view message) {
   std::fputs(fmt::format("lockstep: error: {}\n", message).c_str(), stderr);

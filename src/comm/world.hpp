@@ -17,6 +17,7 @@ class World {
   World& operator=(const World&) = delete;
   ~World();
 
+  // Numbered host by host, however the launcher has dealt them. Its rank 0 stays rank 0.
   const Communicator& ranks() const { return *ranks_; }
 
   // Prints why the job cannot go on. If all ranks call this at about the same time, one prints and all
@@ -33,8 +34,8 @@ class World {
 // 1. The rank that reports, which can be any, calls `before_abort` first; it must not communicate.
 void set_hang_timeout(double seconds, std::function<void()> before_abort = {});
 
-// For loops that wait for another rank to call now and then. Returns only if they should go on.
-void check_for_hang(std::string_view awaited, double seconds_waited);
+// The same for the ranks on one host, and for no others.
+int host_number();
 
 void print_error(std::string_view message);
 

@@ -112,13 +112,6 @@ Field only_word(std::string_view supported, Words unsupported) {
   return one_of({supported}, std::move(unsupported), [](std::size_t) {});
 }
 
-Field only_true() {
-  return {"true", [](std::string_view text) {
-            if (!parse_flag(trim(text))) refuse_unsupported("use true");
-            return "true";
-          }};
-}
-
 Field only_one() {
   return {"1", [](std::string_view text) {
             const Index value = parse_count(trim(text));

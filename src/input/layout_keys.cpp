@@ -4,11 +4,23 @@ namespace lockstep::input {
 
 std::vector<Key> layout_keys(Targets& targets) {
   using enum OnResume;
+  constexpr Index kMostElements = 1'000'000'000'000;
+  constexpr Index kLeastElements = 1024;
+  constexpr Index kMostDepth = 16;
+  zero::Settings& zero = targets.job.zero;
 
   // clang-format off
   return {
-    {"zero.stage", count(targets.job.zero.stage, 0, 3), is("2"), free,
+    {"zero.stage", count(zero.stage, 0, 3), is("2"), free,
      "What the ranks shard. 0: nothing; 1 and 2: optimizer state and gradients; 3: the weights too."},
+    {"zero.prefetch_depth", count(zero.prefetch_depth, 0, kMostDepth), is("1"), free,
+     "At stage 3, how many layers ahead weights are fetched."},
+    {"zero.reduce_depth", count(zero.reduce_depth, 0, kMostDepth), is("1"), free,
+     "During how many further layers of the backward pass a gradient may travel."},
+    {"zero.reduce_bucket", count(zero.buckets.reduce, kLeastElements, kMostElements), is("262144"), free,
+     "The most elements of a gradient in one message between nodes."},
+    {"zero.gather_bucket", count(zero.buckets.gather, kLeastElements, kMostElements), is("16777216"), free,
+     "The most weights in one message between nodes."},
     {"zero.offload", only_word("none", {"cpu", "nvme"}), is("none"), free,
      "Where state is kept outside the device's memory."},
     {"zero.offload_path", not_supported("remove it"), unset(), free},

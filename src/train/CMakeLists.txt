@@ -1,5 +1,5 @@
 lockstep_library(train
-  SOURCES attempt.cpp batch_sizes.cpp batches.cpp data.cpp diagnosis.cpp evaluation.cpp fit.cpp machine.cpp megatron_log.cpp memory_plan.cpp node.cpp plan.cpp plots.cpp
+  SOURCES attempt.cpp batch_sizes.cpp batches.cpp choose_topology.cpp data.cpp diagnosis.cpp evaluation.cpp fit.cpp machine.cpp megatron_log.cpp memory_plan.cpp node.cpp plan.cpp plots.cpp
           report.cpp run.cpp runner.cpp saved_state.cpp
           schedule.cpp stepper.cpp summary.cpp
   PUBLIC lockstep_batch lockstep_data lockstep_store lockstep_zero

@@ -6,6 +6,7 @@
 
 #include "core/error.hpp"
 #include "core/quantity.hpp"
+#include "train/choose_topology.hpp"
 #include "train/node.hpp"
 #include "train/runner.hpp"
 
@@ -56,6 +57,12 @@ Job job_that_fits(const comm::Communicator& ranks, const comm::Communicator& nod
   return sharded;
 }
 
+comm::MessageMemory message_memory(const Plan& plan) {
+  comm::MessageMemory memory = plan.sharding.message_memory();
+  memory.own += plan.evaluation.memory.bytes();
+  return memory;
+}
+
 // Each rank reads its shard, and receives the others' if it keeps them too.
 void load(const comm::Communicator& ranks, const zero::Sharding& sharding, const ReadWeights& read,
           zero::Weights& weights) {
@@ -68,18 +75,20 @@ void load(const comm::Communicator& ranks, const zero::Sharding& sharding, const
       });
     }
   });
-  weights.share_owned_parts();
+  for (model::GroupId group = 0; group < layout.group_count(); ++group) weights.share(group);
 }
 
 }  // namespace
 
 Loss evaluate(const comm::Communicator& ranks, const Machine& machine, const Evaluation& evaluation) {
   const Job job = job_that_fits(ranks, machine.node(), evaluation);
-  const Plan plan(job, ranks.size(), ranks.rank());
-  zero::Weights weights(ranks, plan.sharding);
+  const Plan plan(job, choose_topology(ranks, job, Log(false), message_memory), ranks.rank());
+  comm::Transport transport(ranks, plan.sharding.place().topology, message_memory(plan), machine.kernels());
+  zero::Weights weights(transport, transport.collectives(ranks), plan.sharding);
   load(ranks, plan.sharding, evaluation.read_weights, weights);
   PhaseClock clock;
-  Runner runner(ranks, job, plan, machine.kernels(), clock, plan.evaluation.memory.bytes());
+  Runner runner(ranks, job, plan, machine.kernels(), clock,
+                transport.allocate("train::workspace", plan.evaluation.memory.bytes()));
   return runner.evaluate(weights, evaluation.read_sample, {0, evaluation.samples});
 }
 

@@ -16,7 +16,10 @@ namespace {
 std::string what_would_fit(Job job, Crowd crowd, Index available) {
   // The last rank's shards are the largest.
   const auto fits = [&] {
-    return Plan(job, crowd.ranks, crowd.ranks - 1).memory().total() <= available / crowd.ranks_on_node;
+    return Plan(job, comm::Topology(crowd.ranks, job.run.shared_memory ? crowd.ranks_on_node : 1),
+                crowd.ranks - 1)
+               .memory()
+               .total() <= available / crowd.ranks_on_node;
   };
   std::string changes;
   const auto change = [&](auto& setting, auto value, const char* text) {

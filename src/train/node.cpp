@@ -10,6 +10,7 @@
 #include <fstream>
 #include <vector>
 
+#include "comm/window.hpp"
 #include "ops/device.hpp"
 
 namespace lockstep::train {
@@ -104,7 +105,7 @@ std::optional<Index> available_memory() {
 }
 
 Index private_memory() {
-  return kibibytes_field("/proc/self/status", "RssAnon") + kibibytes_field("/proc/self/status", "RssShmem");
+  return kibibytes_field("/proc/self/status", "RssAnon") + comm::claimed_window_bytes();
 }
 
 std::string host_name() {

@@ -24,7 +24,7 @@ int choose_thread_count(const comm::Communicator& node);
 // What the node's ranks can still have between them, within the control group's limit.
 std::optional<Index> available_memory();
 
-// This process's resident memory, without mapped files.
+// This process's resident memory, with its own part of the shared windows, and without mapped files.
 Index private_memory();
 
 std::string host_name();

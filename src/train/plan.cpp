@@ -8,13 +8,13 @@
 
 namespace lockstep::train {
 
-Plan::Plan(const Job& job, int ranks, int rank)
-    : deal{job.train.global_batch / job.train.micro_batch, ranks},
+Plan::Plan(const Job& job, const comm::Topology& topology, int rank)
+    : deal{job.train.global_batch / job.train.micro_batch, topology.ranks()},
       tokens_per_micro_batch(job.train.micro_batch * job.model.sequence),
       model(model::make_model(job.model, job.train.micro_batch, job.train.precision,
                               random_key(job, "dropout"))),
       sharding(model.parameters, job.zero, job.train.precision,
-               std::ssize(optim::moment_names(job.optimizer)), {rank, ranks, deal.rounds()}),
+               std::ssize(optim::moment_names(job.optimizer)), {rank, topology, deal.rounds()}),
       training(schedule_training(model, sharding, job.train.recompute)),
       evaluation(schedule_evaluation(model, sharding)) {}
 
@@ -22,9 +22,15 @@ MemoryUse Plan::memory() const {
   return {.weights = sharding.weight_bytes(),
           .masters = sharding.master_bytes(),
           .moments = sharding.moment_bytes(),
-          .gradient_sums = sharding.sum_bytes(),
+          .gradient_sums = sharding.sum_bytes() + sharding.local_sum_bytes(),
           .workspace = std::max(training.memory.bytes(), evaluation.memory.bytes()),
           .batches = deal.rounds() * tokens_per_micro_batch * Batches::kBytesPerToken};
+}
+
+comm::MessageMemory Plan::message_memory() const {
+  comm::MessageMemory shared = sharding.message_memory();
+  shared.own += memory().workspace;
+  return shared;
 }
 
 }  // namespace lockstep::train

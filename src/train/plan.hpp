@@ -35,10 +35,14 @@ struct MemoryUse {
 
 // All that one rank will compute and hold. Making it needs neither the other ranks nor the memory.
 struct Plan {
-  Plan(const Job& job, int ranks, int rank);
+  Plan(const Job& job, const comm::Topology& topology, int rank);
+  // For ranks that share no memory, which is right wherever they run.
+  Plan(const Job& job, int ranks, int rank) : Plan(job, comm::Topology(ranks, 1), rank) {}
   Plan(const Plan&) = delete;  // its members refer to each other
 
   MemoryUse memory() const;
+  // The part of it that other ranks read.
+  comm::MessageMemory message_memory() const;
   Index checkpoint_bytes() const {
     return model.parameters.elements() * (1 + sharding.moment_count()) * Index{sizeof(float)};
   }

@@ -48,7 +48,9 @@ void print_opening(const Log& log, const Job& job, const Plan& plan, const Machi
   log.line("device   {}, {} kernels, {}{}", processor_name(), ops::name_of(machine.instruction_set()),
            ops::backend_version(),
            machine.peak() ? fmt::format("; measured peak {}FLOP/s", format_count(*machine.peak())) : "");
-  print_memory(log, Plan(job, plan.deal.ranks, plan.deal.ranks - 1).memory());  // the last rank has the most
+  print_memory(
+      log,
+      Plan(job, plan.sharding.place().topology, plan.deal.ranks - 1).memory());  // the last rank has the most
   if (plan.deal.idle_ranks() > 0) {
     log.line(
         "note     {} of {} ranks will sit out the last round; a train.global_batch that is a multiple of {} "

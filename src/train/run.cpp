@@ -4,6 +4,7 @@
 
 #include "comm/world.hpp"
 #include "train/attempt.hpp"
+#include "train/choose_topology.hpp"
 #include "train/fit.hpp"
 #include "train/node.hpp"
 #include "train/report.hpp"
@@ -98,7 +99,7 @@ void run(const comm::Communicator& ranks, const Machine& machine, const data::Co
   // Whatever can be refused is refused before the run directory changes or memory is allocated.
   const Job& job = request.job;
   const DataSurvey survey(ranks, job, corpus, log);
-  const Plan plan(job, ranks.size(), ranks.rank());
+  const Plan plan(job, choose_topology(ranks, job, log), ranks.rank());
   check_memory(ranks, machine.node(), job, plan);
   store::CheckpointHeader position{
       .input = request.input,

@@ -61,24 +61,25 @@ struct Performer {
     gradients->begin(action.group, round, at(action.gradient));
   }
   void operator()(const SendGradient& action) const {
-    clock.time(Phase::reduce,
-               [&] { gradients->ready(action.group, round, at(action.message), at(action.inbox)); });
+    clock.time(Phase::reduce, [&] {
+      gradients->ready(action.group, round, at(action.message), at(action.inbox), at(action.sum));
+    });
   }
-  void operator()(const AddGradient& action) const {
-    clock.time(Phase::reduce, [&] { gradients->add(action.group, round, at(action.sum)); });
+  void operator()(const FinishGradient& action) const {
+    clock.time(Phase::reduce, [&] { gradients->finish(action.group); });
   }
 };
 
 }  // namespace
 
 Runner::Runner(const comm::Communicator& ranks, const Job& job, const Plan& plan, const ops::Kernels& kernels,
-               PhaseClock& clock, Index workspace_bytes)
+               PhaseClock& clock, Memory workspace)
     : rank_(ranks.rank()),
       job_(job),
       plan_(plan),
       kernels_(kernels),
       clock_(clock),
-      workspace_("train::workspace", workspace_bytes),
+      workspace_(workspace),
       batches_(ranks, job, plan.deal) {}
 
 void Runner::run_rounds(zero::Weights& weights, zero::Gradients* gradients, double loss_scale) {

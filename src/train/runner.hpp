@@ -11,11 +11,11 @@ namespace lockstep::train {
 // Takes samples through a plan's schedules, with weights and gradients that others own. Calls are collective.
 class Runner {
  public:
-  // The arguments must outlive it. `workspace_bytes` are enough for the schedules that it is going to run.
+  // The arguments must outlive it. `workspace` is the transport's, and enough for the schedules it will run.
   Runner(const comm::Communicator& ranks, const Job& job, const Plan& plan, const ops::Kernels& kernels,
-         PhaseClock& clock, Index workspace_bytes);
+         PhaseClock& clock, Memory workspace);
 
-  Memory workspace() const { return workspace_.memory(); }
+  Memory workspace() const { return workspace_; }
 
   // Forward and backward, for at most train.global_batch samples.
   Loss train(zero::Weights& weights, zero::Gradients& gradients, const ReadSample& read, Range samples,
@@ -32,7 +32,7 @@ class Runner {
   const Plan& plan_;
   const ops::Kernels& kernels_;
   PhaseClock& clock_;
-  ops::Allocation workspace_;
+  Memory workspace_;
   Batches batches_;
 };
 

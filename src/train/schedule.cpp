@@ -1,5 +1,6 @@
 #include "train/schedule.hpp"
 
+#include <deque>
 #include <utility>
 
 namespace lockstep::train {
@@ -12,7 +13,8 @@ struct Visit {
   bool backward;
 };
 
-// Weights arrive one visit ahead of their use, and a gradient travels during the visit after its own.
+// Weights are fetched zero.prefetch_depth visits ahead of their use, and a gradient may travel during the
+// zero.reduce_depth visits after its own.
 class Builder {
  public:
   Builder(const model::Model& model, const zero::Sharding& sharding, bool keep_saved)
@@ -28,16 +30,17 @@ class Builder {
       units_[visit.unit].goes_backward = true;
       for (const GroupId group : model_.units[visit.unit]->groups()) ++groups_[group].writers_left;
     }
-    prefetch(visits.front());
-    for (std::size_t i = 0; i < visits.size(); ++i) {
+    Index fetched = 0;
+    for (Index i = 0; i < std::ssize(visits); ++i) {
       const Visit& visit = visits[i];
-      if (i + 1 < visits.size()) prefetch(visits[i + 1]);
+      while (fetched < std::ssize(visits) && fetched <= i + sharding_.settings().prefetch_depth)
+        prefetch(visits[fetched++]);
       for (const GroupId group : weights_read(visit)) emit(Acquire{group});
       visit.backward ? backward(visit.unit) : forward(visit.unit);
       release(visit);
       if (visit.backward) send_gradients(visit.unit);
     }
-    add_gradients();
+    finish_gradients(0);
     if (visits.back().backward) schedule_.update = memory().open(sharding_.update_loan());
     memory().place();
     return std::move(schedule_);
@@ -113,24 +116,28 @@ class Builder {
   }
 
   void send_gradients(Index index) {
-    add_gradients();
+    travelling_.emplace_back();
     for (const GroupId group : model_.units[index]->groups()) {
-      if (--groups_[group].writers_left > 0) continue;
-      groups_[group].inbox = memory().open(sharding_.loans(group).inbox);
-      const Slot message = memory().open(sharding_.loans(group).message);
-      emit(SendGradient{group, message, groups_[group].inbox});
+      GroupState& state = groups_[group];
+      if (--state.writers_left > 0) continue;
+      const zero::Loans loans = sharding_.loans(group);
+      const Slot message = memory().open(loans.message);
+      state.inbox = memory().open(loans.inbox);
+      emit(SendGradient{group, message, state.inbox, memory().open(loans.sum)});
       // What travels is the rounded copy, if there is one.
-      memory().close(sharding_.loans(group).message > 0 ? std::exchange(groups_[group].gradient, message)
-                                                        : message);
-      travelling_.push_back(group);
+      if (loans.message > 0) memory().close(std::exchange(state.gradient, message));
+      travelling_.back().push_back(group);
     }
+    finish_gradients(sharding_.settings().reduce_depth);
   }
 
-  void add_gradients() {
-    for (const GroupId group : std::exchange(travelling_, {})) {
-      emit(AddGradient{group, memory().open(sharding_.loans(group).sum)});
-      memory().close(groups_[group].gradient);
-      memory().close(groups_[group].inbox);
+  void finish_gradients(Index visits_left_travelling) {
+    for (; std::ssize(travelling_) > visits_left_travelling; travelling_.pop_front()) {
+      for (const GroupId group : travelling_.front()) {
+        emit(FinishGradient{group});
+        memory().close(groups_[group].gradient);
+        memory().close(groups_[group].inbox);
+      }
     }
   }
 
@@ -140,7 +147,7 @@ class Builder {
   std::vector<UnitState> units_;
   std::vector<GroupState> groups_;
   Slot d_output_;
-  std::vector<GroupId> travelling_;
+  std::deque<std::vector<GroupId>> travelling_;  // by visit
   Schedule schedule_;
 };
 

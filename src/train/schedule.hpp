@@ -40,18 +40,17 @@ struct BeginGradient {
 };
 struct SendGradient {
   GroupId group;
-  Slot message, inbox;
+  Slot message, inbox, sum;
 };
-struct AddGradient {
+struct FinishGradient {
   GroupId group;
-  Slot sum;
 };
 
 }  // namespace action
 
 using Action =
     std::variant<action::Prefetch, action::Acquire, action::Release, action::Forward, action::Backward,
-                 action::BeginGradient, action::SendGradient, action::AddGradient>;
+                 action::BeginGradient, action::SendGradient, action::FinishGradient>;
 
 // One round. The actions are the same on every rank; only the sizes differ.
 struct Schedule {

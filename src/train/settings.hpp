@@ -63,7 +63,8 @@ struct RunSettings {
   std::optional<Index> stop_every;
   double hang_timeout{};        // seconds; 0: wait for ever
   std::string instruction_set;  // auto, or one of ops::kInstructionSetNames
-  std::string resume_from;      // a checkpoint file; empty: the newest whole one in `dir`
+  bool shared_memory = true;
+  std::string resume_from;  // a checkpoint file; empty: the newest whole one in `dir`
 };
 
 // All that a parameter file says.

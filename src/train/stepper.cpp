@@ -11,8 +11,10 @@ Stepper::Stepper(const comm::Communicator& ranks, const Job& job, const Plan& pl
     : job_(job),
       plan_(plan),
       clock_(clock),
-      runner_(ranks, job, plan, kernels, clock, plan.memory().workspace),
-      state_(ranks, plan.sharding, kernels) {}
+      transport_(ranks, plan.sharding.place().topology, plan.message_memory(), kernels),
+      runner_(ranks, job, plan, kernels, clock,
+              transport_.allocate("train::workspace", plan.memory().workspace)),
+      state_(ranks, transport_, plan.sharding, kernels) {}
 
 Gradient Stepper::compute_gradient(const ReadSample& read, Range samples, double loss_scale) {
   const Loss loss = runner_.train(state_.weights(), state_.gradients(), read, samples, loss_scale);
@@ -30,7 +32,7 @@ void Stepper::update(const Gradient& gradient, optim::Progress done) {
   const Schedule& schedule = plan_.training;
   clock_.time(Phase::update,
               [&] { state_.update(update, schedule.memory.at(schedule.update, runner_.workspace())); });
-  clock_.time(Phase::gather, [&] { state_.finish_sharing(); });
+  clock_.time(Phase::gather, [&] { state_.share_update(); });
 }
 
 Loss Stepper::evaluate(const ReadSample& read, Range samples) {

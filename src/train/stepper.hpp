@@ -36,6 +36,7 @@ class Stepper {
   const Job& job_;
   const Plan& plan_;
   PhaseClock& clock_;
+  comm::Transport transport_;
   Runner runner_;
   zero::State state_;
 };

@@ -59,6 +59,7 @@ std::string to_json(const Summary& summary, const Job& job, const Plan& plan, co
       {"layout",
        {{"ranks", plan.deal.ranks},
         {"nodes", machine.nodes()},
+        {"shared_memory", plan.sharding.place().topology.shares_memory()},
         {"threads", ops::thread_count()},
         {"rounds", plan.deal.rounds()},
         {"zero_stage", job.zero.stage},

@@ -9,11 +9,17 @@ Index blocks_in(const Segment& segment) { return ceil_div(segment.in_group.size(
 
 }  // namespace
 
-Gradients::Gradients(const comm::Communicator& ranks, const Sharding& sharding, const ops::Kernels& kernels)
+Gradients::Gradients(const comm::Communicator& ranks, comm::Transport& transport,
+                     comm::Collectives& collectives, const Sharding& sharding, const ops::Kernels& kernels)
     : ranks_(ranks),
+      collectives_(collectives),
       sharding_(sharding),
       kernels_(kernels),
-      kept_sums_("zero::gradient_sums", sharding, sharding.sums(), sizeof(float)),
+      kept_sums_("zero::gradient_sums", sharding, sharding.sums(), Precision::fp32, 1,
+                 transport.allocate("zero::gradient_sums",
+                                    sharding.moments() == Kept::whole ? sharding.sum_bytes() : 0)),
+      local_sums_("zero::local_sums", sharding, sharding.local_sums(), Precision::fp32, 1,
+                  transport.allocate("zero::local_sums", sharding.local_sum_bytes())),
       tensors_(sharding.layout().parameters().count()),
       groups_(sharding.layout().group_count()),
       blocks_per_rank_(most_blocks()),
@@ -23,9 +29,15 @@ Gradients::Gradients(const comm::Communicator& ranks, const Sharding& sharding, 
       squared_norms_(tensors_.size()) {
   Index blocks = 0;
   for (GroupId group = 0; group < std::ssize(groups_); ++group) {
-    groups_[group].sum = kept_sums_.of(group);
-    groups_[group].first_block = blocks;
-    blocks += blocks_in_shard(group, ranks.rank());
+    Group& state = groups_[group];
+    state.sum = kept_sums_.of(group);
+    state.blocks = {blocks, blocks + blocks_in_shard(group, ranks.rank())};
+    blocks = state.blocks.end;
+    const Range owned = sharding.owned(group);
+    sharding.layout().for_each_tensor(group, owned, [&](const Segment& segment) {
+      const Range place = segment.in_group;
+      if (!place.empty()) state.tensors.push_back({place.begin - owned.begin, place.end - owned.begin});
+    });
   }
 }
 
@@ -44,67 +56,60 @@ Index Gradients::most_blocks() const {
   return ranks_.max(blocks, "the others to allocate their memory");
 }
 
+const Holding* Gradients::formed_in(const Round& round) const {
+  if (round.number > 0 || sharding_.precision() != Precision::fp32) return nullptr;
+  if (sharding_.local_sums() == Kept::whole) return &local_sums_;
+  return sharding_.forms_in_sums() ? &kept_sums_ : nullptr;
+}
+
 void Gradients::begin(GroupId group, const Round& round, Memory gradient_loan) {
-  Group& state = groups_[group];
+  Piece& gradient = groups_[group].gradient;
   const Layout& layout = sharding_.layout();
-  const Precision precision = sharding_.gradient_precision(group);
-  state.gradient = forms_in_sum(round)
-                       ? state.sum
-                       : Piece{gradient_loan.data, layout.whole(group), bytes_per_element(precision)};
-  layout.bind(group, state.gradient.all(), precision, tensors_);
+  const Holding* const sums = formed_in(round);
+  gradient = sums != nullptr
+                 ? sums->of(group)
+                 : Piece{gradient_loan.data, layout.whole(group), sharding_.gradient_precision(group)};
+  layout.bind(group, gradient.all(), gradient.precision, tensors_);
 }
 
-void Gradients::ready(GroupId group, const Round& round, Memory message_loan, Memory inbox_loan) {
+void Gradients::add_locally(GroupId group, const Round& round) const {
+  if (ranks_.rank() >= round.active_ranks || formed_in(round) != nullptr) return;
+  const Piece& gradient = groups_[group].gradient;
+  const Tensor none = gradient.row().slice_rows({});
+  kernels_.ordered_sum({.terms = {gradient.row(), none, none},
+                        .accumulate = round.number > 0,
+                        .sum = local_sums_.of(group).floats(gradient.range)});
+}
+
+void Gradients::ready(GroupId group, const Round& round, Memory message_loan, Memory inbox_loan,
+                      Memory sum_loan) {
   Group& state = groups_[group];
-  const int me = ranks_.rank();
-  if (!message_loan.empty()) {
-    const Range whole = state.gradient.range;
-    const Piece message{message_loan.data, whole, bytes_per_element(sharding_.precision())};
-    if (me < round.active_ranks)
-      kernels_.convert(state.gradient.row(whole, Precision::fp32), message.row(whole, sharding_.precision()));
-    state.gradient = message;
+  if (sharding_.sums() == Kept::nothing) state.sum = {sum_loan.data, sharding_.owned(group)};
+  comm::ReduceScatter reduction{
+      .term = state.gradient.row(),
+      .contributors = round.active_ranks,
+      .parts = sharding_.layout().shards(group),
+      .sum = state.sum.floats(state.sum.range),
+      .accumulate = round.number > 0,
+      .order = sharding_.order(),
+      .inbox = inbox_loan,
+      .tensors = state.tensors,
+      .block_squares = vector_of<float>(block_squares_.memory()).slice(round.last ? state.blocks : Range{})};
+  if (sharding_.local_sums() == Kept::whole) {
+    add_locally(group, round);
+    reduction.term = local_sums_.of(group).row();
+    if (round.number > 0) reduction.contributors = ranks_.size();
+    reduction.accumulate = false;
+  } else if (!message_loan.empty()) {
+    const Tensor message = Piece{message_loan.data, state.gradient.range, sharding_.precision()}.row();
+    if (ranks_.rank() < round.active_ranks) kernels_.convert(reduction.term, message);
+    reduction.term = message;
   }
-  state.inbox =
-      dense_tensor(inbox_loan.data, sharding_.precision(), ranks_.size() - 1, sharding_.owned(group).size());
-  const Index row_bytes = state.inbox.cols * bytes_per_element(sharding_.precision());
-  const auto outgoing = [&](int peer) {
-    return me < round.active_ranks ? state.gradient.at(sharding_.layout().shard(group, peer)) : Memory{};
-  };
-  const auto incoming = [&](int peer) {
-    return peer < round.active_ranks
-               ? inbox_loan.slice(piece_of(inbox_loan.size, row_bytes, peer < me ? peer : peer - 1))
-               : Memory{};
-  };
-  start_exchange(ranks_, state.in_flight, outgoing, incoming);
+  const bool already_added = sharding_.local_sums() == Kept::whole || formed_in(round) != nullptr;
+  if (round.last || !already_added) state.travelling = collectives_.start(reduction);
 }
 
-void Gradients::add(GroupId group, const Round& round, Memory sum_loan) {
-  Group& state = groups_[group];
-  state.in_flight.wait("gradients");
-  const Range owned = sharding_.owned(group);
-  if (sharding_.sums() == Kept::nothing) state.sum = {sum_loan.data, owned, sizeof(float)};
-
-  const Index me = ranks_.rank();
-  const bool active = me < round.active_ranks;
-  if (forms_in_sum(round) && !round.last) return;
-  const ConstTensor before = state.inbox.slice_rows({0, std::min<Index>(me, round.active_ranks)});
-  const ConstTensor own =
-      dense_tensor(state.gradient.at(owned).data, sharding_.precision(), active ? 1 : 0, owned.size());
-  const ConstTensor after = state.inbox.slice_rows(active ? Range{me, round.active_ranks - 1} : Range{});
-
-  const Vector<float> squares = vector_of<float>(block_squares_.memory());
-  Index block = state.first_block;
-  sharding_.layout().for_each_tensor(group, owned, [&](const Segment& segment) {
-    if (segment.in_group.empty()) return;
-    const Range cols{segment.in_group.begin - owned.begin, segment.in_group.end - owned.begin};
-    const Range blocks{block, block + blocks_in(segment)};
-    kernels_.ordered_sum({.terms = {before.slice_cols(cols), own.slice_cols(cols), after.slice_cols(cols)},
-                          .accumulate = round.number > 0,
-                          .sum = state.sum.floats(segment.in_group),
-                          .block_squares = round.last ? squares.slice(blocks) : Vector<float>{}});
-    block = blocks.end;
-  });
-}
+void Gradients::finish(GroupId group) { collectives_.wait(groups_[group].travelling, "gradients"); }
 
 // Shards follow each other in the order of the ranks, so each tensor's blocks are added in their own order.
 std::span<const double> Gradients::squared_norms() {

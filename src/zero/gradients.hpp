@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "comm/transport.hpp"
 #include "ops/kernels.hpp"
 #include "zero/piece.hpp"
 
@@ -16,21 +17,23 @@ struct Round {
 };
 
 // The ordered reduction. Each micro-batch's gradient is formed on its own and sent to the owners of its
-// shards, and they add in the order of k: the sum is ((g0 + g1) + g2) + ... for any number of ranks.
+// shards, and they add in the order of k: the sum is ((g0 + g1) + g2) + ... for any number of ranks. Unless
+// the settings give that up, as Sharding::local_sums and Sharding::order say.
 //
 // All ranks make the same calls in the same order, also in a round that they sit out. Loans have the sizes in
 // Sharding::loans.
 class Gradients {
  public:
-  Gradients(const comm::Communicator& ranks, const Sharding& sharding, const ops::Kernels& kernels);
+  Gradients(const comm::Communicator& ranks, comm::Transport& transport, comm::Collectives& collectives,
+            const Sharding& sharding, const ops::Kernels& kernels);
 
   // By ParameterId. A group's entries are for the backward pass to write, from begin to ready.
   std::span<const Tensor> tensors() const { return tensors_; }
 
   void begin(GroupId group, const Round& round, Memory gradient_loan);
-  void ready(GroupId group, const Round& round, Memory message_loan, Memory inbox_loan);
-  // Ends the loans above.
-  void add(GroupId group, const Round& round, Memory sum_loan);
+  void ready(GroupId group, const Round& round, Memory message_loan, Memory inbox_loan, Memory sum_loan);
+  // Waits until the terms are added. That ends the loans above but the last.
+  void finish(GroupId group);
 
   // After the last round: this rank's shard of the sum, and the sum's squared norm by ParameterId.
   const Piece& sum(GroupId group) const { return groups_[group].sum; }
@@ -39,20 +42,24 @@ class Gradients {
  private:
   struct Group {
     Piece gradient;
-    Tensor inbox;  // a row for each other rank
     Piece sum;
-    comm::Pending in_flight;
-    Index first_block = 0;  // among this rank's
+    std::vector<Range> tensors;  // in this rank's shard, counted from its beginning
+    Range blocks;                // among this rank's
+    comm::Ticket travelling;
   };
 
-  bool forms_in_sum(const Round& round) const { return sharding_.forms_in_sums() && round.number == 0; }
+  // The sums in which this round's gradient is formed, if it is their first term and needs no rounding.
+  const Holding* formed_in(const Round& round) const;
+  void add_locally(GroupId group, const Round& round) const;
   Index blocks_in_shard(GroupId group, int rank) const;
   Index most_blocks() const;
 
   const comm::Communicator& ranks_;
+  comm::Collectives& collectives_;
   const Sharding& sharding_;
   const ops::Kernels& kernels_;
   Holding kept_sums_;
+  Holding local_sums_;
   std::vector<Tensor> tensors_;
   std::vector<Group> groups_;
 

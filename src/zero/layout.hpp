@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "comm/collectives.hpp"
 #include "core/view.hpp"
 #include "model/parameter.hpp"
 
@@ -31,6 +32,9 @@ class Layout {
   // In elements. There are gaps between tensors, which are sent along but never read.
   Range whole(GroupId group) const;
   Range shard(GroupId group, int rank) const;
+  comm::Parts shards(GroupId group) const {
+    return [this, group](int rank) { return shard(group, rank); };
+  }
 
   // Points table[id] at each of the group's tensors in `memory`, which holds the whole group.
   void bind(GroupId group, Memory memory, Precision precision, std::vector<Tensor>& table) const;

@@ -1,22 +1,32 @@
 #include "zero/sharding.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace lockstep::zero {
+namespace {
+
+Kept weights_at(Index stage, const Place& place) {
+  if (stage < 3 || place.ranks() == 1) return Kept::whole;
+  return place.topology.nodes() == 1 ? Kept::in_common : Kept::shard;
+}
+
+}  // namespace
 
 // A lone rank's shard is the whole. It takes whichever name spares it a copy.
 Sharding::Sharding(const model::ParameterList& parameters, const Settings& settings, Precision precision,
                    Index moments, Place place)
-    : layout_(parameters, place.ranks),
+    : layout_(parameters, place.ranks()),
+      settings_(settings),
       precision_(precision),
       moment_count_(moments),
-      place_(place),
-      weights_(settings.stage == 3 && place.ranks > 1 ? Kept::shard : Kept::whole),
-      moments_(settings.stage == 0 && place.ranks > 1 ? Kept::whole : Kept::shard) {}
+      place_(std::move(place)),
+      weights_(weights_at(settings.stage, place_)),
+      moments_(settings.stage == 0 && place_.ranks() > 1 ? Kept::whole : Kept::shard) {}
 
 Range Sharding::range(Kept kept, GroupId group) const {
   if (kept == Kept::nothing) return {};
-  return kept == Kept::whole ? layout_.whole(group) : layout_.shard(group, place_.rank);
+  return kept == Kept::shard ? layout_.shard(group, place_.rank) : layout_.whole(group);
 }
 
 Index Sharding::elements(Kept kept) const {
@@ -25,15 +35,23 @@ Index Sharding::elements(Kept kept) const {
   return total;
 }
 
+comm::MessageMemory Sharding::message_memory() const {
+  const Index sums = local_sum_bytes() + (moments_ == Kept::whole ? sum_bytes() : 0);
+  if (weights_ != Kept::in_common) return {.own = weight_bytes() + sums};
+  return {.own = sums, .common = elements(weights_) * bytes_per_element(precision_)};
+}
+
 Loans Sharding::loans(GroupId group) const {
   const Index whole = layout_.whole(group).size() * bytes_per_element(precision_);
   const Index mine = owned(group).size();
+  const bool local = local_sums() == Kept::whole;
   return {.gathered = weights_ == Kept::shard ? whole : 0,
           .gradient = forms_in_sums() && place_.rounds == 1
                           ? 0
                           : layout_.whole(group).size() * bytes_per_element(gradient_precision(group)),
-          .message = gradient_precision(group) == precision_ ? 0 : whole,
-          .inbox = (place_.ranks - 1) * mine * bytes_per_element(precision_),
+          .message = gradient_precision(group) == precision_ || local ? 0 : whole,
+          .inbox = comm::inbox_bytes(place_.topology, place_.rank, layout_.shards(group),
+                                     local ? Precision::fp32 : precision_, order()),
           .sum = sums() == Kept::nothing ? mine * Index{sizeof(float)} : 0};
 }
 

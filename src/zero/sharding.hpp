@@ -9,20 +9,27 @@ namespace lockstep::zero {
 // This rank's place among the data-parallel ranks, and the rounds of micro-batches in a step.
 struct Place {
   int rank;
-  int ranks;
+  comm::Topology topology;
   Index rounds;
+
+  int ranks() const { return topology.ranks(); }
 };
 
 // How much of each group a rank keeps for the whole run.
-enum class Kept { nothing, shard, whole };
+enum class Kept {
+  nothing,
+  shard,
+  whole,
+  in_common,  // a shard, which lies beside the others in the node's memory, where all ranks read the whole
+};
 
 // The bytes that a group borrows from the step for a while.
 struct Loans {
   Index gathered;  // its weights, from prefetch to release
   Index gradient;  // one micro-batch's, until it has been sent
   Index message;   // its rounded copy, which takes over when it is sent; 0 if it needs none
-  Index inbox;     // the other ranks' terms of this rank's shard, until they have been added
-  Index sum;       // this rank's shard of the gradient, from then until the update
+  Index inbox;     // terms and sums from other nodes, until they have been added
+  Index sum;       // this rank's shard of the gradient, from when it is sent until the update
 };
 
 // What a rank holds, and when. The ZeRO stages differ only here:
@@ -30,7 +37,7 @@ struct Loans {
 //   stage   weights   moments   gradient sums
 //     0      whole     whole       shard
 //    1, 2    whole     shard       shard
-//     3      shard     shard       shard
+//     3      shard     shard       shard      on one node, weights are in common, and never gathered
 //
 // Sums are sharded in every stage, since only an owner can add a gradient's terms in one order. Beside 16-bit
 // weights there are master weights in fp32, which go with the moments.
@@ -40,6 +47,7 @@ class Sharding {
            Index moments, Place place);
 
   const Layout& layout() const { return layout_; }
+  const Settings& settings() const { return settings_; }
   Precision precision() const { return precision_; }
   Index moment_count() const { return moment_count_; }
   const Place& place() const { return place_; }
@@ -48,10 +56,19 @@ class Sharding {
   // A rank updates the weights whose moments it has.
   Kept moments() const { return moments_; }
   Kept masters() const { return precision_ == Precision::fp32 ? Kept::nothing : moments_; }
-  // In a step of one round, sums take the place of activations that the backward pass is done with.
-  Kept sums() const { return place_.rounds == 1 && !forms_in_sums() ? Kept::nothing : Kept::shard; }
+  // Sums that are formed once a step take the place of activations that the backward pass is done with.
+  Kept sums() const {
+    const bool once = place_.rounds == 1 || local_sums() == Kept::whole;
+    return once && !forms_in_sums() ? Kept::nothing : Kept::shard;
+  }
+  // Without a fixed order, stages 0 and 1 add a rank's own gradients first, and send them once a step.
+  Kept local_sums() const {
+    const bool saves_messages = place_.ranks() > 1 && place_.rounds > 1;
+    return !settings_.reproducible && settings_.stage <= 1 && saves_messages ? Kept::whole : Kept::nothing;
+  }
+  comm::Order order() const { return settings_.reproducible ? comm::Order::by_rank : comm::Order::any; }
   // A lone rank that has nothing to round forms a step's first gradient in the sums themselves.
-  bool forms_in_sums() const { return place_.ranks == 1 && precision_ == Precision::fp32; }
+  bool forms_in_sums() const { return place_.ranks() == 1 && precision_ == Precision::fp32; }
   // The type in which the backward pass writes the group's gradient.
   Precision gradient_precision(GroupId group) const {
     return layout_.parameters().formed(group) == model::Formed::in_parts ? Precision::fp32 : precision_;
@@ -61,16 +78,22 @@ class Sharding {
   Range owned(GroupId group) const { return range(Kept::shard, group); }
   Index elements(Kept kept) const;
 
-  Index weight_bytes() const { return elements(weights_) * bytes_per_element(precision_); }
+  Index weight_bytes() const {
+    return elements(weights_ == Kept::in_common ? Kept::shard : weights_) * bytes_per_element(precision_);
+  }
   Index master_bytes() const { return elements(masters()) * Index{sizeof(float)}; }
   Index moment_bytes() const { return elements(moments_) * moment_count_ * Index{sizeof(float)}; }
   Index sum_bytes() const { return elements(sums()) * Index{sizeof(float)}; }
+  Index local_sum_bytes() const { return elements(local_sums()) * Index{sizeof(float)}; }
+  // What other ranks read of the above.
+  comm::MessageMemory message_memory() const;
   Loans loans(GroupId group) const;
   // Room to gather a group's gradient, for a rank that updates more than its shard.
   Index update_loan() const;
 
  private:
   Layout layout_;
+  Settings settings_;
   Precision precision_;
   Index moment_count_;
   Place place_;

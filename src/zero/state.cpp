@@ -2,14 +2,16 @@
 
 namespace lockstep::zero {
 
-State::State(const comm::Communicator& ranks, const Sharding& sharding, const ops::Kernels& kernels)
+State::State(const comm::Communicator& ranks, comm::Transport& transport, const Sharding& sharding,
+             const ops::Kernels& kernels)
     : ranks_(ranks),
+      collectives_(transport.collectives(ranks, sharding.settings().buckets)),
       sharding_(sharding),
       kernels_(kernels),
-      weights_(ranks, sharding),
-      masters_("zero::masters", sharding, sharding.masters(), sizeof(float)),
-      moments_("zero::moments", sharding, sharding.moments(), sizeof(float), sharding.moment_count()),
-      gradients_(ranks, sharding, kernels) {}
+      weights_(transport, collectives_, sharding),
+      masters_("zero::masters", sharding, sharding.masters(), Precision::fp32),
+      moments_("zero::moments", sharding, sharding.moments(), Precision::fp32, sharding.moment_count()),
+      gradients_(ranks, transport, collectives_, sharding, kernels) {}
 
 void State::initialise(RandomKey key) {
   for (const OwnedPart& part : owned_parts()) {
@@ -27,9 +29,9 @@ void State::update(const optim::Update& update, Memory loan) {
     const Piece moments = moments_.of(group);
     Piece sum = gradients_.sum(group);
     if (sharding_.moments() == Kept::whole) {
-      sum = {loan.data, moments.range, sizeof(float)};
-      start_gather(ranks_, layout, group, gradients_.sum(group), sum, sharing_);
-      sharing_.wait("gradient sums");
+      sum = {loan.data, moments.range};
+      collectives_.wait(start_gather(collectives_, layout, group, gradients_.sum(group), sum),
+                        "gradient sums");
     }
     layout.for_each_tensor(group, moments.range, [&](const Segment& segment) {
       const Range range = segment.in_group;
@@ -38,19 +40,16 @@ void State::update(const optim::Update& update, Memory loan) {
                               .weights = masters(group).floats(range),
                               .moments = {moments.floats(range).data, sharding_.moment_count(), range.size(),
                                           moments_.copy_stride()},
-                              .rounded = has_masters() ? weights.row(range, sharding_.precision()) : Tensor{},
+                              .rounded = has_masters() ? weights.row(range) : Tensor{},
                               .decays = layout.parameters()[segment.parameter].decays()});
     });
-    if (sharding_.weights() == Kept::whole && sharding_.moments() == Kept::shard)
-      start_sharing(group, weights);
   }
 }
 
-void State::start_sharing(GroupId group, const Piece& whole) {
-  start_gather(ranks_, sharding_.layout(), group, whole, whole, sharing_);
+void State::share_update() {
+  if (sharding_.moments() == Kept::whole) return;
+  for (GroupId group = 0; group < sharding_.layout().group_count(); ++group) weights_.share(group);
 }
-
-void State::finish_sharing() { sharing_.wait("updated weights"); }
 
 std::vector<OwnedPart> State::owned_parts() const {
   std::vector<OwnedPart> parts;
@@ -69,16 +68,25 @@ std::vector<OwnedPart> State::owned_parts() const {
 void State::share_owned_parts() {
   for (GroupId group = 0; group < sharding_.layout().group_count(); ++group) {
     if (const Range owned = sharding_.owned(group); has_masters())
-      kernels_.convert(row_of(masters(group).floats(owned)),
-                       weights_.kept(group).row(owned, sharding_.precision()));
-    if (sharding_.weights() == Kept::whole) start_sharing(group, weights_.kept(group));
-    if (sharding_.masters() == Kept::whole) start_sharing(group, masters(group));
-    if (sharding_.moments() == Kept::whole) {
-      for (Index moment = 0; moment < sharding_.moment_count(); ++moment)
-        start_sharing(group, moments_.of(group, moment));
-    }
-    finish_sharing();
+      kernels_.convert(masters(group).row(owned), weights_.kept(group).row(owned));
+    weights_.share(group);
   }
+  collectives_.finish();
+  if (sharding_.moments() == Kept::whole) share_optimizer_state();
+}
+
+// It travels only this once, so it has no place in the window.
+void State::share_optimizer_state() {
+  comm::Transport transport(ranks_, comm::Topology(ranks_.size(), 1), {}, kernels_);
+  comm::Collectives& apart = transport.collectives(ranks_);
+  for (GroupId group = 0; group < sharding_.layout().group_count(); ++group) {
+    const auto share = [&](const Piece& whole) {
+      start_gather(apart, sharding_.layout(), group, whole, whole);
+    };
+    if (has_masters()) share(masters(group));
+    for (Index moment = 0; moment < sharding_.moment_count(); ++moment) share(moments_.of(group, moment));
+  }
+  apart.finish();
 }
 
 }  // namespace lockstep::zero

@@ -21,7 +21,10 @@ struct OwnedPart {
 class State {
  public:
   // All is zero at first. The arguments must outlive it.
-  State(const comm::Communicator& ranks, const Sharding& sharding, const ops::Kernels& kernels);
+  State(const comm::Communicator& ranks, comm::Transport& transport, const Sharding& sharding,
+        const ops::Kernels& kernels);
+  State(const State&) = delete;
+  ~State() { collectives_.finish(); }
 
   Weights& weights() { return weights_; }
   Gradients& gradients() { return gradients_; }
@@ -29,9 +32,9 @@ class State {
   // Draws the first weights.
   void initialise(RandomKey key);
 
-  // `loan` has Sharding::update_loan bytes. The other ranks' new weights have arrived after finish_sharing.
+  // `loan` has Sharding::update_loan bytes. Then call share_update, which starts what acquire will wait for.
   void update(const optim::Update& update, Memory loan);
-  void finish_sharing();
+  void share_update();
 
   // By ParameterId. After writing to them, call share_owned_parts.
   std::vector<OwnedPart> owned_parts() const;
@@ -40,16 +43,16 @@ class State {
  private:
   bool has_masters() const { return sharding_.masters() != Kept::nothing; }
   Piece masters(GroupId group) const { return has_masters() ? masters_.of(group) : weights_.kept(group); }
-  void start_sharing(GroupId group, const Piece& whole);
+  void share_optimizer_state();
 
   const comm::Communicator& ranks_;
+  comm::Collectives& collectives_;
   const Sharding& sharding_;
   const ops::Kernels& kernels_;
   Weights weights_;
   Holding masters_;
   Holding moments_;
   Gradients gradients_;
-  comm::Pending sharing_;
 };
 
 }  // namespace lockstep::zero

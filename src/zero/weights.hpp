@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "comm/transport.hpp"
 #include "zero/piece.hpp"
 
 namespace lockstep::zero {
@@ -10,7 +11,7 @@ namespace lockstep::zero {
 // The weights that units compute with. All ranks make the same calls in the same order.
 class Weights {
  public:
-  Weights(const comm::Communicator& ranks, const Sharding& sharding);
+  Weights(comm::Transport& transport, comm::Collectives& collectives, const Sharding& sharding);
 
   // By ParameterId. A group's entries are valid from acquire to release.
   std::span<const Tensor> tensors() const { return tensors_; }
@@ -21,16 +22,15 @@ class Weights {
   void release(GroupId group);
 
   Piece kept(GroupId group) const { return kept_.of(group); }
-  // For weights without a State: after each rank has written its shards, fills in what the others keep of
-  // them.
-  void share_owned_parts();
+  // After each rank has written its shard. The next acquire waits for the others'.
+  void share(GroupId group);
 
  private:
-  const comm::Communicator& ranks_;
+  comm::Collectives& collectives_;
   const Sharding& sharding_;
   Holding kept_;
   std::vector<Tensor> tensors_;
-  std::vector<comm::Pending> arriving_;  // by group
+  std::vector<comm::Ticket> arriving_;  // by group
 };
 
 }  // namespace lockstep::zero

@@ -292,8 +292,8 @@ TEST(Parameters, ABadLineIsNamedWithItsCause) {
 }
 
 TEST(Parameters, RefusesWhatThisVersionCannotDo) {
-  for (const std::string word : {"model.family=convnet", "train.reproducible=off", "zero.offload=cpu",
-                                 "zero.offload_path=nvme", "parallel.tensor=2", "parallel.pipeline=4"}) {
+  for (const std::string word : {"model.family=convnet", "zero.offload=cpu", "zero.offload_path=nvme",
+                                 "parallel.tensor=2", "parallel.pipeline=4"}) {
     EXPECT_THAT(error_of(kMinimal, {"--" + word}), HasSubstr("is not supported by this version")) << word;
   }
 }

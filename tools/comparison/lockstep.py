@@ -10,7 +10,7 @@ from pathlib import Path
 from comparison.launch import measure, output_of, pinned
 from comparison.results import Run
 from comparison.suites import Trial
-from comparison.workload import CLIP, LR, WEIGHT_DECAY, parameter_file
+from comparison.workload import CLIP, LR, WEIGHT_DECAY, Settings, parameter_file
 
 
 def write_random_dataset(prefix: Path, tokens: int, vocabulary: int) -> None:
@@ -46,7 +46,17 @@ class Lockstep:
         )
         return found[1] if found else "mpiexec"
 
+    def on_ranks(self, ranks: int, threads: int, program: list[str]) -> list[str]:
+        # A segment per rank pins it the same way as the peers, under any MPI.
+        segments = ([":", "-n", "1", *pinned(self.cores, threads, rank), *program] for rank in range(ranks))
+        words = [word for segment in segments for word in segment]
+        return [self.launcher(), *words[1:]]
+
     def run(self, trial: Trial, scratch: Path) -> Run:
+        return measure([self.command(trial, scratch)], {}, scratch / "run")
+
+    def command(self, trial: Trial, scratch: Path, changes: Settings | None = None) -> list[str]:
+        """Writes the trial's data and input in `scratch`. The run directory will be scratch/run."""
         workload, contender = trial.workload, trial.contender
         data, run_dir, input_file = scratch / "tokens", scratch / "run", scratch / "input.ini"
         write_random_dataset(data, trial.steps * workload.tokens_per_step + 1, workload.vocabulary)
@@ -70,12 +80,8 @@ class Lockstep:
             "run.dir": run_dir,
             "run.save_every": 0,
             "run.instruction_set": self.without_16_bits() if contender.converts else self.instruction_set,
+            **(changes or {}),
         }
         input_file.write_text(parameter_file(settings))
         train = [str(self.build / "bin/lockstep"), "train", str(input_file)]
-        # A segment per rank pins it the same way as the peers, under any MPI.
-        segments = (
-            [":", "-n", "1", *pinned(self.cores, trial.threads, rank), *train] for rank in range(trial.ranks)
-        )
-        words = [word for segment in segments for word in segment]
-        return measure([[self.launcher(), *words[1:]]], {}, run_dir)
+        return self.on_ranks(trial.ranks, trial.threads, train)

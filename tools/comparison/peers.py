@@ -34,6 +34,16 @@ def install() -> Path:
     return python
 
 
+def environment(python: Path) -> Environment:
+    return {
+        "PYTHONPATH": str(Path(__file__).parents[1]),
+        "PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}",
+        "CUDA_VISIBLE_DEVICES": "",
+        "DS_ACCELERATOR": "cpu",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+
+
 class Peers:
     def __init__(self, python: Path, cores: list[int], instruction_set: str) -> None:
         self.python = python
@@ -43,13 +53,8 @@ class Peers:
             raise LaunchError(
                 "the peers are slower without tcmalloc; install it (Debian: libtcmalloc-minimal4)"
             )
-        self.environment: Environment = {
-            "PYTHONPATH": str(Path(__file__).parents[1]),
-            "PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}",
-            "CUDA_VISIBLE_DEVICES": "",
-            "DS_ACCELERATOR": "cpu",
-            "GLOO_SOCKET_IFNAME": "lo",
-            "TORCHINDUCTOR_CACHE_DIR": str(CACHE / f"inductor-{instruction_set}"),
+        self.environment = environment(python) | {
+            "TORCHINDUCTOR_CACHE_DIR": str(CACHE / f"inductor-{instruction_set}")
         }
         if instruction_set == "avx2":
             self.environment |= {

@@ -23,6 +23,7 @@ float add_block(const ops::OrderedSum& operands, Range block) {
       left = left.data == nullptr ? right : summed;
     }
   }
+  if (left.data == summed.data && operands.block_squares.empty()) return 0;
   Floats squares = zeros();
   for_each_vector(block.size(), [&](auto at) HWY_ATTR {
     const Floats total = at.load(left);

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string_view>
+
+#include "comm/topology.hpp"
+#include "core/view.hpp"
+
+// Tensors in this file have one row. Those marked "shared" must come from Transport::allocate or ::common.
+namespace lockstep::comm {
+
+// Of a dense tensor.
+template <class Byte>
+Vector<Byte> bytes_of(BasicTensor<Byte> tensor) {
+  return {tensor.data, tensor.rows * tensor.cols * bytes_per_element(tensor.precision)};
+}
+
+// The elements of a message that each rank owns. They follow each other in the order of the ranks.
+using Parts = std::function<Range(int rank)>;
+
+enum class Order {
+  by_rank,  // ((t0 + t1) + t2) + ...: the same bits on any topology
+  any,      // each node adds its own ranks' terms first
+};
+
+// The owner of each part adds every rank's term of it, in fp32.
+struct ReduceScatter {
+  ConstTensor term;  // shared; only its precision counts from rank `contributors` on
+  int contributors;  // at least 1
+  Parts parts;
+  Vector<float> sum;  // this rank's part
+  bool accumulate = false;
+  Order order = Order::by_rank;
+  Memory inbox;  // inbox_bytes of it
+  // Optional: the tensors in this rank's part, counted from its beginning, and for the squared norms of their
+  // blocks, one after the other. What lies between them is then not added.
+  std::span<const Range> tensors;
+  Vector<float> block_squares;
+};
+
+// Every rank's part reaches every rank. Nothing is copied onto itself, so `mine` may lie in `whole`, and
+// where a node's ranks have one `whole` in common, they only wait for each other.
+struct AllGather {
+  ConstTensor mine;  // shared
+  Tensor whole;      // shared
+  Parts parts;
+};
+
+// In place: summed in fp32 in the order of the ranks, and rounded once, to nearest even.
+struct Allreduce {
+  Tensor values;   // shared
+  Memory scratch;  // scratch_bytes of it
+};
+
+struct Broadcast {
+  Tensor values;  // shared
+  int root;
+};
+
+// The memory that collectives work in.
+struct MessageMemory {
+  Index own = 0;     // the most that this rank will allocate
+  Index common = 0;  // of which a node has one copy; the same on all its ranks
+};
+
+// What one rank has to lend. These need no job, so that memory can be planned.
+Index inbox_bytes(const Topology& topology, int rank, const Parts& parts, Precision precision, Order order);
+Index scratch_bytes(const Topology& topology, int rank, Index elements, Precision precision);
+
+// Stands for a collective that has been started. The default one is finished.
+struct Ticket {
+  Index number = -1;
+};
+
+// Asynchronous collectives over one group of ranks, which all start the same ones in the same order. The
+// buffers belong to a collective until this rank has waited for it.
+class Collectives {
+ public:
+  virtual ~Collectives() = default;
+
+  virtual int rank() const = 0;
+  virtual const Topology& topology() const = 0;
+
+  virtual Ticket start(const ReduceScatter& operands) = 0;
+  virtual Ticket start(const AllGather& operands) = 0;
+  virtual Ticket start(const Allreduce& operands) = 0;
+  virtual Ticket start(const Broadcast& operands) = 0;
+
+  // Does what can be done without waiting.
+  virtual void progress() = 0;
+  // `awaited` completes "waiting for ...", in the report of a rank that hangs.
+  virtual void wait(Ticket ticket, std::string_view awaited) = 0;
+  // Waits for all that has been started. During an error it soon gives up, since the others may never come.
+  virtual void finish() = 0;
+};
+
+// Coalesces small dense tensors of one precision, which may lie anywhere, into one allreduce of `together`,
+// which has as many elements as they have between them.
+void allreduce_together(Collectives& collectives, std::span<const Tensor> tensors, const Allreduce& together,
+                        std::string_view awaited);
+
+}  // namespace lockstep::comm

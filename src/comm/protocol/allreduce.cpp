@@ -1,0 +1,82 @@
+#include <algorithm>
+
+#include "comm/protocol/member.hpp"
+
+namespace lockstep::comm {
+namespace {
+
+constexpr Index kFloat = sizeof(float);
+// No two ranks write to one cache line, in any precision.
+constexpr Index kGrain = 64;
+// A node's 16-bit sums pass through at most this many floats.
+constexpr Index kMostOnNode = Index{1} << 20;
+
+Parts even_parts(Index elements, int ranks) {
+  return [elements, ranks](int rank) { return share_of(elements, ranks, rank, kGrain); };
+}
+
+// Each rank sums its part of all buffers, and writes the result back to all of them while it is in cache.
+// Nobody else touches that part, so the ranks meet only twice.
+Task on_node(Member& me, Index number, Allreduce op) {
+  const Precision precision = op.values.precision;
+  const int ranks = me.topology.ranks();
+  const Range part = share_of(op.values.cols, ranks, me.rank, kGrain);
+  const Index length = std::min(me.arithmetic.cached_elements(), kMostOnNode);
+  me.board.post(number, Stage::term_posted, op.values);
+
+  while (!me.board.all_have_reached(number, Stage::term_posted)) co_await kLater;
+  const auto buffer_of = [&](int rank) {
+    return rank == me.rank ? op.values.data : me.board.source(rank, number);
+  };
+  me.rows.clear();
+  for (int rank = 0; rank < ranks; ++rank) me.rows.push_back(buffer_of(rank));
+  // An fp32 sum can grow in the place of its first or second term.
+  const int home = precision == Precision::fp32 && me.rank > 1 ? 0 : me.rank;
+  for (Index begin = part.begin; begin < part.end; begin += length) {
+    const Range piece{begin, std::min(begin + length, part.end)};
+    const auto piece_at = [&](int rank) {
+      return dense_tensor(buffer_of(rank), precision, 1, op.values.cols).slice_cols(piece);
+    };
+    const Memory room = precision == Precision::fp32 ? bytes_of(piece_at(home)) : op.scratch;
+    const Vector<float> sum = vector_of<float>(room).slice({0, piece.size()});
+    me.arithmetic.add_up({precision, me.rows}, begin, /*accumulate=*/false, sum);
+    if (precision != Precision::fp32) me.arithmetic.convert(row_of(sum), piece_at(home));
+    for (int rank = 0; rank < ranks; ++rank) {
+      if (rank != home) me.arithmetic.copy(bytes_of(piece_at(home)), bytes_of(piece_at(rank)));
+    }
+  }
+  me.board.announce(number, Stage::terms_read);
+  while (!me.board.all_have_reached(number, Stage::terms_read)) co_await kLater;
+}
+
+Task between_nodes(Member& me, Index number, Allreduce op) {
+  const Parts parts = even_parts(op.values.cols, me.topology.ranks());
+  const Tensor mine = op.values.slice_cols(parts(me.rank));
+  const Vector<float> sum = vector_of<float>(op.scratch).slice({0, mine.cols});
+  Task task = run(me, number,
+                  ReduceScatter{.term = op.values,
+                                .contributors = me.topology.ranks(),
+                                .parts = parts,
+                                .sum = sum,
+                                .inbox = op.scratch.slice({mine.cols * kFloat, op.scratch.size})});
+  while (!task.advance()) co_await kLater;
+  if (mine.cols > 0) me.arithmetic.convert(row_of(sum), mine);
+  task = run(me, number, AllGather{mine, op.values, parts});
+  while (!task.advance()) co_await kLater;
+}
+
+}  // namespace
+
+Task run(Member& me, Index number, Allreduce operands) {
+  if (me.topology.ranks() == 1) return {};
+  return me.topology.nodes() == 1 ? on_node(me, number, operands) : between_nodes(me, number, operands);
+}
+
+Index scratch_bytes(const Topology& topology, int rank, Index elements, Precision precision) {
+  const Parts parts = even_parts(elements, topology.ranks());
+  const Index mine = parts(rank).size();
+  if (topology.nodes() == 1) return precision == Precision::fp32 ? 0 : std::min(mine, kMostOnNode) * kFloat;
+  return mine * kFloat + inbox_bytes(topology, rank, parts, precision, Order::by_rank);
+}
+
+}  // namespace lockstep::comm

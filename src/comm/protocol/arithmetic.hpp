@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+
+#include "core/view.hpp"
+#include "ops/operands.hpp"
+
+namespace lockstep::comm {
+
+// Rows of one precision that may lie anywhere.
+struct Terms {
+  Precision precision;
+  std::span<const std::byte* const> rows;
+};
+
+// All that the collectives need of the kernels.
+class Arithmetic {
+ public:
+  virtual ~Arithmetic() = default;
+
+  virtual void ordered_sum(const ops::OrderedSum& sum) const = 0;
+  virtual void convert(ConstTensor from, Tensor to) const = 0;
+  virtual void copy(Vector<const std::byte> from, Memory to) const = 0;
+  // How many elements stay in cache from one of these calls to the next: a multiple of ops::kBlock.
+  virtual Index cached_elements() const = 0;
+
+  // An ops::OrderedSum of at least one term, each from its element `first` on.
+  void add_up(const Terms& terms, Index first, bool accumulate, Vector<float> sum,
+              Vector<float> block_squares = {}) const;
+};
+
+}  // namespace lockstep::comm

@@ -1,0 +1,58 @@
+#include "comm/protocol/engine.hpp"
+
+#include <exception>
+
+#include "comm/waiting.hpp"
+#include "core/stopwatch.hpp"
+
+namespace lockstep::comm {
+
+template <class Operands>
+Ticket Engine::launch(const Operands& operands) {
+  const Index number = in_flight_.end;
+  if (in_flight_.size() == kMostInFlight) wait({in_flight_.begin}, "earlier messages");
+  task(number) = run(me_, number, operands);
+  ++in_flight_.end;
+  progress();
+  return {number};
+}
+
+Ticket Engine::start(const ReduceScatter& operands) { return launch(operands); }
+Ticket Engine::start(const AllGather& operands) { return launch(operands); }
+Ticket Engine::start(const Allreduce& operands) { return launch(operands); }
+Ticket Engine::start(const Broadcast& operands) { return launch(operands); }
+
+void Engine::move_bytes() {
+  if (!in_flight_.empty() && me_.topology.nodes() > 1) me_.network->progress();
+}
+
+void Engine::progress() {
+  // A task's kernels have interludes too, which lead back here.
+  if (in_flight_.empty() || busy_) return;
+  busy_ = true;
+  move_bytes();
+  for (Index number = in_flight_.begin; number < in_flight_.end; ++number) {
+    if (task(number).advance() && number == in_flight_.begin) ++in_flight_.begin;
+  }
+  busy_ = false;
+}
+
+void Engine::wait(Ticket ticket, std::string_view awaited) {
+  wait_until(awaited, [&] {
+    progress();
+    return ticket.number < in_flight_.begin || task(ticket.number).has_ended();
+  });
+}
+
+void Engine::finish() {
+  constexpr double kSecondsAfterAnError = 1;
+  const bool failing = std::uncaught_exceptions() > 0;
+  const Stopwatch waited;
+  wait_until("the last messages", [&] {
+    progress();
+    return in_flight_.empty() || (failing && waited.seconds() > kSecondsAfterAnError);
+  });
+  in_flight_.begin = in_flight_.end;
+}
+
+}  // namespace lockstep::comm

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <array>
+#include <utility>
+
+#include "comm/collectives.hpp"
+#include "comm/protocol/member.hpp"
+
+namespace lockstep::comm {
+
+// Runs the collectives of one member, as far as they can go, whenever it is called. It has no thread, and
+// knows nothing of MPI.
+class Engine final : public Collectives {
+ public:
+  explicit Engine(Member member) : me_(std::move(member)) {}
+  Engine(const Engine&) = delete;  // its tasks refer to it
+  ~Engine() override { finish(); }
+
+  int rank() const override { return me_.rank; }
+  const Topology& topology() const override { return me_.topology; }
+
+  Ticket start(const ReduceScatter& operands) override;
+  Ticket start(const AllGather& operands) override;
+  Ticket start(const Allreduce& operands) override;
+  Ticket start(const Broadcast& operands) override;
+
+  void progress() override;
+  void wait(Ticket ticket, std::string_view awaited) override;
+  void finish() override;
+
+  // The part of progress that launches no kernel.
+  void move_bytes();
+
+ private:
+  template <class Operands>
+  Ticket launch(const Operands& operands);
+  Task& task(Index number) { return tasks_[number % kMostInFlight]; }
+
+  Member me_;
+  std::array<Task, kMostInFlight> tasks_;
+  Range in_flight_;  // all before it have ended
+  bool busy_ = false;
+};
+
+}  // namespace lockstep::comm

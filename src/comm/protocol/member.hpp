@@ -1,0 +1,77 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <vector>
+
+#include "comm/buckets.hpp"
+#include "comm/collectives.hpp"
+#include "comm/protocol/arithmetic.hpp"
+#include "comm/protocol/board.hpp"
+#include "comm/protocol/network.hpp"
+#include "comm/protocol/task.hpp"
+
+namespace lockstep::comm {
+
+// The kinds of messages in one collective. Each has a channel of its own.
+enum class Leg { terms, totals, parts, count };
+
+// One rank of a group, and its ways to the others: the board on its node, and the network beyond.
+struct Member {
+  Topology topology;
+  int rank;
+  Board board;
+  std::unique_ptr<Network> network;
+  const Arithmetic& arithmetic;
+  Buckets buckets;
+
+  int node = topology.node_of(rank);
+  Range neighbours = topology.members(node);  // with this rank
+  std::vector<int> clients = topology.clients(rank);
+  std::vector<const std::byte*> rows;  // room for a sum's terms; any task may overwrite it
+
+  bool is_neighbour(int other) const { return neighbours.begin <= other && other < neighbours.end; }
+};
+
+// One leg of one collective, in buckets.
+class Channel {
+ public:
+  Channel(const Member& me, Index number, Leg leg)
+      : network_(*me.network),
+        channel_(static_cast<int>(number % kMostInFlight * kLegs + static_cast<Index>(leg))),
+        bucket_(std::min(leg == Leg::parts ? me.buckets.gather : me.buckets.reduce,
+                         Network::kLongestMessage / Index{sizeof(float)})) {}
+
+  Index buckets_in(Index elements) const { return ceil_div(elements, bucket_); }
+  Range bucket(Index elements, Index number) const { return piece_of(elements, bucket_, number); }
+
+  void send(ConstTensor row, int to) const {
+    for (Index number = 0; number < buckets_in(row.cols); ++number)
+      network_.send(bytes_of(row.slice_cols(bucket(row.cols, number))), to, channel_);
+  }
+  void receive(Tensor row, int from) const {
+    for (Index number = 0; number < buckets_in(row.cols); ++number)
+      network_.receive(bytes_of(row.slice_cols(bucket(row.cols, number))), from, channel_);
+  }
+
+  bool take_bucket() const { return network_.take(channel_); }
+  bool all_received() const { return network_.all_received(channel_); }
+  bool all_sent() const { return network_.all_sent(channel_); }
+
+ private:
+  static constexpr Index kLegs = static_cast<Index>(Leg::count);
+  static_assert(kMostInFlight * kLegs <= Network::kChannels);
+
+  Network& network_;
+  int channel_;
+  Index bucket_;
+};
+
+// This rank's part in the group's collective number `number`. Operands are copied, since a task outlives its
+// caller's.
+Task run(Member& me, Index number, ReduceScatter operands);
+Task run(Member& me, Index number, AllGather operands);
+Task run(Member& me, Index number, Allreduce operands);
+Task run(Member& me, Index number, Broadcast operands);
+
+}  // namespace lockstep::comm

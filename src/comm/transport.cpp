@@ -1,0 +1,98 @@
+#include "comm/transport.hpp"
+
+#include <fmt/core.h>
+
+#include <numeric>
+#include <stdexcept>
+
+#include "comm/mpi_network.hpp"
+#include "comm/protocol/engine.hpp"
+#include "comm/world.hpp"
+
+namespace lockstep::comm {
+namespace {
+
+constexpr Index kAlignment = 4096;
+// For the boards of a few groups, and the gaps between allocations.
+constexpr Index kSpare = 32 * kAlignment;
+
+class KernelArithmetic final : public Arithmetic {
+ public:
+  explicit KernelArithmetic(const ops::Kernels& kernels) : kernels_(kernels) {}
+
+  void ordered_sum(const ops::OrderedSum& sum) const override { kernels_.ordered_sum(sum); }
+  void convert(ConstTensor from, Tensor to) const override { kernels_.convert(from, to); }
+  void copy(Vector<const std::byte> from, Memory to) const override { ops::copy(from, to); }
+  Index cached_elements() const override { return cached_elements_; }
+
+ private:
+  const ops::Kernels& kernels_;
+  Index cached_elements_ = 4 * ops::kBlock * ops::thread_count();
+};
+
+}  // namespace
+
+Topology topology_of(const Communicator& ranks) {
+  return Topology(ranks.all_gather(host_number(), "the others' places"));
+}
+
+Transport::Transport(const Communicator& ranks, const Topology& topology, MessageMemory memory,
+                     const ops::Kernels& kernels)
+    : node_number_(topology.node_of(ranks.rank())), arithmetic_(std::make_unique<KernelArithmetic>(kernels)) {
+  if (topology.shares_memory())
+    node_.emplace(topology.nodes() == 1 ? ranks.duplicate() : ranks.split(node_number_));
+  if (!node_ || node_->size() == 1) {
+    common_ = allocate("comm::common", memory.common);
+  } else {
+    const std::vector<Index> parts = node_->all_gather(window_bytes(memory), "the others' plans");
+    const Index common = round_up(memory.common, kAlignment);
+    unused_.begin = std::accumulate(parts.begin(), parts.begin() + node_->rank(), common);
+    unused_.end = unused_.begin + parts[node_->rank()];
+    window_.emplace(*node_, std::accumulate(parts.begin(), parts.end(), common));
+    common_ = window_->memory().slice({0, memory.common});
+  }
+  ranks.agree("the others to allocate their memory", [&] {
+    if (!window_) return;
+    // All ranks read all of the common part, so it is spread over their sockets.
+    window_->claim(share_of(common_.size, node_->size(), node_->rank(), Index{2} << 20));
+    window_->claim(unused_);
+  });
+  if (topology.nodes() > 1) ops::interlude = this;
+}
+
+Transport::~Transport() { ops::interlude = outer_interlude_; }
+
+void Transport::between_tasks() {
+  constexpr double kSecondsBetweenCalls = 100e-6;
+  if (since_bytes_moved_.seconds() < kSecondsBetweenCalls) return;
+  for (const std::unique_ptr<Engine>& group : groups_) group->move_bytes();
+  since_bytes_moved_ = {};
+}
+
+void Transport::between_kernels() {
+  for (const std::unique_ptr<Engine>& group : groups_) group->progress();
+}
+
+Index Transport::window_bytes(MessageMemory memory) { return round_up(memory.own, kAlignment) + kSpare; }
+
+Memory Transport::allocate(const char* label, Index bytes) {
+  if (!window_) return allocations_.emplace_back(label, bytes).memory();
+  if (bytes > unused_.size()) throw std::logic_error(fmt::format("{} is not in the memory plan", label));
+  const Range part{unused_.begin, unused_.begin + bytes};
+  unused_.begin = round_up(part.end, kAlignment);
+  return window_->memory().slice(part);
+}
+
+Collectives& Transport::collectives(const Communicator& group, Buckets buckets) {
+  Topology topology(group.all_gather(node_number_, "the others' places"));
+  const Memory window = window_ ? window_->memory() : Memory{};
+  const Index mine = window_ ? allocate("comm::board", Board::kBytesPerRank).data - window.data : 0;
+  const std::vector<Index> boards = group.all_gather(mine, "the others' places");
+  const Range node = topology.members(topology.node_of(group.rank()));
+  Board board(window, std::span(boards).subspan(node.begin, node.size()), node, group.rank());
+  return *groups_.emplace_back(std::make_unique<Engine>(
+      Member{std::move(topology), group.rank(), std::move(board),
+             std::make_unique<MpiNetwork>(group.duplicate()), *arithmetic_, buckets}));
+}
+
+}  // namespace lockstep::comm

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "comm/buckets.hpp"
+#include "comm/collectives.hpp"
+#include "comm/communicator.hpp"
+#include "comm/window.hpp"
+#include "core/stopwatch.hpp"
+#include "ops/device.hpp"
+#include "ops/interlude.hpp"
+#include "ops/kernels.hpp"
+
+namespace lockstep::comm {
+
+class Arithmetic;
+class Engine;
+
+// Which of these ranks are on one host. Collective.
+Topology topology_of(const Communicator& ranks);
+
+// How a job's collectives travel: in place through a window on each node of `topology`, and by MPI between
+// those nodes. A rank that is alone on its node gets ordinary memory. While there is a network, the kernels
+// stop by to keep it going.
+class Transport final : private ops::Interlude {
+ public:
+  // Collective, as is the destructor. `kernels` must outlive it.
+  Transport(const Communicator& ranks, const Topology& topology, MessageMemory memory,
+            const ops::Kernels& kernels);
+  Transport(const Transport&) = delete;
+  ~Transport() override;
+
+  // A rank's part of the window, beside the common one.
+  static Index window_bytes(MessageMemory memory);
+
+  // Both are zeroed, and last as long as this does.
+  Memory allocate(const char* label, Index bytes);
+  Memory common() const { return common_; }
+
+  // For `ranks` or any part of them. Collective over `group`. The result lasts as long as this does.
+  Collectives& collectives(const Communicator& group, Buckets buckets = {});
+
+ private:
+  void between_tasks() override;
+  void between_kernels() override;
+
+  int node_number_;
+  std::optional<Communicator> node_;
+  std::optional<Window> window_;
+  Range unused_;  // of this rank's part of the window
+  Memory common_;
+  std::vector<ops::Allocation> allocations_;
+  std::unique_ptr<Arithmetic> arithmetic_;
+  std::vector<std::unique_ptr<Engine>> groups_;
+  ops::Interlude* outer_interlude_ = ops::interlude;
+  Stopwatch since_bytes_moved_;
+};
+
+}  // namespace lockstep::comm

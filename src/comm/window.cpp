@@ -1,0 +1,127 @@
+#include "comm/window.hpp"
+
+#include <fmt/core.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdint>
+#include <exception>
+#include <filesystem>
+#include <fstream>
+#include <limits>
+#include <optional>
+#include <stdexcept>
+#include <string>
+
+#include "core/quantity.hpp"
+
+namespace lockstep::comm {
+namespace {
+
+constexpr Index kHugePage = Index{2} << 20;
+// Older headers lack these two of Linux 5.14 and 6.1, and older kernels answer EINVAL.
+constexpr int kAdvisePopulate = 23;
+constexpr int kAdviseCollapse = 25;
+
+Index all_claimed = 0;
+
+Index page_size() { return ::sysconf(_SC_PAGESIZE); }
+
+Index address_of(const std::byte* data) { return static_cast<Index>(reinterpret_cast<std::uintptr_t>(data)); }
+
+// The whole pages of this size in `memory`.
+Memory pages_in(Memory memory, Index page) {
+  const Index skipped = round_up(address_of(memory.data), page) - address_of(memory.data);
+  return skipped < memory.size ? Memory{memory.data + skipped, (memory.size - skipped) / page * page}
+                               : Memory{};
+}
+
+std::optional<Index> offset_in_its_file(const std::byte* data) {
+  std::ifstream maps("/proc/self/maps");
+  const auto address = static_cast<std::uint64_t>(address_of(data));
+  std::uint64_t begin = 0;
+  std::uint64_t end = 0;
+  std::uint64_t offset = 0;
+  char dash = 0;
+  for (std::string access; maps >> std::hex >> begin >> dash >> end >> access >> offset;) {
+    if (begin <= address && address < end) return offset + (address - begin);
+    maps.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+  }
+  return std::nullopt;
+}
+
+// A huge page must lie as it does in its file, and MPI maps the file anywhere. This maps `memory` again, in
+// `space`, and returns `memory` itself if that fails.
+Memory aligned_like_its_file(Memory memory, Memory space) {
+  const std::optional<Index> offset = offset_in_its_file(memory.data);
+  if (!offset) return memory;
+  std::byte* const place = space.data + ((*offset - address_of(space.data)) & (kHugePage - 1));
+  // UCX replaces the C library's mremap by one that ignores the address.
+  const long result =
+      ::syscall(SYS_mremap, memory.data, Index{0}, memory.size, Index{MREMAP_MAYMOVE | MREMAP_FIXED}, place);
+  return result == -1 ? memory : Memory{place, memory.size};
+}
+
+}  // namespace
+
+Index room_for_windows() {
+  // MPI's own queues live there too, and grow as they are used.
+  constexpr Index kForMpi = Index{32} << 20;
+  std::error_code error;
+  const std::filesystem::space_info space = std::filesystem::space("/dev/shm", error);
+  return error ? 0 : std::max<Index>(0, static_cast<Index>(space.available / 16 * 15) - kForMpi);
+}
+
+Index claimed_window_bytes() { return all_claimed; }
+
+Window::Window(const Communicator& node, Index bytes) : node_(node) {
+  // MPI promises no alignment. And given whole pages, MPICH would spend a second a gigabyte on finding one
+  // address that is free on all ranks.
+  MPI_Aint size = node.is_root() ? round_up(bytes, page_size()) + 2 * page_size() + 1 : 0;
+  void* base = nullptr;
+  int unit = 1;
+  // MPI spins in these calls, which is brief if the ranks arrive together.
+  node.barrier("the others to open the shared memory");
+  MPI_Win_allocate_shared(size, unit, MPI_INFO_NULL, node.handle(), &base, &handle_);
+  MPI_Win_shared_query(handle_, 0, &size, &unit, &base);
+  memory_ = {pages_in({static_cast<std::byte*>(base), size}, page_size()).data, bytes};
+  if (bytes < kHugePage) return;
+
+  const Index length = bytes + 2 * kHugePage;
+  void* const space = ::mmap(nullptr, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (space == MAP_FAILED) return;
+  second_mapping_ = {static_cast<std::byte*>(space), length};
+  memory_ = aligned_like_its_file(memory_, second_mapping_);
+  ::madvise(memory_.data, bytes, MADV_HUGEPAGE);
+}
+
+// Freeing a window waits for all its ranks, and after an error this one may be leaving alone.
+Window::~Window() {
+  all_claimed -= claimed_;
+  if (std::uncaught_exceptions() > 0) return;
+  node_.barrier("the others to finish with the shared memory");
+  if (!second_mapping_.empty()) ::munmap(second_mapping_.data, second_mapping_.size);
+  MPI_Win_free(&handle_);
+}
+
+void Window::claim(Range part) {
+  claimed_ += part.size();
+  all_claimed += part.size();
+  const auto populate = [&](Memory pages) {
+    if (pages.empty() || ::madvise(pages.data, pages.size, kAdvisePopulate) == 0 || errno == EINVAL) return;
+    throw std::runtime_error(
+        fmt::format("cannot get {} of shared memory, since /dev/shm or the job's memory has just filled up; "
+                    "run.shared_memory = false does without",
+                    format_bytes(part.size())));
+  };
+  // Few systems give huge pages to /dev/shm unasked. Where there is one small page, they can be asked.
+  const Memory huge = pages_in(memory_.slice(part), kHugePage);
+  for (Index begin = 0; begin < huge.size; begin += kHugePage) populate({huge.data + begin, page_size()});
+  if (!huge.empty()) ::madvise(huge.data, huge.size, kAdviseCollapse);
+  populate(pages_in(memory_.slice(part), page_size()));
+}
+
+}  // namespace lockstep::comm

@@ -1,0 +1,174 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "comm/protocol/engine.hpp"
+
+// Threads as ranks, so that ThreadSanitizer can watch the protocol.
+namespace lockstep::comm {
+
+class PlainArithmetic final : public Arithmetic {
+ public:
+  static float load(ConstTensor tensor, Index row, Index col) {
+    return with_storage_type(tensor.precision,
+                             [&](auto real) -> float { return tensor.as<decltype(real)>()(row, col); });
+  }
+  static void store(float value, Tensor tensor, Index col) {
+    with_storage_type(tensor.precision,
+                      [&](auto real) { tensor.as<decltype(real)>()(0, col) = decltype(real)(value); });
+  }
+
+  void ordered_sum(const ops::OrderedSum& sum) const override {
+    std::fill_n(sum.block_squares.data, sum.block_squares.size, 0.0F);
+    for (Index i = 0; i < sum.sum.size; ++i) {
+      float total = sum.accumulate ? sum.sum[i] : -0.0F;
+      for (const ConstTensor& terms : sum.terms) {
+        for (Index row = 0; row < terms.rows; ++row) total += load(terms, row, i);
+      }
+      sum.sum[i] = total;
+      if (!sum.block_squares.empty()) sum.block_squares[i / ops::kBlock] += total * total;
+    }
+  }
+  void convert(ConstTensor from, Tensor to) const override {
+    for (Index i = 0; i < from.cols; ++i) store(load(from, 0, i), to, i);
+  }
+  void copy(Vector<const std::byte> from, Memory to) const override {
+    std::copy_n(from.data, from.size, to.data);
+  }
+  Index cached_elements() const override { return ops::kBlock; }
+};
+
+// Messages between threads. Like MPI at its laziest, it reads and writes a buffer only when the receiver asks
+// for progress, so a buffer that is used again too early is noticed.
+class Wires {
+ public:
+  explicit Wires(int ranks) : ends_(ranks), sent_bytes_(ranks) {}
+
+  Index sent_bytes(int rank) const { return sent_bytes_[rank]; }
+
+  class End final : public Network {
+   public:
+    End(Wires& wires, int rank) : wires_(wires), rank_(rank) {}
+
+    void send(Vector<const std::byte> bytes, int to, int channel) override {
+      const std::scoped_lock lock(wires_.mutex_);
+      wires_.ends_[rank_].sends[channel].push_back({{const_cast<std::byte*>(bytes.data), bytes.size}, to});
+      wires_.sent_bytes_[rank_] += bytes.size;
+    }
+    void receive(Memory bytes, int from, int channel) override {
+      const std::scoped_lock lock(wires_.mutex_);
+      wires_.ends_[rank_].receives[channel].push_back({bytes, from});
+    }
+    bool take(int channel) override {
+      const std::scoped_lock lock(wires_.mutex_);
+      std::deque<Message>& queue = wires_.ends_[rank_].receives[channel];
+      const bool arrived = queue.at(0).moved;
+      if (arrived) queue.pop_front();
+      return arrived;
+    }
+    bool all_received(int channel) override { return drain(wires_.ends_[rank_].receives, channel); }
+    bool all_sent(int channel) override { return drain(wires_.ends_[rank_].sends, channel); }
+
+    void progress() override {
+      const std::scoped_lock lock(wires_.mutex_);
+      for (auto& [channel, receives] : wires_.ends_[rank_].receives) {
+        for (Message& receive : receives) {
+          std::deque<Message>& sends = wires_.ends_[receive.peer].sends[channel];
+          const auto send = std::ranges::find_if(
+              sends, [&](const Message& message) { return !message.moved && message.peer == rank_; });
+          if (receive.moved || send == sends.end()) continue;
+          if (send->bytes.size != receive.bytes.size) throw std::logic_error("messages have crossed");
+          std::memcpy(receive.bytes.data, send->bytes.data, send->bytes.size);
+          send->moved = receive.moved = true;
+        }
+      }
+    }
+
+   private:
+    template <class Queues>
+    bool drain(Queues& queues, int channel) {
+      // Locking for a channel that was never used would order the ranks of a node, and hide their races.
+      if (wires_.is_silent) return true;
+      const std::scoped_lock lock(wires_.mutex_);
+      while (!queues[channel].empty() && queues[channel].front().moved) queues[channel].pop_front();
+      return queues[channel].empty();
+    }
+
+    Wires& wires_;
+    int rank_;
+  };
+
+  bool is_silent = false;
+
+ private:
+  struct Message {
+    Memory bytes;
+    int peer;
+    bool moved = false;
+  };
+  struct Queues {
+    std::map<int, std::deque<Message>> sends, receives;
+  };
+
+  std::mutex mutex_;
+  std::vector<Queues> ends_;
+  std::vector<Index> sent_bytes_;
+};
+
+// What one thread has of the job.
+struct ThreadRank {
+  Collectives& collectives;
+  Memory unused;
+
+  Memory allocate(Index bytes) {
+    if (bytes > unused.size) throw std::length_error("the test's window is too small");
+    const Memory part = unused.slice({0, bytes});
+    unused = unused.slice({round_up(bytes, 16), unused.size});
+    return part;
+  }
+  Tensor row(Precision precision, Index cols) {
+    return dense_tensor(allocate(cols * bytes_per_element(precision)).data, precision, 1, cols);
+  }
+};
+
+// Calls work(ThreadRank&) on a thread for each rank, and returns the bytes that each node has sent. Nodes
+// have windows of their own, so that nothing can be read across them.
+template <class Work>
+std::vector<Index> run_on_threads(const Topology& topology, Buckets buckets, const Work& work) {
+  constexpr Index kBytesPerRank = Index{1} << 20;
+  const PlainArithmetic arithmetic;
+  Wires wires(topology.ranks());
+  wires.is_silent = topology.nodes() == 1;
+  std::vector<std::vector<Board::Notice>> windows(topology.nodes());
+  std::vector<std::jthread> threads;
+  for (int node = 0; node < topology.nodes(); ++node) {
+    const Range members = topology.members(node);
+    windows[node].resize(members.size() * kBytesPerRank / sizeof(Board::Notice));
+    const Memory window{reinterpret_cast<std::byte*>(windows[node].data()), members.size() * kBytesPerRank};
+    std::vector<Index> boards;
+    for (Index member = 0; member < members.size(); ++member) boards.push_back(member * kBytesPerRank);
+    for (int rank = static_cast<int>(members.begin); rank < members.end; ++rank) {
+      threads.emplace_back([&, members, window, boards, rank] {
+        Engine engine({topology, rank, Board(window, boards, members, rank),
+                       std::make_unique<Wires::End>(wires, rank), arithmetic, buckets});
+        const Index first = boards[rank - members.begin];
+        ThreadRank me{engine, window.slice({first + Board::kBytesPerRank, first + kBytesPerRank})};
+        work(me);
+      });
+    }
+  }
+  threads.clear();
+  std::vector<Index> sent(topology.nodes());
+  for (int rank = 0; rank < topology.ranks(); ++rank) sent[topology.node_of(rank)] += wires.sent_bytes(rank);
+  return sent;
+}
+
+}  // namespace lockstep::comm
