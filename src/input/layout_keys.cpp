@@ -1,12 +1,10 @@
+#include "input/layout_limits.hpp"
 #include "input/sections.hpp"
 
 namespace lockstep::input {
 
 std::vector<Key> layout_keys(Targets& targets) {
   using enum OnResume;
-  constexpr Index kMostElements = 1'000'000'000'000;
-  constexpr Index kLeastElements = 1024;
-  constexpr Index kMostDepth = 16;
   zero::Settings& zero = targets.job.zero;
 
   // clang-format off
@@ -17,9 +15,9 @@ std::vector<Key> layout_keys(Targets& targets) {
      "At stage 3, how many layers ahead weights are fetched."},
     {"zero.reduce_depth", count(zero.reduce_depth, 0, kMostDepth), is("1"), free,
      "During how many further layers of the backward pass a gradient may travel."},
-    {"zero.reduce_bucket", count(zero.buckets.reduce, kLeastElements, kMostElements), is("262144"), free,
+    {"zero.reduce_bucket", count(zero.buckets.reduce, kLeastBucket, kMostBucket), is("262144"), free,
      "The most elements of a gradient in one message between nodes."},
-    {"zero.gather_bucket", count(zero.buckets.gather, kLeastElements, kMostElements), is("16777216"), free,
+    {"zero.gather_bucket", count(zero.buckets.gather, kLeastBucket, kMostBucket), is("16777216"), free,
      "The most weights in one message between nodes."},
     {"zero.offload", only_word("none", {"cpu", "nvme"}), is("none"), free,
      "Where state is kept outside the device's memory."},

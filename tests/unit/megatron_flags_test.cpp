@@ -67,6 +67,17 @@ class MegatronFlags : public ::testing::Test {
   std::vector<std::string> notes_;
 };
 
+TEST_F(MegatronFlags, BucketSizesSteerTheMessages) {
+  // A layer has 12 * 96 * 96 = 110592 weights in its matrices.
+  const zero::Settings zero = job("", R"({"zero_optimization": {"stage": 3, "reduce_bucket_size": 5e8,
+      "allgather_bucket_size": 10, "stage3_prefetch_bucket_size": 4e5, "overlap_comm": false}})")
+                                  .zero;
+  EXPECT_EQ(zero.buckets.reduce, 500'000'000);
+  EXPECT_EQ(zero.buckets.gather, 1024);
+  EXPECT_EQ(zero.prefetch_depth, 3);
+  EXPECT_EQ(zero.reduce_depth, 0);
+}
+
 TEST_F(MegatronFlags, DefaultsAreUpstreams) {
   const train::Job plain = job("--fp16", "", 4);
   EXPECT_EQ(plain.model.vocabulary, 50304);

@@ -78,9 +78,12 @@ const Table& json_table() {
     }},
     {"JSON: zero_optimization", "zero_optimization.", {
       {"stage N", sets("zero.stage")},
-      {"allgather_partitions BOOL, allgather_bucket_size N, reduce_scatter BOOL, reduce_bucket_size N, "
-       "overlap_comm BOOL, contiguous_gradients BOOL, round_robin_gradients BOOL, sub_group_size N, "
-       "use_multi_rank_bucket_allreduce BOOL, *prefetch_bucket_size N, *_persistence_threshold N, "
+      {"reduce_bucket_size N", means("zero.reduce_bucket")},
+      {"allgather_bucket_size N", means("zero.gather_bucket")},
+      {"*prefetch_bucket_size N", means("zero.prefetch_depth: the layers that it holds, and at least one unless it is 0")},
+      {"overlap_comm BOOL", means("zero.reduce_depth = 1, or 0 if false")},
+      {"allgather_partitions BOOL, reduce_scatter BOOL, contiguous_gradients BOOL, round_robin_gradients BOOL, "
+       "sub_group_size N, use_multi_rank_bucket_allreduce BOOL, *_persistence_threshold N, "
        "*max_live_parameters N, *max_reuse_distance N, *module_granularity_threshold N, "
        "*use_all_reduce_for_fetch_params BOOL, *allgather_sequential BOOL, zero_hpz_partition_size N, mics_* VALUE",
        idle(kByLayer)},

@@ -33,6 +33,7 @@ void translate_precision(Work& work);
 void translate_optimizer(Work& work);
 void translate_schedule(Work& work);
 void translate_layout(Work& work);
+void translate_messages(Work& work);
 void translate_logs(Work& work);
 void translate_data(Work& work);  // last, as it reads the tokenizer
 

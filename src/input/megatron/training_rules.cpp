@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "core/quantity.hpp"
+#include "input/layout_limits.hpp"
 #include "input/megatron/rules.hpp"
 #include "input/sections.hpp"
 #include "input/values.hpp"
@@ -49,6 +50,26 @@ Index Work::tensor_ranks() const { return size_of(draft, "parallel.tensor"); }
 
 Index Work::data_ranks() const {
   return std::max<Index>(1, ranks / (tensor_ranks() * size_of(draft, "parallel.pipeline")));
+}
+
+// DeepSpeed counts elements, and accepts any number of them.
+void translate_messages(Work& work) {
+  const Given& given = work.given;
+  Draft& draft = work.draft;
+  const auto pass_on_bucket = [&](std::string_view name, std::string_view key) {
+    if (const Item* size = given.find(name))
+      draft.set(key, std::clamp(size->count(), kLeastBucket, kMostBucket), *size);
+  };
+  pass_on_bucket("zero_optimization.reduce_bucket_size", "zero.reduce_bucket");
+  pass_on_bucket("zero_optimization.allgather_bucket_size", "zero.gather_bucket");
+  if (const Item* overlap = given.find("zero_optimization.overlap_comm"))
+    draft.set("zero.reduce_depth", overlap->is_on() ? 1 : 0, *overlap);
+  if (const Item* ahead = given.find("zero_optimization.*prefetch_bucket_size")) {
+    const Index hidden = draft.job().model.hidden;
+    const Index layers = hidden > 0 ? ahead->count() / (12 * hidden * hidden) : 1;
+    draft.set("zero.prefetch_depth", ahead->count() > 0 ? std::clamp<Index>(layers, 1, kMostDepth) : 0,
+              *ahead);
+  }
 }
 
 void translate_layout(Work& work) {
