@@ -2,6 +2,7 @@
 # set's namespace only, so no wide instruction can leak into an inline function that the linker shares.
 set(simd_sources attention_backward.cpp attention_forward.cpp elementwise.cpp kernels.cpp loss.cpp
   matmul.cpp norm.cpp pack.cpp patch.cpp rotary.cpp tile.cpp)
+list(APPEND simd_sources cached_attention.cpp few_rows.cpp)
 list(TRANSFORM simd_sources PREPEND simd/)
 foreach(target AVX2 AVX3)
   add_library(lockstep_simd_${target} OBJECT ${simd_sources})

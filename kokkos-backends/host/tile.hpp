@@ -38,6 +38,21 @@ struct Tile {
   Index b_panel_stride;
 };
 
+// From here on, packing b costs less than it saves.
+constexpr Index kMostStreamedRows = 64;
+
+// c += a b^T, for few rows of a and one vector's worth of rows of b, which come straight from memory. Each
+// element is the same chain as in a Tile.
+struct Stream {
+  const float* a;  // [rows, the words of `depth`]
+  Index a_stride;
+  const std::byte* b;  // [columns, all the depth], as it is stored
+  Index b_stride_bytes;
+  Precision b_precision;
+  Range depth;  // in words, and whole vectors of them
+  Matrix<float> c;
+};
+
 // The way in which a product's sum runs through a stored factor.
 enum class Depth { across, down };
 
@@ -59,6 +74,8 @@ struct Multiplier {
   // A row of tiles: c has at most tile_rows rows. Between two calls the processor mispredicts a few branches,
   // which a single tile would be too short to pay for.
   void (*multiply)(const Tile& tile);
+  // Null if vector instructions cannot give this one's bits.
+  void (*stream)(const Stream& stream);
   // Runs independent instructions for less than a millisecond, and returns their FLOPs.
   double (*exercise)();
 

@@ -1,5 +1,5 @@
 lockstep_kokkos_library(portable
-  SOURCES attention.cpp device.cpp elementwise.cpp matmul.cpp norm.cpp rotary.cpp tokens.cpp
+  SOURCES attention.cpp cached_attention.cpp device.cpp elementwise.cpp matmul.cpp norm.cpp rotary.cpp tokens.cpp
   PUBLIC lockstep_ops)
 target_include_directories(lockstep_portable PUBLIC ${PROJECT_SOURCE_DIR}/kokkos-backends)
 if(NOT Kokkos_ENABLE_CUDA)

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdint>
 #include <cstring>
+#include <exception>
 #include <stdexcept>
 
 #include "core/stopwatch.hpp"
@@ -123,6 +124,21 @@ std::vector<int> usable_processors() {
     if (CPU_ISSET_S(processor, sizeof(mask), mask.data())) processors.push_back(processor);
   }
   return processors;
+}
+
+void run_on_host_threads(const char* label, Index tasks, const std::function<void(Index)>& work) {
+  std::vector<std::exception_ptr> errors(tasks);
+  using Policy = Kokkos::RangePolicy<Kokkos::DefaultHostExecutionSpace, Kokkos::IndexType<Index>>;
+  Kokkos::parallel_for(label, Policy(0, tasks, Kokkos::ChunkSize(1)), [&](Index task) {
+    try {
+      work(task);
+    } catch (...) {
+      errors[task] = std::current_exception();
+    }
+  });
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
 }
 
 Allocation::Allocation(const char* label, Index bytes) {

@@ -13,6 +13,7 @@ class Kernels : public ops::Kernels {
                            const ops::LayerNormGradients& d, Vector<float> scratch) const override;
   void rotate(const ops::Rotation& rotation, ops::TokenIds positions, bool backwards,
               Tensor x) const override;
+  void cached_attention(const ops::CachedAttention& attention) const override;
   void attention_forward(const ops::Attention& attention) const override;
   void attention_backward(const ops::Attention& attention, ConstTensor d_out, const ops::Qkv<Tensor>& d,
                           Vector<float> scratch) const override;

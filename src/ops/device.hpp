@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -27,6 +28,9 @@ double measure_bandwidth();
 
 // The processors that this process may run on, even if OpenMP has already bound its first thread to one.
 std::vector<int> usable_processors();
+
+// Calls work(task) for each task below `tasks`, on the host's threads, and throws what one of them threw.
+void run_on_host_threads(const char* label, Index tasks, const std::function<void(Index)>& work);
 
 // Zeroed memory, on huge pages where the system grants them.
 class Allocation {

@@ -8,6 +8,7 @@
 #include "core/random.hpp"
 #include "core/view.hpp"
 #include "ops/adamw.hpp"
+#include "ops/cache.hpp"
 #include "ops/operands.hpp"
 
 namespace lockstep::ops {
@@ -34,6 +35,7 @@ class Kernels {
   virtual void attention_forward(const Attention& attention) const = 0;
   virtual void attention_backward(const Attention& attention, ConstTensor d_out, const Qkv<Tensor>& d,
                                   Vector<float> scratch) const = 0;
+  virtual void cached_attention(const CachedAttention& attention) const = 0;
 
   // x = tokens + positions, whose table may be empty.
   virtual void embed_forward(const Lookup& tokens, const Lookup& positions, Tensor x) const = 0;

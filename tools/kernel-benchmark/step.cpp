@@ -58,6 +58,9 @@ class TimedKernels final : public ops::Kernels {
     time("rotary positions", {.bytes = 2 * bytes_of(x)},
          [&] { inner_.rotate(rotation, positions, backwards, x); });
   }
+  void cached_attention(const ops::CachedAttention& attention) const override {
+    inner_.cached_attention(attention);
+  }
   void attention_forward(const ops::Attention& attention) const override {
     time("attention, forward", {.flops = flops_of(attention)}, [&] { inner_.attention_forward(attention); });
   }

@@ -6,6 +6,7 @@
 
 #include "host/select.hpp"
 #include "host/simd/pack_loops.hpp"
+#include "host/simd/stream_loop.hpp"
 #include "host/simd/tile_loop.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -100,6 +101,7 @@ const Multiplier kBf16Multiplier{.precision = Precision::bf16,
                                  .reads_transposed_a = true,
                                  .pack = pack_pairs,
                                  .multiply = multiply_tile<DotProduct>,
+                                 .stream = stream_words<DotProduct, float>,
                                  .exercise = exercise<DotProduct>};
 
 }  // namespace lockstep::host::HWY_NAMESPACE

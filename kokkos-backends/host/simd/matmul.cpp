@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "host/simd/few_rows.hpp"
 #include "host/simd/kernels.hpp"
 #include "host/simd/patch.hpp"
 
@@ -41,6 +42,7 @@ Grid choose_grid(const ops::Product& product, Index tile_rows, Index threads) {
 
 void Kernels::matmul(const ops::Product& product) const {
   const Multiplier& multiplier = multiplier_for(product.a.matrix, product.b.matrix);
+  if (has_few_rows(product, multiplier)) return multiply_few_rows(product, multiplier, workers_);
   const Grid grid = choose_grid(product, multiplier.tile_rows, workers_.count());
   workers_.run("host::matmul", grid.down * grid.across, [&](Index patch, float* scratch) {
     const Range rows = share_of(product.out.rows, grid.down, patch / grid.across, multiplier.tile_rows);

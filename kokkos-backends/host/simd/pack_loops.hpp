@@ -13,19 +13,43 @@ HWY_INLINE float* place_of(Panels panels, Index row, std::size_t column) {
   return panels.data + row * panels.stride + column / kTileCols * panels.panel_stride + column % kTileCols;
 }
 
-// Separating the even elements from the odd ones rotates the bits of their index by one place.
+// The even, or the odd, 128-bit blocks of `low` and then of `high`.
+template <bool Odd>
+HWY_INLINE Floats every_other_block(Floats low, Floats high) {
+#if HWY_TARGET <= HWY_AVX3
+  return {_mm512_shuffle_f32x4(low.raw, high.raw, Odd ? 0xdd : 0x88)};
+#else
+  return Odd ? hn::ConcatUpperUpper(kFloats, high, low) : hn::ConcatLowerLower(kFloats, high, low);
+#endif
+}
+
+// Of each two rows that are `Step` apart, the first gets the even blocks and the second the odd ones.
+template <Index Step>
+HWY_INLINE void sort_blocks(Floats (&rows)[kLanes]) {
+  LOCKSTEP_UNROLL
+  for (Index pair = 0; pair < kLanes / 2; ++pair) {
+    const Index r = pair / Step * 2 * Step + pair % Step;
+    const Floats low = rows[r];
+    rows[r] = every_other_block<false>(low, rows[r + Step]);
+    rows[r + Step] = every_other_block<true>(low, rows[r + Step]);
+  }
+}
+
+// First each four rows within their 128-bit blocks, where shuffles are cheapest, and then the blocks.
 HWY_INLINE void transpose_square(Floats (&rows)[kLanes]) {
   LOCKSTEP_UNROLL
-  for (Index round = 1; round < kLanes; round *= 2) {
-    Floats next[kLanes];
-    LOCKSTEP_UNROLL
-    for (Index r = 0; r < kLanes / 2; ++r) {
-      next[r] = hn::ConcatEven(kFloats, rows[2 * r + 1], rows[2 * r]);
-      next[r + kLanes / 2] = hn::ConcatOdd(kFloats, rows[2 * r + 1], rows[2 * r]);
-    }
-    LOCKSTEP_UNROLL
-    for (Index r = 0; r < kLanes; ++r) rows[r] = next[r];
+  for (Index r = 0; r < kLanes; r += 4) {
+    const Floats low02 = hn::InterleaveLower(kFloats, rows[r], rows[r + 2]);
+    const Floats low13 = hn::InterleaveLower(kFloats, rows[r + 1], rows[r + 3]);
+    const Floats high02 = hn::InterleaveUpper(kFloats, rows[r], rows[r + 2]);
+    const Floats high13 = hn::InterleaveUpper(kFloats, rows[r + 1], rows[r + 3]);
+    rows[r] = hn::InterleaveLower(kFloats, low02, low13);
+    rows[r + 1] = hn::InterleaveUpper(kFloats, low02, low13);
+    rows[r + 2] = hn::InterleaveLower(kFloats, high02, high13);
+    rows[r + 3] = hn::InterleaveUpper(kFloats, high02, high13);
   }
+  sort_blocks<4>(rows);
+  if constexpr (kLanes > 8) sort_blocks<kLanes / 2>(rows);
 }
 
 template <class Source>

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "host/simd/pack.hpp"
+#include "host/simd/stream_loop.hpp"
 #include "host/simd/tile_loop.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -14,6 +15,11 @@ struct FusedMultiplyAdd {
   HWY_INLINE static Floats multiply_add(Floats a, Floats b, Floats sums) { return hn::MulAdd(a, b, sums); }
 };
 
+void stream_floats(const Stream& stream) {
+  with_storage_type(stream.b_precision, [&]<class Real>(Real /*zero*/)
+                                            HWY_ATTR { stream_words<FusedMultiplyAdd, Real>(stream); });
+}
+
 }  // namespace
 
 const Multiplier kFloatMultiplier{.precision = Precision::fp32,
@@ -21,6 +27,7 @@ const Multiplier kFloatMultiplier{.precision = Precision::fp32,
                                   .reads_transposed_a = true,
                                   .pack = pack_floats,
                                   .multiply = multiply_tile<FusedMultiplyAdd>,
+                                  .stream = stream_floats,
                                   .exercise = exercise<FusedMultiplyAdd>};
 
 std::span<const Hint> multiply_tiles(const Multiplier& multiplier, const Tile& whole) {

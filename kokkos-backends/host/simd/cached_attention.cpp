@@ -1,0 +1,208 @@
+// A row is one query head of one token. The rows that share a key/value head and a slot pass over the cache
+// together, be they a prompt's or the few of one new token.
+//
+// Blocks and spans of keys lie at fixed positions, and a key that a row does not see has weight zero, which
+// changes no sum. So a row's bits do not depend on the rows beside it.
+#include <algorithm>
+#include <cmath>
+
+#include "host/simd/attention_tiles.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::host::HWY_NAMESPACE {
+namespace {
+
+using ops::kCacheBlock;
+
+constexpr Index kMostRows = 8 * kTileRows;
+// Keys between two rescalings of the output.
+constexpr Index kSpan = 8 * kCacheBlock;
+
+template <class Real>
+void remember(const ops::CachedAttention& attention, Index t, Index head) {
+  const ops::CacheShape& shape = attention.shape;
+  const Matrix<Real> cache = attention.cache.as<Real>();
+  const Real* const key = &attention.in.k.as<Real>()(t, head * shape.head_size);
+  const Real* const value = &attention.in.v.as<Real>()(t, head * shape.head_size);
+  Real* const column = &cache(0, shape.key(attention.slots[t], head, attention.positions[t]));
+  for (Index c = 0; c < shape.head_size; ++c) column[c * kCacheBlock] = key[c];
+  std::copy_n(value, shape.head_size,
+              &cache(1, shape.value(attention.slots[t], head, attention.positions[t])));
+}
+
+// Tokens of one slot, and some of the query heads that share one key/value head.
+struct Queries {
+  Range tokens;
+  Index kv_head;
+  Range heads;
+};
+
+template <class Real>
+class CachedStrip {
+ public:
+  CachedStrip(const ops::CachedAttention& attention, const Queries& queries, Buffers buffers)
+      : attention_(attention),
+        queries_(queries),
+        slot_(attention.slots[queries.tokens.begin]),
+        rows_(queries.tokens.size() * queries.heads.size()),
+        size_(attention.shape.head_size),
+        padded_(round_up(size_, kLanes)),
+        q_{buffers.take(rows_ * padded_), rows_, size_, padded_},
+        out_{buffers.take(rows_ * padded_), rows_, size_, padded_},
+        scores_{buffers.take(rows_ * (kSpan + kLineFloats)), rows_, kSpan, kSpan + kLineFloats},
+        block_(buffers.take(kCacheBlock * padded_)) {}
+
+  void run() {
+    Index keys = 0;
+    for (Index row = 0; row < rows_; ++row) {
+      const Real* const query = head_of(attention_.in.q.as<Real>(), row);
+      for_each_vector(size_, [&](auto at) HWY_ATTR { store(at.load(query), &q_(row, at.column)); });
+      std::fill_n(out_.row(row), padded_, 0.0F);
+      largest_[row] = -std::numeric_limits<float>::infinity();
+      keys = std::max(keys, keys_of(row));
+    }
+    for (Index number = 0; number < ceil_div(keys, kSpan); ++number) {
+      const Range span = piece_of(keys, kSpan, number);
+      score(span);
+      for (Index row = 0; row < rows_; ++row) weigh(row, span);
+      mix(span);
+    }
+    for (Index row = 0; row < rows_; ++row) {
+      Real* const result = head_of(attention_.out.as<Real>(), row);
+      const Floats inverse = splat(1 / sum_[row]);
+      for_each_vector(size_, [&](auto at) HWY_ATTR { at.store(at.load(out_.row(row)) * inverse, result); });
+    }
+  }
+
+ private:
+  Index token_of(Index row) const { return queries_.tokens.begin + row / queries_.heads.size(); }
+  Index keys_of(Index row) const { return attention_.positions[token_of(row)] + 1; }
+
+  template <class Element>
+  Element* head_of(Matrix<Element> matrix, Index row) const {
+    return &matrix(token_of(row), (queries_.heads.begin + row % queries_.heads.size()) * size_);
+  }
+
+  // The block of keys (side 0) or values (side 1) that begins at a position.
+  const Real* cached(Index side, Index position) const {
+    return &attention_.cache.as<Real>()(side, attention_.shape.value(slot_, queries_.kv_head, position));
+  }
+
+  // Copies a block into fp32 and into L1, and meanwhile asks for the one that will be wanted next.
+  HWY_INLINE void fetch(const Real* block, Index rows, Index cols, const Real* next) const {
+    const Index stride = round_up(cols, kLanes);
+    for (Index r = 0; r < rows; ++r) {
+      for_each_vector(cols, [&](auto at) HWY_ATTR {
+        prefetch_to_l1(next + r * cols + at.column);
+        store(at.load(block + r * cols), block_ + r * stride + at.column);
+      });
+    }
+  }
+
+  void score(Range span) const {
+    for (Index first = span.begin; first < span.end; first += kCacheBlock) {
+      const Index end = std::min(first + kCacheBlock, round_up(span.end, kLanes));
+      fetch(cached(0, first), size_, kCacheBlock, end < span.end ? cached(0, end) : cached(1, span.begin));
+      multiply_tiles(kFloatMultiplier, {.a = q_.data,
+                                        .a_stride = q_.stride,
+                                        .b = block_,
+                                        .b_stride = kCacheBlock,
+                                        .depth = size_,
+                                        .c = scores_.slice_cols({first - span.begin, end - span.begin})});
+    }
+  }
+
+  // Turns a row's scores into weights relative to its largest score so far.
+  void weigh(Index row, Range span) {
+    float* const scores = scores_.row(row);
+    const Index seen = std::clamp<Index>(keys_of(row) - span.begin, 0, span.size());
+    const float scale = attention_.score_scale() * ops::kLog2E;
+    const Floats never = splat(-std::numeric_limits<float>::infinity());
+    Floats highest = never;
+    for_each_vector(
+        seen, [&](auto at) HWY_ATTR { highest = hn::Max(highest, at.valid_or(at.load(scores), never)); });
+    const float largest = std::max(largest_[row], max_of(highest) * scale);
+
+    Floats sum = zeros();
+    for_each_vector(seen, [&](auto at) HWY_ATTR {
+      const Floats weight =
+          at.valid_or(exp2(hn::MulSub(at.load(scores), splat(scale), splat(largest))), zeros());
+      sum += weight;
+      store(weight, scores + at.column);
+    });
+    for (Index key = round_up(seen, kLanes); key < span.size(); key += kLanes) store(zeros(), scores + key);
+
+    const Floats fade = exp2(splat(largest_[row] - largest));
+    largest_[row] = largest;
+    sum_[row] = sum_[row] * hn::GetLane(fade) + sum_of(sum);
+    for (Index c = 0; c < size_; c += kLanes) store(load(&out_(row, c)) * fade, &out_(row, c));
+  }
+
+  void mix(Range span) const {
+    for (Index first = span.begin; first < span.end; first += kCacheBlock) {
+      const Index end = std::min(first + kCacheBlock, span.end);
+      const Index next = end % kCacheBlock == 0 ? end : first;
+      fetch(cached(1, first), end - first, size_, cached(next == span.end ? 0 : 1, next));
+      multiply_tiles(kFloatMultiplier, {.a = &scores_(0, first - span.begin),
+                                        .a_stride = scores_.stride,
+                                        .b = block_,
+                                        .b_stride = padded_,
+                                        .depth = end - first,
+                                        .c = out_.slice_cols({0, padded_}),
+                                        .addend = out_.data,
+                                        .addend_stride = out_.stride});
+    }
+  }
+
+  const ops::CachedAttention& attention_;
+  Queries queries_;
+  Index slot_;
+  Index rows_;
+  Index size_;
+  Index padded_;
+  Matrix<float> q_;
+  Matrix<float> out_;
+  Matrix<float> scores_;
+  float* block_;
+  float largest_[kMostRows] = {};
+  float sum_[kMostRows] = {};
+};
+
+template <class Real>
+void attend(const ops::CachedAttention& attention, const Workers& workers) {
+  const Index tokens = attention.out.rows;
+  const Index kv_heads = attention.shape.heads;
+  constexpr Index kHeadsPerTask = 16;
+  workers.run_pieces("host::cached_attention::remember", kv_heads * tokens, kHeadsPerTask, [&](Range some) {
+    for (Index i = some.begin; i < some.end; ++i) remember<Real>(attention, i % tokens, i / tokens);
+  });
+
+  // A group is divided only if threads would otherwise idle, because each part reads the cache again.
+  const Index group = attention.group();
+  const Index parts = std::clamp(workers.count() / (kv_heads * tokens), ceil_div(group, kMostRows), group);
+  const Index length =
+      std::clamp<Index>(kv_heads * tokens / (4 * workers.count()), 1, kMostRows / ceil_div(group, parts));
+  const Index pieces = ceil_div(tokens, length);
+  workers.run("host::cached_attention::attend", kv_heads * parts * pieces, [&](Index task, float* scratch) {
+    // In a prompt, work grows with the position, so early pieces alternate with late ones.
+    const Index turn = task % pieces;
+    const Range piece = piece_of(tokens, length, turn % 2 == 0 ? turn / 2 : pieces - 1 - turn / 2);
+    const Index kv_head = task / pieces / parts;
+    const Range part = share_of(group, parts, task / pieces % parts);
+    const Range heads{kv_head * group + part.begin, kv_head * group + part.end};
+    for (Range run{piece.begin, piece.begin}; run.begin < piece.end; run.begin = run.end) {
+      while (run.end < piece.end && attention.slots[run.end] == attention.slots[run.begin]) ++run.end;
+      CachedStrip<Real>(attention, {run, kv_head, heads}, Buffers(scratch)).run();
+    }
+  });
+}
+
+}  // namespace
+
+void Kernels::cached_attention(const ops::CachedAttention& attention) const {
+  if (attention.shape.head_size > kWidestHead) return portable::Kernels::cached_attention(attention);
+  with_storage_type(attention.out.precision, [&](auto real) { attend<decltype(real)>(attention, workers_); });
+}
+
+}  // namespace lockstep::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

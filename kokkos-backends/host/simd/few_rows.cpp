@@ -1,0 +1,73 @@
+#include "host/simd/few_rows.hpp"
+
+#include <algorithm>
+
+#include "host/simd/finish.hpp"
+#include "host/simd/pack.hpp"
+#include "host/simd/patch.hpp"
+#include "host/simd/slices.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::host::HWY_NAMESPACE {
+namespace {
+
+// The fewest that keep two threads out of one cache line of a 16-bit output.
+constexpr Index kRunCols = 32;
+
+void stream_columns(const ops::Product& product, const Multiplier& multiplier, Range cols, float* scratch) {
+  const Index rows = product.out.rows;
+  const Matrix<float> sums{scratch, rows, kRunCols, kRunCols};
+  float* const packed_a = scratch + rows * kRunCols;
+  // Adding minus zero changes no number, not even zero's sign.
+  const ConstRow bias = row_in(product.bias, 0, cols.begin);
+  for (Index r = 0; r < rows; ++r) {
+    for_each_vector(kRunCols, [&](auto at) HWY_ATTR {
+      at.store(product.bias.empty() ? splat(-0.0F) : at.load(bias), sums.row(r));
+    });
+  }
+
+  const ConstTensor b = product.b.matrix;
+  const Parts slices = slices_of(product.a.cols(), multiplier);
+  for (Index col = 0; col < kRunCols; col += kLanes) {
+    for (Index number = 0; number < slices.count(); ++number) {
+      const Range slice = slices[number];
+      const LeftFactor a = left_factor(multiplier, ops::plain(product.a.matrix.slice_cols(slice)), packed_a);
+      multiplier.stream({.a = a.data,
+                         .a_stride = a.stride,
+                         .b = row_in(b, cols.begin + col).data,
+                         .b_stride_bytes = b.stride * bytes_per_element(b.precision),
+                         .b_precision = b.precision,
+                         .depth = {multiplier.words(slice.begin), multiplier.words(slice.end)},
+                         .c = sums.slice_cols({col, col + kLanes})});
+    }
+  }
+  Finish(product).apply(sums, {0, rows}, cols);
+}
+
+}  // namespace
+
+bool has_few_rows(const ops::Product& product, const Multiplier& multiplier) {
+  return product.out.rows <= kMostStreamedRows && multiplier.stream != nullptr && !product.a.transposed &&
+         product.b.transposed && !product.accumulate &&
+         product.a.cols() % (kLanes * multiplier.per_word()) == 0 &&
+         product.b.matrix.stride % multiplier.per_word() == 0;
+}
+
+void multiply_few_rows(const ops::Product& product, const Multiplier& multiplier, const Workers& workers) {
+  // Taking a task stalls the stream of loads, so a small matrix has just one for each thread.
+  constexpr Index kTaskBytes = Index{512} << 10;
+  const ConstTensor b = product.b.matrix;
+  const Index turns =
+      ceil_div(b.rows * b.cols * bytes_per_element(b.precision), workers.count() * kTaskBytes);
+  const Index tasks = std::min(workers.count() * turns, ceil_div(b.rows, kRunCols));
+  workers.run("host::matmul::few_rows", tasks, [&](Index task, float* scratch) {
+    Range cols = share_of(b.rows, tasks, task, kRunCols);
+    for (; cols.size() >= kRunCols; cols.begin += kRunCols) {
+      stream_columns(product, multiplier, {cols.begin, cols.begin + kRunCols}, scratch);
+    }
+    if (!cols.empty()) multiply_patch(product, multiplier, {0, product.out.rows}, cols, scratch);
+  });
+}
+
+}  // namespace lockstep::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
