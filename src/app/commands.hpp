@@ -19,6 +19,7 @@ void prepare(const Invocation& invocation);
 void train(const Invocation& invocation);
 void pretrain_gpt(const Invocation& invocation);
 void eval(const Invocation& invocation);
+void generate(const Invocation& invocation);
 void export_model(const Invocation& invocation);
 void inspect(const Invocation& invocation);
 void check(const Invocation& invocation);

@@ -31,6 +31,7 @@ const std::initializer_list<Command> kCommands = {
     {"pretrain_gpt", "the same, from Megatron-DeepSpeed's flags and JSON", pretrain_gpt,
      /*catches_signals=*/true},
     {"eval", "measure a model's loss on a dataset", eval},
+    {"generate", "continue a text, or a file of prompts", generate},
     {"export", "write a model as a Hugging Face directory", export_model},
     {"inspect", "describe and verify a run, a checkpoint, a model or a dataset", inspect},
     {"check", "test a cluster: ranks, messages, files and training", check},

@@ -76,13 +76,28 @@ ops::Attention AttentionBranch::attention(const Pass& pass, const Saved& saved) 
           .first_visible = pass.batch.first_visible};
 }
 
+ops::CachedAttention AttentionBranch::cached_attention(const Pass& pass, const Saved& saved) const {
+  const Decoding& decoding = *pass.decoding;
+  const ops::CacheShape shape{decoding.slot_count, kv_heads_, decoding.capacity, head_size_};
+  return {.in = split<ConstTensor>(saved.qkv),
+          .slots = decoding.slots,
+          .positions = pass.batch.positions,
+          .shape = shape,
+          .cache = dense_tensor(decoding.cache.data, saved.qkv.precision, 2, shape.elements()),
+          .out = saved.mixed};
+}
+
 void AttentionBranch::forward(const Pass& pass, ConstTensor x, const Saved& saved,
                               const BranchScratch& scratch, Tensor y) const {
   const Tensor normed = first_cols(scratch.narrow, hidden_);
   norm_.forward(pass, x, normed);
   qkv_.forward(pass, normed, saved.qkv);
   rotary_.forward(pass, queries_and_keys(saved.qkv));
-  pass.kernels.attention_forward(attention(pass, saved));
+  if (pass.decoding != nullptr) {
+    pass.kernels.cached_attention(cached_attention(pass, saved));
+  } else {
+    pass.kernels.attention_forward(attention(pass, saved));
+  }
   out_.forward(pass, saved.mixed, y, {.residual = x, .dropout = dropout_.mask(pass)});
 }
 

@@ -33,6 +33,8 @@ class AttentionBranch {
 
   Saved saved(Carver& carver) const;
   BranchScratch scratch(Carver& carver) const;
+  // Elements: a key and a value.
+  Index cached_per_position() const { return 2 * kv_width(); }
 
   void forward(const Pass& pass, ConstTensor x, const Saved& saved, const BranchScratch& scratch,
                Tensor y) const;
@@ -48,6 +50,7 @@ class AttentionBranch {
   template <class TensorType>
   ops::Qkv<TensorType> split(TensorType qkv) const;
   ops::Attention attention(const Pass& pass, const Saved& saved) const;
+  ops::CachedAttention cached_attention(const Pass& pass, const Saved& saved) const;
 
   Index hidden_;
   Index heads_;

@@ -22,6 +22,16 @@ struct MicroBatch {
   float loss_gradient;          // what the backward pass starts from, for each token
 };
 
+// What a forward pass needs to continue sequences. Its batch then has only inputs and positions, and may have
+// fewer tokens than the model was made for.
+struct Decoding {
+  ops::TokenIds slots;  // [tokens]: the sequence of each
+  Index slot_count;
+  Index capacity;  // positions in a slot, in whole blocks of ops::kCacheBlock
+  Memory cache;    // this unit's own, from pass to pass
+  Tensor logits;   // fp32, [any, vocabulary]: the last unit fills it for that many tokens at the end
+};
+
 // All that a unit borrows for one call. It keeps nothing between calls but what it writes here.
 struct Pass {
   const ops::Kernels& kernels;
@@ -34,6 +44,7 @@ struct Pass {
   Memory d_input;                     // backward only
   Memory saved;                       // from the forward pass to the backward pass, which may overwrite it
   Memory scratch;
+  const Decoding* decoding = nullptr;
 };
 
 // Bytes.
@@ -42,6 +53,8 @@ struct Footprint {
   Index saved = 0;
   Index forward_scratch = 0;
   Index backward_scratch = 0;
+  Index decoding_scratch = 0;
+  Index cache_per_position = 0;
 };
 
 // A piece of a model that runs with all its weights at hand.

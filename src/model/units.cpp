@@ -33,7 +33,7 @@ Footprint Embedding::footprint() const {
 }
 
 void Embedding::forward(const Pass& pass) const {
-  const Tensor x = stream_.in(pass.output);
+  const Tensor x = stream_.of(pass).in(pass.output);
   const Tensor positions = positions_ ? pass.weights[positions_->weight] : Tensor{};
   pass.kernels.embed_forward({pass.batch.inputs, pass.weights[tokens_.weight]},
                              {pass.batch.positions, positions}, x);
@@ -60,7 +60,7 @@ Block::Saved Block::saved(Carver& carver) const {
 
 template <class Branch>
 BranchScratch Block::scratch(const Branch& branch, const Pass& pass) const {
-  Carver carver(stream_.batch, pass.scratch);
+  Carver carver(stream_.of(pass).batch, pass.scratch);
   return branch.scratch(carver);
 }
 
@@ -68,15 +68,21 @@ Footprint Block::footprint() const {
   const Index scratch_bytes =
       std::max(measure(stream_.batch, [&](Carver& carver) { attention_.scratch(carver); }),
                measure(stream_.batch, [&](Carver& carver) { mlp_.scratch(carver); }));
-  return {stream_.bytes(), measure(stream_.batch, [&](Carver& carver) { saved(carver); }), scratch_bytes,
-          scratch_bytes};
+  return {
+      .output = stream_.bytes(),
+      .saved = measure(stream_.batch, [&](Carver& carver) { saved(carver); }),
+      .forward_scratch = scratch_bytes,
+      .backward_scratch = scratch_bytes,
+      .decoding_scratch = scratch_bytes,
+      .cache_per_position = attention_.cached_per_position() * bytes_per_element(stream_.batch.precision)};
 }
 
 void Block::forward(const Pass& pass) const {
-  Carver carver(stream_.batch, pass.saved);
+  const Stream stream = stream_.of(pass);
+  Carver carver(stream.batch, pass.saved);
   const Saved kept = saved(carver);
-  attention_.forward(pass, stream_.in(pass.input), kept.attention, scratch(attention_, pass), kept.between);
-  mlp_.forward(pass, kept.between, kept.mlp, scratch(mlp_, pass), stream_.in(pass.output));
+  attention_.forward(pass, stream.in(pass.input), kept.attention, scratch(attention_, pass), kept.between);
+  mlp_.forward(pass, kept.between, kept.mlp, scratch(mlp_, pass), stream.in(pass.output));
 }
 
 void Block::backward(const Pass& pass) const {
@@ -113,7 +119,7 @@ Head::Scratch Head::scratch(Carver& carver) const {
 
 Footprint Head::footprint() const {
   const Index bytes = measure(stream_.batch, [&](Carver& carver) { scratch(carver); });
-  return {.forward_scratch = bytes, .backward_scratch = bytes};
+  return {.forward_scratch = bytes, .backward_scratch = bytes, .decoding_scratch = stream_.bytes()};
 }
 
 template <class Use>
@@ -131,7 +137,16 @@ void Head::for_each_chunk(const Pass& pass, const Scratch& scratch, const Use& u
   }
 }
 
+void Head::predict(const Pass& pass, Tensor logits) const {
+  if (logits.empty()) return;
+  const Tensor x = stream_.of(pass).in(pass.input);
+  const Tensor normed = stream_.in(pass.scratch).slice_rows({0, logits.rows});
+  norm_.forward(pass, x.slice_rows({x.rows - logits.rows, x.rows}), normed);
+  pass.kernels.matmul({plain(normed), transposed(pass.weights[table_.weight]), logits});
+}
+
 void Head::forward(const Pass& pass) const {
+  if (pass.decoding != nullptr) return predict(pass, pass.decoding->logits);
   Carver carver(stream_.batch, pass.scratch);
   for_each_chunk(pass, scratch(carver), [](Range /*tokens*/, ConstTensor /*d_logits*/) {});
 }

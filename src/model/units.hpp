@@ -14,6 +14,10 @@ struct Stream {
   BatchShape batch;
   Index hidden;
 
+  // With only as many tokens as a pass that decodes has.
+  Stream of(const Pass& pass) const {
+    return pass.decoding == nullptr ? *this : Stream{{1, pass.batch.inputs.size, batch.precision}, hidden};
+  }
   // Empty if `memory` is.
   Tensor in(Memory memory) const {
     return memory.empty() ? Tensor{} : Carver(batch, memory).per_token(hidden);
@@ -95,6 +99,7 @@ class Head final : public Unit {
     Vector<float> floats;
   };
   Scratch scratch(Carver& carver) const;
+  void predict(const Pass& pass, Tensor logits) const;
   // Fills in the losses, and calls use(the chunk's tokens, the gradient of their logits) for each chunk.
   template <class Use>
   void for_each_chunk(const Pass& pass, const Scratch& scratch, const Use& use) const;

@@ -1,0 +1,46 @@
+#include "infer/plan.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/error.hpp"
+#include "core/quantity.hpp"
+#include "infer/weights.hpp"
+#include "model/model.hpp"
+
+namespace lockstep::infer {
+namespace {
+
+// A longer prompt goes in several passes. By this length, fetching the weights is a small part of one.
+constexpr Index kTokensPerPass = 512;
+
+}  // namespace
+
+Plan make_plan(model::Settings settings, Precision precision, std::span<const Request> requests, Index batch,
+               std::optional<Index> available) {
+  Capacity capacity{.slots = std::min(batch, std::ssize(requests)), .vocabulary = settings.vocabulary};
+  for (const Request& request : requests) {
+    capacity.positions = std::max(capacity.positions, request.positions(settings.max_positions));
+    capacity.tokens = std::min(capacity.tokens + std::ssize(request.prompt), kTokensPerPass);
+  }
+  capacity.tokens = std::max(capacity.tokens, capacity.slots);
+  settings.sequence = capacity.tokens;
+
+  Plan plan{model::make_model(settings, /*micro_batch=*/1, precision, RandomKey()), capacity};
+  plan.weight_bytes = Weights::bytes(plan.model.parameters, precision);
+  for (; plan.capacity.slots > 0; --plan.capacity.slots) {
+    plan.bytes = plan.weight_bytes + Decoder::bytes(plan.model, plan.capacity);
+    if (plan.bytes <= available.value_or(plan.bytes)) return plan;
+  }
+  const Index limit = available.value_or(0);
+  const char* remedy = "lower --tokens, or shorten the prompt";
+  if (plan.weight_bytes > limit) {
+    remedy = precision == Precision::fp32 ? "use --precision bf16, or more memory" : "it takes more memory";
+  }
+  throw InputError(fmt::format("the weights need {} and a sequence of {} needs {}, where {} is available; {}",
+                               format_bytes(plan.weight_bytes), counted(capacity.positions, "token"),
+                               format_bytes(plan.bytes - plan.weight_bytes), format_bytes(limit), remedy));
+}
+
+}  // namespace lockstep::infer

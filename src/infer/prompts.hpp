@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/log.hpp"
+#include "infer/request.hpp"
+#include "text/tokenizer.hpp"
+
+// From what users write to requests, and from replies to lines of JSON. Errors are InputError.
+namespace lockstep::infer {
+
+// What all prompts of a command have in common.
+struct Prompting {
+  const text::Tokenizer& tokenizer;
+  Index vocabulary;  // the model's
+  Index context;
+  bool chat;  // a prompt is what the user says
+  std::optional<std::string> system;
+  Request defaults;
+};
+
+// Throws a SettingError whose key is that of a line, such as top_p.
+void check_settings(const Request& request);
+
+std::string read_prompt(const std::string& path);
+
+Request request_for(const Prompting& prompting, std::string_view prompt);
+
+// One for each line of a JSON Lines file that is not blank.
+std::vector<Request> read_requests(const Prompting& prompting, const std::string& path, const Log& log);
+
+// Without a line end.
+std::string reply_line(const Request& request, const Reply& reply);
+
+}  // namespace lockstep::infer

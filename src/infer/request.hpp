@@ -1,0 +1,33 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "infer/sampler.hpp"
+
+namespace lockstep::infer {
+
+// One text to continue. Its reply depends on nothing else but the model.
+struct Request {
+  std::vector<std::int32_t> prompt;  // at least one id, and within the context
+  Index tokens = 0;                  // the most to add; at least 1
+  Sampling sampling;
+  std::vector<std::int32_t> stop_ids;
+  std::vector<std::string> stop_texts;  // none empty
+  std::string label;                    // the user's name for it, as JSON; may be empty
+
+  // That it can take in a cache. The last token never goes through the model.
+  Index positions(Index context) const { return std::min(std::ssize(prompt) + tokens - 1, context); }
+};
+
+enum class Ending { stop, length, context };
+
+struct Reply {
+  std::vector<std::int32_t> ids;  // with those that stopped it
+  std::string text;               // without them
+  Ending ending{};
+};
+
+}  // namespace lockstep::infer

@@ -1,0 +1,128 @@
+#include <gmock/gmock.h>
+
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "support/tiny_run.hpp"
+
+namespace lockstep::testing {
+namespace {
+
+using nlohmann::json;
+using ::testing::ContainsRegex;
+using ::testing::HasSubstr;
+
+// A run on bytes that has learnt to spell a little; its context is 70 tokens.
+class Generate : public ::testing::Test {
+ protected:
+  static const TinyRun& run() {
+    static const TinyRun tiny;
+    static const Outcome trained = tiny.train("run", {"--model.vocabulary=400"});
+    EXPECT_EQ(trained.status, 0) << trained.err;
+    return tiny;
+  }
+
+  static Outcome generate(std::vector<std::string> options, Launch launch = {}) {
+    options.insert(options.begin(), {"generate", run().scratch() / "run"});
+    return run_lockstep(options, launch);
+  }
+
+  static std::vector<json> lines_of(const Outcome& outcome) {
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    std::istringstream text(outcome.out);
+    std::vector<json> lines;
+    for (std::string line; std::getline(text, line);) lines.push_back(json::parse(line));
+    return lines;
+  }
+
+  static void expect_refusal(const Outcome& outcome, const std::string& message) {
+    EXPECT_EQ(outcome.status, 2);
+    EXPECT_EQ(outcome.out, "");
+    EXPECT_THAT(outcome.err, HasSubstr(message));
+  }
+};
+
+TEST_F(Generate, PrintsOnlyTheContinuationAndOnlyOnce) {
+  const std::vector<std::string> options = {"--prompt=the queue ", "--tokens=40", "--temperature=1",
+                                            "--ignore-eos"};
+  const Outcome streamed = generate(options);
+  EXPECT_THAT(streamed.err, ContainsRegex("Prompt: 10 tokens at [0-9.]+ tokens/s. Decode: 39 tokens at"));
+  EXPECT_EQ(generate(options, {.ranks = 2}).out, streamed.out);
+
+  std::vector<std::string> as_json = options;
+  as_json.emplace_back("--json");
+  const json reply = lines_of(generate(as_json, {.threads = 2})).at(0);
+  EXPECT_EQ(reply["text"], streamed.out);
+  EXPECT_EQ(reply["ending"], "length");
+  EXPECT_EQ(reply["ids"].size(), 40);
+  for (const int id : reply["ids"]) EXPECT_LE(id, 256);
+}
+
+TEST_F(Generate, AnswersAFileInItsOrder) {
+  const std::string file =
+      run().scratch().write("prompts.jsonl",
+                            "\xEF\xBB\xBF{\"prompt\": \"the \", \"id\": \"long\", \"tokens\": 500}\r\n\r\n"
+                            R"({"prompt": "a run", "temperature": 0.2, "seed": 1, "note": 1}
+         {"prompt": "a run", "temperature": 0.2, "seed": 2, "tokens": null}
+         {"prompt": "a run", "temperature": 0.2, "seed": 1, "stop": [" "]})");
+  const Outcome outcome = generate({"--prompts", file, "--tokens=30", "--batch=2"});
+  const std::vector<json> lines = lines_of(outcome);
+  ASSERT_EQ(lines.size(), 4);
+  EXPECT_EQ(lines[0]["id"], "long");
+  EXPECT_EQ(lines[0]["ending"], "context");
+  EXPECT_EQ(lines[0]["ids"].size(), 70 - 4 + 1);
+  EXPECT_THAT(outcome.err, HasSubstr("1 text reached the end of the model's context of 70 tokens"));
+  EXPECT_THAT(outcome.err, HasSubstr(R"(keys that are ignored: "note")"));
+  EXPECT_NE(lines[1]["ids"], lines[2]["ids"]);
+
+  const std::string text = lines[1]["text"];
+  EXPECT_EQ(lines[3]["text"], text.substr(0, text.find(' ')));
+  EXPECT_EQ(lines[3]["ending"], "stop");
+  EXPECT_EQ(generate({"--prompt=a run", "--temperature=0.2", "--seed=1", "--tokens=30"}).out, text);
+  const std::string first_id = lines[0]["ids"][0].dump();
+  EXPECT_EQ(lines_of(generate({"--prompt=the ", "--stop-id", first_id, "--json"})).at(0)["text"], "");
+}
+
+TEST_F(Generate, RefusesBadRequests) {
+  expect_refusal(generate({}), "give one of --prompt, --prompt-file and --prompts");
+  expect_refusal(generate({"--prompt", ""}), "the prompt is empty");
+  expect_refusal(generate({"--prompt", std::string(71, 'a')}),
+                 "71 tokens, more than the model's context of 70");
+  expect_refusal(generate({"--prompt=a", "--top-p=1.5"}), "--top-p is 1.5; use more than 0 and at most 1");
+  expect_refusal(generate({"--prompt=a", "--chat"}), "has no chat template");
+  for (const auto& [line, message] : {std::pair(R"({"text": "a"})", R"(:2: it has neither "prompt" nor)"),
+                                      {R"({"prompt": "a", "tokens": 1.5})", R"(:2: "tokens" is 1.5)"},
+                                      {R"({"prompt": "a")", "bad.jsonl:2: "}}) {
+    const std::string file = run().scratch().write("bad.jsonl", std::string("{\"prompt\": \"a\"}\n") + line);
+    expect_refusal(generate({"--prompts", file}), message);
+  }
+  expect_refusal(
+      run_lockstep({"generate", LOCKSTEP_SOURCE_DIR "/tests/data/transformers/qwen2", "--prompt=a"}),
+      "has no tokenizer");
+}
+
+TEST_F(Generate, ChatsInTheModelsFormat) {
+  const Scratch& scratch = run().scratch();
+  const Outcome prepared = run_lockstep({"prepare", scratch / "text.txt", "--output", scratch / "words",
+                                         "--tokenizer", LOCKSTEP_SOURCE_DIR "/tests/data/tokenizers/qwen2"});
+  ASSERT_EQ(prepared.status, 0) << prepared.err;
+  const Outcome trained = run().train(
+      "chat", {"--data.path=words", "--train.steps=2", "--model.family=llama", "--train.precision=bf16"});
+  ASSERT_EQ(trained.status, 0) << trained.err;
+  const auto reply = [&](std::vector<std::string> options) {
+    options.insert(options.begin(),
+                   {"generate", scratch / "chat", "--json", "--tokens=5", "--temperature=1"});
+    const Outcome outcome = run_lockstep(options);
+    EXPECT_THAT(outcome.err, HasSubstr("of bf16 weights"));
+    return lines_of(outcome).at(0);
+  };
+  const json expected = reply(
+      {"--prompt=<|im_start|>system\nBe<|im_end|>\n<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"});
+  EXPECT_EQ(reply({"--prompt=Hi", "--system=Be"}), expected);
+  const std::string file =
+      scratch.write("chat.jsonl", R"({"messages": [{"role": "user", "content": "Hi"}]})");
+  EXPECT_EQ(reply({"--prompts", file, "--system=Be"}), expected);
+}
+
+}  // namespace
+}  // namespace lockstep::testing

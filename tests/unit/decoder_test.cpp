@@ -1,0 +1,186 @@
+#include <gmock/gmock.h>
+
+#include <numeric>
+
+#include "core/error.hpp"
+#include "infer/batcher.hpp"
+#include "infer/plan.hpp"
+#include "infer/weights.hpp"
+#include "kernel_fixture.hpp"
+#include "model/model.hpp"
+
+namespace lockstep::infer {
+namespace {
+
+constexpr Index kSequence = 80;
+constexpr Index kVocabulary = 300;
+
+model::Settings tiny_gpt() {
+  return {.layers = 2,
+          .hidden = 32,
+          .heads = 2,
+          .kv_heads = 2,
+          .head_size = 16,
+          .ffn_hidden = 64,
+          .sequence = kSequence,
+          .max_positions = kSequence,
+          .vocabulary = kVocabulary,
+          .tied = true,
+          .init_std = 0.3,
+          .norm_epsilon = 1e-5};
+}
+
+model::Settings tiny_llama() {
+  model::Settings settings = tiny_gpt();
+  settings.heads = 6;
+  settings.head_size = 12;
+  settings.norm = model::NormKind::rms;
+  settings.activation = model::Activation::swiglu;
+  settings.positions = model::Positions::rotary;
+  settings.rotary_theta = 100;
+  settings.rotary_share = settings.rotary_factor = settings.rotary_high_frequency = 1;
+  settings.biases = model::Biases::qkv;
+  settings.tied = false;
+  return settings;
+}
+
+// A model with random weights and biases.
+struct Tiny {
+  Tiny(const model::Settings& settings, Precision precision)
+      : model(model::make_model(settings, 1, precision, RandomKey())),
+        weights(
+            model.parameters, precision, [&](const model::Parameter& parameter, Range some, std::byte* to) {
+              with_storage_type(precision, [&]<class Real>(Real /*zero*/) {
+                const RandomKey key = RandomKey(1).at(parameter.name);
+                for (Index i = 0; i < some.size(); ++i) {
+                  const float uniform = static_cast<float>(key.at(some.begin + i).bits() >> 40) * 0x1p-24F;
+                  reinterpret_cast<Real*>(to)[i] = Real(parameter.initial.mean + 0.6F * (uniform - 0.5F));
+                }
+              });
+            }) {}
+
+  model::Model model;
+  Weights weights;
+};
+
+std::vector<std::int32_t> random_ids(Index count, std::mt19937& random) {
+  std::vector<std::int32_t> ids(count);
+  for (std::int32_t& id : ids) id = static_cast<std::int32_t>(random() % 256);
+  return ids;
+}
+
+// Of predicting ids[t + 1] from ids[t], by the pass that evaluation makes.
+std::vector<float> losses_of_a_whole_pass(const Tiny& tiny, const ops::Kernels& kernels,
+                                          const std::vector<std::int32_t>& ids) {
+  std::vector<std::int32_t> positions(kSequence);
+  std::iota(positions.begin(), positions.end(), 0);
+  const ops::Allocation allocation("test", 6 << 20);
+  const auto part = [&](Index number) {
+    return allocation.memory().slice(piece_of(6 << 20, 1 << 20, number));
+  };
+  const auto words = vector_of<std::int32_t>(part(0));
+  ops::copy_to_device(ids.data(), words.slice({0, kSequence + 1}));
+  ops::copy_to_device(positions.data(), words.slice({2 * kSequence, 3 * kSequence}));
+  const model::MicroBatch batch{.inputs = words.slice({0, kSequence}),
+                                .targets = words.slice({1, kSequence + 1}),
+                                .positions = words.slice({2 * kSequence, 3 * kSequence}),
+                                .first_visible = words.slice({3 * kSequence, 4 * kSequence}),
+                                .losses = vector_of<float>(part(1)).slice({0, kSequence})};
+  for (Index unit = 0; unit < std::ssize(tiny.model.units); ++unit) {
+    tiny.model.units[unit]->forward({.kernels = kernels,
+                                     .batch = batch,
+                                     .weights = tiny.weights.tensors(),
+                                     .input = part(2 + unit % 2),
+                                     .output = part(3 - unit % 2),
+                                     .saved = part(4),
+                                     .scratch = part(5)});
+  }
+  std::vector<float> losses(kSequence);
+  ops::copy_to_host(batch.losses, losses.data());
+  return losses;
+}
+
+class Decoding : public testing::EachBackEnd {};
+LOCKSTEP_FOR_EACH_BACK_END(Decoding);
+
+TEST_P(Decoding, TokenByTokenEqualsTheWholePass) {
+  std::mt19937 random(1);
+  for (const model::Settings& settings : {tiny_gpt(), tiny_llama()}) {
+    for (const auto& [precision, tolerance] :
+         {std::pair(Precision::fp32, 1e-5), {Precision::bf16, 2e-2}, {Precision::fp16, 3e-3}}) {
+      const Tiny tiny(settings, precision);
+      const std::vector<std::int32_t> ids = random_ids(kSequence + 1, random);
+      Decoder decoder(tiny.model, kernels(), tiny.weights.tensors(), {kSequence, 2, kSequence, kVocabulary});
+      std::vector<Token> tokens;
+      std::vector<double> losses;
+      std::vector<float> newest;
+      for (std::int32_t t = 0; t < kSequence; ++t) {
+        tokens.push_back({ids[t], 1, t});
+        const std::span<float> logits = decoder.run(std::span(tokens).last(1), 1);
+        newest.assign(logits.begin(), logits.end());
+        double sum = 0;
+        for (const float logit : logits) sum += std::exp(logit);
+        losses.push_back(std::log(sum) - logits[ids[t + 1]]);
+      }
+      EXPECT_LT(testing::relative_error(losses_of_a_whole_pass(tiny, kernels(), ids), losses), tolerance);
+
+      // As a prompt in two passes, in another slot, it has the very same logits.
+      for (Token& token : tokens) token.slot = 0;
+      EXPECT_TRUE(decoder.run(std::span(tokens).first(37), 0).empty());
+      EXPECT_TRUE(std::ranges::equal(decoder.run(std::span(tokens).subspan(37), 1), newest));
+    }
+  }
+}
+
+std::vector<Reply> replies(const Tiny& tiny, std::span<const Request> requests, Index slots, Index pass) {
+  const auto kernels = ops::make_kernels(ops::widest_instruction_set());
+  Decoder decoder(tiny.model, *kernels, tiny.weights.tensors(), {pass, slots, kSequence, kVocabulary});
+  std::vector<Reply> all;
+  generate(decoder, *text::open_tokenizer("bytes"), requests,
+           {.on_reply = [&](const Request& /*request*/, const Reply& reply) { all.push_back(reply); }});
+  return all;
+}
+
+TEST(Batcher, EachReplyIsAsItWouldBeAlone) {
+  std::mt19937 random(2);
+  const Tiny tiny(tiny_llama(), Precision::bf16);
+  std::vector<Request> requests(40);
+  for (Request& request : requests) {
+    request.prompt = random_ids(1 + random() % kSequence, random);
+    request.tokens = 1 + random() % 20;
+    request.sampling = {.temperature = 0.5 * (random() % 4), .top_p = 0.95, .seed = random()};
+    request.stop_ids = random_ids(8, random);
+  }
+  const std::vector<Reply> alone = replies(tiny, requests, 1, kSequence);
+  std::array<int, 3> endings{};
+  for (const Reply& reply : alone) {
+    EXPECT_LE(std::ranges::max(reply.ids), 256) << "the tokenizer has no such id";
+    ++endings[static_cast<int>(reply.ending)];
+  }
+  EXPECT_GT(std::ranges::min(endings), 0);
+  for (const auto& [slots, pass] : {std::pair(3, 7), {40, 64}}) {
+    const std::vector<Reply> batched = replies(tiny, requests, slots, pass);
+    ASSERT_EQ(batched.size(), alone.size());
+    for (std::size_t i = 0; i < alone.size(); ++i) {
+      EXPECT_EQ(std::tie(batched[i].ids, batched[i].text), std::tie(alone[i].ids, alone[i].text)) << i;
+    }
+  }
+}
+
+TEST(GenerationPlan, TakesAsManySequencesAsFit) {
+  const std::vector<Request> requests(8, {.prompt = {1, 2, 3}, .tokens = 1000});
+  const auto plan = [&](std::optional<Index> available) {
+    return make_plan(tiny_gpt(), Precision::fp32, requests, 16, available);
+  };
+  const Plan roomy = plan({});
+  EXPECT_EQ(roomy.capacity.slots, 8);
+  EXPECT_EQ(roomy.capacity.positions, kSequence);
+  EXPECT_EQ(plan(roomy.bytes - 1).capacity.slots, 7);
+  EXPECT_THAT([&] { plan(roomy.weight_bytes); },
+              ::testing::ThrowsMessage<InputError>(::testing::HasSubstr("lower --tokens")));
+  EXPECT_THAT([&] { plan(1000); },
+              ::testing::ThrowsMessage<InputError>(::testing::HasSubstr("--precision bf16")));
+}
+
+}  // namespace
+}  // namespace lockstep::infer
