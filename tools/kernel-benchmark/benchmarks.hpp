@@ -19,6 +19,9 @@ void compare_models(const comm::Communicator& ranks, const train::Machine& machi
 // The model's matrix products beside those of each library that is installed.
 void compare_libraries(const train::Machine& machine, const train::Job& job);
 
+// Bytes a second of only reading a gigabyte on all threads, which is what bounds decoding.
+double measure_reading();
+
 inline double median(std::vector<double> values) {
   std::ranges::sort(values);
   return values[values.size() / 2];

@@ -14,6 +14,7 @@ namespace {
 
 constexpr const char* kUsage = R"(usage, on one rank with OMP_NUM_THREADS threads:
   kernel-benchmark peak [INSTRUCTION_SET [PRECISION]]         FLOP/s of independent multiply-adds
+  kernel-benchmark reading                                    bytes a second of reading from memory
   kernel-benchmark step INPUT [--section.key=value ...]       each kernel's time in a step, beside its bound
   kernel-benchmark pair INPUT INPUT [--section.key=value ...] the share of peak of two models, in alternate steps
   kernel-benchmark libraries INPUT [--section.key=value ...]  matrix products beside oneDNN, OpenBLAS and BLIS)";
@@ -35,6 +36,10 @@ void run(const comm::Communicator& ranks, const std::vector<std::string>& words)
                                  words.size() > 2 && words[2] == "bf16" ? Precision::bf16 : Precision::fp32);
     require_tuned_kernels(machine);
     return fmt::print("{:.6g}\n", *ops::measure_peak(machine.instruction_set(), 1));
+  }
+  if (words[0] == "reading") {
+    const train::Machine machine(ranks, "auto", Precision::fp32);
+    return fmt::print("{:.6g}\n", measure_reading());
   }
   const bool pair = words[0] == "pair";
   const Index first_override = pair ? 3 : 2;
