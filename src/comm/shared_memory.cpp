@@ -5,11 +5,15 @@
 
 namespace lockstep::comm {
 
+int SharedMemory::copies(const Communicator& node, Index bytes) {
+  const bool fits = node.is_root() && bytes <= room_for_windows() / 2;
+  return node.max(fits ? 1 : 0, "the node's first rank to look for shared memory") > 0 ? 1 : node.size();
+}
+
 SharedMemory::SharedMemory(const Communicator& node, Index bytes, const std::function<void(std::byte*)>& fill)
     : node_(node) {
   constexpr std::string_view kAwaited = "the node's first rank to fill the shared memory";
-  const bool fits = node.max(node.is_root() && bytes <= room_for_windows() / 2 ? 1 : 0, kAwaited) > 0;
-  if (fits && node.size() > 1) window_.emplace(node, bytes);
+  if (copies(node, bytes) < node.size()) window_.emplace(node, bytes);
   node.agree(kAwaited, [&] {
     if (!window_) copy_ = std::make_unique_for_overwrite<std::byte[]>(bytes);
     data_ = window_ ? window_->memory().data : copy_.get();

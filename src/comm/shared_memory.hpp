@@ -16,6 +16,9 @@ class SharedMemory {
   // would take more than half of the room for windows, each rank gets a copy. `node` must outlive this.
   SharedMemory(const Communicator& node, Index bytes, const std::function<void(std::byte*)>& fill);
 
+  // Collective: how many copies of `bytes` the node would hold.
+  static int copies(const Communicator& node, Index bytes);
+
   // Aligned for any number.
   const std::byte* data() const { return data_; }
   // Whether there was no room for a shared copy.

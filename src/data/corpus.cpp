@@ -10,30 +10,18 @@
 
 #include "core/error.hpp"
 #include "core/quantity.hpp"
+#include "core/random.hpp"
 #include "data/dataset.hpp"
 #include "data/megatron_order.hpp"
-#include "text/tokenizer.hpp"
 
 namespace lockstep::data {
 namespace {
-
-constexpr std::array kSplits = {Split::train, Split::validation, Split::test};
 
 // 0.7 web 0.3
 bool begins_like_a_blend(const std::string& path) {
   std::istringstream words(path);
   double weight = 0;
   return words >> weight && (words.peek() == ' ' || words.peek() == ',');
-}
-
-std::unique_ptr<text::Tokenizer> open_named_tokenizer(const std::string& name) {
-  try {
-    return text::open_tokenizer(name);
-  } catch (const InputError& error) {
-    throw SettingError(
-        "data.tokenizer",
-        fmt::format("cannot be used: {}; leave it out and set model.vocabulary", error.what()));
-  }
 }
 
 std::array<Index, 4> split_tokens(Index tokens, const std::array<double, 3>& shares) {
@@ -100,12 +88,13 @@ Corpus::Corpus(Settings settings) : settings_(std::move(settings)) {
       if (order() != Order::megatron || !part.dataset->has_mask()) continue;
       throw SettingError("data.order",
                          fmt::format("would cut the examples of {} apart, and ignore their loss "
-                                     "mask; use stream, which packs them whole",
+                                     "mask; pass --data.order=stream, which packs them whole",
                                      part.prefix));
     }
   }
   settle_tokenizer();
   settle_end_of_document();
+  warn_of_defects();
 }
 
 void Corpus::open(Split split) {
@@ -121,48 +110,6 @@ void Corpus::open(Split split) {
   for (Part& part : parts) {
     cut(part, order(), is_divided ? settings_.split : std::array{1.0, 0.0, 0.0}, is_divided ? number : 0);
   }
-}
-
-void Corpus::settle_tokenizer() {
-  const auto named = settings_.tokenizer.empty() ? nullptr : open_named_tokenizer(settings_.tokenizer);
-  const Part* first = nullptr;
-  std::set<std::string_view> checked;  // rebuilding a tokenizer takes a moment
-  for (const Split split : kSplits) {
-    for (const Part& part : parts(split)) {
-      const std::optional<Manifest>& manifest = part.dataset->manifest();
-      if (!manifest || !checked.insert(manifest->tokenizer).second) continue;
-      vocabulary_ = std::max(vocabulary_.value_or(0), manifest->vocabulary);
-      if (first == nullptr) {
-        first = &part;
-        tokenizer_json_ = manifest->tokenizer;
-        continue;
-      }
-      // A model and its instruction-tuned version have different files, and the same ids.
-      const auto ours = text::tokenizer_from_json(tokenizer_json_);
-      const auto theirs = text::tokenizer_from_json(manifest->tokenizer);
-      if (!text::find_mismatch(*theirs, *ours)) continue;
-      throw SettingError(
-          key(split),
-          fmt::format("mixes tokenizers: {} has {}, and {} has {}; prepare them with the same one",
-                      first->prefix, ours->describe(), part.prefix, theirs->describe()));
-    }
-  }
-  if (first == nullptr && named) {
-    vocabulary_ = named->vocabulary();
-    tokenizer_json_ = named->json();
-  }
-}
-
-void Corpus::settle_end_of_document() {
-  DocumentRules& rules = settings_.documents;
-  if (!rules.any() || rules.end_id) return;
-  if (tokenizer_json_.empty()) {
-    throw SettingError(
-        "data.end_of_document",
-        "must be given to mask or reset at the ends of documents, because the tokenizer is not "
-        "known; set it to their id, or set data.tokenizer");
-  }
-  rules.end_id = text::tokenizer_from_json(tokenizer_json_)->end_of_document();
 }
 
 std::string Corpus::key(Split split) const {
@@ -189,17 +136,17 @@ std::string Corpus::fingerprint() const {
   return text;
 }
 
-std::optional<std::string> Corpus::defect() const {
+void Corpus::warn_of_defects() {
   std::set<std::string> defects;
   for (const Split split : kSplits) {
     for (const Part& part : parts(split)) {
       if (const auto defect = part.dataset->defect()) defects.insert(*defect);
     }
   }
-  if (defects.empty()) return std::nullopt;
-  if (defects.size() == 1) return *defects.begin();
-  return fmt::format("{}. Likewise in {}", *defects.begin(),
-                     counted(std::ssize(defects) - 1, "other dataset"));
+  if (defects.empty()) return;
+  warnings_.push_back(*defects.begin());
+  if (defects.size() > 1)
+    warnings_.back() += fmt::format(". Likewise in {}", counted(std::ssize(defects) - 1, "other dataset"));
 }
 
 }  // namespace lockstep::data

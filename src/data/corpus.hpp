@@ -15,6 +15,8 @@ class Dataset;
 
 enum class Split { train, validation, test };
 
+inline constexpr std::array<Split, 3> kSplits = {Split::train, Split::validation, Split::test};
+
 // What one dataset gives to one split.
 struct Part {
   std::string prefix;
@@ -50,18 +52,22 @@ class Corpus {
   // times or token types.
   std::string fingerprint() const;
 
-  // For the user, if any index leaves out tokens.
-  std::optional<std::string> defect() const;
+  // For the user: an index leaves out tokens, or data.tokenizer is not the one that made the data.
+  const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
   void open(Split split);
   void settle_tokenizer();
+  void consider_named_tokenizer(const Part* recorded);
   void settle_end_of_document();
+  void warn_of_defects();
+  const Part* find_part(bool (*is_wanted)(const Part&)) const;
 
   Settings settings_;
   std::array<std::vector<Part>, 3> parts_;
   std::optional<Index> vocabulary_;
   std::string tokenizer_json_;
+  std::vector<std::string> warnings_;
 };
 
 }  // namespace lockstep::data

@@ -9,6 +9,7 @@
 #include "core/error.hpp"
 #include "core/quantity.hpp"
 #include "train/batch_sizes.hpp"
+#include "train/node.hpp"
 
 namespace lockstep::train {
 namespace {
@@ -54,7 +55,8 @@ data::Census take_census(const comm::Communicator& ranks, const data::Corpus& co
 
 DataSurvey::DataSurvey(const comm::Communicator& ranks, const Job& job, const data::Corpus& corpus,
                        const Log& log)
-    : job_(job),
+    : ranks_(ranks),
+      job_(job),
       corpus_(corpus),
       log_(log),
       training_(take_census(ranks, corpus, Split::train, job.model.sequence)) {
@@ -65,7 +67,7 @@ DataSurvey::DataSurvey(const comm::Communicator& ranks, const Job& job, const da
                     job.model.vocabulary));
   }
   check_training();
-  if (const auto defect = corpus.defect()) log.warning("{}", *defect);
+  for (const std::string& warning : corpus.warnings()) log.warning("{}", warning);
   warn_of_long_examples(training_.packing, "training");
   if (job.train.eval_every == 0) return;
 
@@ -153,10 +155,26 @@ std::string DataSurvey::describe() const {
   return lines;
 }
 
-Data DataSurvey::open(const comm::Communicator& node, const store::CheckpointHeader& saved,
+// Returns what remains of `spare` once the node has an index of `bytes` more.
+Index DataSurvey::reserve_index(const comm::Communicator& node, Index bytes, Index spare) const {
+  const Index needed = bytes * comm::SharedMemory::copies(node, bytes);
+  ranks_.agree("the others to check their memory", [&] {
+    if (!node.is_root() || needed <= spare) return;
+    throw SettingError(
+        "data.order",
+        fmt::format("needs {} more for its index on {}, where {} is left beside the model; {}",
+                    format_bytes(needed), host_name(), format_bytes(spare),
+                    job_.data.order == data::Order::megatron ? "pass --data.order=stream, which needs none"
+                                                             : "use fewer examples, or more nodes"));
+  });
+  return spare - needed;
+}
+
+Data DataSurvey::open(const comm::Communicator& node, Index spare_bytes, const store::CheckpointHeader& saved,
                       store::CheckpointHeader& position) const {
   Index replicated = 0;
   const data::IndexMemory on_node = [&](Index bytes, const std::function<void(std::byte*)>& build) {
+    spare_bytes = reserve_index(node, bytes, spare_bytes);
     const auto memory = std::make_shared<const comm::SharedMemory>(node, bytes, build);
     if (memory->is_replicated()) replicated += bytes;
     return std::shared_ptr<const std::byte>(memory, memory->data());

@@ -35,16 +35,19 @@ class DataSurvey {
   // The lines of the opening log.
   std::string describe() const;
 
-  // Collective; builds each index once on `node`. Records in `position` how many samples the order is made
-  // for: what `saved` says, if it says.
-  Data open(const comm::Communicator& node, const store::CheckpointHeader& saved,
+  // Collective; builds each index once on `node`, and throws SettingError before they would exceed
+  // `spare_bytes` there. Records in `position` how many samples the order is made for: what `saved` says, if
+  // it says.
+  Data open(const comm::Communicator& node, Index spare_bytes, const store::CheckpointHeader& saved,
             store::CheckpointHeader& position) const;
 
  private:
   void check_training() const;
   bool can_evaluate(const comm::Communicator& ranks, data::Split split) const;
   void warn_of_long_examples(const data::Packing& packing, std::string_view purpose) const;
+  Index reserve_index(const comm::Communicator& node, Index bytes, Index spare) const;
 
+  const comm::Communicator& ranks_;
   const Job& job_;
   const data::Corpus& corpus_;
   const Log& log_;

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <limits>
+
 #include "comm/world.hpp"
 #include "train/attempt.hpp"
 #include "train/choose_topology.hpp"
@@ -13,8 +15,9 @@
 namespace lockstep::train {
 namespace {
 
-void check_memory(const comm::Communicator& ranks, const comm::Communicator& node, const Job& job,
-                  const Plan& plan) {
+// Returns what the plans leave of the node's memory.
+Index check_memory(const comm::Communicator& ranks, const comm::Communicator& node, const Job& job,
+                   const Plan& plan) {
   // Read before the exchange below, after which a neighbour could be allocating.
   const std::optional<Index> available = available_memory();
   Index needed = 0;
@@ -22,6 +25,7 @@ void check_memory(const comm::Communicator& ranks, const comm::Communicator& nod
   ranks.agree("the others to check their memory", [&] {
     if (node.is_root() && available) check_fit(job, {ranks.size(), node.size()}, needed, *available);
   });
+  return available.value_or(std::numeric_limits<Index>::max()) - needed;
 }
 
 // Throws unless the run can go on from `saved`, and returns what the user should know.
@@ -100,7 +104,7 @@ void run(const comm::Communicator& ranks, const Machine& machine, const data::Co
   const Job& job = request.job;
   const DataSurvey survey(ranks, job, corpus, log);
   const Plan plan(job, choose_topology(ranks, job, log), ranks.rank());
-  check_memory(ranks, machine.node(), job, plan);
+  const Index spare_bytes = check_memory(ranks, machine.node(), job, plan);
   store::CheckpointHeader position{
       .input = request.input,
       .tokenizer = request.tokenizer,
@@ -115,7 +119,8 @@ void run(const comm::Communicator& ranks, const Machine& machine, const data::Co
   store::Checkpoints checkpoints(ranks, directory, {job.run.keep, job.run.keep_every}, log);
   const std::optional<store::CheckpointHeader> newest = checkpoints.newest_header(job.run.resume_from);
   if (newest) check_resume(request, *newest, position);
-  const Data data = survey.open(machine.node(), newest.value_or(store::CheckpointHeader{}), position);
+  const Data data =
+      survey.open(machine.node(), spare_bytes, newest.value_or(store::CheckpointHeader{}), position);
 
   const FailureMark failure_mark(directory, job.run.hang_timeout);
   stepper.emplace(ranks, job, plan, machine.kernels(), clock);

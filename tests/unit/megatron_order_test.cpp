@@ -17,6 +17,7 @@
 #include "support/dataset_files.hpp"
 #include "support/scratch.hpp"
 #include "train/batches.hpp"
+#include "train/data.hpp"
 
 namespace lockstep::data {
 namespace {
@@ -88,6 +89,26 @@ TEST(MegatronOrder, GivesUpstreamsSamples) {
       expect_samples(*open_samples(corpus, split, sampling), expected, sampling.sequence);
     }
   }
+}
+
+// 8 bytes for each of 9 samples, and 4 for the one entry.
+TEST(MegatronOrder, AnIndexThatDoesNotFitBesideTheModelIsRefused) {
+  const testing::Scratch scratch;
+  train::Job job;
+  job.data = {.path = testing::write_entries(scratch / "text", {Ids(37, 1)}),
+              .split = {1, 0, 0},
+              .order = Order::megatron};
+  job.model.sequence = 4;
+  job.train.steps = job.train.global_batch = 3;
+  job.train.eval_every = 0;
+  const Corpus corpus(job.data);
+  const Log log(false);
+  const comm::Communicator alone = comm::Communicator::self();
+  const train::DataSurvey survey(alone, job, corpus, log);
+  store::CheckpointHeader position;
+  EXPECT_TRUE(survey.open(alone, 76, {}, position).training);
+  EXPECT_THAT([&] { survey.open(alone, 75, {}, position); },
+              ::testing::ThrowsMessage<SettingError>(::testing::HasSubstr("--data.order=stream")));
 }
 
 // A split's entries, written as a dataset of their own, must give that split's samples.

@@ -1,4 +1,5 @@
 // Blends in the stream order, the ends of documents, and instruction data.
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include <cmath>
@@ -7,10 +8,12 @@
 #include <set>
 
 #include "core/error.hpp"
+#include "core/file.hpp"
 #include "data/blend.hpp"
 #include "data/dataset.hpp"
 #include "data/dataset_writer.hpp"
 #include "data/describe.hpp"
+#include "data/manifest.hpp"
 #include "data/order.hpp"
 #include "support/dataset_files.hpp"
 #include "support/scratch.hpp"
@@ -26,6 +29,7 @@ using ::testing::ThrowsMessage;
 using testing::write_entries;
 
 constexpr Index kAnyId = 1 << 16;
+constexpr const char* kGpt2 = LOCKSTEP_SOURCE_DIR "/tests/data/tokenizers/gpt2";
 
 auto is_refused(const std::string& reason) { return ThrowsMessage<InputError>(HasSubstr(reason)); }
 
@@ -107,26 +111,53 @@ TEST(StreamBlend, TheFingerprintCoversEveryPartAndShare) {
   EXPECT_EQ(different.size(), 9);
 }
 
+std::string prepared(const std::string& prefix, const text::Tokenizer& tokenizer, bool masked = false) {
+  write_entries(prefix, {counting(0, 9)}, masked);
+  replace_file(prefix + ".json", to_json({.tokens = 9,
+                                          .vocabulary = tokenizer.vocabulary(),
+                                          .tokenizer = tokenizer.json(),
+                                          .loss_mask = masked}));
+  return prefix;
+}
+
 TEST(StreamBlend, PartsWithDifferentTokenizersAreRefused) {
   const testing::Scratch scratch;
-  const auto prepared = [&](const std::string& name, const std::string& tokenizer_name) {
-    const auto tokenizer = text::open_tokenizer(tokenizer_name);
-    DatasetWriter writer(scratch / name, *tokenizer);
-    writer.append(counting(0, 9));
-    writer.end_document();
-    writer.commit();
-    return scratch / name;
-  };
-  const std::string bytes = prepared("a", "bytes");
-  const std::string bpe = prepared("b", LOCKSTEP_SOURCE_DIR "/tests/data/tokenizers/gpt2");
-  EXPECT_EQ(Corpus({.path = blend({bytes, prepared("c", "bytes")}, {1, 1}), .split = {1, 0, 0}}).vocabulary(),
-            257);
+  const std::string bytes = prepared(scratch / "a", *text::open_tokenizer("bytes"));
+  const std::string bpe = prepared(scratch / "b", *text::open_tokenizer(kGpt2));
+  EXPECT_EQ(Corpus({.path = blend({bytes, bytes}, {1, 1}), .split = {1, 0, 0}}).vocabulary(), 257);
   EXPECT_THAT(
       [&] {
         Corpus({.path = blend({bytes, bpe}, {1, 1}), .split = {1, 0, 0}});
       },
       is_refused("data.path mixes tokenizers"));
   EXPECT_THAT([&] { Corpus({.split_paths = {bpe, bytes}}); }, is_refused("data.valid_path mixes tokenizers"));
+
+  Settings settings{.path = bytes, .split = {1, 0, 0}, .tokenizer = kGpt2};
+  EXPECT_THAT(Corpus(settings).warnings(), ElementsAre(HasSubstr("but with bytes, which the run keeps")));
+  settings.path = blend({bytes, write_entries(scratch / "bare", {{1, 2}})}, {1, 1});
+  EXPECT_THAT([&] { Corpus{settings}; }, is_refused("bare other ids than"));
+  settings.tokenizer = "bytes";
+  EXPECT_THAT(Corpus(settings).warnings(), ElementsAre());
+}
+
+TEST(StreamBlend, KeepsTheChatsTemplateAndTheTextsEndInAnyOrder) {
+  const testing::Scratch scratch;
+  const auto base = text::open_tokenizer(kGpt2);
+  for (const text::NamedFile& file : base->with_usual_chat_template()->hugging_face_files())
+    scratch.write(file.name, file.content);
+  scratch.write("tokenizer_config.json", fmt::format(R"({{"eos_token": "<end>", "added_tokens_decoder":
+                                                         {{"{}": {{"content": "<end>"}}}}}})",
+                                                     base->vocabulary()));
+  const std::string text = prepared(scratch / "text", *base);
+  for (const auto& tuned : {base->with_usual_chat_template(), text::open_tokenizer(scratch.path())}) {
+    const std::string chat = prepared(scratch / "chat", *tuned, /*masked=*/true);
+    for (const Source& source : {blend({text, chat}, {1, 1}), blend({chat, text}, {1, 1})}) {
+      const Corpus corpus({.path = source, .split = {1, 0, 0}, .documents = {.mask_loss = true}});
+      EXPECT_TRUE(corpus.tokenizer_json() == tuned->json());
+      EXPECT_EQ(corpus.vocabulary(), tuned->vocabulary());
+      EXPECT_EQ(corpus.documents().end_id, base->end_of_document());
+    }
+  }
 }
 
 TEST(EndOfDocument, MasksAndResetsAsMegatronDoesInBothOrders) {
@@ -211,7 +242,7 @@ TEST(InstructionData, TheMaskIsVerified) {
       [&] {
         Corpus({.path = prefix, .split = {1, 0, 0}, .order = Order::megatron});
       },
-      is_refused("use stream"));
+      is_refused("--data.order=stream"));
   scratch.write("chat.mask", "\1\1\2\1\1");
   EXPECT_THAT([&] { describe_dataset(prefix); }, is_refused("chat.mask is damaged: byte 2 is 2"));
   scratch.write("chat.mask", "\1\1\1");
