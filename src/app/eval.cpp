@@ -12,6 +12,7 @@
 #include "core/quantity.hpp"
 #include "core/stopwatch.hpp"
 #include "data/dataset.hpp"
+#include "data/packing.hpp"
 #include "data/samples.hpp"
 #include "interchange/origin.hpp"
 #include "train/evaluation.hpp"
@@ -77,14 +78,24 @@ model::Settings settings_for(const Arguments& given, const interchange::SavedMod
   return settings;
 }
 
+void warn_of_omissions(const data::Dataset& dataset, Index sequence, const Log& log) {
+  if (const auto defect = dataset.defect()) log.warning("{}", *defect);
+  if (!dataset.has_mask()) return;
+  const data::Packing packing = data::plan_packing(dataset.index(), {0, dataset.index().entries()}, sequence);
+  if (packing.too_long == 0) return;
+  log.warning("left out {} of {} examples for having over {} tokens; --sequence {} would hold them all",
+              packing.too_long, packing.too_long + packing.examples, sequence + 1, packing.longest - 1);
+}
+
 std::unique_ptr<data::Samples> open_samples(const Arguments& given, const interchange::SavedModel& model,
-                                            const model::Settings& settings) {
+                                            const model::Settings& settings, const Log& log) {
   const auto dataset = std::make_shared<const data::Dataset>(data::prefix_of(given.data));
   if (const auto& manifest = dataset->manifest()) {
     const auto tokenizer = text::tokenizer_from_json(manifest->tokenizer);
     if (const auto misfit = interchange::find_misfit(tokenizer.get(), model.tokenizer.get(), given.model))
       throw InputError(fmt::format("{} {}", given.data, *misfit));
   }
+  warn_of_omissions(*dataset, settings.sequence, log);
   std::unique_ptr<data::Samples> samples =
       data::in_file_order(dataset, settings.sequence, settings.vocabulary);
   if (samples->count() == 0) {
@@ -120,7 +131,8 @@ void eval(const Invocation& invocation) {
   const interchange::SavedModel model = interchange::open_model(ranks, given->model, invocation.log);
   const model::Settings settings = settings_for(*given, model);
   std::unique_ptr<data::Samples> samples;
-  ranks.agree("the others to open the data", [&] { samples = open_samples(*given, model, settings); });
+  ranks.agree("the others to open the data",
+              [&] { samples = open_samples(*given, model, settings, invocation.log); });
 
   const Index count = std::min(samples->count(), given->windows);
   const train::Evaluation evaluation{

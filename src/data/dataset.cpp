@@ -143,8 +143,9 @@ void Dataset::refuse_id(Index position, Index id, Index vocabulary) const {
     throw InputError(fmt::format("{}, which its tokenizer cannot have given; {}", place, kRestore));
   }
   throw InputError(fmt::format(
-      "{}, beyond the vocabulary of {}; set model.vocabulary to the tokenizer's size, at least {}", place,
-      vocabulary, manifest_ ? possible : id + 1));
+      "{}, beyond the vocabulary of {}; use data made with the model's tokenizer, or for a new model set "
+      "model.vocabulary to the tokenizer's size, at least {}",
+      place, vocabulary, manifest_ ? possible : id + 1));
 }
 
 }  // namespace lockstep::data

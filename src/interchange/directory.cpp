@@ -161,6 +161,13 @@ Generation find_generation(const fs::path& directory, const JsonObject& config) 
   return read_generation(settings.dump(), (directory / (has_file ? kGenerationFile : kConfigFile)).string());
 }
 
+std::unique_ptr<text::Tokenizer> find_tokenizer(const fs::path& directory) try {
+  return text::holds_tokenizer(directory) ? text::open_tokenizer(fs::absolute(directory)) : nullptr;
+} catch (const InputError& error) {
+  throw InputError(fmt::format(
+      "{}. Without the tokenizer's files, the model can still be trained and evaluated", error.what()));
+}
+
 }  // namespace
 
 SavedModel open_directory(const fs::path& directory) {
@@ -170,7 +177,7 @@ SavedModel open_directory(const fs::path& directory) {
                    .generation = find_generation(directory, config)};
   model.weights = find_weights(directory, model.settings());
   model.precision = usual_precision(model.weights);
-  if (text::holds_tokenizer(directory)) model.tokenizer = text::open_tokenizer(fs::absolute(directory));
+  model.tokenizer = find_tokenizer(directory);
   return model;
 }
 

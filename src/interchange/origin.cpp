@@ -59,7 +59,7 @@ void pass_on(const Origin& origin, const data::Corpus& corpus, train::Request& r
   std::unique_ptr<text::Tokenizer> of_data;
   if (!request.tokenizer.empty()) of_data = text::tokenizer_from_json(request.tokenizer);
   if (const auto misfit = find_misfit(of_data.get(), origin.tokenizer.get(), job.model_from))
-    throw SettingError("data.path", *misfit);
+    throw SettingError(corpus.key(data::Split::train), *misfit);
   if (of_data && of_data->vocabulary() > job.model.vocabulary) {
     log.warning(
         "the data's tokenizer has {} ids and {} has {}; the run will end if it meets one beyond those",

@@ -102,7 +102,7 @@ StepReport Attempt::train_one_step() {
                               .tokens = position_.tokens,
                               .loss = static_cast<float>(gradient.loss),
                               .lr = optim::learning_rate(parts_.job.optimizer, done),
-                              .grad_norm = static_cast<float>(gradient.norm),
+                              .grad_norm = static_cast<float>(std::abs(gradient.norm)),  // no -nan
                               .loss_scale = scale,
                               .seconds = seconds,
                               .tokens_per_s = tokens / seconds,

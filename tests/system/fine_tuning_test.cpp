@@ -6,6 +6,7 @@
 
 #include "core/file.hpp"
 #include "data/dataset_writer.hpp"
+#include "support/dataset_files.hpp"
 #include "support/model_files.hpp"
 #include "support/tiny_run.hpp"
 
@@ -110,6 +111,14 @@ TEST_F(FineTuning, EvalGivesTheLossOfTransformers) {
   EXPECT_EQ(result.at("tokens"), 19);
   EXPECT_NEAR(result.at("loss"), expected, 1e-5);
   EXPECT_NEAR(result.at("perplexity").get<double>() / std::exp(expected), 1, 1e-5);
+}
+
+TEST_F(FineTuning, EvalCountsTheExamplesThatItLeavesOut) {
+  start_from("qwen2");
+  write_entries(path("chat"), {Ids(5, 1), Ids(30, 1), Ids(9, 1)}, /*masked=*/true);
+  const Outcome outcome = lockstep({"eval", "source", "--data=chat", "--sequence=8", "--json"});
+  EXPECT_EQ(json::parse(outcome.out).at("tokens"), 4 + 8);
+  EXPECT_THAT(outcome.err, HasSubstr("left out 1 of 3 examples for having over 9 tokens; --sequence 29"));
 }
 
 TEST_F(FineTuning, RefusesDataAndOptionsThatDoNotSuitTheModel) {
