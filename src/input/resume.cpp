@@ -32,6 +32,17 @@ std::string note_on_schedule(const train::Job& before, const train::Job& now) {
       old_end, new_end);
 }
 
+// A flag of pretrain_gpt may count in other units than the key that it sets.
+std::string describe_change(const Setting& before, const Setting& now) {
+  std::string given = now.citation;
+  if (now.value.empty()) {
+    given += " is not given";
+  } else if (given.find(now.name) == std::string::npos) {
+    given += fmt::format(" ({} = {})", now.name, now.value);
+  }
+  return fmt::format("{}, but the checkpoint has {}", given, before.value.empty() ? "none" : before.value);
+}
+
 std::string refusal(const std::vector<std::string>& changes, const std::vector<std::string_view>& to_allow,
                     bool reshapes, Index step) {
   std::string message = fmt::format(
@@ -67,7 +78,7 @@ std::vector<std::string> Parameters::check_resume(std::string_view saved_text, I
                                   now.name, before.value, now.value, step));
       decay_was_reset |= now.name == "optimizer.decay_steps";
     } else {
-      refused.push_back(fmt::format("{}, but the checkpoint has {}", now.citation, before.value));
+      refused.push_back(describe_change(before, now));
       to_allow.push_back(now.name);
       reshapes |= now.on_resume == OnResume::fixed;
     }

@@ -116,6 +116,10 @@ TEST_F(PretrainGpt, LoadGoesOnElsewhereAndFinetuneStartsAnew) {
   EXPECT_EQ(run_.column("tuned", "step").front(), "1");
   EXPECT_LT(std::stof(run_.column("tuned", "loss").front()),
             std::stof(run_.column("first", "loss").front()) - 0.05);
+
+  pretrain("--save continued --load first --finetune --exit-interval 2");
+  pretrain("--save continued --load continued");
+  EXPECT_EQ(run_.difference("tuned", "continued"), "");
 }
 
 }  // namespace

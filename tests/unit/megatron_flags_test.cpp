@@ -13,6 +13,7 @@
 #include "input/text.hpp"
 #include "optim/schedule.hpp"
 #include "support/scratch.hpp"
+#include "text/sentencepiece.hpp"
 
 namespace lockstep::input::megatron {
 namespace {
@@ -239,11 +240,55 @@ TEST_F(MegatronFlags, LoadNamesACheckpointOrIsRefusedAsUpstreams) {
   EXPECT_EQ(job("--load @old --load-tag global_step4").run.resume_from,
             scratch_ / "old/checkpoints/step-00000004.h5");
   EXPECT_THAT(error("--load @old --save @old --finetune"), HasSubstr("would overwrite"));
+  scratch_.write("config.json", "{}");
+  EXPECT_THAT(error("--load @ --save @ --finetune"), HasSubstr("cannot share a model's directory"));
 
   std::filesystem::create_directories(scratch_ / "theirs/global_step10");
   scratch_.write("theirs/global_step10/mp_rank_00_model_states.pt", "");
   for (const char* flags : {"--load @theirs", "--save @theirs", "--load @theirs/global_step10 --finetune"})
     EXPECT_THAT(error(flags), AllOf(HasSubstr(".pt checkpoints"), HasSubstr("Hugging Face")));
+}
+
+TEST_F(MegatronFlags, ASplitsFourthShareIsPassedOver) {
+  EXPECT_EQ(job("--split 5,3,1,1").data.split, (std::array<double, 3>{5, 3, 1}));
+  EXPECT_THAT(notes_, Contains(HasSubstr("counts as 5,3,1")));
+  EXPECT_THAT(error("--split 9,x"), HasSubstr("--split 9,x has `x` where a share should be"));
+}
+
+TEST_F(MegatronFlags, AnInverseSquareRootWithoutWarmUpCountsSamples) {
+  const optim::Settings optimizer =
+      job("--lr-decay-style inverse-square-root --global-batch-size 4").optimizer;
+  EXPECT_DOUBLE_EQ(optim::learning_rate(optimizer, {4, 16}), 1e-3 / 4);
+}
+
+// The model has 300 pieces, of which number 5 ends a text, and none for padding.
+TEST_F(MegatronFlags, ASentencePieceModelGivesTheVocabularyAndTheEndOfADocument) {
+  const std::string model = read_file(LOCKSTEP_SOURCE_DIR "/tests/data/tokenizers/sentencepiece.model");
+  scratch_.write("tokenizer.model", model);
+  const auto sizes = [&](const std::string& flags) {
+    const train::Job found = job("--make-vocab-size-divisible-by 1 --tokenizer-type " + flags);
+    return std::pair(found.model.vocabulary, found.data.documents.end_id.value());
+  };
+  using Sizes = std::pair<Index, Index>;
+  EXPECT_EQ(sizes("GPTSentencePieceTokenizer --tokenizer-model @tokenizer.model"), Sizes(300, 5));
+  EXPECT_EQ(sizes("HFTokenizer --tokenizer-model @"), Sizes(300, 5));
+  EXPECT_EQ(sizes("SentencePieceTokenizer --tokenizer-model @tokenizer.model"), Sizes(305, 302));
+
+  scratch_.write("cut.model", model.substr(0, 999));
+  EXPECT_THAT(error("--tokenizer-type Llama2Tokenizer --tokenizer-model @cut.model"),
+              HasSubstr("is not a whole SentencePiece model"));
+  EXPECT_THAT(error("--tokenizer-type Llama2Tokenizer --tokenizer-model @absent"), HasSubstr("No such file"));
+  for (std::size_t size = 0; size < model.size(); size += 3) {
+    const auto parsed = text::parse_sentencepiece(std::string_view(model).substr(0, size));
+    EXPECT_TRUE(!parsed || (parsed->pieces.size() == 300 && parsed->end == 5)) << size;
+  }
+}
+
+TEST_F(MegatronFlags, ARefusedResumeShowsTheKeyThatAFlagSets) {
+  const std::string saved = load(kRun).effective_text();
+  EXPECT_THAT([&] { load("--train-iters 100 --lr 1e-3 --lr-warmup-fraction .1").check_resume(saved, 8); },
+              ::testing::ThrowsMessage<InputError>(HasSubstr(
+                  "--lr-warmup-fraction .1 (optimizer.warmup_steps = 10), but the checkpoint has 0")));
 }
 
 TEST(MegatronTables, EachNameHasOneRowAndEachRowARealKey) {

@@ -1,14 +1,16 @@
 """Trains a small tokenizer of each family, and records the ids that Hugging Face's libraries give with it.
 
-Needs tokenizers, transformers and jinja2.
+Needs tokenizers, transformers, jinja2 and sentencepiece.
 """
 
 import argparse
+import io
 import json
 import random
 from pathlib import Path
 from typing import Any
 
+from sentencepiece import SentencePieceTrainer
 from tokenizers import (
     AddedToken,
     Regex,
@@ -134,6 +136,22 @@ def record_chats(tokenizer: Tokenizer, config: dict[str, str]) -> list[dict[str,
     return chats
 
 
+def train_sentencepiece() -> bytes:
+    """A model of 300 pieces, of which number 5 ends a text."""
+    model = io.BytesIO()
+    SentencePieceTrainer.train(
+        sentence_iterator=(f"the queue ends a run that resumes, time {n * n}" for n in range(40)),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=300,
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        eos_id=5,
+        minloglevel=2,
+    )
+    return model.getvalue()
+
+
 def write(path: Path, value: object) -> None:
     path.write_text(json.dumps(value, ensure_ascii=False, separators=(",", ":")) + "\n", encoding="utf-8")
 
@@ -160,3 +178,4 @@ def main() -> None:
             {"ids": ids, "chats": record_chats(tokenizer, config) if family != "gpt2" else []},
         )
     write(output / "texts.json", texts)
+    (output / "sentencepiece.model").write_bytes(train_sentencepiece())

@@ -44,7 +44,7 @@ const Table& flag_table() {
       {"--train-data-path PREFIX...", sets("data.train_path")},
       {"--valid-data-path PREFIX...", sets("data.valid_path")},
       {"--test-data-path PREFIX...", sets("data.test_path")},
-      {"--split SHARES", sets("data.split", "", "by default 969,30,1")},
+      {"--split SHARES", means("data.split, from the first three; by default 969,30,1")},
       {"--tokenizer-type GPT2BPETokenizer|HFTokenizer|NullTokenizer|SentencePieceTokenizer|"
        "GPTSentencePieceTokenizer|Llama2Tokenizer|BertWordPieceLowerCase|BertWordPieceCase, --vocab-file FILE, "
        "--merge-file FILE, --tokenizer-model PATH, --vocab-size N",

@@ -1,72 +1,20 @@
-#include <filesystem>
-#include <optional>
+#include <algorithm>
+#include <string>
 
-#include "core/error.hpp"
-#include "data/corpus.hpp"
 #include "input/megatron/rules.hpp"
-#include "input/text.hpp"
-#include "text/tokenizer.hpp"
 
 namespace lockstep::input::megatron {
 namespace {
 
-namespace fs = std::filesystem;
-
-// Sets data.tokenizer, if the flags name files that we can read.
-void name_tokenizer(Work& work) {
-  const Given& given = work.given;
-  const Item* type = given.find("--tokenizer-type");
-  const std::string kind = folded(given.text("--tokenizer-type"));
-  const Item* model = given.find("--tokenizer-model");
-  if (kind.starts_with("bert")) type->refuse("is not supported: it has no end of a document; use a GPT's");
-  if (kind == "nulltokenizer") {
-    const Item* size = given.find("--vocab-size");
-    if (size == nullptr) type->refuse("needs --vocab-size; add it");
-    return work.draft.set("data.end_of_document", size->count(), *size);
-  }
-  if (kind == "gpt2bpetokenizer" || (type == nullptr && model == nullptr)) {
-    const Item* vocabulary = given.find("--vocab-file");
-    const Item* merges = given.find("--merge-file");
-    if (vocabulary == nullptr && merges == nullptr) return;
-    if (merges == nullptr) vocabulary->refuse("needs --merge-file; add it");
-    if (vocabulary == nullptr) merges->refuse("needs --vocab-file; add it");
-    return work.draft.replace("data.tokenizer", text::name_of_pair(vocabulary->text(), merges->text()),
-                              vocabulary->citation + ' ' + merges->citation);
-  }
-  if (model == nullptr) type->refuse("needs --tokenizer-model; add it");
-  if (type == nullptr || kind == "hftokenizer") return work.draft.pass_on(model, "data.tokenizer");
-  // Training takes only two numbers from a tokenizer, so SentencePiece's own format is not worth reading.
-  const fs::path beside = fs::path(model->text()).replace_filename("tokenizer.json");
-  if (given.find("--vocab-size") != nullptr) return;
-  if (fs::exists(beside)) return work.draft.set("data.tokenizer", beside.string(), *model);
-  model->refuse(
-      "is a SentencePiece model, which is not read; put its tokenizer.json beside it, or give its "
-      "--vocab-size "
-      "(and --data.end_of_document=ID for the masks)");
-}
-
-Index unpadded_vocabulary(const Work& work) {
-  constexpr Index kMost = 1 << 24;
-  if (const Assignment* tokenizer = work.draft.find("data.tokenizer")) {
-    try {
-      return text::open_tokenizer(tokenizer->value)->vocabulary();
-    } catch (const InputError& error) {
-      throw InputError(fmt::format("{} cannot be used: {}", tokenizer->citation, error.what()));
-    }
-  }
-  if (const Item* size = work.given.find("--vocab-size")) {
-    const bool adds_end = folded(work.given.text("--tokenizer-type")) == "nulltokenizer";
-    return size->count_within(1, kMost) + (adds_end ? 1 : 0);
-  }
-  if (const std::optional<Index> recorded = data::Corpus(work.draft.job().data).vocabulary())
-    return *recorded;
-  throw InputError("the dataset does not record its tokenizer; give --vocab-file and --merge-file");
-}
-
-void pad_vocabulary(Work& work) {
-  const Item* grain = work.given.find("--make-vocab-size-divisible-by");
-  const Index multiple = (grain != nullptr ? grain->count_within(1, 1 << 20) : 128) * work.tensor_ranks();
-  work.draft.otherwise("model.vocabulary", round_up(unpadded_vocabulary(work), multiple));
+// Upstream passes over any share after the third.
+void translate_split(Work& work) {
+  const Item* split = work.given.find("--split");
+  if (split == nullptr) return work.draft.otherwise("data.split", "969,30,1");
+  std::string shares = split->text();
+  while (std::ranges::count(shares, ',') + std::ranges::count(shares, '/') > 2)
+    shares.erase(shares.find_last_of(",/"));
+  if (shares != split->text()) work.draft.note("{} counts as {}, as upstream", split->citation, shares);
+  work.draft.set("data.split", shares, *split);
 }
 
 void translate_positions(Work& work) {
@@ -119,18 +67,15 @@ void translate_data(Work& work) {
   if (draft.has("data.train_path") && !draft.has("data.path")) {
     if (given.find("--split") != nullptr)
       draft.note("--split has no effect: each split has files of its own");
-    draft.replace("data.split", "", "");
   } else {
     require(work, "data.path", "--data-path");
-    draft.otherwise("data.split", "969,30,1");
+    translate_split(work);
     for (const char* key : {"data.train_path", "data.valid_path", "data.test_path"}) {
       if (draft.has(key)) draft.note("{} has no effect beside --data-path", draft.find(key)->citation);
       draft.replace(key, "", "");
     }
   }
   draft.otherwise("data.order", "megatron");
-  name_tokenizer(work);
-  if (!draft.has("model.from") && !draft.has("model.vocabulary")) pad_vocabulary(work);
 
   if (given.is_on("--eod-mask-loss"))
     draft.note(

@@ -35,6 +35,7 @@ void translate_schedule(Work& work);
 void translate_layout(Work& work);
 void translate_messages(Work& work);
 void translate_logs(Work& work);
-void translate_data(Work& work);  // last, as it reads the tokenizer
+void translate_data(Work& work);
+void translate_tokenizer(Work& work);  // last, as it reads the most
 
 }  // namespace lockstep::input::megatron

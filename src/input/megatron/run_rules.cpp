@@ -70,14 +70,15 @@ void translate_load(Work& work, const Item& load, bool resumes) {
   const Given& given = work.given;
   Draft& draft = work.draft;
   const fs::path directory = load.path();
+  std::error_code absent;
+  const bool is_own = fs::equivalent(directory, draft.job().run.dir, absent);
   if (fs::exists(directory / "config.json") && !has_checkpoint(directory)) {
+    if (is_own) load.refuse("is also --save, and a run cannot share a model's directory; give a new --save");
     if (!given.is_on("--finetune"))
       draft.note("{} holds only weights, so it implies --finetune", load.citation);
     return draft.set("model.from", directory.string(), load);
   }
   refuse_pickles(directory, load.citation);
-  std::error_code absent;
-  const bool is_own = fs::equivalent(directory, draft.job().run.dir, absent);
   if (is_own && resumes && given.is_on("--finetune"))
     load.refuse("is also --save, so --finetune would overwrite the run there; give a new --save directory");
   if (is_own && resumes && given.find("--load-tag") == nullptr) return;
@@ -137,6 +138,9 @@ void translate_directories(Work& work) {
       fresh->refuse("is not supported: a run resumes whole; use --finetune to start anew");
     draft.note("--no-load-optim has no effect, as under DeepSpeed; --finetune starts a new optimizer");
   }
+  // Upstream's users go on with a fine-tuning run by dropping --finetune, and loading what it has saved.
+  if (const auto origin = work.resumed.find("model.from"); origin != work.resumed.end())
+    draft.otherwise("model.from", origin->second);
 
   draft.otherwise("run.save_every", 0);
   if (run.save_every > 0) draft.otherwise("run.keep_every", run.save_every);

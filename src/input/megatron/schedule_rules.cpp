@@ -50,16 +50,21 @@ void translate_megatron_schedule(Work& work) {
   if (warmup != nullptr && warmup->name.ends_with("fraction")) rise *= end;
   if (rise > 0 && rise >= end) warmup->refuse("does not end before the decay does; shorten it");
 
-  // Steps are easier to read, and serve wherever both lengths are whole numbers of them.
-  if (!job.train.rampup.start && std::fmod(end, batch) == 0 && std::fmod(rise, batch) == 0) {
+  // Steps are easier to read, and serve wherever both lengths are whole numbers of them. But without a
+  // warm-up, the inverse square root falls from one sample, and not from one step.
+  const bool falls_from_a_sample = job.optimizer.schedule == optim::Decay::inverse_square_root && rise == 0;
+  if (!job.train.rampup.start && !falls_from_a_sample && std::fmod(end, batch) == 0 &&
+      std::fmod(rise, batch) == 0) {
     if (decay != nullptr) draft.set("optimizer.decay_steps", end / batch, *decay);
     if (warmup != nullptr) draft.set("optimizer.warmup_steps", rise / batch, *warmup);
   } else {
-    draft.set("optimizer.decay_samples", std::round(end), decay != nullptr ? *decay : *warmup);
+    if (decay != nullptr) draft.set("optimizer.decay_samples", std::round(end), *decay);
+    draft.otherwise("optimizer.decay_samples", end);
     if (warmup != nullptr) draft.set("optimizer.warmup_samples", rise, *warmup);
   }
 
-  if (warmup != nullptr && warmup->name.ends_with("fraction") && decay != nullptr) {
+  const bool has_own_length = decay != nullptr && decay->name != "--train-samples";
+  if (warmup != nullptr && warmup->name.ends_with("fraction") && has_own_length) {
     draft.note("{} is a share of {}, not of the run: {:.10g} iterations", warmup->citation, decay->citation,
                rise / batch);
   }
