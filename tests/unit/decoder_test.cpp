@@ -151,6 +151,8 @@ TEST(Batcher, EachReplyIsAsItWouldBeAlone) {
     request.sampling = {.temperature = 0.5 * (random() % 4), .top_p = 0.95, .seed = random()};
     request.stop_ids = random_ids(8, random);
   }
+  requests[1] = {.prompt = random_ids(kSequence - 2, random), .tokens = 20};
+  requests[2].stop_ids = random_ids(10'000, random);
   const std::vector<Reply> alone = replies(tiny, requests, 1, kSequence);
   std::array<int, 3> endings{};
   for (const Reply& reply : alone) {

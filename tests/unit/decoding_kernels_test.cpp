@@ -8,7 +8,11 @@ namespace {
 constexpr std::array kPrecisions = {Precision::fp32, Precision::bf16, Precision::fp16};
 
 class DecodingKernels : public EachBackEnd {};
-LOCKSTEP_FOR_EACH_BACK_END(DecodingKernels);
+// AVX-512 BF16 has a way of its own to stream weights.
+INSTANTIATE_TEST_SUITE_P(, DecodingKernels,
+                         ::testing::Values(ops::InstructionSet::portable, ops::InstructionSet::avx2,
+                                           ops::InstructionSet::avx512, ops::InstructionSet::avx512_bf16),
+                         [](const auto& test) { return std::to_string(test.index); });
 
 TEST_P(DecodingKernels, FewRowsOfAProductHaveTheBitsOfMany) {
   constexpr Index kRows = 65;
