@@ -4,7 +4,7 @@ Each MODEL is a Hugging Face directory. A round gives each contender in turn a p
 greedily, one sequence; a rate is the median over the rounds. Lockstep is a fresh process each time, and its
 rates include sampling and printing. llama.cpp is llama-batched-bench with or without flash attention,
 whichever wins the first round for each rate; its GGUF files are written once, into the output directory.
-transformers stays loaded and warm, and runs a bare loop over its cache, with tcmalloc and fused attention.
+transformers stays loaded, and runs a bare loop over its cache, with tcmalloc and fused attention.
 
 Decoding's share of the bandwidth counts the weights and the cached keys and values that a token reads,
 over the fastest plain read of 1 GiB on the same cores in the same rounds.
@@ -25,6 +25,7 @@ from comparison.generators import Generators, Rates, Subject
 from comparison.launch import LaunchError, physical_cores
 
 PRECISIONS = ["fp32", "bf16", "fp16"]
+PEERS = ["llama.cpp", "transformers"]
 PROMPTS = [
     "The history of computing began",
     "def fibonacci(n):\n",
@@ -44,6 +45,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=int, default=3, metavar="N", help="turns of each contender (default: 3)")
     add("--cores", type=int, default=2, metavar="N", help="physical cores to use (default: 2)")
     add("--tokens-agree", action="store_true", help="see above")
+    add("--texts", nargs="+", default=PROMPTS, metavar="TEXT", help="the prompts of --tokens-agree")
     add("--python", type=Path, default=Path(sys.executable), help="one with torch, transformers and gguf")
     add("--llama-cpp", type=Path, metavar="DIR", help="with llama-batched-bench (default: from PATH)")
     add("--build", type=Path, default=BUILD, metavar="DIR", help="the build to measure (default: build)")
@@ -51,14 +53,14 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def tokens_agree(generators: Generators, model: Path, tokens: int) -> bool:
+def tokens_agree(generators: Generators, model: Path, prompts: list[str], tokens: int) -> bool:
     generators.load(model, "fp32")
     agree = True
-    for prompt in PROMPTS:
+    for prompt in prompts:
         theirs = generators.ask(action="greedy", prompt=prompt, tokens=tokens)["ids"]
         ours = generators.lockstep_reply(model, "fp32", prompt, tokens)[0]["ids"]
         same = next((i for i, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), len(ours))
-        print(f"{model.name}, {prompt!r}: the first {same} of {tokens} tokens are identical")
+        print(f"{model.name}, {prompt!r}: the first {same} of {tokens} tokens are identical", flush=True)
         agree = agree and ours == theirs
     return agree
 
@@ -86,14 +88,10 @@ def race(generators: Generators, subject: Subject, rounds: int) -> dict[str, obj
     for phase in ("prompt", "decode"):
         ours = best("lockstep", phase)
         cells.append(f"{ours:.4g}")
-        cells += [
-            f"{best(peer, phase):.4g} ({ours / best(peer, phase):.2f})"
-            for peer in ("llama.cpp", "transformers")
-        ]
+        cells += [f"{best(peer, phase):.4g} ({ours / best(peer, phase):.2f})" for peer in PEERS]
     bandwidth = median(bandwidths)
-    cells.append(
-        f"{best('lockstep', 'decode') * subject.bytes_per_token / bandwidth:.0%} of {bandwidth / 1e9:.0f} GB/s"
-    )
+    share = best("lockstep", "decode") * subject.bytes_per_token / bandwidth
+    cells.append(f"{share:.0%} of {bandwidth / 1e9:.0f} GB/s")
     print(f"| {' | '.join(cells)} |", flush=True)
     return {
         "model": str(subject.model),
@@ -125,13 +123,15 @@ def benchmark(arguments: argparse.Namespace) -> int:
         arguments.build, arguments.python, str(llama_cpp), cores[: arguments.cores]
     ) as generators:
         if arguments.tokens_agree:
-            verdicts = [tokens_agree(generators, model, arguments.tokens) for model in arguments.models]
+            verdicts = [
+                tokens_agree(generators, model, arguments.texts, arguments.tokens)
+                for model in arguments.models
+            ]
             return 0 if all(verdicts) else 1
         print(f"{arguments.cores} cores of {processor_name()}; {generators.ask(action='versions')['text']}")
         print("Tokens a second; in brackets, Lockstep's rate over the peer's.\n")
-        print(
-            "| Model | Type | Prompt | llama.cpp | transformers | Decode | llama.cpp | transformers | Bandwidth |"
-        )
+        peers = " | ".join(PEERS)
+        print(f"| Model | Type | Prompt | {peers} | Decode | {peers} | Bandwidth |")
         print("|---|---|---|---|---|---|---|---|---|")
         results = []
         for model in arguments.models:

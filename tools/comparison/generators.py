@@ -135,4 +135,5 @@ class Generators:
         return Rates(result["speed_pp"], result["speed_tg"])
 
     def transformers(self, subject: Subject) -> Rates:
-        return Rates(**self.ask(action="rates", prompt=subject.prompt, tokens=subject.tokens))
+        # Its tokens take several times as long, so fewer give as steady a rate.
+        return Rates(**self.ask(action="rates", prompt=subject.prompt, tokens=max(subject.tokens // 4, 1)))
