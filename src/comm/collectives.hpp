@@ -91,6 +91,8 @@ class Collectives {
   virtual void progress() = 0;
   // `awaited` completes "waiting for ...", in the report of a rank that hangs.
   virtual void wait(Ticket ticket, std::string_view awaited) = 0;
+  // Until an AllGather's `whole` can be read. That can be a message's time before the others confirm theirs.
+  virtual void wait_to_read(Ticket ticket, std::string_view awaited) { wait(ticket, awaited); }
   // Waits for all that has been started. During an error it soon gives up, since the others may never come.
   virtual void finish() = 0;
 };

@@ -28,7 +28,9 @@ struct Performer {
   void operator()(const Acquire& action) const {
     clock.time(Phase::gather, [&] { weights.acquire(action.group); });
   }
-  void operator()(const Release& action) const { weights.release(action.group); }
+  void operator()(const Release& action) const {
+    clock.time(Phase::gather, [&] { weights.release(action.group); });
+  }
 
   void operator()(const Forward& action) const {
     if (!batch) return;

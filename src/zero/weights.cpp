@@ -24,9 +24,10 @@ void Weights::prefetch(GroupId group, Memory loan) {
   layout.bind(group, whole.all(), sharding_.precision(), tensors_);
 }
 
-void Weights::acquire(GroupId group) { collectives_.wait(arriving_[group], "weights"); }
+void Weights::acquire(GroupId group) { collectives_.wait_to_read(arriving_[group], "weights"); }
 
 void Weights::release(GroupId group) {
+  collectives_.wait(arriving_[group], "the others to receive their weights");
   const Range members = sharding_.layout().parameters().members(group);
   std::fill_n(tensors_.begin() + members.begin, members.size(), Tensor{});
 }

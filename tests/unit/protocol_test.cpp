@@ -166,8 +166,10 @@ TEST(Protocol, AllGatherAndBroadcastReachEveryRank) {
     Index term = 100;
     for (const Tensor mine : {me.row(trial.precision, part.size()), whole.slice_cols(part)}) {
       fill(mine, ++term, part.begin);
-      me.collectives.wait(me.collectives.start(AllGather{mine, whole, trial.parts()}), "parts");
+      const Ticket gather = me.collectives.start(AllGather{mine, whole, trial.parts()});
+      me.collectives.wait_to_read(gather, "parts");
       EXPECT_EQ(count_not_from(term), 0);
+      me.collectives.wait(gather, "the others");
     }
     for (int root = 0; root < trial.topology.ranks(); root += 1 + root / 2) {
       fill(whole, rank);

@@ -33,7 +33,7 @@ from comparison.workload import Settings, Workload
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 # As in large models, and unlike S and M, little of it is the token table.
-WORKLOADS = STANDARD | UNTUNED | {"deep": Workload(16, 256, 4, 1024, 256, 512, 2, 4)}
+WORKLOADS = STANDARD | UNTUNED | {"deep": Workload(12, 256, 4, 1024, 256, 512, 6, 12)}
 PASSES = ("data", "forward", "backward", "update")
 MESSAGES = ("gather", "reduce")
 

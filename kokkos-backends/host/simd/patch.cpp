@@ -15,6 +15,7 @@
 #include "host/simd/hints.hpp"
 #include "host/simd/kernels.hpp"
 #include "host/simd/pack.hpp"
+#include "ops/interlude.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::host::HWY_NAMESPACE {
@@ -92,6 +93,8 @@ class Patch {
             part_of(product_.a, strips_[last ? 0 : strip + 1], (last ? next : pass).depth).matrix, turns);
         multiply_strip(pass, strips_[strip], next_a, next_b);
         if (!product_.a_row_sums.empty() && pass.cols.begin == 0) sum_strip(pass, strips_[strip]);
+        // A patch is a thread's whole share, and too long for a network to wait.
+        if (ops::interlude != nullptr) ops::interlude->between_tasks();
       }
     }
   }

@@ -44,6 +44,7 @@ Task run(Member& me, Index number, AllGather operands) {
     copy_unless_there(me, me.board.whole(agent, number) + part.begin * bytes_per_element(whole.precision),
                       whole.slice_cols(part));
   }
+  me.readable[number % kMostInFlight] = true;
   me.board.announce(number, Stage::parts_read);
   while (!me.board.all_have_reached(number, Stage::parts_read) || !channel.all_sent()) co_await kLater;
 }

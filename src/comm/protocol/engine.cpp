@@ -11,6 +11,7 @@ template <class Operands>
 Ticket Engine::launch(const Operands& operands) {
   const Index number = in_flight_.end;
   if (in_flight_.size() == kMostInFlight) wait({in_flight_.begin}, "earlier messages");
+  me_.readable[number % kMostInFlight] = false;
   task(number) = run(me_, number, operands);
   ++in_flight_.end;
   progress();
@@ -40,7 +41,14 @@ void Engine::progress() {
 void Engine::wait(Ticket ticket, std::string_view awaited) {
   wait_until(awaited, [&] {
     progress();
-    return ticket.number < in_flight_.begin || task(ticket.number).has_ended();
+    return has_ended(ticket.number);
+  });
+}
+
+void Engine::wait_to_read(Ticket ticket, std::string_view awaited) {
+  wait_until(awaited, [&] {
+    progress();
+    return has_ended(ticket.number) || me_.readable[ticket.number % kMostInFlight];
   });
 }
 

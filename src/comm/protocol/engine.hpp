@@ -26,6 +26,7 @@ class Engine final : public Collectives {
 
   void progress() override;
   void wait(Ticket ticket, std::string_view awaited) override;
+  void wait_to_read(Ticket ticket, std::string_view awaited) override;
   void finish() override;
 
   // The part of progress that launches no kernel.
@@ -35,6 +36,7 @@ class Engine final : public Collectives {
   template <class Operands>
   Ticket launch(const Operands& operands);
   Task& task(Index number) { return tasks_[number % kMostInFlight]; }
+  bool has_ended(Index number) { return number < in_flight_.begin || task(number).has_ended(); }
 
   Member me_;
   std::array<Task, kMostInFlight> tasks_;

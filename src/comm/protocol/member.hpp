@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bitset>
 #include <memory>
 #include <vector>
 
@@ -28,7 +29,8 @@ struct Member {
   int node = topology.node_of(rank);
   Range neighbours = topology.members(node);  // with this rank
   std::vector<int> clients = topology.clients(rank);
-  std::vector<const std::byte*> rows;  // room for a sum's terms; any task may overwrite it
+  std::vector<const std::byte*> rows;   // room for a sum's terms; any task may overwrite it
+  std::bitset<kMostInFlight> readable;  // the gathers whose parts are all here
 
   bool is_neighbour(int other) const { return neighbours.begin <= other && other < neighbours.end; }
 };
