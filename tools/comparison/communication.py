@@ -42,9 +42,14 @@ def seconds_of(runs: Sequence[Run]) -> float:
     return median(seconds for run in runs for seconds in run.step_seconds[1:])
 
 
-def share_in_messages(run: Run) -> float:
-    seconds = {phase: run.summary["phases"][phase]["mean"] for phase in PASSES + MESSAGES}
-    return sum(seconds[phase] for phase in MESSAGES) / sum(seconds.values())
+def share_in_messages(runs: Sequence[Run], over_ranks: str = "mean") -> str:
+    """The mean includes waiting for a slower rank, and the min hardly does."""
+
+    def share(phases: dict[str, dict[str, float]]) -> float:
+        whole = sum(phases[phase]["mean"] for phase in PASSES + MESSAGES)
+        return sum(phases[phase][over_ranks] for phase in MESSAGES) / whole
+
+    return f"{median(share(run.summary['phases']) for run in runs):.1%}"
 
 
 @dataclass(frozen=True)
@@ -138,7 +143,8 @@ def step(bench: Bench) -> Iterator[Record]:
         apart = [seconds_of(job) for job in zip(*(jobs for _, jobs in turns), strict=True)]
         yield {
             "Workload": name,
-            "In communication": f"{median(map(share_in_messages, together)):.1%}",
+            "In communication": share_in_messages(together),
+            "On the rank that waits least": share_in_messages(together, "min"),
             "Step, s": f"{seconds_of(together):.3f}",
             "Independent jobs, s": ", ".join(f"{seconds:.3f}" for seconds in apart),
             "Over the slower": f"{seconds_of(together) / max(apart):.3f}",
@@ -156,7 +162,8 @@ def ordering(bench: Bench) -> Iterator[Record]:
                 "Workload": name,
                 "train.reproducible": value,
                 "Step, s": f"{seconds_of(its_runs):.3f}",
-                "In communication": f"{median(map(share_in_messages, its_runs)):.1%}",
+                "In communication": share_in_messages(its_runs),
+                "On the rank that waits least": share_in_messages(its_runs, "min"),
                 "MiB a rank": f"{its_runs[0].summary['peak_rss_bytes'] / 2**20:.0f}",
             }
 

@@ -1,0 +1,70 @@
+#include "comm/transport.hpp"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "support/process.hpp"
+
+namespace lockstep::comm {
+namespace {
+
+Communicator all_processes() {
+  MPI_Comm copy = MPI_COMM_NULL;
+  MPI_Comm_dup(MPI_COMM_WORLD, &copy);
+  return Communicator(copy);
+}
+
+// Rank 0 has so large a number that a sum in 16 bits would lose the others' ones.
+template <class Real>
+void expect_sums_and_copies(Transport& transport, Collectives& group, Precision precision, float large) {
+  constexpr Index kLength = 70'001;
+  const int ranks = group.topology().ranks();
+  const Tensor values =
+      dense_tensor(transport.allocate("test", kLength * Index{sizeof(Real)}).data, precision, 1, kLength);
+  const Memory scratch =
+      transport.allocate("test", scratch_bytes(group.topology(), group.rank(), kLength, precision));
+  std::vector<Real> first(3, Real(group.rank() == 0 ? large : 1.0F));
+  std::vector<Real> second(kLength - 3, first[0]);
+  const auto tensor_of = [&](std::vector<Real>& part) {
+    return dense_tensor(reinterpret_cast<std::byte*>(part.data()), precision, 1, std::ssize(part));
+  };
+  allreduce_together(group, std::array{tensor_of(first), tensor_of(second)}, {values, scratch}, "sums");
+  const float sum = Real(large + static_cast<float>(ranks - 1));
+  const auto is_sum = [sum](float value) { return value == sum; };
+  EXPECT_TRUE(std::ranges::all_of(first, is_sum) && std::ranges::all_of(second, is_sum));
+
+  Real& last = values.as<Real>()(0, kLength - 1);
+  last = Real(static_cast<float>(group.rank()));
+  group.wait(group.start(Broadcast{values, ranks - 1}), "values");
+  EXPECT_EQ(static_cast<float>(last), ranks - 1);
+}
+
+TEST(Transport, ServesEveryGroupAndPrecision) {
+  const Communicator ranks = all_processes();
+  const Communicator part = ranks.split(ranks.rank() % 2);
+  const auto kernels = ops::make_kernels(ops::widest_instruction_set());
+  for (const int per_node : {1, 3, ranks.size()}) {
+    Transport transport(ranks, Topology(ranks.size(), per_node), {.own = Index{8} << 20}, *kernels);
+    for (const Communicator* members : {&ranks, &part}) {
+      Collectives& group = transport.collectives(*members);
+      expect_sums_and_copies<float>(transport, group, Precision::fp32, 256);
+      expect_sums_and_copies<Bfloat16>(transport, group, Precision::bf16, 256);
+      expect_sums_and_copies<Float16>(transport, group, Precision::fp16, 2048);
+    }
+  }
+}
+
+TEST(Transport, AlsoOnFiveProcesses) {
+  const std::string program = std::filesystem::read_symlink("/proc/self/exe");
+  const testing::Outcome outcome =
+      testing::Process({program, "--gtest_filter=Transport.Serves*"}, {.ranks = 5}).wait();
+  EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
+}
+
+}  // namespace
+}  // namespace lockstep::comm
