@@ -177,9 +177,10 @@ def overlap(bench: Bench) -> Iterator[Record]:
         on_one_node = [bench.train(trial)]
         traffic = seconds_of(on_one_node)
         slowed = []
-        for _ in range(bench.options.rounds):
+        for turn in range(bench.options.rounds):
+            if turn > 0:
+                on_one_node.append(bench.train(trial))
             slowed.append(bench.train_on_two_hosts(trial, bits / traffic)[0])
-            on_one_node.append(bench.train(trial))
         yield {
             "Workload": name,
             "Hosts \N{MULTIPLICATION SIGN} ranks": f"2 \N{MULTIPLICATION SIGN} {trial.ranks // 2}",
