@@ -8,8 +8,10 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <span>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "comm/waiting.hpp"
 #include "comm/watchdog.hpp"
@@ -21,6 +23,7 @@ namespace {
 // Lives as long as the World. It is global because every wait, anywhere, reports to it.
 std::optional<Watchdog> watchdog;
 int this_host = 0;
+bool several_hosts = false;
 
 Communicator copy_of_world() {
   MPI_Comm copy = MPI_COMM_NULL;
@@ -43,6 +46,22 @@ Communicator host_by_host(Communicator launched) {
   return launched.split(0, this_host);
 }
 
+// MPICH 4.0 can hang in MPI_Finalize over UCX's TCP: a rank waits for a word from each rank that it has sent
+// to, and these may have stopped listening. None stops early if all have sent to all, and begin together.
+void take_leave(const Communicator& ranks) {
+  constexpr int kMostRanks = 256;  // larger jobs have other networks
+  if (!several_hosts || ranks.size() > kMostRanks) return;
+  std::vector<std::byte> words(ranks.size());
+  Pending pending;
+  for (int peer = 0; peer < ranks.size(); ++peer) {
+    if (peer == ranks.rank()) continue;
+    ranks.receive(std::span(words).subspan(peer, 1), peer, /*tag=*/0, pending);
+    ranks.send(std::span(words).subspan(ranks.rank(), 1), peer, /*tag=*/0, pending);
+  }
+  pending.wait("the end of the job");
+  std::this_thread::sleep_for(std::chrono::milliseconds(300));
+}
+
 }  // namespace
 
 World::World() {
@@ -51,6 +70,7 @@ World::World() {
   Communicator launched = copy_of_world();
   this_host = find_host(launched);
   ranks_.emplace(host_by_host(std::move(launched)));
+  several_hosts = ranks_->max(this_host, "the start of the job") > 0;
   failed_.emplace(ranks_->duplicate());
   watchdog.emplace(ranks_->duplicate());
   hang_check = [](std::string_view awaited, double seconds) { watchdog->check(awaited, seconds); };
@@ -61,6 +81,7 @@ World::~World() {
   hang_check = nullptr;
   watchdog.reset();
   ranks_->barrier("the end of the job");
+  take_leave(*ranks_);
   ranks_.reset();
   failed_.reset();
   MPI_Finalize();

@@ -15,6 +15,7 @@ import argparse
 import csv
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -36,6 +37,7 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 WORKLOADS = STANDARD | UNTUNED | {"deep": Workload(12, 256, 4, 1024, 256, 512, 6, 12)}
 PASSES = ("data", "forward", "backward", "update")
 MESSAGES = ("gather", "reduce")
+UNSAVED = {"run.save": "false"}
 
 
 def seconds_of(runs: Sequence[Run]) -> float:
@@ -69,7 +71,8 @@ class Bench:
 
     def train(self, trial: Trial, changes: Settings | None = None) -> Run:
         with tempfile.TemporaryDirectory(dir=self.scratch) as name:
-            return measure([self.lockstep.command(trial, Path(name), changes)], {}, Path(name, "run"))
+            command = self.lockstep.command(trial, Path(name), {**UNSAVED, **(changes or {})})
+            return measure([command], {}, Path(name, "run"))
 
     def train_apart(self, trial: Trial) -> list[Run]:
         """A job of one rank on each core, with a rank's share of the batch."""
@@ -78,7 +81,7 @@ class Bench:
         with tempfile.TemporaryDirectory(dir=self.scratch) as name:
             homes = [Path(tempfile.mkdtemp(dir=name)) for _ in range(trial.ranks)]
             commands = [
-                replace(self.lockstep, cores=[core]).command(alone, home)
+                replace(self.lockstep, cores=[core]).command(alone, home, UNSAVED)
                 for core, home in zip(self.lockstep.cores, homes, strict=True)
             ]
             first = measure(commands, {}, homes[0] / "run")
@@ -89,7 +92,7 @@ class Bench:
         """Also returns the bytes that the busier host sent."""
         rate = ["--rate", f"{bits_per_second:.0f}"] if bits_per_second else []
         home = self.directory()
-        launcher, *words = self.lockstep.command(trial, home, dict(self.options.set))
+        launcher, *words = self.lockstep.command(trial, home, UNSAVED | dict(self.options.set))
         script = [str(REPOSITORY / "tests/network/two-hosts"), *rate]
         run = measure([[*script, launcher, "-ppn", str(trial.ranks // 2), *words]], {}, home / "run")
         sent = re.findall(r"bytes sent: (\d+) (\d+)", (home / "run.log").read_text())[-1]
@@ -171,7 +174,7 @@ def ordering(bench: Bench) -> Iterator[Record]:
 def overlap(bench: Bench) -> Iterator[Record]:
     for name in bench.options.workloads or ["deep", "S"]:
         trial = bench.trial(name, bench.options.stage)
-        # The difference leaves out the start and the last save.
+        # The difference leaves out the start.
         sent = [bench.train_on_two_hosts(replace(trial, timed_steps=steps))[1] for steps in (0, 1)]
         bits = 8 * (sent[1] - sent[0])
         on_one_node = [bench.train(trial)]
@@ -221,6 +224,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     options = parse_arguments()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # ends the ranks too
     lockstep = Lockstep(options.build.resolve(), physical_cores()[: options.ranks], "auto")
     try:
         with tempfile.TemporaryDirectory() as scratch:
