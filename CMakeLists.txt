@@ -28,8 +28,10 @@ add_subdirectory(src/input)
 add_subdirectory(src/input/megatron)
 add_subdirectory(src/interchange)
 add_subdirectory(src/app)
-add_subdirectory(tools/comm-benchmark)
-add_subdirectory(tools/kernel-benchmark)
+if(NOT Kokkos_ENABLE_CUDA)
+  add_subdirectory(tools/comm-benchmark)
+  add_subdirectory(tools/kernel-benchmark)
+endif()
 
 install(DIRECTORY jobs DESTINATION share/lockstep USE_SOURCE_PERMISSIONS PATTERN .shellcheckrc EXCLUDE)
 

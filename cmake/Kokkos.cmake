@@ -4,6 +4,7 @@ find_package(Kokkos REQUIRED OPTIONAL_COMPONENTS separable_compilation)
 if(Kokkos_ENABLE_CUDA)
   # These programs cannot start without a GPU driver, so they stand beside the CPU ones.
   set(CMAKE_EXECUTABLE_SUFFIX -cuda)
+  include(cmake/Cuda.cmake)
 endif()
 
 if(Kokkos_ENABLE_CUDA AND Kokkos_CXX_COMPILER_ID STREQUAL NVIDIA)

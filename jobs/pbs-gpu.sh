@@ -1,6 +1,6 @@
 #!/bin/bash
 # Trains on GPU nodes under PBS, a rank to a GPU, job after job until the run is done.
-# Lockstep cannot train on GPUs yet: it refuses --gpu, and the job ends with status 2.
+# It needs lockstep-cuda beside lockstep. That program has not yet run on a GPU: see docs/gpu.md.
 #   qsub pbs-gpu.sh
 #PBS -N lockstep
 #PBS -S /bin/bash

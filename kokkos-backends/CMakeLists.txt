@@ -1,7 +1,7 @@
 add_subdirectory(portable)
 
-# lockstep_backend defines what src/ops declares: the tuned CPU kernels where they can be had, over the
-# portable ones.
+# lockstep_backend defines what src/ops declares: NVIDIA's libraries or the tuned CPU kernels where they can be
+# had, over the portable ones.
 if(NOT Kokkos_ENABLE_CUDA AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   find_package(hwy 1.0 CONFIG QUIET)
   if(NOT hwy_FOUND)
@@ -9,7 +9,9 @@ if(NOT Kokkos_ENABLE_CUDA AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
                     "are many times slower. Install it (libhwy-dev), or add it to CMAKE_PREFIX_PATH.")
   endif()
 endif()
-if(hwy_FOUND)
+if(Kokkos_ENABLE_CUDA)
+  add_subdirectory(cuda)
+elseif(hwy_FOUND)
   add_subdirectory(host)
 else()
   lockstep_library(backend SOURCES portable/only.cpp PUBLIC lockstep_ops PRIVATE lockstep_portable)

@@ -12,10 +12,19 @@ target_include_directories(lockstep_test_support
   PRIVATE ${PROJECT_SOURCE_DIR}/kokkos-backends)
 target_compile_definitions(lockstep_test_support PUBLIC
   LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
-  LOCKSTEP_PROGRAM="$<TARGET_FILE:lockstep>"
+  LOCKSTEP_PROGRAM="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/lockstep"
   LOCKSTEP_MPIEXEC="${MPIEXEC_EXECUTABLE}")
 if(TARGET lockstep_simd_AVX3 AND LOCKSTEP_BF16_INSTRUCTIONS)
   set_source_files_properties(support/amx_model.cpp PROPERTIES COMPILE_DEFINITIONS LOCKSTEP_BF16_INSTRUCTIONS)
+endif()
+
+# The GPU program's share is the kernel suite. Its files compile as for the CPU, so ccache has them.
+if(Kokkos_ENABLE_CUDA)
+  file(GLOB sources CONFIGURE_DEPENDS unit/*kernels_test.cpp)
+  add_executable(unit-tests unit/main.cpp unit/pytorch_test.cpp ${sources})
+  target_link_libraries(unit-tests PRIVATE lockstep_test_support)
+  target_compile_options(unit-tests PRIVATE -O0)
+  return()
 endif()
 
 # Unit tests call the libraries in one process; system tests start the program as a user does.

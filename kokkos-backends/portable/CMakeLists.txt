@@ -1,7 +1,12 @@
 lockstep_kokkos_library(portable
-  SOURCES attention.cpp cached_attention.cpp device.cpp elementwise.cpp matmul.cpp norm.cpp rotary.cpp tokens.cpp
+  SOURCES attention.cpp cached_attention.cpp device.cpp elementwise.cpp matmul.cpp norm.cpp passes.cpp rotary.cpp
+          tokens.cpp
   PUBLIC lockstep_ops)
 target_include_directories(lockstep_portable PUBLIC ${PROJECT_SOURCE_DIR}/kokkos-backends)
+
+# The CUDA back end has memory and streams of its own, and compiles the first two without nvcc.
 if(NOT Kokkos_ENABLE_CUDA)
-  target_compile_options(lockstep_portable PRIVATE $<$<CONFIG:Release>:-O3>)
+  target_sources(lockstep_portable PRIVATE library_kernels.cpp region.cpp host_memory.cpp host_runtime.cpp)
+  # Without the tuned kernels, a CPU spends its time in these two.
+  set_source_files_properties(attention.cpp matmul.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 endif()

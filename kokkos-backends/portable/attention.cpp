@@ -1,184 +1,217 @@
-// One thread streams over the keys of a query, or over the queries of a key, and computes each score anew.
+// A team forms a tile of one result, from scores that it computes anew. Nothing is added across teams.
+#include <algorithm>
 #include <cmath>
 
 #include "portable/kernels.hpp"
-#include "portable/launch.hpp"
+#include "portable/tiles.hpp"
 
 namespace lockstep::portable {
 namespace {
 
-// Queries are numbered by (sample, head, position), as log_sum is. A key has the number of the query at its
-// position, so it has a number in each head of the group that shares it.
-template <class Real>
+// A team's part of a result.
+struct Part {
+  Index sample;
+  Index head;
+  Range positions;
+  Range cols;  // within the head
+};
+
+// The operands, in the form that a device can ask.
 struct Heads {
-  ops::Qkv<Matrix<const Real>> in;
+  ops::Qkv<ConstTensor> in;
   ops::TokenIds first_visible;
-  Index sequence;
-  Index heads;
-  Index group;
-  Index size;
+  ops::Dropout dropout;
+  Vector<float> log_sum;
+  int samples, sequence, heads, group, size;
+  int held;
   float scale;  // for scores in units of log 2
 
   explicit Heads(const ops::Attention& attention)
-      : in{attention.in.q.as<Real>(), attention.in.k.as<Real>(), attention.in.v.as<Real>()},
+      : in(attention.in),
         first_visible(attention.first_visible),
-        sequence(attention.sequence),
-        heads(attention.heads),
-        group(attention.heads_per_group()),
-        size(attention.head_size()),
+        dropout(attention.dropout),
+        log_sum(attention.log_sum),
+        samples(static_cast<int>(attention.samples())),
+        sequence(static_cast<int>(attention.sequence)),
+        heads(static_cast<int>(attention.heads)),
+        group(static_cast<int>(attention.heads_per_group())),
+        size(static_cast<int>(attention.head_size())),
+        held(static_cast<int>(std::min<Index>(round_up(size, kPack), Index{kMostHeld}))),
         scale(attention.score_scale() * ops::kLog2E) {}
 
-  KOKKOS_FUNCTION Index token(Index index) const {
-    return index / sequence / heads * sequence + index % sequence;
+  League league(int result_heads) const {
+    return {ceil_div(sequence, kTile) * samples * result_heads * ceil_div(size, held), Tiles::floats(held)};
   }
-  template <class Element>
-  KOKKOS_FUNCTION Element* at(const Matrix<Element>& matrix, Index query) const {
-    return matrix.row(token(query)) + query / sequence % heads * size;
-  }
-  template <class Element>
-  KOKKOS_FUNCTION Element* kv_at(const Matrix<Element>& matrix, Index key) const {
-    return matrix.row(token(key)) + key / sequence % heads / group * size;
-  }
-  KOKKOS_FUNCTION float dot(const Real* x, const Real* y) const {
-    float sum = 0;
-    for (Index c = 0; c < size; ++c) sum += float(x[c]) * float(y[c]);
-    return sum;
-  }
-  KOKKOS_FUNCTION float score(Index query, Index key) const {
-    return scale * dot(at(in.q, query), kv_at(in.k, key));
-  }
-  KOKKOS_FUNCTION Range keys_of(Index query) const {
-    return {query - query % sequence + (first_visible.empty() ? 0 : first_visible[token(query)]), query + 1};
-  }
-  KOKKOS_FUNCTION Range queries_of(Index key) const {
-    Index end = key + 1;
-    while (end % sequence != 0 && keys_of(end).begin <= key) ++end;
-    return {key, end};
+  KOKKOS_FUNCTION Part part(int team, int result_heads) const {
+    const int tiles = static_cast<int>(ceil_div(sequence, kTile));
+    const int head = team / tiles;
+    return {head / result_heads % samples, head % result_heads, piece_of(sequence, kTile, team % tiles),
+            piece_of(size, held, head / result_heads / samples)};
   }
 
-  // to = the sum over the query's keys of weight(key) * the key's vector in `source`
-  template <class Weight>
-  KOKKOS_FUNCTION void mix_keys(Index query, const Matrix<const Real>& source, Real* to,
-                                const Weight& weight) const {
-    const Range keys = keys_of(query);
-    mix(to, [&](const auto& add) {
-      for (Index key = keys.begin; key < keys.end; ++key) add(weight(key), kv_at(source, key));
-    });
+  KOKKOS_FUNCTION Range rows(Index sample, Range positions) const {
+    return {sample * sequence + positions.begin, sample * sequence + positions.end};
   }
-
-  // to = the sum over the key's queries, head by head, of weight(query, key) * the query's vector in
-  // `source`. `key` is its number in the group's first head.
-  template <class Weight>
-  KOKKOS_FUNCTION void mix_queries(Index key, const Matrix<const Real>& source, Real* to,
-                                   const Weight& weight) const {
-    const Range queries = queries_of(key);
-    mix(to, [&](const auto& add) {
-      for (Index shift = 0; shift < group * sequence; shift += sequence) {
-        for (Index query = queries.begin + shift; query < queries.end + shift; ++query)
-          add(weight(query, key + shift), at(source, query));
-      }
-    });
+  KOKKOS_FUNCTION Range cols(Index head, Range within) const {
+    return {head * size + within.begin, head * size + within.end};
   }
-
-  // to = the sum of the terms for which for_each_term(add) calls add(factor, vector)
-  template <class Terms>
-  KOKKOS_FUNCTION void mix(Real* to, const Terms& for_each_term) const {
-    constexpr Index kHeld = 128;  // fp32 sums that a thread holds; a wider head takes more passes
-    for (Index pass = 0; pass < ceil_div(size, kHeld); ++pass) {
-      const Range cols = piece_of(size, kHeld, pass);
-      float sums[kHeld] = {};
-      for_each_term([&](float factor, const Real* vector) {
-        for (Index c = 0; c < cols.size(); ++c) sums[c] += factor * float(vector[cols.begin + c]);
-      });
-      for (Index c = 0; c < cols.size(); ++c) to[cols.begin + c] = Real(sums[c]);
-    }
+  KOKKOS_FUNCTION Range tile_from(Index position, Index end) const {
+    return {position, position + kTile < end ? position + kTile : end};
+  }
+  // As log_sum and the dropout number them.
+  KOKKOS_FUNCTION Index number(Index sample, Index head, Index query) const {
+    return (sample * heads + head) * sequence + query;
+  }
+  KOKKOS_FUNCTION Index first_key(Index sample, Index query) const {
+    return first_visible.empty() ? 0 : first_visible[sample * sequence + query];
   }
 };
 
-template <class Real>
-void forward(const ops::Attention& attention) {
-  const Heads<Real> heads(attention);
-  const Matrix<Real> out = attention.out.as<Real>();
-  const Vector<float> log_sum = attention.log_sum;
-  const ops::Dropout dropout = attention.dropout;
-  Kokkos::parallel_for(
-      "ops::attention::forward", each(log_sum.size), KOKKOS_LAMBDA(Index query) {
-        const Range keys = heads.keys_of(query);
-        float largest = heads.score(query, keys.begin);
-        float sum = 1;
-        for (Index key = keys.begin + 1; key < keys.end; ++key) {
-          const float score = heads.score(query, key);
-          const float raised = std::fmax(largest, score);
-          sum = sum * std::exp2(largest - raised) + std::exp2(score - raised);
-          largest = raised;
+struct Forward : Heads {
+  Tensor out;
+
+  KOKKOS_FUNCTION void operator()(const Team& team) const {
+    const Part mine = part(team.league_rank(), heads);
+    const Index sample = mine.sample;
+    const Range queries = mine.positions;
+    const Tiles tiles(team, held);
+    float* const largest = tiles.per_row;
+    float* const total = largest + kTile;
+    float* const fade = total + kTile;
+    team_for(team, kTile, [&](int i) {
+      largest[i] = -FLT_MAX;
+      total[i] = 0;
+    });
+    const Window q{in.q, rows(sample, queries), cols(mine.head, {0, size})};
+    for (Index first = first_key(sample, queries.begin); first < queries.end; first += kTile) {
+      const Range keys = tile_from(first, queries.end);
+      const auto sees = [&](int i, int j) {
+        return i < queries.size() && first + j <= queries.begin + i &&
+               first_key(sample, queries.begin + i) <= first + j;
+      };
+      tiles.dots({in.k, rows(sample, keys), cols(mine.head / group, {0, size})}, q, tiles.scores);
+      team_for(team, kTile, [&](int i) {
+        float raised = largest[i];
+        for (int j = 0; j < kTile; ++j) {
+          if (sees(i, j)) raised = std::fmax(raised, scale * tiles.scores[j * kTileStride + i]);
         }
-        log_sum[query] = largest + std::log2(sum);
-        heads.mix_keys(query, heads.in.v, heads.at(out, query), [&](Index key) {
-          return std::exp2(heads.score(query, key) - log_sum[query]) *
-                 dropout.factor(query, key % heads.sequence);
-        });
+        fade[i] = std::exp2(largest[i] - raised);
+        largest[i] = raised;
       });
-}
+      team.team_barrier();
+      team_for(team, kTile * kTile, [&](int item) {
+        const int i = item % kTile;
+        const int j = item / kTile;
+        float& score = tiles.scores[j * kTileStride + i];
+        score = sees(i, j) ? std::exp2(scale * score - largest[i]) : 0;
+        tiles.weights[j * kTileStride + i] =
+            score * dropout.factor(number(sample, mine.head, queries.begin + i), first + j);
+      });
+      tiles.mix({in.v, rows(sample, keys), cols(mine.head / group, mine.cols)}, fade);
+      team_for(team, kTile, [&](int i) {
+        float sum = 0;
+        for (int j = 0; j < kTile; ++j) sum += tiles.scores[j * kTileStride + i];
+        total[i] = total[i] * fade[i] + sum;
+        if (keys.end == queries.end && i < queries.size() && mine.cols.begin == 0)
+          log_sum[number(sample, mine.head, queries.begin + i)] = largest[i] + std::log2(total[i]);
+      });
+    }
+    tiles.write(out, q.rows, cols(mine.head, mine.cols), [&](int i) { return 1 / total[i]; });
+  }
+};
+
+enum class Of { queries, keys, values };
 
 // The gradient of a score is p * (d_p - sum of p * d_p over the query's keys), and that sum is out . d_out.
-template <class Real>
-struct ScoreGradients {
-  Heads<Real> heads;
-  Matrix<const Real> d_out;
-  Vector<const float> log_sum;
+struct Backward : Heads {
+  ConstTensor d_out;
   Vector<const float> out_dot_d_out;
-  ops::Dropout dropout;
+  Of of;
+  Tensor gradient;
 
-  KOKKOS_FUNCTION float kept(Index query, Index key) const {
-    return dropout.factor(query, key % heads.sequence);
+  KOKKOS_FUNCTION int result_heads() const { return of == Of::queries ? heads : heads / group; }
+
+  KOKKOS_FUNCTION void operator()(const Team& team) const {
+    const Part mine = part(team.league_rank(), result_heads());
+    const Range own = mine.positions;
+    const Tiles tiles(team, held);
+    // Keys and values gather from each head of their group in turn.
+    const bool owns_queries = of == Of::queries;
+    const Range query_heads = piece_of(heads, owns_queries ? 1 : group, mine.head);
+    const Range others =
+        owns_queries ? Range{first_key(mine.sample, own.begin), own.end} : Range{own.begin, sequence};
+    for (Index head = query_heads.begin; head < query_heads.end; ++head) {
+      for (Index first = others.begin; first < others.end; first += kTile) {
+        if (!owns_queries && first_key(mine.sample, first) >= own.end) break;
+        add_tile(team, tiles, mine, head, tile_from(first, others.end));
+      }
+    }
+    const float factor = of == Of::values ? 1 : scale / ops::kLog2E;
+    tiles.write(gradient, rows(mine.sample, own), cols(mine.head, mine.cols), [&](int) { return factor; });
   }
-  KOKKOS_FUNCTION float probability(Index query, Index key) const {
-    return std::exp2(heads.score(query, key) - log_sum[query]);
-  }
-  KOKKOS_FUNCTION float d_dot(Index query, Index key) const {
-    const float d_probability =
-        kept(query, key) * heads.dot(heads.at(d_out, query), heads.kv_at(heads.in.v, key));
-    return probability(query, key) * (d_probability - out_dot_d_out[query]) * (heads.scale / ops::kLog2E);
+
+  KOKKOS_FORCEINLINE_FUNCTION void add_tile(const Team& team, const Tiles& tiles, const Part& mine,
+                                            Index head, Range other) const {
+    const bool owns_queries = of == Of::queries;
+    const Index sample = mine.sample;
+    const Range own = mine.positions;
+    const Index other_head = owns_queries ? head / group : head;
+    const auto dots = [&](const ConstTensor& of_queries, const ConstTensor& of_keys, float* to) {
+      tiles.dots({owns_queries ? of_keys : of_queries, rows(sample, other), cols(other_head, {0, size})},
+                 {owns_queries ? of_queries : of_keys, rows(sample, own), cols(mine.head, {0, size})}, to);
+    };
+    dots(in.q, in.k, tiles.scores);
+    if (of != Of::values) dots(d_out, in.v, tiles.weights);
+    team_for(team, kTile * other.size(), [&](int item) {
+      const int i = item % kTile;
+      const int j = item / kTile;
+      const Index query = owns_queries ? own.begin + i : other.begin + j;
+      const Index key = owns_queries ? other.begin + j : own.begin + i;
+      float& weight = tiles.weights[j * kTileStride + i];
+      if (i >= own.size() || key > query || key < first_key(sample, query)) {
+        weight = 0;
+        return;
+      }
+      const Index at = number(sample, head, query);
+      const float probability = std::exp2(scale * tiles.scores[j * kTileStride + i] - log_sum[at]);
+      const float kept = dropout.factor(at, key);
+      weight = probability * (of == Of::values ? kept : kept * weight - out_dot_d_out[at]);
+    });
+    const ConstTensor& source = owns_queries ? in.k : of == Of::keys ? in.q : d_out;
+    tiles.mix({source, rows(sample, other), cols(other_head, mine.cols)}, nullptr);
   }
 };
-
-template <class Real>
-void backward(const ops::Attention& attention, Matrix<const Real> d_out, const ops::Qkv<Tensor>& gradients,
-              Vector<float> out_dot_d_out) {
-  const Heads<Real> heads(attention);
-  const Matrix<const Real> out = attention.out.as<Real>();
-  const ops::Qkv<Matrix<Real>> d{gradients.q.as<Real>(), gradients.k.as<Real>(), gradients.v.as<Real>()};
-  const ScoreGradients<Real> scores{heads, d_out, attention.log_sum, out_dot_d_out, attention.dropout};
-  Kokkos::parallel_for(
-      "ops::attention::backward_queries", each(out_dot_d_out.size), KOKKOS_LAMBDA(Index query) {
-        out_dot_d_out[query] = heads.dot(heads.at(out, query), heads.at(d_out, query));
-        heads.mix_keys(query, heads.in.k, heads.at(d.q, query),
-                       [&](Index key) { return scores.d_dot(query, key); });
-      });
-  Kokkos::parallel_for(
-      "ops::attention::backward_keys", each(out_dot_d_out.size / heads.group), KOKKOS_LAMBDA(Index i) {
-        const Index position = i % heads.sequence;
-        const Index first = (i - position) * heads.group + position;
-        heads.mix_queries(first, heads.in.q, heads.kv_at(d.k, first),
-                          [&](Index query, Index key) { return scores.d_dot(query, key); });
-        heads.mix_queries(first, d_out, heads.kv_at(d.v, first), [&](Index query, Index key) {
-          return scores.probability(query, key) * scores.kept(query, key);
-        });
-      });
-}
 
 }  // namespace
 
 void Kernels::attention_forward(const ops::Attention& attention) const {
-  with_storage_type(attention.out.precision, [&](auto real) { forward<decltype(real)>(attention); });
+  const Heads heads(attention);
+  for_each_team("ops::attention::forward", heads.league(heads.heads), Forward{heads, attention.out});
 }
 
 void Kernels::attention_backward(const ops::Attention& attention, ConstTensor d_out,
                                  const ops::Qkv<Tensor>& d, Vector<float> scratch) const {
-  with_storage_type(d_out.precision, [&](auto real) {
-    using Real = decltype(real);
-    backward<Real>(attention, d_out.as<Real>(), d, scratch.slice({0, attention.log_sum.size}));
-  });
+  const Heads heads(attention);
+  const Tensor out = attention.out;
+  for_each(
+      "ops::attention::backward_means", out.rows * heads.heads, KOKKOS_LAMBDA(Index item) {
+        const Index t = item / heads.heads;
+        const Index head = item % heads.heads;
+        float dot = 0;
+        for (Index c = 0; c < heads.size; c += kPack) {
+          const Index col = head * heads.size + c;
+          const int width = width_at(heads.size, c);
+          dot += sum_of(load(out, t, col, width) * load(d_out, t, col, width));
+        }
+        scratch[heads.number(t / heads.sequence, head, t % heads.sequence)] = dot;
+      });
+  const auto form = [&](const char* label, Of of, Tensor gradient) {
+    const Backward backward{heads, d_out, scratch, of, gradient};
+    for_each_team(label, heads.league(backward.result_heads()), backward);
+  };
+  form("ops::attention::backward_queries", Of::queries, d.q);
+  form("ops::attention::backward_keys", Of::keys, d.k);
+  form("ops::attention::backward_values", Of::values, d.v);
 }
 
 }  // namespace lockstep::portable

@@ -1,4 +1,4 @@
-// One thread streams over the cached keys of a query, with the softmax's largest score and sum kept running.
+// A team streams over the cached keys of one query, with the softmax's largest score and sum kept running.
 #include <cmath>
 
 #include "portable/kernels.hpp"
@@ -7,72 +7,110 @@
 namespace lockstep::portable {
 namespace {
 
-template <class Real>
 void remember(const ops::CachedAttention& attention) {
-  const Matrix<const Real> k = attention.in.k.as<Real>();
-  const Matrix<const Real> v = attention.in.v.as<Real>();
-  const Matrix<Real> cache = attention.cache.as<Real>();
+  const ConstTensor k = attention.in.k;
+  const ConstTensor v = attention.in.v;
+  const Tensor cache = attention.cache;
   const ops::CacheShape shape = attention.shape;
-  const Vector<const std::int32_t> slots = attention.slots;
-  const Vector<const std::int32_t> positions = attention.positions;
-  Kokkos::parallel_for(
-      "ops::cached_attention::remember", each(k.rows * k.cols), KOKKOS_LAMBDA(Index index) {
+  const ops::TokenIds slots = attention.slots;
+  const ops::TokenIds positions = attention.positions;
+  for_each(
+      "ops::cached_attention::remember", k.rows * k.cols, KOKKOS_LAMBDA(Index index) {
         const Index t = index / k.cols;
         const Index col = index % k.cols;
         const Index head = col / shape.head_size;
         const Index c = col % shape.head_size;
-        cache(0, shape.key(slots[t], head, positions[t]) + c * ops::kCacheBlock) = k(t, col);
-        cache(1, shape.value(slots[t], head, positions[t]) + c) = v(t, col);
+        store(cache, 0, shape.key(slots[t], head, positions[t]) + c * ops::kCacheBlock, 1,
+              load(k, t, col, 1));
+        store(cache, 1, shape.value(slots[t], head, positions[t]) + c, 1, load(v, t, col, 1));
       });
 }
 
-template <class Real>
-void attend(const ops::CachedAttention& attention) {
-  const Matrix<const Real> q = attention.in.q.as<Real>();
-  const Matrix<const Real> cache = attention.cache.as<Real>();
-  const Matrix<Real> out = attention.out.as<Real>();
-  const ops::CacheShape shape = attention.shape;
-  const Vector<const std::int32_t> slots = attention.slots;
-  const Vector<const std::int32_t> positions = attention.positions;
-  const Index group = attention.group();
-  const Index heads = shape.heads * group;
-  const float scale = attention.score_scale() * ops::kLog2E;
-  constexpr Index kHeld = 128;  // fp32 sums that a thread holds; a wider head takes more threads
-  const Index parts = ceil_div(shape.head_size, kHeld);
-  Kokkos::parallel_for(
-      "ops::cached_attention::attend", each(q.rows * heads * parts), KOKKOS_LAMBDA(Index index) {
-        const Index t = index / (heads * parts);
-        const Index head = index / parts % heads;
-        const Range cols = piece_of(shape.head_size, kHeld, index % parts);
-        const Real* query = &q(t, head * shape.head_size);
-        float sums[kHeld] = {};
-        float largest = -INFINITY;
-        float total = 0;
-        for (Index position = 0; position <= positions[t]; ++position) {
-          const Real* key = &cache(0, shape.key(slots[t], head / group, position));
-          const Real* value = &cache(1, shape.value(slots[t], head / group, position) + cols.begin);
-          float dot = 0;
-          for (Index c = 0; c < shape.head_size; ++c)
-            dot += float(query[c]) * float(key[c * ops::kCacheBlock]);
-          const float raised = std::fmax(largest, scale * dot);
-          const float fade = std::exp2(largest - raised);
-          const float weight = std::exp2(scale * dot - raised);
-          for (Index c = 0; c < cols.size(); ++c) sums[c] = sums[c] * fade + weight * float(value[c]);
-          total = total * fade + weight;
-          largest = raised;
-        }
-        Real* result = &out(t, head * shape.head_size + cols.begin);
-        for (Index c = 0; c < cols.size(); ++c) result[c] = Real(sums[c] / total);
+// For the scores a lane takes a pack of positions. For the values it takes a pack of columns, at every
+// kTurns-th position.
+struct Attend {
+  static constexpr int kSpan = kLanes * kPack;  // positions
+  static constexpr int kPacks = 8;
+  static constexpr int kStrip = kPacks * kPack;  // columns; a wider head takes more teams
+  static constexpr int kTurns = kLanes / kPacks;
+  static constexpr int kFloats = 2 * kSpan + Reducer::kFloats;
+  static_assert(ops::kCacheBlock % kPack == 0);
+
+  ConstTensor q, cache;
+  Tensor out;
+  ops::CacheShape shape;
+  ops::TokenIds slots, positions;
+  int heads, strips;
+  float scale;
+
+  KOKKOS_FUNCTION void operator()(const Team& team) const {
+    const Index t = team.league_rank() / (heads * strips);
+    const Index head = team.league_rank() / strips % heads;
+    const Index kv_head = head / (heads / shape.heads);
+    const Range cols = piece_of(shape.head_size, kStrip, team.league_rank() % strips);
+    float* const weights = shared_floats(team, kFloats);  // [kSpan]
+    float* const sums = weights + kSpan;                  // [kTurns, kStrip]
+    const Reducer reducer(team, sums + kSpan);
+    float largest = -FLT_MAX;
+    float total = 0;
+    for (Index first = 0; first <= positions[t]; first += kSpan) {
+      const Index count = piece_of(positions[t] + 1, kSpan, first / kSpan).size();
+      team.team_barrier();
+      const float raised = std::fmax(largest, reducer.largest([&](int lane) {
+        const int width = width_at(count, lane * kPack);
+        if (width <= 0) return -FLT_MAX;
+        const Pack row = scores(t, head, shape.key(slots[t], kv_head, first + lane * kPack), width);
+        store(weights + lane * kPack, kPack, row);
+        float most = row[0];
+        for (int i = 1; i < kPack; ++i) most = i < width ? std::fmax(most, row[i]) : most;
+        return most;
+      }));
+      const float fade = std::exp2(largest - raised);
+      largest = raised;
+      total = total * fade + reducer.sum_of_row(count, [&](Index at) {
+        const Pack row = pack_of([&](int i) { return std::exp2(weights[at + i] - raised); });
+        store(weights + at, kPack, row);
+        return row;
       });
-}
+      team_for(team, kLanes, [&](int lane) {
+        const Index col = cols.begin + lane % kPacks * kPack;
+        Pack sum = first == 0 ? Pack{} : fade * load(sums + lane * kPack, kPack);
+        for (Index at = lane / kPacks; at < count && col < cols.end; at += kTurns) {
+          const Index value = shape.value(slots[t], kv_head, first + at) + col;
+          sum = sum + weights[at] * load(cache, 1, value, width_at(cols.end, col));
+        }
+        store(sums + lane * kPack, kPack, sum);
+      });
+    }
+    team.team_barrier();
+    team_for_packs(team, cols.size(), [&](Index col) {
+      Pack sum{};
+      for (int turn = 0; turn < kTurns; ++turn) sum = sum + load(sums + turn * kStrip + col, kPack);
+      store(out, t, head * shape.head_size + cols.begin + col, width_at(cols.size(), col), 1 / total * sum);
+    });
+  }
+
+  // Of `width` neighbouring positions, whose first key begins at `key`.
+  KOKKOS_FORCEINLINE_FUNCTION Pack scores(Index t, Index head, Index key, int width) const {
+    Pack dots{};
+    for (Index c = 0; c < shape.head_size; ++c) {
+      const float query = load(q, t, head * shape.head_size + c, 1)[0];
+      dots = dots + query * load(cache, 0, key + c * ops::kCacheBlock, width);
+    }
+    return scale * dots;
+  }
+};
 
 }  // namespace
 
 void Kernels::cached_attention(const ops::CachedAttention& attention) const {
-  with_storage_type(attention.out.precision, [&](auto real) {
-    remember<decltype(real)>(attention);
-    attend<decltype(real)>(attention);
-  });
+  remember(attention);
+  const ops::CacheShape shape = attention.shape;
+  const int heads = static_cast<int>(shape.heads * attention.group());
+  const int strips = static_cast<int>(ceil_div(shape.head_size, Attend::kStrip));
+  for_each_team("ops::cached_attention::attend", {attention.out.rows * heads * strips, Attend::kFloats},
+                Attend{attention.in.q, attention.cache, attention.out, shape, attention.slots,
+                       attention.positions, heads, strips, attention.score_scale() * ops::kLog2E});
 }
 
 }  // namespace lockstep::portable

@@ -1,3 +1,4 @@
+// For CPUs without tuned kernels, and for the products that a GPU's library refuses.
 #include "portable/kernels.hpp"
 #include "portable/launch.hpp"
 
@@ -76,8 +77,8 @@ void multiply(const ops::Product& product) {
 
   constexpr int kTile = 4;  // a thread's outputs, each way
   const Index tiles_across = ceil_div(n, kTile);
-  Kokkos::parallel_for(
-      "ops::matmul", each(ceil_div(m, kTile) * tiles_across), KOKKOS_LAMBDA(Index tile) {
+  for_each(
+      "ops::matmul", ceil_div(m, kTile) * tiles_across, KOKKOS_LAMBDA(Index tile) {
         const Range rows = piece_of(m, kTile, tile / tiles_across);
         const Range cols = piece_of(n, kTile, tile % tiles_across);
         float sums[kTile][kTile] = {};
@@ -96,8 +97,8 @@ void multiply(const ops::Product& product) {
 
   const Matrix<Real> row_sums = product.a_row_sums.as<Real>();
   if (row_sums.empty()) return;
-  Kokkos::parallel_for(
-      "ops::matmul::row_sums", each(m), KOKKOS_LAMBDA(Index i) {
+  for_each(
+      "ops::matmul::row_sums", m, KOKKOS_LAMBDA(Index i) {
         float sum = 0;
         for (Index k = 0; k < depth; ++k) sum += a(i, k);
         row_sums(0, i) = Real(sum);

@@ -4,32 +4,36 @@
 #include "portable/launch.hpp"
 
 namespace lockstep::portable {
-namespace {
 
-template <class Real>
-void turn(const ops::Rotation& rotation, ops::TokenIds positions, float direction, Matrix<Real> x) {
-  Kokkos::parallel_for(
-      "ops::rotate", each(x.rows * rotation.pairs), KOKKOS_LAMBDA(Index i) {
-        const Index t = i / rotation.pairs;
-        const Index pair = i % rotation.pairs;
-        const float angle = static_cast<float>(positions[t]) * rotation.frequencies[pair];
-        const float cos = std::cos(angle);
-        const float sin = direction * std::sin(angle);
-        for (Index c = pair; c < x.cols; c += rotation.head_size) {
-          const float u = x(t, c);
-          const float w = x(t, c + rotation.pairs);
-          x(t, c) = Real(u * cos - w * sin);
-          x(t, c + rotation.pairs) = Real(w * cos + u * sin);
-        }
-      });
-}
-
-}  // namespace
-
+// A team takes a token, whose angles serve all heads.
 void Kernels::rotate(const ops::Rotation& rotation, ops::TokenIds positions, bool backwards, Tensor x) const {
-  with_storage_type(x.precision, [&](auto real) {
-    turn(rotation, positions, backwards ? -1.0F : 1.0F, x.as<decltype(real)>());
-  });
+  const Index pairs = rotation.pairs;
+  const int packs = static_cast<int>(ceil_div(pairs, kPack));  // in half a head
+  const Index heads = x.cols / rotation.head_size;
+  for_each_team(
+      "ops::rotate", {x.rows, 2 * packs * kPack}, KOKKOS_LAMBDA(const Team& team) {
+        const Index t = team.league_rank();
+        float* const cosines = shared_floats(team, 2 * packs * kPack);
+        float* const sines = cosines + packs * kPack;
+        team_for(team, pairs, [&](int pair) {
+          const float angle = static_cast<float>(positions[t]) * rotation.frequencies[pair];
+          cosines[pair] = std::cos(angle);
+          sines[pair] = backwards ? -std::sin(angle) : std::sin(angle);
+        });
+        team.team_barrier();
+        team_for(team, heads * packs, [&](int item) {
+          const int pair = item % packs * kPack;
+          const int width = width_at(pairs, pair);
+          const Index col = item / packs * rotation.head_size + pair;
+          const Pack cos = load(cosines + pair, width);
+          const Pack sin = load(sines + pair, width);
+          const Pack u = load(x, t, col, width);
+          const Pack w = load(x, t, col + pairs, width);
+          store(x, t, col, width, u * cos + -1.0F * (w * sin));
+          store(x, t, col + pairs, width, w * cos + u * sin);
+        });
+        team.team_barrier();
+      });
 }
 
 }  // namespace lockstep::portable

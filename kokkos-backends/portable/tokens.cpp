@@ -5,86 +5,80 @@
 #include "portable/launch.hpp"
 
 namespace lockstep::portable {
-namespace {
 
-template <class Real>
-void look_up(ops::TokenIds ids, Matrix<const Real> tokens, ops::TokenIds places, Matrix<const Real> positions,
-             Matrix<Real> x) {
-  Kokkos::parallel_for(
-      "ops::embed::forward", teams(x.rows), KOKKOS_LAMBDA(const Team& team) {
-        const Index t = team.league_rank();
-        const Real* token = tokens.row(ids[t]);
-        if (positions.empty()) return team_for(team, x.cols, [&](Index h) { x(t, h) = token[h]; });
-        const Real* position = positions.row(places[t]);
-        team_for(team, x.cols, [&](Index h) { x(t, h) = Real(float(token[h]) + position[h]); });
-      });
-}
-
-void clear(Matrix<float> table) {
-  Kokkos::parallel_for(
-      "ops::embed::clear", teams(table.rows), KOKKOS_LAMBDA(const Team& team) {
-        float* row = table.row(team.league_rank());
-        team_for(team, table.cols, [&](Index h) { row[h] = 0; });
+void Kernels::embed_forward(const ops::Lookup& tokens, const ops::Lookup& positions, Tensor x) const {
+  for_each_pack(
+      "ops::embed::forward", x.rows, x.cols, KOKKOS_LAMBDA(Index t, Index h) {
+        const Pack token = load(tokens.table, tokens.ids[t], h);
+        store(x, t, h,
+              is_given(positions.table) ? token + load(positions.table, positions.ids[t], h) : token);
       });
 }
 
 // Each id belongs to one team, which adds its occurrences in their order: no atomics, and one result.
-template <class Real>
-void scatter(ops::TokenIds ids, Matrix<const Real> d_x, Matrix<float> d_table) {
-  constexpr int kTeams = kOnHost ? 64 : 256;
-  Kokkos::parallel_for(
-      "ops::embed::backward", teams(kTeams), KOKKOS_LAMBDA(const Team& team) {
+void Kernels::embed_backward(ops::TokenIds ids, ConstTensor d_x, Tensor d_table, bool accumulate) const {
+  const Matrix<float> table = d_table.as<float>();
+  if (!accumulate) {
+    for_each_pack(
+        "ops::embed::clear", table.rows, table.cols,
+        KOKKOS_LAMBDA(Index row, Index h) { store(&table(row, h), width_at(table.cols, h), Pack{}); });
+  }
+  constexpr int kTeams = kOnHost ? 64 : 512;
+  for_each_team(
+      "ops::embed::backward", {kTeams}, KOKKOS_LAMBDA(const Team& team) {
         for (Index t = 0; t < ids.size; ++t) {
           if (ids[t] % kTeams != team.league_rank()) continue;
-          float* d_row = d_table.row(ids[t]);
-          team_for(team, d_x.cols, [&](Index h) { d_row[h] += d_x(t, h); });
+          team_for_packs(team, d_x.cols, [&](Index h) {
+            float* const sum = &table(ids[t], h);
+            const int width = width_at(d_x.cols, h);
+            store(sum, width, load(sum, width) + load(d_x, t, h));
+          });
         }
       });
 }
 
-template <class Real>
-void softmax_loss(Matrix<Real> logits, ops::TokenIds targets, float scale, Vector<float> losses) {
-  Kokkos::parallel_for(
-      "ops::cross_entropy", teams(logits.rows), KOKKOS_LAMBDA(const Team& team) {
+// A team takes a row, and reads it twice: each lane keeps a running largest logit and sum, and then the
+// gradient replaces the logits.
+void Kernels::cross_entropy(Tensor logits, ops::TokenIds targets, float scale, Vector<float> losses) const {
+  constexpr int kFloats = Reducer::kFloats + 2 * kLanes;
+  for_each_team(
+      "ops::cross_entropy", {logits.rows, kFloats}, KOKKOS_LAMBDA(const Team& team) {
         const Index t = team.league_rank();
-        Real* row = logits.row(t);
-        if (targets[t] < 0) {
+        const Index target = targets[t];
+        if (target < 0) {
           team_once(team, [&] { losses[t] = 0; });
-          return team_for(team, logits.cols, [&](Index v) { row[v] = Real(0.0F); });
+          return team_for_packs(team, logits.cols, [&](Index v) { store(logits, t, v, Pack{}); });
         }
-        float largest = 0;
-        Kokkos::parallel_reduce(
-            Kokkos::TeamThreadRange(team, logits.cols),
-            [&](Index v, float& so_far) { so_far = std::fmax(so_far, float(row[v])); },
-            Kokkos::Max<float>(largest));
-        const float sum = team_sum(team, logits.cols, [&](Index v) { return std::exp(row[v] - largest); });
-        team_once(team, [&] { losses[t] = std::log(sum) - (row[targets[t]] - largest); });
-        team.team_barrier();
-        team_for(team, logits.cols, [&](Index v) {
-          row[v] = Real(scale * (std::exp(row[v] - largest) / sum - (v == targets[t] ? 1.0F : 0.0F)));
+        float* const lane_largest = shared_floats(team, kFloats);
+        float* const lane_sum = lane_largest + kLanes;
+        const Reducer reducer(team, lane_sum + kLanes);
+        const float largest = reducer.largest([&](int lane) {
+          float so_far = -FLT_MAX;
+          float total = 0;
+          for (Index v = lane * kPack; v < logits.cols; v += kLanes * kPack) {
+            const Pack row = load(logits, t, v);
+            const int width = width_at(logits.cols, v);
+            float raised = so_far;
+            for (int i = 0; i < kPack; ++i) raised = i < width ? std::fmax(raised, row[i]) : raised;
+            total = total * std::exp(so_far - raised) +
+                    sum_of(pack_of([&](int i) { return std::exp(row[i] - raised); }), width);
+            so_far = raised;
+          }
+          lane_sum[lane] = total;
+          return lane_largest[lane] = so_far;
+        });
+        const float sum =
+            reducer.sum([&](int lane) { return lane_sum[lane] * std::exp(lane_largest[lane] - largest); });
+        const float inverse = 1 / sum;
+        team_for_packs(team, logits.cols, [&](Index v) {
+          const Pack row = load(logits, t, v) - largest;
+          store(logits, t, v, pack_of([&](int i) {
+                  const bool is_target = v + i == target;
+                  if (is_target) losses[t] = std::log(sum) - row[i];
+                  return scale * (std::exp(row[i]) * inverse - (is_target ? 1.0F : 0.0F));
+                }));
         });
       });
-}
-
-}  // namespace
-
-void Kernels::embed_forward(const ops::Lookup& tokens, const ops::Lookup& positions, Tensor x) const {
-  with_storage_type(x.precision, [&](auto real) {
-    using Real = decltype(real);
-    look_up<Real>(tokens.ids, tokens.table.as<Real>(), positions.ids, positions.table.as<Real>(),
-                  x.as<Real>());
-  });
-}
-
-void Kernels::embed_backward(ops::TokenIds ids, ConstTensor d_x, Tensor d_table, bool accumulate) const {
-  if (!accumulate) clear(d_table.as<float>());
-  with_storage_type(d_x.precision,
-                    [&](auto real) { scatter(ids, d_x.as<decltype(real)>(), d_table.as<float>()); });
-}
-
-void Kernels::cross_entropy(Tensor logits, ops::TokenIds targets, float scale, Vector<float> losses) const {
-  with_storage_type(logits.precision,
-                    [&](auto real) { softmax_loss(logits.as<decltype(real)>(), targets, scale, losses); });
 }
 
 }  // namespace lockstep::portable

@@ -8,17 +8,19 @@
 #include "check/checks.hpp"
 #include "comm/world.hpp"
 #include "core/quantity.hpp"
+#include "ops/gpu.hpp"
 
 namespace lockstep::app {
 
 void check(const Invocation& invocation) {
   std::string directory;
   Options options(
-      "check", "[--dir DIR]",
+      "check", "[--dir DIR] [--gpu]",
       "The first thing to run on a new cluster, with the launcher and the layout of a real job. It reports\n"
       "where the ranks run, tests messages, files and training, and says what to change.");
   options.add()("dir", boost::program_options::value(&directory)->default_value(".")->value_name("DIR"),
                 "where runs will be kept; nothing is left there");
+  options.describe_gpu();
   const auto operands = options.parse(invocation);
   if (!operands) return;
   if (!operands->empty())
@@ -27,8 +29,9 @@ void check(const Invocation& invocation) {
   constexpr double kPatience = 300;
   comm::set_hang_timeout(kPatience);
   const comm::Communicator& ranks = invocation.ranks;
-  // bf16 is the precision that uses all of an instruction set.
-  const train::Machine machine(ranks, "auto", Precision::bf16);
+  // bf16 is the precision that uses all of an instruction set, but some GPUs lack it.
+  const train::Machine machine(ranks, "auto",
+                               ops::target == ops::Target::cpu ? Precision::bf16 : Precision::fp16);
   Index warnings = 0;
   Index faults = 0;
   const auto print = [&](std::string_view title, const check::Findings& findings) {
@@ -41,8 +44,11 @@ void check(const Invocation& invocation) {
   };
   print("Placement", check::placement(ranks, machine));
   print("Messages", check::messages(ranks));
+  if (ops::target != ops::Target::cpu && ranks.size() > 1)
+    print("Messages between GPUs", check::gpu_messages(ranks, machine));
   print("Files", check::files(ranks, directory));
-  print("Training", check::training(ranks, machine));
+  // The portable products would take a rehearsal many seconds.
+  if (ops::target != ops::Target::rehearsal) print("Training", check::training(ranks, machine));
 
   if (faults > 0)
     throw std::runtime_error(

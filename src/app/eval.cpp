@@ -37,7 +37,6 @@ std::optional<Arguments> parse(const Invocation& invocation) {
   namespace po = boost::program_options;
   Arguments given;
   std::string precision;
-  bool gpu = false;
   Options options(
       "eval", "MODEL --data PREFIX [OPTIONS]",
       "Prints the mean loss and the perplexity over the data's consecutive whole windows of S + 1\n"
@@ -55,11 +54,10 @@ std::optional<Arguments> parse(const Invocation& invocation) {
   options.add()("shard", po::bool_switch(&given.shard),
                 "shard the weights even where each rank has room for all");
   options.add()("json", po::bool_switch(&given.json), "print one JSON object");
-  options.add()("gpu", po::bool_switch(&gpu), "not in this version");
+  options.describe_gpu();
   const auto operands = options.parse(invocation);
   if (!operands) return std::nullopt;
   if (operands->size() != 1) options.refuse("give one model");
-  if (gpu) throw InputError("--gpu: this version evaluates on CPUs only; leave the flag out");
   if (given.sequence.value_or(1) < 1)
     options.refuse(fmt::format("--sequence {} is below 1", *given.sequence));
   if (given.windows < 1) options.refuse(fmt::format("--windows {} is below 1", given.windows));

@@ -15,8 +15,8 @@
 #include "infer/prompts.hpp"
 #include "infer/weights.hpp"
 #include "interchange/saved_model.hpp"
+#include "ops/gpu.hpp"
 #include "train/machine.hpp"
-#include "train/node.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -93,13 +93,13 @@ void answer(const GenerateOptions& options, const Log& log) {
   const interchange::SavedModel model = interchange::open_model(alone, options.model, log);
   const std::vector<infer::Request> requests = requests_for(options, model, log);
   const Precision precision = options.precision.value_or(model.precision);
+  const train::Machine machine(alone, "auto", precision);
   const infer::Plan plan =
-      infer::make_plan(model.settings(), precision, requests, options.batch, train::available_memory());
+      infer::make_plan(model.settings(), precision, requests, options.batch, machine.room().available);
   if (plan.capacity.slots < std::min(options.batch, std::ssize(requests))) {
     log.warning("there is memory for a batch of {} only", plan.capacity.slots);
   }
 
-  const train::Machine machine(alone, "auto", precision);
   const infer::Weights weights(plan.model.parameters, precision,
                                [&](const model::Parameter& parameter, Range elements, std::byte* to) {
                                  model.read(parameter.name, elements, precision, to);
@@ -107,7 +107,7 @@ void answer(const GenerateOptions& options, const Log& log) {
   infer::Decoder decoder(plan.model, machine.kernels(), weights.tensors(), plan.capacity);
   fmt::print(stderr, "Loaded {} of {} weights in {}; {} in all, on {}.\n", format_bytes(plan.weight_bytes),
              name_of(precision), format_duration(loading.seconds()), format_bytes(plan.bytes),
-             counted(ops::thread_count(), "thread"));
+             ops::gpu() ? machine.device_name() : counted(ops::thread_count(), "thread"));
 
   const bool as_json = options.json || options.prompts;
   Index cut_short = 0;

@@ -22,7 +22,6 @@ std::optional<GenerateOptions> read_generate_options(const Invocation& invocatio
   GenerateOptions given;
   std::string precision;
   Index seed = 0;
-  bool gpu = false;
   Options options(
       "generate", "MODEL --prompt TEXT [OPTIONS]",
       "Prints the continuation of a text on stdout, and the rates on stderr. MODEL is a run directory, a\n"
@@ -50,7 +49,7 @@ std::optional<GenerateOptions> read_generate_options(const Invocation& invocatio
       "prompts at once; it changes the speed and the memory, never a result");
   add("precision", po::value(&precision)->value_name("P"),
       "fp32, bf16 or fp16; by default that of the run or of the stored weights");
-  add("gpu", po::bool_switch(&gpu), "not in this version");
+  options.describe_gpu();
 
   const auto operands = options.parse(invocation);
   if (!operands) return std::nullopt;
@@ -62,7 +61,6 @@ std::optional<GenerateOptions> read_generate_options(const Invocation& invocatio
       1) {
     options.refuse("give one of --prompt, --prompt-file and --prompts");
   }
-  if (gpu) options.refuse("--gpu: this version generates on CPUs only");
   if (seed < 0) options.refuse(fmt::format("--seed is {}; use 0 or more", seed));
   if (given.batch < 1 || given.batch > kLargestBatch) {
     options.refuse(fmt::format("--batch is {}; use 1 to {}", given.batch, kLargestBatch));

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "app/commands.hpp"
+#include "app/target.hpp"
 #include "batch/launcher.hpp"
 #include "batch/signals.hpp"
 #include "comm/world.hpp"
@@ -22,19 +23,20 @@ struct Command {
   std::string_view name;
   std::string_view summary;
   void (*run)(const Invocation&);
+  bool takes_gpu = false;
   bool catches_signals = false;
 };
 
 const std::initializer_list<Command> kCommands = {
     {"prepare", "turn text or JSON Lines into a dataset", prepare},
-    {"train", "train a model, or resume its run", train, /*catches_signals=*/true},
-    {"pretrain_gpt", "the same, from Megatron-DeepSpeed's flags and JSON", pretrain_gpt,
+    {"train", "train a model, or resume its run", train, /*takes_gpu=*/true, /*catches_signals=*/true},
+    {"pretrain_gpt", "the same, from Megatron-DeepSpeed's flags and JSON", pretrain_gpt, /*takes_gpu=*/true,
      /*catches_signals=*/true},
-    {"eval", "measure a model's loss on a dataset", eval},
-    {"generate", "continue a text, or a file of prompts", generate},
+    {"eval", "measure a model's loss on a dataset", eval, /*takes_gpu=*/true},
+    {"generate", "continue a text, or a file of prompts", generate, /*takes_gpu=*/true},
     {"export", "write a model as a Hugging Face directory", export_model},
     {"inspect", "describe and verify a run, a checkpoint, a model or a dataset", inspect},
-    {"check", "test a cluster: ranks, messages, files and training", check},
+    {"check", "test a cluster: ranks, messages, files and training", check, /*takes_gpu=*/true},
 };
 
 const Command* find_command(std::string_view name) {
@@ -69,6 +71,9 @@ void run(const comm::Communicator& ranks, const std::vector<std::string>& words)
 int main(int argc, char** argv) {
   const auto* command = lockstep::app::find_command(argc > 1 ? argv[1] : "");
   if (command != nullptr && command->catches_signals) lockstep::batch::hold_stop_signals();
+  std::vector<std::string> words(argv + 1, argv + argc);
+  const bool takes_gpu = command != nullptr && command->takes_gpu;
+  const auto target_error = takes_gpu ? lockstep::app::choose_target(words, argv) : std::nullopt;
   const lockstep::comm::World world;
   if (const auto mismatch = lockstep::batch::find_launcher_mismatch(world.ranks())) {
     if (mismatch->first_copy) lockstep::comm::print_error(mismatch->message);
@@ -77,7 +82,8 @@ int main(int argc, char** argv) {
     return 2;
   }
   try {
-    lockstep::app::run(world.ranks(), {argv + 1, argv + argc});
+    if (takes_gpu) lockstep::app::agree_on_target(world.ranks(), target_error);
+    lockstep::app::run(world.ranks(), words);
     return 0;
   } catch (const std::exception& error) {
     const int status = dynamic_cast<const lockstep::InputError*>(&error) != nullptr ? 2 : 1;

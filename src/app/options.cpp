@@ -20,6 +20,8 @@ Options::Options(std::string_view command, std::string_view operands, std::strin
   add()("help,h", "print this help");
 }
 
+void Options::describe_gpu() { add()("gpu", "use a GPU for each rank, and fail if there is none"); }
+
 std::optional<std::vector<std::string>> Options::parse(const Invocation& invocation) const {
   // An abbreviation in a job script would stop working when another option began with it.
   constexpr int kStyle = po::command_line_style::default_style & ~po::command_line_style::allow_guessing;

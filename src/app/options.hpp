@@ -20,6 +20,8 @@ class Options {
 
   // Declares options as Boost does: add()("output", value(&prefix)->required(), "what it is")(...).
   boost::program_options::options_description_easy_init add() { return declared_.add_options(); }
+  // Only for the help: main has taken the flag out.
+  void describe_gpu();
 
   // Stores the options' values and returns the other words, or prints the help and returns nothing.
   // Throws InputError.

@@ -5,11 +5,13 @@
 #include <sstream>
 #include <utility>
 
+#include "app/target.hpp"
 #include "app/train.hpp"
 #include "batch/signals.hpp"
 #include "core/error.hpp"
 #include "input/megatron/options.hpp"
 #include "input/megatron/translation.hpp"
+#include "ops/gpu.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -17,11 +19,12 @@ namespace {
 namespace megatron = input::megatron;
 
 constexpr std::string_view kUsage =
-    R"(Usage: [mpiexec -n RANKS] lockstep pretrain_gpt FLAGS... [--section.key=value ...] [--print-input]
+    R"(Usage: [mpiexec -n RANKS] lockstep pretrain_gpt FLAGS... [--section.key=value ...] [--print-input] [--gpu]
 
 Runs a job of Megatron-DeepSpeed's pretrain_gpt.py, or resumes it from --save. Its flags and DeepSpeed's JSON
 become the keys of `lockstep train`, which can be given too, and then stand. --print-input prints them as a
-parameter file, and does not train. A * below matches anything.
+parameter file, and does not train. A * below matches anything. The nccl backend, the default, takes GPUs
+if there are any; with --gpu it is an error if there are none.
 )";
 
 void broadcast(const comm::Communicator& ranks, std::vector<std::string>& words) {
@@ -56,13 +59,11 @@ void refuse_python_launchers(const comm::Communicator& ranks) {
                   world_size));
 }
 
-// The one place where --distributed-backend decides the device.
-void choose_device(const Log& log, bool prefers_gpus) {
-  if (!prefers_gpus) return;
-  log.line(
-      "note     the nccl backend asks for GPUs, which this version does not train on: THE JOB RUNS ON THE "
-      "CPU, "
-      "with AdamW as on a GPU");
+// If there were a GPU, main would have handed over.
+void note_missing_gpu(const Log& log, bool prefers_gpus) {
+  if (!prefers_gpus || ops::target != ops::Target::cpu) return;
+  log.line("note     the nccl backend asks for GPUs, but THE JOB RUNS ON THE CPU, with AdamW as on a GPU: {}",
+           find_gpu_problem().value_or("the GPU program did not start"));
 }
 
 }  // namespace
@@ -85,7 +86,7 @@ void pretrain_gpt(const Invocation& invocation) {
       for (const std::string& note : notes) log.line("{}{}", only_prints ? "# " : "note     ", note);
     }
     if (only_prints) return log.line("\n{}", settled.parameters.effective_text());
-    choose_device(log, translation.prefers_gpus);
+    note_missing_gpu(log, translation.prefers_gpus);
     run_training(invocation, std::move(settled));
   } catch (const InputError& error) {
     throw InputError(megatron::with_flag_names(error.what()));

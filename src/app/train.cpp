@@ -14,10 +14,10 @@ namespace lockstep::app {
 namespace {
 
 constexpr std::string_view kUsage =
-    R"(Usage: [mpiexec -n RANKS] lockstep train INPUT [--section.key=value ...]
+    R"(Usage: [mpiexec -n RANKS] lockstep train INPUT [--section.key=value ...] [--gpu]
 
 Trains the model that the parameter file INPUT describes, or resumes the run in run.dir. Any key can be
-overridden on the command line.
+overridden on the command line. With --gpu each rank uses a GPU, and it is an error if there is none.
 )";
 
 // Only one rank reads the file, which may be a pipe.
@@ -50,7 +50,6 @@ void train(const Invocation& invocation) {
     return std::ranges::count(invocation.arguments, flag) > 0;
   };
   if (given("--help") || given("-h")) return invocation.log.line("{}\n{}", kUsage, input::key_help());
-  if (given("--gpu")) throw InputError("--gpu: this version trains on CPUs only; leave the flag out");
 
   run_training(invocation, read_input(invocation));
 }
@@ -79,7 +78,7 @@ void run_training(const Invocation& invocation, TrainingInput input) {
         train::take_census(ranks, *corpus, data::Split::train, parameters.job().model.sequence).samples);
 
     const train::Machine machine(ranks, parameters.job().run.instruction_set,
-                                 parameters.job().train.precision);
+                                 parameters.job().train.precision, parameters.job().zero.reproducible);
     train::Request request{parameters.job(), parameters.effective_text(),
                            [&](std::string_view saved_input, Index step, bool data_changed) {
                              return parameters.check_resume(saved_input, step, data_changed);

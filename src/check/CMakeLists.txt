@@ -1,3 +1,3 @@
 lockstep_library(check
-  SOURCES files.cpp messages.cpp placement.cpp training.cpp
+  SOURCES files.cpp gpu_messages.cpp messages.cpp placement.cpp training.cpp
   PUBLIC lockstep_train)

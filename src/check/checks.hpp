@@ -22,6 +22,8 @@ Findings placement(const comm::Communicator& ranks, const train::Machine& machin
 
 // The exchanges that training uses, with every byte verified.
 Findings messages(const comm::Communicator& ranks);
+// For the targets other than the CPU.
+Findings gpu_messages(const comm::Communicator& ranks, const train::Machine& machine);
 
 // A checkpoint that all ranks write in a new folder of `directory`, and of which each reads another's part.
 Findings files(const comm::Communicator& ranks, const std::filesystem::path& directory);

@@ -7,6 +7,7 @@
 #include "check/checks.hpp"
 #include "comm/world.hpp"
 #include "core/quantity.hpp"
+#include "ops/gpu.hpp"
 #include "train/node.hpp"
 
 namespace lockstep::check {
@@ -23,6 +24,8 @@ struct Rank {
   Index node_cores;
   Index node_processors;
   bool shares_processors;
+  int gpu = -1;
+  int ranks_on_gpu = 0;
 };
 
 // 0-3,8
@@ -52,6 +55,8 @@ Rank describe_this_rank(const train::Machine& machine) {
   rank.node_cores = train::cores_of(seen).count();
   for (const Index threads : node.all_gather(rank.threads, "the others' threads"))
     rank.node_threads += threads;
+  if (const std::optional<ops::Gpu> gpu = ops::gpu()) rank.gpu = gpu->number;
+  rank.ranks_on_gpu = rank.gpu < 0 ? 0 : machine.room().sharers.size();
   rank.peak_per_thread = ops::measure_peak(machine.instruction_set(), 0.2).value_or(0) / rank.threads;
   return rank;
 }
@@ -85,6 +90,12 @@ void judge(const std::vector<Rank>& all, const train::Machine& machine, Findings
                     "its slowest; see what else runs there, or exclude the node",
                     slow - all.data(), slow->host.data(), 100 * slow->peak_per_thread / fastest));
   }
+  if (const Rank* rank = first_that([](const Rank& r) { return r.ranks_on_gpu > 1; })) {
+    findings.warnings.push_back(
+        fmt::format("{} ranks share a GPU on {}, which rules NCCL out; start one for each GPU",
+                    rank->ranks_on_gpu, rank->host.data()));
+  }
+  if (ops::target != ops::Target::cpu) return;
   if (machine.instruction_set() == ops::InstructionSet::portable) {
     findings.warnings.emplace_back(
         "only the portable kernels can run, which are many times slower; on x86-64 nodes with AVX2, build "
@@ -103,14 +114,14 @@ Findings placement(const comm::Communicator& ranks, const train::Machine& machin
   Findings findings;
   findings.facts.push_back(fmt::format("{} on {}; {}", counted(ranks.size(), "rank"),
                                        counted(machine.nodes(), "node"), comm::library_version()));
-  findings.facts.push_back(fmt::format("{}, {} kernels, {}", train::processor_name(),
-                                       ops::name_of(machine.instruction_set()), ops::backend_version()));
+  findings.facts.push_back(machine.describe());
   for (const Rank& rank : all) {
     findings.facts.push_back(fmt::format(
-        "rank {} on {}: {} on processors {}{}", &rank - all.data(), rank.host.data(),
+        "rank {} on {}: {} on processors {}{}{}", &rank - all.data(), rank.host.data(),
         counted(rank.threads, "thread"), rank.processors.data(),
         rank.peak_per_thread > 0 ? fmt::format(", {}FLOP/s a thread", format_count(rank.peak_per_thread))
-                                 : ""));
+                                 : "",
+        rank.gpu < 0 ? "" : fmt::format(", GPU {}", rank.gpu)));
   }
   judge(all, machine, findings);
   return findings;

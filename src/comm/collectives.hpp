@@ -19,6 +19,9 @@ Vector<Byte> bytes_of(BasicTensor<Byte> tensor) {
 // The elements of a message that each rank owns. They follow each other in the order of the ranks.
 using Parts = std::function<Range(int rank)>;
 
+// As an allreduce divides its values.
+Parts even_parts(Index elements, int ranks);
+
 enum class Order {
   by_rank,  // ((t0 + t1) + t2) + ...: the same bits on any topology
   any,      // each node adds its own ranks' terms first

@@ -5,9 +5,11 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "comm/gpu/stream_collectives.hpp"
 #include "comm/mpi_network.hpp"
 #include "comm/protocol/engine.hpp"
 #include "comm/world.hpp"
+#include "ops/gpu.hpp"
 
 namespace lockstep::comm {
 namespace {
@@ -27,7 +29,9 @@ class KernelArithmetic final : public Arithmetic {
 
  private:
   const ops::Kernels& kernels_;
-  Index cached_elements_ = 4 * ops::kBlock * ops::thread_count();
+  // A GPU would lose more to launches than it gained from its cache.
+  Index cached_elements_ =
+      ops::kBlock * (ops::target == ops::Target::cpu ? 4 * ops::thread_count() : 1 << 24);
 };
 
 }  // namespace
@@ -57,7 +61,7 @@ Transport::Transport(const Communicator& ranks, const Topology& topology, Messag
     window_->claim(share_of(common_.size, node_->size(), node_->rank(), Index{2} << 20));
     window_->claim(unused_);
   });
-  if (topology.nodes() > 1) ops::interlude = this;
+  if (topology.nodes() > 1 && ops::target == ops::Target::cpu) ops::interlude = this;
 }
 
 Transport::~Transport() { ops::interlude = outer_interlude_; }
@@ -84,6 +88,8 @@ Memory Transport::allocate(const char* label, Index bytes) {
 }
 
 Collectives& Transport::collectives(const Communicator& group, Buckets buckets) {
+  if (ops::target != ops::Target::cpu)
+    return *gpu_groups_.emplace_back(std::make_unique<StreamCollectives>(group, *arithmetic_));
   Topology topology(group.all_gather(node_number_, "the others' places"));
   const Memory window = window_ ? window_->memory() : Memory{};
   const Index mine = window_ ? allocate("comm::board", Board::kBytesPerRank).data - window.data : 0;

@@ -23,7 +23,7 @@ Topology topology_of(const Communicator& ranks);
 
 // How a job's collectives travel: in place through a window on each node of `topology`, and by MPI between
 // those nodes. A rank that is alone on its node gets ordinary memory. While there is a network, the kernels
-// stop by to keep it going.
+// stop by to keep it going. GPUs share no memory, so there each rank is a node, and gpu/ does the rest.
 class Transport final : private ops::Interlude {
  public:
   // Collective, as is the destructor. `kernels` must outlive it.
@@ -54,6 +54,7 @@ class Transport final : private ops::Interlude {
   std::vector<ops::Allocation> allocations_;
   std::unique_ptr<Arithmetic> arithmetic_;
   std::vector<std::unique_ptr<Engine>> groups_;
+  std::vector<std::unique_ptr<Collectives>> gpu_groups_;
   ops::Interlude* outer_interlude_ = ops::interlude;
   Stopwatch since_bytes_moved_;
 };

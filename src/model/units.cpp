@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/gpu.hpp"
+
 namespace lockstep::model {
 
 using ops::plain;
@@ -99,7 +101,9 @@ namespace {
 // logits are as large as the table itself.
 Index tokens_per_chunk(const Stream& stream) {
   const Index tokens = stream.batch.tokens();
-  return ceil_div(tokens, ceil_div(tokens, std::clamp<Index>(stream.hidden, 256, 512)));
+  // A GPU multiplies so fast that it takes longer chunks to hide those passes.
+  const Index most = ops::target == ops::Target::cpu ? std::clamp<Index>(stream.hidden, 256, 512) : 4096;
+  return ceil_div(tokens, ceil_div(tokens, most));
 }
 
 }  // namespace

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "comm/waiting.hpp"
+
 namespace lockstep::train {
 namespace {
 
@@ -44,7 +46,8 @@ void Batches::load(const ReadSample& read, Range samples) {
       }
     }
   });
-  ops::copy_to_device(ids_.data(), vector_of<std::int32_t>(device_ids_.memory()));
+  // A GPU is still at the update before, and the host goes on without it.
+  ops::Stream::of_kernels().copy_to_device(std::as_bytes(std::span(ids_)), device_ids_.memory());
 }
 
 model::MicroBatch Batches::micro_batch(Index round, bool training, double loss_scale) const {
@@ -52,10 +55,13 @@ model::MicroBatch Batches::micro_batch(Index round, bool training, double loss_s
     return vector_of<std::int32_t>(device_ids_.memory()).slice(place_of(round, field));
   };
   const Range tokens = tokens_of(round);
+  // A GPU's library takes attention only without a mask of documents.
+  const auto starts = std::span(ids_).subspan(place_of(round, first_visible).begin, tokens.size());
+  const bool masks = std::ranges::any_of(starts, [](std::int32_t start) { return start > 0; });
   return {.inputs = part(inputs),
           .targets = part(targets),
           .positions = part(positions),
-          .first_visible = part(first_visible),
+          .first_visible = masks ? ops::TokenIds(part(first_visible)) : ops::TokenIds{},
           .losses = vector_of<float>(device_losses_.memory()).slice(tokens),
           .first_sample = first_sample_of(round),
           .training = training,
@@ -63,7 +69,11 @@ model::MicroBatch Batches::micro_batch(Index round, bool training, double loss_s
 }
 
 void Batches::add_losses(Loss& total) {
-  ops::copy_to_host(vector_of<float>(device_losses_.memory()), losses_.data());
+  const ops::Stream& kernels = ops::Stream::of_kernels();
+  kernels.copy_to_host(device_losses_.memory(), std::as_writable_bytes(std::span(losses_)));
+  losses_arrived_.record(kernels);
+  // A step's one wait for the device, whose kernels may in turn be waiting for other ranks.
+  comm::wait_until("the GPU", [&] { return losses_arrived_.done(); });
   for (Index round = 0; round < my_rounds(); ++round) {
     const Range tokens = tokens_of(round);
     const auto ids = std::span(ids_).subspan(place_of(round, targets).begin, tokens.size());

@@ -8,6 +8,7 @@
 #include "data/sample.hpp"
 #include "model/unit.hpp"
 #include "ops/device.hpp"
+#include "ops/stream.hpp"
 #include "train/plan.hpp"
 
 namespace lockstep::train {
@@ -67,9 +68,10 @@ class Batches {
   Index sequence_;
   Index first_sample_ = 0;
 
-  std::vector<float> losses_;      // [rounds, samples, sequence]
-  std::vector<std::int32_t> ids_;  // [rounds, fields, samples, sequence]
+  ops::PinnedVector<float> losses_;      // [rounds, samples, sequence]
+  ops::PinnedVector<std::int32_t> ids_;  // [rounds, fields, samples, sequence]
   ops::Allocation device_ids_, device_losses_;
+  ops::Event losses_arrived_;
   std::vector<Loss> my_losses_;   // [rounds]
   std::vector<Loss> all_losses_;  // [ranks, rounds]
 };

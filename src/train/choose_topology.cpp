@@ -4,6 +4,7 @@
 
 #include "comm/transport.hpp"
 #include "core/quantity.hpp"
+#include "ops/gpu.hpp"
 #include "train/node.hpp"
 
 namespace lockstep::train {
@@ -12,7 +13,7 @@ comm::Topology choose_topology(const comm::Communicator& ranks, const Job& job, 
                                const std::function<comm::MessageMemory(const Plan&)>& memory_of) {
   comm::Topology apart(ranks.size(), 1);
   comm::Topology hosts = comm::topology_of(ranks);
-  if (!job.run.shared_memory || !hosts.shares_memory()) return apart;
+  if (ops::target != ops::Target::cpu || !job.run.shared_memory || !hosts.shares_memory()) return apart;
 
   struct Need {
     Index own;

@@ -7,7 +7,6 @@
 #include "core/error.hpp"
 #include "core/quantity.hpp"
 #include "train/choose_topology.hpp"
-#include "train/node.hpp"
 #include "train/runner.hpp"
 
 namespace lockstep::train {
@@ -26,10 +25,11 @@ Job job_of(const Evaluation& evaluation, int ranks, bool sharded) {
   return job;
 }
 
-Job job_that_fits(const comm::Communicator& ranks, const comm::Communicator& node,
-                  const Evaluation& evaluation) {
+Job job_that_fits(const comm::Communicator& ranks, const Machine& machine, const Evaluation& evaluation) {
   // Read before the exchanges below, after which a neighbour could be allocating.
-  const std::optional<Index> available = available_memory();
+  const Room room = machine.room();
+  const comm::Communicator& node = room.sharers;
+  const std::optional<Index> available = room.available;
   Index needed = 0;
   const auto fits = [&](const Job& job) {
     const Plan plan(job, ranks.size(), ranks.rank());
@@ -51,7 +51,7 @@ Job job_that_fits(const comm::Communicator& ranks, const comm::Communicator& nod
     throw InputError(fmt::format(
         "the evaluation needs {} for the {} on {}, where {} is available; use more nodes, a shorter "
         "--sequence{}",
-        format_bytes(needed), counted(node.size(), "rank"), host_name(), format_bytes(available.value_or(0)),
+        format_bytes(needed), counted(node.size(), "rank"), room.place, format_bytes(available.value_or(0)),
         evaluation.precision == Precision::fp32 ? ", or --precision bf16" : ""));
   });
   return sharded;
@@ -81,7 +81,7 @@ void load(const comm::Communicator& ranks, const zero::Sharding& sharding, const
 }  // namespace
 
 Loss evaluate(const comm::Communicator& ranks, const Machine& machine, const Evaluation& evaluation) {
-  const Job job = job_that_fits(ranks, machine.node(), evaluation);
+  const Job job = job_that_fits(ranks, machine, evaluation);
   const Plan plan(job, choose_topology(ranks, job, Log(false), message_memory), ranks.rank());
   comm::Transport transport(ranks, plan.sharding.place().topology, message_memory(plan), machine.kernels());
   zero::Weights weights(transport, transport.collectives(ranks), plan.sharding);

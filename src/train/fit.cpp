@@ -6,7 +6,7 @@
 
 #include "core/error.hpp"
 #include "core/quantity.hpp"
-#include "train/node.hpp"
+#include "ops/gpu.hpp"
 #include "train/plan.hpp"
 
 namespace lockstep::train {
@@ -14,6 +14,9 @@ namespace {
 
 // Takes the savings one after the other, from the cheapest, and then more nodes, until the job fits.
 std::string what_would_fit(Job job, Crowd crowd, Index available) {
+  const bool on_gpus = ops::target == ops::Target::gpu;
+  const char* const unit = on_gpus ? "GPU" : "node";
+  if (ops::target != ops::Target::cpu) job.run.shared_memory = false;
   // The last rank's shards are the largest.
   const auto fits = [&] {
     return Plan(job, comm::Topology(crowd.ranks, job.run.shared_memory ? crowd.ranks_on_node : 1),
@@ -37,24 +40,25 @@ std::string what_would_fit(Job job, Crowd crowd, Index available) {
   while (crowd.ranks < kMostRanks) {
     crowd.ranks *= 2;
     if (fits())
-      return fmt::format("it would fit on {} ranks, {} a node{}", crowd.ranks, crowd.ranks_on_node,
+      return fmt::format("it would fit on {} ranks, {} a {}{}", crowd.ranks, crowd.ranks_on_node, unit,
                          changes.empty() ? "" : "," + changes);
   }
-  return crowd.ranks_on_node > 1
-             ? "put fewer ranks on a node, with more threads each, or make the model smaller"
-             : "no number of such nodes would do, so make the model or model.sequence smaller";
+  if (crowd.ranks_on_node == 1)
+    return fmt::format("no number of such {}s would do, so make the model or model.sequence smaller", unit);
+  return fmt::format("put fewer ranks on a {}{} or make the model smaller", unit,
+                     on_gpus ? "," : ", with more threads each,");
 }
 
 }  // namespace
 
-void check_fit(const Job& job, Crowd crowd, Index needed, Index available) {
+void check_fit(const Job& job, const Crowd& crowd, Index needed, Index available) {
   if (needed <= available) return;
   const Index parameters = Plan(job, crowd.ranks, 0).model.parameters.elements();
   throw SettingError("model.hidden",
                      fmt::format("makes, with {}, a model of {} parameters that needs {} for the {} on {}, "
                                  "where {} is available; {}",
                                  counted(job.model.layers, "layer"), format_count(parameters),
-                                 format_bytes(needed), counted(crowd.ranks_on_node, "rank"), host_name(),
+                                 format_bytes(needed), counted(crowd.ranks_on_node, "rank"), crowd.place,
                                  format_bytes(available), what_would_fit(job, crowd, available)));
 }
 

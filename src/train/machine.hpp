@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "comm/communicator.hpp"
@@ -10,11 +11,20 @@
 
 namespace lockstep::train {
 
-// The processors of a job, and the kernels that all its ranks have agreed on. One per process.
+// The memory that kernels work in: a node's, or a GPU's.
+struct Room {
+  const comm::Communicator& sharers;
+  std::optional<Index> available;  // bytes, for all of them
+  std::string place;
+};
+
+// The processors or GPUs of a job, and the kernels that all its ranks have agreed on. One per process.
 class Machine {
  public:
-  // Collective. `instruction_set` is run.instruction_set, of which only what `precision` uses is kept.
-  Machine(const comm::Communicator& ranks, std::string_view instruction_set, Precision precision);
+  // Collective. `instruction_set` is run.instruction_set, of which only what `precision` uses is kept; it
+  // counts only if ops::target is the CPU. `reproducible` counts only if it is not.
+  Machine(const comm::Communicator& ranks, std::string_view instruction_set, Precision precision,
+          bool reproducible = true);
 
   const comm::Communicator& node() const { return node_; }
   const ops::Kernels& kernels() const { return *kernels_; }
@@ -23,10 +33,21 @@ class Machine {
   // FLOP/s of the whole job, from a moment's measurement; none for the portable kernels.
   std::optional<double> peak() const { return peak_; }
 
+  std::string device_name() const;
+  // The instruction set, "cuda" or "rehearsal".
+  std::string_view kernels_name() const;
+  // The device, the kernels and their versions, and how messages travel between GPUs.
+  std::string describe() const;
+
+  // As it is now.
+  Room room() const;
+
  private:
   comm::Communicator node_;
   ops::InstructionSet instruction_set_;
   ops::Device device_;
+  std::optional<comm::Communicator> on_my_gpu_;
+  std::string_view messages_;
   std::unique_ptr<ops::Kernels> kernels_;
   Index nodes_;
   std::optional<double> peak_;

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "core/stopwatch.hpp"
+#include "ops/region.hpp"
 
 namespace lockstep::train {
 
@@ -21,6 +22,7 @@ class PhaseClock {
   // Within another phase, the time stays that phase's.
   template <class Work>
   void time(Phase phase, const Work& work) {
+    const ops::Region region(kPhaseNames[static_cast<int>(phase)].data());
     if (timing_) return work();
     timing_ = true;
     const Stopwatch watch;

@@ -7,7 +7,6 @@
 #include "core/quantity.hpp"
 #include "model/describe.hpp"
 #include "train/megatron_log.hpp"
-#include "train/node.hpp"
 #include "train/plots.hpp"
 
 namespace lockstep::train {
@@ -45,8 +44,7 @@ void print_opening(const Log& log, const Job& job, const Plan& plan, const Machi
   log.line("layout   {} of {} on {}, ZeRO stage {}, {}", counted(plan.deal.ranks, "rank"),
            counted(ops::thread_count(), "thread"), counted(machine.nodes(), "node"), job.zero.stage,
            job.train.recompute == Recompute::full ? "full recomputation" : "no recomputation");
-  log.line("device   {}, {} kernels, {}{}", processor_name(), ops::name_of(machine.instruction_set()),
-           ops::backend_version(),
+  log.line("device   {}{}", machine.describe(),
            machine.peak() ? fmt::format("; measured peak {}FLOP/s", format_count(*machine.peak())) : "");
   print_memory(
       log,
@@ -112,7 +110,7 @@ void print_closing(const Log& log, const Summary& summary) {
   }
   log.line("\n{} in {}: {}  {} on the largest rank", counted(summary.steps, "step"), format_duration(total),
            describe_speed(summary.tokens_per_s, summary.flops_per_token, summary.peak_flops_per_s),
-           format_bytes(summary.peak_rss_bytes));
+           format_bytes(summary.peak_device_bytes > 0 ? summary.peak_device_bytes : summary.peak_rss_bytes));
 }
 
 }  // namespace lockstep::train

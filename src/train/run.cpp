@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "comm/world.hpp"
+#include "ops/gpu.hpp"
 #include "train/attempt.hpp"
 #include "train/choose_topology.hpp"
 #include "train/fit.hpp"
@@ -15,17 +16,21 @@
 namespace lockstep::train {
 namespace {
 
-// Returns what the plans leave of the node's memory.
-Index check_memory(const comm::Communicator& ranks, const comm::Communicator& node, const Job& job,
+// Returns what the plans leave of the node's own memory.
+Index check_memory(const comm::Communicator& ranks, const Machine& machine, const Job& job,
                    const Plan& plan) {
   // Read before the exchange below, after which a neighbour could be allocating.
-  const std::optional<Index> available = available_memory();
+  const Room room = machine.room();
   Index needed = 0;
-  for (const Index bytes : node.all_gather(plan.memory().total(), "the others' plans")) needed += bytes;
+  for (const Index bytes : room.sharers.all_gather(plan.memory().total(), "the others' plans"))
+    needed += bytes;
   ranks.agree("the others to check their memory", [&] {
-    if (node.is_root() && available) check_fit(job, {ranks.size(), node.size()}, needed, *available);
+    if (room.sharers.is_root() && room.available)
+      check_fit(job, {ranks.size(), room.sharers.size(), room.place}, needed, *room.available);
   });
-  return available.value_or(std::numeric_limits<Index>::max()) - needed;
+  constexpr Index kUnknown = std::numeric_limits<Index>::max();
+  if (ops::target == ops::Target::gpu) return available_memory().value_or(kUnknown);
+  return room.available.value_or(kUnknown) - needed;
 }
 
 // Throws unless the run can go on from `saved`, and returns what the user should know.
@@ -104,14 +109,14 @@ void run(const comm::Communicator& ranks, const Machine& machine, const data::Co
   const Job& job = request.job;
   const DataSurvey survey(ranks, job, corpus, log);
   const Plan plan(job, choose_topology(ranks, job, log), ranks.rank());
-  const Index spare_bytes = check_memory(ranks, machine.node(), job, plan);
+  const Index spare_bytes = check_memory(ranks, machine, job, plan);
   store::CheckpointHeader position{
       .input = request.input,
       .tokenizer = request.tokenizer,
       .generation = request.generation,
       .data_fingerprint =
           ranks.broadcast(ranks.is_root() ? corpus.fingerprint() : "", 0, "the data's fingerprint"),
-      .kernels = std::string(ops::name_of(machine.instruction_set()))};
+      .kernels = std::string(machine.kernels_name())};
 
   store::RunDirectory directory(ranks, job.run.dir);
   PhaseClock clock;

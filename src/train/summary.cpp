@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "comm/world.hpp"
-#include "train/node.hpp"
+#include "ops/gpu.hpp"
 
 namespace lockstep::train {
 
@@ -16,6 +16,7 @@ Summary summarise(const comm::Communicator& ranks, const Plan& plan, const Machi
                   .flops_per_token = plan.model.flops_per_token,
                   .peak_flops_per_s = machine.peak(),
                   .peak_rss_bytes = std::ranges::max(all, {}, &Tally::peak_rss_bytes).peak_rss_bytes,
+                  .peak_device_bytes = ranks.max(ops::peak_device_bytes(), "the others' timers"),
                   .memory = std::ranges::max(ranks.all_gather(plan.memory(), "the others' plans"), {},
                                              &MemoryUse::total)};
   for (std::size_t phase = 0; phase < mine.phases.size(); ++phase) {
@@ -48,7 +49,7 @@ std::string to_json(const Summary& summary, const Job& job, const Plan& plan, co
       {"model_flops_per_s", summary.tokens_per_s * summary.flops_per_token},
       {"peak_flops_per_s", summary.peak_flops_per_s ? Json(*summary.peak_flops_per_s) : Json()},
       {"peak_rss_bytes", summary.peak_rss_bytes},
-      {"peak_device_bytes", 0},
+      {"peak_device_bytes", summary.peak_device_bytes},
       {"memory",
        {{"weights", memory.weights},
         {"moments", memory.moments},
@@ -64,8 +65,8 @@ std::string to_json(const Summary& summary, const Job& job, const Plan& plan, co
         {"rounds", plan.deal.rounds()},
         {"zero_stage", job.zero.stage},
         {"recompute", job.train.recompute == Recompute::full ? "full" : "none"},
-        {"processor", processor_name()},
-        {"instruction_set", ops::name_of(machine.instruction_set())}}},
+        {"processor", machine.device_name()},
+        {"instruction_set", machine.kernels_name()}}},
       {"versions",
        {{"lockstep", LOCKSTEP_VERSION},
         {"compiler", __VERSION__},

@@ -33,6 +33,7 @@ struct Summary {
   double flops_per_token;
   std::optional<double> peak_flops_per_s;
   Index peak_rss_bytes;
+  Index peak_device_bytes;
   MemoryUse memory;  // as planned for the rank that has the most
   std::vector<Spread> phases;
 };

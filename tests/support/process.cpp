@@ -17,6 +17,15 @@
 #include "core/stopwatch.hpp"
 
 namespace lockstep::testing {
+namespace {
+
+// The GPU bundle's programs do not lie where they were built.
+const char* moved(const char* variable, const char* built) {
+  const char* const path = std::getenv(variable);
+  return path == nullptr ? built : path;
+}
+
+}  // namespace
 
 Process::Process(const std::vector<std::string>& command, const Launch& launch) {
   // Tests put more threads on a core than it has, and stay off the network.
@@ -24,7 +33,9 @@ Process::Process(const std::vector<std::string>& command, const Launch& launch) 
                                     "OMP_NUM_THREADS=" + std::to_string(launch.threads),
                                     "OMP_WAIT_POLICY=passive", "UCX_TLS=self,sm"};
   words.insert(words.end(), launch.environment.begin(), launch.environment.end());
-  if (launch.ranks > 0) words.insert(words.end(), {LOCKSTEP_MPIEXEC, "-n", std::to_string(launch.ranks)});
+  if (launch.ranks > 0)
+    words.insert(words.end(),
+                 {moved("LOCKSTEP_BUNDLED_MPIEXEC", LOCKSTEP_MPIEXEC), "-n", std::to_string(launch.ranks)});
   words.insert(words.end(), command.begin(), command.end());
   std::vector<char*> argv;
   argv.reserve(words.size() + 1);
@@ -64,7 +75,7 @@ Outcome Process::wait(double patience) {
 }
 
 Process start_lockstep(std::vector<std::string> arguments, const Launch& launch) {
-  arguments.insert(arguments.begin(), LOCKSTEP_PROGRAM);
+  arguments.insert(arguments.begin(), moved("LOCKSTEP_BUNDLED_PROGRAM", LOCKSTEP_PROGRAM));
   return {arguments, launch};
 }
 

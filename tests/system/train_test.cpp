@@ -162,7 +162,6 @@ TEST(BadInput, IsRefusedOnceAndBeforeAnythingIsWritten) {
   refused(
       {"--model.layers=1000", "--model.hidden=49152"},
       AllOf(HasSubstr("model.hidden = 49152"), HasSubstr("29.0 T parameters"), HasSubstr("is available; ")));
-  refused({"--gpu"}, HasSubstr("--gpu"));
   fs::resize_file(run.scratch() / "corpus.bin", 1000);
   refused({}, AllOf(HasSubstr("tiny.ini:8: data.path = corpus"), HasSubstr("corpus.bin")));
 }

@@ -2,6 +2,8 @@
 
 #include <array>
 #include <numeric>
+#include <string>
+#include <utility>
 
 #include "kernel_suite.hpp"
 
@@ -114,6 +116,78 @@ TEST_P(Kernel, Attention) {
     EXPECT_LT(relative_error(d_q, expected.d_q), tolerance);
     EXPECT_LT(relative_error(d_k, expected.d_k), tolerance);
     EXPECT_LT(relative_error(d_v, expected.d_v), tolerance);
+  }
+}
+
+// Laid out as a model's, so that cuDNN takes it.
+struct AlignedAttention {
+  ops::Qkv<OnDevice> inputs;
+  OnDevice gradient, out;
+  ops::Qkv<OnDevice> d;
+
+  AlignedAttention(const ops::Qkv<Doubles>& in, const Doubles& d_out, Precision precision)
+      : inputs{aligned(in.q, precision), aligned(in.k, precision), aligned(in.v, precision)},
+        gradient(aligned(d_out, precision)),
+        out(aligned(d_out, precision)),
+        d{aligned(in.q, precision), aligned(in.k, precision), aligned(in.v, precision)} {}
+
+  ops::Attention run(const ops::Kernels& kernels, const Case& shape, const ops::Dropout& dropout) const {
+    const Index rows = shape.samples * shape.sequence;
+    const OnDevice log_sum = aligned({1, rows * shape.heads}, Precision::fp32);
+    const OnDevice scratch =
+        aligned({1, ops::attention_scratch(rows, shape.heads, shape.kv_heads, shape.size, out.precision())},
+                Precision::fp32);
+    const ops::Attention attention{
+        {inputs.q, inputs.k, inputs.v}, shape.sequence, shape.heads, dropout, out, log_sum.row()};
+    kernels.attention_forward(attention);
+    kernels.attention_backward(attention, gradient, {d.q, d.k, d.v}, scratch.row());
+    return attention;
+  }
+
+  static OnDevice aligned(const Doubles& values, Precision precision) {
+    return OnDevice(values, precision, /*gap=*/8);
+  }
+};
+
+TEST_P(Kernel, AttentionOfAlignedRows) {
+  if (GetParam().target == ops::Target::cpu) GTEST_SKIP() << "only libraries mind alignment";
+  std::string refusals;
+  const auto before = std::exchange(ops::on_fallback, [&](const std::string& note) { refusals += note; });
+  const double tolerance = is_cuda() ? kRounding + 4 * unit_roundoff(precision) : kRounding;
+  std::vector<Case> shapes = {{2, 36, 4, 2, 8}};
+  if (is_cuda()) shapes.insert(shapes.end(), {{2, 128, 2, 2, 64}, {1, 200, 2, 1, 128}});
+  for (const Case& shape : shapes) {
+    const Index rows = shape.samples * shape.sequence;
+    const Index cols = shape.heads * shape.size, kv_cols = shape.kv_heads * shape.size;
+    const ops::Qkv<Doubles> in{random(rows, cols), random(rows, kv_cols), random(rows, kv_cols)};
+    const Doubles d_out = random(rows, cols);
+    const AlignedAttention subject(in, d_out, precision);
+    const ops::Attention attention = subject.run(kernels(), shape, {});
+    const PlainAttention expected(in, d_out, attention, std::vector<std::int32_t>(rows), subject.out.read());
+    EXPECT_LT(relative_error(subject.out, expected.out), tolerance) << shape.size;
+    EXPECT_LT(relative_error(subject.d.q, expected.d_q), tolerance) << shape.size;
+    EXPECT_LT(relative_error(subject.d.k, expected.d_k), tolerance) << shape.size;
+    EXPECT_LT(relative_error(subject.d.v, expected.d_v), tolerance) << shape.size;
+    const Doubles first = subject.d.q.read();
+    subject.run(kernels(), shape, {});
+    EXPECT_EQ(subject.d.q.read().values, first.values) << "the bits differ from run to run";
+
+    // cuDNN's masks are its own. But the output is linear in the values, so with its own output as the
+    // gradient, out . out = v . d_v, if both passes have the same mask.
+    subject.run(kernels(), shape, dropout);
+    const Doubles dropped = subject.out.read();
+    EXPECT_GT(relative_error(dropped.values, expected.out.values), 0.05);
+    const AlignedAttention again(in, dropped, precision);
+    again.run(kernels(), shape, dropout);
+    const auto dot = [](const Doubles& a, const Doubles& b) {
+      return std::inner_product(a.values.begin(), a.values.end(), b.values.begin(), 0.0);
+    };
+    EXPECT_NEAR(dot(in.v, again.d.v.read()) / dot(dropped, dropped), 1, 0.01) << shape.size;
+  }
+  ops::on_fallback = before;
+  if (is_cuda() && precision != Precision::fp32 && ops::gpu()->has_bf16() &&
+      ops::backend_version().find("cuDNN") != std::string::npos) {
+    EXPECT_EQ(refusals, "");
   }
 }
 

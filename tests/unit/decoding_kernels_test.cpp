@@ -1,6 +1,7 @@
 #include <numeric>
 
 #include "kernel_fixture.hpp"
+#include "ops/gpu.hpp"
 
 namespace lockstep::testing {
 namespace {
@@ -137,6 +138,22 @@ TEST_P(DecodingKernels, CachedAttentionMatchesItsDefinitionInAnyCompany) {
       }
     }
   }
+}
+
+// The portable kernel takes 1024 positions at a time.
+TEST(CachedAttention, OfALongTextInTeamsOfThreads) {
+  constexpr std::int32_t kLength = 1100;
+  std::mt19937 random(3);
+  const CacheCase subject(kLength, 1, 1, 3, Precision::fp32, random);
+  std::vector<std::int32_t> all(kLength);
+  std::iota(all.begin(), all.end(), 0);
+  const auto kernels = ops::make_kernels(ops::InstructionSet::portable);
+  subject.attend(*kernels, std::vector(kLength, 0), all);
+  const std::vector<std::int32_t> positions = {5, 1023, 1024, kLength - 1};
+  ops::target = ops::Target::rehearsal;
+  const OnDevice out = subject.attend(*kernels, {0, 0, 0, 0}, positions);
+  ops::target = ops::Target::cpu;
+  EXPECT_LT(relative_error(out, subject.definition(positions)), 1e-5);
 }
 
 }  // namespace

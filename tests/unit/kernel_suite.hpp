@@ -4,6 +4,7 @@
 
 #include <memory>
 
+#include "ops/gpu.hpp"
 #include "ops/kernels.hpp"
 #include "support/amx_model.hpp"
 #include "support/matrices.hpp"
@@ -16,6 +17,7 @@ constexpr double kRounding = 4e-6;
 struct Variant {
   ops::InstructionSet set;
   Precision precision;
+  ops::Target target = ops::Target::cpu;  // the others have the set `portable`
 };
 
 // Runs a test with each back end's kernels in each precision, or skips it where the processor cannot. Without
@@ -23,12 +25,23 @@ struct Variant {
 class Kernel : public ::testing::TestWithParam<Variant> {
  protected:
   void SetUp() override {
+    if (is_cuda() && !ops::gpu()) GTEST_SKIP() << "unit-tests-cuda runs this, where there is a GPU";
+    if (is_cuda() && precision == Precision::bf16 && !ops::gpu()->has_bf16()) GTEST_SKIP() << "no bf16";
+    if (GetParam().target != ops::Target::cpu) {
+      ops::target = GetParam().target;
+      kernels_ = ops::make_gpu_kernels(precision, /*reproducible=*/true);
+      return;
+    }
     const ops::InstructionSet set = GetParam().set;
     const ops::InstructionSet widest = ops::widest_instruction_set();
     if (std::min(set, ops::InstructionSet::avx512_bf16) > widest) GTEST_SKIP() << "no " << ops::name_of(set);
     kernels_ = set > widest ? kernels_on_modelled_amx() : ops::make_kernels(set);
   }
+  void TearDown() override { ops::target = ops::Target::cpu; }
   const ops::Kernels& kernels() const { return *kernels_; }
+  bool is_cuda() const { return GetParam().target == ops::Target::gpu; }
+  // Tensor cores cut their sums off, and do not round them.
+  double product_rounding() const { return is_cuda() && precision != Precision::fp32 ? 5e-5 : kRounding; }
 
   Doubles random(Index rows, Index cols, float deviation = 1) {
     return random_matrix(generator, rows, cols, deviation, precision);

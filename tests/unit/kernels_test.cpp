@@ -17,13 +17,22 @@ std::vector<Variant> variants() {
       if (ops::used_part(set, precision) == set) all.push_back({set, precision});
     }
   }
+  for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::fp16}) {
+    all.push_back({portable, precision, ops::Target::gpu});
+    // Its kernels are the portable ones, which treat both 16-bit types alike.
+    if (!ops::is_gpu_program() && precision != Precision::fp16)
+      all.push_back({portable, precision, ops::Target::rehearsal});
+  }
   return all;
 }
 
 // For the other files of this suite too.
 INSTANTIATE_TEST_SUITE_P(, Kernel, ::testing::ValuesIn(variants()), [](const auto& test) {
-  std::string name =
-      std::string(ops::name_of(test.param.set)) + "_in_" + std::string(name_of(test.param.precision));
+  const ops::Target target = test.param.target;
+  const std::string_view kernels = target == ops::Target::cpu   ? ops::name_of(test.param.set)
+                                   : target == ops::Target::gpu ? "cuda"
+                                                                : "rehearsal";
+  std::string name = std::string(kernels) + "_in_" + std::string(name_of(test.param.precision));
   std::ranges::replace(name, '-', '_');
   return name;
 });

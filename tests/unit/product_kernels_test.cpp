@@ -36,7 +36,7 @@ TEST_P(Kernel, ProductsOfAnyShape) {
                                              [&](Index i, Index j) {
                                                return product(i, j) + (accumulate ? start(i, j) : 0);
                                              })),
-                kRounding);
+                product_rounding());
       if (form < 2) continue;
       const Doubles ones{k, 1, std::vector<double>(k, 1)};
       EXPECT_LT(relative_error(row_sums, multiply(a, ones)), kRounding);
@@ -59,6 +59,7 @@ TEST_P(Kernel, ProductsOfMixedPrecisions) {
 
 // Threads, alignment and edges change how a product is cut up and whether its factors are read in place.
 TEST_P(Kernel, ProductsHaveTheSameBitsInParts) {
+  if (is_cuda()) GTEST_SKIP() << "cuBLASLt's order of sums depends on the shape";
   const Index m = 75, k = 1100, n = 150;
   const Doubles values = random(m, k);
   const OnDevice a(values, precision, /*gap=*/2), odd_a(values, precision), b(random(n, k), precision);
@@ -90,6 +91,9 @@ double plain_activation(ops::Activation activation, double z, double gate) {
 }
 
 TEST_P(Kernel, ProductEpilogues) {
+  // A library's product is rounded before the epilogue sees it.
+  const double tolerance =
+      product_rounding() + (GetParam().target == ops::Target::cpu ? 0 : 2 * unit_roundoff(precision));
   for (const auto [m, k, n] : {std::array<Index, 3>{17, 9, 83}, {8, 1100, 200}}) {
     const Doubles a = random(m, k, 3 / std::sqrt(k)), b = random(k, n), bias = random(1, n),
                   other = random(m, n, 4);
@@ -106,10 +110,10 @@ TEST_P(Kernel, ProductEpilogues) {
 
     const OnDevice side(other, precision);
     run({.residual = side});
-    EXPECT_LT(error(out, [&](Index i, Index j) { return other(i, j) + affine(i, j); }), kRounding);
+    EXPECT_LT(error(out, [&](Index i, Index j) { return other(i, j) + affine(i, j); }), tolerance);
     run({.residual = side, .dropout = dropout});
     EXPECT_LT(error(out, [&](Index i, Index j) { return other(i, j) + affine(i, j) * dropout.factor(i, j); }),
-              kRounding);
+              tolerance);
 
     using enum ops::Activation;
     for (const ops::Activation activation : {gelu_tanh, gelu, squared_relu, swiglu}) {
@@ -119,8 +123,8 @@ TEST_P(Kernel, ProductEpilogues) {
       const OnDevice z(other, precision), activated(m, n, precision), device_gates(gates, precision);
       const Tensor gate = activation == swiglu ? device_gates : Tensor{};
       run({.activated = activated, .activation = activation, .gate = gate});
-      EXPECT_LT(error(out, affine), kRounding);
-      EXPECT_LT(error(activated, [&](Index i, Index j) { return f(affine(i, j), gates(i, j)); }), kRounding);
+      EXPECT_LT(error(out, affine), tolerance);
+      EXPECT_LT(error(activated, [&](Index i, Index j) { return f(affine(i, j), gates(i, j)); }), tolerance);
 
       run({.activation_backward = z, .activation = activation, .gate = gate});
       const auto gradient_along = [&](double d_z, double d_gate) {
@@ -131,13 +135,47 @@ TEST_P(Kernel, ProductEpilogues) {
           return affine(i, j) * (at(1e-6) - at(-1e-6)) / 2e-6;
         };
       };
-      EXPECT_LT(error(out, gradient_along(1, 0)), kRounding);
-      EXPECT_LT(error(z, [&](Index i, Index j) { return f(other(i, j), gates(i, j)); }), kRounding);
+      EXPECT_LT(error(out, gradient_along(1, 0)), tolerance);
+      EXPECT_LT(error(z, [&](Index i, Index j) { return f(other(i, j), gates(i, j)); }), tolerance);
       if (activation == swiglu) {
-        EXPECT_LT(error(device_gates, gradient_along(0, 1)), kRounding);
+        EXPECT_LT(error(device_gates, gradient_along(0, 1)), tolerance);
       }
     }
   }
+}
+
+// Aligned as a model's are, which is what tensor cores need. Each of a linear layer's three products.
+TEST_P(Kernel, ProductsOfAlignedRows) {
+  const Index tokens = 136, in = 40, out = 24;
+  const Doubles x = random(tokens, in), weight = random(out, in), bias = random(1, out),
+                other = random(tokens, out);
+  const auto aligned = [&](const Doubles& values) { return OnDevice(values, precision, /*gap=*/8); };
+  const OnDevice y = aligned({tokens, out}), d_x = aligned(x), d_weight = aligned({out, in}),
+                 d_bias = aligned({1, out});
+  kernels().matmul({ops::plain(aligned(x)),
+                    ops::transposed(aligned(weight)),
+                    y,
+                    false,
+                    aligned(bias),
+                    {.residual = aligned(other)}});
+  kernels().matmul({ops::plain(aligned(other)), ops::plain(aligned(weight)), d_x, /*accumulate=*/true});
+  kernels().matmul({.a = ops::transposed(aligned(other)),
+                    .b = ops::plain(aligned(x)),
+                    .out = d_weight,
+                    .a_row_sums = d_bias});
+
+  const Doubles forward = multiply(x, transpose(weight)), backward = multiply(other, weight);
+  // A library may round the product before it adds anything.
+  const double tolerance = is_cuda() ? product_rounding() + unit_roundoff(precision) : kRounding;
+  EXPECT_LT(
+      relative_error(y, tabulate(tokens, out,
+                                 [&](Index t, Index j) { return forward(t, j) + bias(0, j) + other(t, j); })),
+      tolerance);
+  EXPECT_LT(
+      relative_error(d_x, tabulate(tokens, in, [&](Index t, Index j) { return x(t, j) + backward(t, j); })),
+      tolerance);
+  EXPECT_LT(relative_error(d_weight, multiply(transpose(other), x)), product_rounding());
+  EXPECT_LT(relative_error(d_bias, multiply({1, tokens, std::vector<double>(tokens, 1)}, other)), kRounding);
 }
 
 }  // namespace

@@ -58,6 +58,12 @@ distribution_source_lines() {
   done
 }
 
+# Kokkos 3 aborts on a GPU that is newer than the one it was built for, though the driver would translate the code.
+admit_newer_gpus() {
+  sed -i 's/compiled_major != cudaProp.major || compiled_minor > cudaProp.minor/m_cudaArch > cudaProp.major * 100 + cudaProp.minor * 10/' \
+    "$1/core/src/Cuda/Kokkos_Cuda_Instance.cpp"
+}
+
 # build_kokkos VARIANT SOURCE PREFIX
 build_kokkos() {
   local variant=$1 source=$2 prefix=$3 standard=20 build=$cache/kokkos/build
@@ -69,6 +75,7 @@ build_kokkos() {
     grep -qi 'set(Kokkos_VERSION_MAJOR [34])' "$source/CMakeLists.txt" && standard=17
     if grep -qi 'set(Kokkos_VERSION_MAJOR 3)' "$source/CMakeLists.txt"; then
       flags="-DKOKKOS_CUDA_HALF_HPP_ -I$(home_of nvcc)/include -include $PWD/tools/setup/kokkos3_cuda13.hpp"
+      admit_newer_gpus "$source"
     fi
   fi
   rm -rf "$build" "$prefix"
@@ -101,7 +108,7 @@ provide_kokkos() {
     return
   fi
   toolchain=$("${CXX:-c++}" --version && "${CXX:-c++}" -dumpmachine)
-  [[ $variant != cuda ]] || toolchain+=$(nvcc --version)$cuda_architecture
+  [[ $variant != cuda ]] || toolchain+=$(nvcc --version)$cuda_architecture$(declare -f admit_newer_gpus)
   prefix=$cache/kokkos/$variant-$(sha256sum <<<"$toolchain" | cut -c1-8)
   kokkos_dir=$prefix/lib/cmake/Kokkos
   [[ -s $prefix/built-from ]] ||

@@ -59,6 +59,21 @@ export PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 # shellcheck disable=SC2034
 build_needs=(c++ cmake ninja ccache curl xz MPI HDF5 Boost fmt nlohmann_json ICU ZLIB hwy)
 
+# Sets $cudnn_frontend to NVIDIA's header-only C++ interface of cuDNN, which it publishes in a Python package.
+provide_cudnn_frontend() {
+  local version=1.35.1
+  cudnn_frontend=${CUDNN_FRONTEND_ROOT:-$cache/cudnn-frontend-$version}
+  [[ ! -d $cudnn_frontend ]] || return 0
+  local partial=$cache/cudnn-frontend-partial
+  say "Fetching cuDNN's front end $version"
+  rm -rf "$partial"
+  quietly python3 -m pip download --no-deps --only-binary=:all: --retries 1 --timeout 10 --dest "$partial" \
+    "nvidia-cudnn-frontend==$version" &&
+    python3 -m zipfile -e "$partial"/*.whl "$partial/files" &&
+    rm -rf "$partial/files/cudnn" && mv "$partial/files" "$cudnn_frontend" &&
+    rm -rf "$partial"
+}
+
 # configure PRESET [CMAKE_OPTION...]: provides the Kokkos that the preset needs, and runs CMake.
 configure() {
   local preset=$1 variant=openmp options=()
@@ -68,6 +83,9 @@ configure() {
     sanitize) variant=serial ;;
   esac
   exclusively provide_kokkos "$variant"
+  if [[ $variant == cuda ]] && exclusively provide_cudnn_frontend; then
+    options+=("-DCUDNN_FRONTEND_ROOT=$cudnn_frontend")
+  fi
   if have ccache; then
     export CCACHE_BASEDIR=$PWD
     options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache)

@@ -11,10 +11,6 @@ constexpr Index kGrain = 64;
 // A node's 16-bit sums pass through at most this many floats.
 constexpr Index kMostOnNode = Index{1} << 20;
 
-Parts even_parts(Index elements, int ranks) {
-  return [elements, ranks](int rank) { return share_of(elements, ranks, rank, kGrain); };
-}
-
 // Each rank sums its part of all buffers, and writes the result back to all of them while it is in cache.
 // Nobody else touches that part, so the ranks meet only twice.
 Task on_node(Member& me, Index number, Allreduce op) {
@@ -66,6 +62,10 @@ Task between_nodes(Member& me, Index number, Allreduce op) {
 }
 
 }  // namespace
+
+Parts even_parts(Index elements, int ranks) {
+  return [elements, ranks](int rank) { return share_of(elements, ranks, rank, kGrain); };
+}
 
 Task run(Member& me, Index number, Allreduce operands) {
   if (me.topology.ranks() == 1) return {};

@@ -26,4 +26,14 @@ void Arithmetic::add_up(const Terms& terms, Index first, bool accumulate, Vector
   }
 }
 
+void Arithmetic::finish(const ReduceScatter& op, const Terms& terms, bool accumulate) const {
+  if (op.tensors.empty()) return add_up(terms, 0, accumulate, op.sum);
+  Range blocks;
+  for (const Range tensor : op.tensors) {
+    blocks = {blocks.end, blocks.end + ceil_div(tensor.size(), ops::kBlock)};
+    add_up(terms, tensor.begin, accumulate, op.sum.slice(tensor),
+           op.block_squares.empty() ? Vector<float>{} : op.block_squares.slice(blocks));
+  }
+}
+
 }  // namespace lockstep::comm

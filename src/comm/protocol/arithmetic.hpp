@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "comm/collectives.hpp"
 #include "core/view.hpp"
 #include "ops/operands.hpp"
 
@@ -27,6 +28,8 @@ class Arithmetic {
   // An ops::OrderedSum of at least one term, each from its element `first` on.
   void add_up(const Terms& terms, Index first, bool accumulate, Vector<float> sum,
               Vector<float> block_squares = {}) const;
+  // A reduction's last addition, which also takes the norms while the sum is in cache.
+  void finish(const ReduceScatter& op, const Terms& terms, bool accumulate) const;
 };
 
 }  // namespace lockstep::comm

@@ -53,18 +53,6 @@ void add_local_terms(Member& me, Index number, const ReduceScatter& op, Index fi
   me.arithmetic.add_up({op.term.precision, me.rows}, 0, accumulate, vector_of<float>(bytes_of(sum)));
 }
 
-// The last addition, of me.rows, which also takes the norms while the sum is in cache.
-void finish(const Member& me, const ReduceScatter& op, Precision precision, bool accumulate) {
-  const Terms terms{precision, me.rows};
-  if (op.tensors.empty()) return me.arithmetic.add_up(terms, 0, accumulate, op.sum);
-  Range blocks;
-  for (const Range tensor : op.tensors) {
-    blocks = {blocks.end, blocks.end + ceil_div(tensor.size(), ops::kBlock)};
-    me.arithmetic.add_up(terms, tensor.begin, accumulate, op.sum.slice(tensor),
-                         op.block_squares.empty() ? Vector<float>{} : op.block_squares.slice(blocks));
-  }
-}
-
 void post_term(Member& me, Index number, const ReduceScatter& op) {
   me.board.post(number, Stage::term_posted, me.rank < op.contributors ? op.term : ConstTensor{});
 }
@@ -91,7 +79,7 @@ Task direct(Member& me, Index number, ReduceScatter op) {
     if (from == me.neighbours.begin) list_local_terms(me, number, op, op.parts(me.rank).begin);
     if (!me.is_neighbour(from)) me.rows.push_back(inbox.take(op.sum.size, precision).data);
   }
-  finish(me, op, precision, op.accumulate);
+  me.arithmetic.finish(op, {precision, me.rows}, op.accumulate);
   me.board.announce(number, Stage::terms_read);
   while (!me.board.all_have_reached(number, Stage::terms_read) || !terms.all_sent()) co_await kLater;
 }
@@ -146,7 +134,7 @@ Task relay(Member& me, Index number, ReduceScatter op) {
 
   while (!totals.all_received() || !running.all_sent()) co_await kLater;
   me.rows.assign(1, total.data);
-  finish(me, op, Precision::fp32, /*accumulate=*/false);
+  me.arithmetic.finish(op, {Precision::fp32, me.rows}, /*accumulate=*/false);
   while (!me.board.all_have_reached(number, Stage::terms_read) || !totals.all_sent()) co_await kLater;
 }
 
@@ -176,7 +164,7 @@ Task presum(Member& me, Index number, ReduceScatter op) {
   me.rows.clear();
   inbox = Rows(op.inbox);
   for (int node = 0; node < nodes; ++node) me.rows.push_back(inbox.take(op.sum.size).data);
-  finish(me, op, Precision::fp32, op.accumulate);
+  me.arithmetic.finish(op, {Precision::fp32, me.rows}, op.accumulate);
   while (!me.board.all_have_reached(number, Stage::terms_read) || !sums.all_sent()) co_await kLater;
 }
 

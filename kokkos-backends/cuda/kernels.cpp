@@ -1,0 +1,70 @@
+#include <fmt/core.h>
+
+#include <functional>
+#include <set>
+#include <string>
+
+#include "cuda/fused_attention.hpp"
+#include "cuda/products.hpp"
+#include "cuda/runtime.hpp"
+#include "ops/gpu.hpp"
+#include "portable/library_kernels.hpp"
+#include "portable/runtime.hpp"
+
+namespace lockstep::cuda {
+namespace {
+
+// The libraries where they agree to it, and the portable kernels elsewhere.
+class Kernels final : public portable::LibraryKernels {
+ public:
+  Kernels(Precision precision, bool reproducible) : attention_(precision, reproducible) {}
+
+  void attention_forward(const ops::Attention& attention) const override {
+    if (falls_back("attention", attention_.forward(attention))) LibraryKernels::attention_forward(attention);
+  }
+
+  void attention_backward(const ops::Attention& attention, ConstTensor d_out, const ops::Qkv<Tensor>& d,
+                          Vector<float> scratch) const override {
+    if (falls_back("attention", attention_.backward(attention, d_out, d, scratch)))
+      LibraryKernels::attention_backward(attention, d_out, d, scratch);
+  }
+
+ private:
+  void multiply(const portable::BareProduct& product) const override {
+    if (falls_back("a product", products_.multiply(product) ? "" : "cuBLASLt has no algorithm for its shape"))
+      LibraryKernels::multiply(product);
+  }
+
+  // That is several times slower, so each reason is told, once.
+  bool falls_back(std::string_view op, std::string_view reason) const {
+    if (reason.empty()) return false;
+    if (!told_.contains(reason)) {
+      told_.emplace(reason);
+      ops::on_fallback(fmt::format("{} takes the slower portable kernel: {}", op, reason));
+    }
+    return true;
+  }
+
+  // They remember their plans.
+  mutable Products products_;
+  mutable FusedAttention attention_;
+  mutable std::set<std::string, std::less<>> told_;
+};
+
+}  // namespace
+}  // namespace lockstep::cuda
+
+namespace lockstep {
+
+std::unique_ptr<ops::Kernels> ops::make_gpu_kernels(Precision precision, bool reproducible) {
+  return std::make_unique<cuda::Kernels>(precision, reproducible);
+}
+
+std::string portable::runtime::library_versions() {
+  int number = 0;
+  cuda::check(cudaRuntimeGetVersion(&number));
+  return fmt::format(" {}.{}, {}{}", number / 1000, number % 1000 / 10, cuda::Products::version(),
+                     cuda::AttentionGraphs::version());
+}
+
+}  // namespace lockstep

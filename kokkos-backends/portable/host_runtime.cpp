@@ -1,0 +1,105 @@
+// The CPU program's streams, and its answers about GPUs.
+#include <Kokkos_Core.hpp>
+#include <new>
+#include <utility>
+#include <vector>
+
+#include "ops/device.hpp"
+#include "ops/gpu.hpp"
+#include "ops/stream.hpp"
+#include "portable/library_kernels.hpp"
+#include "portable/runtime.hpp"
+
+namespace lockstep::portable::runtime {
+
+int device_number() { return 0; }
+std::string library_versions() { return {}; }
+
+void begin_range(const char* name) { Kokkos::Profiling::pushRegion(name); }
+void end_range() { Kokkos::Profiling::popRegion(); }
+
+}  // namespace lockstep::portable::runtime
+
+namespace lockstep::ops {
+namespace {
+
+struct Copy {
+  const std::byte* from;
+  std::byte* to;
+  Index bytes;
+};
+
+// The stream of the kernels has none.
+struct Backlog {
+  std::vector<Copy> copies;
+  Index done = 0;
+};
+
+struct Mark {
+  Backlog* backlog = nullptr;
+  Index copies = 0;
+};
+
+void carry_out(const Copy& copy) { copy_bytes_to_host(copy.from, copy.to, copy.bytes); }
+
+void give(void* stream, const Copy& copy) {
+  stream == nullptr ? carry_out(copy) : static_cast<Backlog*>(stream)->copies.push_back(copy);
+}
+
+}  // namespace
+
+Stream::Stream() : handle_(new Backlog) {}
+Stream::~Stream() { delete static_cast<Backlog*>(handle_); }
+
+const Stream& Stream::of_kernels() {
+  static const Stream stream(nullptr);
+  return stream;
+}
+
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static)
+void Stream::wait(const Event& event) const {
+  while (!event.done()) continue;
+}
+
+void Stream::copy_to_host(Vector<const std::byte> from, std::span<std::byte> host) const {
+  give(handle_, {from.data, host.data(), from.size});
+}
+
+void Stream::copy_to_device(std::span<const std::byte> host, Memory to) const {
+  give(handle_, {host.data(), to.data, to.size});
+}
+
+Event::Event() : handle_(new Mark) {}
+Event::~Event() { delete static_cast<Mark*>(handle_); }
+
+void Event::record(const Stream& stream) {
+  auto* const backlog = static_cast<Backlog*>(stream.handle());
+  *static_cast<Mark*>(handle_) = {backlog, backlog ? backlog->done + std::ssize(backlog->copies) : 0};
+}
+
+// Each question gets one copy done, and the answer is no.
+bool Event::done() const {
+  const auto [backlog, copies] = *static_cast<const Mark*>(handle_);
+  if (backlog == nullptr || backlog->done >= copies) return true;
+  carry_out(backlog->copies.front());
+  backlog->copies.erase(backlog->copies.begin());
+  ++backlog->done;
+  return false;
+}
+
+void wait_for_kernels() {}
+
+void* allocate_pinned(std::size_t bytes) { return ::operator new(bytes); }
+void free_pinned(void* memory) noexcept { ::operator delete(memory); }
+
+void choose_gpu(int /*place_on_node*/) {}
+bool is_gpu_program() { return false; }
+std::optional<Gpu> gpu() { return std::nullopt; }
+Index peak_device_bytes() { return 0; }
+void restart_peak_device_bytes() {}
+
+std::unique_ptr<Kernels> make_gpu_kernels(Precision /*precision*/, bool /*reproducible*/) {
+  return std::make_unique<portable::LibraryKernels>();
+}
+
+}  // namespace lockstep::ops

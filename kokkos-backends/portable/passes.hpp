@@ -1,0 +1,19 @@
+#pragma once
+
+#include "ops/operands.hpp"
+
+// Kernels that are no ops: what a library's product or attention leaves undone.
+namespace lockstep::portable {
+
+// Applies `bias`, which may be empty, and the epilogue to `out`, which holds the bare product.
+void finish_product(Tensor out, ConstTensor bias, const ops::Epilogue& epilogue);
+
+// Row r of `sums` is the sum of the r-th `each` rows of `terms`.
+void sum_rows(ConstTensor terms, Index each, Tensor sums);
+
+void scale(Vector<const float> from, float factor, Vector<float> to);
+
+// Unlike a copy from the host, it cannot wait for the device.
+void fill(Vector<std::int64_t> values, std::int64_t value);
+
+}  // namespace lockstep::portable

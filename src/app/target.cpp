@@ -1,0 +1,93 @@
+#include "app/target.hpp"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+
+#include "core/error.hpp"
+#include "ops/gpu.hpp"
+#include "train/node.hpp"
+
+namespace lockstep::app {
+namespace {
+
+std::string gpu_program() {
+  std::error_code ignored;
+  return std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() / "lockstep-cuda";
+}
+
+// Asks the driver's own library, whose numbers for errors never change.
+std::optional<std::string> find_driver_problem() {
+  constexpr int kNoDevice = 100;
+  void* const driver = dlopen("libcuda.so.1", RTLD_LAZY);
+  const auto start =
+      reinterpret_cast<int (*)(unsigned)>(driver == nullptr ? nullptr : dlsym(driver, "cuInit"));
+  if (start == nullptr) return fmt::format("{} has no NVIDIA driver (libcuda.so.1)", train::host_name());
+  const int status = start(0);
+  if (status == 0) return std::nullopt;
+  if (status != kNoDevice)
+    return fmt::format("the NVIDIA driver on {} does not start (CUDA error {})", train::host_name(), status);
+  const char* const visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  return fmt::format("no GPU is visible on {}{}", train::host_name(),
+                     visible == nullptr ? "" : fmt::format(", where CUDA_VISIBLE_DEVICES is `{}`", visible));
+}
+
+// Megatron's default backend, nccl, means GPUs where there are any.
+bool prefers_gpus(const std::vector<std::string>& words) {
+  constexpr std::string_view kFlag = "--distributed-backend";
+  std::string backend = "nccl";
+  for (std::size_t i = 1; i < words.size(); ++i) {
+    if (words[i - 1] == kFlag) backend = words[i];
+    if (words[i].starts_with(std::string(kFlag) + "=")) backend = words[i].substr(kFlag.size() + 1);
+  }
+  return words.front() == "pretrain_gpt" && backend == "nccl";
+}
+
+}  // namespace
+
+std::optional<std::string> find_gpu_problem() {
+  if (const std::optional<std::string> problem = find_driver_problem())
+    return *problem + "; ask the scheduler for a node with GPUs";
+  if (access(gpu_program().c_str(), X_OK) == 0) return std::nullopt;
+  return fmt::format("there is no {}; build it with `tools/build-gpu`", gpu_program());
+}
+
+std::optional<std::string> choose_target(std::vector<std::string>& words, char** argv) {
+  const bool asked = std::erase(words, "--gpu") > 0;
+  const bool rehearses = std::erase(words, "--gpu=rehearse") > 0;
+  const auto odd = std::ranges::find_if(words, [](const auto& word) { return word.starts_with("--gpu="); });
+  if (odd != words.end()) return fmt::format("`{}` is not an option; use --gpu, or --gpu=rehearse", *odd);
+  if (rehearses && (asked || ops::is_gpu_program()))
+    return "--gpu=rehearse runs on the CPU; give it to `lockstep`, and without --gpu";
+  if (rehearses) ops::target = ops::Target::rehearsal;
+  if (ops::is_gpu_program()) ops::target = ops::Target::gpu;
+
+  const bool only_help = std::ranges::count(words, "--help") + std::ranges::count(words, "-h") > 0;
+  if (ops::target != ops::Target::cpu || only_help || !(asked || prefers_gpus(words))) return std::nullopt;
+  if (const std::optional<std::string> problem = find_gpu_problem())
+    return asked ? std::optional(fmt::format("--gpu: {}, or leave --gpu out", *problem)) : std::nullopt;
+  execv(gpu_program().c_str(), argv);
+  return fmt::format("--gpu: cannot start {}: {}", gpu_program(), std::strerror(errno));
+}
+
+void agree_on_target(const comm::Communicator& ranks, const std::optional<std::string>& error) {
+  constexpr std::string_view kAwaited = "the others to find their GPUs";
+  ranks.agree(kAwaited, [&] {
+    if (error) throw InputError(*error);
+  });
+  const std::vector<ops::Target> targets = ranks.all_gather(ops::target, kAwaited);
+  const auto other = std::ranges::adjacent_find(targets, std::not_equal_to());
+  if (other == targets.end()) return;
+  const auto rank = other - targets.begin();
+  throw InputError(fmt::format(
+      "of ranks {} and {}, only one has a GPU; ask for nodes of one kind, or use --distributed-backend gloo",
+      rank, rank + 1));
+}
+
+}  // namespace lockstep::app

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "comm/collectives.hpp"
+#include "comm/gpu/link.hpp"
+#include "comm/protocol/arithmetic.hpp"
+
+namespace lockstep::comm {
+
+// Collectives between GPUs. A link moves the bytes, and the owners add them with kernels, in the order of the
+// ranks. To wait for a collective is to put the later kernels behind it; the host may go on at once.
+class StreamCollectives final : public Collectives {
+ public:
+  // Collective. `arithmetic` must outlive it.
+  StreamCollectives(const Communicator& ranks, const Arithmetic& arithmetic);
+  StreamCollectives(const StreamCollectives&) = delete;
+  ~StreamCollectives() override { finish(); }
+
+  int rank() const override { return rank_; }
+  const Topology& topology() const override { return topology_; }
+
+  Ticket start(const ReduceScatter& operands) override;
+  Ticket start(const AllGather& operands) override;
+  Ticket start(const Allreduce& operands) override;
+  Ticket start(const Broadcast& operands) override;
+
+  void progress() override;
+  void wait(Ticket ticket, std::string_view awaited) override;
+  void finish() override;
+
+ private:
+  struct Slot {
+    Exchange exchange;
+    std::optional<ReduceScatter> sum;  // to be taken once the terms are here
+    std::vector<const std::byte*> terms;
+  };
+
+  Slot& next_slot();
+  Ticket launch();
+
+  int rank_;
+  Topology topology_;  // no rank reads another's memory
+  const Arithmetic& arithmetic_;
+  std::array<Slot, Link::kMostInFlight> slots_;
+  std::unique_ptr<Link> link_;  // none for a lone rank
+  Range in_flight_;
+};
+
+}  // namespace lockstep::comm

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "core/precision.hpp"
+
+// What the CPU program and the GPU program do differently. Both define all of it.
+namespace lockstep::ops {
+
+class Kernels;
+
+// A rehearsal takes the GPU's route on the CPU: its kernels, in teams of threads, and its messages.
+enum class Target { cpu, gpu, rehearsal };
+
+// Of this process. Set once, before anything is planned.
+inline Target target = Target::cpu;
+
+bool is_gpu_program();
+
+// Before the Device starts. The ranks of a node take the GPUs that they see in turn.
+void choose_gpu(int place_on_node);
+
+struct Gpu {
+  using Id = std::array<char, 16>;
+
+  int number;  // among those that this process sees
+  Id id;       // the same in every process
+  std::string name;
+  int capability;  // 70 for a V100
+  Index free_bytes;
+
+  bool has_bf16() const { return capability >= 80; }
+};
+
+// The Device's; none in the CPU program.
+std::optional<Gpu> gpu();
+
+// The most that this process's Allocations have held on a GPU at once.
+Index peak_device_bytes();
+void restart_peak_device_bytes();
+
+// Told, once for each reason, that a library has refused some work.
+inline std::function<void(const std::string&)> on_fallback = [](const std::string& /*note*/) {};
+
+// For the targets other than `cpu`. Needs a Device, which must outlive the result. The libraries' workspaces,
+// which depend on `precision`, are allocated here.
+std::unique_ptr<Kernels> make_gpu_kernels(Precision precision, bool reproducible);
+
+}  // namespace lockstep::ops

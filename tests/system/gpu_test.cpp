@@ -1,0 +1,153 @@
+// Whole runs by the GPU's route, against the CPU's: rehearsed on the CPU, and on a GPU if there is one.
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include <nlohmann/json.hpp>
+
+#include "core/file.hpp"
+#include "support/tiny_run.hpp"
+
+namespace lockstep::testing {
+namespace {
+
+using ::testing::HasSubstr;
+using Words = std::vector<std::string>;
+
+Words operator+(Words first, const Words& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+// Why --gpu is refused here, or nothing.
+std::string gpu_problem() {
+  static const std::string error = run_lockstep({"train", "--gpu"}).err;
+  return error.find("--gpu: ") == std::string::npos ? "" : error;
+}
+
+// Shapes that the libraries take. cuDNN would draw other masks than the CPU, so attention has no dropout.
+const Words kGpt = {"--model.hidden=32", "--model.heads=2",        "--model.sequence=40",
+                    "--train.steps=3",   "--train.global_batch=6", "--model.attention_dropout=0"};
+const Words kLlama = kGpt + Words{"--model.family=llama", "--model.kv_heads=1", "--model.ffn_hidden=48"};
+
+class Gpu : public ::testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    if (rehearses() || gpu_problem().empty()) return;
+    ASSERT_EQ(std::getenv("LOCKSTEP_NEEDS_GPU"), nullptr) << gpu_problem();
+    GTEST_SKIP() << gpu_problem();
+  }
+
+  static bool rehearses() { return GetParam() == "rehearsal"; }
+  static Words flag() { return {rehearses() ? "--gpu=rehearse" : "--gpu"}; }
+
+  std::string train(const std::string& dir, const Words& words, const Launch& launch = {}) const {
+    const Outcome outcome = run.train(dir, words, launch);
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    return outcome.out;
+  }
+
+  void expect_close(const std::string& dir, const std::string& other, double tolerance) const {
+    for (const char* name : {"loss", "grad_norm"}) {
+      const Words ours = run.column(dir, name), theirs = run.column(other, name);
+      ASSERT_EQ(ours.size(), 3);
+      ASSERT_EQ(theirs.size(), 3);
+      for (int step = 0; step < 3; ++step)
+        EXPECT_NEAR(std::stod(ours[step]) / std::stod(theirs[step]), 1, tolerance) << dir << " " << name;
+    }
+  }
+
+  const TinyRun run;
+};
+
+INSTANTIATE_TEST_SUITE_P(, Gpu, ::testing::Values("rehearsal", "cuda"),
+                         [](const auto& test) { return test.param; });
+
+TEST_P(Gpu, TrainsBothFamiliesAsTheCpuDoesInEachPrecision) {
+  for (const auto& [precision, tolerance] : {std::pair{"fp32", 2e-5}, {"bf16", 2e-2}, {"fp16", 3e-3}}) {
+    for (const Words* family : {&kGpt, &kLlama}) {
+      const std::string dir = fmt::format("{}-{}", family == &kGpt ? "gpt" : "llama", precision);
+      Words words = *family + Words{fmt::format("--train.precision={}", precision)};
+      if (precision == std::string("fp16")) words.emplace_back("--train.loss_scale=1024");
+      const Outcome outcome = run.train(dir, words + flag());
+      if (outcome.err.find("has no bf16") != std::string::npos) continue;
+      ASSERT_EQ(outcome.status, 0) << outcome.err;
+      EXPECT_THAT(outcome.out, HasSubstr(GetParam() + " kernels"));
+      train("cpu-" + dir, words);
+      expect_close(dir, "cpu-" + dir, tolerance);
+    }
+  }
+  const auto summary = nlohmann::json::parse(read_file(run.scratch() / "gpt-fp32/summary.json"));
+  EXPECT_EQ(summary["peak_device_bytes"] > 0, !rehearses());
+}
+
+// Three micro-batches: one of two ranks sits a round out. With two threads, a rehearsal's teams have two.
+TEST_P(Gpu, GivesTheSameBitsOnAnyLayout) {
+  const Words words =
+      kGpt + flag() + Words{"--train.precision=fp16", "--train.loss_scale=1024", "--model.layers=1"};
+  const std::string staged = "LOCKSTEP_GPU_MESSAGES=staged";
+  train("one", words);
+  train("teams", words + Words{"--train.recompute=full"}, {.threads = 2});
+  train("two", words + Words{"--zero.stage=0"},
+        {.ranks = 2, .environment = rehearses() ? Words{"LOCKSTEP_GPU_MESSAGES=mpi"} : Words{}});
+  EXPECT_THAT(train("three", words + Words{"--zero.stage=3"}, {.ranks = 3, .environment = {staged}}),
+              HasSubstr("staged in pinned memory"));
+  for (const char* other : {"teams", "two", "three"}) EXPECT_EQ(run.difference("one", other), "") << other;
+}
+
+TEST_P(Gpu, TakesACheckpointFromTheCpuAndGivesItBack) {
+  train("cpu", kLlama);
+  train("moved", kLlama + Words{"--run.stop_after=1"});
+  EXPECT_THAT(train("moved", kLlama + flag() + Words{"--run.stop_after=2"}, {.ranks = 2}),
+              HasSubstr("now uses the " + GetParam() + " ones"));
+  train("moved", kLlama);
+  expect_close("moved", "cpu", 2e-5);
+}
+
+TEST_P(Gpu, EvaluatesAndGeneratesAsTheCpuDoes) {
+  train("run", kLlama);
+  const auto output = [&](const Words& words) {
+    const Outcome outcome = run_lockstep(words, {.directory = run.scratch().path()});
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    return outcome.out;
+  };
+  const auto loss = [&](const Words& more) -> double {
+    return nlohmann::json::parse(output(Words{"eval", "run", "--data=corpus", "--json"} + more))["loss"];
+  };
+  EXPECT_NEAR(loss(flag()) / loss({}), 1, 2e-6);
+  const Words generate = {"generate",    "run",          "--prompt=the queue ",
+                          "--tokens=12", "--ignore-eos", "--temperature=1"};
+  const std::string text = output(generate);
+  EXPECT_FALSE(text.empty());
+  EXPECT_EQ(output(generate + flag()), text);
+}
+
+TEST_P(Gpu, PassesTheSitesCheck) {
+  const Outcome outcome =
+      run_lockstep(Words{"check"} + flag(), {.ranks = 3, .directory = run.scratch().path()});
+  EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
+  EXPECT_THAT(outcome.out, HasSubstr("Messages between GPUs: ok"));
+}
+
+// The kernel suite is a program of its own there.
+TEST(GpuProgram, PassesItsUnitTests) {
+  if (!gpu_problem().empty()) GTEST_SKIP() << gpu_problem();
+  const std::filesystem::path tests =
+      std::filesystem::path(LOCKSTEP_PROGRAM).replace_filename("unit-tests-cuda");
+  const Outcome outcome = Process({tests}, {}).wait(600);
+  EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
+}
+
+TEST(GpuProgram, IsRefusedOnceWhereNoGpuIsVisible) {
+  for (const char* command : {"train", "pretrain_gpt", "eval", "generate", "check"}) {
+    const Outcome outcome = run_lockstep(
+        {command, "--gpu"},
+        {.ranks = command == std::string("train") ? 2 : 0, .environment = {"CUDA_VISIBLE_DEVICES="}});
+    EXPECT_EQ(outcome.status, 2) << command;
+    EXPECT_THAT(outcome.err, HasSubstr("ask the scheduler for a node with GPUs, or leave --gpu out"));
+    EXPECT_EQ(std::ranges::count(outcome.err, '\n'), 1) << outcome.err;
+  }
+  EXPECT_THAT(run_lockstep({"train", "--gpu=0"}).err, HasSubstr("`--gpu=0` is not an option"));
+}
+
+}  // namespace
+}  // namespace lockstep::testing
