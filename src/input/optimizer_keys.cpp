@@ -2,6 +2,30 @@
 #include "input/sections.hpp"
 
 namespace lockstep::input {
+namespace {
+
+void check_compression(const train::Job& job) {
+  const optim::Settings& optimizer = job.optimizer;
+  if (optimizer.type != optim::Rule::one_bit_adam) {
+    if (!optimizer.freeze_step) return;
+    throw SettingError("optimizer.freeze_step",
+                       "is for optimizer.type = onebit-adam; set that, or remove it");
+  }
+  if (job.zero.stage != 0) {
+    throw SettingError(
+        "optimizer.type",
+        fmt::format("does not go with zero.stage = {}, since each rank adds its own gradient to "
+                    "the whole first moment; set zero.stage = 0, or use adamw",
+                    job.zero.stage));
+  }
+  if (!optimizer.freeze_step) {
+    throw SettingError("optimizer.type",
+                       "needs optimizer.freeze_step, the length of its warm-up; give about a fifth of "
+                       "train.steps, and more than optimizer.warmup_steps");
+  }
+}
+
+}  // namespace
 
 std::vector<Key> optimizer_keys(Targets& targets) {
   using enum OnResume;
@@ -10,8 +34,8 @@ std::vector<Key> optimizer_keys(Targets& targets) {
 
   // clang-format off
   return {
-    {"optimizer.type", choice(optimizer.type, {"adamw"}), is("adamw"), guarded,
-     "The update rule."},
+    {"optimizer.type", choice(optimizer.type, {"adamw", "onebit-adam"}), is("adamw"), guarded,
+     "The update rule. onebit-adam is for slow networks, and its result depends on the number of ranks."},
     {"optimizer.lr", real(optimizer.lr, 0, 1e30), required(), guarded,
      "The learning rate at the end of the warm-up."},
     {"optimizer.min_lr", real(optimizer.min_lr, 0, 1e30), is("0"), guarded,
@@ -44,12 +68,15 @@ std::vector<Key> optimizer_keys(Targets& targets) {
      "Decoupled weight decay."},
     {"optimizer.clip", real(optimizer.clip, 0, 1e30), is("1"), guarded,
      "The largest global gradient norm; 0: no limit."},
+    {"optimizer.freeze_step", count(optimizer.freeze_step, 1, kMostSteps), unset("onebit-adam needs it"), guarded,
+     "The updates of AdamW after which onebit-adam freezes the second moment, and sends only signs."},
   };
   // clang-format on
 }
 
 void check_optimizer(const train::Job& job) {
   const optim::Settings& optimizer = job.optimizer;
+  check_compression(job);
   if (optimizer.min_lr > optimizer.lr) {
     throw SettingError(
         "optimizer.min_lr",

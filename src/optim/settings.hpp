@@ -6,7 +6,7 @@
 
 namespace lockstep::optim {
 
-enum class Rule { adamw };
+enum class Rule { adamw, one_bit_adam };
 enum class Decay { constant, linear, cosine, inverse_square_root };
 // The two programs also count the steps of the decay differently.
 enum class Warmup { megatron, deepspeed_linear, deepspeed_log };
@@ -28,7 +28,14 @@ struct Settings {
   double beta2{};
   double epsilon{};
   double weight_decay{};
-  double clip{};  // the largest global gradient norm; 0: no limit
+  double clip{};                     // the largest global gradient norm; 0: no limit
+  std::optional<Index> freeze_step;  // 1-bit Adam's, and only its: the updates before it compresses
+};
+
+// What the rule needs memory for.
+struct Footprint {
+  Index moments;
+  bool compresses;  // in some updates
 };
 
 // The loss scale of fp16, in [train].

@@ -43,6 +43,7 @@ void for_each_optional_count(Header& header, Visit visit) {
   visit("validation_samples", header.validation_samples);
   visit("ordered_samples", header.ordered_samples);
   visit("ordered_validation_samples", header.ordered_validation_samples);
+  visit("error_ranks", header.error_ranks);
   visit("loss_scale_clean_steps", header.loss_scale.clean_steps);
   visit("loss_scale_overflows_in_a_row", header.loss_scale.overflows_in_a_row);
   visit("loss_scale_overflows_forgiven", header.loss_scale.overflows_forgiven);

@@ -16,6 +16,7 @@ struct CheckpointHeader {
   Index validation_samples = 0;  // in an order whose validations each see new ones
   Index tokens = 0;
   LossScaleState loss_scale;
+  Index error_ranks = 0;  // the ranks whose compression errors it holds; 0: none
 
   // What the job that wrote it was given.
   std::string input;       // the parameter file, with every effective setting

@@ -47,6 +47,22 @@ bool is_milestone(const Retention& retention, Index step) {
   return retention.keep_every && step % *retention.keep_every == 0;
 }
 
+// The tensors of `state` that a checkpoint with this header has for this many ranks.
+ShardedState held(ShardedState state, const CheckpointHeader& header, int ranks) {
+  if (header.error_ranks != ranks) std::erase_if(state, [](const auto& tensor) { return tensor.is_error; });
+  return state;
+}
+
+// They may hold what was read from a newer checkpoint before it proved damaged.
+void clear_errors(const ShardedState& state) {
+  const std::vector<float> zeros(kBufferElements);
+  for (const ShardedTensor& tensor : state) {
+    if (!tensor.is_error) continue;
+    for (Index first = tensor.owned.begin; first < tensor.owned.end; first += kBufferElements)
+      tensor.write(first, std::span(zeros).first(std::min(kBufferElements, tensor.owned.end - first)));
+  }
+}
+
 }  // namespace
 
 Checkpoints::Checkpoints(const comm::Communicator& ranks, const RunDirectory& directory, Retention retention,
@@ -66,7 +82,10 @@ std::optional<CheckpointHeader> Checkpoints::newest_header(const std::string& na
 }
 
 std::optional<CheckpointHeader> Checkpoints::restore(const ShardedState& state, const std::string& named) {
-  std::optional<Start> start = use_newest(named, [&](const CheckpointReader& reader) { reader.load(state); });
+  std::optional<Start> start = use_newest(named, [&](const CheckpointReader& reader) {
+    clear_errors(state);
+    reader.load(held(state, reader.header(), ranks_.size()));
+  });
   on_root([&] {
     if (start && start->is_own) {
       const std::string line = latest_line(start->header.step);
@@ -166,7 +185,8 @@ void Checkpoints::begin_save(const CheckpointHeader& header, const ShardedState&
     replace_file(run_ / kLatestFile, latest_line(step));
   };
   advance_save([&] {
-    save_.emplace(ranks_, checkpoint_path(run_, header.step), header, state, on_durable);
+    save_.emplace(ranks_, checkpoint_path(run_, header.step), header, held(state, header, ranks_.size()),
+                  on_durable);
     return false;
   });
 }

@@ -36,7 +36,7 @@ class Checkpoints {
   //
   // The header of the checkpoint that restore would try first. It reads no tensors.
   std::optional<CheckpointHeader> newest_header(const std::string& named);
-  // Loads each rank's `owned` ranges from the newest whole checkpoint.
+  // Loads each rank's `owned` ranges from the newest whole checkpoint. Errors that it lacks are zeroed.
   std::optional<CheckpointHeader> restore(const ShardedState& state, const std::string& named);
 
   // Throws if one more checkpoint does not fit, and warns if those that are to be kept do not.

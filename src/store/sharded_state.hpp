@@ -18,6 +18,8 @@ struct ShardedTensor {
   // Copy the elements from number `first` on, all inside `owned`. A background thread may call `read`.
   std::function<void(Index first, std::span<float> to)> read;
   std::function<void(Index first, std::span<const float> from)> write;
+  // Of a compressed update. It counts only where CheckpointHeader::error_ranks is the number of ranks.
+  bool is_error = false;
 };
 
 // The same tensors in the same order on every rank.

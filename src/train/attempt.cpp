@@ -76,15 +76,16 @@ StepReport Attempt::train_one_step() {
   const PhaseSeconds phases_before = parts_.clock.seconds();
   const Index samples = BatchSizes(parts_.job.train).after(position_.samples);
   const double scale = loss_scale_.value();
-  const Gradient gradient = parts_.stepper.compute_gradient(
-      parts_.data.training, {position_.samples, position_.samples + samples}, scale);
   const optim::Progress done = progress();
+  const Gradient gradient = parts_.stepper.compute_gradient(
+      parts_.data.training, {position_.samples, position_.samples + samples}, scale, done);
   const bool applied = accept(gradient);
   if (applied) {
     // A save reads the live weights and moments, beside the passes above.
     parts_.clock.time(Phase::save, [&] { parts_.checkpoints.wait_until_read(); });
     parts_.stepper.update(gradient, done);
     ++position_.updates;
+    if (optim::compresses(parts_.job.optimizer, done)) position_.error_ranks = parts_.ranks.size();
   } else {
     position_.skipped_samples += samples;
   }

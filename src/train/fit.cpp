@@ -7,6 +7,7 @@
 #include "core/error.hpp"
 #include "core/quantity.hpp"
 #include "ops/gpu.hpp"
+#include "optim/optimizer.hpp"
 #include "train/plan.hpp"
 
 namespace lockstep::train {
@@ -31,7 +32,8 @@ std::string what_would_fit(Job job, Crowd crowd, Index available) {
     changes += fmt::format("{}{}", changes.empty() ? " with " : ", ", text);
     return fits();
   };
-  if (change(job.zero.stage, 3, "zero.stage = 3") ||
+  const bool may_shard = !optim::footprint(job.optimizer).compresses;
+  if ((may_shard && change(job.zero.stage, 3, "zero.stage = 3")) ||
       change(job.train.micro_batch, 1, "train.micro_batch = 1") ||
       change(job.train.recompute, Recompute::full, "train.recompute = full")) {
     return "it would fit" + changes;

@@ -24,8 +24,8 @@ struct Deal {
 // One rank's, in bytes.
 struct MemoryUse {
   Index weights;
-  Index masters;  // 0 in fp32, where they are the weights
-  Index moments;
+  Index masters;        // 0 in fp32, where they are the weights
+  Index moments;        // with the errors and signs of a rule that compresses
   Index gradient_sums;  // 0 if they are in the workspace
   Index workspace;      // activations, and weights and gradients on their way
   Index batches;
@@ -44,7 +44,8 @@ struct Plan {
   // The part of it that other ranks read.
   comm::MessageMemory message_memory() const;
   Index checkpoint_bytes() const {
-    return model.parameters.elements() * (1 + sharding.moment_count()) * Index{sizeof(float)};
+    const Index errors = sharding.signs().empty() ? 0 : deal.ranks + 1;
+    return model.parameters.elements() * (1 + sharding.moment_count() + errors) * Index{sizeof(float)};
   }
 
   Deal deal;

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "comm/world.hpp"
+#include "core/quantity.hpp"
 #include "ops/gpu.hpp"
 #include "train/attempt.hpp"
 #include "train/choose_topology.hpp"
@@ -57,6 +58,17 @@ store::CheckpointHeader continued(store::CheckpointHeader saved, const store::Ch
   saved.ordered_validation_samples = now.ordered_validation_samples;
   saved.kernels = now.kernels;
   return saved;
+}
+
+// Checkpoints::restore has zeroed any errors that the checkpoint does not have for this many ranks.
+void settle_errors(store::CheckpointHeader& position, const Plan& plan, const Log& log) {
+  const bool compresses = !plan.sharding.signs().empty();
+  if (position.error_ranks == 0 || (compresses && position.error_ranks == plan.deal.ranks)) return;
+  if (compresses) {
+    log.line("note     1-bit Adam's error buffers were saved by {}, and start from zero on {}",
+             counted(position.error_ranks, "rank"), plan.deal.ranks);
+  }
+  position.error_ranks = 0;
 }
 
 void load_first_weights(const comm::Communicator& ranks, const ReadWeights& read,
@@ -129,7 +141,7 @@ void run(const comm::Communicator& ranks, const Machine& machine, const data::Co
 
   const FailureMark failure_mark(directory, job.run.hang_timeout);
   stepper.emplace(ranks, job, plan, machine.kernels(), clock);
-  const store::ShardedState state = saved_state(plan.model.parameters, job.optimizer, stepper->state());
+  const store::ShardedState state = saved_state(plan.sharding, job.optimizer, stepper->state());
   const std::optional<store::CheckpointHeader> saved = checkpoints.restore(state, job.run.resume_from);
   if (saved && job.train.is_finished(saved->step, saved->tokens)) {
     directory.set_status(store::Status::finished);
@@ -143,6 +155,7 @@ void run(const comm::Communicator& ranks, const Machine& machine, const data::Co
   if (saved) {
     for (const std::string& note : check_resume(request, *saved, position)) log.line("note     {}", note);
     position = continued(*saved, position);
+    settle_errors(position, plan, log);
     stepper->state().share_owned_parts();
   } else if (!job.model_from.empty()) {
     log.line("from     {}", job.model_from);

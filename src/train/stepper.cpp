@@ -16,19 +16,22 @@ Stepper::Stepper(const comm::Communicator& ranks, const Job& job, const Plan& pl
               transport_.allocate("train::workspace", plan.memory().workspace)),
       state_(ranks, transport_, plan.sharding, kernels) {}
 
-Gradient Stepper::compute_gradient(const ReadSample& read, Range samples, double loss_scale) {
+Gradient Stepper::compute_gradient(const ReadSample& read, Range samples, double loss_scale,
+                                   optim::Progress done) {
+  state_.gradients().keep_local(optim::compresses(job_.optimizer, done));
   const Loss loss = runner_.train(state_.weights(), state_.gradients(), read, samples, loss_scale);
   Gradient gradient{
       .loss = loss.mean(),
       .sum_to_mean = plan_.tokens_per_micro_batch / (std::max<Index>(loss.targets, 1) * loss_scale)};
-  clock_.time(Phase::reduce, [&] { gradient.squared_norms = state_.gradients().squared_norms(); });
+  clock_.time(Phase::reduce, [&] { gradient.squared_norms = state_.squared_norms(); });
   const double squares = std::accumulate(gradient.squared_norms.begin(), gradient.squared_norms.end(), 0.0);
   gradient.norm = std::sqrt(squares) * gradient.sum_to_mean;
   return gradient;
 }
 
 void Stepper::update(const Gradient& gradient, optim::Progress done) {
-  const optim::Update update(job_.optimizer, done, gradient.sum_to_mean, gradient.norm);
+  const optim::Update update(job_.optimizer, done, gradient.sum_to_mean, gradient.norm, plan_.deal.ranks);
+  if (update.is_compressed()) clock_.time(Phase::reduce, [&] { state_.exchange_signs(update); });
   const Schedule& schedule = plan_.training;
   clock_.time(Phase::update,
               [&] { state_.update(update, schedule.memory.at(schedule.update, runner_.workspace())); });

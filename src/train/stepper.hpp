@@ -26,7 +26,8 @@ class Stepper {
 
   // A training step is these two, on at most train.global_batch samples. Weights and moments change only in
   // the second.
-  Gradient compute_gradient(const ReadSample& read, Range samples, double loss_scale = 1);
+  Gradient compute_gradient(const ReadSample& read, Range samples, double loss_scale = 1,
+                            optim::Progress done = {});
   void update(const Gradient& gradient, optim::Progress done);
 
   // Any number of samples, without dropout.

@@ -58,7 +58,7 @@ Index Gradients::most_blocks() const {
 
 const Holding* Gradients::formed_in(const Round& round) const {
   if (round.number > 0 || sharding_.precision() != Precision::fp32) return nullptr;
-  if (sharding_.local_sums() == Kept::whole) return &local_sums_;
+  if (local_ || sharding_.adds_locally()) return &local_sums_;
   return sharding_.forms_in_sums() ? &kept_sums_ : nullptr;
 }
 
@@ -83,6 +83,8 @@ void Gradients::add_locally(GroupId group, const Round& round) const {
 
 void Gradients::ready(GroupId group, const Round& round, Memory message_loan, Memory inbox_loan,
                       Memory sum_loan) {
+  if (round.number == 0) has_own_sum_ = ranks_.rank() < round.active_ranks;
+  if (local_) return add_locally(group, round);
   Group& state = groups_[group];
   if (sharding_.sums() == Kept::nothing) state.sum = {sum_loan.data, sharding_.owned(group)};
   comm::ReduceScatter reduction{
@@ -95,7 +97,7 @@ void Gradients::ready(GroupId group, const Round& round, Memory message_loan, Me
       .inbox = inbox_loan,
       .tensors = state.tensors,
       .block_squares = vector_of<float>(block_squares_.memory()).slice(round.last ? state.blocks : Range{})};
-  if (sharding_.local_sums() == Kept::whole) {
+  if (sharding_.adds_locally()) {
     add_locally(group, round);
     reduction.term = local_sums_.of(group).row();
     if (round.number > 0) reduction.contributors = ranks_.size();
@@ -105,7 +107,7 @@ void Gradients::ready(GroupId group, const Round& round, Memory message_loan, Me
     if (ranks_.rank() < round.active_ranks) kernels_.convert(reduction.term, message);
     reduction.term = message;
   }
-  const bool already_added = sharding_.local_sums() == Kept::whole || formed_in(round) != nullptr;
+  const bool already_added = sharding_.adds_locally() || formed_in(round) != nullptr;
   if (round.last || !already_added) state.travelling = collectives_.start(reduction);
 }
 

@@ -30,6 +30,10 @@ class Gradients {
   // By ParameterId. A group's entries are for the backward pass to write, from begin to ready.
   std::span<const Tensor> tensors() const { return tensors_; }
 
+  // For the steps from now on: whether a rank only adds up its own gradients, and sends none.
+  void keep_local(bool local) { local_ = local; }
+  bool stay_local() const { return local_; }
+
   void begin(GroupId group, const Round& round, Memory gradient_loan);
   void ready(GroupId group, const Round& round, Memory message_loan, Memory inbox_loan, Memory sum_loan);
   // Waits until the terms are added. That ends the loans above but the last.
@@ -38,6 +42,9 @@ class Gradients {
   // After the last round: this rank's shard of the sum, and the sum's squared norm by ParameterId.
   const Piece& sum(GroupId group) const { return groups_[group].sum; }
   std::span<const double> squared_norms();
+  // In their place, if gradients stay local. A rank that sat out every round has no sum.
+  bool has_own_sum() const { return has_own_sum_; }
+  Piece own_sum(GroupId group) const { return local_sums_.of(group); }
 
  private:
   struct Group {
@@ -62,6 +69,8 @@ class Gradients {
   Holding local_sums_;
   std::vector<Tensor> tensors_;
   std::vector<Group> groups_;
+  bool local_ = false;
+  bool has_own_sum_ = false;
 
   Index blocks_per_rank_;  // the most that any rank has
   ops::Allocation block_squares_;

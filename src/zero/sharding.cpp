@@ -15,11 +15,12 @@ Kept weights_at(Index stage, const Place& place) {
 
 // A lone rank's shard is the whole. It takes whichever name spares it a copy.
 Sharding::Sharding(const model::ParameterList& parameters, const Settings& settings, Precision precision,
-                   Index moments, Place place)
+                   optim::Footprint optimizer, Place place)
     : layout_(parameters, place.ranks()),
+      signs_(parameters, optimizer.compresses, place.ranks()),
       settings_(settings),
       precision_(precision),
-      moment_count_(moments),
+      moment_count_(optimizer.moments),
       place_(std::move(place)),
       weights_(weights_at(settings.stage, place_)),
       moments_(settings.stage == 0 && place_.ranks() > 1 ? Kept::whole : Kept::shard) {}
@@ -37,14 +38,14 @@ Index Sharding::elements(Kept kept) const {
 
 comm::MessageMemory Sharding::message_memory() const {
   const Index sums = local_sum_bytes() + (moments_ == Kept::whole ? sum_bytes() : 0);
-  if (weights_ != Kept::in_common) return {.own = weight_bytes() + sums};
+  if (weights_ != Kept::in_common) return {.own = weight_bytes() + sums + signs_.sign_bytes()};
   return {.own = sums, .common = elements(weights_) * bytes_per_element(precision_)};
 }
 
 Loans Sharding::loans(GroupId group) const {
   const Index whole = layout_.whole(group).size() * bytes_per_element(precision_);
   const Index mine = owned(group).size();
-  const bool local = local_sums() == Kept::whole;
+  const bool local = adds_locally();
   return {.gathered = weights_ == Kept::shard ? whole : 0,
           .gradient = forms_in_sums() && place_.rounds == 1
                           ? 0

@@ -1,8 +1,10 @@
 #pragma once
 
 #include "core/precision.hpp"
+#include "optim/settings.hpp"
 #include "zero/layout.hpp"
 #include "zero/settings.hpp"
+#include "zero/sign_layout.hpp"
 
 namespace lockstep::zero {
 
@@ -44,9 +46,10 @@ struct Loans {
 class Sharding {
  public:
   Sharding(const model::ParameterList& parameters, const Settings& settings, Precision precision,
-           Index moments, Place place);
+           optim::Footprint optimizer, Place place);
 
   const Layout& layout() const { return layout_; }
+  const SignLayout& signs() const { return signs_; }
   const Settings& settings() const { return settings_; }
   Precision precision() const { return precision_; }
   Index moment_count() const { return moment_count_; }
@@ -58,14 +61,16 @@ class Sharding {
   Kept masters() const { return precision_ == Precision::fp32 ? Kept::nothing : moments_; }
   // Sums that are formed once a step take the place of activations that the backward pass is done with.
   Kept sums() const {
-    const bool once = place_.rounds == 1 || local_sums() == Kept::whole;
+    const bool once = place_.rounds == 1 || adds_locally();
     return once && !forms_in_sums() ? Kept::nothing : Kept::shard;
   }
   // Without a fixed order, stages 0 and 1 add a rank's own gradients first, and send them once a step.
-  Kept local_sums() const {
+  bool adds_locally() const {
     const bool saves_messages = place_.ranks() > 1 && place_.rounds > 1;
-    return !settings_.reproducible && settings_.stage <= 1 && saves_messages ? Kept::whole : Kept::nothing;
+    return !settings_.reproducible && settings_.stage <= 1 && saves_messages;
   }
+  // Those sums, which are also where a compressed update finds a rank's gradient.
+  Kept local_sums() const { return adds_locally() || !signs_.empty() ? Kept::whole : Kept::nothing; }
   comm::Order order() const { return settings_.reproducible ? comm::Order::by_rank : comm::Order::any; }
   // A lone rank that has nothing to round forms a step's first gradient in the sums themselves.
   bool forms_in_sums() const { return place_.ranks() == 1 && precision_ == Precision::fp32; }
@@ -93,6 +98,7 @@ class Sharding {
 
  private:
   Layout layout_;
+  SignLayout signs_;
   Settings settings_;
   Precision precision_;
   Index moment_count_;

@@ -11,7 +11,9 @@ State::State(const comm::Communicator& ranks, comm::Transport& transport, const 
       weights_(transport, collectives_, sharding),
       masters_("zero::masters", sharding, sharding.masters(), Precision::fp32),
       moments_("zero::moments", sharding, sharding.moments(), Precision::fp32, sharding.moment_count()),
-      gradients_(ranks, transport, collectives_, sharding, kernels) {}
+      gradients_(ranks, transport, collectives_, sharding, kernels) {
+  if (!sharding.signs().empty()) signs_.emplace(ranks, transport, collectives_, sharding, kernels);
+}
 
 void State::initialise(RandomKey key) {
   for (const OwnedPart& part : owned_parts()) {
@@ -22,26 +24,49 @@ void State::initialise(RandomKey key) {
   share_owned_parts();
 }
 
+std::span<const double> State::squared_norms() {
+  return signs_ && gradients_.stay_local() ? signs_->squared_norms(gradients_) : gradients_.squared_norms();
+}
+
+optim::Slice State::slice(GroupId group, const Segment& segment, Vector<const float> gradient_sum) const {
+  const Range range = segment.in_group;
+  return {.gradient_sum = gradient_sum,
+          .weights = masters(group).floats(range),
+          .moments = {moments_.of(group).floats(range).data, sharding_.moment_count(), range.size(),
+                      moments_.copy_stride()},
+          .rounded = has_masters() ? weights_.kept(group).row(range) : Tensor{},
+          .decays = sharding_.layout().parameters()[segment.parameter].decays(),
+          .signs = signs_ ? signs_->of(segment.parameter) : Vector<ops::SignPacket>{}};
+}
+
+void State::exchange_signs(const optim::Update& update) {
+  if (!signs_) return;
+  const Layout& layout = sharding_.layout();
+  for (GroupId group = 0; group < layout.group_count(); ++group) {
+    layout.for_each_tensor(group, layout.whole(group), [&](const Segment& segment) {
+      const Vector<float> own =
+          gradients_.has_own_sum() ? gradients_.own_sum(group).floats(segment.in_group) : Vector<float>{};
+      update.propose(slice(group, segment, own), signs_->errors(segment.parameter).worker);
+    });
+  }
+  signs_->average();
+}
+
 void State::update(const optim::Update& update, Memory loan) {
   const Layout& layout = sharding_.layout();
   for (GroupId group = 0; group < layout.group_count(); ++group) {
-    const Piece weights = weights_.kept(group);
-    const Piece moments = moments_.of(group);
+    const Range updated = moments_.of(group).range;
     Piece sum = gradients_.sum(group);
-    if (sharding_.moments() == Kept::whole) {
-      sum = {loan.data, moments.range};
+    if (update.is_compressed()) {
+      sum = gradients_.own_sum(group);
+    } else if (sharding_.moments() == Kept::whole) {
+      sum = {loan.data, updated};
       collectives_.wait(start_gather(collectives_, layout, group, gradients_.sum(group), sum),
                         "gradient sums");
     }
-    layout.for_each_tensor(group, moments.range, [&](const Segment& segment) {
-      const Range range = segment.in_group;
-      if (range.empty()) return;
-      update.apply(kernels_, {.gradient_sum = sum.floats(range),
-                              .weights = masters(group).floats(range),
-                              .moments = {moments.floats(range).data, sharding_.moment_count(), range.size(),
-                                          moments_.copy_stride()},
-                              .rounded = has_masters() ? weights.row(range) : Tensor{},
-                              .decays = layout.parameters()[segment.parameter].decays()});
+    layout.for_each_tensor(group, updated, [&](const Segment& segment) {
+      if (!segment.in_group.empty())
+        update.apply(kernels_, slice(group, segment, sum.floats(segment.in_group)));
     });
   }
 }
@@ -63,6 +88,13 @@ std::vector<OwnedPart> State::owned_parts() const {
     });
   }
   return parts;
+}
+
+std::vector<Errors> State::errors() const {
+  std::vector<Errors> errors;
+  for (ParameterId id = 0; signs_ && id < sharding_.layout().parameters().count(); ++id)
+    errors.push_back(signs_->errors(id));
+  return errors;
 }
 
 void State::share_owned_parts() {

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "core/random.hpp"
 #include "optim/optimizer.hpp"
 #include "zero/gradients.hpp"
+#include "zero/signs.hpp"
 #include "zero/weights.hpp"
 
 namespace lockstep::zero {
@@ -17,7 +19,7 @@ struct OwnedPart {
   std::vector<Vector<float>> moments;
 };
 
-// A rank's part of the weights, gradients and moments. All calls but owned_parts are collective.
+// A rank's part of the weights, gradients and moments. All calls that are not const are collective.
 class State {
  public:
   // All is zero at first. The arguments must outlive it.
@@ -32,6 +34,10 @@ class State {
   // Draws the first weights.
   void initialise(RandomKey key);
 
+  // Of the step's gradient sum, by ParameterId.
+  std::span<const double> squared_norms();
+  // Comes before a compressed update.
+  void exchange_signs(const optim::Update& update);
   // `loan` has Sharding::update_loan bytes. Then call share_update, which starts what acquire will wait for.
   void update(const optim::Update& update, Memory loan);
   void share_update();
@@ -39,10 +45,13 @@ class State {
   // By ParameterId. After writing to them, call share_owned_parts.
   std::vector<OwnedPart> owned_parts() const;
   void share_owned_parts();
+  // By ParameterId, or empty if the rule never compresses.
+  std::vector<Errors> errors() const;
 
  private:
   bool has_masters() const { return sharding_.masters() != Kept::nothing; }
   Piece masters(GroupId group) const { return has_masters() ? masters_.of(group) : weights_.kept(group); }
+  optim::Slice slice(GroupId group, const Segment& segment, Vector<const float> gradient_sum) const;
   void share_optimizer_state();
 
   const comm::Communicator& ranks_;
@@ -53,6 +62,7 @@ class State {
   Holding masters_;
   Holding moments_;
   Gradients gradients_;
+  std::optional<Signs> signs_;
 };
 
 }  // namespace lockstep::zero

@@ -137,6 +137,22 @@ TEST_F(MegatronFlags, TheJsonFillsInWhatTheFlagsLeaveOut) {
   EXPECT_EQ(job("", "gradient_accumulation_steps: 3", 2).train.global_batch, 12);
 }
 
+TEST_F(MegatronFlags, OneBitAdamsBlockIsHonoured) {
+  const optim::Settings optimizer =
+      job("", R"({"optimizer": {"type": "OneBitAdam", "params": {"freeze_step": 23,
+      "bias_correction": false, "cuda_aware": false, "comm_backend_name": "nccl"}}})")
+          .optimizer;
+  EXPECT_EQ(optimizer.type, optim::Rule::one_bit_adam);
+  EXPECT_EQ(optimizer.freeze_step, 23);
+  EXPECT_EQ(job("", R"({"optimizer": {"type": "onebitadam"}})").optimizer.freeze_step, 100000);
+  EXPECT_FALSE(
+      job("", R"({"optimizer": {"type": "Adam", "params": {"freeze_step": 5}}})").optimizer.freeze_step);
+  EXPECT_THAT(error("", R"({"optimizer": {"type": "OneBitAdam"}, "zero_optimization": {"stage": 1}})"),
+              AllOf(HasSubstr("OneBitAdam"), HasSubstr("the whole first moment")));
+  EXPECT_THAT(error("", R"({"optimizer": {"params": {"bias_correction": false}}})"),
+              HasSubstr("always corrected"));
+}
+
 TEST_F(MegatronFlags, ErrorsNameWhatTheUserWrote) {
   for (const auto& [flags, json, message] : std::vector<std::array<std::string, 3>>{
            {"--num-layer 3", "", "--num-layer is not a flag; did you mean --num-layers?"},

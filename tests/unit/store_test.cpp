@@ -63,6 +63,7 @@ CheckpointHeader header_at(Index step) {
           16,
           (Index{1} << 40) + step,
           {0.1, 3, 2, 1},
+          4,
           "[run]\ndir = é\n",
           "{}",
           R"({"top_k":5})",

@@ -85,7 +85,7 @@ const Table& flag_table() {
       {"--batch-size N", refused("upstream renamed it; use --micro-batch-size")},
     }},
     {"Flags: the optimizer and its schedule", "", {
-      {"--optimizer adam|sgd", refused("AdamW is the only update rule; use adam", "adam")},
+      {"--optimizer adam|sgd", refused("the update rules are AdamW and 1-bit Adam; use adam", "adam")},
       {"--sgd-momentum X", idle("the update rule is AdamW")},
       {"--adam-beta1 X", sets("optimizer.beta1")},
       {"--adam-beta2 X", sets("optimizer.beta2")},
