@@ -15,6 +15,11 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin CACHE PATH "Where t
 # An installed program finds its libraries as the built one does, whichever modules a job has loaded.
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
+# A folder's files are compiled together, since most of a file's time goes to the headers that they all include.
+# So a name in an anonymous namespace must be unique in its folder.
+set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile the files of a folder together")
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+
 # Only the host kernels gain from -O3, and they ask for it.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 

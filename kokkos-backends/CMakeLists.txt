@@ -1,3 +1,6 @@
+# The optimiser weighs what it inlines against the size of the whole file, so kernels are compiled one by one.
+set(CMAKE_UNITY_BUILD OFF)
+
 add_subdirectory(portable)
 
 # lockstep_backend defines what src/ops declares: NVIDIA's libraries or the tuned CPU kernels where they can be

@@ -38,6 +38,7 @@ foreach(kind unit system)
 endforeach()
 file(GLOB fuzz_targets CONFIGURE_DEPENDS fuzz/*_target.cpp)
 target_sources(unit-tests PRIVATE ${fuzz_targets})
+set_source_files_properties(${fuzz_targets} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # they use the same names
 target_link_libraries(system-tests PRIVATE GTest::gtest_main)
 add_dependencies(system-tests lockstep)
 

@@ -18,7 +18,7 @@ namespace {
 
 namespace megatron = input::megatron;
 
-constexpr std::string_view kUsage =
+constexpr std::string_view kPretrainUsage =
     R"(Usage: [mpiexec -n RANKS] lockstep pretrain_gpt FLAGS... [--section.key=value ...] [--print-input] [--gpu]
 
 Runs a job of Megatron-DeepSpeed's pretrain_gpt.py, or resumes it from --save. Its flags and DeepSpeed's JSON
@@ -74,7 +74,7 @@ void pretrain_gpt(const Invocation& invocation) {
   const auto given = [&](std::string_view flag) {
     return std::ranges::count(invocation.arguments, flag) > 0;
   };
-  if (given("--help") || given("-h")) return log.line("{}\n{}", kUsage, megatron::option_help());
+  if (given("--help") || given("-h")) return log.line("{}\n{}", kPretrainUsage, megatron::option_help());
   refuse_python_launchers(invocation.ranks);
 
   const megatron::Translation translation = translate_on_root(invocation);

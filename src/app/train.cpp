@@ -13,7 +13,7 @@
 namespace lockstep::app {
 namespace {
 
-constexpr std::string_view kUsage =
+constexpr std::string_view kTrainUsage =
     R"(Usage: [mpiexec -n RANKS] lockstep train INPUT [--section.key=value ...] [--gpu]
 
 Trains the model that the parameter file INPUT describes, or resumes the run in run.dir. Any key can be
@@ -49,7 +49,7 @@ void train(const Invocation& invocation) {
   const auto given = [&](std::string_view flag) {
     return std::ranges::count(invocation.arguments, flag) > 0;
   };
-  if (given("--help") || given("-h")) return invocation.log.line("{}\n{}", kUsage, input::key_help());
+  if (given("--help") || given("-h")) return invocation.log.line("{}\n{}", kTrainUsage, input::key_help());
 
   run_training(invocation, read_input(invocation));
 }

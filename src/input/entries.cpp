@@ -14,8 +14,6 @@
 namespace lockstep::input {
 namespace {
 
-constexpr std::size_t kNone = std::string_view::npos;
-
 struct Quotes {
   std::string_view open;
   std::string_view close;

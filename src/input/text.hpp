@@ -8,6 +8,9 @@
 // Text as editors save it and people type it.
 namespace lockstep::input {
 
+// What a search that finds nothing returns.
+constexpr std::size_t kNone = std::string_view::npos;
+
 // The lines, in UTF-8, of a file in UTF-8, UTF-16 or Windows-1252 whose lines end in LF, CRLF or CR.
 std::vector<std::string> decode_lines(std::string_view bytes);
 

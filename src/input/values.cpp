@@ -15,7 +15,6 @@ namespace lockstep::input {
 namespace {
 
 constexpr std::string_view kDigits = "0123456789";
-constexpr std::size_t kNone = std::string_view::npos;
 
 bool all_digits(std::string_view text) { return !text.empty() && text.find_first_not_of(kDigits) == kNone; }
 

@@ -22,7 +22,7 @@ namespace fs = std::filesystem;
 namespace safetensors = store::safetensors;
 using nlohmann::json;
 
-constexpr std::string_view kAwaited = "the model to be written";
+constexpr std::string_view kAwaitedExport = "the model to be written";
 constexpr Index kBufferBytes = Index{16} << 20;
 
 struct Shard {
@@ -113,7 +113,7 @@ Exported export_model(const comm::Communicator& ranks, const SavedModel& model, 
   json config;
   std::vector<Shard> shards;
   std::optional<Destination> destination;  // on the root
-  ranks.agree(kAwaited, [&] {
+  ranks.agree(kAwaitedExport, [&] {
     exported.architecture = architecture_of(model.settings());
     config = write_config(model.settings(), request.precision);
     shards = cut_into_shards(model.settings(), request);
@@ -127,15 +127,15 @@ Exported export_model(const comm::Communicator& ranks, const SavedModel& model, 
                       request.directory.string(), format_bytes(*free), format_bytes(exported.bytes)));
     }
   });
-  const fs::path draft = ranks.broadcast(destination ? destination->draft().string() : "", 0, kAwaited);
+  const fs::path draft = ranks.broadcast(destination ? destination->draft().string() : "", 0, kAwaitedExport);
   // A shard at a time, so that no rank waits for longer than one takes.
   for (Index first = 0; first < exported.shards; first += ranks.size()) {
-    ranks.agree(kAwaited, [&] {
+    ranks.agree(kAwaitedExport, [&] {
       const Index mine = first + ranks.rank();
       if (mine < exported.shards) write_shard(model, shards[mine], request.precision, draft);
     });
   }
-  ranks.agree(kAwaited, [&] {
+  ranks.agree(kAwaitedExport, [&] {
     if (!destination) return;
     if (shards.size() > 1) write_json(draft / kShardIndexFile, shard_index(shards, exported.bytes));
     write_descriptions(model, config, draft);

@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kAwaited = "the run's checkpoints";
+constexpr std::string_view kAwaitedOrigin = "the run's checkpoints";
 
 // In the order in which the run is going to try them.
 std::vector<fs::path> checkpoints_of(const comm::Communicator& ranks, const train::RunSettings& run) {
@@ -26,7 +26,7 @@ std::vector<fs::path> checkpoints_of(const comm::Communicator& ranks, const trai
     paths.push_back(store::checkpoint_path(run.dir, step));
   std::ranges::reverse(paths);
   std::error_code unreadable;
-  if (ranks.max(fs::is_regular_file(run.resume_from, unreadable) ? 0 : 1, kAwaited) == 0)
+  if (ranks.max(fs::is_regular_file(run.resume_from, unreadable) ? 0 : 1, kAwaitedOrigin) == 0)
     paths.emplace_back(run.resume_from);
   return paths;
 }

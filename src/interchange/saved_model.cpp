@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kAwaited = "the model to be opened";
+constexpr std::string_view kAwaitedModel = "the model to be opened";
 
 // Throws Damage.
 SavedModel open_checkpoint(const comm::Communicator& ranks, const fs::path& path) {
@@ -26,7 +26,7 @@ SavedModel open_checkpoint(const comm::Communicator& ranks, const fs::path& path
   const store::CheckpointHeader& header = reader.header();
   SavedModel model{.path = path};
   store::ShardedState shares;
-  ranks.agree(kAwaited, [&] {
+  ranks.agree(kAwaitedModel, [&] {
     const input::Parameters input(header.input, path.string(), {});
     model.shape = input.shape();
     model.precision = input.job().train.precision;
@@ -95,7 +95,7 @@ Kind kind_of(const fs::path& path) {
 SavedModel open_model(const comm::Communicator& ranks, const fs::path& path, const Log& log) {
   Kind kind{};
   SavedModel model;
-  ranks.agree(kAwaited, [&] {
+  ranks.agree(kAwaitedModel, [&] {
     kind = kind_of(path);
     if (kind == Kind::directory) model = open_directory(path);
   });

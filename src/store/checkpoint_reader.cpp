@@ -12,14 +12,14 @@
 namespace lockstep::store {
 namespace {
 
-constexpr std::string_view kAwaited = "a checkpoint to be read";
+constexpr std::string_view kAwaitedRead = "a checkpoint to be read";
 
 // Communicator::agree, where Damage stays Damage. Any other error on any rank comes first, so that a file is
 // never blamed for a failing file system.
 template <class Work>
 void agree_on_damage(const comm::Communicator& ranks, Work work) {
   std::exception_ptr damage;
-  ranks.agree(kAwaited, [&] {
+  ranks.agree(kAwaitedRead, [&] {
     try {
       work();
     } catch (const Damage&) {
@@ -27,7 +27,7 @@ void agree_on_damage(const comm::Communicator& ranks, Work work) {
     }
   });
   try {
-    ranks.agree(kAwaited, [&] {
+    ranks.agree(kAwaitedRead, [&] {
       if (damage) std::rethrow_exception(damage);
     });
   } catch (const std::runtime_error& shared) {
@@ -37,7 +37,7 @@ void agree_on_damage(const comm::Communicator& ranks, Work work) {
 
 std::shared_ptr<const File> open_on_all(const comm::Communicator& ranks, const std::filesystem::path& path) {
   std::shared_ptr<const File> file;
-  ranks.agree(kAwaited, [&] { file = std::make_shared<File>(path, O_RDONLY); });
+  ranks.agree(kAwaitedRead, [&] { file = std::make_shared<File>(path, O_RDONLY); });
   return file;
 }
 

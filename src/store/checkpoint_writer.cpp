@@ -18,7 +18,7 @@
 namespace lockstep::store {
 namespace {
 
-constexpr std::string_view kAwaited = "a checkpoint to be written";
+constexpr std::string_view kAwaitedWrite = "a checkpoint to be written";
 
 // Sets a flag and wakes those who wait for it, however the scope is left.
 class SetOnExit {
@@ -49,14 +49,14 @@ CheckpointWriter::CheckpointWriter(const comm::Communicator& ranks, std::filesys
       checksums_(state_.size()) {
   const Stopwatch creation;
   try {
-    ranks_.agree(kAwaited, [&] {
+    ranks_.agree(kAwaitedWrite, [&] {
       if (ranks_.is_root()) offsets_ = create_skeleton(partial_, header, state_);
     });
   } catch (const std::exception&) {
     remove_partial();
     throw;
   }
-  ranks_.broadcast(std::as_writable_bytes(std::span(offsets_)), 0, kAwaited);
+  ranks_.broadcast(std::as_writable_bytes(std::span(offsets_)), 0, kAwaitedWrite);
   seconds_ = creation.seconds();
   start_phase(&CheckpointWriter::write_elements);
 }
@@ -69,7 +69,7 @@ CheckpointWriter::~CheckpointWriter() {
 
 bool CheckpointWriter::poll() {
   const bool busy = thread_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
-  if (ranks_.max(busy ? 1 : 0, kAwaited) == 0) end_phase();
+  if (ranks_.max(busy ? 1 : 0, kAwaitedWrite) == 0) end_phase();
   return phase_ == Phase::complete;
 }
 
@@ -86,7 +86,7 @@ void CheckpointWriter::start_phase(void (CheckpointWriter::*work)()) {
 }
 
 void CheckpointWriter::end_phase() {
-  ranks_.agree(kAwaited, [&] { seconds_ += thread_.get(); });
+  ranks_.agree(kAwaitedWrite, [&] { seconds_ += thread_.get(); });
   if (phase_ == Phase::writing) {
     checksums_ = combine(ranks_, checksums_);
     phase_ = Phase::publishing;

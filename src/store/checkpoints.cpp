@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kAwaited = "the checkpoints";
+constexpr std::string_view kAwaitedCheckpoints = "the checkpoints";
 
 // Returns whether `named` is the run's own newest checkpoint.
 bool check_named(const fs::path& named, const fs::path& run, const std::vector<Index>& steps) {
@@ -106,7 +106,8 @@ std::optional<CheckpointHeader> Checkpoints::restore(const ShardedState& state, 
 std::optional<Checkpoints::Start> Checkpoints::use_newest(const std::string& named, const Use& use) {
   const std::vector<Index> steps = checkpoint_steps(ranks_, run_);
   bool newest_is_named = false;
-  ranks_.agree(kAwaited, [&] { newest_is_named = !named.empty() && check_named(named, run_, steps); });
+  ranks_.agree(kAwaitedCheckpoints,
+               [&] { newest_is_named = !named.empty() && check_named(named, run_, steps); });
 
   if (!newest_is_named) {
     for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
@@ -217,7 +218,7 @@ void Checkpoints::advance_save(const std::function<bool()>& advance) {
         "saving failed: {}. Earlier checkpoints are intact; with the cause removed, the same command resumes",
         error.what()));
   }
-  const double seconds = std::ranges::max(ranks_.all_gather(save_->seconds(), kAwaited));
+  const double seconds = std::ranges::max(ranks_.all_gather(save_->seconds(), kAwaitedCheckpoints));
   longest_save_seconds_ = std::max(longest_save_seconds_, seconds);
   log_.line("Saved {} in {}", save_->path().string(), format_duration(seconds));
   save_.reset();
@@ -235,7 +236,7 @@ void Checkpoints::delete_superseded(Index newest) const {
 }
 
 void Checkpoints::on_root(const std::function<void()>& work) const {
-  ranks_.agree(kAwaited, [&] {
+  ranks_.agree(kAwaitedCheckpoints, [&] {
     if (ranks_.is_root()) work();
   });
 }

@@ -23,7 +23,7 @@ namespace fs = std::filesystem;
 
 static_assert(std::endian::native == std::endian::little);
 
-constexpr std::string_view kPrefix = "events.out.tfevents.";
+constexpr std::string_view kEventsPrefix = "events.out.tfevents.";
 
 // A field's number times 8, plus its wire type.
 constexpr char kEventWallTime = 1 * 8 + 1;
@@ -98,7 +98,8 @@ fs::path cut_earlier_files(const fs::path& directory, const fs::path& run, Index
   std::set<fs::path, std::greater<>> earlier;  // the newest first
   for (const auto& entry : fs::directory_iterator(directory)) {
     const std::string name = entry.path().filename();
-    if (name.starts_with(kPrefix) && name.find(owner) != std::string::npos) earlier.insert(entry.path());
+    if (name.starts_with(kEventsPrefix) && name.find(owner) != std::string::npos)
+      earlier.insert(entry.path());
   }
   for (const fs::path& path : earlier) {
     if (const Index length = length_through(path, resumed_x); length > 0) {
@@ -107,7 +108,7 @@ fs::path cut_earlier_files(const fs::path& directory, const fs::path& run, Index
     }
     fs::remove(path);
   }
-  return directory / fmt::format("{}{}{}{:015}", kPrefix, std::time(nullptr), owner, resumed_x);
+  return directory / fmt::format("{}{}{}{:015}", kEventsPrefix, std::time(nullptr), owner, resumed_x);
 }
 
 }  // namespace

@@ -17,7 +17,7 @@
 namespace lockstep::store {
 namespace {
 
-constexpr std::string_view kAwaited = "the run directory";
+constexpr std::string_view kAwaitedDirectory = "the run directory";
 
 std::string_view line_of(Status status) {
   constexpr std::array kLines = {"running\n", "paused\n", "stopped\n", "finished\n", "failed\n"};
@@ -34,7 +34,7 @@ void create_writable(const std::filesystem::path& directory) {
 
 RunDirectory::RunDirectory(const comm::Communicator& ranks, std::filesystem::path path)
     : ranks_(ranks), path_(std::move(path)), status_path_(path_ / kStatusFile) {
-  ranks_.agree(kAwaited, [&] {
+  ranks_.agree(kAwaitedDirectory, [&] {
     if (!ranks_.is_root()) return;
     try {
       create_writable(path_);
@@ -47,7 +47,7 @@ RunDirectory::RunDirectory(const comm::Communicator& ranks, std::filesystem::pat
                                      path_.string(), error.code().message()));
     }
   });
-  ranks_.agree(kAwaited, [&] {
+  ranks_.agree(kAwaitedDirectory, [&] {
     if (std::filesystem::exists(path_ / kLockFile)) return;
     throw SettingError(
         "run.dir",
@@ -72,7 +72,7 @@ void RunDirectory::mark_failed() noexcept {
 }
 
 void RunDirectory::replace(std::string_view name, std::string_view content) {
-  ranks_.agree(kAwaited, [&] {
+  ranks_.agree(kAwaitedDirectory, [&] {
     if (ranks_.is_root()) replace_file(path_ / name, content);
   });
 }

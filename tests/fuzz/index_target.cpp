@@ -33,7 +33,7 @@ std::string dataset_with(std::string_view index) {
 void read_some(const data::Samples& samples) {
   for (Index number = 0; number < samples.count(); number += 1 + samples.count() / 16) {
     const OwnedSample sample(samples, number, kSequence);
-    require(sample.inputs == Ids(kSequence, 0), "a sample is filled from the dataset's tokens");
+    require(sample.inputs == IdList(kSequence, 0), "a sample is filled from the dataset's tokens");
   }
 }
 

@@ -17,11 +17,11 @@ std::string index_of(char type, Index width, const std::vector<std::int32_t>& le
   return index;
 }
 
-std::string write_entries(const std::string& prefix, const std::vector<Ids>& entries, bool masked) {
+std::string write_entries(const std::string& prefix, const std::vector<IdList>& entries, bool masked) {
   std::string bin;
   std::string mask;
   std::vector<std::int32_t> lengths;
-  for (const Ids& entry : entries) {
+  for (const IdList& entry : entries) {
     lengths.push_back(static_cast<std::int32_t>(entry.size()));
     for (const std::int32_t id : entry) {
       bin += bytes_of(static_cast<std::uint16_t>(id));
@@ -40,8 +40,8 @@ OwnedSample::OwnedSample(const data::Samples& samples, Index number, Index seque
   samples.read(number, {inputs, targets, positions, first_visible});
 }
 
-Ids OwnedSample::window() const {
-  Ids ids = inputs;
+IdList OwnedSample::window() const {
+  IdList ids = inputs;
   ids.push_back(targets.back());
   return ids;
 }

@@ -9,7 +9,7 @@
 // Datasets spelt out byte by byte, so that the tests do not share the product's idea of the format.
 namespace lockstep::testing {
 
-using Ids = std::vector<std::int32_t>;
+using IdList = std::vector<std::int32_t>;
 
 template <class T>
 std::string bytes_of(T value) {
@@ -20,16 +20,16 @@ std::string bytes_of(T value) {
 std::string index_of(char type, Index width, const std::vector<std::int32_t>& lengths);
 
 // Writes uint16 ids, and returns `prefix`. With `masked`, the odd ids are those to be predicted.
-std::string write_entries(const std::string& prefix, const std::vector<Ids>& entries, bool masked = false);
+std::string write_entries(const std::string& prefix, const std::vector<IdList>& entries, bool masked = false);
 
 // A sample that owns its memory.
 struct OwnedSample {
   OwnedSample(const data::Samples& samples, Index number, Index sequence);
 
   // The inputs and the last target.
-  Ids window() const;
+  IdList window() const;
 
-  Ids inputs, targets, positions, first_visible;
+  IdList inputs, targets, positions, first_visible;
 };
 
 }  // namespace lockstep::testing

@@ -14,7 +14,7 @@
 namespace lockstep::testing {
 namespace {
 
-constexpr const char* kInput = R"([model]
+constexpr const char* kEndlessInput = R"([model]
 layers = 1
 hidden = 24
 heads = 2
@@ -45,7 +45,7 @@ void await(const std::string& what, const std::function<bool()>& happened, doubl
   }
 }
 
-EndlessRun::EndlessRun() { scratch().write("tiny.ini", kInput); }
+EndlessRun::EndlessRun() { scratch().write("tiny.ini", kEndlessInput); }
 
 std::vector<std::string> EndlessRun::command(const std::vector<std::string>& overrides,
                                              const std::string& prelude) const {

@@ -20,8 +20,8 @@ class RunOnData : public ::testing::Test {
   RunOnData() {
     std::mt19937 random(1);
     for (const std::string name : {"web", "my code", "chat"}) {
-      std::vector<Ids> entries(40);
-      for (Ids& entry : entries) {
+      std::vector<IdList> entries(40);
+      for (IdList& entry : entries) {
         for (auto left = 2 + random() % 20; left > 0; --left)
           entry.push_back(static_cast<int>(random() % 200));
         entry.push_back(255);
@@ -89,7 +89,7 @@ TEST_F(RunOnData, AnExtendedRunKeepsItsMegatronOrderAndSaysSo) {
 
 // 101 tokens hold 10 samples of 10, which is one step.
 TEST_F(RunOnData, EpochsSetTheStepsAndTheScheduleAndExtendARun) {
-  write_entries(run.scratch() / "ten", {Ids(101, 3)});
+  write_entries(run.scratch() / "ten", {IdList(101, 3)});
   const Words words = {"--data.path=ten", "--data.split=1", "--model.sequence=10"};
   ASSERT_EQ(train("steps", words, {"--train.steps=3"}).status, 0);
   ASSERT_EQ(train("epochs", words, {"--train.epochs=2.5", "--run.stop_after=1"}).status, 0);
@@ -128,7 +128,7 @@ TEST_F(RunOnData, WhatCannotWorkIsRefusedBeforeTheRunBegins) {
 
 // Only the rank that builds the index reads this entry.
 TEST_F(RunOnData, ADamagedIndexEndsAllRanksWithOneMessage) {
-  std::string index = index_of(8, 2, Ids(20, 10));
+  std::string index = index_of(8, 2, IdList(20, 10));
   index[34 + 4 * 7] = 11;
   run.scratch().write("web.idx", index);
   const Outcome outcome = train("run", {"--data.order=megatron", "--data.path=web"}, {}, 2);

@@ -115,7 +115,7 @@ TEST_F(FineTuning, EvalGivesTheLossOfTransformers) {
 
 TEST_F(FineTuning, EvalCountsTheExamplesThatItLeavesOut) {
   start_from("qwen2");
-  write_entries(path("chat"), {Ids(5, 1), Ids(30, 1), Ids(9, 1)}, /*masked=*/true);
+  write_entries(path("chat"), {IdList(5, 1), IdList(30, 1), IdList(9, 1)}, /*masked=*/true);
   const Outcome outcome = lockstep({"eval", "source", "--data=chat", "--sequence=8", "--json"});
   EXPECT_EQ(json::parse(outcome.out).at("tokens"), 4 + 8);
   EXPECT_THAT(outcome.err, HasSubstr("left out 1 of 3 examples for having over 9 tokens; --sequence 29"));

@@ -25,7 +25,7 @@ using ::testing::AllOf;
 using testing::bytes_of;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-using testing::Ids;
+using testing::IdList;
 using testing::index_of;
 using testing::OwnedSample;
 using ::testing::ThrowsMessage;
@@ -37,14 +37,14 @@ auto is_refused(Parts... parts) {
   return ThrowsMessage<InputError>(AllOf(HasSubstr(parts)...));
 }
 
-Ids counting(int count) {
-  Ids ids(count);
+IdList counting(int count) {
+  IdList ids(count);
   std::iota(ids.begin(), ids.end(), 0);
   return ids;
 }
 
-Ids read(const Dataset& dataset, Index first, Index count, Index vocabulary = 1 << 20) {
-  Ids ids(count);
+IdList read(const Dataset& dataset, Index first, Index count, Index vocabulary = 1 << 20) {
+  IdList ids(count);
   dataset.read(first, ids, vocabulary);
   return ids;
 }
@@ -52,14 +52,14 @@ Ids read(const Dataset& dataset, Index first, Index count, Index vocabulary = 1 
 class Data : public ::testing::Test {
  protected:
   template <class Token>
-  void write(char type, const Ids& ids) const {
+  void write(char type, const IdList& ids) const {
     std::string bin;
     for (const std::int32_t id : ids) bin += bytes_of(static_cast<Token>(id));
     scratch.write("corpus.bin", bin);
     scratch.write("corpus.idx", index_of(type, sizeof(Token), {2, static_cast<int>(ids.size()) - 2}));
   }
 
-  void write_prepared(const Ids& ids, Index longest_entry = DatasetWriter::kLongestEntry) const {
+  void write_prepared(const IdList& ids, Index longest_entry = DatasetWriter::kLongestEntry) const {
     DatasetWriter writer(prefix, *text::open_tokenizer("bytes"), longest_entry);
     writer.append(ids);
     writer.end_document();
@@ -235,7 +235,7 @@ TEST_F(Data, KnowsItsTokenizerFromTheManifestOrTheSetting) {
 }
 
 TEST_F(Data, TheFingerprintFollowsTheIdsAlone) {
-  Ids ids = counting(1000);
+  IdList ids = counting(1000);
   write<std::uint16_t>(8, ids);
   const std::string fingerprint = open().fingerprint();
   EXPECT_EQ(fingerprint, "1000-89fa36b8510ebcef");
@@ -255,11 +255,11 @@ TEST_F(Data, EachEpochVisitsEveryWindowOfItsSplitInANewOrder) {
 
   const auto samples = open_samples(corpus, Split::validation, {4, 1000, RandomKey(1)});
   ASSERT_EQ(samples->count(), 74);
-  std::set<Ids> orders;
+  std::set<IdList> orders;
   for (const Index epoch : {Index{0}, Index{1}, Index{1} << 40}) {
-    Ids starts;
+    IdList starts;
     for (Index sample = 0; sample < 74; ++sample) {
-      const Ids window = OwnedSample(*samples, epoch * 74 + sample, 4).window();
+      const IdList window = OwnedSample(*samples, epoch * 74 + sample, 4).window();
       EXPECT_EQ(window.back(), window.front() + 4);
       starts.push_back(window.front());
     }
@@ -280,7 +280,7 @@ TEST_F(Data, AnIdBeyondTheVocabularyIsAnError) {
 TEST_F(Data, TheOrderIsPinned) {
   write<std::uint16_t>(8, counting(1001));
   const auto samples = open_samples(open(), Split::train, {1, 1001, RandomKey(1234)});
-  Ids starts;
+  IdList starts;
   for (const Index sample : {0, 1, 2, 999, 1000, 1001})
     starts.push_back(OwnedSample(*samples, sample, 1).inputs.front());
   EXPECT_THAT(starts, ElementsAre(320, 124, 868, 542, 639, 824));
@@ -292,7 +292,7 @@ TEST(Permutation, IsOneForAnySizeAndKey) {
   std::mt19937 random(2);
   for (const int size : {1, 2, 3, 17, 255, 256, 257, 1023, 1024, 1025, 4097, 20011}) {
     const RandomKey key(random());
-    Ids image;
+    IdList image;
     for (int position = 0; position < size; ++position) image.push_back(permute(position, size, key));
     std::ranges::sort(image);
     EXPECT_EQ(image, counting(size)) << size;
@@ -301,9 +301,9 @@ TEST(Permutation, IsOneForAnySizeAndKey) {
 
 TEST(Permutation, MakesAllOrdersEquallyLikely) {
   constexpr int kEach = 100;
-  std::map<Ids, int> counts;
+  std::map<IdList, int> counts;
   for (int trial = 0; trial < 24 * kEach; ++trial) {
-    Ids order = counting(4);
+    IdList order = counting(4);
     for (std::int32_t& item : order) item = permute(item, 4, RandomKey(3).at(trial));
     ++counts[order];
   }

@@ -14,11 +14,11 @@ namespace {
 
 using testing::Points;
 
-Job gpt2(const std::vector<std::string>& overrides) {
+Job logged_job(const std::vector<std::string>& overrides) {
   constexpr std::string_view kInput =
       "[model]\nlayers=12\nhidden=768\nheads=12\nsequence=1024\nvocabulary=50304\n[data]\npath=x\n"
       "[train]\nsteps=200000\nglobal_batch=4\nrecompute=full\n[optimizer]\nlr=1\n[run]\nlog_every=4\n";
-  return input::Parameters(kInput, "gpt2.ini", overrides).job();
+  return input::Parameters(kInput, "logged_job.ini", overrides).job();
 }
 
 // Of steps 1 to 4, of which the first two overflow.
@@ -52,7 +52,7 @@ TEST(MegatronLog, PrintsUpstreamsLines) {
       " validation loss at iteration 4 on 40-sample draw from test set | lm loss value: 2.100000E+01 | "
       "lm loss PPL: 4.851652E+08 | ";
   const std::string dashes(validation.size() + 1, '-');
-  EXPECT_EQ(printed(gpt2({"--run.log_format=megatron-deepspeed"})),
+  EXPECT_EQ(printed(logged_job({"--run.log_format=megatron-deepspeed"})),
             " iteration        4/  200000 | consumed samples:           16 | consumed tokens:        16384 | "
             "elapsed time per iteration (ms): 250.0 | learning rate: 4.688E-06 | global batch size:     4 | "
             "lm loss: 1.025000E+01 | loss scale: 2048.0 | actual seqlen:  1024 | number of skipped "
@@ -61,9 +61,9 @@ TEST(MegatronLog, PrintsUpstreamsLines) {
             "4096.000 | "
             "TFLOPs: 4.67 |\n" +
                 dashes + '\n' + validation + '\n' + dashes + '\n');
-  EXPECT_THAT(printed(gpt2({"--run.log_format=megatron"})),
+  EXPECT_THAT(printed(logged_job({"--run.log_format=megatron"})),
               ::testing::HasSubstr("| loss scale: 2048.0 | grad norm: 2.500 | actual"));
-  EXPECT_THAT(printed(gpt2({"--run.log_format=megatron-deepspeed", "--zero.stage=0"})),
+  EXPECT_THAT(printed(logged_job({"--run.log_format=megatron-deepspeed", "--zero.stage=0"})),
               ::testing::HasSubstr("E+01 | actual"));
 }
 

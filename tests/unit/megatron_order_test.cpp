@@ -23,7 +23,7 @@ namespace lockstep::data {
 namespace {
 
 using nlohmann::json;
-using testing::Ids;
+using testing::IdList;
 using testing::OwnedSample;
 
 const std::string kFolder = LOCKSTEP_SOURCE_DIR "/tests/data/megatron/";
@@ -32,7 +32,7 @@ constexpr Index kAnyId = 1 << 20;
 json recorded(const std::string& name) { return json::parse(read_file(kFolder + name)); }
 
 // zlib's, of the little-endian ids.
-std::uint32_t crc32(const Ids& ids) {
+std::uint32_t crc32(const IdList& ids) {
   std::uint32_t crc = ~0U;
   for (const std::int32_t id : ids) {
     crc ^= static_cast<std::uint32_t>(id);
@@ -61,11 +61,11 @@ void expect_samples(const Samples& samples, const json& expected, Index sequence
   const auto window = [&](Index number) { return OwnedSample(samples, number, sequence).window(); };
   ASSERT_EQ(samples.count(), expected["length"]);
   Index number = 0;
-  for (const json& first : expected["first_samples"]) EXPECT_EQ(window(number++), first.get<Ids>());
+  for (const json& first : expected["first_samples"]) EXPECT_EQ(window(number++), first.get<IdList>());
   if (expected.contains("last_sample")) {
-    EXPECT_EQ(window(samples.count() - 1), expected["last_sample"].get<Ids>());
+    EXPECT_EQ(window(samples.count() - 1), expected["last_sample"].get<IdList>());
   }
-  Ids joined;
+  IdList joined;
   for (number = 0; number < expected["crc32_count"]; ++number)
     std::ranges::copy(window(number), std::back_inserter(joined));
   EXPECT_EQ(crc32(joined), expected["crc32"]);
@@ -95,7 +95,7 @@ TEST(MegatronOrder, GivesUpstreamsSamples) {
 TEST(MegatronOrder, AnIndexThatDoesNotFitBesideTheModelIsRefused) {
   const testing::Scratch scratch;
   train::Job job;
-  job.data = {.path = testing::write_entries(scratch / "text", {Ids(37, 1)}),
+  job.data = {.path = testing::write_entries(scratch / "text", {IdList(37, 1)}),
               .split = {1, 0, 0},
               .order = Order::megatron};
   job.model.sequence = 4;
@@ -119,7 +119,7 @@ TEST(MegatronOrder, TakesWholeDatasetsForTheSplits) {
   Settings settings{.order = Order::megatron};
   const std::array names = {"train", "valid", "test"};
   for (std::size_t which = 0; which < names.size(); ++which) {
-    std::vector<Ids> entries;
+    std::vector<IdList> entries;
     const std::vector<Index> range = recording[names[which]]["entry_range"];
     for (Index entry = range[0]; entry < range[1]; ++entry)
       whole.read(whole.index().tokens_of(entry).begin, entries.emplace_back(whole.index().length(entry)),
@@ -140,12 +140,12 @@ TEST(MegatronOrder, ShufflesAsNumpyDoes) {
     std::mt19937 raw = random;
     for (const json& output : each["raw_u32_head"]) EXPECT_EQ(raw(), output);
     for (const std::string which : {"first", "second"}) {
-      Ids items(each["n"].get<std::size_t>());
+      IdList items(each["n"].get<std::size_t>());
       std::iota(items.begin(), items.end(), 0);
       numpy::shuffle(std::span(items), random);
       EXPECT_EQ(crc32(items), each[which + "_crc32"]) << each["n"];
       items.resize(each[which + "_head"].size());
-      EXPECT_EQ(items, each[which + "_head"].get<Ids>());
+      EXPECT_EQ(items, each[which + "_head"].get<IdList>());
     }
   }
 }
@@ -205,9 +205,9 @@ TEST(MegatronOrder, ReadsEntriesAsUpstreamDoes) {
       EXPECT_EQ(index.boundary(at), expected["boundaries_head"][at]);
     }
     for (const auto& [key, entry] : {std::pair{"entry_1", Index{1}}, {"last_entry", index.entries() - 1}}) {
-      Ids ids(index.length(entry));
+      IdList ids(index.length(entry));
       dataset.read(index.tokens_of(entry).begin, ids, kAnyId);
-      EXPECT_EQ(ids, expected[key].get<Ids>());
+      EXPECT_EQ(ids, expected[key].get<IdList>());
     }
     EXPECT_EQ(dataset.defect().value_or("").find("--append-eod") != std::string::npos,
               name == "shortidx_text_document");
@@ -217,10 +217,10 @@ TEST(MegatronOrder, ReadsEntriesAsUpstreamDoes) {
 TEST(MegatronOrder, GoesOnPastItsEndWithTheSameSamplesInNewOrders) {
   const Corpus corpus({.path = kFolder + "docs_u16", .split = {1, 0, 0}, .order = Order::megatron});
   const auto samples = open_samples(corpus, Split::train, {500, kAnyId, RandomKey(1), 1234, 20});
-  std::set<std::vector<Ids>> orders;
-  std::set<std::multiset<Ids>> contents;
+  std::set<std::vector<IdList>> orders;
+  std::set<std::multiset<IdList>> contents;
   for (const Index pass : {Index{0}, Index{1}, Index{1} << 33}) {
-    std::vector<Ids> order;
+    std::vector<IdList> order;
     for (Index at = 0; at < samples->count(); ++at)
       order.push_back(OwnedSample(*samples, pass * samples->count() + at, 500).window());
     contents.emplace(order.begin(), order.end());
@@ -261,8 +261,8 @@ TEST(MegatronOrder, ReachesPastFourBillionTokensWithASmallIndex) {
   EXPECT_EQ(index_bytes, 8 * 59'999 + 4 * 3);
 
   std::mt19937 random(9);
-  Ids entries = {0, 1, 2};
-  Ids windows(samples->count());
+  IdList entries = {0, 1, 2};
+  IdList windows(samples->count());
   std::iota(windows.begin(), windows.end(), 0);
   numpy::shuffle(std::span(entries), random);
   numpy::shuffle(std::span(windows), random);

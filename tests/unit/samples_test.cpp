@@ -23,18 +23,18 @@ namespace {
 
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-using testing::Ids;
+using testing::IdList;
 using testing::OwnedSample;
 using ::testing::ThrowsMessage;
 using testing::write_entries;
 
-constexpr Index kAnyId = 1 << 16;
+constexpr Index kEveryId = 1 << 16;
 constexpr const char* kGpt2 = LOCKSTEP_SOURCE_DIR "/tests/data/tokenizers/gpt2";
 
 auto is_refused(const std::string& reason) { return ThrowsMessage<InputError>(HasSubstr(reason)); }
 
-Ids counting(int first, int count) {
-  Ids ids(count);
+IdList counting(int first, int count) {
+  IdList ids(count);
   std::iota(ids.begin(), ids.end(), first);
   return ids;
 }
@@ -47,7 +47,7 @@ Source blend(std::vector<std::string> prefixes, std::vector<double> weights) {
 }
 
 std::unique_ptr<Samples> training(const Settings& settings, Index sequence) {
-  return open_samples(Corpus(settings), Split::train, {sequence, kAnyId, RandomKey(1)});
+  return open_samples(Corpus(settings), Split::train, {sequence, kEveryId, RandomKey(1)});
 }
 
 TEST(StreamBlend, KeepsEveryPartNearItsShareAndSkipsNoSample) {
@@ -77,7 +77,7 @@ TEST(StreamBlend, EachPartHasEpochsOfItsOwnInAPinnedOrder) {
   const std::string small = write_entries(scratch / "small", {counting(0, 6)});
   const std::string large = write_entries(scratch / "large", {counting(100, 101)});
   const auto samples = training({.path = blend({small, large}, {1, 3}), .split = {1, 0, 0}}, 1);
-  Ids starts;
+  IdList starts;
   for (Index number = 0; number < 40; ++number) starts.push_back(OwnedSample(*samples, number, 1).inputs[0]);
   for (int id = 0; id < 5; ++id) EXPECT_EQ(std::ranges::count(starts, id), 2);
   EXPECT_EQ(std::set(starts.begin(), starts.end()).size(), 5 + 30);
@@ -168,11 +168,13 @@ TEST(EndOfDocument, MasksAndResetsAsMegatronDoesInBothOrders) {
       const DocumentRules documents{(rules & 1) != 0, (rules & 2) != 0, (rules & 4) != 0, 9};
       const OwnedSample sample(
           *training({.path = prefix, .split = {1, 0, 0}, .order = order, .documents = documents}, 8), 0, 8);
-      EXPECT_EQ(sample.inputs, Ids({1, 2, 9, 3, 9, 9, 4, 5}));
+      EXPECT_EQ(sample.inputs, IdList({1, 2, 9, 3, 9, 9, 4, 5}));
       EXPECT_EQ(sample.targets,
-                documents.mask_loss ? Ids({2, 9, -1, 9, -1, -1, 5, 9}) : Ids({2, 9, 3, 9, 9, 4, 5, 9}));
-      EXPECT_EQ(sample.positions, documents.reset_positions ? Ids({0, 1, 2, 0, 1, 0, 0, 1}) : counting(0, 8));
-      EXPECT_EQ(sample.first_visible, documents.reset_attention ? Ids({0, 0, 0, 3, 3, 5, 6, 6}) : Ids(8, 0));
+                documents.mask_loss ? IdList({2, 9, -1, 9, -1, -1, 5, 9}) : IdList({2, 9, 3, 9, 9, 4, 5, 9}));
+      EXPECT_EQ(sample.positions,
+                documents.reset_positions ? IdList({0, 1, 2, 0, 1, 0, 0, 1}) : counting(0, 8));
+      EXPECT_EQ(sample.first_visible,
+                documents.reset_attention ? IdList({0, 0, 0, 3, 3, 5, 6, 6}) : IdList(8, 0));
     }
   }
 }
@@ -190,7 +192,7 @@ TEST(InstructionData, ExamplesArePackedWholeAndApart) {
   const testing::Scratch scratch;
   const std::string prefix =
       write_entries(scratch / "chat", {{2, 4, 5}, counting(20, 10), {10, 12, 13, 15, 16}, {}, {7}}, true);
-  const auto samples = in_file_order(std::make_shared<Dataset>(prefix), 8, kAnyId);
+  const auto samples = in_file_order(std::make_shared<Dataset>(prefix), 8, kEveryId);
   ASSERT_EQ(samples->count(), 1);
   const OwnedSample sample(*samples, 0, 8);
   EXPECT_THAT(sample.inputs, ElementsAre(2, 4, 10, 12, 13, 15, 0, 0));
@@ -206,18 +208,18 @@ TEST(InstructionData, ExamplesArePackedWholeAndApart) {
 TEST(InstructionData, AnEpochHoldsEachExampleOfItsSplitOnceWithLittleWaste) {
   constexpr Index kSequence = 256;
   std::mt19937 random(1);
-  std::vector<Ids> examples;
+  std::vector<IdList> examples;
   for (int example = 1; example <= 1000; ++example) examples.emplace_back(2 + random() % 150, example);
   const testing::Scratch scratch;
   const Corpus corpus({.path = write_entries(scratch / "chat", examples, true), .split = {9, 1, 0}});
   const Packing packing = take_census(corpus, Split::train, kSequence).packing;
   EXPECT_GT(packing.positions, 0.99 * packing.samples * kSequence);
 
-  const auto samples = open_samples(corpus, Split::train, {kSequence, kAnyId, RandomKey(1)});
+  const auto samples = open_samples(corpus, Split::train, {kSequence, kEveryId, RandomKey(1)});
   ASSERT_EQ(samples->count(), packing.samples);
-  std::set<Ids> orders;
+  std::set<IdList> orders;
   for (Index epoch = 0; epoch < 2; ++epoch) {
-    Ids seen;
+    IdList seen;
     for (Index at = 0; at < samples->count(); ++at) {
       const OwnedSample sample(*samples, epoch * samples->count() + at, kSequence);
       for (Index t = 0; t < kSequence; ++t) {
@@ -252,7 +254,7 @@ TEST(InstructionData, TheMaskIsVerified) {
 TEST(FileOrder, IsTheConsecutiveWholeWindows) {
   const testing::Scratch scratch;
   const auto dataset = std::make_shared<Dataset>(write_entries(scratch / "text", {{0, 1}, counting(2, 7)}));
-  const auto samples = in_file_order(dataset, 3, kAnyId);
+  const auto samples = in_file_order(dataset, 3, kEveryId);
   ASSERT_EQ(samples->count(), 2);
   EXPECT_THAT(OwnedSample(*samples, 1, 3).window(), ElementsAre(3, 4, 5, 6));
 }

@@ -6,8 +6,6 @@
 namespace lockstep::comm {
 namespace {
 
-constexpr Index kFloat = sizeof(float);
-
 enum class Route {
   direct,  // every term reaches its owner: in place on a node, or as a message between lone ranks
   relay,   // a running sum passes from node to node, and from the last to its owner
@@ -182,7 +180,7 @@ Index inbox_bytes(const Topology& topology, int rank, const Parts& parts, Precis
   if (route == Route::direct) return (topology.nodes() - 1) * mine * bytes_per_element(precision);
   Index elements = route == Route::relay ? mine : (topology.nodes() - 1) * mine;
   for (const int owner : topology.clients(rank)) elements += parts(owner).size();
-  return elements * kFloat;
+  return elements * Index{sizeof(float)};
 }
 
 }  // namespace lockstep::comm

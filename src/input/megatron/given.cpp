@@ -15,8 +15,6 @@
 namespace lockstep::input::megatron {
 namespace {
 
-constexpr std::size_t kNone = std::string_view::npos;
-
 // DeepSpeed passes over an unknown key elsewhere. In these blocks it would change the result unnoticed.
 constexpr std::string_view kStrictBlocks =
     "zero_optimization fp16 bf16 bfloat16 tensorboard csv_monitor optimizer scheduler";

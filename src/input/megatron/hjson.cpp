@@ -16,7 +16,6 @@
 namespace lockstep::input::megatron {
 namespace {
 
-constexpr std::size_t kNone = std::string_view::npos;
 constexpr std::size_t kLongestPath = 1024;
 
 bool is_number_or_literal(std::string_view word) {

@@ -18,8 +18,6 @@
 namespace lockstep::input::megatron {
 namespace {
 
-constexpr std::size_t kNone = std::string_view::npos;
-
 void read_json(Given& given, Draft& draft) {
   const Item* file = given.find("--deepspeed_config");
   if (file == nullptr) {
