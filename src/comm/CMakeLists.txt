@@ -17,3 +17,6 @@ if(TARGET lockstep_nccl)
 else()
   target_sources(lockstep_comm PRIVATE gpu/no_nccl.cpp)
 endif()
+
+# g++ takes the files that are compiled together for headers, where a field of a private type would be a mistake.
+target_compile_options(lockstep_protocol PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)

@@ -4,3 +4,5 @@ lockstep_library(text
           jinja/template.cpp jinja/value.cpp
   PUBLIC lockstep_core
   PRIVATE ICU::uc nlohmann_json::nlohmann_json ZLIB::ZLIB)
+# g++ takes the files that are compiled together for headers, where a field of a private type would be a mistake.
+target_compile_options(lockstep_text PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)

@@ -35,7 +35,8 @@ void write_tensors(const fs::path& file, const RawTensors& tensors) {
 
 RawTensors read_weights(const fs::path& directory) {
   RawTensors tensors;
-  for (const fs::path file : fs::directory_iterator(directory)) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(directory)) {
+    const fs::path& file = entry.path();
     if (file.filename().string().starts_with("model") && file.extension() == ".safetensors")
       tensors.merge(read_tensors(file));
   }

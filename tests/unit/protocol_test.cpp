@@ -69,8 +69,8 @@ void in_every_layout(const Work& work) {
       trial.bounds.push_back(trial.length);
       std::ranges::sort(trial.bounds);
       run_on_threads(trial.topology, trial.buckets, [&](ThreadRank& me) {
-        SCOPED_TRACE(testing::PrintToString(hosts) + ", precision and length " +
-                     testing::PrintToString(std::pair(static_cast<int>(precision), trial.length)));
+        SCOPED_TRACE(::testing::PrintToString(hosts) + ", precision and length " +
+                     ::testing::PrintToString(std::pair(static_cast<int>(precision), trial.length)));
         work(trial, me);
       });
     }
