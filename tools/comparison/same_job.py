@@ -15,6 +15,7 @@ import struct
 import sys
 import tempfile
 from pathlib import Path
+from typing import TypeAlias
 
 import h5py
 import numpy as np
@@ -47,7 +48,7 @@ CONFIG = {
     },
 }
 
-Ids = NDArray[np.int32]
+Ids: TypeAlias = NDArray[np.int32]
 
 
 def documents() -> list[Ids]:
