@@ -16,6 +16,7 @@ namespace {
 
 std::string output_of(const std::string& command) {
   std::string output;
+  // NOLINTNEXTLINE(bugprone-command-processor): the command is ours, and the job's id in it a number
   if (std::FILE* pipe = ::popen(command.c_str(), "r")) {
     std::array<char, 256> line{};
     while (std::fgets(line.data(), line.size(), pipe) != nullptr) output += line.data();

@@ -62,7 +62,7 @@ class IndexFile {
   Index tokens() const { return tokens_; }
 
   // Where some entries lie among the tokens, by the first one's offset and that of the one after them.
-  Range tokens_of(Range entries) const;
+  Range tokens_of(Range some) const;
 
   // These three trust the file: verify it first.
   Index length(Index entry) const { return file_.load<std::int32_t>(kArrays + 4 * entry); }
@@ -70,7 +70,7 @@ class IndexFile {
   Index boundary(Index document) const { return file_.load<Index>(kArrays + 12 * entries() + 8 * document); }
 
   // Checks that some entries lie end to end, within tokens().
-  void verify(Range entries) const;
+  void verify(Range some) const;
   // Checks every entry and boundary.
   void verify() const;
 

@@ -53,6 +53,7 @@ std::string translate(const JsonObject& object, const std::string& name, const s
   const auto found = words.find(object.word(name, absent));
   if (found != words.end()) return found->second;
   std::vector<std::string> supported;
+  supported.reserve(words.size());
   for (const auto& word : words) supported.push_back(word.first);
   object.refuse(name,
                 fmt::format("is not supported; use a model with one of {}", fmt::join(supported, ", ")));

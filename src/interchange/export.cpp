@@ -67,6 +67,7 @@ void write_tensor(const SavedModel& model, const Counterpart& tensor, Precision 
 void write_shard(const SavedModel& model, const Shard& shard, Precision precision,
                  const fs::path& directory) {
   std::vector<safetensors::Entry> entries;
+  entries.reserve(shard.tensors.size());
   for (const Counterpart& tensor : shard.tensors)
     entries.push_back({tensor.name, std::string(safetensors::type_name(precision)), tensor.shape()});
   const std::string header = safetensors::lay_out(entries);

@@ -39,13 +39,13 @@ struct Field {
 };
 
 Field take_field(std::string_view& message) {
-  enum WireType { kVarint = 0, kEightBytes = 1, kCounted = 2, kFourBytes = 5 };
+  enum WireType { varint = 0, eight_bytes = 1, with_length = 2, four_bytes = 5 };
   const std::uint64_t tag = take_varint(message);
   const std::uint64_t number = tag >> 3;
   const std::uint64_t type = tag & 7;
-  if (type == kVarint) return {.number = number, .integer = take_varint(message)};
-  if (type != kCounted && type != kEightBytes && type != kFourBytes) throw Malformed();
-  const std::uint64_t size = type == kCounted ? take_varint(message) : type == kEightBytes ? 8 : 4;
+  if (type == varint) return {.number = number, .integer = take_varint(message)};
+  if (type != with_length && type != eight_bytes && type != four_bytes) throw Malformed();
+  const std::uint64_t size = type == with_length ? take_varint(message) : type == eight_bytes ? 8 : 4;
   return {.number = number, .bytes = take(message, size)};
 }
 

@@ -153,6 +153,7 @@ class Builder {
 
 std::vector<Visit> forward_through(Index units) {
   std::vector<Visit> visits;
+  visits.reserve(units);
   for (Index unit = 0; unit < units; ++unit) visits.push_back({unit, false});
   return visits;
 }

@@ -22,7 +22,7 @@ class Generate : public ::testing::Test {
     return tiny;
   }
 
-  static Outcome generate(std::vector<std::string> options, Launch launch = {}) {
+  static Outcome generate(std::vector<std::string> options, const Launch& launch = {}) {
     options.insert(options.begin(), {"generate", run().scratch() / "run"});
     return run_lockstep(options, launch);
   }
@@ -103,8 +103,9 @@ TEST_F(Generate, RefusesBadRequests) {
 
 TEST_F(Generate, ChatsInTheModelsFormat) {
   const Scratch& scratch = run().scratch();
-  const Outcome prepared = run_lockstep({"prepare", scratch / "text.txt", "--output", scratch / "words",
-                                         "--tokenizer", LOCKSTEP_SOURCE_DIR "/tests/data/tokenizers/qwen2"});
+  const Outcome prepared =
+      run_lockstep({"prepare", scratch / "text.txt", "--output", scratch / "words", "--tokenizer",
+                    (LOCKSTEP_SOURCE_DIR "/tests/data/tokenizers/qwen2")});
   ASSERT_EQ(prepared.status, 0) << prepared.err;
   const Outcome trained = run().train(
       "chat", {"--data.path=words", "--train.steps=2", "--model.family=llama", "--train.precision=bf16"});

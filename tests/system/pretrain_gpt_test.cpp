@@ -56,7 +56,7 @@ TEST_F(PretrainGpt, TheExampleJobGivesTheSameBitsAtEveryStageOnFourRanks) {
   for (const std::string stage : {"0", "1", "2", "3"}) {
     const Launch launch{
         .directory = run_.scratch().path(),
-        .environment = {"LOCKSTEP=" LOCKSTEP_PROGRAM, "MPIEXEC=" LOCKSTEP_MPIEXEC, "RANKS=4",
+        .environment = {("LOCKSTEP=" LOCKSTEP_PROGRAM), ("MPIEXEC=" LOCKSTEP_MPIEXEC), "RANKS=4",
                         "STAGE=" + stage, "SAVE=" + stage, "GLOBAL_BATCH=8",
                         "CORPUS=" + data + "corpus_text_document", "VOCAB=" + data + "tiny-vocab.json",
                         "MERGES=" + data + "tiny-merges.txt"}};

@@ -79,23 +79,29 @@ TEST(Train, StartsFromMegatronsInitialWeights) {
 }
 
 // By the kernel's high-water mark, so that a copy made while initialising, saving or loading would show.
+// The system counts the peers' windows that a rank has read as the rank's own, so it judges only without
+// them.
 TEST(Train, AtStageThreeARankHoldsOnlyItsShare) {
-  const TinyRun run;
-  const auto peak = [&](const std::string& layers, const std::string& steps) {
-    const Outcome outcome =
-        run.train(layers,
-                  {"--model.layers=" + layers, "--train.steps=" + steps, "--model.hidden=192",
-                   "--model.sequence=4", "--train.global_batch=2", "--train.eval_every=0", "--zero.stage=3"},
-                  {.ranks = 4});
-    EXPECT_EQ(outcome.status, 0) << outcome.err;
-    return static_cast<double>(outcome.peak_rss_bytes);
-  };
-  const double small = peak("2", "1");
-  for (const char* steps : {"1", "2"}) {
-    const double large = peak("42", steps);
-    const double added =
-        summary_of(run, "42")["parameters"].get<double>() - summary_of(run, "2")["parameters"].get<double>();
-    EXPECT_NEAR((large - small) / added, 16.0 / 4, 1) << "bytes a parameter, with " << steps;
+  for (const bool shared : {false, true}) {
+    const TinyRun run;
+    const auto peak = [&](const std::string& layers, const std::string& steps) {
+      const Outcome outcome =
+          run.train(layers,
+                    {"--model.layers=" + layers, "--train.steps=" + steps, "--model.hidden=192",
+                     "--model.sequence=4", "--train.global_batch=2", "--train.eval_every=0", "--zero.stage=3",
+                     shared ? "--run.shared_memory=true" : "--run.shared_memory=false"},
+                    {.ranks = 4});
+      EXPECT_EQ(outcome.status, 0) << outcome.err;
+      return shared ? summary_of(run, layers)["peak_rss_bytes"].get<double>()
+                    : static_cast<double>(outcome.peak_rss_bytes);
+    };
+    const double small = peak("2", "1");
+    for (const char* steps : {"1", "2"}) {
+      const double large = peak("42", steps);
+      const double added = summary_of(run, "42")["parameters"].get<double>() -
+                           summary_of(run, "2")["parameters"].get<double>();
+      EXPECT_NEAR((large - small) / added, 16.0 / 4, 1) << "bytes a parameter, with " << steps << shared;
+    }
   }
 }
 

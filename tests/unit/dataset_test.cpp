@@ -33,7 +33,7 @@ using ::testing::ThrowsMessage;
 const std::string kMegatron = LOCKSTEP_SOURCE_DIR "/tests/data/megatron/";
 
 template <class... Parts>
-auto is_refused(Parts... parts) {
+auto is_refused(const Parts&... parts) {
   return ThrowsMessage<InputError>(AllOf(HasSubstr(parts)...));
 }
 

@@ -91,6 +91,7 @@ TEST(Hjson, RefusesEveryTruncationOfADocument) {
 TEST(Hjson, NeedsNoBracesAndKnowsItsLines) {
   const Document document = read_hjson("a: 1\n/*\n*/ b: {\n  c: '''\n x\n y'''\n  d: [1\n2]}", "ds.json");
   std::vector<std::string> found;
+  found.reserve(document.leaves.size());
   for (const Leaf& leaf : document.leaves)
     found.push_back(fmt::format("{}:{}={}", leaf.line, leaf.path, fmt::join(leaf.values, "|")));
   EXPECT_THAT(found, ::testing::ElementsAre("1:a=1", "4:b.c=x y", "7:b.d=1|2"));

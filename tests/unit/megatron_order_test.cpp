@@ -221,6 +221,7 @@ TEST(MegatronOrder, GoesOnPastItsEndWithTheSameSamplesInNewOrders) {
   std::set<std::multiset<IdList>> contents;
   for (const Index pass : {Index{0}, Index{1}, Index{1} << 33}) {
     std::vector<IdList> order;
+    order.reserve(samples->count());
     for (Index at = 0; at < samples->count(); ++at)
       order.push_back(OwnedSample(*samples, pass * samples->count() + at, 500).window());
     contents.emplace(order.begin(), order.end());

@@ -54,6 +54,7 @@ TEST(StreamBlend, KeepsEveryPartNearItsShareAndSkipsNoSample) {
   std::mt19937 random(1);
   for (const int parts : {1, 2, 3, 7, 40}) {
     std::vector<double> weights;
+    weights.reserve(parts);
     for (int part = 0; part < parts; ++part)
       weights.push_back(part == 2 ? 0 : std::exp(random() % 50 / 10.0));
     const double total = std::accumulate(weights.begin(), weights.end(), 0.0);

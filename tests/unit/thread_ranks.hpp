@@ -154,6 +154,7 @@ std::vector<Index> run_on_threads(const Topology& topology, Buckets buckets, con
     windows[node].resize(members.size() * kBytesPerRank / sizeof(Board::Notice));
     const Memory window{reinterpret_cast<std::byte*>(windows[node].data()), members.size() * kBytesPerRank};
     std::vector<Index> boards;
+    boards.reserve(members.size());
     for (Index member = 0; member < members.size(); ++member) boards.push_back(member * kBytesPerRank);
     for (int rank = static_cast<int>(members.begin); rank < members.end; ++rank) {
       threads.emplace_back([&, members, window, boards, rank] {

@@ -122,6 +122,7 @@ std::vector<std::string> Given::add_json(std::string_view bytes, const std::stri
   static const std::vector<Option> options = options_of(json_table());
   const Document document = read_hjson(bytes, file_name);
   std::vector<std::string> notes;
+  notes.reserve(document.repeats.size());
   for (const auto& [path, first_line, line] : document.repeats) {
     notes.push_back(
         fmt::format("{}:{}: {} replaces the one in line {}", file_name, line, excerpt(path), first_line));
