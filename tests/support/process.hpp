@@ -9,6 +9,14 @@
 
 namespace lockstep::testing {
 
+// A command line, or a part of one.
+using Words = std::vector<std::string>;
+
+inline Words operator+(Words first, const Words& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
 struct Outcome {
   int status;  // 128 + the signal's number if one ended it
   std::string out;

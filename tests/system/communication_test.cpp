@@ -13,7 +13,6 @@ namespace {
 
 using ::testing::EndsWith;
 using ::testing::HasSubstr;
-using Words = std::vector<std::string>;
 
 // MPICH then deals the ranks in turn to two nodes that share no memory. Other libraries ignore it.
 const Words kTwoNodes = {"MPIR_CVAR_NUM_CLIQUES=2"};

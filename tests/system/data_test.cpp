@@ -12,7 +12,6 @@ namespace {
 using ::testing::AllOf;
 using ::testing::HasSubstr;
 using ::testing::Not;
-using Words = std::vector<std::string>;
 
 // Beside TinyRun's files: `web`, `my code` and the instruction data `chat`, all with 255 between documents.
 class RunOnData : public ::testing::Test {

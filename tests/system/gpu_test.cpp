@@ -11,13 +11,6 @@ namespace lockstep::testing {
 namespace {
 
 using ::testing::HasSubstr;
-using Words = std::vector<std::string>;
-
-Words operator+(Words first, const Words& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 // Why --gpu is refused here, or nothing.
 std::string gpu_problem() {
   static const std::string error = run_lockstep({"train", "--gpu"}).err;

@@ -13,14 +13,7 @@ using ::testing::AllOf;
 using ::testing::Each;
 using ::testing::HasSubstr;
 using ::testing::Not;
-using Words = std::vector<std::string>;
-
 const Words kOneBit = {"--optimizer.type=onebit-adam", "--optimizer.freeze_step=3", "--zero.stage=0"};
-
-Words operator+(Words words, const Words& more) {
-  words.insert(words.end(), more.begin(), more.end());
-  return words;
-}
 
 class OneBitAdam : public ::testing::Test {
  protected:
