@@ -12,25 +12,25 @@ void Kernels::dropout(const ops::Dropout& dropout, ConstTensor x, Tensor y) cons
       });
 }
 
-void Kernels::ordered_sum(const ops::OrderedSum& operands) const {
-  const Kokkos::Array<ConstTensor, 3> terms{{operands.terms[0], operands.terms[1], operands.terms[2]}};
-  const bool accumulate = operands.accumulate;
-  const Vector<float> sum = operands.sum;
-  const Vector<float> block_squares = operands.block_squares;
+void Kernels::ordered_sum(const ops::OrderedSum& sum) const {
+  const Kokkos::Array<ConstTensor, 3> terms{{sum.terms[0], sum.terms[1], sum.terms[2]}};
+  const bool accumulate = sum.accumulate;
+  const Vector<float> totals = sum.sum;
+  const Vector<float> block_squares = sum.block_squares;
   for_each_team(
-      "ops::ordered_sum", {ceil_div(sum.size, ops::kBlock), Reducer::kFloats},
+      "ops::ordered_sum", {ceil_div(totals.size, ops::kBlock), Reducer::kFloats},
       KOKKOS_LAMBDA(const Team& team) {
-        const Range block = piece_of(sum.size, ops::kBlock, team.league_rank());
+        const Range block = piece_of(totals.size, ops::kBlock, team.league_rank());
         const float squares = Reducer(team).sum_of_row(block.size(), [&](Index offset) {
           const Index i = block.begin + offset;
-          const int width = width_at(sum.size, i);
+          const int width = width_at(totals.size, i);
           // -0 + x is x for every x, both zeros included.
-          Pack total = accumulate ? load(&sum[i], width) : pack_of([](int) { return -0.0F; });
+          Pack total = accumulate ? load(&totals[i], width) : pack_of([](int) { return -0.0F; });
           for (int part = 0; part < 3; ++part) {
             for (Index row = 0; row < terms[part].rows; ++row)
               total = total + load(terms[part], row, i, width);
           }
-          store(&sum[i], width, total);
+          store(&totals[i], width, total);
           return total * total;
         });
         if (!block_squares.empty()) team_once(team, [&] { block_squares[team.league_rank()] = squares; });

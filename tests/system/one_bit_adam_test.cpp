@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include <algorithm>
@@ -30,7 +31,7 @@ class OneBitAdam : public ::testing::Test {
     const Hdf5File file(run_.checkpoints(dir).back());
     std::vector<float> values;
     for (const std::string& name : file.names_in(group))
-      std::ranges::copy(file.floats(group + "/" + name), std::back_inserter(values));
+      std::ranges::copy(file.floats(fmt::format("{}/{}", group, name)), std::back_inserter(values));
     return values;
   }
 
@@ -54,7 +55,9 @@ TEST_F(OneBitAdam, WarmsUpAsAdamWAndThenLosesNothing) {
     EXPECT_EQ(saved(dir, "optimizer/second_moment"), frozen);
     const Hdf5File file(run_.checkpoints(dir).back());
     for (const std::string& name : file.names_in("weights")) {
-      const auto read = [&](const std::string& group) { return file.floats("optimizer/" + group + name); };
+      const auto read = [&](const std::string& group) {
+        return file.floats(fmt::format("optimizer/{}{}", group, name));
+      };
       const std::vector<float> expected = exact.floats("optimizer/first_moment/" + name);
       const std::vector<float> first = read("first_moment/"), second = read("second_moment/");
       const std::vector<float> worker = read("worker_error/"), server = read("server_error/");
