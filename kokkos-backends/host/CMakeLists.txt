@@ -1,8 +1,7 @@
 # The sources in simd/ are compiled once for each instruction set. Highway enables it by pragma inside that
 # set's namespace only, so no wide instruction can leak into an inline function that the linker shares.
 set(simd_sources attention_backward.cpp attention_forward.cpp elementwise.cpp kernels.cpp loss.cpp
-  matmul.cpp norm.cpp pack.cpp patch.cpp rotary.cpp tile.cpp)
-list(APPEND simd_sources cached_attention.cpp few_rows.cpp)
+  matmul.cpp norm.cpp pack.cpp patch.cpp rotary.cpp tile.cpp cached_attention.cpp few_rows.cpp)
 list(TRANSFORM simd_sources PREPEND simd/)
 foreach(target AVX2 AVX3)
   add_library(lockstep_simd_${target} OBJECT ${simd_sources})
@@ -10,6 +9,12 @@ foreach(target AVX2 AVX3)
   target_compile_definitions(lockstep_simd_${target} PRIVATE
     HWY_BASELINE_TARGETS=HWY_${target} HWY_COMPILE_ONLY_STATIC)
   target_compile_options(lockstep_simd_${target} PRIVATE $<$<CONFIG:Release>:-O3> -fno-math-errno)
+  if(LOCKSTEP_SANITIZE)
+    # Checking each vector's lifetime and each pointer in the unrolled loops makes compiling 15 times as slow.
+    # Reads and writes out of bounds are still found.
+    target_compile_options(lockstep_simd_${target} PRIVATE
+      -O1 -fno-sanitize-address-use-after-scope -fno-sanitize=null,alignment,object-size,pointer-overflow)
+  endif()
   list(APPEND simd_objects $<TARGET_OBJECTS:lockstep_simd_${target}>)
 endforeach()
 
