@@ -12,6 +12,7 @@
 
 #include "core/error.hpp"
 #include "core/quantity.hpp"
+#include "core/utf8.hpp"
 #include "text/unicode.hpp"
 
 namespace lockstep::text {
@@ -123,7 +124,7 @@ std::string Reader::from_utf16(std::string_view bytes) {
     const char32_t high = std::exchange(high_surrogate_, (unit & 0xfc00) == 0xd800 ? unit : 0);
     whole = (high != 0) == ((unit & 0xfc00) == 0xdc00);
     if (high_surrogate_ != 0) continue;
-    append_utf8(high == 0 ? unit : 0x10000 + ((high & 0x3ff) << 10 | (unit & 0x3ff)), text);
+    append_utf8(text, high == 0 ? unit : 0x10000 + ((high & 0x3ff) << 10 | (unit & 0x3ff)));
   }
   if (!whole || (at_end_ && high_surrogate_ != 0)) {
     throw InputError(fmt::format("{} is UTF-16 with half a character in it; save it again, as UTF-8", path_));

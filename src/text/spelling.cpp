@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "core/utf8.hpp"
 #include "text/definition.hpp"
 
 namespace lockstep::text {
@@ -28,7 +29,7 @@ constexpr std::array<int, 256 + 68> kBytes = [] {
 
 std::string spelling_of(unsigned char byte) {
   std::string spelling;
-  append_utf8(kCodes[byte], spelling);
+  append_utf8(spelling, kCodes[byte]);
   return spelling;
 }
 

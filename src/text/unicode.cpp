@@ -78,13 +78,6 @@ Character wide_character_at(std::string_view text, std::size_t at) {
   return {code, static_cast<std::uint8_t>(length), kind};
 }
 
-void append_utf8(char32_t code, std::string& text) {
-  std::array<char, U8_MAX_LENGTH> bytes{};
-  std::size_t length = 0;
-  U8_APPEND_UNSAFE(bytes, length, code);
-  text.append(bytes.data(), length);
-}
-
 std::string_view to_nfc(std::string_view text, std::string& storage) {
   const icu::StringPiece piece(text.data(), static_cast<std::int32_t>(text.size()));
   UErrorCode status = U_ZERO_ERROR;

@@ -11,6 +11,7 @@
 
 #include "core/error.hpp"
 #include "core/quantity.hpp"
+#include "core/utf8.hpp"
 #include "input/text.hpp"
 
 namespace lockstep::input::megatron {
