@@ -8,6 +8,7 @@
 #include "comm/gpu/stream_collectives.hpp"
 #include "comm/mpi_network.hpp"
 #include "comm/protocol/engine.hpp"
+#include "comm/waiting.hpp"
 #include "comm/world.hpp"
 #include "ops/gpu.hpp"
 
@@ -16,7 +17,7 @@ namespace {
 
 constexpr Index kAlignment = 4096;
 // For the boards of a few groups, and the gaps between allocations.
-constexpr Index kSpare = 32 * kAlignment;
+constexpr Index kSpare = 48 * kAlignment;
 
 class KernelArithmetic final : public Arithmetic {
  public:
@@ -64,7 +65,12 @@ Transport::Transport(const Communicator& ranks, const Topology& topology, Messag
   if (topology.nodes() > 1 && ops::target == ops::Target::cpu) ops::interlude = this;
 }
 
-Transport::~Transport() { ops::interlude = outer_interlude_; }
+Transport::~Transport() {
+  ops::interlude = outer_interlude_;
+  for (const std::unique_ptr<Engine>& group : groups_) group->finish();
+  for (const std::unique_ptr<Collectives>& group : gpu_groups_) group->finish();
+  if (groups_.size() + gpu_groups_.size() > 1) while_waiting = nullptr;
+}
 
 void Transport::between_tasks() {
   constexpr double kSecondsBetweenCalls = 100e-6;
@@ -75,6 +81,7 @@ void Transport::between_tasks() {
 
 void Transport::between_kernels() {
   for (const std::unique_ptr<Engine>& group : groups_) group->progress();
+  for (const std::unique_ptr<Collectives>& group : gpu_groups_) group->progress();
 }
 
 Index Transport::window_bytes(MessageMemory memory) { return round_up(memory.own, kAlignment) + kSpare; }
@@ -88,6 +95,7 @@ Memory Transport::allocate(const char* label, Index bytes) {
 }
 
 Collectives& Transport::collectives(const Communicator& group, Buckets buckets) {
+  if (!groups_.empty() || !gpu_groups_.empty()) while_waiting = [this] { between_kernels(); };
   if (ops::target != ops::Target::cpu)
     return *gpu_groups_.emplace_back(std::make_unique<StreamCollectives>(group, *arithmetic_));
   Topology topology(group.all_gather(node_number_, "the others' places"));

@@ -112,15 +112,6 @@ Field only_word(std::string_view supported, Words unsupported) {
   return one_of({supported}, std::move(unsupported), [](std::size_t) {});
 }
 
-Field only_one() {
-  return {"1", [](std::string_view text) {
-            const Index value = parse_count(trim(text));
-            if (value < 1) throw BadValue("is out of range; use 1");
-            if (value > 1) refuse_unsupported("use 1");
-            return "1";
-          }};
-}
-
 Field not_supported(std::string_view remedy) {
   return {"", [remedy](std::string_view) -> std::string { refuse_unsupported(remedy); }};
 }

@@ -51,7 +51,6 @@ Field choice(Enum& target, Words words, Words unsupported = {}) {
 
 // Keys for what this version does in one way only, or not at all. They fill nothing.
 Field only_word(std::string_view supported, Words unsupported);
-Field only_one();
 Field not_supported(std::string_view remedy);
 
 }  // namespace lockstep::input

@@ -9,6 +9,7 @@ namespace {
 std::string_view word_for(OnResume on_resume) {
   switch (on_resume) {
     case OnResume::free: return "free";
+    case OnResume::noted: return "noted";
     case OnResume::guarded: return "guarded";
     case OnResume::fixed: return "fixed";
   }

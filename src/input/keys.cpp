@@ -29,6 +29,7 @@ void check_combination(const train::Job& job) {
   check_data(job);
   check_train(job);
   check_optimizer(job);
+  check_parallel(job);
 }
 
 }  // namespace lockstep::input

@@ -1,11 +1,15 @@
+#include "core/error.hpp"
 #include "input/layout_limits.hpp"
 #include "input/sections.hpp"
+#include "optim/optimizer.hpp"
 
 namespace lockstep::input {
 
 std::vector<Key> layout_keys(Targets& targets) {
   using enum OnResume;
   zero::Settings& zero = targets.job.zero;
+  train::Parallel& parallel = targets.job.parallel;
+  constexpr Index kMostParts = 4096;
 
   // clang-format off
   return {
@@ -23,12 +27,22 @@ std::vector<Key> layout_keys(Targets& targets) {
      "Where state is kept outside the device's memory."},
     {"zero.offload_path", not_supported("remove it"), unset(), free},
 
-    {"parallel.tensor", only_one(), is("1"), guarded,
-     "Ranks that share each layer's matrices."},
-    {"parallel.pipeline", only_one(), is("1"), guarded,
-     "Pipeline stages."},
+    {"parallel.tensor", count(parallel.tensor, 1, kMostParts), is("1"), noted,
+     "Ranks that share each layer's heads and matrices."},
+    {"parallel.pipeline", count(parallel.pipeline, 1, kMostParts), is("1"), noted,
+     "Stages that the layers are dealt to. The ranks left over, after tensor and pipeline, are data-parallel."},
   };
   // clang-format on
+}
+
+void check_parallel(const train::Job& job) {
+  if (!optim::footprint(job.optimizer).compresses) return;
+  for (const auto& [key, size] : {std::pair{"parallel.tensor", job.parallel.tensor},
+                                  std::pair{"parallel.pipeline", job.parallel.pipeline}}) {
+    if (size > 1)
+      throw SettingError(key,
+                         "splits the model, which 1-bit Adam needs whole on every rank; use 1, or adamw");
+  }
 }
 
 }  // namespace lockstep::input

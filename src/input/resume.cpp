@@ -73,7 +73,11 @@ std::vector<std::string> Parameters::check_resume(std::string_view saved_text, I
     // A value that follows another key, then as now, is judged with that key.
     const bool follows = !before.follows.empty() && !now.follows.empty();
     if (now.value == before.value || now.on_resume == OnResume::free || follows) continue;
-    if (std::ranges::count(allow_changes_, now.name) > 0) {
+    if (now.on_resume == OnResume::noted) {
+      notes.push_back(fmt::format(
+          "{} changes from {} to {} after step {}, so the rounding will differ from an unbroken run's",
+          now.name, before.value, now.value, step));
+    } else if (std::ranges::count(allow_changes_, now.name) > 0) {
       notes.push_back(fmt::format("{} changes from {} to {} after step {}, as run.allow_changes permits",
                                   now.name, before.value, now.value, step));
       decay_was_reset |= now.name == "optimizer.decay_steps";

@@ -8,6 +8,7 @@ namespace lockstep::input {
 // What a resumed run makes of a value that differs from its checkpoint's.
 enum class OnResume {
   free,     // accepts it
+  noted,    // accepts it, and says that the rounding will differ
   guarded,  // refuses it, unless run.allow_changes names the key
   fixed,    // refuses it: the saved tensors would not fit
 };

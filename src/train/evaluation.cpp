@@ -83,11 +83,12 @@ void load(const comm::Communicator& ranks, const zero::Sharding& sharding, const
 Loss evaluate(const comm::Communicator& ranks, const Machine& machine, const Evaluation& evaluation) {
   const Job job = job_that_fits(ranks, machine, evaluation);
   const Plan plan(job, choose_topology(ranks, job, Log(false), message_memory), ranks.rank());
-  comm::Transport transport(ranks, plan.sharding.place().topology, message_memory(plan), machine.kernels());
+  comm::Transport transport(ranks, plan.topology, message_memory(plan), machine.kernels());
   zero::Weights weights(transport, transport.collectives(ranks), plan.sharding);
   load(ranks, plan.sharding, evaluation.read_weights, weights);
   PhaseClock clock;
-  Runner runner(ranks, job, plan, machine.kernels(), clock,
+  const comm::Axes axes(ranks, plan.mesh);
+  Runner runner(axes, transport, job, plan, machine.kernels(), clock,
                 transport.allocate("train::workspace", plan.evaluation.memory.bytes()));
   return runner.evaluate(weights, evaluation.read_sample, {0, evaluation.samples});
 }

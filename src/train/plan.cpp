@@ -1,20 +1,41 @@
 #include "train/plan.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
+#include "core/error.hpp"
 #include "model/model.hpp"
 #include "optim/optimizer.hpp"
 #include "train/batches.hpp"
 
 namespace lockstep::train {
 
-Plan::Plan(const Job& job, const comm::Topology& topology, int rank)
-    : deal{job.train.global_batch / job.train.micro_batch, topology.ranks()},
+comm::Mesh mesh_of(const Job& job, int ranks) {
+  const auto [tensor, pipeline] = job.parallel;
+  if (ranks % (tensor * pipeline) != 0) {
+    const bool blames_tensor = ranks % tensor != 0;
+    throw SettingError(
+        blames_tensor ? "parallel.tensor" : "parallel.pipeline",
+        fmt::format(
+            "needs, with {} = {}, a multiple of {} ranks, and the job has {}; change one of the three",
+            blames_tensor ? "parallel.pipeline" : "parallel.tensor", blames_tensor ? pipeline : tensor,
+            tensor * pipeline, ranks));
+  }
+  return {static_cast<int>(tensor), static_cast<int>(ranks / (tensor * pipeline)),
+          static_cast<int>(pipeline)};
+}
+
+Plan::Plan(const Job& job, const comm::Topology& all_ranks, int rank)
+    : topology(all_ranks),
+      mesh(mesh_of(job, topology.ranks())),
+      tensor(mesh.tensor_line(topology, rank)),
+      deal{job.train.global_batch / job.train.micro_batch, mesh.data},
       tokens_per_micro_batch(job.train.micro_batch * job.model.sequence),
       model(model::make_model(job.model, job.train.micro_batch, job.train.precision,
                               random_key(job, "dropout"))),
       sharding(model.parameters, job.zero, job.train.precision, optim::footprint(job.optimizer),
-               {rank, topology, deal.rounds()}),
+               {mesh.data_line(topology, rank), deal.rounds(), mesh.splits_model()}),
       training(schedule_training(model, sharding, job.train.recompute)),
       evaluation(schedule_evaluation(model, sharding)) {}
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "comm/mesh.hpp"
 #include "model/unit.hpp"
 #include "train/schedule.hpp"
 #include "train/settings.hpp"
@@ -7,7 +8,7 @@
 
 namespace lockstep::train {
 
-// How a step's micro-batches are dealt to the ranks.
+// How a step's micro-batches are dealt to the data-parallel ranks.
 struct Deal {
   Index micro_batches;
   int ranks;
@@ -33,9 +34,12 @@ struct MemoryUse {
   Index total() const { return weights + masters + moments + gradient_sums + workspace + batches; }
 };
 
+// Throws if the job's tensor and pipeline sizes do not divide `ranks`.
+comm::Mesh mesh_of(const Job& job, int ranks);
+
 // All that one rank will compute and hold. Making it needs neither the other ranks nor the memory.
 struct Plan {
-  Plan(const Job& job, const comm::Topology& topology, int rank);
+  Plan(const Job& job, const comm::Topology& all_ranks, int rank);
   // For ranks that share no memory, which is right wherever they run.
   Plan(const Job& job, int ranks, int rank) : Plan(job, comm::Topology(ranks, 1), rank) {}
   Plan(const Plan&) = delete;  // its members refer to each other
@@ -48,6 +52,9 @@ struct Plan {
     return model.parameters.elements() * (1 + sharding.moment_count() + errors) * Index{sizeof(float)};
   }
 
+  comm::Topology topology;  // of all the job's ranks
+  comm::Mesh mesh;
+  comm::Line tensor;
   Deal deal;
   Index tokens_per_micro_batch;
   model::Model model;

@@ -19,6 +19,11 @@ std::string describe_speed(double tokens_per_s, double flops_per_token, std::opt
       peak ? fmt::format("{:2.0f}% of peak", 100 * flops / *peak) : format_count(flops) + "FLOP/s");
 }
 
+std::string describe_mesh(const comm::Mesh& mesh) {
+  if (!mesh.splits_model()) return "";
+  return fmt::format("data {} x tensor {} x pipeline {}, ", mesh.data, mesh.tensor, mesh.pipeline);
+}
+
 void print_memory(const Log& log, const MemoryUse& memory) {
   const std::string sums =
       memory.gradient_sums > 0 ? ", gradient sums " + format_bytes(memory.gradient_sums) : "";
@@ -41,14 +46,13 @@ void print_opening(const Log& log, const Job& job, const Plan& plan, const Machi
   log.line("step     {} tokens: {} in micro-batches of {}, over {}", tokens_per_step,
            counted(job.train.global_batch, "sample"), job.train.micro_batch,
            counted(plan.deal.rounds(), "round"));
-  log.line("layout   {} of {} on {}, ZeRO stage {}, {}", counted(plan.deal.ranks, "rank"),
-           counted(ops::thread_count(), "thread"), counted(machine.nodes(), "node"), job.zero.stage,
+  log.line("layout   {} of {} on {}, {}ZeRO stage {}, {}", counted(plan.mesh.ranks(), "rank"),
+           counted(ops::thread_count(), "thread"), counted(machine.nodes(), "node"), describe_mesh(plan.mesh),
+           job.zero.stage,
            job.train.recompute == Recompute::full ? "full recomputation" : "no recomputation");
   log.line("device   {}{}", machine.describe(),
            machine.peak() ? fmt::format("; measured peak {}FLOP/s", format_count(*machine.peak())) : "");
-  print_memory(
-      log,
-      Plan(job, plan.sharding.place().topology, plan.deal.ranks - 1).memory());  // the last rank has the most
+  print_memory(log, Plan(job, plan.topology, plan.mesh.ranks() - 1).memory());  // the last rank has the most
   if (plan.deal.idle_ranks() > 0) {
     log.line(
         "note     {} of {} ranks will sit out the last round; a train.global_batch that is a multiple of {} "
@@ -91,7 +95,7 @@ std::vector<std::unique_ptr<Observer>> make_observers(const Log& log, const Job&
   if (job.run.log_format == LogFormat::lockstep) {
     observers.push_back(std::make_unique<ProgressLog>(log, job, plan.model.flops_per_token, machine.peak()));
   } else {
-    observers.push_back(std::make_unique<MegatronLog>(log, job, plan.deal.ranks));
+    observers.push_back(std::make_unique<MegatronLog>(log, job, plan.mesh.ranks()));
   }
   if (job.run.tensorboard_every > 0) observers.push_back(std::make_unique<MegatronPlots>(job, start));
   if (!job.run.monitor_tensorboard_dir.empty() || !job.run.monitor_csv_dir.empty())

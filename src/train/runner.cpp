@@ -74,15 +74,16 @@ struct Performer {
 
 }  // namespace
 
-Runner::Runner(const comm::Communicator& ranks, const Job& job, const Plan& plan, const ops::Kernels& kernels,
-               PhaseClock& clock, Memory workspace)
-    : rank_(ranks.rank()),
+Runner::Runner(const comm::Axes& axes, comm::Transport& transport, const Job& job, const Plan& plan,
+               const ops::Kernels& kernels, PhaseClock& clock, Memory workspace)
+    : axes_(axes),
+      tensor_group_(plan.mesh.tensor > 1 ? &transport.collectives(axes.tensor()) : nullptr),
       job_(job),
       plan_(plan),
       kernels_(kernels),
       clock_(clock),
       workspace_(workspace),
-      batches_(ranks, job, plan.deal) {}
+      batches_(axes.data(), job, plan.deal) {}
 
 void Runner::run_rounds(zero::Weights& weights, zero::Gradients* gradients, double loss_scale) {
   const bool training = gradients != nullptr;
@@ -91,7 +92,7 @@ void Runner::run_rounds(zero::Weights& weights, zero::Gradients* gradients, doub
   for (Index number = 0; number < deal.rounds(); ++number) {
     Performer performer{schedule.memory, workspace(), weights,           gradients,
                         kernels_,        clock_,      deal.round(number)};
-    if (rank_ < performer.round.active_ranks)
+    if (axes_.data().rank() < performer.round.active_ranks)
       performer.batch = batches_.micro_batch(number, training, loss_scale);
     for (const Action& action : schedule.actions) std::visit(performer, action);
   }

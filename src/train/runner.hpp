@@ -12,8 +12,8 @@ namespace lockstep::train {
 class Runner {
  public:
   // The arguments must outlive it. `workspace` is the transport's, and enough for the schedules it will run.
-  Runner(const comm::Communicator& ranks, const Job& job, const Plan& plan, const ops::Kernels& kernels,
-         PhaseClock& clock, Memory workspace);
+  Runner(const comm::Axes& axes, comm::Transport& transport, const Job& job, const Plan& plan,
+         const ops::Kernels& kernels, PhaseClock& clock, Memory workspace);
 
   Memory workspace() const { return workspace_; }
 
@@ -27,7 +27,8 @@ class Runner {
   // Without `gradients`, it evaluates.
   void run_rounds(zero::Weights& weights, zero::Gradients* gradients, double loss_scale);
 
-  int rank_;
+  const comm::Axes& axes_;
+  comm::Collectives* tensor_group_;  // null unless layers are split
   const Job& job_;
   const Plan& plan_;
   const ops::Kernels& kernels_;

@@ -41,6 +41,12 @@ struct Settings {
   }
 };
 
+// [parallel]. The ranks that are left over are data-parallel.
+struct Parallel {
+  Index tensor = 1;
+  Index pipeline = 1;
+};
+
 // megatron_deepspeed lacks the fields that Megatron cannot get from DeepSpeed's engine.
 enum class LogFormat { lockstep, megatron, megatron_deepspeed };
 
@@ -75,6 +81,7 @@ struct Job {
   Settings train;
   optim::Settings optimizer;
   zero::Settings zero;
+  Parallel parallel;
   RunSettings run;
 };
 

@@ -11,10 +11,11 @@ Stepper::Stepper(const comm::Communicator& ranks, const Job& job, const Plan& pl
     : job_(job),
       plan_(plan),
       clock_(clock),
-      transport_(ranks, plan.sharding.place().topology, plan.message_memory(), kernels),
-      runner_(ranks, job, plan, kernels, clock,
+      axes_(ranks, plan.mesh),
+      transport_(ranks, plan.topology, plan.message_memory(), kernels),
+      runner_(axes_, transport_, job, plan, kernels, clock,
               transport_.allocate("train::workspace", plan.memory().workspace)),
-      state_(ranks, transport_, plan.sharding, kernels) {}
+      state_(axes_, transport_, plan.sharding, kernels) {}
 
 Gradient Stepper::compute_gradient(const ReadSample& read, Range samples, double loss_scale,
                                    optim::Progress done) {

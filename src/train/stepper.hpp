@@ -37,6 +37,7 @@ class Stepper {
   const Job& job_;
   const Plan& plan_;
   PhaseClock& clock_;
+  comm::Axes axes_;
   comm::Transport transport_;
   Runner runner_;
   zero::State state_;

@@ -9,9 +9,10 @@ Index blocks_in(const Segment& segment) { return ceil_div(segment.in_group.size(
 
 }  // namespace
 
-Gradients::Gradients(const comm::Communicator& ranks, comm::Transport& transport,
-                     comm::Collectives& collectives, const Sharding& sharding, const ops::Kernels& kernels)
-    : ranks_(ranks),
+Gradients::Gradients(const comm::Axes& axes, comm::Transport& transport, comm::Collectives& collectives,
+                     const Sharding& sharding, const ops::Kernels& kernels)
+    : axes_(axes),
+      ranks_(axes.data()),
       collectives_(collectives),
       sharding_(sharding),
       kernels_(kernels),
@@ -25,13 +26,13 @@ Gradients::Gradients(const comm::Communicator& ranks, comm::Transport& transport
       blocks_per_rank_(most_blocks()),
       block_squares_("zero::block_squares", blocks_per_rank_ * Index{sizeof(float)}),
       my_squares_(blocks_per_rank_),
-      all_squares_(blocks_per_rank_ * ranks.size()),
+      all_squares_(blocks_per_rank_ * ranks_.size()),
       squared_norms_(tensors_.size()) {
   Index blocks = 0;
   for (GroupId group = 0; group < std::ssize(groups_); ++group) {
     Group& state = groups_[group];
     state.sum = kept_sums_.of(group);
-    state.blocks = {blocks, blocks + blocks_in_shard(group, ranks.rank())};
+    state.blocks = {blocks, blocks + blocks_in_shard(group, ranks_.rank())};
     blocks = state.blocks.end;
     const Range owned = sharding.owned(group);
     sharding.layout().for_each_tensor(group, owned, [&](const Segment& segment) {
@@ -128,6 +129,7 @@ std::span<const double> Gradients::squared_norms() {
       });
     }
   }
+  axes_.add_across_model(squared_norms_, "the gradient's norm");
   return squared_norms_;
 }
 

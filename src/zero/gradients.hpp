@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "comm/axes.hpp"
 #include "comm/transport.hpp"
 #include "ops/kernels.hpp"
 #include "zero/piece.hpp"
@@ -24,7 +25,7 @@ struct Round {
 // Sharding::loans.
 class Gradients {
  public:
-  Gradients(const comm::Communicator& ranks, comm::Transport& transport, comm::Collectives& collectives,
+  Gradients(const comm::Axes& axes, comm::Transport& transport, comm::Collectives& collectives,
             const Sharding& sharding, const ops::Kernels& kernels);
 
   // By ParameterId. A group's entries are for the backward pass to write, from begin to ready.
@@ -61,6 +62,7 @@ class Gradients {
   Index blocks_in_shard(GroupId group, int rank) const;
   Index most_blocks() const;
 
+  const comm::Axes& axes_;
   const comm::Communicator& ranks_;
   comm::Collectives& collectives_;
   const Sharding& sharding_;

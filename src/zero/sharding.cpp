@@ -8,7 +8,7 @@ namespace {
 
 Kept weights_at(Index stage, const Place& place) {
   if (stage < 3 || place.ranks() == 1) return Kept::whole;
-  return place.topology.nodes() == 1 ? Kept::in_common : Kept::shard;
+  return place.topology.nodes() == 1 && !place.beside_others ? Kept::in_common : Kept::shard;
 }
 
 }  // namespace

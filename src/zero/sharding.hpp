@@ -1,5 +1,6 @@
 #pragma once
 
+#include "comm/mesh.hpp"
 #include "core/precision.hpp"
 #include "optim/settings.hpp"
 #include "zero/layout.hpp"
@@ -9,12 +10,9 @@
 namespace lockstep::zero {
 
 // This rank's place among the data-parallel ranks, and the rounds of micro-batches in a step.
-struct Place {
-  int rank;
-  comm::Topology topology;
+struct Place : comm::Line {
   Index rounds;
-
-  int ranks() const { return topology.ranks(); }
+  bool beside_others = false;  // a node may also have ranks with other parts of the model
 };
 
 // How much of each group a rank keeps for the whole run.

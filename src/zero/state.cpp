@@ -2,17 +2,17 @@
 
 namespace lockstep::zero {
 
-State::State(const comm::Communicator& ranks, comm::Transport& transport, const Sharding& sharding,
+State::State(const comm::Axes& axes, comm::Transport& transport, const Sharding& sharding,
              const ops::Kernels& kernels)
-    : ranks_(ranks),
-      collectives_(transport.collectives(ranks, sharding.settings().buckets)),
+    : ranks_(axes.data()),
+      collectives_(transport.collectives(ranks_, sharding.settings().buckets)),
       sharding_(sharding),
       kernels_(kernels),
       weights_(transport, collectives_, sharding),
       masters_("zero::masters", sharding, sharding.masters(), Precision::fp32),
       moments_("zero::moments", sharding, sharding.moments(), Precision::fp32, sharding.moment_count()),
-      gradients_(ranks, transport, collectives_, sharding, kernels) {
-  if (!sharding.signs().empty()) signs_.emplace(ranks, transport, collectives_, sharding, kernels);
+      gradients_(axes, transport, collectives_, sharding, kernels) {
+  if (!sharding.signs().empty()) signs_.emplace(ranks_, transport, collectives_, sharding, kernels);
 }
 
 void State::initialise(RandomKey key) {

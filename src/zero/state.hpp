@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "comm/axes.hpp"
 #include "core/random.hpp"
 #include "optim/optimizer.hpp"
 #include "zero/gradients.hpp"
@@ -23,7 +24,7 @@ struct OwnedPart {
 class State {
  public:
   // All is zero at first. The arguments must outlive it.
-  State(const comm::Communicator& ranks, comm::Transport& transport, const Sharding& sharding,
+  State(const comm::Axes& axes, comm::Transport& transport, const Sharding& sharding,
         const ops::Kernels& kernels);
   State(const State&) = delete;
   ~State() { collectives_.finish(); }

@@ -131,7 +131,7 @@ std::string replaced(const std::string& text, const char* pattern, const char* r
 }
 
 TEST(Parameters, EachKeyReachesItsMember) {
-  const auto [model, model_from, data, train, optimizer, zero, run] = load(kComplete).job();
+  const auto [model, model_from, data, train, optimizer, zero, parallel, run] = load(kComplete).job();
   EXPECT_THAT((std::array{model.layers, model.hidden, model.heads, model.ffn_hidden, model.sequence,
                           model.vocabulary}),
               ElementsAre(2, 12, 3, 20, 16, 300));
@@ -292,8 +292,7 @@ TEST(Parameters, ABadLineIsNamedWithItsCause) {
 }
 
 TEST(Parameters, RefusesWhatThisVersionCannotDo) {
-  for (const std::string word : {"model.family=convnet", "zero.offload=cpu", "zero.offload_path=nvme",
-                                 "parallel.tensor=2", "parallel.pipeline=4"}) {
+  for (const std::string word : {"model.family=convnet", "zero.offload=cpu", "zero.offload_path=nvme"}) {
     EXPECT_THAT(error_of(kMinimal, {"--" + word}), HasSubstr("is not supported by this version")) << word;
   }
 }

@@ -122,8 +122,8 @@ const Table& flag_table() {
       {"--deepspeed, --deepspeed_config FILE", means("read the JSON below")},
       {"--zero-stage N", sets("zero.stage", "", "by default 0")},
       {"--use-distributed-optimizer", means("zero.stage = 1, unless a stage is given")},
-      {"--tensor-model-parallel-size N", refused("layers are not split; use 1, and ZeRO stage 3 for memory", "1")},
-      {"--pipeline-model-parallel-size N", refused("there is no pipeline; use 1, and ZeRO stage 3 for memory", "1")},
+      {"--tensor-model-parallel-size N", sets("parallel.tensor", "", "it must divide the ranks")},
+      {"--pipeline-model-parallel-size N", sets("parallel.pipeline", "", "it must divide the ranks")},
       {"--ds-sequence-parallel-size N", refused("samples are not split; use 1", "1")},
       {"--model-parallel-size N", refused("upstream renamed it; use --tensor-model-parallel-size")},
       {"--distributed-backend nccl|gloo|ccl|hccl", means("nccl, the default, asks for GPUs; the others for CPUs")},
@@ -133,10 +133,10 @@ const Table& flag_table() {
        "--zero-contigious-gradients, --zero-*-bucket-size N", idle("weights and gradients travel a layer at a time")},
       {"--no-pipeline-parallel, --num-layers-per-virtual-pipeline-stage N, --pipeline-model-parallel-split-rank N, "
        "--overlap-p2p-communication, --no-scatter-gather-tensors-in-pipeline, --use-ring-exchange-p2p, "
-       "--standalone-embedding-stage, --enable-zbh1-*", idle("there is no pipeline")},
+       "--standalone-embedding-stage, --enable-zbh1-*", idle("stages are balanced by cost, and alternate one forward and one backward pass")},
       {"--sequence-parallel, --force-ds-sequence-parallel, --no-async-tensor-model-parallel-allreduce, "
        "--scattered-embeddings, --ds-sequence-parallel-fpdt, --ds-sequence-parallel-fpdt-offloading, "
-       "--ds-sequence-parallel-fpdt-chunk-size N", idle("layers and samples are not split")},
+       "--ds-sequence-parallel-fpdt-chunk-size N", idle("samples are not split")},
       {"--remote-device none|cpu|nvme, --use-pin-memory, --use-cpu-initialization, --no-initialization, "
        "--data-parallel-random-init", idle("each rank makes its own shard of the first weights")},
       {"--use-flash-attn*, --no-masked-softmax-fusion, --no-bias-dropout-fusion, --no-gradient-accumulation-fusion, "
