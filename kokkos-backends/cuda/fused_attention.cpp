@@ -102,7 +102,8 @@ void FusedAttention::run(const ops::Attention& attention, const Matrices& matric
       if (attention.dropout.active()) {
         // The offset stays 0.
         const Vector<std::int64_t> seed = vector_of<std::int64_t>(dropout_key_.memory()).slice({0, 1});
-        const RandomKey key = attention.dropout.key.at(attention.dropout.first_row + first_query);
+        const RandomKey key =
+            attention.dropout.key.at(attention.dropout.first_row + attention.dropout_row(sample, head));
         portable::fill(seed, static_cast<std::int64_t>(key.bits() >> 1));
         operands[kSeed] = seed.data;
         operands[kOffset] = dropout_key_.memory().data + kAlignment;

@@ -23,6 +23,7 @@ struct Heads {
   ops::Dropout dropout;
   Vector<float> log_sum;
   int samples, sequence, heads, group, size;
+  int absent_heads;
   int held;
   float scale;  // for scores in units of log 2
 
@@ -36,6 +37,7 @@ struct Heads {
         heads(static_cast<int>(attention.heads)),
         group(static_cast<int>(attention.heads_per_group())),
         size(static_cast<int>(attention.head_size())),
+        absent_heads(static_cast<int>(attention.absent_heads)),
         held(static_cast<int>(std::min<Index>(round_up(size, kPack), Index{kMostHeld}))),
         scale(attention.score_scale() * ops::kLog2E) {}
 
@@ -58,9 +60,12 @@ struct Heads {
   KOKKOS_FUNCTION Range tile_from(Index position, Index end) const {
     return {position, position + kTile < end ? position + kTile : end};
   }
-  // As log_sum and the dropout number them.
+  // As log_sum numbers them.
   KOKKOS_FUNCTION Index number(Index sample, Index head, Index query) const {
     return (sample * heads + head) * sequence + query;
+  }
+  KOKKOS_FUNCTION float dropout_factor(Index sample, Index head, Index query, Index key) const {
+    return dropout.factor(number(sample, head + sample * absent_heads, query), key);
   }
   KOKKOS_FUNCTION Index first_key(Index sample, Index query) const {
     return first_visible.empty() ? 0 : first_visible[sample * sequence + query];
@@ -105,7 +110,7 @@ struct Forward : Heads {
         float& score = tiles.scores[j * kTileStride + i];
         score = sees(i, j) ? std::exp2(scale * score - largest[i]) : 0;
         tiles.weights[j * kTileStride + i] =
-            score * dropout.factor(number(sample, mine.head, queries.begin + i), first + j);
+            score * dropout_factor(sample, mine.head, queries.begin + i, first + j);
       });
       tiles.mix({in.v, rows(sample, keys), cols(mine.head / group, mine.cols)}, fade);
       team_for(team, kTile, [&](int i) {
@@ -174,7 +179,7 @@ struct Backward : Heads {
       }
       const Index at = number(sample, head, query);
       const float probability = std::exp2(scale * tiles.scores[j * kTileStride + i] - log_sum[at]);
-      const float kept = dropout.factor(at, key);
+      const float kept = dropout_factor(sample, head, query, key);
       weight = probability * (of == Of::values ? kept : kept * weight - out_dot_d_out[at]);
     });
     const ConstTensor& source = owns_queries ? in.k : of == Of::keys ? in.q : d_out;

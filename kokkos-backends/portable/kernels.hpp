@@ -18,9 +18,13 @@ class Kernels : public ops::Kernels {
   void attention_backward(const ops::Attention& attention, ConstTensor d_out, const ops::Qkv<Tensor>& d,
                           Vector<float> scratch) const override;
   void embed_forward(const ops::Lookup& tokens, const ops::Lookup& positions, Tensor x) const override;
-  void embed_backward(ops::TokenIds ids, ConstTensor d_x, Tensor d_table, bool accumulate) const override;
+  void embed_backward(ops::TokenIds ids, Index first_id, ConstTensor d_x, Tensor d_table,
+                      bool accumulate) const override;
   void dropout(const ops::Dropout& dropout, ConstTensor x, Tensor y) const override;
   void cross_entropy(Tensor logits, ops::TokenIds targets, float scale, Vector<float> losses) const override;
+  void summarise_logits(const ops::LogitPart& part, Vector<ops::LogitSummary> summaries) const override;
+  void finish_cross_entropy(const ops::LogitPart& part, Matrix<const ops::LogitSummary> of_all_parts,
+                            float scale, Vector<float> losses) const override;
   void convert(ConstTensor from, Tensor to) const override;
   void ordered_sum(const ops::OrderedSum& sum) const override;
   void adamw(const ops::AdamW& rule, Vector<const float> gradient_sum, Vector<float> weights,

@@ -5,18 +5,71 @@
 #include "portable/launch.hpp"
 
 namespace lockstep::portable {
+namespace {
+
+constexpr int kSummaryFloats = Reducer::kFloats + 2 * kLanes;
+
+// Of row t, in one pass: each lane keeps a running largest logit and sum. It leaves the target out.
+KOKKOS_FORCEINLINE_FUNCTION ops::LogitSummary summarise_row(const Team& team, const Tensor& logits, Index t) {
+  float* const lane_largest = shared_floats(team, kSummaryFloats);
+  float* const lane_sum = lane_largest + kLanes;
+  const Reducer reducer(team, lane_sum + kLanes);
+  const float largest = reducer.largest([&](int lane) {
+    float so_far = -FLT_MAX;
+    float total = 0;
+    for (Index v = lane * kPack; v < logits.cols; v += kLanes * kPack) {
+      const Pack row = load(logits, t, v);
+      const int width = width_at(logits.cols, v);
+      float raised = so_far;
+      for (int i = 0; i < kPack; ++i) raised = i < width ? std::fmax(raised, row[i]) : raised;
+      total = total * std::exp(so_far - raised) +
+              sum_of(pack_of([&](int i) { return std::exp(row[i] - raised); }), width);
+      so_far = raised;
+    }
+    lane_sum[lane] = total;
+    return lane_largest[lane] = so_far;
+  });
+  return {largest,
+          reducer.sum([&](int lane) { return lane_sum[lane] * std::exp(lane_largest[lane] - largest); }), 0};
+}
+
+// Replaces row t with its gradient, and calls at_target(its logit - the largest) if the target is in the row.
+template <class AtTarget>
+KOKKOS_FORCEINLINE_FUNCTION void write_gradient(const Team& team, const Tensor& logits, Index t, Index target,
+                                                const ops::LogitSummary& whole, float scale,
+                                                const AtTarget& at_target) {
+  const float inverse = 1 / whole.sum;
+  team_for_packs(team, logits.cols, [&](Index v) {
+    const Pack row = load(logits, t, v) - whole.largest;
+    store(logits, t, v, pack_of([&](int i) {
+            const bool is_target = v + i == target;
+            if (is_target) at_target(row[i]);
+            return scale * (std::exp(row[i]) * inverse - (is_target ? 1.0F : 0.0F));
+          }));
+  });
+}
+
+KOKKOS_FORCEINLINE_FUNCTION void clear_row(const Team& team, const Tensor& logits, Index t,
+                                           Vector<float> losses) {
+  team_once(team, [&] { losses[t] = 0; });
+  team_for_packs(team, logits.cols, [&](Index v) { store(logits, t, v, Pack{}); });
+}
+
+}  // namespace
 
 void Kernels::embed_forward(const ops::Lookup& tokens, const ops::Lookup& positions, Tensor x) const {
   for_each_pack(
       "ops::embed::forward", x.rows, x.cols, KOKKOS_LAMBDA(Index t, Index h) {
-        const Pack token = load(tokens.table, tokens.ids[t], h);
+        const Index row = tokens.ids[t] - tokens.first_id;
+        const Pack token = row >= 0 && row < tokens.table.rows ? load(tokens.table, row, h) : Pack{};
         store(x, t, h,
               is_given(positions.table) ? token + load(positions.table, positions.ids[t], h) : token);
       });
 }
 
 // Each id belongs to one team, which adds its occurrences in their order: no atomics, and one result.
-void Kernels::embed_backward(ops::TokenIds ids, ConstTensor d_x, Tensor d_table, bool accumulate) const {
+void Kernels::embed_backward(ops::TokenIds ids, Index first_id, ConstTensor d_x, Tensor d_table,
+                             bool accumulate) const {
   const Matrix<float> table = d_table.as<float>();
   if (!accumulate) {
     for_each_pack(
@@ -28,8 +81,10 @@ void Kernels::embed_backward(ops::TokenIds ids, ConstTensor d_x, Tensor d_table,
       "ops::embed::backward", {kTeams}, KOKKOS_LAMBDA(const Team& team) {
         for (Index t = 0; t < ids.size; ++t) {
           if (ids[t] % kTeams != team.league_rank()) continue;
+          const Index row = ids[t] - first_id;
+          if (row < 0 || row >= table.rows) continue;
           team_for_packs(team, d_x.cols, [&](Index h) {
-            float* const sum = &table(ids[t], h);
+            float* const sum = &table(row, h);
             const int width = width_at(d_x.cols, h);
             store(sum, width, load(sum, width) + load(d_x, t, h));
           });
@@ -37,47 +92,43 @@ void Kernels::embed_backward(ops::TokenIds ids, ConstTensor d_x, Tensor d_table,
       });
 }
 
-// A team takes a row, and reads it twice: each lane keeps a running largest logit and sum, and then the
-// gradient replaces the logits.
+// A team takes a row, and reads it twice.
 void Kernels::cross_entropy(Tensor logits, ops::TokenIds targets, float scale, Vector<float> losses) const {
-  constexpr int kFloats = Reducer::kFloats + 2 * kLanes;
   for_each_team(
-      "ops::cross_entropy", {logits.rows, kFloats}, KOKKOS_LAMBDA(const Team& team) {
+      "ops::cross_entropy", {logits.rows, kSummaryFloats}, KOKKOS_LAMBDA(const Team& team) {
         const Index t = team.league_rank();
-        const Index target = targets[t];
-        if (target < 0) {
-          team_once(team, [&] { losses[t] = 0; });
-          return team_for_packs(team, logits.cols, [&](Index v) { store(logits, t, v, Pack{}); });
-        }
-        float* const lane_largest = shared_floats(team, kFloats);
-        float* const lane_sum = lane_largest + kLanes;
-        const Reducer reducer(team, lane_sum + kLanes);
-        const float largest = reducer.largest([&](int lane) {
-          float so_far = -FLT_MAX;
-          float total = 0;
-          for (Index v = lane * kPack; v < logits.cols; v += kLanes * kPack) {
-            const Pack row = load(logits, t, v);
-            const int width = width_at(logits.cols, v);
-            float raised = so_far;
-            for (int i = 0; i < kPack; ++i) raised = i < width ? std::fmax(raised, row[i]) : raised;
-            total = total * std::exp(so_far - raised) +
-                    sum_of(pack_of([&](int i) { return std::exp(row[i] - raised); }), width);
-            so_far = raised;
-          }
-          lane_sum[lane] = total;
-          return lane_largest[lane] = so_far;
+        if (targets[t] < 0) return clear_row(team, logits, t, losses);
+        const ops::LogitSummary whole = summarise_row(team, logits, t);
+        write_gradient(team, logits, t, targets[t], whole, scale,
+                       [&](float below_largest) { losses[t] = std::log(whole.sum) - below_largest; });
+      });
+}
+
+void Kernels::summarise_logits(const ops::LogitPart& part, Vector<ops::LogitSummary> summaries) const {
+  for_each_team(
+      "ops::cross_entropy::summarise", {part.logits.rows, kSummaryFloats}, KOKKOS_LAMBDA(const Team& team) {
+        const Index t = team.league_rank();
+        const Index target = part.targets[t] - part.first_id;
+        ops::LogitSummary summary = summarise_row(team, part.logits, t);
+        team_once(team, [&] {
+          if (target >= 0 && target < part.logits.cols)
+            summary.at_target =
+                load(part.logits, t, target - target % kPack)[static_cast<int>(target % kPack)];
+          summaries[t] = summary;
         });
-        const float sum =
-            reducer.sum([&](int lane) { return lane_sum[lane] * std::exp(lane_largest[lane] - largest); });
-        const float inverse = 1 / sum;
-        team_for_packs(team, logits.cols, [&](Index v) {
-          const Pack row = load(logits, t, v) - largest;
-          store(logits, t, v, pack_of([&](int i) {
-                  const bool is_target = v + i == target;
-                  if (is_target) losses[t] = std::log(sum) - row[i];
-                  return scale * (std::exp(row[i]) * inverse - (is_target ? 1.0F : 0.0F));
-                }));
-        });
+      });
+}
+
+void Kernels::finish_cross_entropy(const ops::LogitPart& part, Matrix<const ops::LogitSummary> of_all_parts,
+                                   float scale, Vector<float> losses) const {
+  for_each_team(
+      "ops::cross_entropy::finish", {part.logits.rows}, KOKKOS_LAMBDA(const Team& team) {
+        const Index t = team.league_rank();
+        if (part.targets[t] < 0) return clear_row(team, part.logits, t, losses);
+        const ops::LogitSummary whole = ops::join_summaries(of_all_parts, t);
+        team_once(team, [&] { losses[t] = ops::loss_of(whole); });
+        write_gradient(team, part.logits, t, part.targets[t] - part.first_id, whole, scale,
+                       [](float /*logit*/) {});
       });
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/index.hpp"
+#include "core/selection.hpp"
 
 namespace lockstep::model {
 
@@ -21,15 +22,25 @@ struct Initial {
 // All that sharding, the optimizer and checkpoints know about a trainable tensor.
 struct Parameter {
   std::string name;
-  std::vector<Index> shape;
+  std::vector<Index> shape;  // of the whole tensor, whatever the mesh
   Initial initial;
+  Selection held;        // this rank's part, where the first extent counts the rows
+  bool is_copy = false;  // another part of the model holds the same, and speaks for both in norms and files
 
-  Index rows() const { return shape.size() > 1 ? shape.front() : 1; }
-  Index size() const {
+  Index whole_size() const {
     Index product = 1;
     for (const Index extent : shape) product *= extent;
     return product;
   }
+
+  // Of the held part, as kernels see it: a vector is one row.
+  Index size() const { return held.is_whole() ? whole_size() : held.rows() * held.cols(); }
+  Index rows() const {
+    if (shape.size() == 1) return 1;
+    return held.is_whole() ? shape.front() : held.rows();
+  }
+  Index cols() const { return size() == 0 ? 0 : size() / rows(); }
+
   // Biases and gains do not.
   bool decays() const { return shape.size() > 1; }
 };
@@ -47,9 +58,12 @@ class ParameterList {
     groups_.push_back({count(), count()});
     return group_count() - 1;
   }
-  ParameterId add(std::string name, std::vector<Index> shape, Initial initial) {
-    parameters_.push_back({std::move(name), std::move(shape), initial});
+  ParameterId add(Parameter parameter) {
+    parameters_.push_back(std::move(parameter));
     return groups_.back().end++;
+  }
+  ParameterId add(std::string name, std::vector<Index> shape, Initial initial) {
+    return add({std::move(name), std::move(shape), initial});
   }
 
   Index count() const { return std::ssize(parameters_); }
@@ -58,9 +72,10 @@ class ParameterList {
   Range members(GroupId group) const { return groups_[group]; }
   Formed formed(GroupId group) const { return formed_[group]; }
 
+  // Of the whole model.
   Index elements() const {
     Index total = 0;
-    for (const Parameter& parameter : parameters_) total += parameter.size();
+    for (const Parameter& parameter : parameters_) total += parameter.whole_size();
     return total;
   }
 

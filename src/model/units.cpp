@@ -44,9 +44,10 @@ void Embedding::forward(const Pass& pass) const {
 
 void Embedding::backward(const Pass& pass) const {
   const ConstTensor d_x = dropout_.backward(pass, stream_.in(pass.d_output), stream_.in(pass.scratch));
-  pass.kernels.embed_backward(pass.batch.inputs, d_x, pass.gradients[tokens_.weight], /*accumulate=*/tied_);
+  pass.kernels.embed_backward(pass.batch.inputs, 0, d_x, pass.gradients[tokens_.weight],
+                              /*accumulate=*/tied_);
   if (positions_)
-    pass.kernels.embed_backward(pass.batch.positions, d_x, pass.gradients[positions_->weight], false);
+    pass.kernels.embed_backward(pass.batch.positions, 0, d_x, pass.gradients[positions_->weight], false);
 }
 
 Block::Block(ParameterList& parameters, const std::string& name, const Settings& settings,

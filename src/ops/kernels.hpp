@@ -9,6 +9,7 @@
 #include "core/view.hpp"
 #include "ops/adamw.hpp"
 #include "ops/cache.hpp"
+#include "ops/logits.hpp"
 #include "ops/operands.hpp"
 
 namespace lockstep::ops {
@@ -39,8 +40,10 @@ class Kernels {
 
   // x = tokens + positions, whose table may be empty.
   virtual void embed_forward(const Lookup& tokens, const Lookup& positions, Tensor x) const = 0;
-  // d_table[ids[t]] += d_x[t] in the order of t, starting from zeros unless `accumulate`. d_table is fp32.
-  virtual void embed_backward(TokenIds ids, ConstTensor d_x, Tensor d_table, bool accumulate) const = 0;
+  // d_table[ids[t] - first_id] += d_x[t] in the order of t, where it has such a row, starting from zeros
+  // unless `accumulate`. d_table is fp32.
+  virtual void embed_backward(TokenIds ids, Index first_id, ConstTensor d_x, Tensor d_table,
+                              bool accumulate) const = 0;
 
   // Its own backward pass. y may be x.
   virtual void dropout(const Dropout& dropout, ConstTensor x, Tensor y) const = 0;
@@ -48,6 +51,10 @@ class Kernels {
   // Each row's loss. Overwrites the logits [tokens, vocabulary] with the gradient of scale * (sum of losses).
   // A row whose target is negative has a loss and a gradient of zero.
   virtual void cross_entropy(Tensor logits, TokenIds targets, float scale, Vector<float> losses) const = 0;
+  // The same in two halves, between which the parts of a vocabulary exchange their summaries.
+  virtual void summarise_logits(const LogitPart& part, Vector<LogitSummary> summaries) const = 0;
+  virtual void finish_cross_entropy(const LogitPart& part, Matrix<const LogitSummary> of_all_parts,
+                                    float scale, Vector<float> losses) const = 0;
 
   // Between any two precisions, rounding to nearest even.
   virtual void convert(ConstTensor from, Tensor to) const = 0;

@@ -85,10 +85,11 @@ struct Rotation {
   float frequencies[kMostPairs];
 };
 
-// Row t of the result is table[ids[t]].
+// Row t of the result is table[ids[t] - first_id], or zeros if the table has no such row.
 struct Lookup {
   TokenIds ids;
   ConstTensor table;  // [any, hidden]
+  Index first_id = 0;
 };
 
 template <class TensorType>
@@ -109,6 +110,12 @@ struct Attention {
   // [samples, sequence]: query t sees the keys from first_visible[t] to t. Within a sample it never
   // decreases. If it is empty, all see key 0.
   TokenIds first_visible;
+  Index absent_heads = 0;  // those of other ranks: dropout's rows pass over them after each sample
+
+  // Of a head's first query.
+  Index dropout_row(Index sample, Index head) const {
+    return (sample * (heads + absent_heads) + head) * sequence;
+  }
 
   Index samples() const { return out.rows / sequence; }
   Index head_size() const { return out.cols / heads; }

@@ -45,8 +45,11 @@ Checksum load_part(const File& file, Index offset, const ShardedTensor& tensor, 
   Checksum sum = 0;
   for (Index first = tensor.owned.begin; first < tensor.owned.end; first += std::ssize(buffer)) {
     const std::span<float> piece = buffer.first(std::min(std::ssize(buffer), tensor.owned.end - first));
-    read_at(file, offset + first * Index{sizeof(float)}, std::as_writable_bytes(piece));
-    sum += checksum(first, piece);
+    tensor.held.for_each_run({first, first + std::ssize(piece)}, [&](Range run, Index in_file) {
+      const std::span<float> values = piece.subspan(run.begin - first, run.size());
+      read_at(file, offset + in_file * Index{sizeof(float)}, std::as_writable_bytes(values));
+      if (!tensor.is_copy) sum += checksum(in_file, values);
+    });
     tensor.write(first, piece);
   }
   return sum;

@@ -100,23 +100,48 @@ void CheckpointWriter::write_elements() {
   std::optional<SetOnExit> reading(is_read_);
   ElementFile file(partial_);
   for (std::size_t t = 0; t < state_.size(); ++t) {
-    const Range owned = state_[t].owned;
-    for (Index first = owned.begin; first < owned.end;) {
-      if (is_abandoned_) return;
-      const Index offset = offsets_[t] + first * Index{sizeof(float)};
-      const std::span<float> room = file.room_at(offset, owned.end - first);
-      // In pieces that are still in cache for their checksum.
-      for (Index done = 0; done < std::ssize(room); done += kBufferElements) {
-        const std::span<float> piece = room.subspan(done, std::min(kBufferElements, std::ssize(room) - done));
-        state_[t].read(first + done, piece);
-        checksums_[t] += checksum(first + done, piece);
-      }
-      file.write(offset, room, /*hurry=*/is_awaited_);
-      first += std::ssize(room);
+    const ShardedTensor& tensor = state_[t];
+    if (tensor.is_copy) continue;
+    if (tensor.held.is_striped()) {
+      write_stripes(file, t);
+    } else {
+      tensor.held.for_each_run(tensor.owned, [&](Range run, Index first) { write_run(file, t, run, first); });
     }
+    if (is_abandoned_) return;
   }
   reading.reset();
   file.sync();
+}
+
+void CheckpointWriter::write_run(ElementFile& file, std::size_t t, Range run, Index first_in_file) {
+  for (Index first = run.begin; first < run.end && !is_abandoned_;) {
+    const Index in_file = first_in_file + first - run.begin;
+    const Index offset = offsets_[t] + in_file * Index{sizeof(float)};
+    const std::span<float> room = file.room_at(offset, run.end - first);
+    // In pieces that are still in cache for their checksum.
+    for (Index done = 0; done < std::ssize(room); done += kBufferElements) {
+      const std::span<float> piece = room.subspan(done, std::min(kBufferElements, std::ssize(room) - done));
+      state_[t].read(first + done, piece);
+      checksums_[t] += checksum(in_file + done, piece);
+    }
+    file.write(offset, room, /*hurry=*/is_awaited_);
+    first += std::ssize(room);
+  }
+}
+
+// Stripes are short, so many are fetched at once. They meet the other ranks' in the page cache.
+void CheckpointWriter::write_stripes(ElementFile& file, std::size_t t) {
+  const ShardedTensor& tensor = state_[t];
+  for (Index first = tensor.owned.begin; first < tensor.owned.end && !is_abandoned_;) {
+    const std::span<float> room = file.room_at(0, std::min(kBufferElements, tensor.owned.end - first));
+    tensor.read(first, room);
+    tensor.held.for_each_run({first, first + std::ssize(room)}, [&](Range run, Index in_file) {
+      const std::span<float> stripe = room.subspan(run.begin - first, run.size());
+      checksums_[t] += checksum(in_file, stripe);
+      file.write(offsets_[t] + in_file * Index{sizeof(float)}, stripe, /*hurry=*/true);
+    });
+    first += std::ssize(room);
+  }
 }
 
 void CheckpointWriter::publish() {

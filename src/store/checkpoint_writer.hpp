@@ -13,6 +13,8 @@
 
 namespace lockstep::store {
 
+class ElementFile;
+
 // One save in flight. It needs no copy of the state, and has three phases:
 //   1. The constructor: the root creates the file's skeleton under a temporary name.
 //   2. A thread on each rank writes and syncs that rank's elements.
@@ -45,6 +47,9 @@ class CheckpointWriter {
   void start_phase(void (CheckpointWriter::*work)());
   void end_phase();
   void write_elements();
+  // Of tensor number `t`.
+  void write_run(ElementFile& file, std::size_t t, Range run, Index first_in_file);
+  void write_stripes(ElementFile& file, std::size_t t);
   void publish();
   void remove_partial() const noexcept;
 

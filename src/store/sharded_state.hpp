@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/index.hpp"
+#include "core/selection.hpp"
 
 namespace lockstep::store {
 
@@ -13,13 +13,17 @@ namespace lockstep::store {
 struct ShardedTensor {
   std::string path;  // in the file: weights/layers.0.mlp.up.weight, optimizer/first_moment/...
   std::vector<Index> shape;
-  // Row-major element numbers. The ranks' ranges are disjoint and cover the tensor; some are empty.
+  // Row-major numbers of elements within `held`, and perhaps none. But for copies, the ranks' elements are
+  // disjoint and cover the tensor.
   Range owned;
   // Copy the elements from number `first` on, all inside `owned`. A background thread may call `read`.
   std::function<void(Index first, std::span<float> to)> read;
   std::function<void(Index first, std::span<const float> from)> write;
   // Of a compressed update. It counts only where CheckpointHeader::error_ranks is the number of ranks.
   bool is_error = false;
+  Selection held;
+  // Another rank has the same elements, and saves them. Both load them.
+  bool is_copy = false;
 };
 
 // The same tensors in the same order on every rank.

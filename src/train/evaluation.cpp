@@ -70,8 +70,8 @@ void load(const comm::Communicator& ranks, const zero::Sharding& sharding, const
   ranks.agree("the others to read their weights", [&] {
     for (model::GroupId group = 0; group < layout.group_count(); ++group) {
       layout.for_each_tensor(group, sharding.owned(group), [&](const zero::Segment& segment) {
-        load_weights(read, layout.parameters()[segment.parameter].name, segment.in_tensor,
-                     sharding.precision(), weights.kept(group).at(segment.in_group));
+        load_weights(read, layout.parameters()[segment.parameter], segment.in_tensor, sharding.precision(),
+                     weights.kept(group).at(segment.in_group));
       });
     }
   });

@@ -76,7 +76,7 @@ void load_first_weights(const comm::Communicator& ranks, const ReadWeights& read
   ranks.agree("the others to read their weights", [&] {
     for (const zero::OwnedPart& part : state.owned_parts()) {
       load_weights(
-          read, parameters[part.parameter].name, part.elements, Precision::fp32,
+          read, parameters[part.parameter], part.elements, Precision::fp32,
           {reinterpret_cast<std::byte*>(part.weights.data), part.weights.size * Index{sizeof(float)}});
     }
   });

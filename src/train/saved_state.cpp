@@ -50,6 +50,8 @@ store::ShardedState saved_state(const zero::Sharding& sharding, const optim::Set
     const model::Parameter& parameter = parameters[part.parameter];
     const auto add = [&](const std::string& folder, Vector<float> values) {
       tensors.push_back(in_memory(folder + "/" + parameter.name, parameter.shape, part.elements, values));
+      tensors.back().held = parameter.held;
+      tensors.back().is_copy = parameter.is_copy;
     };
     add("weights", part.weights);
     for (std::size_t moment = 0; moment < part.moments.size(); ++moment) {

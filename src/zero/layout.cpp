@@ -46,9 +46,8 @@ Index Layout::block_start(GroupId group, Index block) const {
 void Layout::bind(GroupId group, Memory memory, Precision precision, std::vector<Tensor>& table) const {
   const Range members = parameters_.members(group);
   for (ParameterId id = members.begin; id < members.end; ++id) {
-    const Index rows = parameters_[id].rows();
     std::byte* const data = memory.data + places_[id].begin * bytes_per_element(precision);
-    table[id] = dense_tensor(data, precision, rows, places_[id].size() / rows);
+    table[id] = dense_tensor(data, precision, parameters_[id].rows(), parameters_[id].cols());
   }
 }
 

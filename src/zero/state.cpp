@@ -18,8 +18,12 @@ State::State(const comm::Axes& axes, comm::Transport& transport, const Sharding&
 void State::initialise(RandomKey key) {
   for (const OwnedPart& part : owned_parts()) {
     const model::Parameter& parameter = sharding_.layout().parameters()[part.parameter];
-    kernels_.fill_normal(key.at(parameter.name), part.elements.begin, parameter.initial.mean,
-                         parameter.initial.deviation, part.weights);
+    const RandomKey own_key = key.at(parameter.name);
+    parameter.held.for_each_run(part.elements, [&](Range run, Index first) {
+      kernels_.fill_normal(
+          own_key, first, parameter.initial.mean, parameter.initial.deviation,
+          part.weights.slice({run.begin - part.elements.begin, run.end - part.elements.begin}));
+    });
   }
   share_owned_parts();
 }

@@ -84,7 +84,7 @@ TEST_P(Kernel, Embedding) {
   EXPECT_EQ(relative_error(x, tabulate(6, 19, [&](Index t, Index h) { return tokens(ids[t], h); })), 0);
 
   for (const bool accumulate : {true, false}) {
-    kernels().embed_backward(Ids(ids), OnDevice(d_x, precision), d_table, accumulate);
+    kernels().embed_backward(Ids(ids), 0, OnDevice(d_x, precision), d_table, accumulate);
     Doubles expected = accumulate ? tokens : Doubles{300, 19};
     for (Index i = 0; i < 6 * 19; ++i) expected(ids[i / 19], i % 19) += d_x.values[i];
     EXPECT_LT(relative_error(d_table, expected), kRounding);

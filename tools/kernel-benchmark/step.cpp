@@ -73,9 +73,10 @@ class TimedKernels final : public ops::Kernels {
     time("embedding", {.bytes = (positions.table.empty() ? 2 : 3) * bytes_of(x)},
          [&] { inner_.embed_forward(tokens, positions, x); });
   }
-  void embed_backward(ops::TokenIds ids, ConstTensor d_x, Tensor d_table, bool accumulate) const override {
+  void embed_backward(ops::TokenIds ids, Index first_id, ConstTensor d_x, Tensor d_table,
+                      bool accumulate) const override {
     time("embedding", {.bytes = 3 * bytes_of(d_x) + (accumulate ? 0 : bytes_of(d_table))},
-         [&] { inner_.embed_backward(ids, d_x, d_table, accumulate); });
+         [&] { inner_.embed_backward(ids, first_id, d_x, d_table, accumulate); });
   }
   void dropout(const ops::Dropout& dropout, ConstTensor x, Tensor y) const override {
     time("dropout", {.bytes = 2 * bytes_of(x)}, [&] { inner_.dropout(dropout, x, y); });
@@ -83,6 +84,13 @@ class TimedKernels final : public ops::Kernels {
   void cross_entropy(Tensor logits, ops::TokenIds targets, float scale, Vector<float> losses) const override {
     time("loss", {.bytes = 2 * bytes_of(logits)},
          [&] { inner_.cross_entropy(logits, targets, scale, losses); });
+  }
+  void summarise_logits(const ops::LogitPart& part, Vector<ops::LogitSummary> summaries) const override {
+    inner_.summarise_logits(part, summaries);
+  }
+  void finish_cross_entropy(const ops::LogitPart& part, Matrix<const ops::LogitSummary> of_all_parts,
+                            float scale, Vector<float> losses) const override {
+    inner_.finish_cross_entropy(part, of_all_parts, scale, losses);
   }
   void convert(ConstTensor from, Tensor to) const override {
     time("conversion", {.bytes = bytes_of(from) + bytes_of(to)}, [&] { inner_.convert(from, to); });

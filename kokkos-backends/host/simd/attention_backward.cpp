@@ -62,7 +62,7 @@ class BackwardStrip {
         head_(strip.head),
         strip_(strip.queries),
         size_(attention.head_size()),
-        dropout_(attention.dropout, head_.first_query() + strip_.begin),
+        dropout_(attention.dropout, head_.dropout_row() + strip_.begin),
         products_(multiplier, kKeys, size_, buffers),
         q_rows_(products_.packed(ops::plain(part_of(attention.in.q)), buffers)),
         d_out_rows_(products_.packed(ops::plain(part_of(d_out)), buffers)),

@@ -19,7 +19,7 @@ class ForwardStrip {
         strip_(strip.queries),
         size_(attention.head_size()),
         scale_(attention.score_scale() * ops::kLog2E),
-        dropout_(attention.dropout, head_.first_query() + strip_.begin),
+        dropout_(attention.dropout, head_.dropout_row() + strip_.begin),
         products_(multiplier, kKeys, size_, buffers),
         scores_(buffers.take(kKeys * kStrip)),
         q_(products_.packed(ops::transposed(head_.of(attention.in.q).slice_rows(strip_)), buffers)),

@@ -24,6 +24,7 @@ class Head {
         kv_cols_(piece_of(attention.in.k.cols, attention.head_size(),
                           number % attention.heads / attention.heads_per_group())),
         first_query_(number * attention.sequence),
+        dropout_row_(attention.dropout_row(number / attention.heads, number % attention.heads)),
         first_visible_(attention.first_visible.empty() ? nullptr : &attention.first_visible[rows_.begin]) {}
 
   // [sequence, head size], of a tensor with the columns of the queries, or of the keys
@@ -37,6 +38,7 @@ class Head {
   }
   // In log_sum, and among dropout's rows.
   Index first_query() const { return first_query_; }
+  Index dropout_row() const { return dropout_row_; }
   Index first_key(Index query) const { return first_visible_ == nullptr ? 0 : first_visible_[query]; }
 
  private:
@@ -44,6 +46,7 @@ class Head {
   Range cols_;
   Range kv_cols_;
   Index first_query_;
+  Index dropout_row_;
   const std::int32_t* first_visible_;
 };
 

@@ -26,6 +26,9 @@ class Kernels final : public portable::Kernels {
                           Vector<float> scratch) const override;
   void dropout(const ops::Dropout& dropout, ConstTensor x, Tensor y) const override;
   void cross_entropy(Tensor logits, ops::TokenIds targets, float scale, Vector<float> losses) const override;
+  void summarise_logits(const ops::LogitPart& part, Vector<ops::LogitSummary> summaries) const override;
+  void finish_cross_entropy(const ops::LogitPart& part, Matrix<const ops::LogitSummary> of_all_parts,
+                            float scale, Vector<float> losses) const override;
   void convert(ConstTensor from, Tensor to) const override;
   void ordered_sum(const ops::OrderedSum& sum) const override;
   void adamw(const ops::AdamW& rule, Vector<const float> gradient_sum, Vector<float> weights,
