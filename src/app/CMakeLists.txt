@@ -1,6 +1,17 @@
 add_executable(lockstep check.cpp eval.cpp export.cpp inspect.cpp main.cpp options.cpp prepare.cpp pretrain_gpt.cpp progress_bar.cpp train.cpp)
 target_link_libraries(lockstep PRIVATE lockstep_check lockstep_input lockstep_interchange lockstep_megatron lockstep_train Boost::program_options)
-target_compile_definitions(lockstep PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
 target_sources(lockstep PRIVATE generate.cpp generate_options.cpp target.cpp)
 target_link_libraries(lockstep PRIVATE lockstep_infer ${CMAKE_DL_LIBS})
+
+# What --version says of the build.
+set(libraries "HDF5 ${HDF5_VERSION}, Boost ${Boost_VERSION}, fmt ${fmt_VERSION}, ICU ${ICU_VERSION}")
+string(APPEND libraries ", nlohmann-json ${nlohmann_json_VERSION}, zlib ${ZLIB_VERSION_STRING}")
+get_directory_property(highway DIRECTORY ${PROJECT_SOURCE_DIR}/kokkos-backends DEFINITION hwy_VERSION)
+if(highway)
+  string(APPEND libraries ", Highway ${highway}")
+endif()
+target_sources(lockstep PRIVATE version.cpp)
+set_property(SOURCE version.cpp PROPERTY COMPILE_DEFINITIONS
+  "LOCKSTEP_COMPILER=\"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}, for ${CMAKE_SYSTEM_PROCESSOR}\""
+  "LOCKSTEP_LIBRARIES=\"${libraries}\"")
 install(TARGETS lockstep)

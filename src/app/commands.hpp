@@ -24,4 +24,6 @@ void export_model(const Invocation& invocation);
 void inspect(const Invocation& invocation);
 void check(const Invocation& invocation);
 
+void print_version(const Log& log);
+
 }  // namespace lockstep::app

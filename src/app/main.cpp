@@ -56,7 +56,7 @@ void run(const comm::Communicator& ranks, const std::vector<std::string>& words)
   if (words.empty()) throw InputError("no command given; `lockstep --help` lists them");
   const std::string& name = words.front();
   if (name == "--help" || name == "-h" || name == "help") return print_usage(log);
-  if (name == "--version") return log.line("lockstep {}", LOCKSTEP_VERSION);
+  if (name == "--version") return print_version(log);
 
   const Command* command = find_command(name);
   if (command == nullptr) {

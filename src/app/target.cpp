@@ -17,11 +17,6 @@
 namespace lockstep::app {
 namespace {
 
-std::string gpu_program() {
-  std::error_code ignored;
-  return std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() / "lockstep-cuda";
-}
-
 // Asks the driver's own library, whose numbers for errors never change.
 std::optional<std::string> find_driver_problem() {
   constexpr int kNoDevice = 100;
@@ -50,6 +45,11 @@ bool prefers_gpus(const std::vector<std::string>& words) {
 }
 
 }  // namespace
+
+std::string gpu_program() {
+  std::error_code ignored;
+  return std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() / "lockstep-cuda";
+}
 
 std::optional<std::string> find_gpu_problem() {
   if (const std::optional<std::string> problem = find_driver_problem())

@@ -10,6 +10,9 @@
 // two, and the CPU one hands over to the other.
 namespace lockstep::app {
 
+// The path that the GPU program has, or would have.
+std::string gpu_program();
+
 // Why this process cannot hand over, and the remedy.
 std::optional<std::string> find_gpu_problem();
 

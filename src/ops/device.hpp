@@ -20,7 +20,7 @@ class Device {
   ~Device();
 };
 
-// These three need a Device.
+// The first and the last of these three need a Device.
 int thread_count();
 std::string backend_version();
 // Bytes a second, read and written, of a loop over vectors far larger than the caches. It takes 1 GiB.

@@ -10,6 +10,7 @@
 // The names in a run directory, and what they tell. Nothing here changes a file.
 namespace lockstep::store {
 
+constexpr std::string_view kAttemptsFile = "attempts.csv";
 constexpr std::string_view kCheckpointsFolder = "checkpoints";
 constexpr std::string_view kInputFile = "input.ini";
 constexpr std::string_view kLatestFile = "latest";

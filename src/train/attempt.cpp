@@ -65,6 +65,11 @@ std::optional<batch::Stop> Attempt::loop() {
     });
     if (report.is_last) return stop;
 
+    // For a report on the running job. It waits for the disk, so ever more rarely.
+    if (tally_.steps == next_summary_) {
+      write_summary();
+      next_summary_ *= 10;
+    }
     parts_.clock.time(Phase::save, [&] { parts_.checkpoints.poll(); });
     if (is_multiple(step, job.run.save_every) || is_multiple(step, job.run.keep_every.value_or(0)))
       begin_save();
@@ -215,11 +220,13 @@ void Attempt::give_up(const std::string& finding, std::string_view remedy) {
   throw std::runtime_error(fmt::format("{}; {}. {}. Try {}", finding, weights, kept, remedy));
 }
 
-Tally Attempt::tally() const {
+Summary Attempt::write_summary() const {
   Tally tally = tally_;
-  if (!parts_.job.run.save) tally.peak_rss_bytes = private_memory();
+  if (tally.peak_rss_bytes == 0) tally.peak_rss_bytes = private_memory();
   tally.phases = parts_.clock.seconds();
-  return tally;
+  const Summary summary = summarise(parts_.ranks, parts_.plan, parts_.machine, tally);
+  parts_.directory.write_summary(to_json(summary, parts_.job, parts_.plan, parts_.machine, position_.step));
+  return summary;
 }
 
 }  // namespace lockstep::train

@@ -33,6 +33,7 @@ class Attempt {
     store::Metrics& metrics;
     std::span<const std::unique_ptr<Observer>> observers;
     batch::StopRules& stop_rules;
+    store::RunDirectory& directory;
   };
 
   // `position` says where the run stands, and is the header of the checkpoints to come.
@@ -42,7 +43,8 @@ class Attempt {
   std::optional<batch::Stop> run();
 
   Index step() const { return position_.step; }
-  Tally tally() const;
+  // Collective: summary.json, of the attempt so far.
+  Summary write_summary() const;
 
  private:
   std::optional<batch::Stop> loop();
@@ -61,6 +63,7 @@ class Attempt {
   Index saved_step_;
   double longest_validation_ = 0;
   Tally tally_;
+  Index next_summary_ = 10;  // in steps of this attempt
 };
 
 }  // namespace lockstep::train

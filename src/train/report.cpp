@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/quantity.hpp"
+#include "core/version.hpp"
 #include "model/describe.hpp"
 #include "train/megatron_log.hpp"
 #include "train/plots.hpp"
@@ -39,7 +40,7 @@ void print_opening(const Log& log, const Job& job, const Plan& plan, const Machi
                    std::string_view data_lines) {
   const model::Settings& model = job.model;
   const Index tokens_per_step = job.train.global_batch * model.sequence;
-  log.line("Lockstep {}, run directory {}", LOCKSTEP_VERSION, job.run.dir);
+  log.line("Lockstep {}, run directory {}", version(), job.run.dir);
   log.line("model    {}", model::describe_shape(model, plan.model.parameters.elements()));
   log.line("         {}", model::describe_layers(model));
   log.line("{}", data_lines);

@@ -8,6 +8,7 @@
 #include "core/quantity.hpp"
 #include "ops/gpu.hpp"
 #include "train/attempt.hpp"
+#include "train/attempt_record.hpp"
 #include "train/choose_topology.hpp"
 #include "train/fit.hpp"
 #include "train/node.hpp"
@@ -170,7 +171,9 @@ void run(const comm::Communicator& ranks, const Machine& machine, const data::Co
   if (job.run.save) checkpoints.check_space(plan.checkpoint_bytes());
   std::vector<std::unique_ptr<Observer>> observers;
   ranks.agree("the logs to be opened", [&] {
-    if (ranks.is_root()) observers = make_observers(log, job, plan, machine, position);
+    if (!ranks.is_root()) return;
+    observers = make_observers(log, job, plan, machine, position);
+    record_attempt(directory.path(), position.step, ranks.size(), machine);
   });
   directory.write_input(request.input);
   directory.set_status(store::Status::running);
@@ -178,13 +181,11 @@ void run(const comm::Communicator& ranks, const Machine& machine, const data::Co
   log.line("");
   clock = {};
   Attempt attempt({ranks, log, job, plan, machine, data, *stepper, clock, state, checkpoints, metrics,
-                   observers, stop_rules},
+                   observers, stop_rules, directory},
                   position);
   const std::optional<batch::Stop> stop = attempt.run();
 
-  const Summary summary = summarise(ranks, plan, machine, attempt.tally());
-  directory.write_summary(to_json(summary, job, plan, machine, attempt.step()));
-  print_closing(log, summary);
+  print_closing(log, attempt.write_summary());
   close(directory, job, stop, attempt.step(), log);
 }
 

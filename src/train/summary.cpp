@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "comm/world.hpp"
+#include "core/version.hpp"
 #include "ops/gpu.hpp"
 
 namespace lockstep::train {
@@ -71,7 +72,8 @@ std::string to_json(const Summary& summary, const Job& job, const Plan& plan, co
         {"processor", machine.device_name()},
         {"instruction_set", machine.kernels_name()}}},
       {"versions",
-       {{"lockstep", LOCKSTEP_VERSION},
+       {{"lockstep", version()},
+        {"commit", commit()},
         {"compiler", __VERSION__},
         {"kokkos", ops::backend_version()},
         {"mpi", comm::library_version()}}},

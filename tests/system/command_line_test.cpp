@@ -17,5 +17,14 @@ TEST(CommandLine, HelpNeedsNoLauncher) {
   EXPECT_THAT(outcome.out, ::testing::HasSubstr("Usage:"));
 }
 
+TEST(CommandLine, TheVersionDescribesTheBuild) {
+  const Outcome outcome = run_lockstep({"--version"});
+  EXPECT_EQ(outcome.status, 0);
+  for (const char* line : {"^lockstep [0-9.]+\n", "commit +([0-9a-f]{12}|unknown)", "back end +Kokkos [0-9]",
+                           "instruction set +[a-z]", "MPI +[A-Z]", "libraries +HDF5 [0-9]"})
+    EXPECT_THAT(outcome.out, ::testing::ContainsRegex(line));
+  EXPECT_THAT(outcome.out, ::testing::Not(::testing::ContainsRegex(" (,|\n)"))) << "a version is missing";
+}
+
 }  // namespace
 }  // namespace lockstep::testing
