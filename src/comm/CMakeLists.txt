@@ -5,7 +5,7 @@ lockstep_library(protocol
   PUBLIC lockstep_ops)
 
 lockstep_library(comm
-  SOURCES axes.cpp collectives.cpp communicator.cpp mpi_network.cpp pending.cpp shared_memory.cpp transport.cpp
+  SOURCES axes.cpp collectives.cpp communicator.cpp mpi_network.cpp pending.cpp pipe.cpp shared_memory.cpp transport.cpp
           watchdog.cpp window.cpp world.cpp gpu/link.cpp gpu/mpi_link.cpp gpu/stream_collectives.cpp
   PUBLIC lockstep_protocol lockstep_backend MPI::MPI_CXX
   PRIVATE ${CMAKE_DL_LIBS})

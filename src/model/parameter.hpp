@@ -66,6 +66,15 @@ class ParameterList {
     return add({std::move(name), std::move(shape), initial});
   }
 
+  // For a stage of a pipeline: a group that only other stages use, and one that an earlier stage speaks for.
+  void give_up(GroupId group) {
+    for (ParameterId id = groups_[group].begin; id < groups_[group].end; ++id)
+      parameters_[id].held = Selection::none();
+  }
+  void mark_copy(GroupId group) {
+    for (ParameterId id = groups_[group].begin; id < groups_[group].end; ++id) parameters_[id].is_copy = true;
+  }
+
   Index count() const { return std::ssize(parameters_); }
   Index group_count() const { return std::ssize(groups_); }
   const Parameter& operator[](ParameterId id) const { return parameters_[id]; }

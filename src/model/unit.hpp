@@ -44,6 +44,7 @@ struct Pass {
   Memory d_input;                     // backward only
   Memory saved;                       // from the forward pass to the backward pass, which may overwrite it
   Memory scratch;
+  bool adds_to_tied = false;  // backward only: a later unit has begun the gradient of a group that both name
   const Decoding* decoding = nullptr;
 };
 
@@ -62,7 +63,7 @@ class Unit {
  public:
   virtual ~Unit() = default;
 
-  // A group that several units name is tied: the last of them sets its gradient, and the others add to it.
+  // Only the first unit and the last may name the same group, which ties them.
   virtual std::vector<GroupId> groups() const = 0;
   virtual bool backward_reads_weights() const { return true; }
   virtual Footprint footprint() const = 0;
@@ -78,6 +79,7 @@ struct Model {
   std::vector<std::unique_ptr<Unit>> units;
   // Forward and backward, without recomputation and without the masked half of attention.
   double flops_per_token = 0;
+  std::vector<double> unit_flops;  // each unit's share of that, however its layers are split
 };
 
 }  // namespace lockstep::model

@@ -19,7 +19,6 @@ Embedding::Embedding(ParameterList& parameters, const Settings& settings, const 
                      RandomKey dropout_key)
     : stream_(stream),
       tokens_(tokens),
-      tied_(settings.tied),
       dropout_(dropout_key, "embedding", settings.dropout, settings.sequence) {
   if (settings.positions == Positions::learned)
     positions_ = add_table(parameters, "embedding.positions", settings.max_positions, settings);
@@ -44,8 +43,7 @@ void Embedding::forward(const Pass& pass) const {
 
 void Embedding::backward(const Pass& pass) const {
   const ConstTensor d_x = dropout_.backward(pass, stream_.in(pass.d_output), stream_.in(pass.scratch));
-  pass.kernels.embed_backward(pass.batch.inputs, 0, d_x, pass.gradients[tokens_.weight],
-                              /*accumulate=*/tied_);
+  pass.kernels.embed_backward(pass.batch.inputs, 0, d_x, pass.gradients[tokens_.weight], pass.adds_to_tied);
   if (positions_)
     pass.kernels.embed_backward(pass.batch.positions, 0, d_x, pass.gradients[positions_->weight], false);
 }

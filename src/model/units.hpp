@@ -49,7 +49,6 @@ class Embedding final : public Unit {
  private:
   Stream stream_;
   Table tokens_;
-  bool tied_;
   std::optional<Table> positions_;
   DropoutSite dropout_;
 };

@@ -16,8 +16,9 @@ void pad(const data::Sample& sample) {
 
 }  // namespace
 
-Batches::Batches(const comm::Communicator& ranks, const Job& job, const Deal& largest)
-    : ranks_(ranks),
+Batches::Batches(const comm::Axes& axes, const Job& job, const Deal& largest)
+    : axes_(axes),
+      ranks_(axes.data()),
       deal_(largest),
       samples_(job.train.micro_batch),
       sequence_(job.model.sequence),
@@ -38,7 +39,7 @@ data::Sample Batches::sample_at(Index round, Index sample) {
 void Batches::load(const ReadSample& read, Range samples) {
   first_sample_ = samples.begin;
   deal_.micro_batches = ceil_div(samples.size(), samples_);
-  ranks_.agree("the others to read their samples", [&] {
+  axes_.all().agree("the others to read their samples", [&] {
     for (Index round = 0; round < my_rounds(); ++round) {
       for (Index sample = 0; sample < samples_; ++sample) {
         const Index number = first_sample_of(round) + sample;
@@ -81,6 +82,8 @@ void Batches::add_losses(Loss& total) {
                          tokens.size() - std::ranges::count(ids, data::kNoTarget)};
   }
   ranks_.all_gather<Loss>(my_losses_, all_losses_, "the losses");
+  if (const comm::Communicator& stages = axes_.pipeline(); stages.size() > 1)
+    stages.broadcast(std::as_writable_bytes(std::span(all_losses_)), stages.size() - 1, "the losses");
   for (Index k = 0; k < deal_.micro_batches; ++k)
     total += all_losses_[k % deal_.ranks * std::ssize(my_losses_) + k / deal_.ranks];
 }

@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include "comm/communicator.hpp"
+#include "comm/axes.hpp"
 #include "data/sample.hpp"
 #include "model/unit.hpp"
 #include "ops/device.hpp"
@@ -36,7 +36,7 @@ class Batches {
   static constexpr Index kBytesPerToken = 40;
 
   // `largest` deals train.global_batch.
-  Batches(const comm::Communicator& ranks, const Job& job, const Deal& largest);
+  Batches(const comm::Axes& axes, const Job& job, const Deal& largest);
 
   // Collective, so that a bad token id stops all ranks before any has a message in flight. A last micro-batch
   // that `samples` do not fill is padded with samples that do not count.
@@ -46,7 +46,7 @@ class Batches {
   // The backward pass starts from loss_scale / (the tokens of a micro-batch).
   model::MicroBatch micro_batch(Index round, bool training, double loss_scale) const;
 
-  // Collective. Adds those of the global batch, in the order of the micro-batches.
+  // Collective. Adds those of the global batch, which the last stage has, in the order of the micro-batches.
   void add_losses(Loss& total);
 
  private:
@@ -62,7 +62,8 @@ class Batches {
   }
   data::Sample sample_at(Index round, Index sample);
 
-  const comm::Communicator& ranks_;
+  const comm::Axes& axes_;
+  const comm::Communicator& ranks_;  // data-parallel
   Deal deal_;
   Index samples_;  // in a micro-batch
   Index sequence_;

@@ -20,7 +20,19 @@ MemoryPlan::Slot MemoryPlan::open(Index bytes) {
 }
 
 void MemoryPlan::close(Slot slot) {
-  if (slot.number >= 0) buffers_[slot.number].life.end = now_++;
+  if (slot.number >= 0 && slot.copies == 0) buffers_[slot.number].life.end = now_++;
+}
+
+MemoryPlan::Slot MemoryPlan::open_ring(Index bytes, Index copies) {
+  const Slot slot = open(copies * round_up(bytes, kAlignment));
+  if (slot.number < 0) return slot;
+  buffers_.back().life.begin = 0;
+  rings_.push_back(slot.number);
+  return {slot.number, copies, bytes};
+}
+
+void MemoryPlan::close_rings() {
+  for (const Index number : rings_) close({number});
 }
 
 // The largest first, each in the lowest gap that it fits.
@@ -47,8 +59,12 @@ void MemoryPlan::place() {
   }
 }
 
-Memory MemoryPlan::at(Slot slot, Memory workspace) const {
-  return slot.number < 0 ? Memory{} : workspace.slice(buffers_[slot.number].place);
+Memory MemoryPlan::at(Slot slot, Memory workspace, Index round) const {
+  if (slot.number < 0) return {};
+  const Memory all = workspace.slice(buffers_[slot.number].place);
+  if (slot.copies == 0) return all;
+  const Index begin = round % slot.copies * (all.size / slot.copies);
+  return all.slice({begin, begin + slot.bytes});
 }
 
 }  // namespace lockstep::train

@@ -12,16 +12,22 @@ class MemoryPlan {
   // The default one is empty.
   struct Slot {
     Index number = -1;
+    Index copies = 0;  // of a ring
+    Index bytes = 0;   // of each
   };
 
   // The order of these calls is the order in time. A slot that is never closed lasts to the end.
   Slot open(Index bytes);
   void close(Slot slot);
+  // Copies that the rounds take in turn. They outlast a round, so they are open from the very start, and only
+  // close_rings closes them.
+  Slot open_ring(Index bytes, Index copies);
+  void close_rings();
 
   // Call once, after the last of the above.
   void place();
   Index bytes() const { return bytes_; }
-  Memory at(Slot slot, Memory workspace) const;
+  Memory at(Slot slot, Memory workspace, Index round = 0) const;
 
  private:
   struct Buffer {
@@ -30,6 +36,7 @@ class MemoryPlan {
   };
 
   std::vector<Buffer> buffers_;
+  std::vector<Index> rings_;
   Index now_ = 0;
   Index bytes_ = 0;
 };

@@ -34,10 +34,11 @@ Plan::Plan(const Job& job, const comm::Topology& all_ranks, int rank)
       tokens_per_micro_batch(job.train.micro_batch * job.model.sequence),
       model(model::make_model(job.model, job.train.micro_batch, job.train.precision,
                               random_key(job, "dropout"))),
+      stage(take_stage(model, job.train.recompute, mesh, topology, rank)),
       sharding(model.parameters, job.zero, job.train.precision, optim::footprint(job.optimizer),
                {mesh.data_line(topology, rank), deal.rounds(), mesh.splits_model()}),
-      training(schedule_training(model, sharding, job.train.recompute)),
-      evaluation(schedule_evaluation(model, sharding)) {}
+      training(schedule_training(model, stage, sharding, job.train.recompute)),
+      evaluation(schedule_evaluation(model, stage, sharding)) {}
 
 MemoryUse Plan::memory() const {
   return {.weights = sharding.weight_bytes(),

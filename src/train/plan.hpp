@@ -58,6 +58,7 @@ struct Plan {
   Deal deal;
   Index tokens_per_micro_batch;
   model::Model model;
+  Stage stage;
   zero::Sharding sharding;
   Schedule training;
   Schedule evaluation;

@@ -110,6 +110,7 @@ void print_closing(const Log& log, const Summary& summary) {
   log.line("\n{:<10}{:>10}{:>10}{:>10}{:>8}", "seconds", "min", "mean", "max", "share");
   for (std::size_t phase = 0; phase < summary.phases.size(); ++phase) {
     const Spread& spread = summary.phases[phase];
+    if (static_cast<Phase>(phase) == Phase::pipeline && spread.max == 0) continue;
     log.line("{:<10}{:10.2f}{:10.2f}{:10.2f}{:7.1f}%", kPhaseNames[phase], spread.min, spread.mean,
              spread.max, 100 * spread.mean / total);
   }

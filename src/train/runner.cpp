@@ -16,11 +16,12 @@ struct Performer {
   zero::Gradients* gradients;  // null if the schedule has no backward pass
   const ops::Kernels& kernels;
   PhaseClock& clock;
+  comm::Pipe& pipe;
   zero::Round round;
   // A rank that sits the round out has none, and only serves its shards.
   std::optional<model::MicroBatch> batch;
 
-  Memory at(Slot slot) const { return memory.at(slot, workspace); }
+  Memory at(Slot slot) const { return memory.at(slot, workspace, round.number); }
 
   void operator()(const Prefetch& action) const {
     clock.time(Phase::gather, [&] { weights.prefetch(action.group, at(action.weights)); });
@@ -55,7 +56,8 @@ struct Performer {
                              .d_output = at(action.d_output),
                              .d_input = at(action.d_input),
                              .saved = at(action.saved),
-                             .scratch = at(action.scratch)});
+                             .scratch = at(action.scratch),
+                             .adds_to_tied = action.adds_to_tied});
     });
   }
 
@@ -70,6 +72,20 @@ struct Performer {
   void operator()(const FinishGradient& action) const {
     clock.time(Phase::reduce, [&] { gradients->finish(action.group); });
   }
+
+  void operator()(const Send& action) const {
+    if (batch) clock.time(Phase::pipeline, [&] { pipe.send(action.way, at(action.bytes)); });
+  }
+  void operator()(const AwaitSent& action) const {
+    clock.time(Phase::pipeline, [&] { pipe.await_sent(action.way); });
+  }
+  void operator()(const Receive& action) const {
+    if (batch) clock.time(Phase::pipeline, [&] { pipe.receive(action.way, at(action.bytes)); });
+  }
+  void operator()(const JoinTied& action) const {
+    clock.time(Phase::pipeline,
+               [&] { gradients->join(action.group, pipe.ends(), at(action.message), at(action.scratch)); });
+  }
 };
 
 }  // namespace
@@ -78,24 +94,31 @@ Runner::Runner(const comm::Axes& axes, comm::Transport& transport, const Job& jo
                const ops::Kernels& kernels, PhaseClock& clock, Memory workspace)
     : axes_(axes),
       tensor_group_(plan.mesh.tensor > 1 ? &transport.collectives(axes.tensor()) : nullptr),
+      pipe_(axes, transport),
       job_(job),
       plan_(plan),
       kernels_(kernels),
       clock_(clock),
       workspace_(workspace),
-      batches_(axes.data(), job, plan.deal) {}
+      batches_(axes, job, plan.deal) {}
 
 void Runner::run_rounds(zero::Weights& weights, zero::Gradients* gradients, double loss_scale) {
   const bool training = gradients != nullptr;
   const Schedule& schedule = training ? plan_.training : plan_.evaluation;
   const Deal& deal = batches_.deal();
-  for (Index number = 0; number < deal.rounds(); ++number) {
-    Performer performer{schedule.memory, workspace(), weights,           gradients,
-                        kernels_,        clock_,      deal.round(number)};
+  const auto perform = [&](const std::vector<Action>& actions, Index number) {
+    if (actions.empty() || number < 0 || number >= deal.rounds()) return;
+    Performer performer{schedule.memory, workspace(), weights, gradients,
+                        kernels_,        clock_,      pipe_,   deal.round(number)};
     if (axes_.data().rank() < performer.round.active_ranks)
       performer.batch = batches_.micro_batch(number, training, loss_scale);
-    for (const Action& action : schedule.actions) std::visit(performer, action);
+    for (const Action& action : actions) std::visit(performer, action);
+  };
+  for (Index beat = 0; beat < deal.rounds() + schedule.lag; ++beat) {
+    perform(schedule.forward, beat);
+    perform(schedule.backward, beat - schedule.lag);
   }
+  perform(schedule.closing, deal.rounds() - 1);
 }
 
 Loss Runner::train(zero::Weights& weights, zero::Gradients& gradients, const ReadSample& read, Range samples,

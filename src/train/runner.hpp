@@ -29,6 +29,7 @@ class Runner {
 
   const comm::Axes& axes_;
   comm::Collectives* tensor_group_;  // null unless layers are split
+  comm::Pipe pipe_;
   const Job& job_;
   const Plan& plan_;
   const ops::Kernels& kernels_;

@@ -3,9 +3,11 @@
 #include <variant>
 #include <vector>
 
+#include "comm/pipe.hpp"
 #include "model/unit.hpp"
 #include "train/memory_plan.hpp"
 #include "train/settings.hpp"
+#include "train/stage.hpp"
 #include "zero/sharding.hpp"
 
 namespace lockstep::train {
@@ -33,6 +35,7 @@ struct Forward {
 struct Backward {
   const model::Unit* unit;
   Slot input, d_output, d_input, saved, scratch;
+  bool adds_to_tied;
 };
 struct BeginGradient {
   GroupId group;
@@ -45,21 +48,41 @@ struct SendGradient {
 struct FinishGradient {
   GroupId group;
 };
+struct Send {
+  comm::Way way;
+  Slot bytes;
+};
+struct AwaitSent {
+  comm::Way way;
+};
+struct Receive {
+  comm::Way way;
+  Slot bytes;
+};
+struct JoinTied {
+  GroupId group;
+  Slot message, scratch;
+};
 
 }  // namespace action
 
 using Action =
     std::variant<action::Prefetch, action::Acquire, action::Release, action::Forward, action::Backward,
-                 action::BeginGradient, action::SendGradient, action::FinishGradient>;
+                 action::BeginGradient, action::SendGradient, action::FinishGradient, action::Send,
+                 action::AwaitSent, action::Receive, action::JoinTied>;
 
-// One round. The actions are the same on every rank; only the sizes differ.
+// A step is a row of beats, and then the closing. Beat t runs round t forward, and round t - lag backward,
+// as far as those exist. The lag is the number of later stages, which makes a pipeline's schedule one
+// forward, one backward. The actions are the same on all ranks of a stage; only the sizes differ.
 struct Schedule {
-  std::vector<Action> actions;
+  Index lag = 0;
+  std::vector<Action> forward, backward, closing;
   MemoryPlan::Slot update;  // for the update that follows the last round
   MemoryPlan memory;
 };
 
-Schedule schedule_training(const model::Model& model, const zero::Sharding& sharding, Recompute recompute);
-Schedule schedule_evaluation(const model::Model& model, const zero::Sharding& sharding);
+Schedule schedule_training(const model::Model& model, const Stage& stage, const zero::Sharding& sharding,
+                           Recompute recompute);
+Schedule schedule_evaluation(const model::Model& model, const Stage& stage, const zero::Sharding& sharding);
 
 }  // namespace lockstep::train

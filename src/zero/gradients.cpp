@@ -114,6 +114,25 @@ void Gradients::ready(GroupId group, const Round& round, Memory message_loan, Me
 
 void Gradients::finish(GroupId group) { collectives_.wait(groups_[group].travelling, "gradients"); }
 
+void Gradients::join(GroupId group, comm::Collectives& ends, Memory message_loan, Memory scratch_loan) {
+  const Group& state = groups_[group];
+  const Piece& sum = state.sum;
+  if (sum.range.empty()) return;
+  const Tensor both = Piece{message_loan.data, sum.range}.row();
+  ops::copy(sum.all(), message_loan);
+  ends.wait(ends.start(comm::Allreduce{both, scratch_loan}), "the gradient of the tied weights");
+  Range blocks{state.blocks.begin, state.blocks.begin};
+  for (const Range tensor : state.tensors) {
+    blocks = {blocks.end, blocks.end + ceil_div(tensor.size(), ops::kBlock)};
+    const Tensor term = both.slice_cols(tensor);
+    const Tensor none = term.slice_rows({});
+    kernels_.ordered_sum({.terms = {term, none, none},
+                          .accumulate = false,
+                          .sum = sum.floats(sum.range).slice(tensor),
+                          .block_squares = vector_of<float>(block_squares_.memory()).slice(blocks)});
+  }
+}
+
 // Shards follow each other in the order of the ranks, so each tensor's blocks are added in their own order.
 std::span<const double> Gradients::squared_norms() {
   ops::copy_to_host(vector_of<float>(block_squares_.memory()), my_squares_.data());
@@ -128,6 +147,9 @@ std::span<const double> Gradients::squared_norms() {
           squared_norms_[segment.parameter] += *square++;
       });
     }
+  }
+  for (ParameterId id = 0; id < std::ssize(squared_norms_); ++id) {
+    if (layout.parameters()[id].is_copy) squared_norms_[id] = 0;
   }
   axes_.add_across_model(squared_norms_, "the gradient's norm");
   return squared_norms_;

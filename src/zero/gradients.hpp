@@ -39,6 +39,9 @@ class Gradients {
   void ready(GroupId group, const Round& round, Memory message_loan, Memory inbox_loan, Memory sum_loan);
   // Waits until the terms are added. That ends the loans above but the last.
   void finish(GroupId group);
+  // After the last round, for a group that both `ends` of a pipeline have: adds each one's sum to the
+  // other's.
+  void join(GroupId group, comm::Collectives& ends, Memory message_loan, Memory scratch_loan);
 
   // After the last round: this rank's shard of the sum, and the sum's squared norm by ParameterId.
   const Piece& sum(GroupId group) const { return groups_[group].sum; }

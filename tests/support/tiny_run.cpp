@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <sstream>
 #include <stdexcept>
@@ -112,6 +113,34 @@ std::string TinyRun::difference(const std::string& dir, const std::string& other
     }
   }
   return "";
+}
+
+double TinyRun::distance(const std::string& dir, const std::string& other) const {
+  double largest = 0;
+  const auto take = [&](double relative) {
+    largest = std::isnan(relative) ? 1 : std::max(largest, relative);
+  };
+  for (const char* name : {"loss", "grad_norm", "valid_loss"}) {
+    const std::vector<std::string> a = column(dir, name);
+    const std::vector<std::string> b = column(other, name);
+    for (std::size_t row = 0; row < std::max(a.size(), b.size()); ++row) {
+      if (a.at(row) != b.at(row)) take(std::abs(std::stod(b[row]) / std::stod(a[row]) - 1));
+    }
+  }
+  const Hdf5File first(checkpoints(dir).back());
+  const Hdf5File second(checkpoints(other).back());
+  double apart = 0;
+  double length = 0;
+  for (const std::string& name : first.names_in("weights/")) {
+    const std::vector<float> a = first.floats("weights/" + name);
+    const std::vector<float> b = second.floats("weights/" + name);
+    for (std::size_t index = 0; index < a.size(); ++index) {
+      apart += std::pow(a[index] - b.at(index), 2);
+      length += std::pow(a[index], 2);
+    }
+  }
+  take(std::sqrt(apart / length));
+  return largest;
 }
 
 }  // namespace lockstep::testing

@@ -28,6 +28,8 @@ class TinyRun {
   // The first thing that differs between two runs' metrics, times aside, and newest weights and moments.
   // Empty if every bit is the same.
   std::string difference(const std::string& dir, const std::string& other) const;
+  // The largest relative difference in a loss or a gradient's norm, or in the newest weights as one vector.
+  double distance(const std::string& dir, const std::string& other) const;
 
  private:
   Scratch scratch_;
