@@ -1,6 +1,6 @@
 #include "train/report.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -23,6 +23,19 @@ std::string describe_speed(double tokens_per_s, double flops_per_token, std::opt
 std::string describe_mesh(const comm::Mesh& mesh) {
   if (!mesh.splits_model()) return "";
   return fmt::format("data {} x tensor {} x pipeline {}, ", mesh.data, mesh.tensor, mesh.pipeline);
+}
+
+// The first and last stages also have the model's two ends.
+void print_stages(const Log& log, const Job& job, const Plan& plan) {
+  const Index stages = plan.mesh.pipeline;
+  if (stages == 1) return;
+  std::vector<Index> layers;
+  for (const Range units : stage_units(plan.model, job.train.recompute, plan.mesh.pipeline))
+    layers.push_back(units.size());
+  --layers.front();
+  --layers.back();
+  log.line("stages   of {} layers, each idle for {:.0f}% of a step or more", fmt::join(layers, " + "),
+           100.0 * (stages - 1) / (plan.deal.rounds() + stages - 1));
 }
 
 void print_memory(const Log& log, const MemoryUse& memory) {
@@ -51,6 +64,7 @@ void print_opening(const Log& log, const Job& job, const Plan& plan, const Machi
            counted(ops::thread_count(), "thread"), counted(machine.nodes(), "node"), describe_mesh(plan.mesh),
            job.zero.stage,
            job.train.recompute == Recompute::full ? "full recomputation" : "no recomputation");
+  print_stages(log, job, plan);
   log.line("device   {}{}", machine.describe(),
            machine.peak() ? fmt::format("; measured peak {}FLOP/s", format_count(*machine.peak())) : "");
   print_memory(log, Plan(job, plan.topology, plan.mesh.ranks() - 1).memory());  // the last rank has the most
