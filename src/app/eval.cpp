@@ -138,7 +138,7 @@ void eval(const Invocation& invocation) {
       .precision = given->precision.value_or(model.precision),
       .micro_batch = std::clamp<Index>(kMicroBatchTokens / settings.sequence, 1, count),
       .shard_weights = given->shard,
-      .read_weights = std::bind_front(&interchange::SavedModel::read, &model),
+      .read_weights = std::bind_front(&interchange::SavedModel::read_held, &model),
       .read_sample = std::bind_front(&data::Samples::read, samples.get()),
       .samples = count};
   const train::Machine machine(ranks, "auto", evaluation.precision);

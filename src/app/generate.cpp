@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <functional>
 #include <system_error>
 
 #include "app/commands.hpp"
 #include "app/generate_options.hpp"
+#include "comm/transport.hpp"
 #include "core/error.hpp"
 #include "core/quantity.hpp"
 #include "core/stopwatch.hpp"
@@ -16,6 +18,7 @@
 #include "infer/weights.hpp"
 #include "interchange/saved_model.hpp"
 #include "ops/gpu.hpp"
+#include "train/choose_topology.hpp"
 #include "train/machine.hpp"
 
 namespace lockstep::app {
@@ -87,28 +90,8 @@ std::string describe(const infer::Rate& rate) {
   return fmt::format("{} at {:.1f} tokens/s", counted(rate.tokens, "token"), rate.tokens / rate.seconds);
 }
 
-void answer(const GenerateOptions& options, const Log& log) {
-  const Stopwatch loading;
-  const comm::Communicator alone = comm::Communicator::self();
-  const interchange::SavedModel model = interchange::open_model(alone, options.model, log);
-  const std::vector<infer::Request> requests = requests_for(options, model, log);
-  const Precision precision = options.precision.value_or(model.precision);
-  const train::Machine machine(alone, "auto", precision);
-  const infer::Plan plan =
-      infer::make_plan(model.settings(), precision, requests, options.batch, machine.room().available);
-  if (plan.capacity.slots < std::min(options.batch, std::ssize(requests))) {
-    log.warning("there is memory for a batch of {} only", plan.capacity.slots);
-  }
-
-  const infer::Weights weights(plan.model.parameters, precision,
-                               [&](const model::Parameter& parameter, Range elements, std::byte* to) {
-                                 model.read(parameter.name, elements, precision, to);
-                               });
-  infer::Decoder decoder(plan.model, machine.kernels(), weights.tensors(), plan.capacity);
-  fmt::print(stderr, "Loaded {} of {} weights in {}; {} in all, on {}.\n", format_bytes(plan.weight_bytes),
-             name_of(precision), format_duration(loading.seconds()), format_bytes(plan.bytes),
-             ops::gpu() ? machine.device_name() : counted(ops::thread_count(), "thread"));
-
+void print_replies(const GenerateOptions& options, const interchange::SavedModel& model,
+                   std::span<const infer::Request> requests, infer::Decoder& decoder, const Log& log) {
   const bool as_json = options.json || options.prompts;
   Index cut_short = 0;
   infer::Listener listener;
@@ -127,15 +110,85 @@ void answer(const GenerateOptions& options, const Log& log) {
   fmt::print(stderr, "Prompt: {}. Decode: {}.\n", describe(rates.prompt), describe(rates.decode));
 }
 
+// The most slots that every rank has the memory for.
+Index slots_that_fit(const comm::Communicator& ranks, const train::Machine& machine,
+                     const std::function<infer::Plan(std::optional<Index> available)>& plan_within) {
+  constexpr std::string_view kAwaited = "the others to check their memory";
+  const train::Room room = machine.room();
+  Index slots = 0;
+  ranks.agree(kAwaited, [&] {
+    slots = plan_within(room.available ? std::optional(*room.available / room.sharers.size()) : std::nullopt)
+                .capacity.slots;
+  });
+  return -ranks.max(-slots, kAwaited);
+}
+
+// Each rank has a part of every layer. Only rank 0 reads the prompts, which may come from its standard input.
+void answer(const comm::Communicator& ranks, const GenerateOptions& options,
+            const interchange::SavedModel& model, const Stopwatch& loading, const Log& log) {
+  constexpr std::string_view kAwaitedPrompts = "rank 0 to read the prompts";
+  std::vector<infer::Request> requests;
+  ranks.agree(kAwaitedPrompts, [&] {
+    if (ranks.is_root()) requests = requests_for(options, model, log);
+  });
+  infer::Capacity capacity = infer::capacity_for(model.settings(), requests, options.batch);
+  ranks.broadcast(std::as_writable_bytes(std::span(&capacity, 1)), 0, kAwaitedPrompts);
+
+  const Precision precision = options.precision.value_or(model.precision);
+  const train::Machine machine(ranks, "auto", precision);
+  const auto plan_for = [&](const comm::Topology& topology, std::optional<Index> available) {
+    return infer::make_plan(model.settings(), precision, capacity, available, {ranks.rank(), topology});
+  };
+  const auto shared_memory = [&](const comm::Topology& topology) {
+    return comm::MessageMemory{.own = infer::Decoder::shared_bytes(plan_for(topology, {}).model, capacity)};
+  };
+  const comm::Topology topology =
+      train::share_if_room(ranks, shared_memory, [&](const std::string& note) { log.warning("{}", note); });
+  const Index slots = slots_that_fit(ranks, machine, std::bind_front(plan_for, topology));
+  if (slots < capacity.slots) log.warning("there is memory for a batch of {} only", slots);
+  capacity.slots = slots;
+  const infer::Plan plan = plan_for(topology, {});
+
+  const comm::MessageMemory shared = shared_memory(topology);
+  comm::Transport transport(ranks, topology, shared, machine.kernels());
+  const infer::Team team{ranks, transport.collectives(ranks),
+                         transport.allocate("infer::decoder", shared.own)};
+  std::optional<infer::Weights> weights;
+  ranks.agree("the others to read their weights", [&] {
+    weights.emplace(plan.model.parameters, precision,
+                    [&](const model::Parameter& parameter, Range elements, std::byte* to) {
+                      model.read_held(parameter, elements, precision, to);
+                    });
+  });
+  infer::Decoder decoder(plan.model, machine.kernels(), weights.value().tensors(), capacity, &team);
+  if (!ranks.is_root()) return decoder.follow();
+
+  fmt::print(stderr, "Loaded {} of {} weights in {}; {} in all, on {}{}.\n", format_bytes(plan.weight_bytes),
+             name_of(precision), format_duration(loading.seconds()), format_bytes(plan.bytes),
+             ops::gpu() ? machine.device_name() : counted(ops::thread_count(), "thread"),
+             ranks.size() > 1 ? fmt::format(" of the first of {} ranks", ranks.size()) : "");
+  print_replies(options, model, requests, decoder, log);
+  decoder.dismiss();
+}
+
 }  // namespace
 
 void generate(const Invocation& invocation) {
   const std::optional<GenerateOptions> options = read_generate_options(invocation);
   if (!options) return;
   const comm::Communicator& ranks = invocation.ranks;
-  if (ranks.size() > 1) invocation.log.warning("only rank 0 generates; start one rank with all the cores");
+  const Log& log = invocation.log;
+  const Stopwatch loading;
+  const interchange::SavedModel model = interchange::open_model(ranks, options->model, log);
+  const Index most = infer::most_ranks(model.settings());
+  if (ranks.size() <= most) return answer(ranks, *options, model, loading, log);
+
+  log.warning(
+      "this model splits among {} at most, so only rank 0 generates; start fewer ranks, with more threads "
+      "each",
+      counted(most, "rank"));
   ranks.agree("rank 0 to generate", [&] {
-    if (ranks.is_root()) answer(*options, invocation.log);
+    if (ranks.is_root()) answer(comm::Communicator::self(), *options, model, loading, log);
   });
 }
 

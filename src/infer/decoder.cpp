@@ -12,6 +12,16 @@ Index logit_bytes(const Capacity& capacity) {
   return capacity.slots * capacity.vocabulary * Index{sizeof(float)};
 }
 
+Index cache_bytes(const model::Unit& unit, const Capacity& capacity) {
+  return round_up(unit.footprint().cache_per_position * capacity.slots * cached_positions(capacity), 64);
+}
+
+Index cache_bytes(const model::Model& model, const Capacity& capacity) {
+  Index total = 0;
+  for (const auto& unit : model.units) total += cache_bytes(*unit, capacity);
+  return total;
+}
+
 }  // namespace
 
 Decoder::Buffers::Buffers(const model::Model& model, const Capacity& capacity, Memory memory) {
@@ -25,7 +35,6 @@ Decoder::Buffers::Buffers(const model::Model& model, const Capacity& capacity, M
     most.output = std::max(most.output, footprint.output);
     most.saved = std::max(most.saved, footprint.saved);
     most.decoding_scratch = std::max(most.decoding_scratch, footprint.decoding_scratch);
-    caches.push_back(take(footprint.cache_per_position * capacity.slots * cached_positions(capacity)));
   }
   for (Memory& buffer : stream) buffer = take(most.output);
   saved = take(most.saved);
@@ -35,19 +44,31 @@ Decoder::Buffers::Buffers(const model::Model& model, const Capacity& capacity, M
 }
 
 Index Decoder::bytes(const model::Model& model, const Capacity& capacity) {
-  return Buffers(model, capacity, {}).bytes + logit_bytes(capacity);
+  return cache_bytes(model, capacity) + shared_bytes(model, capacity) + logit_bytes(capacity);
+}
+
+Index Decoder::shared_bytes(const model::Model& model, const Capacity& capacity) {
+  return Buffers(model, capacity, {}).bytes;
 }
 
 Decoder::Decoder(const model::Model& model, const ops::Kernels& kernels, std::span<const Tensor> weights,
-                 const Capacity& capacity)
+                 const Capacity& capacity, const Team* team)
     : model_(model),
       kernels_(kernels),
       weights_(weights),
       capacity_(capacity),
-      allocation_("infer::decoder", Buffers(model, capacity, {}).bytes),
-      buffers_(model, capacity, allocation_.memory()),
+      team_(team),
+      cache_("infer::cache", cache_bytes(model, capacity)),
+      own_buffers_("infer::decoder", team == nullptr ? shared_bytes(model, capacity) : 0),
+      buffers_(model, capacity, team == nullptr ? own_buffers_.memory() : team->shared),
       indices_(3 * capacity.tokens),
-      logits_(capacity.slots * capacity.vocabulary) {}
+      logits_(capacity.slots * capacity.vocabulary) {
+  Range place;
+  for (const auto& unit : model.units) {
+    place = {place.end, place.end + cache_bytes(*unit, capacity)};
+    caches_.push_back(cache_.memory().slice(place));
+  }
+}
 
 std::span<float> Decoder::run(std::span<const Token> tokens, Index wanted) {
   const Index count = std::ssize(tokens);
@@ -56,6 +77,33 @@ std::span<float> Decoder::run(std::span<const Token> tokens, Index wanted) {
     indices_[count + t] = tokens[t].slot;
     indices_[2 * count + t] = tokens[t].position;
   }
+  Order order{count, wanted};
+  broadcast(order);
+  run_units(order);
+  const Index size = wanted * capacity_.vocabulary;
+  ops::copy_to_host(vector_of<float>(buffers_.logits).slice({0, size}), logits_.data());
+  return std::span(logits_).first(size);
+}
+
+void Decoder::follow() {
+  Order order;
+  for (broadcast(order); order.tokens > 0; broadcast(order)) run_units(order);
+}
+
+void Decoder::dismiss() {
+  Order end;
+  broadcast(end);
+}
+
+void Decoder::broadcast(Order& order) {
+  if (team_ == nullptr) return;
+  constexpr std::string_view kAwaited = "rank 0's next tokens";
+  team_->ranks.broadcast(std::as_writable_bytes(std::span(&order, 1)), 0, kAwaited);
+  team_->ranks.broadcast(std::as_writable_bytes(std::span(indices_).first(3 * order.tokens)), 0, kAwaited);
+}
+
+void Decoder::run_units(const Order& order) {
+  const Index count = order.tokens;
   const auto indices = vector_of<std::int32_t>(buffers_.indices).slice({0, 3 * count});
   ops::copy_to_device(indices_.data(), indices);
 
@@ -65,9 +113,9 @@ std::span<float> Decoder::run(std::span<const Token> tokens, Index wanted) {
       .slots = indices.slice({count, 2 * count}),
       .slot_count = capacity_.slots,
       .capacity = cached_positions(capacity_),
-      .logits = dense_tensor(buffers_.logits.data, Precision::fp32, wanted, capacity_.vocabulary)};
+      .logits = dense_tensor(buffers_.logits.data, Precision::fp32, order.wanted, capacity_.vocabulary)};
   for (Index unit = 0; unit < std::ssize(model_.units); ++unit) {
-    decoding.cache = buffers_.caches[unit];
+    decoding.cache = caches_[unit];
     model_.units[unit]->forward({.kernels = kernels_,
                                  .batch = batch,
                                  .weights = weights_,
@@ -75,11 +123,9 @@ std::span<float> Decoder::run(std::span<const Token> tokens, Index wanted) {
                                  .output = buffers_.stream[1 - unit % 2],
                                  .saved = buffers_.saved,
                                  .scratch = buffers_.scratch,
-                                 .decoding = &decoding});
+                                 .decoding = &decoding,
+                                 .peers = team_ == nullptr ? nullptr : &team_->collectives});
   }
-  const Index size = wanted * capacity_.vocabulary;
-  ops::copy_to_host(vector_of<float>(buffers_.logits).slice({0, size}), logits_.data());
-  return std::span(logits_).first(size);
 }
 
 }  // namespace lockstep::infer

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "comm/communicator.hpp"
 #include "model/unit.hpp"
 #include "ops/device.hpp"
 
@@ -22,16 +23,24 @@ struct Token {
   std::int32_t position;
 };
 
+// The ranks among which a model is split. Rank 0 leads: it alone knows the texts and picks their tokens.
+struct Team {
+  const comm::Communicator& ranks;
+  comm::Collectives& collectives;
+  Memory shared;  // Decoder::shared_bytes of the transport's memory
+};
+
 // Runs a model's units forward over the next tokens of some sequences, and owns all the memory that this
 // takes beside the weights: the key/value cache, and the activations of one unit.
 class Decoder {
  public:
-  // The model, the kernels and the weights must outlive it.
+  // The model, the kernels, the weights and the team must outlive it. A whole model needs no team.
   Decoder(const model::Model& model, const ops::Kernels& kernels, std::span<const Tensor> weights,
-          const Capacity& capacity);
+          const Capacity& capacity, const Team* team = nullptr);
 
-  // What the constructor would allocate.
+  // What it needs in all, and the part of that which a team's other ranks read.
   static Index bytes(const model::Model& model, const Capacity& capacity);
+  static Index shared_bytes(const model::Model& model, const Capacity& capacity);
 
   const Capacity& capacity() const { return capacity_; }
 
@@ -40,25 +49,41 @@ class Decoder {
   // next call.
   std::span<float> run(std::span<const Token> tokens, Index wanted);
 
+  // A team's other ranks take their part in each of the leader's runs, until it dismisses them.
+  void follow();
+  void dismiss();
+
  private:
+  // What the leader tells the others of a pass, before its indices. It has no tokens at the end.
+  struct Order {
+    Index tokens = 0;
+    Index wanted = 0;
+  };
+
   struct Buffers {
     Memory stream[2];  // a unit's input and its output
     Memory saved;
     Memory scratch;
     Memory indices;  // ids, slots and positions
     Memory logits;
-    std::vector<Memory> caches;  // for each unit
     Index bytes = 0;
 
     // Without memory it only counts.
     Buffers(const model::Model& model, const Capacity& capacity, Memory memory);
   };
 
+  // From the leader to the others, with `indices_`.
+  void broadcast(Order& order);
+  void run_units(const Order& order);
+
   const model::Model& model_;
   const ops::Kernels& kernels_;
   std::span<const Tensor> weights_;
   Capacity capacity_;
-  ops::Allocation allocation_;
+  const Team* team_;
+  ops::Allocation cache_;
+  ops::Allocation own_buffers_;  // unless the team lends them
+  std::vector<Memory> caches_;   // for each unit
   Buffers buffers_;
   std::vector<std::int32_t> indices_;
   std::vector<float> logits_;

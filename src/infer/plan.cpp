@@ -17,17 +17,26 @@ constexpr Index kTokensPerPass = 512;
 
 }  // namespace
 
-Plan make_plan(model::Settings settings, Precision precision, std::span<const Request> requests, Index batch,
-               std::optional<Index> available) {
+Capacity capacity_for(const model::Settings& settings, std::span<const Request> requests, Index batch) {
   Capacity capacity{.slots = std::min(batch, std::ssize(requests)), .vocabulary = settings.vocabulary};
   for (const Request& request : requests) {
     capacity.positions = std::max(capacity.positions, request.positions(settings.max_positions));
     capacity.tokens = std::min(capacity.tokens + std::ssize(request.prompt), kTokensPerPass);
   }
   capacity.tokens = std::max(capacity.tokens, capacity.slots);
-  settings.sequence = capacity.tokens;
+  return capacity;
+}
 
-  Plan plan{model::make_model(settings, /*micro_batch=*/1, precision, RandomKey()), capacity};
+Index most_ranks(const model::Settings& settings) {
+  return model::most_parts(settings, /*repeats_kv_heads=*/true);
+}
+
+Plan make_plan(model::Settings settings, Precision precision, const Capacity& capacity,
+               std::optional<Index> available, const comm::Line& team) {
+  settings.sequence = capacity.tokens;
+  Plan plan{model::make_model(settings, /*micro_batch=*/1, precision, RandomKey(),
+                              {team, /*repeats_kv_heads=*/true}),
+            capacity};
   plan.weight_bytes = Weights::bytes(plan.model.parameters, precision);
   for (; plan.capacity.slots > 0; --plan.capacity.slots) {
     plan.bytes = plan.weight_bytes + Decoder::bytes(plan.model, plan.capacity);
@@ -36,11 +45,14 @@ Plan make_plan(model::Settings settings, Precision precision, std::span<const Re
   const Index limit = available.value_or(0);
   const char* remedy = "lower --tokens, or shorten the prompt";
   if (plan.weight_bytes > limit) {
-    remedy = precision == Precision::fp32 ? "use --precision bf16, or more memory" : "it takes more memory";
+    remedy = precision == Precision::fp32 ? "use --precision bf16, or ranks on more nodes or GPUs"
+                                          : "use ranks on more nodes or GPUs";
   }
-  throw InputError(fmt::format("the weights need {} and a sequence of {} needs {}, where {} is available; {}",
-                               format_bytes(plan.weight_bytes), counted(capacity.positions, "token"),
-                               format_bytes(plan.bytes - plan.weight_bytes), format_bytes(limit), remedy));
+  throw InputError(
+      fmt::format("the weights need {} and a sequence of {} needs {}, where {} is available{}; {}",
+                  format_bytes(plan.weight_bytes), counted(capacity.positions, "token"),
+                  format_bytes(plan.bytes - plan.weight_bytes), format_bytes(limit),
+                  team.ranks() > 1 ? " to each rank" : "", remedy));
 }
 
 }  // namespace lockstep::infer

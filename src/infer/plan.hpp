@@ -3,6 +3,7 @@
 #include <optional>
 #include <span>
 
+#include "comm/mesh.hpp"
 #include "infer/decoder.hpp"
 #include "infer/request.hpp"
 #include "model/settings.hpp"
@@ -17,9 +18,15 @@ struct Plan {
   Index bytes;  // with the weights
 };
 
-// Takes up to `batch` requests at once: fewer if there are fewer, or if `available` bytes hold no more.
-// Throws InputError if they do not hold one.
-Plan make_plan(model::Settings settings, Precision precision, std::span<const Request> requests, Index batch,
-               std::optional<Index> available);
+// For up to `batch` of the requests at once.
+Capacity capacity_for(const model::Settings& settings, std::span<const Request> requests, Index batch);
+
+// Of one rank of `team`, with fewer slots if `available` bytes hold no more. Throws InputError if they do not
+// hold one.
+Plan make_plan(model::Settings settings, Precision precision, const Capacity& capacity,
+               std::optional<Index> available = {}, const comm::Line& team = {0, comm::Topology(1, 1)});
+
+// That can share the model.
+Index most_ranks(const model::Settings& settings);
 
 }  // namespace lockstep::infer

@@ -30,7 +30,7 @@ Weights::Weights(const model::ParameterList& parameters, Precision precision, co
   std::byte* next = allocation_.memory().data;
   for (model::ParameterId id = 0; id < parameters.count(); ++id) {
     const Index rows = parameters[id].rows();
-    const Index cols = parameters[id].size() / rows;
+    const Index cols = parameters[id].cols();
     tensors_.push_back(dense_tensor(next, precision, rows, cols));
     next += bytes_of(parameters[id], precision);
     const Index length = ceil_div(kPieceBytes, cols * bytes_per_element(precision));

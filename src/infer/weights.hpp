@@ -10,10 +10,11 @@
 
 namespace lockstep::infer {
 
-// Copies some of a parameter's row-major elements into host memory. Several threads call it at once.
+// Copies some of the elements that this rank holds of a parameter into host memory. Several threads call it
+// at once.
 using ReadElements = std::function<void(const model::Parameter& parameter, Range elements, std::byte* to)>;
 
-// All of a model's weights in the device's memory, and nothing that only training needs.
+// This rank's part of a model's weights in the device's memory, and nothing that only training needs.
 class Weights {
  public:
   Weights(const model::ParameterList& parameters, Precision precision, const ReadElements& read);

@@ -54,7 +54,7 @@ void pass_on(const Origin& origin, const data::Corpus& corpus, train::Request& r
   request.tokenizer = corpus.tokenizer_json();
   request.generation = origin.generation;
   if (job.model_from.empty()) return;
-  if (origin.source) request.first_weights = std::bind_front(&SavedModel::read, &*origin.source);
+  if (origin.source) request.first_weights = std::bind_front(&SavedModel::read_held, &*origin.source);
 
   std::unique_ptr<text::Tokenizer> of_data;
   if (!request.tokenizer.empty()) of_data = text::tokenizer_from_json(request.tokenizer);

@@ -121,6 +121,30 @@ void SavedModel::read(const std::string& name, Range elements, Precision wanted,
   }
 }
 
+void SavedModel::read_held(const model::Parameter& parameter, Range elements, Precision wanted,
+                           std::byte* to) const {
+  const Index width = weights.at(parameter.name).front().cols;
+  // Stripes below each other are read as one block, since the file may hold the matrix by columns.
+  Tensor block;
+  Index block_first = 0;
+  const auto read_stripes = [&] {
+    if (!block.empty()) read_block(parameter.name, block_first / width, block_first % width, block);
+  };
+  parameter.held.for_each_run(elements, [&](Range run, Index first) {
+    std::byte* const place = to + (run.begin - elements.begin) * bytes_per_element(wanted);
+    if (!parameter.held.is_striped()) {
+      read(parameter.name, {first, first + run.size()}, wanted, place);
+    } else if (run.size() == block.cols && first == block_first + block.rows * width) {
+      ++block.rows;
+    } else {
+      read_stripes();
+      block = dense_tensor(place, wanted, 1, run.size());
+      block_first = first;
+    }
+  });
+  read_stripes();
+}
+
 void SavedModel::read_block(const std::string& name, Index first_row, Index first_col, Tensor to,
                             bool transposed) const {
   const Range wanted{first_row, first_row + (transposed ? to.cols : to.rows)};

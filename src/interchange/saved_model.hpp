@@ -11,6 +11,7 @@
 #include "core/view.hpp"
 #include "input/model_shape.hpp"
 #include "interchange/generation.hpp"
+#include "model/parameter.hpp"
 #include "store/stored_matrix.hpp"
 #include "text/tokenizer.hpp"
 
@@ -37,6 +38,8 @@ struct SavedModel {
   //
   // Row-major elements of a parameter.
   void read(const std::string& name, Range elements, Precision wanted, std::byte* to) const;
+  // The same, counted within the part that this rank holds.
+  void read_held(const model::Parameter& parameter, Range elements, Precision wanted, std::byte* to) const;
   // The block of a matrix that begins at (first_row, first_col), and fills `to`, or else its transpose.
   void read_block(const std::string& name, Index first_row, Index first_col, Tensor to,
                   bool transposed = false) const;

@@ -1,3 +1,3 @@
 lockstep_library(model
-  SOURCES branches.cpp describe.cpp layers.cpp model.cpp rotary.cpp units.cpp
-  PUBLIC lockstep_ops)
+  SOURCES branches.cpp describe.cpp layers.cpp model.cpp rotary.cpp split.cpp units.cpp
+  PUBLIC lockstep_comm lockstep_ops)

@@ -14,13 +14,38 @@ float outer_deviation(const Settings& settings) {
 }
 
 // To the MLP's inner width.
-Linear widening(ParameterList& parameters, const std::string& name, const Settings& settings) {
+Linear widening(ParameterList& parameters, const std::string& name, const Settings& settings,
+                const Split& split) {
   return {parameters,
           name,
           settings.hidden,
           settings.ffn_hidden,
           inner_deviation(settings),
-          settings.has_mlp_biases()};
+          settings.has_mlp_biases(),
+          split.is_whole() ? Cut{} : Cut{.outputs = {split.share(settings.ffn_hidden)}}};
+}
+
+Range columns_of(Range heads, Index head_size) { return {heads.begin * head_size, heads.end * head_size}; }
+
+Cut qkv_outputs(const Settings& settings, const Split& split) {
+  if (split.is_whole()) return {};
+  const Heads heads = split.heads(settings);
+  const auto after = [&](Index before, Range some) {
+    return columns_of({before + some.begin, before + some.end}, settings.head_size);
+  };
+  return {.outputs = {after(0, heads.queries), after(settings.heads, heads.kv),
+                      after(settings.heads + settings.kv_heads, heads.kv)}};
+}
+
+Cut some_inputs(Range inputs, const Split& split) { return split.is_whole() ? Cut{} : Cut{.inputs = inputs}; }
+
+// This part's term of y = x + dropout(linear(inner)). Dropout is linear, so each applies the same mask.
+void write_term(const Pass& pass, const Exchange& exchange, const Linear& linear, const DropoutSite& dropout,
+                ConstTensor inner, ConstTensor x, Tensor y) {
+  if (exchange.is_first())
+    return linear.forward(pass, inner, y, {.residual = x, .dropout = dropout.mask(pass)});
+  linear.forward_without_bias(pass, inner, y);
+  dropout.forward(pass, y);
 }
 
 Tensor first_cols(Tensor tensor, Index cols) { return tensor.slice_cols({0, cols}); }
@@ -28,25 +53,27 @@ Tensor first_cols(Tensor tensor, Index cols) { return tensor.slice_cols({0, cols
 }  // namespace
 
 AttentionBranch::AttentionBranch(ParameterList& parameters, const std::string& layer,
-                                 const Settings& settings, RandomKey dropout_key)
+                                 const Settings& settings, const Split& split, const Exchange& exchange,
+                                 RandomKey dropout_key)
     : hidden_(settings.hidden),
-      heads_(settings.heads),
-      kv_heads_(settings.kv_heads),
+      heads_(split.heads(settings)),
+      absent_heads_(settings.heads - heads_.queries.size()),
       head_size_(settings.head_size),
       sequence_(settings.sequence),
+      exchange_(exchange),
       norm_(parameters, layer + ".attention_norm", settings),
-      qkv_(parameters, layer + ".attention.qkv", hidden_, qkv_width(), inner_deviation(settings),
-           settings.has_qkv_bias()),
+      qkv_(parameters, layer + ".attention.qkv", hidden_, settings.query_width() + 2 * settings.kv_width(),
+           inner_deviation(settings), settings.has_qkv_bias(), qkv_outputs(settings, split)),
       rotary_(settings),
-      out_(parameters, layer + ".attention.out", query_width(), hidden_, outer_deviation(settings),
-           settings.has_attention_out_bias()),
+      out_(parameters, layer + ".attention.out", settings.query_width(), hidden_, outer_deviation(settings),
+           settings.has_attention_out_bias(), some_inputs(columns_of(heads_.queries, head_size_), split)),
       probability_dropout_(dropout_key, layer + ".attention.probabilities", settings.attention_dropout,
-                           heads_ * sequence_),
+                           settings.heads * sequence_),
       dropout_(dropout_key, layer + ".attention", settings.dropout, sequence_) {}
 
 AttentionBranch::Saved AttentionBranch::saved(Carver& carver) const {
   return {carver.per_token(qkv_width()), carver.per_token(query_width()),
-          carver.floats(carver.shape().tokens() * heads_)};
+          carver.floats(carver.shape().tokens() * heads_.queries.size())};
 }
 
 // Heads of a size of their own may be wider or narrower than the stream, and each buffer holds both in turn.
@@ -54,37 +81,62 @@ BranchScratch AttentionBranch::scratch(Carver& carver) const {
   const Index tokens = carver.shape().tokens();
   return {carver.per_token(std::max(hidden_, query_width())),
           carver.per_token(std::max(hidden_, qkv_width())),
-          carver.floats(std::max(
-              ops::layer_norm_scratch(tokens, hidden_),
-              ops::attention_scratch(tokens, heads_, kv_heads_, head_size_, carver.shape().precision)))};
+          carver.floats(std::max(ops::layer_norm_scratch(tokens, hidden_),
+                                 ops::attention_scratch(tokens, heads_.queries.size(), heads_.kv.size(),
+                                                        head_size_, carver.shape().precision))),
+          carver.bytes(exchange_.scratch_bytes())};
 }
 
 template <class TensorType>
-ops::Qkv<TensorType> AttentionBranch::split(TensorType qkv) const {
+ops::Qkv<TensorType> AttentionBranch::separate(TensorType qkv) const {
   const Index keys = query_width();
   const Index values = keys + kv_width();
   return {qkv.slice_cols({0, keys}), qkv.slice_cols({keys, values}), qkv.slice_cols({values, qkv_width()})};
 }
 
 ops::Attention AttentionBranch::attention(const Pass& pass, const Saved& saved) const {
-  return {.in = split<ConstTensor>(saved.qkv),
+  ops::Dropout dropout = probability_dropout_.mask(pass);
+  dropout.first_row += heads_.queries.begin * sequence_;
+  return {.in = separate<ConstTensor>(saved.qkv),
           .sequence = sequence_,
-          .heads = heads_,
-          .dropout = probability_dropout_.mask(pass),
+          .heads = heads_.queries.size(),
+          .dropout = dropout,
           .out = saved.mixed,
           .log_sum = saved.log_sum,
-          .first_visible = pass.batch.first_visible};
+          .first_visible = pass.batch.first_visible,
+          .absent_heads = absent_heads_};
 }
 
-ops::CachedAttention AttentionBranch::cached_attention(const Pass& pass, const Saved& saved) const {
+ops::CachedAttention AttentionBranch::cached_attention(const Pass& pass, const Saved& saved, Range kv,
+                                                       Range queries) const {
   const Decoding& decoding = *pass.decoding;
-  const ops::CacheShape shape{decoding.slot_count, kv_heads_, decoding.capacity, head_size_};
-  return {.in = split<ConstTensor>(saved.qkv),
-          .slots = decoding.slots,
-          .positions = pass.batch.positions,
-          .shape = shape,
-          .cache = dense_tensor(decoding.cache.data, saved.qkv.precision, 2, shape.elements()),
-          .out = saved.mixed};
+  const Precision precision = saved.qkv.precision;
+  const ops::CacheShape shape{decoding.slot_count, kv.size(), decoding.capacity, head_size_};
+  const Index bytes_per_head = 2 * shape.elements() / kv.size() * bytes_per_element(precision);
+  const auto [q, k, v] = separate<ConstTensor>(saved.qkv);
+  const Range query_cols = columns_of(queries, head_size_);
+  const Range kv_cols = columns_of(kv, head_size_);
+  return {
+      .in = {q.slice_cols(query_cols), k.slice_cols(kv_cols), v.slice_cols(kv_cols)},
+      .slots = decoding.slots,
+      .positions = pass.batch.positions,
+      .shape = shape,
+      .cache = dense_tensor(decoding.cache.data + kv.begin * bytes_per_head, precision, 2, shape.elements()),
+      .out = saved.mixed.slice_cols(query_cols)};
+}
+
+// The kernel wants groups of one size, so a group of which this part has only some queries goes alone.
+void AttentionBranch::attend_to_cache(const Pass& pass, const Saved& saved) const {
+  const auto [queries, kv, group] = heads_;
+  for (Index first = queries.begin; first < queries.end;) {
+    const bool whole_groups = first % group == 0 && first + group <= queries.end;
+    const Index end =
+        whole_groups ? queries.end / group * group : std::min(round_up(first + 1, group), queries.end);
+    pass.kernels.cached_attention(
+        cached_attention(pass, saved, {first / group - kv.begin, ceil_div(end, group) - kv.begin},
+                         {first - queries.begin, end - queries.begin}));
+    first = end;
+  }
 }
 
 void AttentionBranch::forward(const Pass& pass, ConstTensor x, const Saved& saved,
@@ -94,11 +146,12 @@ void AttentionBranch::forward(const Pass& pass, ConstTensor x, const Saved& save
   qkv_.forward(pass, normed, saved.qkv);
   rotary_.forward(pass, queries_and_keys(saved.qkv));
   if (pass.decoding != nullptr) {
-    pass.kernels.cached_attention(cached_attention(pass, saved));
+    attend_to_cache(pass, saved);
   } else {
     pass.kernels.attention_forward(attention(pass, saved));
   }
-  out_.forward(pass, saved.mixed, y, {.residual = x, .dropout = dropout_.mask(pass)});
+  write_term(pass, exchange_, out_, dropout_, saved.mixed, x, y);
+  exchange_.add_up(pass, y, scratch.messages);
 }
 
 void AttentionBranch::backward(const Pass& pass, ConstTensor x, const Saved& saved,
@@ -109,28 +162,31 @@ void AttentionBranch::backward(const Pass& pass, ConstTensor x, const Saved& sav
   out_.backward_input(pass, d_out, d_mixed);
 
   const Tensor d_qkv = first_cols(scratch.wide, qkv_width());
-  pass.kernels.attention_backward(attention(pass, saved), d_mixed, split(d_qkv), scratch.floats);
+  pass.kernels.attention_backward(attention(pass, saved), d_mixed, separate(d_qkv), scratch.floats);
   rotary_.backward(pass, queries_and_keys(d_qkv));
 
   const Tensor normed = first_cols(scratch.narrow, hidden_);
   norm_.forward(pass, x, normed);
   qkv_.backward_weights(pass, normed, d_qkv);
-  const Tensor d_normed = normed;
+  // With the stream's stride, which all parts have in common.
+  const Tensor d_normed{normed.data, normed.precision, normed.rows, hidden_, d_x.stride};
   qkv_.backward_input(pass, d_qkv, d_normed);
+  exchange_.add_up(pass, d_normed, scratch.messages);
   norm_.backward(pass, x, d_normed, d_y, d_x, scratch.floats);
 }
 
 MlpBranch::MlpBranch(ParameterList& parameters, const std::string& layer, const Settings& settings,
-                     RandomKey dropout_key)
+                     const Split& split, const Exchange& exchange, RandomKey dropout_key)
     : hidden_(settings.hidden),
-      ffn_hidden_(settings.ffn_hidden),
+      ffn_hidden_(split.share(settings.ffn_hidden).size()),
       activation_(settings.activation),
+      exchange_(exchange),
       norm_(parameters, layer + ".mlp_norm", settings),
-      gate_(settings.gated() ? std::optional(widening(parameters, layer + ".mlp.gate", settings))
+      gate_(settings.gated() ? std::optional(widening(parameters, layer + ".mlp.gate", settings, split))
                              : std::nullopt),
-      up_(widening(parameters, layer + ".mlp.up", settings)),
-      down_(parameters, layer + ".mlp.down", ffn_hidden_, hidden_, outer_deviation(settings),
-            settings.has_mlp_biases()),
+      up_(widening(parameters, layer + ".mlp.up", settings, split)),
+      down_(parameters, layer + ".mlp.down", settings.ffn_hidden, hidden_, outer_deviation(settings),
+            settings.has_mlp_biases(), some_inputs(split.share(settings.ffn_hidden), split)),
       dropout_(dropout_key, layer + ".mlp", settings.dropout, settings.sequence) {}
 
 MlpBranch::Saved MlpBranch::saved(Carver& carver) const {
@@ -139,7 +195,8 @@ MlpBranch::Saved MlpBranch::saved(Carver& carver) const {
 
 BranchScratch MlpBranch::scratch(Carver& carver) const {
   return {carver.per_token(hidden_), carver.per_token(ffn_hidden_),
-          carver.floats(ops::layer_norm_scratch(carver.shape().tokens(), hidden_))};
+          carver.floats(ops::layer_norm_scratch(carver.shape().tokens(), hidden_)),
+          carver.bytes(exchange_.scratch_bytes())};
 }
 
 void MlpBranch::forward(const Pass& pass, ConstTensor x, const Saved& saved, const BranchScratch& scratch,
@@ -151,7 +208,8 @@ void MlpBranch::forward(const Pass& pass, ConstTensor x, const Saved& saved, con
   if (y.empty()) return up_.forward(pass, normed, saved.up);
   up_.forward(pass, normed, saved.up,
               {.activated = activated, .activation = activation_, .gate = saved.gate});
-  down_.forward(pass, activated, y, {.residual = x, .dropout = dropout_.mask(pass)});
+  write_term(pass, exchange_, down_, dropout_, activated, x, y);
+  exchange_.add_up(pass, y, scratch.messages);
 }
 
 void MlpBranch::backward(const Pass& pass, ConstTensor x, const Saved& saved, const BranchScratch& scratch,
@@ -172,6 +230,7 @@ void MlpBranch::backward(const Pass& pass, ConstTensor x, const Saved& saved, co
   const Tensor d_normed = normed;
   up_.backward_input(pass, d_up, d_normed);
   if (gate_) gate_->add_backward_input(pass, d_gate, d_normed);
+  exchange_.add_up(pass, d_normed, scratch.messages);
   norm_.backward(pass, x, d_normed, d_y, d_x, scratch.floats);
 }
 

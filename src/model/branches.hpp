@@ -7,17 +7,22 @@
 #include "model/layers.hpp"
 #include "model/rotary.hpp"
 #include "model/settings.hpp"
+#include "model/split.hpp"
 
 // The two residual branches of a transformer block, each y = x + dropout(f(norm(x))).
 //
 // They save only what would take a matrix product to get back. The norm's output is computed again, and
 // the activation's comes back with its derivative. x, y and their gradients are [tokens, hidden].
+//
+// In a split model, heads and inner widths are this part's. The parts add up their terms of y in the forward
+// pass, and of the gradient of norm(x) in the backward pass.
 namespace lockstep::model {
 
 struct BranchScratch {
   Tensor narrow;  // [tokens, hidden], or wider
   Tensor wide;    // [tokens, the branch's inner width], or wider
   Vector<float> floats;
+  Memory messages;
 };
 
 class AttentionBranch {
@@ -29,7 +34,7 @@ class AttentionBranch {
   };
 
   AttentionBranch(ParameterList& parameters, const std::string& layer, const Settings& settings,
-                  RandomKey dropout_key);
+                  const Split& split, const Exchange& exchange, RandomKey dropout_key);
 
   Saved saved(Carver& carver) const;
   BranchScratch scratch(Carver& carver) const;
@@ -43,20 +48,23 @@ class AttentionBranch {
                 ConstTensor d_y, Tensor d_x) const;
 
  private:
-  Index query_width() const { return heads_ * head_size_; }
-  Index kv_width() const { return kv_heads_ * head_size_; }
+  Index query_width() const { return heads_.queries.size() * head_size_; }
+  Index kv_width() const { return heads_.kv.size() * head_size_; }
   Index qkv_width() const { return query_width() + 2 * kv_width(); }
   Tensor queries_and_keys(Tensor qkv) const { return qkv.slice_cols({0, query_width() + kv_width()}); }
   template <class TensorType>
-  ops::Qkv<TensorType> split(TensorType qkv) const;
+  ops::Qkv<TensorType> separate(TensorType qkv) const;
   ops::Attention attention(const Pass& pass, const Saved& saved) const;
-  ops::CachedAttention cached_attention(const Pass& pass, const Saved& saved) const;
+  // Of these key/value heads and these queries, counted within the part.
+  ops::CachedAttention cached_attention(const Pass& pass, const Saved& saved, Range kv, Range queries) const;
+  void attend_to_cache(const Pass& pass, const Saved& saved) const;
 
   Index hidden_;
-  Index heads_;
-  Index kv_heads_;
+  Heads heads_;
+  Index absent_heads_;
   Index head_size_;
   Index sequence_;
+  Exchange exchange_;
   Norm norm_;
   Linear qkv_;
   Rotary rotary_;
@@ -71,8 +79,8 @@ class MlpBranch {
     Tensor up, gate;  // [tokens, ffn_hidden], before the activation; only SwiGLU has a gate
   };
 
-  MlpBranch(ParameterList& parameters, const std::string& layer, const Settings& settings,
-            RandomKey dropout_key);
+  MlpBranch(ParameterList& parameters, const std::string& layer, const Settings& settings, const Split& split,
+            const Exchange& exchange, RandomKey dropout_key);
 
   Saved saved(Carver& carver) const;
   BranchScratch scratch(Carver& carver) const;
@@ -87,6 +95,7 @@ class MlpBranch {
   Index hidden_;
   Index ffn_hidden_;
   Activation activation_;
+  Exchange exchange_;
   Norm norm_;
   std::optional<Linear> gate_;
   Linear up_;

@@ -34,6 +34,8 @@ class Carver {
     return {reinterpret_cast<float*>(take(round_up(count * Index{sizeof(float)}, kLine))), count};
   }
 
+  Memory bytes(Index count) { return {take(round_up(count, kLine)), count}; }
+
   const BatchShape& shape() const { return shape_; }
   Index used() const { return used_; }
 

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "model/settings.hpp"
 #include "model/unit.hpp"
@@ -14,13 +15,21 @@ inline Tensor if_present(std::span<const Tensor> tensors, std::optional<Paramete
   return id ? tensors[*id] : Tensor{};
 }
 
+// The part of a linear layer that a rank holds: some outputs with their biases, or else some inputs, which
+// yield one term of every output. By default it is all.
+struct Cut {
+  std::vector<Range> outputs;
+  Range inputs;
+};
+
 // y = x weight^T + bias.    x: [tokens, in]    weight: [out, in]    y: [tokens, out]
 class Linear {
  public:
   Linear(ParameterList& parameters, const std::string& name, Index in, Index out, float deviation,
-         bool biased);
+         bool biased, const Cut& cut = {});
 
   void forward(const Pass& pass, ConstTensor x, Tensor y, const ops::Epilogue& epilogue = {}) const;
+  void forward_without_bias(const Pass& pass, ConstTensor x, Tensor y) const;
   void backward_input(const Pass& pass, ConstTensor d_y, Tensor d_x,
                       const ops::Epilogue& epilogue = {}) const;
   void add_backward_input(const Pass& pass, ConstTensor d_y, Tensor d_x) const;
@@ -59,6 +68,8 @@ class DropoutSite {
   ops::Dropout mask(const Pass& pass) const {
     return {pass.batch.training ? rate_ : 0, key_, pass.batch.first_sample * rows_per_sample_};
   }
+  // In place.
+  void forward(const Pass& pass, Tensor x) const;
   // The gradient of the input: `d_y` itself if nothing is dropped, or else in `buffer`.
   ConstTensor backward(const Pass& pass, ConstTensor d_y, Tensor buffer) const;
 

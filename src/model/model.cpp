@@ -21,18 +21,22 @@ std::vector<double> unit_flops(const Settings& settings) {
 
 }  // namespace
 
-Model make_model(const Settings& settings, Index micro_batch, Precision precision, RandomKey dropout_key) {
+Model make_model(const Settings& settings, Index micro_batch, Precision precision, RandomKey dropout_key,
+                 const Split& split) {
+  check_split(settings, split);
   const Stream stream{{micro_batch, settings.sequence, precision}, settings.hidden};
   Model model{.unit_flops = unit_flops(settings)};
   model.flops_per_token = std::accumulate(model.unit_flops.begin(), model.unit_flops.end(), 0.0);
   ParameterList& parameters = model.parameters;
-  const Table tokens = add_table(parameters, "embedding.tokens", settings.vocabulary, settings);
-  model.units.push_back(std::make_unique<Embedding>(parameters, settings, stream, tokens, dropout_key));
+  const Table tokens = add_table(parameters, "embedding.tokens", settings.vocabulary, settings, split);
+  model.units.push_back(
+      std::make_unique<Embedding>(parameters, settings, stream, split, tokens, dropout_key));
   for (Index layer = 0; layer < settings.layers; ++layer) {
     model.units.push_back(std::make_unique<Block>(parameters, "layers." + std::to_string(layer), settings,
-                                                  stream, dropout_key));
+                                                  stream, split, dropout_key));
   }
-  model.units.push_back(std::make_unique<Head>(parameters, settings, stream, tokens));
+  model.units.push_back(std::make_unique<Head>(parameters, settings, stream, split, tokens));
+  if (split.line.rank > 0) parameters.mark_whole_ones_copies();
   return model;
 }
 

@@ -66,6 +66,10 @@ class ParameterList {
     return add({std::move(name), std::move(shape), initial});
   }
 
+  // For the parts of a split model but the first, which speaks for all that is not divided.
+  void mark_whole_ones_copies() {
+    for (Parameter& parameter : parameters_) parameter.is_copy = parameter.held.is_whole();
+  }
   // For a stage of a pipeline: a group that only other stages use, and one that an earlier stage speaks for.
   void give_up(GroupId group) {
     for (ParameterId id = groups_[group].begin; id < groups_[group].end; ++id)

@@ -9,6 +9,10 @@
 #include "model/parameter.hpp"
 #include "ops/kernels.hpp"
 
+namespace lockstep::comm {
+class Collectives;
+}
+
 namespace lockstep::model {
 
 struct MicroBatch {
@@ -46,6 +50,8 @@ struct Pass {
   Memory scratch;
   bool adds_to_tied = false;  // backward only: a later unit has begun the gradient of a group that both name
   const Decoding* decoding = nullptr;
+  // The other parts of a split model, which make the same call. They read and write the memory above.
+  comm::Collectives* peers = nullptr;
 };
 
 // Bytes.

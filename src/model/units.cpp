@@ -9,15 +9,22 @@ namespace lockstep::model {
 using ops::plain;
 using ops::transposed;
 
-Table add_table(ParameterList& parameters, const std::string& name, Index rows, const Settings& settings) {
-  return {
-      parameters.begin_group(Formed::in_parts),
-      parameters.add(name, {rows, settings.hidden}, {.deviation = static_cast<float>(settings.init_std)})};
+Table add_table(ParameterList& parameters, const std::string& name, Index rows, const Settings& settings,
+                const Split& split) {
+  const Range share = split.share(rows);
+  const Index hidden = settings.hidden;
+  return {parameters.begin_group(Formed::in_parts),
+          parameters.add({.name = name,
+                          .shape = {rows, hidden},
+                          .initial = {.deviation = static_cast<float>(settings.init_std)},
+                          .held = split.is_whole() ? Selection() : Selection({share}, {0, hidden}, hidden)}),
+          share};
 }
 
-Embedding::Embedding(ParameterList& parameters, const Settings& settings, const Stream& stream, Table tokens,
-                     RandomKey dropout_key)
+Embedding::Embedding(ParameterList& parameters, const Settings& settings, const Stream& stream,
+                     const Split& split, Table tokens, RandomKey dropout_key)
     : stream_(stream),
+      exchange_(split, stream.batch, stream.hidden),
       tokens_(tokens),
       dropout_(dropout_key, "embedding", settings.dropout, settings.sequence) {
   if (settings.positions == Positions::learned)
@@ -30,30 +37,36 @@ std::vector<GroupId> Embedding::groups() const {
 }
 
 Footprint Embedding::footprint() const {
-  return {.output = stream_.bytes(), .backward_scratch = dropout_.drops() ? stream_.bytes() : 0};
+  return {.output = stream_.bytes(),
+          .forward_scratch = exchange_.scratch_bytes(),
+          .backward_scratch = dropout_.drops() ? stream_.bytes() : 0,
+          .decoding_scratch = exchange_.scratch_bytes()};
 }
 
 void Embedding::forward(const Pass& pass) const {
   const Tensor x = stream_.of(pass).in(pass.output);
-  const Tensor positions = positions_ ? pass.weights[positions_->weight] : Tensor{};
-  pass.kernels.embed_forward({pass.batch.inputs, pass.weights[tokens_.weight]},
+  const Tensor positions = positions_ && exchange_.is_first() ? pass.weights[positions_->weight] : Tensor{};
+  pass.kernels.embed_forward({pass.batch.inputs, pass.weights[tokens_.weight], tokens_.rows.begin},
                              {pass.batch.positions, positions}, x);
-  if (const ops::Dropout mask = dropout_.mask(pass); mask.active()) pass.kernels.dropout(mask, x, x);
+  exchange_.add_up(pass, x, pass.scratch);
+  dropout_.forward(pass, x);
 }
 
 void Embedding::backward(const Pass& pass) const {
   const ConstTensor d_x = dropout_.backward(pass, stream_.in(pass.d_output), stream_.in(pass.scratch));
-  pass.kernels.embed_backward(pass.batch.inputs, 0, d_x, pass.gradients[tokens_.weight], pass.adds_to_tied);
+  pass.kernels.embed_backward(pass.batch.inputs, tokens_.rows.begin, d_x, pass.gradients[tokens_.weight],
+                              pass.adds_to_tied);
   if (positions_)
     pass.kernels.embed_backward(pass.batch.positions, 0, d_x, pass.gradients[positions_->weight], false);
 }
 
 Block::Block(ParameterList& parameters, const std::string& name, const Settings& settings,
-             const Stream& stream, RandomKey dropout_key)
+             const Stream& stream, const Split& split, RandomKey dropout_key)
     : stream_(stream),
+      exchange_(split, stream.batch, stream.hidden),
       group_(parameters.begin_group()),
-      attention_(parameters, name, settings, dropout_key),
-      mlp_(parameters, name, settings, dropout_key) {}
+      attention_(parameters, name, settings, split, exchange_, dropout_key),
+      mlp_(parameters, name, settings, split, exchange_, dropout_key) {}
 
 Block::Saved Block::saved(Carver& carver) const {
   return {attention_.saved(carver), carver.per_token(stream_.hidden), mlp_.saved(carver)};
@@ -107,17 +120,22 @@ Index tokens_per_chunk(const Stream& stream) {
 
 }  // namespace
 
-Head::Head(ParameterList& parameters, const Settings& settings, const Stream& stream, Table tokens)
+Head::Head(ParameterList& parameters, const Settings& settings, const Stream& stream, const Split& split,
+           Table tokens)
     : stream_(stream),
-      vocabulary_(settings.vocabulary),
+      exchange_(split, stream.batch, stream.hidden),
       chunk_(tokens_per_chunk(stream)),
       group_(parameters.begin_group()),
       norm_(parameters, "final_norm", settings),
-      table_(settings.tied ? tokens : add_table(parameters, "output.weight", vocabulary_, settings)) {}
+      table_(settings.tied ? tokens
+                           : add_table(parameters, "output.weight", settings.vocabulary, settings, split)) {}
 
 Head::Scratch Head::scratch(Carver& carver) const {
-  return {carver.per_token(stream_.hidden), carver.tensor(chunk_, vocabulary_),
-          carver.floats(ops::layer_norm_scratch(stream_.batch.tokens(), stream_.hidden))};
+  const Index summaries = exchange_.parts() > 1 ? exchange_.parts() * chunk_ : 0;
+  return {carver.per_token(stream_.hidden), carver.tensor(chunk_, table_.rows.size()),
+          carver.floats(ops::layer_norm_scratch(stream_.batch.tokens(), stream_.hidden)),
+          carver.bytes(summaries * Index{sizeof(ops::LogitSummary)}),
+          carver.bytes(exchange_.scratch_bytes())};
 }
 
 Footprint Head::footprint() const {
@@ -125,17 +143,31 @@ Footprint Head::footprint() const {
   return {.forward_scratch = bytes, .backward_scratch = bytes, .decoding_scratch = stream_.bytes()};
 }
 
+void Head::cross_entropy(const Pass& pass, Range tokens, Tensor logits, Memory summaries) const {
+  const ops::TokenIds targets = pass.batch.targets.slice(tokens);
+  const Vector<float> losses = pass.batch.losses.slice(tokens);
+  if (exchange_.parts() == 1)
+    return pass.kernels.cross_entropy(logits, targets, pass.batch.loss_gradient, losses);
+
+  constexpr Index kFloats = sizeof(ops::LogitSummary) / sizeof(float);
+  const Index count = tokens.size();
+  const ops::LogitPart part{logits, table_.rows.begin, targets};
+  const Matrix<ops::LogitSummary> all{vector_of<ops::LogitSummary>(summaries).data, exchange_.parts(), count,
+                                      count};
+  pass.kernels.summarise_logits(part, {all.row(exchange_.part()), count});
+  exchange_.gather_rows(pass, dense_tensor(summaries.data, Precision::fp32, all.rows, count * kFloats));
+  pass.kernels.finish_cross_entropy(part, all, pass.batch.loss_gradient, losses);
+}
+
 template <class Use>
 void Head::for_each_chunk(const Pass& pass, const Scratch& scratch, const Use& use) const {
-  const MicroBatch& batch = pass.batch;
   norm_.forward(pass, stream_.in(pass.input), scratch.normed);
   for (Index chunk = 0; chunk < ceil_div(scratch.normed.rows, chunk_); ++chunk) {
     const Range tokens = piece_of(scratch.normed.rows, chunk_, chunk);
     const Tensor logits = scratch.logits.slice_rows({0, tokens.size()});
     pass.kernels.matmul(
         {plain(scratch.normed.slice_rows(tokens)), transposed(pass.weights[table_.weight]), logits});
-    pass.kernels.cross_entropy(logits, batch.targets.slice(tokens), batch.loss_gradient,
-                               batch.losses.slice(tokens));
+    cross_entropy(pass, tokens, logits, scratch.summaries);
     use(tokens, logits);
   }
 }
@@ -145,7 +177,9 @@ void Head::predict(const Pass& pass, Tensor logits) const {
   const Tensor x = stream_.of(pass).in(pass.input);
   const Tensor normed = stream_.in(pass.scratch).slice_rows({0, logits.rows});
   norm_.forward(pass, x.slice_rows({x.rows - logits.rows, x.rows}), normed);
-  pass.kernels.matmul({plain(normed), transposed(pass.weights[table_.weight]), logits});
+  pass.kernels.matmul(
+      {plain(normed), transposed(pass.weights[table_.weight]), logits.slice_cols(table_.rows)});
+  exchange_.gather_columns(pass, logits);
 }
 
 void Head::forward(const Pass& pass) const {
@@ -164,6 +198,7 @@ void Head::backward(const Pass& pass) const {
     // These rows have served, and take their own gradient.
     pass.kernels.matmul({plain(d_logits), plain(pass.weights[table_.weight]), normed});
   });
+  exchange_.add_up(pass, buffers.normed, buffers.messages);
   norm_.backward(pass, stream_.in(pass.input), buffers.normed, {}, stream_.in(pass.d_input), buffers.floats);
 }
 

@@ -31,14 +31,16 @@ struct Stream {
 struct Table {
   GroupId group;
   ParameterId weight;
+  Range rows;  // this part's
 };
 
-Table add_table(ParameterList& parameters, const std::string& name, Index rows, const Settings& settings);
+Table add_table(ParameterList& parameters, const std::string& name, Index rows, const Settings& settings,
+                const Split& split = {});
 
 class Embedding final : public Unit {
  public:
-  Embedding(ParameterList& parameters, const Settings& settings, const Stream& stream, Table tokens,
-            RandomKey dropout_key);
+  Embedding(ParameterList& parameters, const Settings& settings, const Stream& stream, const Split& split,
+            Table tokens, RandomKey dropout_key);
 
   std::vector<GroupId> groups() const override;
   bool backward_reads_weights() const override { return false; }
@@ -48,6 +50,7 @@ class Embedding final : public Unit {
 
  private:
   Stream stream_;
+  Exchange exchange_;
   Table tokens_;
   std::optional<Table> positions_;
   DropoutSite dropout_;
@@ -56,7 +59,7 @@ class Embedding final : public Unit {
 class Block final : public Unit {
  public:
   Block(ParameterList& parameters, const std::string& name, const Settings& settings, const Stream& stream,
-        RandomKey dropout_key);
+        const Split& split, RandomKey dropout_key);
 
   std::vector<GroupId> groups() const override { return {group_}; }
   Footprint footprint() const override;
@@ -75,16 +78,19 @@ class Block final : public Unit {
   BranchScratch scratch(const Branch& branch, const Pass& pass) const;
 
   Stream stream_;
+  Exchange exchange_;
   GroupId group_;
   AttentionBranch attention_;
   MlpBranch mlp_;
 };
 
 // The final norm, the logits and the loss. It takes a chunk of tokens from logits to gradients before the
-// next, so that the logits of all tokens never exist together.
+// next, so that the logits of all tokens never exist together. The parts of a split vocabulary exchange
+// three numbers for each token, and no logits.
 class Head final : public Unit {
  public:
-  Head(ParameterList& parameters, const Settings& settings, const Stream& stream, Table tokens);
+  Head(ParameterList& parameters, const Settings& settings, const Stream& stream, const Split& split,
+       Table tokens);
 
   std::vector<GroupId> groups() const override { return {table_.group, group_}; }
   Footprint footprint() const override;
@@ -94,17 +100,21 @@ class Head final : public Unit {
  private:
   struct Scratch {
     Tensor normed;  // [tokens, hidden]
-    Tensor logits;  // [chunk, vocabulary]
+    Tensor logits;  // [chunk, this part's vocabulary]
     Vector<float> floats;
+    Memory summaries;  // [parts, chunk] of ops::LogitSummary
+    Memory messages;
   };
   Scratch scratch(Carver& carver) const;
   void predict(const Pass& pass, Tensor logits) const;
+  // Fills in these tokens' losses, and replaces their logits with the gradient.
+  void cross_entropy(const Pass& pass, Range tokens, Tensor logits, Memory summaries) const;
   // Fills in the losses, and calls use(the chunk's tokens, the gradient of their logits) for each chunk.
   template <class Use>
   void for_each_chunk(const Pass& pass, const Scratch& scratch, const Use& use) const;
 
   Stream stream_;
-  Index vocabulary_;
+  Exchange exchange_;
   Index chunk_;
   GroupId group_;
   Norm norm_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <string>
 
 #include "comm/communicator.hpp"
 #include "comm/topology.hpp"
@@ -14,5 +15,10 @@ namespace lockstep::train {
 comm::Topology choose_topology(
     const comm::Communicator& ranks, const Job& job, const Log& log,
     const std::function<comm::MessageMemory(const Plan&)>& memory_of = &Plan::message_memory);
+
+// The same without a job. `memory_on` says what this rank would share on a topology.
+comm::Topology share_if_room(const comm::Communicator& ranks,
+                             const std::function<comm::MessageMemory(const comm::Topology&)>& memory_on,
+                             const std::function<void(const std::string&)>& note);
 
 }  // namespace lockstep::train

@@ -33,7 +33,7 @@ Plan::Plan(const Job& job, const comm::Topology& all_ranks, int rank)
       deal{job.train.global_batch / job.train.micro_batch, mesh.data},
       tokens_per_micro_batch(job.train.micro_batch * job.model.sequence),
       model(model::make_model(job.model, job.train.micro_batch, job.train.precision,
-                              random_key(job, "dropout"))),
+                              random_key(job, "dropout"), {tensor})),
       stage(take_stage(model, job.train.recompute, mesh, topology, rank)),
       sharding(model.parameters, job.zero, job.train.precision, optim::footprint(job.optimizer),
                {mesh.data_line(topology, rank), deal.rounds(), mesh.splits_model()}),

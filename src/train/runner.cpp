@@ -17,6 +17,7 @@ struct Performer {
   const ops::Kernels& kernels;
   PhaseClock& clock;
   comm::Pipe& pipe;
+  comm::Collectives* tensor_group;
   zero::Round round;
   // A rank that sits the round out has none, and only serves its shards.
   std::optional<model::MicroBatch> batch;
@@ -42,7 +43,8 @@ struct Performer {
                             .input = at(action.input),
                             .output = at(action.output),
                             .saved = at(action.saved),
-                            .scratch = at(action.scratch)});
+                            .scratch = at(action.scratch),
+                            .peers = tensor_group});
     });
   }
   void operator()(const Backward& action) const {
@@ -57,7 +59,8 @@ struct Performer {
                              .d_input = at(action.d_input),
                              .saved = at(action.saved),
                              .scratch = at(action.scratch),
-                             .adds_to_tied = action.adds_to_tied});
+                             .adds_to_tied = action.adds_to_tied,
+                             .peers = tensor_group});
     });
   }
 
@@ -108,8 +111,8 @@ void Runner::run_rounds(zero::Weights& weights, zero::Gradients* gradients, doub
   const Deal& deal = batches_.deal();
   const auto perform = [&](const std::vector<Action>& actions, Index number) {
     if (actions.empty() || number < 0 || number >= deal.rounds()) return;
-    Performer performer{schedule.memory, workspace(), weights, gradients,
-                        kernels_,        clock_,      pipe_,   deal.round(number)};
+    Performer performer{schedule.memory, workspace(), weights,       gradients,         kernels_,
+                        clock_,          pipe_,       tensor_group_, deal.round(number)};
     if (axes_.data().rank() < performer.round.active_ranks)
       performer.batch = batches_.micro_batch(number, training, loss_scale);
     for (const Action& action : actions) std::visit(performer, action);

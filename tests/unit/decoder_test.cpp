@@ -172,7 +172,7 @@ TEST(Batcher, EachReplyIsAsItWouldBeAlone) {
 TEST(GenerationPlan, TakesAsManySequencesAsFit) {
   const std::vector<Request> requests(8, {.prompt = {1, 2, 3}, .tokens = 1000});
   const auto plan = [&](std::optional<Index> available) {
-    return make_plan(tiny_gpt(), Precision::fp32, requests, 16, available);
+    return make_plan(tiny_gpt(), Precision::fp32, capacity_for(tiny_gpt(), requests, 16), available);
   };
   const Plan roomy = plan({});
   EXPECT_EQ(roomy.capacity.slots, 8);

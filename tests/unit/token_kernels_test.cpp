@@ -91,6 +91,39 @@ TEST_P(Kernel, Embedding) {
   }
 }
 
+TEST_P(Kernel, EmbeddingInAPartOfTheTable) {
+  const std::vector<std::int32_t> ids = {9, 10, 14, 15, 10, 200};
+  const Doubles rows = random(5, 19), d_x = random(6, 19);
+  const auto is_held = [&](Index t) { return ids[t] >= 10 && ids[t] < 15; };
+  const OnDevice x(6, 19, precision), d_table(5, 19);
+  kernels().embed_forward({Ids(ids), OnDevice(rows, precision), 10}, {}, x);
+  EXPECT_EQ(relative_error(
+                x, tabulate(6, 19, [&](Index t, Index h) { return is_held(t) ? rows(ids[t] - 10, h) : 0; })),
+            0);
+
+  kernels().embed_backward(Ids(ids), 10, OnDevice(d_x, precision), d_table, /*accumulate=*/false);
+  Doubles expected{5, 19};
+  for (Index i = 0; i < 6 * 19; ++i) {
+    if (is_held(i / 19)) expected(ids[i / 19] - 10, i % 19) += d_x.values[i];
+  }
+  EXPECT_LT(relative_error(d_table, expected), kRounding);
+}
+
+// Each part has its summaries in a row of its own, as if they had been exchanged.
+void cross_entropy_in_parts(const ops::Kernels& kernels, Tensor logits, const std::vector<Range>& parts,
+                            ops::TokenIds targets, float scale, Vector<float> losses) {
+  const ops::Allocation memory("test", std::ssize(parts) * logits.rows * Index{sizeof(ops::LogitSummary)});
+  const Matrix<ops::LogitSummary> summaries{vector_of<ops::LogitSummary>(memory.memory()).data,
+                                            std::ssize(parts), logits.rows, logits.rows};
+  const auto part = [&](Index number) {
+    return ops::LogitPart{logits.slice_cols(parts[number]), parts[number].begin, targets};
+  };
+  for (Index number = 0; number < summaries.rows; ++number)
+    kernels.summarise_logits(part(number), {summaries.row(number), logits.rows});
+  for (Index number = 0; number < summaries.rows; ++number)
+    kernels.finish_cross_entropy(part(number), summaries, scale, losses);
+}
+
 TEST_P(Kernel, CrossEntropyEvenOfHugeLogits) {
   const std::vector<std::int32_t> targets = {0, 1002, 17, 500};
   Doubles logits = random(4, 1003, 3);
@@ -108,6 +141,12 @@ TEST_P(Kernel, CrossEntropyEvenOfHugeLogits) {
   kernels().cross_entropy(in_place, Ids(targets), 0.25, out.row());
   EXPECT_LT(relative_error(out, losses), 2e-7);
   EXPECT_LT(relative_error(in_place, gradient), kRounding);
+
+  const OnDevice split(logits, precision), split_out(1, 4);
+  cross_entropy_in_parts(kernels(), split, {{0, 17}, {17, 18}, {18, 500}, {500, 1003}}, Ids(targets), 0.25,
+                         split_out.row());
+  EXPECT_LT(relative_error(split_out, losses), 2e-7);
+  EXPECT_LT(relative_error(split, gradient), kRounding);
 }
 
 TEST_P(Kernel, CrossEntropyDoesNotHideANaN) {
@@ -117,6 +156,10 @@ TEST_P(Kernel, CrossEntropyDoesNotHideANaN) {
     const OnDevice loss(Doubles{1, 1});
     kernels().cross_entropy(OnDevice(logits, precision), Ids({5}), 1, loss.row());
     EXPECT_TRUE(std::isnan(loss.read()(0, 0))) << column;
+    const OnDevice of_parts(Doubles{1, 1});
+    cross_entropy_in_parts(kernels(), OnDevice(logits, precision), {{0, 20}, {20, 40}}, Ids({5}), 1,
+                           of_parts.row());
+    EXPECT_TRUE(std::isnan(of_parts.read()(0, 0))) << column;
   }
 }
 
@@ -130,6 +173,11 @@ TEST_P(Kernel, CrossEntropyLeavesOutNegativeTargets) {
   losses(0, 1) = 0;
   EXPECT_EQ(relative_error(some, gradient), 0);
   EXPECT_EQ(relative_error(some_losses, losses), 0);
+
+  const OnDevice split(logits, precision), split_losses(1, 3);
+  cross_entropy_in_parts(kernels(), split, {{0, 30}, {30, 37}}, Ids({4, -1, 36}), 1, split_losses.row());
+  EXPECT_LT(relative_error(split, gradient), kRounding + unit_roundoff(precision));
+  EXPECT_LT(relative_error(split_losses, losses), 1e-6);
 }
 
 }  // namespace

@@ -1,0 +1,62 @@
+#pragma once
+
+#include "comm/collectives.hpp"
+#include "comm/mesh.hpp"
+#include "model/carver.hpp"
+#include "model/settings.hpp"
+#include "model/unit.hpp"
+
+// Tensor parallelism. Each part of a model has some of the heads, of the MLPs' width and of the vocabulary,
+// and the whole residual stream. Shares differ in size where a number does not divide.
+namespace lockstep::model {
+
+// Consecutive heads, by their numbers in the whole layer.
+struct Heads {
+  Range queries;
+  Range kv;     // those that the queries read
+  Index group;  // queries for each key/value head of the whole layer
+};
+
+// Which part this rank has. By default there is only one.
+struct Split {
+  comm::Line line{0, comm::Topology(1, 1)};
+  // Several parts may hold one key/value head, which evens their work out. Only for decoding, since nothing
+  // adds their gradients of it.
+  bool repeats_kv_heads = false;
+
+  bool is_whole() const { return line.ranks() == 1; }
+  Range share(Index width) const;
+  Heads heads(const Settings& settings) const;
+};
+
+// Into which a model can be split, if each is to have something of everything.
+Index most_parts(const Settings& settings, bool repeats_kv_heads);
+// Throws SettingError for more.
+void check_split(const Settings& settings, const Split& split);
+
+// What the parts send each other through Pass::peers, in place. With one part it does nothing.
+class Exchange {
+ public:
+  // For terms of up to [tokens, hidden].
+  Exchange(const Split& split, const BatchShape& batch, Index hidden);
+
+  int part() const { return part_; }
+  int parts() const { return parts_; }
+  // The first part adds what a sum must have only once: a bias, the residual, the positions.
+  bool is_first() const { return part_ == 0; }
+
+  Index scratch_bytes() const { return scratch_bytes_; }
+  // Replaces each part's term, which has a Carver's stride, with the sum of them all.
+  void add_up(const Pass& pass, Tensor term, Memory scratch) const;
+  // Each part has filled its Split::share of the columns, and gets the others.
+  void gather_columns(const Pass& pass, Tensor matrix) const;
+  // Each part has filled its row of a dense [parts, any], and gets the others.
+  void gather_rows(const Pass& pass, Tensor matrix) const;
+
+ private:
+  int part_;
+  int parts_;
+  Index scratch_bytes_;
+};
+
+}  // namespace lockstep::model

@@ -1,0 +1,123 @@
+#include <gmock/gmock.h>
+
+#include <utility>
+
+#include "support/model_files.hpp"
+#include "support/tiny_run.hpp"
+
+namespace lockstep::testing {
+namespace {
+
+using ::testing::HasSubstr;
+using Options = std::vector<std::string>;
+
+// Three groups of two heads, which are together wider than the stream. Nothing divides evenly by two.
+const Options kGroupedLlama = {
+    "--model.family=llama",   "--model.heads=6",    "--model.kv_heads=3", "--model.head_size=20",
+    "--model.ffn_hidden=101", "--model.tied=false", "--model.biases=all", "--model.attention_dropout=0.2"};
+
+Options joined(Options options, const Options& more) {
+  options.insert(options.end(), more.begin(), more.end());
+  return options;
+}
+
+void train_in_parts(const TinyRun& run, const std::string& dir, int data, int parts, const Options& options,
+                    const Options& more = {}) {
+  const Outcome outcome =
+      run.train(dir, joined(joined(options, more), {"--parallel.tensor=" + std::to_string(parts)}),
+                {.ranks = data * parts, .threads = 1});
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+}
+
+// Three heads and 257 tokens, in a tied table.
+TEST(TensorParallel, GptFollowsOneRankToRoundingOnAnyLayout) {
+  const TinyRun run;
+  const Options dropping = {"--model.attention_dropout=0.2"};
+  train_in_parts(run, "one", 1, 1, dropping);
+  train_in_parts(run, "two", 1, 2, dropping);
+  EXPECT_LT(run.distance("one", "two"), 1e-4);
+  train_in_parts(run, "mixed", 2, 2, dropping, {"--run.stop_after=2", "--zero.stage=3"});
+  train_in_parts(run, "mixed", 1, 2, dropping, {"--run.stop_after=4", "--run.shared_memory=false"});
+  train_in_parts(run, "mixed", 2, 2, dropping, {"--zero.stage=0", "--train.recompute=full"});
+  EXPECT_EQ(run.difference("two", "mixed"), "");
+}
+
+TEST(TensorParallel, LlamaResumesOnOtherSizes) {
+  const TinyRun run;
+  train_in_parts(run, "one", 1, 1, kGroupedLlama);
+  train_in_parts(run, "moved", 1, 2, kGroupedLlama, {"--run.stop_after=2"});
+  train_in_parts(run, "moved", 1, 1, kGroupedLlama, {"--run.stop_after=3"});
+  train_in_parts(run, "moved", 1, 3, kGroupedLlama);
+  EXPECT_LT(run.distance("one", "moved"), 1e-4);
+}
+
+// Several chunks of logits, the last of them short.
+TEST(TensorParallel, InSixteenBits) {
+  const TinyRun run;
+  const Options halved = {"--train.precision=bf16", "--train.steps=2", "--train.micro_batch=5",
+                          "--model.sequence=53"};
+  train_in_parts(run, "one", 1, 1, halved);
+  train_in_parts(run, "three", 1, 3, halved);
+  EXPECT_LT(run.distance("one", "three"), 2e-2);
+  train_in_parts(run, "apart", 1, 3, halved, {"--run.shared_memory=false"});
+  EXPECT_EQ(run.difference("three", "apart"), "");
+}
+
+TEST(TensorParallel, TakesTheRouteOfGpus) {
+  const TinyRun run;
+  const Options brief = {"--train.steps=2", "--train.global_batch=4", "--train.eval_every=0"};
+  train_in_parts(run, "one", 1, 1, kGroupedLlama, brief);
+  train_in_parts(run, "parts", 2, 2, kGroupedLlama, joined(brief, {"--gpu=rehearse", "--zero.stage=3"}));
+  EXPECT_LT(run.distance("one", "parts"), 1e-4);
+}
+
+// GPT-2's files hold their matrices by columns, and Llama's keep Q, K and V apart.
+TEST(TensorParallel, ReadsItsPartsOfTheFirstWeights) {
+  const TinyRun run;
+  run.scratch().write("tiny.ini",
+                      "[model]\nsequence = 19\n[data]\npath = corpus\n"
+                      "[train]\nsteps = 1\nglobal_batch = 2\neval_every = 0\n[optimizer]\nlr = 0\n");
+  for (const auto& [name, stored] :
+       {std::pair<std::string, std::string>{"gpt2", "fp32"}, {"llama", "bf16"}}) {
+    train_in_parts(run, name, 2, 2, {"--model.from=" + recorded_model(name).string()});
+    const std::string exported = run.scratch() / (name + "-again");
+    ASSERT_EQ(
+        run_lockstep({"export", run.scratch() / name, "--output", exported, "--precision", stored}).status,
+        0);
+    EXPECT_EQ(read_weights(exported), read_weights(recorded_model(name))) << name;
+  }
+}
+
+TEST(TensorParallel, RefusesMorePartsThanHeads) {
+  const Outcome outcome =
+      TinyRun().train("refused", {"--parallel.tensor=2", "--model.kv_heads=1"}, {.ranks = 2, .threads = 1});
+  EXPECT_EQ(outcome.status, 2);
+  EXPECT_THAT(outcome.err, HasSubstr("is more than model.kv_heads = 1"));
+}
+
+// Two ranks each have a whole group of heads and half of another. Of five, some have only half a group.
+TEST(TensorParallel, GeneratesTheTextOfOneRank) {
+  const TinyRun run;
+  train_in_parts(run, "run", 1, 1, kGroupedLlama, {"--train.steps=2", "--model.init_std=0.3"});
+  const std::string prompts = run.scratch().write(
+      "prompts.jsonl",
+      "{\"prompt\": \"the queue \"}\n{\"prompt\": \"a\", \"tokens\": 3}\n{\"prompt\": \"run that \"}\n");
+  const auto generate = [&](int ranks, const Options& more = {}) {
+    return run_lockstep(
+        joined({"generate", run.scratch() / "run", "--prompts", prompts, "--tokens=12", "--batch=2"}, more),
+        {.ranks = ranks, .threads = 1});
+  };
+  const Outcome alone = generate(1);
+  ASSERT_EQ(alone.status, 0) << alone.err;
+  EXPECT_EQ(generate(2).out, alone.out);
+  EXPECT_EQ(generate(2, {"--gpu=rehearse"}).out, alone.out);
+  const Outcome five = generate(5);
+  EXPECT_EQ(five.out, alone.out);
+  EXPECT_THAT(five.err, HasSubstr("of the first of 5 ranks"));
+  const Outcome crowd = generate(7);
+  EXPECT_EQ(crowd.out, alone.out);
+  EXPECT_THAT(crowd.err, HasSubstr("splits among 6 ranks at most"));
+}
+
+}  // namespace
+}  // namespace lockstep::testing

@@ -1,0 +1,78 @@
+// Which part of a model each rank of a tensor group has.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <random>
+#include <vector>
+
+#include "model/model.hpp"
+
+namespace lockstep::model {
+namespace {
+
+Settings random_shape(std::mt19937& random) {
+  const auto up_to = [&](Index most) { return 1 + static_cast<Index>(random() % most); };
+  const Index kv_heads = up_to(6);
+  return {.layers = 1,
+          .hidden = up_to(9),
+          .heads = kv_heads * up_to(3),
+          .kv_heads = kv_heads,
+          .head_size = up_to(5),
+          .ffn_hidden = up_to(300),
+          .sequence = 4,
+          .max_positions = 4,
+          .vocabulary = up_to(3000),
+          .activation = random() % 2 == 0 ? Activation::swiglu : Activation::gelu_tanh,
+          .tied = random() % 2 == 0};
+}
+
+// In pieces that end anywhere, as shards do.
+void count_held(const Parameter& parameter, std::vector<int>& holders) {
+  constexpr Index kPiece = 7;
+  Index next = 0;
+  for (Index piece = 0; piece < ceil_div(parameter.size(), kPiece); ++piece) {
+    parameter.held.for_each_run(piece_of(parameter.size(), kPiece, piece), [&](Range run, Index first) {
+      EXPECT_EQ(run.begin, next);
+      next = run.end;
+      for (Index element = first; element < first + run.size(); ++element) ++holders.at(element);
+    });
+  }
+  EXPECT_EQ(next, parameter.size());
+}
+
+TEST(Split, OnePartSpeaksForEachElement) {
+  std::mt19937 random(5);
+  for (int trial = 0; trial < 40; ++trial) {
+    const Settings settings = random_shape(random);
+    const int parts = 1 + static_cast<int>(random() % most_parts(settings, /*repeats_kv_heads=*/false));
+    std::vector<std::vector<int>> holders;
+    for (int part = 0; part < parts; ++part) {
+      const ParameterList parameters =
+          make_model(settings, 1, Precision::fp32, RandomKey(), {{part, comm::Topology(parts, 1)}})
+              .parameters;
+      holders.resize(parameters.count());
+      for (ParameterId id = 0; id < parameters.count(); ++id) {
+        EXPECT_GT(parameters[id].size(), 0) << parameters[id].name;
+        holders[id].resize(parameters[id].whole_size());
+        if (!parameters[id].is_copy) count_held(parameters[id], holders[id]);
+      }
+    }
+    for (const std::vector<int>& counts : holders)
+      EXPECT_EQ(std::ranges::count(counts, 1), std::ssize(counts)) << "trial " << trial;
+  }
+}
+
+TEST(Split, DecodingCutsThroughAGroupOfHeads) {
+  const Settings settings{.heads = 9, .kv_heads = 3};
+  const auto heads = [&](int part, bool repeats_kv_heads) {
+    const Heads some = Split{{part, comm::Topology(2, 1)}, repeats_kv_heads}.heads(settings);
+    return std::vector{some.queries.begin, some.queries.end, some.kv.begin, some.kv.end};
+  };
+  EXPECT_EQ(heads(0, false), (std::vector<Index>{0, 3, 0, 1}));
+  EXPECT_EQ(heads(1, false), (std::vector<Index>{3, 9, 1, 3}));
+  EXPECT_EQ(heads(0, true), (std::vector<Index>{0, 4, 0, 2}));
+  EXPECT_EQ(heads(1, true), (std::vector<Index>{4, 9, 1, 3}));
+}
+
+}  // namespace
+}  // namespace lockstep::model
