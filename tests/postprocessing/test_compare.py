@@ -1,0 +1,70 @@
+import json
+from unittest import mock
+
+import h5py
+import numpy as np
+from support import SOURCES, Test, changed, restarted, tool, unbroken
+
+from postprocessing import checkpoint
+
+LAST = "checkpoints/step-00000012.h5"
+
+
+class Compare(Test):
+    def found(self, *arguments: object) -> dict:
+        outcome = tool("compare", *arguments, "--json")
+        found = json.loads(outcome.out, parse_constant=self.fail)
+        self.assertEqual(outcome.status, 0 if found["identical"] else 1)
+        return found
+
+    def test_another_layout_and_a_restart_are_identical(self) -> None:
+        for pair in ((unbroken(), restarted()), (unbroken() / LAST, restarted()), (unbroken() / LAST,) * 2):
+            outcome = tool("compare", *pair)
+            self.assertEqual((outcome.status, outcome.out.split("\n")[0]), (0, "Identical."))
+        self.assertEqual(self.found(unbroken(), restarted())["settings"]["zero.stage"], ["2", "3"])
+
+    def test_finds_the_first_step_and_the_oldest_checkpoint_that_differ(self) -> None:
+        found = self.found(unbroken(), changed())
+        first_steps = {column["column"]: column["first_step"] for column in found["metrics"]["columns"]}
+        self.assertEqual(first_steps, {"lr": 7, "loss": 8, "grad_norm": 8, "valid_loss": 8})
+        self.assertEqual((found["first_step"], found["checkpoint"]["steps"]), (7, [8, 8]))
+        self.assertIn("Different, from step 7.", tool("compare", unbroken(), changed()).out)
+        self.assertTrue(self.found(unbroken(), changed(), "--through=6")["identical"])
+
+    def test_a_shorter_run_is_not_identical(self) -> None:
+        short = self.scratch / "short.csv"
+        short.write_text("".join((unbroken() / "metrics.csv").read_text().splitlines(keepends=True)[:5]))
+        outcome = tool("compare", short, unbroken())
+        self.assertEqual(outcome.status, 1)
+        self.assertIn("Identical through step 4, where A ends", outcome.out)
+
+    def test_measures_each_tensor_in_pieces_of_any_size(self) -> None:
+        run = self.copy_of(unbroken())
+        name = "weights/layers.0.mlp.up.weight"
+        with h5py.File(run / LAST, "r+") as file:
+            before = file[name][...]
+            after = before.copy()
+            after[-1, -1] += 0.5
+            after[0, 0] = np.nextafter(after[0, 0], np.float32(9))
+            file[name][...] = after
+            file["weights/layers.0.mlp.up.bias"][0] = np.nan
+        relative = np.linalg.norm(after - before) / max(map(np.linalg.norm, (after, before)))
+        for elements in (3, 20, 1 << 20):
+            with mock.patch.object(checkpoint, "PIECE_ELEMENTS", elements):
+                bias, weight = self.found(unbroken(), run)["checkpoint"]["tensors"]
+            self.assertEqual((bias["differing"], bias["largest"]), (1, None))
+            self.assertEqual((weight["tensor"], weight["differing"]), (name, 2))
+            self.assertAlmostEqual(weight["largest"], 0.5, places=6)
+            self.assertAlmostEqual(weight["relative"], relative, places=6)
+
+    def test_other_shapes_and_bad_files(self) -> None:
+        other = SOURCES / "tests/data/format-1/run/checkpoints/step-00000002.h5"
+        self.assertIn(
+            "up.weight: [32, 8] in A, [24, 6] in B", tool("compare", unbroken() / LAST, other, "--all").out
+        )
+        self.assert_refused(tool("compare", unbroken(), other), "no step in common")
+        cut = self.scratch / "cut.h5"
+        cut.write_bytes(other.read_bytes()[:3000])
+        self.assert_refused(tool("compare", cut, other), f"cannot read {cut}")
+        h5py.File(cut, "w").close()
+        self.assert_refused(tool("compare", cut, other), "not a Lockstep checkpoint")

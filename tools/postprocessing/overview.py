@@ -1,0 +1,63 @@
+"""A run in a few figures."""
+
+import time
+
+import numpy as np
+
+from postprocessing import units
+from postprocessing.metric_differences import compare_metrics
+from postprocessing.run import Run
+
+QUIET_SECONDS = 600
+
+
+def describe_status(run: Run) -> str:
+    """A killed job leaves the status `running`, but no longer rewrites its lock."""
+    lock = run.path / "lock"
+    if run.status == "running" and lock.exists():
+        silence = time.time() - lock.stat().st_mtime
+        if silence > QUIET_SECONDS:
+            return f"silent for {units.duration(silence)}"
+    return run.status
+
+
+def latest(run: Run, name: str, rows: int = 1) -> float:
+    """The mean of the last finite values."""
+    column = run.metrics[name]
+    return float(column[np.isfinite(column)][-rows:].mean())
+
+
+def overview(run: Run) -> dict[str, str]:
+    """By label. What the run's files do not tell is empty."""
+    metrics, figures, unit = run.metrics, run.summary.figures, run.unit()
+    goal = run.settings.get("train.steps", "")
+    recent = max(1, min(100, len(metrics) // 20))
+    rates = metrics[f"{unit}_per_s"]
+    peak = figures.get("peak_flops_per_s")
+    skipped = int((~np.isfinite(metrics["grad_norm"])).sum()) if "grad_norm" in metrics.columns else 0
+    return {
+        "Status": describe_status(run),
+        "Step": f"{metrics.last_step():,}" + (f" of {int(goal):,}" if goal.isdecimal() else ""),
+        "Recent loss": f"{latest(run, 'loss', recent):.4f}" if metrics.has("loss") else "",
+        "Validation loss": f"{latest(run, 'valid_loss'):.4f}" if metrics.has("valid_loss") else "",
+        "Validation accuracy": f"{latest(run, 'valid_accuracy'):.2%}"
+        if metrics.has("valid_accuracy")
+        else "",
+        "Trained on": f"{units.count(latest(run, unit))} {unit}" if metrics.has(unit) else "",
+        "Parameters": units.count(figures["parameters"]) if "parameters" in figures else "",
+        "Median throughput": f"{units.count(np.nanmedian(rates))} {unit}/s"
+        if np.isfinite(rates).any()
+        else "",
+        "Share of the peak": f"{figures.get('model_flops_per_s', 0) / peak:.0%}" if peak else "",
+        "Time in steps": units.duration(np.nansum(metrics["seconds"])) if metrics.has("seconds") else "",
+        "Restarts": f"{len(run.restarts()):,}" if run.attempts else "",
+        "Skipped steps": f"{skipped:,}" if skipped else "",
+    }
+
+
+def describe_agreement(first: Run, other: Run) -> str:
+    """Curves with the same bits hide each other, so the page says it in words."""
+    found = compare_metrics(first.metrics, other.metrics)
+    if step := found.first_step():
+        return f"differ from step {step:,}"
+    return f"same bits in {units.counted(found.shared_steps, 'step')}" if found.shared_steps else ""
