@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(lockstep VERSION 0.1.0 LANGUAGES C CXX)
+project(lockstep VERSION 0.1.0 DESCRIPTION "Trains and runs transformer models on HPC clusters" LANGUAGES C CXX)
 
 option(LOCKSTEP_TESTS "Build the tests" ON)
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
@@ -33,7 +33,7 @@ if(NOT Kokkos_ENABLE_CUDA)
   add_subdirectory(tools/kernel-benchmark)
 endif()
 
-install(DIRECTORY jobs DESTINATION share/lockstep USE_SOURCE_PERMISSIONS PATTERN .shellcheckrc EXCLUDE)
+include(cmake/Install.cmake)
 
 if(LOCKSTEP_TESTS)
   enable_testing()

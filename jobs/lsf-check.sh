@@ -13,10 +13,10 @@
 ##BSUB -P PROJECT
 ##BSUB -q QUEUE
 export OMP_NUM_THREADS=16 # cores per rank
+# module load ...
 lockstep="build/bin/lockstep"
 jobs="jobs" # the folder that this script came from
 dir="runs" # on the file system that the runs will use
-# module load ...
 # ---- to here.
 
 source "$jobs/lib/lsf.sh" || exit

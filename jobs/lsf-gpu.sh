@@ -18,11 +18,11 @@
 ##BSUB -P PROJECT
 ##BSUB -q QUEUE
 export OMP_NUM_THREADS=10 # cores per rank
+# module load ...
 lockstep="build/bin/lockstep"
 jobs="jobs" # the folder that this script came from
 input="inputs/gpt2-124m.ini"
 run_dir="runs/gpt2-124m"
-# module load ...
 # ---- to here.
 
 source "$jobs/lib/lsf.sh" || exit

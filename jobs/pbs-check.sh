@@ -12,10 +12,10 @@
 #PBS -l walltime=0:10:00
 ##PBS -A PROJECT
 ##PBS -q QUEUE
+# module load ...
 lockstep="build/bin/lockstep"
 jobs="jobs" # the folder that this script came from
 dir="runs" # on the file system that the runs will use
-# module load ...
 # ---- to here.
 
 cd "$PBS_O_WORKDIR" || exit

@@ -14,11 +14,11 @@
 #PBS -l walltime=12:00:00
 ##PBS -A PROJECT
 ##PBS -q QUEUE
+# module load ...
 lockstep="build/bin/lockstep"
 jobs="jobs" # the folder that this script came from
 input="inputs/gpt2-124m.ini"
 run_dir="runs/gpt2-124m"
-# module load ...
 # ---- to here.
 
 cd "$PBS_O_WORKDIR" || exit

@@ -13,10 +13,10 @@
 ##SBATCH --account=PROJECT
 ##SBATCH --partition=PARTITION
 export SLURM_MPI_TYPE=pmi2 # for MPICH and its relatives; pmix for Open MPI, cray_shasta on HPE Cray
+# module load ...
 lockstep="build/bin/lockstep"
 jobs="jobs" # the folder that this script came from
 dir="runs" # on the file system that the runs will use
-# module load ...
 # ---- to here.
 
 source "$jobs/lib/slurm.sh" || exit

@@ -15,11 +15,11 @@
 ##SBATCH --account=PROJECT
 ##SBATCH --partition=PARTITION
 export SLURM_MPI_TYPE=pmi2 # for MPICH and its relatives; pmix for Open MPI, cray_shasta on HPE Cray
+# module load ...
 lockstep="build/bin/lockstep"
 jobs="jobs" # the folder that this script came from
 input="inputs/gpt2-124m.ini"
 run_dir="runs/gpt2-124m"
-# module load ...
 # ---- to here.
 
 source "$jobs/lib/slurm.sh" || exit

@@ -42,6 +42,15 @@ set_source_files_properties(${fuzz_targets} PROPERTIES SKIP_UNITY_BUILD_INCLUSIO
 target_link_libraries(system-tests PRIVATE GTest::gtest_main)
 add_dependencies(system-tests lockstep)
 
+# The Python tools and the installed tree, used from outside.
+set(LOCKSTEP_PYTHON "" CACHE FILEPATH "A Python with h5py and matplotlib, for the tests of the tools")
+if(LOCKSTEP_PYTHON)
+  foreach(kind postprocessing installation)
+    add_test(NAME ${kind} COMMAND ${LOCKSTEP_PYTHON} -B -m unittest discover -s ${CMAKE_CURRENT_SOURCE_DIR}/${kind})
+    set_tests_properties(${kind} PROPERTIES ENVIRONMENT LOCKSTEP_BUILD=${PROJECT_BINARY_DIR})
+  endforeach()
+endif()
+
 # The collectives' protocol once more, alone and under ThreadSanitizer.
 get_target_property(sources lockstep_protocol SOURCES)
 list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/comm/)

@@ -14,4 +14,3 @@ target_sources(lockstep PRIVATE version.cpp)
 set_property(SOURCE version.cpp PROPERTY COMPILE_DEFINITIONS
   "LOCKSTEP_COMPILER=\"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}, for ${CMAKE_SYSTEM_PROCESSOR}\""
   "LOCKSTEP_LIBRARIES=\"${libraries}\"")
-install(TARGETS lockstep)

@@ -36,7 +36,7 @@ std::string list_keys(std::string_view heading, std::string (*describe)(const Ke
 std::string key_help() {
   return list_keys("[{}]\n", [](const Key& key) {
     const bool required = key.absent.kind == Default::Kind::required;
-    return fmt::format("  {:<25}{}; {}{}\n      {}\n", key.name, key.field.accepts,
+    return fmt::format("  {:<24} {}; {}{}\n      {}\n", key.name, key.field.accepts,
                        required ? "" : "default: ", key.absent.text, key.help);
   });
 }

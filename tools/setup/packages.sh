@@ -47,6 +47,7 @@ packages_for() {
     munged:*) echo munge ;;
     sbatch:*) echo slurm-client ;;
     ip:*) echo iproute2 ;;
+    dpkg-shlibdeps:*) echo dpkg-dev ;;
     clang++:*) echo clang ;;
     libfuzzer:*) echo libclang-rt-dev ;;
     *) echo "$1" ;;

@@ -46,6 +46,8 @@ exclusively() {
 source tools/setup/packages.sh
 # shellcheck source=tools/setup/kokkos.sh
 source tools/setup/kokkos.sh
+# shellcheck source=tools/setup/python.sh
+source tools/setup/python.sh
 
 # A login node has many cores, and other users.
 cores=$(env -u OMP_NUM_THREADS nproc)
