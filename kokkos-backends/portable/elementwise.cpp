@@ -43,23 +43,6 @@ void Kernels::convert(ConstTensor from, Tensor to) const {
       KOKKOS_LAMBDA(Index row, Index col) { store(to, row, col, load(from, row, col)); });
 }
 
-void Kernels::adamw(const ops::AdamW& rule, Vector<const float> gradient_sum, Vector<float> weights,
-                    Vector<float> first_moment, Vector<float> second_moment, Tensor rounded) const {
-  for_each_pack(
-      "ops::adamw", 1, weights.size, KOKKOS_LAMBDA(Index /*row*/, Index at) {
-        const int width = width_at(weights.size, at);
-        const Pack gradient = load(&gradient_sum[at], width);
-        Pack weight = load(&weights[at], width);
-        Pack first = load(&first_moment[at], width);
-        Pack second = load(&second_moment[at], width);
-        for (int i = 0; i < kPack; ++i) rule.apply(gradient[i], weight[i], first[i], second[i]);
-        store(&weights[at], width, weight);
-        store(&first_moment[at], width, first);
-        store(&second_moment[at], width, second);
-        if (is_given(rounded)) store(rounded, 0, at, width, weight);
-      });
-}
-
 // Box and Muller's transform turns one draw into elements 2p and 2p + 1.
 void Kernels::fill_normal(RandomKey key, Index first, float mean, float deviation,
                           Vector<float> values) const {

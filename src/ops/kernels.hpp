@@ -7,12 +7,15 @@
 
 #include "core/random.hpp"
 #include "core/view.hpp"
-#include "ops/adamw.hpp"
 #include "ops/cache.hpp"
 #include "ops/logits.hpp"
 #include "ops/operands.hpp"
 
 namespace lockstep::ops {
+
+// In ops/update.hpp, so that a change to an optimizer compiles little.
+struct Update;
+struct UpdateSquares;
 
 // Every op. The portable back end defines them all, and a tuned one overrides those that matter. No kernel
 // allocates, and no result depends on the number of threads or on where a buffer lies.
@@ -60,9 +63,9 @@ class Kernels {
   virtual void convert(ConstTensor from, Tensor to) const = 0;
 
   virtual void ordered_sum(const OrderedSum& sum) const = 0;
-  // `rounded` is empty, or [1, n] and gets the new weights in 16 bits.
-  virtual void adamw(const AdamW& rule, Vector<const float> gradient_sum, Vector<float> weights,
-                     Vector<float> first_moment, Vector<float> second_moment, Tensor rounded) const = 0;
+  // These two have the same bits on every back end. The second changes neither weights nor moments.
+  virtual void update(const Update& update) const = 0;
+  virtual void measure_update(const Update& update, const UpdateSquares& squares) const = 0;
 
   // values[i] = mean + deviation * (standard normal number first + i of `key`)
   virtual void fill_normal(RandomKey key, Index first, float mean, float deviation,

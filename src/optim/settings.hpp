@@ -6,10 +6,18 @@
 
 namespace lockstep::optim {
 
-enum class Rule { adamw, one_bit_adam };
+enum class Rule { adamw, adam, sgd, adagrad, lion, lamb, one_bit_adam };
+// What makes up for running means that start from zero.
+enum class Correction { moments, lr, none };
 enum class Decay { constant, linear, cosine, inverse_square_root };
 // The two programs also count the steps of the decay differently.
 enum class Warmup { megatron, deepspeed_linear, deepspeed_log };
+
+// On LAMB's ratio of the norm of a tensor's weights to that of its direction.
+struct TrustBounds {
+  double least{};
+  std::optional<double> most;
+};
 
 // [optimizer]
 struct Settings {
@@ -27,6 +35,10 @@ struct Settings {
   double beta1{};
   double beta2{};
   double epsilon{};
+  Correction correction{};
+  double momentum{};
+  bool nesterov{};
+  TrustBounds trust;
   double weight_decay{};
   double clip{};                     // the largest global gradient norm; 0: no limit
   std::optional<Index> freeze_step;  // 1-bit Adam's, and only its: the updates before it compresses
@@ -36,6 +48,7 @@ struct Settings {
 struct Footprint {
   Index moments;
   bool compresses;  // in some updates
+  bool measures;    // the norms of weights and directions
 };
 
 // The loss scale of fp16, in [train].

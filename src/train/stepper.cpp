@@ -33,6 +33,7 @@ Gradient Stepper::compute_gradient(const ReadSample& read, Range samples, double
 void Stepper::update(const Gradient& gradient, optim::Progress done) {
   const optim::Update update(job_.optimizer, done, gradient.sum_to_mean, gradient.norm, plan_.deal.ranks);
   if (update.is_compressed()) clock_.time(Phase::reduce, [&] { state_.exchange_signs(update); });
+  if (update.measures()) clock_.time(Phase::update, [&] { state_.measure(update); });
   const Schedule& schedule = plan_.training;
   clock_.time(Phase::update,
               [&] { state_.update(update, schedule.memory.at(schedule.update, runner_.workspace())); });

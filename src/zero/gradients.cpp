@@ -1,18 +1,10 @@
 #include "zero/gradients.hpp"
 
-#include <algorithm>
-
 namespace lockstep::zero {
-namespace {
-
-Index blocks_in(const Segment& segment) { return ceil_div(segment.in_group.size(), ops::kBlock); }
-
-}  // namespace
 
 Gradients::Gradients(const comm::Axes& axes, comm::Transport& transport, comm::Collectives& collectives,
                      const Sharding& sharding, const ops::Kernels& kernels)
-    : axes_(axes),
-      ranks_(axes.data()),
+    : ranks_(axes.data()),
       collectives_(collectives),
       sharding_(sharding),
       kernels_(kernels),
@@ -23,38 +15,16 @@ Gradients::Gradients(const comm::Axes& axes, comm::Transport& transport, comm::C
                   transport.allocate("zero::local_sums", sharding.local_sum_bytes())),
       tensors_(sharding.layout().parameters().count()),
       groups_(sharding.layout().group_count()),
-      blocks_per_rank_(most_blocks()),
-      block_squares_("zero::block_squares", blocks_per_rank_ * Index{sizeof(float)}),
-      my_squares_(blocks_per_rank_),
-      all_squares_(blocks_per_rank_ * ranks_.size()),
-      squared_norms_(tensors_.size()) {
-  Index blocks = 0;
+      norms_("zero::block_squares", axes, sharding.layout()) {
   for (GroupId group = 0; group < std::ssize(groups_); ++group) {
     Group& state = groups_[group];
     state.sum = kept_sums_.of(group);
-    state.blocks = {blocks, blocks + blocks_in_shard(group, ranks_.rank())};
-    blocks = state.blocks.end;
     const Range owned = sharding.owned(group);
     sharding.layout().for_each_tensor(group, owned, [&](const Segment& segment) {
       const Range place = segment.in_group;
       if (!place.empty()) state.tensors.push_back({place.begin - owned.begin, place.end - owned.begin});
     });
   }
-}
-
-Index Gradients::blocks_in_shard(GroupId group, int rank) const {
-  const Layout& layout = sharding_.layout();
-  Index blocks = 0;
-  layout.for_each_tensor(group, layout.shard(group, rank),
-                         [&](const Segment& segment) { blocks += blocks_in(segment); });
-  return blocks;
-}
-
-Index Gradients::most_blocks() const {
-  Index blocks = 0;
-  for (GroupId group = 0; group < sharding_.layout().group_count(); ++group)
-    blocks += blocks_in_shard(group, ranks_.rank());
-  return ranks_.max(blocks, "the others to allocate their memory");
 }
 
 const Holding* Gradients::formed_in(const Round& round) const {
@@ -88,16 +58,15 @@ void Gradients::ready(GroupId group, const Round& round, Memory message_loan, Me
   if (local_) return add_locally(group, round);
   Group& state = groups_[group];
   if (sharding_.sums() == Kept::nothing) state.sum = {sum_loan.data, sharding_.owned(group)};
-  comm::ReduceScatter reduction{
-      .term = state.gradient.row(),
-      .contributors = round.active_ranks,
-      .parts = sharding_.layout().shards(group),
-      .sum = state.sum.floats(state.sum.range),
-      .accumulate = round.number > 0,
-      .order = sharding_.order(),
-      .inbox = inbox_loan,
-      .tensors = state.tensors,
-      .block_squares = vector_of<float>(block_squares_.memory()).slice(round.last ? state.blocks : Range{})};
+  comm::ReduceScatter reduction{.term = state.gradient.row(),
+                                .contributors = round.active_ranks,
+                                .parts = sharding_.layout().shards(group),
+                                .sum = state.sum.floats(state.sum.range),
+                                .accumulate = round.number > 0,
+                                .order = sharding_.order(),
+                                .inbox = inbox_loan,
+                                .tensors = state.tensors,
+                                .block_squares = round.last ? norms_.squares_of(group) : Vector<float>{}};
   if (sharding_.adds_locally()) {
     add_locally(group, round);
     reduction.term = local_sums_.of(group).row();
@@ -121,7 +90,7 @@ void Gradients::join(GroupId group, comm::Collectives& ends, Memory message_loan
   const Tensor both = Piece{message_loan.data, sum.range}.row();
   ops::copy(sum.all(), message_loan);
   ends.wait(ends.start(comm::Allreduce{both, scratch_loan}), "the gradient of the tied weights");
-  Range blocks{state.blocks.begin, state.blocks.begin};
+  Range blocks;
   for (const Range tensor : state.tensors) {
     blocks = {blocks.end, blocks.end + ceil_div(tensor.size(), ops::kBlock)};
     const Tensor term = both.slice_cols(tensor);
@@ -129,30 +98,8 @@ void Gradients::join(GroupId group, comm::Collectives& ends, Memory message_loan
     kernels_.ordered_sum({.terms = {term, none, none},
                           .accumulate = false,
                           .sum = sum.floats(sum.range).slice(tensor),
-                          .block_squares = vector_of<float>(block_squares_.memory()).slice(blocks)});
+                          .block_squares = norms_.squares_of(group).slice(blocks)});
   }
-}
-
-// Shards follow each other in the order of the ranks, so each tensor's blocks are added in their own order.
-std::span<const double> Gradients::squared_norms() {
-  ops::copy_to_host(vector_of<float>(block_squares_.memory()), my_squares_.data());
-  ranks_.all_gather<float>(my_squares_, all_squares_, "the gradient's norm");
-  std::ranges::fill(squared_norms_, 0.0);
-  const Layout& layout = sharding_.layout();
-  for (int rank = 0; rank < ranks_.size(); ++rank) {
-    const float* square = &all_squares_[rank * blocks_per_rank_];
-    for (GroupId group = 0; group < layout.group_count(); ++group) {
-      layout.for_each_tensor(group, layout.shard(group, rank), [&](const Segment& segment) {
-        for (Index block = 0; block < blocks_in(segment); ++block)
-          squared_norms_[segment.parameter] += *square++;
-      });
-    }
-  }
-  for (ParameterId id = 0; id < std::ssize(squared_norms_); ++id) {
-    if (layout.parameters()[id].is_copy) squared_norms_[id] = 0;
-  }
-  axes_.add_across_model(squared_norms_, "the gradient's norm");
-  return squared_norms_;
 }
 
 }  // namespace lockstep::zero

@@ -6,6 +6,7 @@
 #include "comm/axes.hpp"
 #include "comm/transport.hpp"
 #include "ops/kernels.hpp"
+#include "zero/block_norms.hpp"
 #include "zero/piece.hpp"
 
 namespace lockstep::zero {
@@ -45,7 +46,7 @@ class Gradients {
 
   // After the last round: this rank's shard of the sum, and the sum's squared norm by ParameterId.
   const Piece& sum(GroupId group) const { return groups_[group].sum; }
-  std::span<const double> squared_norms();
+  std::span<const double> squared_norms() { return norms_.add_up("the gradient's norm"); }
   // In their place, if gradients stay local. A rank that sat out every round has no sum.
   bool has_own_sum() const { return has_own_sum_; }
   Piece own_sum(GroupId group) const { return local_sums_.of(group); }
@@ -55,17 +56,13 @@ class Gradients {
     Piece gradient;
     Piece sum;
     std::vector<Range> tensors;  // in this rank's shard, counted from its beginning
-    Range blocks;                // among this rank's
     comm::Ticket travelling;
   };
 
   // The sums in which this round's gradient is formed, if it is their first term and needs no rounding.
   const Holding* formed_in(const Round& round) const;
   void add_locally(GroupId group, const Round& round) const;
-  Index blocks_in_shard(GroupId group, int rank) const;
-  Index most_blocks() const;
 
-  const comm::Axes& axes_;
   const comm::Communicator& ranks_;
   comm::Collectives& collectives_;
   const Sharding& sharding_;
@@ -76,12 +73,7 @@ class Gradients {
   std::vector<Group> groups_;
   bool local_ = false;
   bool has_own_sum_ = false;
-
-  Index blocks_per_rank_;  // the most that any rank has
-  ops::Allocation block_squares_;
-  std::vector<float> my_squares_;
-  std::vector<float> all_squares_;  // [ranks, blocks_per_rank_]
-  std::vector<double> squared_norms_;
+  BlockNorms norms_;
 };
 
 }  // namespace lockstep::zero

@@ -20,7 +20,7 @@ Sharding::Sharding(const model::ParameterList& parameters, const Settings& setti
       signs_(parameters, optimizer.compresses, place.ranks()),
       settings_(settings),
       precision_(precision),
-      moment_count_(optimizer.moments),
+      optimizer_(optimizer),
       place_(std::move(place)),
       weights_(weights_at(settings.stage, place_)),
       moments_(settings.stage == 0 && place_.ranks() > 1 ? Kept::whole : Kept::shard) {}

@@ -50,7 +50,8 @@ class Sharding {
   const SignLayout& signs() const { return signs_; }
   const Settings& settings() const { return settings_; }
   Precision precision() const { return precision_; }
-  Index moment_count() const { return moment_count_; }
+  Index moment_count() const { return optimizer_.moments; }
+  bool measures_updates() const { return optimizer_.measures; }
   const Place& place() const { return place_; }
 
   Kept weights() const { return weights_; }
@@ -85,7 +86,7 @@ class Sharding {
     return elements(weights_ == Kept::in_common ? Kept::shard : weights_) * bytes_per_element(precision_);
   }
   Index master_bytes() const { return elements(masters()) * Index{sizeof(float)}; }
-  Index moment_bytes() const { return elements(moments_) * moment_count_ * Index{sizeof(float)}; }
+  Index moment_bytes() const { return elements(moments_) * moment_count() * Index{sizeof(float)}; }
   Index sum_bytes() const { return elements(sums()) * Index{sizeof(float)}; }
   Index local_sum_bytes() const { return elements(local_sums()) * Index{sizeof(float)}; }
   // What other ranks read of the above.
@@ -99,7 +100,7 @@ class Sharding {
   SignLayout signs_;
   Settings settings_;
   Precision precision_;
-  Index moment_count_;
+  optim::Footprint optimizer_;
   Place place_;
   Kept weights_;
   Kept moments_;

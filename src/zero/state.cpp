@@ -13,6 +13,10 @@ State::State(const comm::Axes& axes, comm::Transport& transport, const Sharding&
       moments_("zero::moments", sharding, sharding.moments(), Precision::fp32, sharding.moment_count()),
       gradients_(axes, transport, collectives_, sharding, kernels) {
   if (!sharding.signs().empty()) signs_.emplace(ranks_, transport, collectives_, sharding, kernels);
+  if (sharding.measures_updates()) {
+    measures_.emplace(Measures{{"zero::weight_squares", axes, sharding.layout()},
+                               {"zero::direction_squares", axes, sharding.layout()}});
+  }
 }
 
 void State::initialise(RandomKey key) {
@@ -40,7 +44,24 @@ optim::Slice State::slice(GroupId group, const Segment& segment, Vector<const fl
                       moments_.copy_stride()},
           .rounded = has_masters() ? weights_.kept(group).row(range) : Tensor{},
           .decays = sharding_.layout().parameters()[segment.parameter].decays(),
+          .norms = measures_ ? measures_->of(segment.parameter) : optim::SquaredNorms{},
           .signs = signs_ ? signs_->of(segment.parameter) : Vector<ops::SignPacket>{}};
+}
+
+// Over the shard alone, also where a rank updates more.
+void State::measure(const optim::Update& update) {
+  if (!measures_) return;
+  Measures& measures = *measures_;
+  const Layout& layout = sharding_.layout();
+  for (GroupId group = 0; group < layout.group_count(); ++group) {
+    layout.for_each_tensor(group, sharding_.owned(group), [&](const Segment& segment) {
+      if (segment.in_group.empty()) return;
+      update.measure(kernels_, slice(group, segment, gradients_.sum(group).floats(segment.in_group)),
+                     {measures.weights.squares_of(segment), measures.directions.squares_of(segment)});
+    });
+  }
+  measures.weights.add_up("the weights' norms");
+  measures.directions.add_up("the update's norms");
 }
 
 void State::exchange_signs(const optim::Update& update) {

@@ -37,6 +37,8 @@ class State {
 
   // Of the step's gradient sum, by ParameterId.
   std::span<const double> squared_norms();
+  // Comes before an update that measures.
+  void measure(const optim::Update& update);
   // Comes before a compressed update.
   void exchange_signs(const optim::Update& update);
   // `loan` has Sharding::update_loan bytes. Then call share_update, which starts what acquire will wait for.
@@ -50,6 +52,12 @@ class State {
   std::vector<Errors> errors() const;
 
  private:
+  struct Measures {
+    BlockNorms weights, directions;
+
+    optim::SquaredNorms of(ParameterId id) const { return {weights.of(id), directions.of(id)}; }
+  };
+
   bool has_masters() const { return sharding_.masters() != Kept::nothing; }
   Piece masters(GroupId group) const { return has_masters() ? masters_.of(group) : weights_.kept(group); }
   optim::Slice slice(GroupId group, const Segment& segment, Vector<const float> gradient_sum) const;
@@ -64,6 +72,7 @@ class State {
   Holding moments_;
   Gradients gradients_;
   std::optional<Signs> signs_;
+  std::optional<Measures> measures_;
 };
 
 }  // namespace lockstep::zero

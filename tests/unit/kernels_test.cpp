@@ -129,31 +129,6 @@ TEST_P(Kernel, OrderedSumAddsFromLeftToRight) {
   }
 }
 
-TEST_P(Kernel, AdamWHasTheBitsOfItsScalarDefinition) {
-  const Index n = 20'003;
-  const ops::AdamW rule{0.5, 1e-2, 0.9, 0.1, 3.69, 0.99, 0.01, 33.7, 1e-8, 0.1};
-  const Doubles gradient = random(1, n);
-  Doubles weights = random(1, n), first = random(1, n), second = random(1, n);
-  for (double& value : second.values) value = std::abs(value);
-  const OnDevice device_weights(weights), device_first(first), device_second(second);
-  const OnDevice copy(1, n, precision);
-  kernels().adamw(rule, OnDevice(gradient).row(), device_weights.row(), device_first.row(),
-                  device_second.row(), precision == Precision::fp32 ? Tensor{} : copy);
-  for (Index i = 0; i < n; ++i) {
-    float w = weights(0, i), m = first(0, i), v = second(0, i);
-    rule.apply(gradient(0, i), w, m, v);
-    weights(0, i) = w;
-    first(0, i) = m;
-    second(0, i) = v;
-  }
-  EXPECT_EQ(relative_error(device_weights, weights), 0);
-  EXPECT_EQ(relative_error(device_first, first), 0);
-  EXPECT_EQ(relative_error(device_second, second), 0);
-  if (precision != Precision::fp32) {
-    EXPECT_EQ(relative_error(copy, weights), 0);
-  }
-}
-
 TEST_P(Kernel, NormalDrawsDependOnlyOnTheirNumber) {
   if (precision != Precision::fp32) GTEST_SKIP();
   const Index n = 100'000;

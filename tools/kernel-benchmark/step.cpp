@@ -5,6 +5,7 @@
 
 #include "benchmarks.hpp"
 #include "core/stopwatch.hpp"
+#include "ops/update.hpp"
 #include "random_steps.hpp"
 
 namespace lockstep::benchmark {
@@ -100,10 +101,14 @@ class TimedKernels final : public ops::Kernels {
     for (const ConstTensor& terms : sum.terms) bytes += bytes_of(terms);
     time("gradient sum and norm", {.bytes = bytes}, [&] { inner_.ordered_sum(sum); });
   }
-  void adamw(const ops::AdamW& rule, Vector<const float> gradient_sum, Vector<float> weights,
-             Vector<float> first_moment, Vector<float> second_moment, Tensor rounded) const override {
-    time("update", {.bytes = 7.0 * weights.size * sizeof(float) + bytes_of(rounded)},
-         [&] { inner_.adamw(rule, gradient_sum, weights, first_moment, second_moment, rounded); });
+  void update(const ops::Update& update) const override {
+    const double floats = (3.0 + 2.0 * update.moments.rows) * update.weights.size;
+    time("update", {.bytes = floats * sizeof(float) + bytes_of(update.rounded)},
+         [&] { inner_.update(update); });
+  }
+  void measure_update(const ops::Update& update, const ops::UpdateSquares& squares) const override {
+    time("norms of the update", {.bytes = (2.0 + update.moments.rows) * update.weights.size * sizeof(float)},
+         [&] { inner_.measure_update(update, squares); });
   }
   void fill_normal(RandomKey key, Index first, float mean, float deviation,
                    Vector<float> values) const override {

@@ -33,13 +33,6 @@ float add_block(const ops::OrderedSum& operands, Range block) {
   return sum_of(squares);
 }
 
-// The compiler vectorises this, and may not change a rounding in doing so.
-void update(ops::AdamW rule, Index count, const float* HWY_RESTRICT gradient_sum, float* HWY_RESTRICT weights,
-            float* HWY_RESTRICT first_moment, float* HWY_RESTRICT second_moment) {
-  for (Index i = 0; i < count; ++i)
-    rule.apply(gradient_sum[i], weights[i], first_moment[i], second_moment[i]);
-}
-
 }  // namespace
 
 void Kernels::dropout(const ops::Dropout& dropout, ConstTensor x, Tensor y) const {
@@ -73,15 +66,6 @@ void Kernels::ordered_sum(const ops::OrderedSum& sum) const {
       const float squares = add_block(sum, piece_of(sum.sum.size, ops::kBlock, block));
       if (!sum.block_squares.empty()) sum.block_squares[block] = squares;
     }
-  });
-}
-
-void Kernels::adamw(const ops::AdamW& rule, Vector<const float> gradient_sum, Vector<float> weights,
-                    Vector<float> first_moment, Vector<float> second_moment, Tensor rounded) const {
-  workers_.run_pieces("host::adamw", weights.size, kRun, [&](Range run) {
-    update(rule, run.size(), &gradient_sum[run.begin], &weights[run.begin], &first_moment[run.begin],
-           &second_moment[run.begin]);
-    if (!rounded.empty()) copy_rows(row_of(weights).slice_cols(run), rounded.slice_cols(run));
   });
 }
 

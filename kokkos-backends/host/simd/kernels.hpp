@@ -31,8 +31,8 @@ class Kernels final : public portable::Kernels {
                             float scale, Vector<float> losses) const override;
   void convert(ConstTensor from, Tensor to) const override;
   void ordered_sum(const ops::OrderedSum& sum) const override;
-  void adamw(const ops::AdamW& rule, Vector<const float> gradient_sum, Vector<float> weights,
-             Vector<float> first_moment, Vector<float> second_moment, Tensor rounded) const override;
+  void update(const ops::Update& update) const override;
+  void measure_update(const ops::Update& update, const ops::UpdateSquares& squares) const override;
 
  private:
   const Multiplier& multiplier_for(ConstTensor a, ConstTensor b) const {

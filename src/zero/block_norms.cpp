@@ -1,0 +1,66 @@
+#include "zero/block_norms.hpp"
+
+#include <algorithm>
+
+#include "ops/operands.hpp"
+
+namespace lockstep::zero {
+namespace {
+
+Range blocks_of(const Segment& segment) {
+  return {segment.in_tensor.begin / ops::kBlock, ceil_div(segment.in_tensor.end, ops::kBlock)};
+}
+
+}  // namespace
+
+BlockNorms::BlockNorms(const char* label, const comm::Axes& axes, const Layout& layout)
+    : axes_(axes),
+      ranks_(axes.data()),
+      layout_(layout),
+      blocks_per_rank_(ranks_.max(number_blocks(), "the others to allocate their memory")),
+      squares_(label, blocks_per_rank_ * Index{sizeof(float)}),
+      my_squares_(blocks_per_rank_),
+      all_squares_(blocks_per_rank_ * ranks_.size()),
+      squared_norms_(layout.parameters().count()) {}
+
+Index BlockNorms::number_blocks() {
+  Index count = 0;
+  for (GroupId group = 0; group < layout_.group_count(); ++group) {
+    const Index first = count;
+    layout_.for_each_tensor(group, layout_.shard(group, ranks_.rank()), [&](const Segment& segment) {
+      origins_.push_back(count - blocks_of(segment).begin);
+      count += blocks_of(segment).size();
+    });
+    groups_.push_back({first, count});
+  }
+  return count;
+}
+
+Vector<float> BlockNorms::squares_of(const Segment& segment) const {
+  const Range blocks = blocks_of(segment);
+  const Index origin = origins_[segment.parameter];
+  return squares().slice({origin + blocks.begin, origin + blocks.end});
+}
+
+// Shards follow each other in the order of the ranks, so each tensor's blocks are added in their own order.
+std::span<const double> BlockNorms::add_up(std::string_view awaited) {
+  ops::copy_to_host(squares(), my_squares_.data());
+  ranks_.all_gather<float>(my_squares_, all_squares_, awaited);
+  std::ranges::fill(squared_norms_, 0.0);
+  for (int rank = 0; rank < ranks_.size(); ++rank) {
+    const float* square = &all_squares_[rank * blocks_per_rank_];
+    for (GroupId group = 0; group < layout_.group_count(); ++group) {
+      layout_.for_each_tensor(group, layout_.shard(group, rank), [&](const Segment& segment) {
+        for (Index block = 0; block < blocks_of(segment).size(); ++block)
+          squared_norms_[segment.parameter] += *square++;
+      });
+    }
+  }
+  for (ParameterId id = 0; id < std::ssize(squared_norms_); ++id) {
+    if (layout_.parameters()[id].is_copy) squared_norms_[id] = 0;
+  }
+  axes_.add_across_model(squared_norms_, awaited);
+  return squared_norms_;
+}
+
+}  // namespace lockstep::zero

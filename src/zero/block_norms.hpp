@@ -1,0 +1,45 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "comm/axes.hpp"
+#include "ops/device.hpp"
+#include "zero/layout.hpp"
+
+namespace lockstep::zero {
+
+// Each whole tensor's squared norm, with the same bits on any number of data ranks: a rank's kernels write
+// the sum of squares of each block in its shards, and all ranks add all of those in the order of the blocks,
+// and then over the ranks that split the model.
+class BlockNorms {
+ public:
+  // Collective. The arguments must outlive it.
+  BlockNorms(const char* label, const comm::Axes& axes, const Layout& layout);
+
+  // Where the sums go: for this rank's shard of a group, or for whole blocks of a tensor in that shard.
+  Vector<float> squares_of(GroupId group) const { return squares().slice(groups_[group]); }
+  Vector<float> squares_of(const Segment& segment) const;
+
+  // Collective. By ParameterId.
+  std::span<const double> add_up(std::string_view awaited);
+  double of(ParameterId id) const { return squared_norms_[id]; }
+
+ private:
+  Vector<float> squares() const { return vector_of<float>(squares_.memory()); }
+  Index number_blocks();
+
+  const comm::Axes& axes_;
+  const comm::Communicator& ranks_;
+  const Layout& layout_;
+  std::vector<Range> groups_;   // among this rank's blocks
+  std::vector<Index> origins_;  // where each tensor's first block would lie among them
+  Index blocks_per_rank_;       // the most that any rank has
+  ops::Allocation squares_;
+  std::vector<float> my_squares_;
+  std::vector<float> all_squares_;  // [ranks, blocks_per_rank_]
+  std::vector<double> squared_norms_;
+};
+
+}  // namespace lockstep::zero
