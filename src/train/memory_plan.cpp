@@ -3,24 +3,95 @@
 #include <algorithm>
 #include <functional>
 #include <limits>
+#include <numeric>
+#include <utility>
 
 namespace lockstep::train {
 namespace {
 
 constexpr Index kAlignment = 256;
 
-bool overlap(Range a, Range b) { return a.begin < b.end && b.begin < a.end; }
+// Ranges of addresses, in order, with those that touch joined.
+class Addresses {
+ public:
+  void add(Range range) {
+    const auto first = std::ranges::lower_bound(ranges_, range.begin, {}, &Range::end);
+    auto last = first;
+    for (; last != ranges_.end() && last->begin <= range.end; ++last)
+      range = {std::min(range.begin, last->begin), std::max(range.end, last->end)};
+    ranges_.insert(ranges_.erase(first, last), range);
+  }
+
+  // The first gap of `size` from `offset` on.
+  Index gap_from(Index offset, Index size) const {
+    auto range = std::ranges::upper_bound(ranges_, offset, {}, &Range::end);
+    for (; range != ranges_.end() && range->begin < offset + size; ++range) offset = range->end;
+    return offset;
+  }
+
+ private:
+  std::vector<Range> ranges_;
+};
+
+// Which addresses are taken when, as a binary tree over time. A life is made of a few of its periods, so
+// placing a buffer does not mean looking at all the others.
+class Calendar {
+ public:
+  explicit Calendar(Index moments) : moments_(moments), periods_(4 * moments) {}
+
+  // Takes the lowest gap that is free for the whole of `life`.
+  Index book(Range life, Index size) {
+    inside_.clear();
+    around_.clear();
+    find_periods(1, {0, moments_}, life);
+    Index offset = 0;
+    for (Index tried = -1; tried != offset;) {
+      tried = offset;
+      for (const Period* period : around_) offset = period->throughout.gap_from(offset, size);
+      for (const Period* period : inside_) offset = period->at_times.gap_from(offset, size);
+    }
+    const Range place{offset, round_up(offset + size, kAlignment)};
+    for (Period* period : around_) period->at_times.add(place);
+    for (Period* period : inside_) {
+      period->at_times.add(place);
+      period->throughout.add(place);
+    }
+    return offset;
+  }
+
+ private:
+  // Neither has what is taken throughout a longer period that contains this one.
+  struct Period {
+    Addresses throughout, at_times;
+  };
+
+  void find_periods(Index node, Range time, Range life) {
+    if (life.end <= time.begin || time.end <= life.begin) return;
+    if (life.begin <= time.begin && time.end <= life.end) return inside_.push_back(&periods_[node]);
+    around_.push_back(&periods_[node]);
+    const Index middle = std::midpoint(time.begin, time.end);
+    find_periods(2 * node, {time.begin, middle}, life);
+    find_periods(2 * node + 1, {middle, time.end}, life);
+  }
+
+  Index moments_;
+  std::vector<Period> periods_;
+  std::vector<Period*> inside_, around_;  // the life that is being booked
+};
 
 }  // namespace
 
 MemoryPlan::Slot MemoryPlan::open(Index bytes) {
   if (bytes == 0) return {};
-  buffers_.push_back({{now_++, std::numeric_limits<Index>::max()}, {0, bytes}});
+  if (std::exchange(has_closed_, false)) ++now_;
+  buffers_.push_back({{now_, std::numeric_limits<Index>::max()}, {0, bytes}});
   return {std::ssize(buffers_) - 1};
 }
 
 void MemoryPlan::close(Slot slot) {
-  if (slot.number >= 0 && slot.copies == 0) buffers_[slot.number].life.end = now_++;
+  if (slot.number < 0 || slot.copies > 0) return;
+  buffers_[slot.number].life.end = now_ + 1;
+  has_closed_ = true;
 }
 
 MemoryPlan::Slot MemoryPlan::open_ring(Index bytes, Index copies) {
@@ -43,19 +114,11 @@ void MemoryPlan::place() {
   std::ranges::stable_sort(by_size, std::greater(),
                            [](const Buffer* buffer) { return buffer->place.size(); });
 
-  std::vector<Buffer> by_address;
+  Calendar calendar(now_ + 1);
   for (Buffer* buffer : by_size) {
-    const Index size = buffer->place.size();
-    Index offset = 0;
-    for (const Buffer& other : by_address) {
-      if (other.place.begin >= offset + size) break;
-      if (overlap(other.life, buffer->life)) offset = std::max(offset, round_up(other.place.end, kAlignment));
-    }
-    buffer->place = {offset, offset + size};
+    const Index offset = calendar.book(buffer->life, buffer->place.size());
+    buffer->place = {offset, offset + buffer->place.size()};
     bytes_ = std::max(bytes_, buffer->place.end);
-    by_address.insert(std::ranges::upper_bound(by_address, offset, {},
-                                               [](const Buffer& other) { return other.place.begin; }),
-                      *buffer);
   }
 }
 

@@ -37,7 +37,8 @@ class MemoryPlan {
 
   std::vector<Buffer> buffers_;
   std::vector<Index> rings_;
-  Index now_ = 0;
+  Index now_ = 0;  // moves on when a buffer opens after another has closed
+  bool has_closed_ = false;
   Index bytes_ = 0;
 };
 

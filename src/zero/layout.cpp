@@ -1,5 +1,7 @@
 #include "zero/layout.hpp"
 
+#include <span>
+
 #include "ops/operands.hpp"
 
 namespace lockstep::zero {
@@ -31,6 +33,14 @@ Range Layout::whole(GroupId group) const {
 Range Layout::shard(GroupId group, int rank) const {
   const Range blocks = share_of(blocks_[group], ranks_, rank);
   return {block_start(group, blocks.begin), block_start(group, blocks.end)};
+}
+
+bool Layout::are_alike(GroupId first, GroupId second) const {
+  const auto places_of = [&](GroupId group) {
+    const Range members = parameters_.members(group);
+    return std::span(places_).subspan(members.begin, members.size());
+  };
+  return std::ranges::equal(places_of(first), places_of(second), {}, &Range::size, &Range::size);
 }
 
 Index Layout::block_start(GroupId group, Index block) const {

@@ -36,6 +36,9 @@ class Layout {
     return [this, group](int rank) { return shard(group, rank); };
   }
 
+  // Whether their tensors have the same sizes, and so their shards.
+  bool are_alike(GroupId first, GroupId second) const;
+
   // Points table[id] at each of the group's tensors in `memory`, which holds the whole group.
   void bind(GroupId group, Memory memory, Precision precision, std::vector<Tensor>& table) const;
 

@@ -23,7 +23,15 @@ Sharding::Sharding(const model::ParameterList& parameters, const Settings& setti
       optimizer_(optimizer),
       place_(std::move(place)),
       weights_(weights_at(settings.stage, place_)),
-      moments_(settings.stage == 0 && place_.ranks() > 1 ? Kept::whole : Kept::shard) {}
+      moments_(settings.stage == 0 && place_.ranks() > 1 ? Kept::whole : Kept::shard) {
+  // Sizing an inbox takes a visit to every node, and most groups are like the one before.
+  for (GroupId group = 0; group < layout_.group_count(); ++group) {
+    inbox_bytes_.push_back(group > 0 && layout_.are_alike(group - 1, group)
+                               ? inbox_bytes_.back()
+                               : comm::inbox_bytes(place_.topology, place_.rank, layout_.shards(group),
+                                                   adds_locally() ? Precision::fp32 : precision_, order()));
+  }
+}
 
 Range Sharding::range(Kept kept, GroupId group) const {
   if (kept == Kept::nothing) return {};
@@ -51,8 +59,7 @@ Loans Sharding::loans(GroupId group) const {
                           ? 0
                           : layout_.whole(group).size() * bytes_per_element(gradient_precision(group)),
           .message = gradient_precision(group) == precision_ || local ? 0 : whole,
-          .inbox = comm::inbox_bytes(place_.topology, place_.rank, layout_.shards(group),
-                                     local ? Precision::fp32 : precision_, order()),
+          .inbox = inbox_bytes_[group],
           .sum = sums() == Kept::nothing ? mine * Index{sizeof(float)} : 0};
 }
 

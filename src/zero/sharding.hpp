@@ -104,6 +104,7 @@ class Sharding {
   Place place_;
   Kept weights_;
   Kept moments_;
+  std::vector<Index> inbox_bytes_;  // by group
 };
 
 }  // namespace lockstep::zero
