@@ -8,18 +8,23 @@
 #include "check/checks.hpp"
 #include "comm/world.hpp"
 #include "core/quantity.hpp"
+#include "forecast/rates.hpp"
 #include "ops/gpu.hpp"
 
 namespace lockstep::app {
 
 void check(const Invocation& invocation) {
   std::string directory;
+  std::string rates_file;
   Options options(
-      "check", "[--dir DIR] [--gpu]",
+      "check", "[--dir DIR] [--rates FILE] [--gpu]",
       "The first thing to run on a new cluster, with the launcher and the layout of a real job. It reports\n"
-      "where the ranks run, tests messages, files and training, and says what to change.");
+      "where the ranks run, tests messages, files and training, and says what to change. It also measures\n"
+      "the rates from which `lockstep plan` estimates times.");
   options.add()("dir", boost::program_options::value(&directory)->default_value(".")->value_name("DIR"),
                 "where runs will be kept; nothing is left there");
+  options.add()("rates", boost::program_options::value(&rates_file)->value_name("FILE"),
+                "where to write the rates; by default in ~/.cache/lockstep, where `lockstep plan` looks");
   options.describe_gpu();
   const auto operands = options.parse(invocation);
   if (!operands) return;
@@ -49,6 +54,10 @@ void check(const Invocation& invocation) {
   print("Files", check::files(ranks, directory));
   // The portable products would take a rehearsal many seconds.
   if (ops::target != ops::Target::rehearsal) print("Training", check::training(ranks, machine));
+  // A rehearsal's rates are not a GPU's.
+  if (rates_file.empty() && ops::target != ops::Target::rehearsal)
+    rates_file = forecast::default_rates_file();
+  if (faults == 0) print("Rates", check::rates(ranks, machine, rates_file));
 
   if (faults > 0)
     throw std::runtime_error(

@@ -18,6 +18,7 @@ struct Invocation {
 void prepare(const Invocation& invocation);
 void train(const Invocation& invocation);
 void pretrain_gpt(const Invocation& invocation);
+void plan(const Invocation& invocation);
 void eval(const Invocation& invocation);
 void generate(const Invocation& invocation);
 void export_model(const Invocation& invocation);

@@ -32,6 +32,7 @@ const std::initializer_list<Command> kCommands = {
     {"train", "train a model, or resume its run", train, /*takes_gpu=*/true, /*catches_signals=*/true},
     {"pretrain_gpt", "the same, from Megatron-DeepSpeed's flags and JSON", pretrain_gpt, /*takes_gpu=*/true,
      /*catches_signals=*/true},
+    {"plan", "predict a job's memory, traffic and time, and find the layouts that fit", plan},
     {"eval", "measure a model's loss on a dataset", eval, /*takes_gpu=*/true},
     {"generate", "continue a text, or a file of prompts", generate, /*takes_gpu=*/true},
     {"export", "write a model as a Hugging Face directory", export_model},

@@ -1,12 +1,14 @@
 #include "app/train.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 #include <utility>
 
 #include "batch/signals.hpp"
 #include "comm/world.hpp"
 #include "core/error.hpp"
+#include "forecast/search.hpp"
 #include "train/data.hpp"
 #include "train/run.hpp"
 
@@ -20,9 +22,7 @@ Trains the model that the parameter file INPUT describes, or resumes the run in 
 overridden on the command line. With --gpu each rank uses a GPU, and it is an error if there is none.
 )";
 
-// Only one rank reads the file, which may be a pipe.
-TrainingInput read_input(const Invocation& invocation) {
-  const comm::Communicator& ranks = invocation.ranks;
+TrainingInput read_command_line(const Invocation& invocation) {
   std::vector<std::string> words = invocation.arguments;
   // INPUT is the first word that is neither an override nor the value of one.
   auto word = words.begin();
@@ -34,12 +34,7 @@ TrainingInput read_input(const Invocation& invocation) {
     throw InputError("no parameter file given; try `lockstep train inputs/tiny.ini`, or --help");
   const std::string path = *word;
   words.erase(word);
-
-  std::string text;
-  ranks.agree("the parameter file", [&] {
-    if (ranks.is_root()) text = input::read_parameter_file(path);
-  });
-  return settle_input(invocation, ranks.broadcast(text, 0, "the parameter file"), path, words);
+  return read_input(invocation, path, words);
 }
 
 }  // namespace
@@ -51,7 +46,17 @@ void train(const Invocation& invocation) {
   };
   if (given("--help") || given("-h")) return invocation.log.line("{}\n{}", kTrainUsage, input::key_help());
 
-  run_training(invocation, read_input(invocation));
+  run_training(invocation, read_command_line(invocation));
+}
+
+TrainingInput read_input(const Invocation& invocation, const std::string& path,
+                         const std::vector<std::string>& overrides) {
+  const comm::Communicator& ranks = invocation.ranks;
+  std::string text;
+  ranks.agree("the parameter file", [&] {
+    if (ranks.is_root()) text = input::read_parameter_file(path);
+  });
+  return settle_input(invocation, ranks.broadcast(text, 0, "the parameter file"), path, overrides);
 }
 
 TrainingInput settle_input(const Invocation& invocation, std::string_view text, const std::string& name,
@@ -83,6 +88,9 @@ void run_training(const Invocation& invocation, TrainingInput input) {
                            [&](std::string_view saved_input, Index step, bool data_changed) {
                              return parameters.check_resume(saved_input, step, data_changed);
                            }};
+    request.what_would_fit =
+        std::bind_front(forecast::what_would_fit, parameters.job(),
+                        forecast::Cluster{ranks.size(), machine.node().size(), ops::thread_count()});
     interchange::pass_on(input.origin, *corpus, request, invocation.log);
     train::run(ranks, machine, *corpus, request, invocation.log);
   } catch (const SettingError& error) {

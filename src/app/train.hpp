@@ -4,13 +4,17 @@
 #include "input/parameters.hpp"
 #include "interchange/origin.hpp"
 
-// What `train` and `pretrain_gpt` share. Both are collective.
+// What `train`, `pretrain_gpt` and `plan` share. All are collective.
 namespace lockstep::app {
 
 struct TrainingInput {
   input::Parameters parameters;
   interchange::Origin origin;  // of model.from
 };
+
+// Only one rank reads the file, which may be a pipe.
+TrainingInput read_input(const Invocation& invocation, const std::string& path,
+                         const std::vector<std::string>& overrides);
 
 // The arguments are those of Parameters.
 TrainingInput settle_input(const Invocation& invocation, std::string_view text, const std::string& name,

@@ -28,6 +28,10 @@ Findings gpu_messages(const comm::Communicator& ranks, const train::Machine& mac
 // A checkpoint that all ranks write in a new folder of `directory`, and of which each reads another's part.
 Findings files(const comm::Communicator& ranks, const std::filesystem::path& directory);
 
+// What `lockstep plan` needs to know of the machine. They are written to `file`, unless that is empty.
+Findings rates(const comm::Communicator& ranks, const train::Machine& machine,
+               const std::filesystem::path& file);
+
 // A few steps of a small GPT: against the known loss, and all ranks together against each on its own.
 Findings training(const comm::Communicator& ranks, const train::Machine& machine);
 

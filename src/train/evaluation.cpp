@@ -2,10 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <optional>
-
 #include "core/error.hpp"
-#include "core/quantity.hpp"
 #include "train/choose_topology.hpp"
 #include "train/runner.hpp"
 
@@ -26,19 +23,13 @@ Job job_of(const Evaluation& evaluation, int ranks, bool sharded) {
 }
 
 Job job_that_fits(const comm::Communicator& ranks, const Machine& machine, const Evaluation& evaluation) {
-  // Read before the exchanges below, after which a neighbour could be allocating.
   const Room room = machine.room();
-  const comm::Communicator& node = room.sharers;
-  const std::optional<Index> available = room.available;
   Index needed = 0;
   const auto fits = [&](const Job& job) {
     const Plan plan(job, ranks.size(), ranks.rank());
     const MemoryUse memory = plan.memory();
-    needed = 0;
-    for (const Index bytes :
-         node.all_gather(memory.weights + memory.batches + plan.evaluation.memory.bytes(), kAwaited))
-      needed += bytes;
-    return !node.is_root() || !available || needed <= *available;
+    needed = room.needed(memory.weights + memory.batches + plan.evaluation.memory.bytes());
+    return room.has(needed);
   };
   if (Job whole = job_of(evaluation, ranks.size(), /*sharded=*/false);
       !evaluation.shard_weights && ranks.max(fits(whole) ? 0 : 1, kAwaited) == 0) {
@@ -48,11 +39,9 @@ Job job_that_fits(const comm::Communicator& ranks, const Machine& machine, const
   const bool sharded_fits = fits(sharded);
   ranks.agree(kAwaited, [&] {
     if (sharded_fits) return;
-    throw InputError(fmt::format(
-        "the evaluation needs {} for the {} on {}, where {} is available; use more nodes, a shorter "
-        "--sequence{}",
-        format_bytes(needed), counted(node.size(), "rank"), room.place, format_bytes(available.value_or(0)),
-        evaluation.precision == Precision::fp32 ? ", or --precision bf16" : ""));
+    throw InputError(fmt::format("the evaluation needs {}; use more nodes, a shorter --sequence{}",
+                                 room.describe_lack(needed),
+                                 evaluation.precision == Precision::fp32 ? ", or --precision bf16" : ""));
   });
   return sharded;
 }

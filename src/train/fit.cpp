@@ -2,66 +2,62 @@
 
 #include <fmt/core.h>
 
-#include <string>
+#include <algorithm>
+#include <limits>
 
 #include "core/error.hpp"
 #include "core/quantity.hpp"
 #include "ops/gpu.hpp"
-#include "optim/optimizer.hpp"
-#include "train/plan.hpp"
+#include "train/node.hpp"
 
 namespace lockstep::train {
 namespace {
 
-// Takes the savings one after the other, from the cheapest, and then more nodes, until the job fits.
-std::string what_would_fit(Job job, Crowd crowd, Index available) {
-  const bool on_gpus = ops::target == ops::Target::gpu;
-  const char* const unit = on_gpus ? "GPU" : "node";
-  if (ops::target != ops::Target::cpu) job.run.shared_memory = false;
-  // The last rank's shards are the largest.
-  const auto fits = [&] {
-    return Plan(job, comm::Topology(crowd.ranks, job.run.shared_memory ? crowd.ranks_on_node : 1),
-                crowd.ranks - 1)
-               .memory()
-               .total() <= available / crowd.ranks_on_node;
-  };
-  std::string changes;
-  const auto change = [&](auto& setting, auto value, const char* text) {
-    if (setting == value) return false;
-    setting = value;
-    changes += fmt::format("{}{}", changes.empty() ? " with " : ", ", text);
-    return fits();
-  };
-  const bool may_shard = !optim::footprint(job.optimizer).compresses;
-  if ((may_shard && change(job.zero.stage, 3, "zero.stage = 3")) ||
-      change(job.train.micro_batch, 1, "train.micro_batch = 1") ||
-      change(job.train.recompute, Recompute::full, "train.recompute = full")) {
-    return "it would fit" + changes;
+constexpr Index kMebibyte = Index{1} << 20;
+
+// Beside the plan. The figures for a CPU are those of runs on one node with MPICH.
+Index process_bytes(const Plan& plan, Index threads) {
+  if (ops::target == ops::Target::gpu) {
+    constexpr Index kProductWorkspace = 32 * kMebibyte;
+    constexpr Index kAttentionWorkspace = 1280 * kMebibyte;
+    return Room::kGpuReserve + kProductWorkspace +
+           (plan.sharding.precision() == Precision::fp32 ? 0 : kAttentionWorkspace);
   }
-  constexpr int kMostRanks = 1 << 16;
-  while (crowd.ranks < kMostRanks) {
-    crowd.ranks *= 2;
-    if (fits())
-      return fmt::format("it would fit on {} ranks, {} a {}{}", crowd.ranks, crowd.ranks_on_node, unit,
-                         changes.empty() ? "" : "," + changes);
-  }
-  if (crowd.ranks_on_node == 1)
-    return fmt::format("no number of such {}s would do, so make the model or model.sequence smaller", unit);
-  return fmt::format("put fewer ranks on a {}{} or make the model smaller", unit,
-                     on_gpus ? "," : ", with more threads each,");
+  constexpr Index kProgram = 11 * kMebibyte;
+  constexpr Index kThreadScratch = 4 * kMebibyte;
+  // For the norms, every rank receives a float for each block.
+  const Index norms = plan.sharding.elements(zero::Kept::whole) / ops::kBlock * Index{sizeof(float)};
+  return kProgram + threads * kThreadScratch + norms;
 }
 
 }  // namespace
 
-void check_fit(const Job& job, const Crowd& crowd, Index needed, Index available) {
-  if (needed <= available) return;
-  const Index parameters = Plan(job, crowd.ranks, 0).model.parameters.elements();
-  throw SettingError("model.hidden",
-                     fmt::format("makes, with {}, a model of {} parameters that needs {} for the {} on {}, "
-                                 "where {} is available; {}",
-                                 counted(job.model.layers, "layer"), format_count(parameters),
-                                 format_bytes(needed), counted(crowd.ranks_on_node, "rank"), crowd.place,
-                                 format_bytes(available), what_would_fit(job, crowd, available)));
+Index peak_bytes(const Plan& plan, Index threads) {
+  return plan.memory().total() + process_bytes(plan, threads);
+}
+
+// The process has by now taken most of what it needs beside the plan.
+Index check_memory(const comm::Communicator& ranks, const Machine& machine, const Job& job, const Plan& plan,
+                   const WhatWouldFit& what_would_fit) {
+  const Room room = machine.room();
+  const Index needed = room.needed(plan.memory().total());
+  ranks.agree("the others to check their memory", [&] {
+    if (room.has(needed)) return;
+    const Index available = room.available.value_or(0);
+    throw SettingError(
+        "model.hidden",
+        fmt::format(
+            "makes, with {}, a model of {} parameters that needs {}; {}", counted(job.model.layers, "layer"),
+            format_count(plan.model.parameters.elements()), room.describe_lack(needed),
+            what_would_fit(available / room.sharers.size() + process_bytes(plan, ops::thread_count()))));
+  });
+  constexpr Index kUnknown = std::numeric_limits<Index>::max();
+  if (ops::target == ops::Target::gpu) return available_memory().value_or(kUnknown);
+  return room.available.value_or(kUnknown) - needed;
+}
+
+MemoryUse largest_memory(const comm::Communicator& ranks, const Plan& plan) {
+  return std::ranges::max(ranks.all_gather(plan.memory(), "the others' plans"), {}, &MemoryUse::total);
 }
 
 }  // namespace lockstep::train

@@ -1,19 +1,25 @@
 #pragma once
 
+#include <functional>
 #include <string>
 
-#include "train/node.hpp"
-#include "train/settings.hpp"
+#include "train/machine.hpp"
+#include "train/plan.hpp"
 
 namespace lockstep::train {
 
-struct Crowd {
-  int ranks;
-  int ranks_on_node;  // or on a GPU
-  std::string place = host_name();
-};
+// What a rank is expected to take at most, of a node's memory or a GPU's: its plan, and an estimate of the
+// program, its libraries and its threads.
+Index peak_bytes(const Plan& plan, Index threads);
 
-// Throws a SettingError that says what would fit, unless `needed` bytes fit in the node's `available`.
-void check_fit(const Job& job, const Crowd& crowd, Index needed, Index available);
+// Completes "...; " in the error for a job whose peak_bytes may not exceed `bytes_per_rank`.
+using WhatWouldFit = std::function<std::string(Index bytes_per_rank)>;
+
+// Collective. Throws a SettingError unless all plans fit. Returns what they leave of the node's own memory.
+Index check_memory(const comm::Communicator& ranks, const Machine& machine, const Job& job, const Plan& plan,
+                   const WhatWouldFit& what_would_fit);
+
+// Collective. That of the rank which has the most.
+MemoryUse largest_memory(const comm::Communicator& ranks, const Plan& plan);
 
 }  // namespace lockstep::train

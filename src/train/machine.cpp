@@ -8,6 +8,7 @@
 #include "comm/gpu/link.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
+#include "core/quantity.hpp"
 #include "core/stopwatch.hpp"
 #include "ops/gpu.hpp"
 #include "ops/stream.hpp"
@@ -82,6 +83,13 @@ double time_products(const ops::Kernels& kernels, Precision precision, double se
 
 }  // namespace
 
+Index Room::needed(Index mine) const { return sum_over(sharers, mine); }
+
+std::string Room::describe_lack(Index bytes) const {
+  return fmt::format("{} for the {} on {}, where {} is available", format_bytes(bytes),
+                     counted(sharers.size(), "rank"), place, format_bytes(available.value_or(0)));
+}
+
 Machine::Machine(const comm::Communicator& ranks, std::string_view instruction_set, Precision precision,
                  bool reproducible)
     : node_(ranks.split_by_node()),
@@ -127,9 +135,7 @@ std::string Machine::describe() const {
 Room Machine::room() const {
   const std::optional<ops::Gpu> gpu = ops::gpu();
   if (!gpu || !on_my_gpu_) return {node_, available_memory(), host_name()};
-  // What a rank's libraries take when they are first used: their code, and NCCL's buffers.
-  constexpr Index kReserve = Index{1} << 30;
-  return {*on_my_gpu_, std::max<Index>(gpu->free_bytes - on_my_gpu_->size() * kReserve, 0),
+  return {*on_my_gpu_, std::max<Index>(gpu->free_bytes - on_my_gpu_->size() * Room::kGpuReserve, 0),
           fmt::format("GPU {} of {}", gpu->number, host_name())};
 }
 

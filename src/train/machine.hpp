@@ -13,9 +13,19 @@ namespace lockstep::train {
 
 // The memory that kernels work in: a node's, or a GPU's.
 struct Room {
+  // What a rank's libraries take of a GPU when they are first used: their code, and NCCL's buffers.
+  static constexpr Index kGpuReserve = Index{1} << 30;
+
   const comm::Communicator& sharers;
   std::optional<Index> available;  // bytes, for all of them
   std::string place;
+
+  // Collective over the sharers: the sum of their bytes. After it, a neighbour could be allocating.
+  Index needed(Index mine) const;
+  // Only the first of the sharers ever says no, so that they need not have read the same.
+  bool has(Index bytes) const { return !sharers.is_root() || !available || bytes <= *available; }
+  // Completes "needs ...".
+  std::string describe_lack(Index bytes) const;
 };
 
 // The processors or GPUs of a job, and the kernels that all its ranks have agreed on. One per process.

@@ -122,6 +122,11 @@ void MemoryPlan::place() {
   }
 }
 
+Index MemoryPlan::bytes(Slot slot) const {
+  if (slot.number < 0) return 0;
+  return slot.copies > 0 ? slot.bytes : buffers_[slot.number].place.size();
+}
+
 Memory MemoryPlan::at(Slot slot, Memory workspace, Index round) const {
   if (slot.number < 0) return {};
   const Memory all = workspace.slice(buffers_[slot.number].place);

@@ -27,6 +27,7 @@ class MemoryPlan {
   // Call once, after the last of the above.
   void place();
   Index bytes() const { return bytes_; }
+  Index bytes(Slot slot) const;
   Memory at(Slot slot, Memory workspace, Index round = 0) const;
 
  private:

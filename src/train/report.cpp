@@ -49,31 +49,42 @@ void print_memory(const Log& log, const MemoryUse& memory) {
 
 }  // namespace
 
-void print_opening(const Log& log, const Job& job, const Plan& plan, const Machine& machine,
-                   std::string_view data_lines) {
+void print_model(const Log& log, const Job& job, const Plan& plan) {
+  log.line("model    {}", model::describe_shape(job.model, plan.model.parameters.elements()));
+  log.line("         {}", model::describe_layers(job.model));
+}
+
+void print_layout(const Log& log, const Job& job, const Plan& plan, Index nodes, Index threads) {
   const model::Settings& model = job.model;
   const Index tokens_per_step = job.train.global_batch * model.sequence;
-  log.line("Lockstep {}, run directory {}", version(), job.run.dir);
-  log.line("model    {}", model::describe_shape(model, plan.model.parameters.elements()));
-  log.line("         {}", model::describe_layers(model));
-  log.line("{}", data_lines);
   log.line("step     {} tokens: {} in micro-batches of {}, over {}", tokens_per_step,
            counted(job.train.global_batch, "sample"), job.train.micro_batch,
            counted(plan.deal.rounds(), "round"));
   log.line("layout   {} of {} on {}, {}ZeRO stage {}, {}", counted(plan.mesh.ranks(), "rank"),
-           counted(ops::thread_count(), "thread"), counted(machine.nodes(), "node"), describe_mesh(plan.mesh),
-           job.zero.stage,
+           counted(threads, "thread"), counted(nodes, "node"), describe_mesh(plan.mesh), job.zero.stage,
            job.train.recompute == Recompute::full ? "full recomputation" : "no recomputation");
   print_stages(log, job, plan);
+}
+
+void print_idle_ranks(const Log& log, const Job& job, const Plan& plan) {
+  if (plan.deal.idle_ranks() == 0) return;
+  const int ranks_per_replica = plan.mesh.tensor * plan.mesh.pipeline;
+  log.line(
+      "note     {} of {} ranks will sit out the last round; a train.global_batch that is a multiple of {} "
+      "keeps all busy",
+      plan.deal.idle_ranks() * ranks_per_replica, plan.mesh.ranks(), plan.deal.ranks * job.train.micro_batch);
+}
+
+void print_opening(const Log& log, const Job& job, const Plan& plan, const MemoryUse& largest,
+                   const Machine& machine, std::string_view data_lines) {
+  log.line("Lockstep {}, run directory {}", version(), job.run.dir);
+  print_model(log, job, plan);
+  log.line("{}", data_lines);
+  print_layout(log, job, plan, machine.nodes(), ops::thread_count());
   log.line("device   {}{}", machine.describe(),
            machine.peak() ? fmt::format("; measured peak {}FLOP/s", format_count(*machine.peak())) : "");
-  print_memory(log, Plan(job, plan.topology, plan.mesh.ranks() - 1).memory());  // the last rank has the most
-  if (plan.deal.idle_ranks() > 0) {
-    log.line(
-        "note     {} of {} ranks will sit out the last round; a train.global_batch that is a multiple of {} "
-        "keeps all busy",
-        plan.deal.idle_ranks(), plan.deal.ranks, plan.deal.ranks * job.train.micro_batch);
-  }
+  print_memory(log, largest);
+  print_idle_ranks(log, job, plan);
 }
 
 ProgressLog::ProgressLog(const Log& log, const Job& job, double flops_per_token, std::optional<double> peak)

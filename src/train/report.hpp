@@ -13,8 +13,13 @@
 // What a person reads in a terminal or a batch log.
 namespace lockstep::train {
 
-void print_opening(const Log& log, const Job& job, const Plan& plan, const Machine& machine,
-                   std::string_view data_lines);
+// The parts of the opening that `lockstep plan` prints too.
+void print_model(const Log& log, const Job& job, const Plan& plan);
+void print_layout(const Log& log, const Job& job, const Plan& plan, Index nodes, Index threads);
+void print_idle_ranks(const Log& log, const Job& job, const Plan& plan);
+
+void print_opening(const Log& log, const Job& job, const Plan& plan, const MemoryUse& largest,
+                   const Machine& machine, std::string_view data_lines);
 
 // A line for an attempt's first step, every run.log_every steps, and each step with a validation loss. Loss
 // and speed are means over the steps since the line before.

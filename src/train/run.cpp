@@ -2,38 +2,16 @@
 
 #include <fmt/core.h>
 
-#include <limits>
-
 #include "comm/world.hpp"
 #include "core/quantity.hpp"
-#include "ops/gpu.hpp"
 #include "train/attempt.hpp"
 #include "train/attempt_record.hpp"
 #include "train/choose_topology.hpp"
-#include "train/fit.hpp"
-#include "train/node.hpp"
 #include "train/report.hpp"
 #include "train/saved_state.hpp"
 
 namespace lockstep::train {
 namespace {
-
-// Returns what the plans leave of the node's own memory.
-Index check_memory(const comm::Communicator& ranks, const Machine& machine, const Job& job,
-                   const Plan& plan) {
-  // Read before the exchange below, after which a neighbour could be allocating.
-  const Room room = machine.room();
-  Index needed = 0;
-  for (const Index bytes : room.sharers.all_gather(plan.memory().total(), "the others' plans"))
-    needed += bytes;
-  ranks.agree("the others to check their memory", [&] {
-    if (room.sharers.is_root() && room.available)
-      check_fit(job, {ranks.size(), room.sharers.size(), room.place}, needed, *room.available);
-  });
-  constexpr Index kUnknown = std::numeric_limits<Index>::max();
-  if (ops::target == ops::Target::gpu) return available_memory().value_or(kUnknown);
-  return room.available.value_or(kUnknown) - needed;
-}
 
 // Throws unless the run can go on from `saved`, and returns what the user should know.
 std::vector<std::string> check_resume(const Request& request, const store::CheckpointHeader& saved,
@@ -122,7 +100,7 @@ void run(const comm::Communicator& ranks, const Machine& machine, const data::Co
   const Job& job = request.job;
   const DataSurvey survey(ranks, job, corpus, log);
   const Plan plan(job, choose_topology(ranks, job, log), ranks.rank());
-  const Index spare_bytes = check_memory(ranks, machine, job, plan);
+  const Index spare_bytes = check_memory(ranks, machine, job, plan, request.what_would_fit);
   store::CheckpointHeader position{
       .input = request.input,
       .tokenizer = request.tokenizer,
@@ -151,7 +129,7 @@ void run(const comm::Communicator& ranks, const Machine& machine, const data::Co
                     saved->step >= job.train.steps ? "train.steps" : "train.tokens");
   }
 
-  print_opening(log, job, plan, machine, survey.describe());
+  print_opening(log, job, plan, largest_memory(ranks, plan), machine, survey.describe());
   for (const std::string& note : data.notes) log.line("note     {}", note);
   if (saved) {
     for (const std::string& note : check_resume(request, *saved, position)) log.line("note     {}", note);

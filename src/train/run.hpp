@@ -8,13 +8,14 @@
 #include "comm/communicator.hpp"
 #include "core/log.hpp"
 #include "data/corpus.hpp"
+#include "train/fit.hpp"
 #include "train/machine.hpp"
 #include "train/read_weights.hpp"
 #include "train/settings.hpp"
 
 namespace lockstep::train {
 
-// A job, and what only the readers of its parameter file and of model.from know.
+// A job, and what only the parts above this one know.
 struct Request {
   Job job;
   std::string input;  // every effective setting, as a parameter file
@@ -24,6 +25,7 @@ struct Request {
   ReadWeights first_weights;  // model.from's; empty for random ones
   std::string tokenizer;      // JSON, for the checkpoints to carry; may be empty
   std::string generation;     // likewise
+  WhatWouldFit what_would_fit;
 };
 
 // One attempt at the run in run.dir: from its newest checkpoint until it finishes or is told to stop.

@@ -6,6 +6,7 @@
 #include "comm/world.hpp"
 #include "core/version.hpp"
 #include "ops/gpu.hpp"
+#include "train/fit.hpp"
 
 namespace lockstep::train {
 
@@ -18,8 +19,8 @@ Summary summarise(const comm::Communicator& ranks, const Plan& plan, const Machi
                   .peak_flops_per_s = machine.peak(),
                   .peak_rss_bytes = std::ranges::max(all, {}, &Tally::peak_rss_bytes).peak_rss_bytes,
                   .peak_device_bytes = ranks.max(ops::peak_device_bytes(), "the others' timers"),
-                  .memory = std::ranges::max(ranks.all_gather(plan.memory(), "the others' plans"), {},
-                                             &MemoryUse::total)};
+                  .planned_peak_bytes = ranks.max(peak_bytes(plan, ops::thread_count()), "the others' plans"),
+                  .memory = largest_memory(ranks, plan)};
   for (std::size_t phase = 0; phase < mine.phases.size(); ++phase) {
     Spread spread{mine.phases[phase], 0, mine.phases[phase]};
     for (const Tally& tally : all) {
@@ -51,6 +52,7 @@ std::string to_json(const Summary& summary, const Job& job, const Plan& plan, co
       {"peak_flops_per_s", summary.peak_flops_per_s ? Json(*summary.peak_flops_per_s) : Json()},
       {"peak_rss_bytes", summary.peak_rss_bytes},
       {"peak_device_bytes", summary.peak_device_bytes},
+      {"planned_peak_bytes", summary.planned_peak_bytes},
       {"memory",
        {{"weights", memory.weights},
         {"moments", memory.moments},

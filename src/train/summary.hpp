@@ -34,7 +34,8 @@ struct Summary {
   std::optional<double> peak_flops_per_s;
   Index peak_rss_bytes;
   Index peak_device_bytes;
-  MemoryUse memory;  // as planned for the rank that has the most
+  Index planned_peak_bytes;  // as `lockstep plan` predicts it
+  MemoryUse memory;          // as planned for the rank that has the most
   std::vector<Spread> phases;
 };
 

@@ -28,10 +28,13 @@ const char* moved(const char* variable, const char* built) {
 }  // namespace
 
 Process::Process(const std::vector<std::string>& command, const Launch& launch) {
-  // Tests put more threads on a core than it has, and stay off the network.
-  std::vector<std::string> words = {"env", "--chdir=" + launch.directory,
+  // Tests put more threads on a core than it has, and stay off the network and out of the user's cache.
+  std::vector<std::string> words = {"env",
+                                    "--chdir=" + launch.directory,
                                     "OMP_NUM_THREADS=" + std::to_string(launch.threads),
-                                    "OMP_WAIT_POLICY=passive", "UCX_TLS=self,sm"};
+                                    "OMP_WAIT_POLICY=passive",
+                                    "UCX_TLS=self,sm",
+                                    "XDG_CACHE_HOME=" + output_ / "cache"};
   words.insert(words.end(), launch.environment.begin(), launch.environment.end());
   if (launch.ranks > 0)
     words.insert(words.end(),

@@ -2,17 +2,12 @@
 
 #include <random>
 
-#include "core/error.hpp"
 #include "input/parameters.hpp"
 #include "optim/schedule.hpp"
-#include "train/fit.hpp"
 #include "train/plan.hpp"
 
 namespace lockstep::train {
 namespace {
-
-using ::testing::HasSubstr;
-using ::testing::ThrowsMessage;
 
 Job gpt2(const std::vector<std::string>& overrides) {
   const std::string path = LOCKSTEP_SOURCE_DIR "/inputs/gpt2-124m.ini";
@@ -123,19 +118,6 @@ TEST(Plan, ActivationsGrowLinearlyAndRecomputationShrinksThem) {
   };
   EXPECT_NEAR(workspace(65536, "none") / workspace(16384, "none"), 4, 0.1);
   EXPECT_LT(workspace(16384, "full"), workspace(16384, "none") / 3);
-}
-
-TEST(Plan, AJobThatDoesNotFitIsToldWhatWould) {
-  const auto check = [](double gibibytes) {
-    return
-        [=] { check_fit(gpt2({}), {.ranks = 4, .ranks_on_node = 2}, Index{4} << 30, gibibytes * (1 << 30)); };
-  };
-  EXPECT_NO_THROW(check(4)());
-  EXPECT_THAT(check(3), ThrowsMessage<SettingError>(::testing::EndsWith("it would fit with zero.stage = 3")));
-  EXPECT_THAT(check(2), ThrowsMessage<SettingError>(
-                            ::testing::EndsWith("with zero.stage = 3, train.recompute = full")));
-  EXPECT_THAT(check(1.5), ThrowsMessage<SettingError>(
-                              HasSubstr("it would fit on 8 ranks, 2 a node, with zero.stage = 3")));
 }
 
 }  // namespace

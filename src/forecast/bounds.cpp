@@ -1,0 +1,74 @@
+#include "forecast/bounds.hpp"
+
+#include <algorithm>
+
+#include "core/error.hpp"
+#include "forecast/group.hpp"
+#include "forecast/step.hpp"
+#include "optim/optimizer.hpp"
+
+namespace lockstep::forecast {
+
+Bounds::Profile Bounds::profile(train::Job job) const {
+  const Index samples = job.train.global_batch;
+  const int parts = static_cast<int>(job.parallel.tensor);
+  job.train.micro_batch = job.train.global_batch = std::clamp<Index>(16384 / job.model.sequence, 1, samples);
+  job.train.recompute = train::Recompute::none;
+  job.parallel.pipeline = 1;
+  job.zero = {};
+  const comm::Topology topology(parts, shares_memory(job) ? cluster_.ranks_per_node : 1);
+  std::optional<train::Plan> plan;
+  try {
+    plan.emplace(job, topology, parts - 1);
+  } catch (const SettingError&) {
+    return {};
+  }
+  const Cost cost = walk_step(job, *plan, parts - 1, cluster_, rates_).rounds;
+  const double batch = job.train.micro_batch;
+  Profile profile{.units = std::ssize(plan->model.units),
+                  .elements = 1.0 * plan->sharding.elements(zero::Kept::whole),
+                  .forward_seconds = cost[Part::forward] / batch,
+                  .seconds = (cost[Part::forward] + cost[Part::backward] + cost[Part::tensor]) / batch};
+  for (const auto& unit : plan->model.units) {
+    profile.saved_bytes += unit->footprint().saved / batch;
+    profile.input_bytes += unit->footprint().output / batch;
+  }
+  return profile;
+}
+
+std::optional<Bounds::Least> Bounds::of(const train::Job& job) {
+  const auto [parts, stages] = job.parallel;
+  if (!profiles_.contains(parts)) profiles_[parts] = profile(job);
+  const Profile& whole = profiles_[parts];
+  if (stages > whole.units) return std::nullopt;
+  const comm::Mesh mesh = train::mesh_of(job, cluster_.ranks);
+  const double samples = job.train.micro_batch;
+  const Index rounds = train::Deal{job.train.global_batch / job.train.micro_batch, mesh.data}.rounds();
+  const bool recomputes = job.train.recompute == train::Recompute::full;
+  const optim::Footprint optimizer = optim::footprint(job.optimizer);
+  const Precision precision = job.train.precision;
+
+  // A rank's share of the model, at best.
+  const double elements = whole.elements / stages;
+  const double weights = elements * bytes_per_element(precision);
+  const double state =
+      elements * sizeof(float) * (optimizer.moments + (precision == Precision::fp32 ? 0 : 1));
+  // The first stage may be a layer short of its share.
+  const double in_flight = stages == 1 ? 1 : std::min(stages, rounds) * (1.0 / stages - 1.5 / whole.units);
+  const double activations =
+      std::max(in_flight, 0.0) * samples * (whole.input_bytes + (recomputes ? 0 : whole.saved_bytes));
+  const double bytes = weights / (job.zero.stage == 3 ? mesh.data : 1) +
+                       state / (job.zero.stage > 0 ? mesh.data : 1) + activations;
+
+  // Recomputation leaves out the last product of each layer.
+  const double sample = whole.seconds + (recomputes ? 0.6 * whole.forward_seconds : 0);
+  const double computing = sample * samples * (rounds + stages - 1) / stages;
+  const Group replicas(cluster_, rates_, {0, mesh.data, mesh.tensor}, shares_memory(job));
+  const bool sends_each_round = job.zero.reproducible || job.zero.stage > 1;
+  double round = replicas.reduce_scatter({elements, precision, comm::Order::any}).seconds_on_channels();
+  if (job.zero.stage == 3) round += 1.5 * replicas.all_gather(weights).seconds_on_channels();
+  const double traffic = optimizer.compresses ? 0 : round * (sends_each_round ? rounds : 1);
+  return Least{bytes, std::max(computing, traffic)};
+}
+
+}  // namespace lockstep::forecast

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "forecast/rates.hpp"
+#include "train/settings.hpp"
+
+namespace lockstep::forecast {
+
+// The least that a layout could take, without planning it: perfectly balanced stages, no buffers for
+// messages, and all traffic hidden until it outlasts the computing.
+class Bounds {
+ public:
+  struct Least {
+    double bytes;
+    double seconds;
+  };
+
+  // The arguments must outlive it.
+  Bounds(const Cluster& cluster, const Rates& rates) : cluster_(cluster), rates_(rates) {}
+
+  // For layouts of one job. Nothing if its model cannot be split in that way.
+  std::optional<Least> of(const train::Job& job);
+
+ private:
+  // Of one part of the whole model, in a large micro-batch.
+  struct Profile {
+    Index units = 0;  // 0 if there can be no such part
+    double elements = 0;
+    // For each sample.
+    double saved_bytes = 0;
+    double input_bytes = 0;
+    double forward_seconds = 0;
+    double seconds = 0;
+  };
+  Profile profile(train::Job job) const;
+
+  const Cluster& cluster_;
+  const Rates& rates_;
+  std::map<Index, Profile> profiles_;  // by parallel.tensor
+};
+
+}  // namespace lockstep::forecast

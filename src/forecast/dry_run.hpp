@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "forecast/group.hpp"
+#include "train/plan.hpp"
+
+namespace lockstep::forecast {
+
+// Finds what a unit's passes cost by calling them, with kernels and collectives that only count. Their memory
+// is an address at which nothing is ever read.
+class DryRun final : private comm::Collectives {
+ public:
+  // The arguments must outlive it. `parts` are the ranks that share the plan's layers.
+  DryRun(const train::Plan& plan, const Group& parts, const Cluster& cluster, const Rates& rates);
+  DryRun(const DryRun&) = delete;
+
+  Cost cost_of(const train::action::Forward& action);
+  Cost cost_of(const train::action::Backward& action);
+
+ private:
+  Memory at(train::MemoryPlan::Slot slot) const;
+  Cost take_cost(Part computing);
+  comm::Ticket exchange(const Transfer& transfer);
+
+  int rank() const override { return plan_.tensor.rank; }
+  const comm::Topology& topology() const override { return plan_.tensor.topology; }
+  comm::Ticket start(const comm::ReduceScatter& operands) override;
+  comm::Ticket start(const comm::AllGather& operands) override;
+  comm::Ticket start(const comm::Allreduce& operands) override;
+  comm::Ticket start(const comm::Broadcast& operands) override;
+  void progress() override {}
+  void wait(comm::Ticket /*ticket*/, std::string_view /*awaited*/) override {}
+  void finish() override {}
+
+  const train::Plan& plan_;
+  const Group& parts_;
+  double kernel_seconds_ = 0;
+  std::unique_ptr<ops::Kernels> kernels_;
+  Timeline timeline_;
+  model::MicroBatch batch_{};
+  std::vector<Tensor> weights_, gradients_;  // by ParameterId
+};
+
+}  // namespace lockstep::forecast

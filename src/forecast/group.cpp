@@ -1,0 +1,136 @@
+#include "forecast/group.hpp"
+
+#include <cmath>
+
+#include "ops/gpu.hpp"
+
+namespace lockstep::forecast {
+namespace {
+
+constexpr double kSumBytes = sizeof(float);
+
+int nodes_of(const Cluster& cluster, Group::Members members) {
+  const int last = members.first + (members.count - 1) * members.stride;
+  return std::min(members.count, last / cluster.ranks_per_node - members.first / cluster.ranks_per_node + 1);
+}
+
+}  // namespace
+
+Group::Group(const Cluster& cluster, const Rates& rates, Members members, bool shares_memory)
+    : rates_(rates),
+      ranks_(members.count),
+      nodes_(nodes_of(cluster, members)),
+      per_node_(ranks_ / nodes_),
+      shares_memory_(shares_memory && ranks_ > nodes_),
+      memory_bandwidth_(memory_bandwidth_per_rank(rates, cluster)),
+      network_bandwidth_(rates.network_bandwidth.value / cluster.ranks_per_node) {}
+
+void Group::send_over_network(Transfer& transfer, double bytes, double messages) const {
+  transfer[Channel::network].bytes += bytes;
+  transfer[Channel::network].seconds += bytes / network_bandwidth_ + messages * rates_.network_latency.value;
+}
+
+// Between GPUs a link carries it. Between processors, MPI copies it into a queue and out again.
+void Group::send_within_node(Transfer& transfer, double bytes) const {
+  if (ranks_ == nodes_) return;
+  transfer[Channel::link].bytes += bytes;
+  if (ops::target == ops::Target::cpu) {
+    transfer.work += 4 * bytes / memory_bandwidth_ + rates_.link_latency.value;
+  } else {
+    transfer[Channel::link].seconds += bytes / rates_.link_bandwidth.value + rates_.link_latency.value;
+  }
+}
+
+// The ranks meet before and after.
+void Group::read_from_neighbours(Transfer& transfer, double bytes) const {
+  transfer[Channel::link].bytes += bytes;
+  transfer.work += bytes / rates_.link_bandwidth.value + 2 * rates_.link_latency.value;
+}
+
+// The routes are those of comm/protocol/reduce_scatter.cpp.
+Transfer Group::reduce_scatter(const Sum& sum) const {
+  const double term = sum.elements * bytes_per_element(sum.precision);
+  const double shard = sum.elements * kSumBytes / ranks_;
+  Transfer transfer{.work = (sum.accumulate ? 2 : 1) * shard / memory_bandwidth_};
+  if (!shares_memory_) {
+    send_over_network(transfer, term * (ranks_ - per_node_) / ranks_, ranks_ - per_node_);
+    send_within_node(transfer, term * (per_node_ - 1) / ranks_);
+    transfer.work += term / memory_bandwidth_;
+    return transfer;
+  }
+  // A node's ranks divide the adding of its terms.
+  read_from_neighbours(transfer, term * (per_node_ - 1) / per_node_);
+  transfer.work += term / per_node_ / memory_bandwidth_;
+  if (nodes_ == 1) return transfer;
+
+  const double partial_sums = shard * nodes_;
+  transfer.work += 2 * partial_sums / memory_bandwidth_;
+  if (sum.order == comm::Order::any) {
+    send_over_network(transfer, partial_sums - shard, nodes_ - 1);
+    return transfer;
+  }
+  const double bucket = std::min(shard, sum.bucket * kSumBytes);
+  // The last of two nodes keeps its own totals, and sends its earlier sums to the first.
+  const double sent = partial_sums + (sum.accumulate && nodes_ > 2 ? shard : 0);
+  send_over_network(transfer, sent, sent / bucket);
+  // The last bucket must still visit every node. That hides behind nothing, since a rank that is computing
+  // passes a bucket on only when its kernel ends.
+  const double adding = (bucket + per_node_ * bucket * term / (sum.elements * kSumBytes)) / memory_bandwidth_;
+  transfer.work += (nodes_ - 1) * (bucket / network_bandwidth_ + rates_.network_latency.value + adding);
+  return transfer;
+}
+
+Transfer Group::all_gather(double bytes) const {
+  Transfer transfer;
+  if (!shares_memory_ && ops::target == ops::Target::cpu) {
+    send_over_network(transfer, bytes * (ranks_ - per_node_) / ranks_, ranks_ - per_node_);
+    send_within_node(transfer, bytes * (per_node_ - 1) / ranks_);
+    return transfer;
+  }
+  // A part enters each node once, and is handed on inside it.
+  send_over_network(transfer, bytes * (nodes_ - 1) / ranks_, nodes_ - 1);
+  const double handed_on = bytes * (per_node_ - 1) / per_node_;
+  if (shares_memory_) {
+    read_from_neighbours(transfer, handed_on);
+    transfer.work += handed_on / memory_bandwidth_;
+  } else {
+    send_within_node(transfer, handed_on);
+  }
+  return transfer;
+}
+
+Transfer Group::allreduce(double elements, Precision precision) const {
+  Transfer transfer;
+  if (ranks_ == 1) return transfer;
+  const double bytes = elements * bytes_per_element(precision);
+  if (shares_memory_ && nodes_ == 1) {
+    read_from_neighbours(transfer, 2 * bytes * (ranks_ - 1) / ranks_);
+    return transfer;
+  }
+  for (const Transfer& half : {reduce_scatter({elements, precision}), all_gather(bytes)}) {
+    transfer.work += half.work;
+    for (std::size_t channel = 0; channel < half.loads.size(); ++channel) {
+      transfer.loads[channel].bytes += half.loads[channel].bytes;
+      transfer.loads[channel].seconds += half.loads[channel].seconds;
+    }
+  }
+  return transfer;
+}
+
+Transfer Group::send(double bytes) const {
+  Transfer transfer;
+  if (nodes_ > 1) {
+    send_over_network(transfer, bytes, 1);
+  } else if (shares_memory_) {
+    read_from_neighbours(transfer, bytes);
+  } else {
+    send_within_node(transfer, bytes);
+  }
+  return transfer;
+}
+
+double Group::meeting() const {
+  return std::log2(per_node_) * rates_.link_latency.value + std::log2(nodes_) * rates_.network_latency.value;
+}
+
+}  // namespace lockstep::forecast

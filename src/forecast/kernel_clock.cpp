@@ -1,0 +1,89 @@
+#include "forecast/kernel_clock.hpp"
+
+#include "forecast/kernel_work.hpp"
+
+namespace lockstep::forecast {
+namespace {
+
+class KernelClock final : public ops::Kernels {
+ public:
+  KernelClock(const Cluster& cluster, const Rates& rates, double& seconds)
+      : rates_(rates), bandwidth_(memory_bandwidth_per_rank(rates, cluster)), seconds_(seconds) {}
+
+  void matmul(const ops::Product& product) const override { compute(work_of(product), rates_.flops); }
+  void attention_forward(const ops::Attention& attention) const override {
+    compute(work_of(attention), rates_.attention_flops);
+  }
+  void attention_backward(const ops::Attention& attention, ConstTensor /*d_out*/,
+                          const ops::Qkv<Tensor>& /*d*/, Vector<float> /*scratch*/) const override {
+    compute(work_of(attention), rates_.attention_flops, kAttentionBackward);
+  }
+
+  void layer_norm_forward(const ops::LayerNorm& /*norm*/, ConstTensor x, Tensor /*y*/) const override {
+    move(2 * size_of(x));
+  }
+  void layer_norm_backward(const ops::LayerNorm& /*norm*/, ConstTensor x, ConstTensor /*d_y*/,
+                           ConstTensor d_residual, const ops::LayerNormGradients& /*d*/,
+                           Vector<float> /*scratch*/) const override {
+    move(3 * size_of(x) + size_of(d_residual));
+  }
+  void rotate(const ops::Rotation& /*rotation*/, ops::TokenIds /*positions*/, bool /*backwards*/,
+              Tensor x) const override {
+    move(2 * size_of(x));
+  }
+  void embed_forward(const ops::Lookup& /*tokens*/, const ops::Lookup& /*positions*/,
+                     Tensor x) const override {
+    move(3 * size_of(x));
+  }
+  void embed_backward(ops::TokenIds /*ids*/, Index /*first_id*/, ConstTensor d_x, Tensor d_table,
+                      bool accumulate) const override {
+    move(3 * size_of(d_x) + (accumulate ? 0 : size_of(d_table)));
+  }
+  void dropout(const ops::Dropout& /*dropout*/, ConstTensor x, Tensor /*y*/) const override {
+    move(2 * size_of(x));
+  }
+  void cross_entropy(Tensor logits, ops::TokenIds /*targets*/, float /*scale*/,
+                     Vector<float> /*losses*/) const override {
+    exponentiate(logits);
+  }
+  void summarise_logits(const ops::LogitPart& part, Vector<ops::LogitSummary> /*summaries*/) const override {
+    exponentiate(part.logits);
+  }
+  void finish_cross_entropy(const ops::LogitPart& part, Matrix<const ops::LogitSummary> /*of_all_parts*/,
+                            float /*scale*/, Vector<float> /*losses*/) const override {
+    exponentiate(part.logits);
+  }
+  void convert(ConstTensor from, Tensor to) const override { move(size_of(from) + size_of(to)); }
+  void ordered_sum(const ops::OrderedSum& sum) const override {
+    double bytes = (sum.accumulate ? 2.0 : 1.0) * sum.sum.size * sizeof(float);
+    for (const ConstTensor& terms : sum.terms) bytes += size_of(terms);
+    move(bytes);
+  }
+
+  // No unit calls these in training.
+  void cached_attention(const ops::CachedAttention& /*attention*/) const override {}
+  void update(const ops::Update& /*update*/) const override {}
+  void measure_update(const ops::Update& /*update*/, const ops::UpdateSquares& /*squares*/) const override {}
+  void fill_normal(RandomKey /*key*/, Index /*first*/, float /*mean*/, float /*deviation*/,
+                   Vector<float> /*values*/) const override {}
+
+ private:
+  void compute(Work work, const Rate& rate, double times = 1) const {
+    seconds_ += rates_.kernel_latency.value + times * (work.flops / rate.value + work.bytes / bandwidth_);
+  }
+  void move(double bytes) const { seconds_ += rates_.kernel_latency.value + bytes / bandwidth_; }
+  // Reads and writes. The arithmetic is fp32's, so 16 bits save little.
+  void exponentiate(ConstTensor logits) const { move(2.0 * logits.rows * logits.cols * sizeof(float)); }
+
+  const Rates& rates_;
+  double bandwidth_;
+  double& seconds_;
+};
+
+}  // namespace
+
+std::unique_ptr<ops::Kernels> make_kernel_clock(const Cluster& cluster, const Rates& rates, double& seconds) {
+  return std::make_unique<KernelClock>(cluster, rates, seconds);
+}
+
+}  // namespace lockstep::forecast

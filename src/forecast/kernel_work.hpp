@@ -1,0 +1,47 @@
+#pragma once
+
+#include "ops/operands.hpp"
+
+// What the two kernels that take a step's time have to do, in the terms in which their rates are measured.
+namespace lockstep::forecast {
+
+// A kernel takes flops / its rate + bytes / the memory's bandwidth.
+struct Work {
+  double flops = 0;
+  double bytes = 0;
+};
+
+inline double size_of(ConstTensor tensor) {
+  return 1.0 * tensor.rows * tensor.cols * bytes_per_element(tensor.precision);
+}
+
+// Of the passes over a product's operands, this share is not hidden behind the multiplying. It is what makes
+// small and flat products slower.
+constexpr double kExposedShare = 0.5;
+
+inline Work work_of(const ops::Product& product) {
+  const ops::Epilogue& after = product.epilogue;
+  const double operands = size_of(product.a.matrix) + size_of(product.b.matrix) +
+                          (product.accumulate ? 2 : 1) * size_of(product.out);
+  const double fused = size_of(after.residual) + size_of(after.activated) +
+                       2 * size_of(after.activation_backward) + size_of(after.gate);
+  return {2.0 * product.out.rows * product.out.cols * product.a.cols(), kExposedShare * operands + fused};
+}
+
+// The forward pass. Tiles on the diagonal are computed whole, and each score also needs its softmax, which
+// is counted as so many more elements of a head: the FLOPs are the true ones for long sequences and heads of
+// 64.
+inline Work work_of(const ops::Attention& attention) {
+  constexpr double kTile = 64;
+  constexpr double kSoftmax = 24;
+  constexpr double kMask = 12;
+  const double scores = attention.out.rows * attention.heads * (attention.sequence + kTile) / 2;
+  const double width = attention.head_size() + kSoftmax + (attention.dropout.active() ? kMask : 0);
+  return {4 * scores * width * 64 / (64 + kSoftmax),
+          size_of(attention.in.q) + 2 * size_of(attention.in.k) + size_of(attention.out)};
+}
+
+// It forms the scores again, and so has five products for the forward pass's two.
+constexpr double kAttentionBackward = 2.5;
+
+}  // namespace lockstep::forecast

@@ -1,0 +1,119 @@
+#include "forecast/layouts.hpp"
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <utility>
+
+#include "core/error.hpp"
+#include "input/keys.hpp"
+#include "optim/optimizer.hpp"
+
+namespace lockstep::forecast {
+namespace {
+
+using train::Job;
+
+std::vector<Index> divisors_up_to(Index number, Index most) {
+  std::vector<Index> divisors;
+  for (Index divisor = 1; divisor <= std::min(number, most); ++divisor) {
+    if (number % divisor == 0) divisors.push_back(divisor);
+  }
+  return divisors;
+}
+
+// The parts of a layer fill a node evenly, or whole nodes.
+std::vector<Index> tensor_sizes(const Cluster& cluster) {
+  constexpr Index kMostParts = 16;
+  std::vector<Index> sizes = divisors_up_to(cluster.ranks, kMostParts);
+  std::erase_if(sizes, [&](Index size) {
+    return cluster.ranks_per_node % size != 0 && size % cluster.ranks_per_node != 0;
+  });
+  return sizes;
+}
+
+// Each at least twice the one before. If the ranks can share the batch evenly, only sizes with which they do.
+std::vector<Index> micro_batches(Index global_batch, Index replicas) {
+  const bool is_even = global_batch % replicas == 0;
+  constexpr Index kLargest = 1024;
+  std::vector<Index> sizes;
+  for (const Index size : divisors_up_to(is_even ? global_batch / replicas : global_batch,
+                                         std::min(ceil_div(global_batch, replicas), kLargest))) {
+    if (sizes.empty() || size >= 2 * sizes.back()) sizes.push_back(size);
+  }
+  return sizes;
+}
+
+// Stage 0 only adds to stage 2's memory and work, and stage 1 differs from 2 only without a fixed order.
+std::vector<Index> zero_stages(const Job& job, Index replicas) {
+  if (optim::footprint(job.optimizer).compresses) return {job.zero.stage};
+  if (replicas == 1) return {2};
+  return job.zero.reproducible ? std::vector<Index>{2, 3} : std::vector<Index>{1, 2, 3};
+}
+
+bool is_accepted(const Job& job) {
+  try {
+    input::check_combination(job);
+    return true;
+  } catch (const SettingError&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+std::vector<Choice> layout_of(const Job& job) {
+  return {{"parallel.tensor", std::to_string(job.parallel.tensor)},
+          {"parallel.pipeline", std::to_string(job.parallel.pipeline)},
+          {"zero.stage", std::to_string(job.zero.stage)},
+          {"train.recompute", job.train.recompute == train::Recompute::full ? "full" : "none"},
+          {"train.micro_batch", std::to_string(job.train.micro_batch)}};
+}
+
+std::vector<Choice> changes_between(const Job& from, const Job& to) {
+  const std::vector<Choice> before = layout_of(from);
+  std::vector<Choice> changes = layout_of(to);
+  std::erase_if(changes, [&](const Choice& choice) { return std::ranges::count(before, choice) > 0; });
+  return changes;
+}
+
+std::vector<Job> layouts_of(const Job& job, const Cluster& cluster, const Keys& held) {
+  std::vector<Job> jobs = {job};
+  // Replaces each job by one for each of the key's values, which may depend on the keys before.
+  const auto vary = [&](std::string_view key, const auto& setting_in, const auto& values_for) {
+    if (held.contains(key)) return;
+    for (Job& one : std::exchange(jobs, {})) {
+      for (const auto value : values_for(one)) {
+        setting_in(one) = value;
+        jobs.push_back(one);
+      }
+    }
+  };
+  const auto replicas = [&](const Job& j) {
+    return cluster.ranks / (j.parallel.tensor * j.parallel.pipeline);
+  };
+  constexpr Index kMostStages = 128;
+  vary(
+      "parallel.tensor", [](Job & j) -> auto& { return j.parallel.tensor; },
+      [&](const Job&) { return tensor_sizes(cluster); });
+  vary(
+      "parallel.pipeline", [](Job & j) -> auto& { return j.parallel.pipeline; },
+      [&](const Job& j) { return divisors_up_to(cluster.ranks / j.parallel.tensor, kMostStages); });
+  std::erase_if(jobs,
+                [&](const Job& j) { return cluster.ranks % (j.parallel.tensor * j.parallel.pipeline) != 0; });
+  vary(
+      "train.micro_batch", [](Job & j) -> auto& { return j.train.micro_batch; },
+      [&](const Job& j) { return micro_batches(j.train.global_batch, replicas(j)); });
+  vary(
+      "zero.stage", [](Job & j) -> auto& { return j.zero.stage; },
+      [&](const Job& j) { return zero_stages(j, replicas(j)); });
+  std::erase_if(jobs, std::not_fn(is_accepted));
+  vary(
+      "train.recompute", [](Job & j) -> auto& { return j.train.recompute; },
+      [](const Job&) {
+        return std::array{train::Recompute::none, train::Recompute::full};
+      });
+  return jobs;
+}
+
+}  // namespace lockstep::forecast

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "forecast/cluster.hpp"
+#include "train/settings.hpp"
+
+// A layout is a choice of the keys that change what a job takes, but not what it learns.
+namespace lockstep::forecast {
+
+struct Choice {
+  std::string_view key;
+  std::string value;
+
+  bool operator==(const Choice&) const = default;
+};
+
+// The micro-batch is the last.
+std::vector<Choice> layout_of(const train::Job& job);
+// What to give on the command line to turn one into the other.
+std::vector<Choice> changes_between(const train::Job& from, const train::Job& to);
+
+using Keys = std::set<std::string, std::less<>>;
+
+// `job` in each layout that is worth trying and that the parameter file would accept, the plainer ones first.
+// The keys in `held` stay as they are.
+std::vector<train::Job> layouts_of(const train::Job& job, const Cluster& cluster, const Keys& held);
+
+}  // namespace lockstep::forecast

@@ -1,0 +1,166 @@
+#include "forecast/measure.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+#include <vector>
+
+#include "core/stopwatch.hpp"
+#include "forecast/kernel_work.hpp"
+#include "model/carver.hpp"
+#include "ops/device.hpp"
+#include "ops/gpu.hpp"
+#include "ops/stream.hpp"
+#include "train/node.hpp"
+
+namespace lockstep::forecast {
+namespace {
+
+// Random matrices, laid out as a model's activations are. A GPU runs faster on zeros.
+class Operands {
+ public:
+  Operands(const ops::Kernels& kernels, Precision precision) : kernels_(kernels), shape_{1, 1, precision} {}
+
+  Tensor matrix(Index rows, Index cols) {
+    const Index bytes = model::measure(shape_, [&](model::Carver& carver) { carver.tensor(rows, cols); });
+    const Tensor matrix = model::Carver(shape_, allocate(bytes)).tensor(rows, cols);
+    // Drawing every element would take longer than the measurement.
+    const Vector<float> values = floats(cols + rows);
+    kernels_.fill_normal(RandomKey(rows).at(cols), 0, 0, 1, values);
+    for (Index row = 0; row < rows; ++row)
+      kernels_.convert(row_of(values.slice({row, row + cols})), matrix.slice_rows({row, row + 1}));
+    return matrix;
+  }
+  Vector<float> floats(Index count) { return vector_of<float>(allocate(count * Index{sizeof(float)})); }
+
+ private:
+  Memory allocate(Index bytes) { return allocations_.emplace_back("forecast::operands", bytes).memory(); }
+
+  const ops::Kernels& kernels_;
+  model::BatchShape shape_;
+  std::deque<ops::Allocation> allocations_;
+};
+
+// The median seconds of a call, over at least two.
+template <class Call>
+double time_calls(double seconds, const Call& call) {
+  std::vector<double> times;
+  for (const Stopwatch all; times.size() < 2 || all.seconds() < seconds;) {
+    const Stopwatch one;
+    call();
+    ops::wait_for_kernels();
+    times.push_back(one.seconds());
+  }
+  std::ranges::sort(times);
+  return times[(times.size() - 1) / 2];
+}
+
+// The rate at which `work` would take `seconds`.
+double flops_rate(Work work, double seconds, double bandwidth) {
+  return work.flops / std::max(seconds - work.bytes / bandwidth, seconds / 2);
+}
+
+// A linear layer's three.
+double measure_products(const ops::Kernels& kernels, Precision precision, Index side, double bandwidth,
+                        double seconds) {
+  Operands operands(kernels, precision);
+  const Tensor x = operands.matrix(side, side);
+  const Tensor weight = operands.matrix(side, side);
+  const Tensor out = operands.matrix(side, side);
+  const std::array<ops::Product, 3> products = {{{ops::plain(x), ops::transposed(weight), out},
+                                                 {ops::plain(x), ops::plain(weight), out},
+                                                 {ops::transposed(x), ops::plain(weight), out}}};
+  const double each = time_calls(seconds,
+                                 [&] {
+                                   for (const ops::Product& product : products) kernels.matmul(product);
+                                 }) /
+                      products.size();
+  return flops_rate(work_of(products.front()), each, bandwidth);
+}
+
+double measure_attention(const ops::Kernels& kernels, Precision precision, Index sequence, Index heads,
+                         double bandwidth, double seconds) {
+  constexpr Index kHeadSize = 64;
+  Operands operands(kernels, precision);
+  const auto matrix = [&] { return operands.matrix(sequence, heads * kHeadSize); };
+  const ops::Attention attention{.in = {matrix(), matrix(), matrix()},
+                                 .sequence = sequence,
+                                 .heads = heads,
+                                 .out = matrix(),
+                                 .log_sum = operands.floats(sequence * heads)};
+  const ops::Qkv<Tensor> gradients{matrix(), matrix(), matrix()};
+  const Vector<float> scratch =
+      operands.floats(ops::attention_scratch(sequence, heads, heads, kHeadSize, precision));
+  const double both = time_calls(seconds, [&] {
+    kernels.attention_forward(attention);
+    kernels.attention_backward(attention, attention.in.v, gradients, scratch);
+  });
+  return flops_rate(work_of(attention), both / (1 + kAttentionBackward), bandwidth);
+}
+
+// A task for each thread, and next to nothing to do in it.
+double measure_latency(const ops::Kernels& kernels, double seconds) {
+  constexpr int kCalls = 100;
+  Operands operands(kernels, Precision::fp32);
+  const Index length = ops::kBlock * ops::thread_count();
+  const Tensor from = row_of(operands.floats(length));
+  const Tensor to = row_of(operands.floats(length));
+  return time_calls(seconds,
+                    [&] {
+                      for (int call = 0; call < kCalls; ++call) kernels.convert(from, to);
+                    }) /
+         kCalls;
+}
+
+// `side` is that of the products.
+void measure_kernels_of_size(const ops::Kernels& kernels, Precision precision, Index side, double bandwidth,
+                             double seconds, Rates& rates) {
+  const Index heads = ops::target == ops::Target::gpu ? 128 : 2 * ops::thread_count();
+  rates.flops.value = measure_products(kernels, precision, side, bandwidth, seconds);
+  rates.attention_flops.value =
+      measure_attention(kernels, precision, std::min<Index>(side, 2048), heads, bandwidth, seconds / 2);
+  rates.kernel_latency.value = measure_latency(kernels, seconds / 20);
+}
+
+}  // namespace
+
+double measure_memory(const ops::Kernels& kernels, Index bytes, double seconds) {
+  // No power of two, which would put the vectors in the same cache sets.
+  const Index length = bytes / 3 / Index{sizeof(float)} / 4112 * 4112;
+  Operands operands(kernels, Precision::fp32);
+  const Vector<float> all = operands.floats(3 * length);
+  const Tensor terms = dense_tensor(row_of(all).data, Precision::fp32, 2, length);
+  const ops::OrderedSum sum{.terms = {terms, terms.slice_rows({}), terms.slice_rows({})},
+                            .accumulate = true,
+                            .sum = all.slice({2 * length, 3 * length})};
+  return 4.0 * length * sizeof(float) / time_calls(seconds, [&] { kernels.ordered_sum(sum); });
+}
+
+void measure_kernels(const ops::Kernels& kernels, Precision precision, double bandwidth, double seconds,
+                     Rates& rates) {
+  Index side = ops::target == ops::Target::gpu ? 8192 : 32;
+  if (ops::target == ops::Target::cpu)
+    side = round_up(std::lround(960 * std::cbrt(ops::thread_count())), 192);
+  measure_kernels_of_size(kernels, precision, side, bandwidth, seconds, rates);
+}
+
+Measured probe_this_host(Precision precision, std::string_view instruction_set) {
+  const ops::Device device(1);
+  const auto& names = ops::kInstructionSetNames;
+  const auto asked =
+      static_cast<ops::InstructionSet>(std::ranges::find(names, instruction_set) - names.begin());
+  const ops::InstructionSet set = ops::used_part(std::min(asked, ops::widest_instruction_set()), precision);
+  const std::unique_ptr<ops::Kernels> kernels = ops::make_kernels(set);
+
+  constexpr double kSeconds = 0.04;
+  const double bandwidth = measure_memory(*kernels, Index{96} << 20, kSeconds / 4);
+  Rates rates{.memory_bandwidth = {bandwidth}};
+  const Index side = set == ops::InstructionSet::portable ? 128 : 576;
+  measure_kernels_of_size(*kernels, precision, side, bandwidth, kSeconds, rates);
+  return {.device = fmt::format("{}, {} kernels", train::processor_name(), ops::name_of(set)),
+          .rates = {{precision, rates}}};
+}
+
+}  // namespace lockstep::forecast

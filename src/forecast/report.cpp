@@ -1,0 +1,239 @@
+#include "forecast/report.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <vector>
+
+#include "core/quantity.hpp"
+#include "ops/gpu.hpp"
+#include "train/batch_sizes.hpp"
+#include "train/fit.hpp"
+#include "train/report.hpp"
+
+namespace lockstep::forecast {
+namespace {
+
+constexpr std::array<std::string_view, 5> kSourceNames = {"given", "check", "probe", "derived", "assumed"};
+
+struct Amount {
+  std::string_view name;  // in JSON
+  std::string_view label;
+  Index bytes;
+};
+
+std::vector<Amount> memory_by_kind(const Report& report) {
+  const train::MemoryUse memory = report.forecast.plan->memory();
+  return {{"weights", "weights", memory.weights},
+          {"masters", "master weights", memory.masters},
+          {"moments", "moments", memory.moments},
+          {"gradient_sums", "gradient sums", memory.gradient_sums},
+          {"workspace", "activations and messages", memory.workspace + memory.batches},
+          {"process", ops::target == ops::Target::gpu ? "libraries, estimated" : "the process, estimated",
+           report.forecast.peak_bytes - memory.total()}};
+}
+
+std::vector<Amount> traffic_by_channel(const Report& report) {
+  const auto amount = [&](Channel channel, std::string_view label) {
+    const auto index = static_cast<std::size_t>(channel);
+    const double bytes = report.forecast.step.bytes[index] * report.cluster.ranks_per_node;
+    return Amount{kChannelNames[index], label, static_cast<Index>(std::min(bytes, 9e18))};
+  };
+  return {amount(Channel::network, "out to the network"), amount(Channel::link, "between its ranks"),
+          amount(Channel::pcie, "between GPUs and host"), amount(Channel::disk, "to and from its disk")};
+}
+
+// A rate that the step does not depend on would only distract, unless other layouts are listed.
+bool matters(const RateKind& kind, const Report& report) {
+  const auto carries = [&](Channel channel) {
+    return report.bytes_per_rank || report.forecast.step.bytes[static_cast<int>(channel)] > 0;
+  };
+  if ((report.rates.*kind.rate).value == 0) return false;
+  if (kind.name.starts_with("link")) return report.cluster.ranks_per_node > 1;
+  if (kind.name.starts_with("network")) return report.cluster.nodes() > 1;
+  if (kind.name.starts_with("disk")) return carries(Channel::disk);
+  if (kind.name.starts_with("pcie") || kind.name.starts_with("host")) return carries(Channel::pcie);
+  return true;
+}
+
+double tokens_per_second(const Report& report) {
+  return report.job.train.global_batch * report.job.model.sequence / report.forecast.step.total();
+}
+
+// Nothing if its length depends on the data.
+std::optional<double> run_seconds(const Report& report) {
+  const train::Settings& train = report.job.train;
+  if (train.epochs) return std::nullopt;
+  double tokens = 1.0 * train::BatchSizes(train).samples_in(train.steps) * report.job.model.sequence;
+  if (train.tokens) tokens = std::min<double>(tokens, *train.tokens);
+  return tokens / tokens_per_second(report);
+}
+
+std::string format_seconds(double seconds) {
+  if (seconds >= 1000) return fmt::format("{:.0f} s", seconds);
+  return seconds < 0.1 ? fmt::format("{:.3g} ms", 1e3 * seconds) : fmt::format("{:#.3g} s", seconds);
+}
+
+// The stage is always there, so that a line is never empty.
+std::vector<std::string> overrides_for(const train::Job& from, const train::Job& to) {
+  std::vector<Choice> changes = changes_between(from, to);
+  if (changes.empty()) changes.push_back({"zero.stage", std::to_string(to.zero.stage)});
+  std::vector<std::string> words;
+  words.reserve(changes.size());
+  for (const Choice& change : changes) words.push_back(fmt::format("--{}={}", change.key, change.value));
+  return words;
+}
+
+void print_row(const Log& log, std::string_view label, std::string_view value, std::string_view note = "") {
+  log.line("  {:<26}{:>12}{}{}", label, value, note.empty() ? "" : "  ", note);
+}
+
+void print_amounts(const Log& log, const std::vector<Amount>& amounts) {
+  for (const Amount& amount : amounts) {
+    if (amount.bytes > 0) print_row(log, amount.label, format_bytes(amount.bytes));
+  }
+}
+
+void print_bytes(const Log& log, const Report& report) {
+  const Forecast& forecast = report.forecast;
+  const train::Stage& stage = forecast.plan->stage;
+  log.line("\nMemory of the largest rank{}{}", ops::target == ops::Target::gpu ? "'s GPU" : "",
+           stage.count > 1 ? fmt::format(", in stage {} of {}", stage.number + 1, stage.count) : "");
+  print_amounts(log, memory_by_kind(report));
+  const std::optional<Index> room = report.bytes_per_rank;
+  print_row(log, "peak", format_bytes(forecast.peak_bytes),
+            room ? fmt::format("{} in {}", forecast.peak_bytes <= *room ? "fits" : "DOES NOT FIT",
+                               format_bytes(*room))
+                 : "");
+
+  const std::vector<Amount> traffic = traffic_by_channel(report);
+  const bool has_traffic = std::ranges::max(traffic, {}, &Amount::bytes).bytes > 0;
+  log.line("\nTraffic of a node in a step{}", has_traffic ? "" : ": none");
+  print_amounts(log, traffic);
+  log.line("\nA checkpoint takes {}", format_bytes(forecast.plan->checkpoint_bytes()));
+}
+
+void print_time(const Log& log, const Report& report) {
+  const Cost& step = report.forecast.step;
+  log.line("\nEstimated time of a step{}",
+           report.forecast.plan->sharding.signs().empty() ? "" : ", after optimizer.freeze_step");
+  for (std::size_t part = 0; part < step.seconds.size(); ++part) {
+    const double share = step.seconds[part] / step.total();
+    if (share >= 0.0005)
+      print_row(log, kPartNames[part], format_seconds(step.seconds[part]),
+                fmt::format("{:4.1f}%", 100 * share));
+  }
+  print_row(log, "step", format_seconds(step.total()),
+            fmt::format("{} {}s/s", format_count(tokens_per_second(report)), "token"));
+  if (const std::optional<double> seconds = run_seconds(report))
+    print_row(log, "run", format_duration(std::min(*seconds, 1e18)), "without validation and saves");
+}
+
+void print_rates(const Log& log, const Report& report) {
+  log.line("\nRates behind the estimate; each is an option");
+  bool any_measured = false;
+  for (const RateKind& kind : rate_kinds()) {
+    if (!matters(kind, report)) continue;
+    const Rate& rate = report.rates.*kind.rate;
+    const bool measured = rate.source == Rate::Source::check || rate.source == Rate::Source::probe;
+    any_measured |= measured;
+    print_row(log, fmt::format("--{}", kind.name), format_rate(rate.value, kind.unit),
+              measured ? "measured" : kSourceNames[static_cast<int>(rate.source)]);
+  }
+  if (any_measured) log.line("  Measured {}", report.measured_where);
+}
+
+void print_layouts(const Log& log, const Report& report) {
+  const Fitting& fitting = report.fitting;
+  const std::string room = format_bytes(*report.bytes_per_rank);
+  if (fitting.layouts.empty()) return log.line("\nNo layout fits in {} a rank; {}", room, report.advice);
+  log.line("\nLayouts that fit in {} a rank, fastest first: what to add, the estimated step, and the peak",
+           room);
+  std::vector<std::string> lines;
+  lines.reserve(fitting.layouts.size());
+  for (const Fitting::Layout& layout : fitting.layouts)
+    lines.push_back(fmt::format("{}", fmt::join(overrides_for(report.job, layout.job), " ")));
+  const std::size_t width = std::ranges::max(lines, {}, &std::string::size).size();
+  for (std::size_t index = 0; index < lines.size(); ++index) {
+    const Fitting::Layout& layout = fitting.layouts[index];
+    log.line("  {:<{}}  # {}, {}{}", lines[index], width, format_seconds(layout.seconds),
+             format_bytes(layout.peak_bytes),
+             changes_between(report.job, layout.job).empty() ? ", as given" : "");
+  }
+  if (fitting.untried > 0) {
+    log.line("  {} less promising were not tried. A key that is given on the command line is not varied.",
+             fitting.untried);
+  }
+}
+
+}  // namespace
+
+void print_report(const Log& log, const Report& report) {
+  const train::Plan& plan = *report.forecast.plan;
+  train::print_model(log, report.job, plan);
+  train::print_layout(log, report.job, plan, report.cluster.nodes(), report.cluster.threads);
+  train::print_idle_ranks(log, report.job, plan);
+  print_bytes(log, report);
+  print_time(log, report);
+  print_rates(log, report);
+  if (report.bytes_per_rank) print_layouts(log, report);
+}
+
+std::string to_json(const Report& report) {
+  using Json = nlohmann::ordered_json;
+  const Forecast& forecast = report.forecast;
+  const train::Plan& plan = *forecast.plan;
+  const auto object_of = [](const std::vector<Amount>& amounts) {
+    Json object;
+    for (const Amount& amount : amounts) object[std::string(amount.name)] = amount.bytes;
+    return object;
+  };
+  Json parts;
+  for (std::size_t part = 0; part < kPartNames.size(); ++part)
+    parts[std::string(kPartNames[part])] = forecast.step.seconds[part];
+  Json rates;
+  for (const RateKind& kind : rate_kinds()) {
+    const Rate& rate = report.rates.*kind.rate;
+    if (rate.value == 0) continue;
+    rates[std::string(kind.name)] = {{"value", rate.value},
+                                     {"source", kSourceNames[static_cast<int>(rate.source)]}};
+  }
+  const std::optional<double> run = run_seconds(report);
+  Json json = {{"parameters", plan.model.parameters.elements()},
+               {"layout",
+                {{"ranks", report.cluster.ranks},
+                 {"nodes", report.cluster.nodes()},
+                 {"threads", report.cluster.threads},
+                 {"gpu", ops::target == ops::Target::gpu},
+                 {"data", plan.mesh.data},
+                 {"tensor", plan.mesh.tensor},
+                 {"pipeline", plan.mesh.pipeline},
+                 {"rounds", plan.deal.rounds()},
+                 {"idle_ranks", plan.deal.idle_ranks() * plan.mesh.tensor * plan.mesh.pipeline}}},
+               {"peak_bytes_per_rank", forecast.peak_bytes},
+               {"memory", object_of(memory_by_kind(report))},
+               {"traffic_bytes_per_node", object_of(traffic_by_channel(report))},
+               {"checkpoint_bytes", plan.checkpoint_bytes()},
+               {"estimated_step_seconds", forecast.step.total()},
+               {"estimated_phase_seconds", parts},
+               {"estimated_tokens_per_s", tokens_per_second(report)},
+               {"estimated_run_seconds", run ? Json(*run) : Json()},
+               {"rates", rates}};
+  if (report.bytes_per_rank) {
+    json["fits"] = forecast.peak_bytes <= *report.bytes_per_rank;
+    json["layouts"] = Json::array();
+    for (const Fitting::Layout& layout : report.fitting.layouts) {
+      json["layouts"].push_back({{"overrides", overrides_for(report.job, layout.job)},
+                                 {"peak_bytes_per_rank", layout.peak_bytes},
+                                 {"estimated_step_seconds", layout.seconds}});
+    }
+    json["untried_layouts"] = report.fitting.untried;
+    if (!report.advice.empty()) json["advice"] = report.advice;
+  }
+  json["input"] = report.input;
+  return json.dump(2, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace lockstep::forecast

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "core/log.hpp"
+#include "forecast/search.hpp"
+
+namespace lockstep::forecast {
+
+// All that `lockstep plan` has found.
+struct Report {
+  train::Job job;
+  std::string input;  // every effective setting, as a parameter file
+  Cluster cluster;
+  Rates rates;
+  std::string measured_where;  // completes "measured ..."
+  Forecast forecast;
+  // With --memory.
+  std::optional<Index> bytes_per_rank;
+  Fitting fitting;
+  std::string advice;  // if nothing fits
+};
+
+void print_report(const Log& log, const Report& report);
+std::string to_json(const Report& report);
+
+}  // namespace lockstep::forecast

@@ -1,0 +1,93 @@
+#include "forecast/search.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "forecast/bounds.hpp"
+#include "ops/gpu.hpp"
+
+namespace lockstep::forecast {
+namespace {
+
+// A search ends within about half a second, and at the same place on any computer. Effort is counted in the
+// time that a plan takes for one tensor of its model, or for this many ranks of its job.
+constexpr Index kMostEffort = 400'000;
+constexpr Index kRanksPerEffort = 50;
+
+struct Hope {
+  const train::Job* job;
+  double least_seconds;
+};
+
+bool differ_only_in_micro_batch(const train::Job& one, const train::Job& other) {
+  return std::ranges::all_of(changes_between(one, other),
+                             [](const Choice& change) { return change.key == "train.micro_batch"; });
+}
+
+}  // namespace
+
+Fitting find_layouts(const train::Job& job, const Cluster& cluster, const Rates& rates, const Wish& wish) {
+  const std::vector<train::Job> jobs = layouts_of(job, cluster, wish.held);
+  std::vector<Hope> hopes;
+  Bounds bounds(cluster, rates);
+  for (const train::Job& candidate : jobs) {
+    const std::optional<Bounds::Least> least = bounds.of(candidate);
+    if (least && least->bytes <= wish.bytes_per_rank) hopes.push_back({&candidate, least->seconds});
+  }
+  std::ranges::stable_sort(hopes, {}, &Hope::least_seconds);
+
+  Fitting fitting;
+  std::vector<Fitting::Layout>& best = fitting.layouts;
+  Index effort = 0;
+  for (const Hope& hope : hopes) {
+    if (std::ssize(best) == wish.layouts && hope.least_seconds >= best.back().seconds) break;
+    const auto rival = std::ranges::find_if(best, [&](const Fitting::Layout& layout) {
+      return differ_only_in_micro_batch(layout.job, *hope.job);
+    });
+    if (rival != best.end() && rival->seconds <= hope.least_seconds) continue;
+    if (effort > kMostEffort) {
+      ++fitting.untried;
+      continue;
+    }
+    const Forecast forecast = make_forecast(*hope.job, cluster, rates, wish.bytes_per_rank);
+    effort +=
+        forecast.plans_made * (forecast.plan->model.parameters.count() + cluster.ranks / kRanksPerEffort);
+    const double seconds = forecast.step.total();
+    if (forecast.peak_bytes > wish.bytes_per_rank || (rival != best.end() && rival->seconds <= seconds))
+      continue;
+    if (rival != best.end()) best.erase(rival);
+    best.insert(std::ranges::upper_bound(best, seconds, {}, &Fitting::Layout::seconds),
+                {*hope.job, forecast.peak_bytes, seconds});
+    if (std::ssize(best) > wish.layouts) best.pop_back();
+  }
+  return fitting;
+}
+
+std::string what_would_fit(const train::Job& job, Cluster cluster, Index bytes_per_rank) {
+  constexpr int kMostRanks = 1 << 16;
+  Rates rates;
+  assume_the_rest(rates, job.train.precision, cluster);
+  const int given = cluster.ranks;
+  for (; cluster.ranks <= std::max(given, kMostRanks); cluster.ranks *= 2) {
+    const Fitting fitting =
+        find_layouts(job, cluster, rates, {.bytes_per_rank = bytes_per_rank, .layouts = 1});
+    if (fitting.layouts.empty()) continue;
+    std::string advice = "it would fit";
+    if (cluster.ranks > given)
+      advice += fmt::format(" on {} ranks, {} a node,", cluster.ranks, cluster.ranks_per_node);
+    std::string_view joint = " with ";
+    for (const Choice& change : changes_between(job, fitting.layouts.front().job))
+      advice += fmt::format("{}{} = {}", std::exchange(joint, ", "), change.key, change.value);
+    if (advice.ends_with(',')) advice.pop_back();
+    return advice;
+  }
+  if (ops::target == ops::Target::gpu)
+    return "no number of such GPUs would do, so make the model or its samples smaller";
+  return cluster.ranks_per_node == 1
+             ? "no number of such nodes would do, so make the model or its samples smaller"
+             : "put fewer ranks on a node, with more threads each, or make the model smaller";
+}
+
+}  // namespace lockstep::forecast

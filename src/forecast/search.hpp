@@ -1,0 +1,37 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "forecast/forecast.hpp"
+#include "forecast/layouts.hpp"
+
+namespace lockstep::forecast {
+
+struct Wish {
+  Index bytes_per_rank;
+  Keys held;
+  Index layouts = 10;  // at most
+};
+
+struct Fitting {
+  struct Layout {
+    train::Job job;
+    Index peak_bytes;
+    double seconds;
+  };
+
+  // Fastest first. No two differ only in their micro-batch.
+  std::vector<Layout> layouts;
+  // Those that could be among them, but for which there was no time. Almost always none.
+  Index untried = 0;
+};
+
+// Plans the layouts in the order of the least time that they could take, until the rest cannot compete.
+Fitting find_layouts(const train::Job& job, const Cluster& cluster, const Rates& rates, const Wish& wish);
+
+// For a job that does not fit: "it would fit with zero.stage = 3", or on how many ranks. The rates are
+// assumed.
+std::string what_would_fit(const train::Job& job, Cluster cluster, Index bytes_per_rank);
+
+}  // namespace lockstep::forecast

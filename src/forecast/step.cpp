@@ -1,0 +1,195 @@
+#include "forecast/step.hpp"
+
+#include <variant>
+#include <vector>
+
+#include "forecast/dry_run.hpp"
+#include "forecast/group.hpp"
+#include "ops/gpu.hpp"
+
+namespace lockstep::forecast {
+namespace {
+
+using namespace train::action;
+using zero::Kept;
+
+constexpr double kFloatBytes = sizeof(float);
+
+class Walker {
+ public:
+  Walker(const train::Job& job, const train::Plan& plan, int rank, const Cluster& cluster, const Rates& rates)
+      : job_(job),
+        plan_(plan),
+        sharding_(plan.sharding),
+        cluster_(cluster),
+        rates_(rates),
+        rank_(rank),
+        bandwidth_(memory_bandwidth_per_rank(rates, cluster)),
+        parts_(group({rank - plan.tensor.rank, plan.mesh.tensor, 1})),
+        replicas_(
+            group({rank - sharding_.place().rank * plan.mesh.tensor, plan.mesh.data, plan.mesh.tensor})),
+        dry_run_(plan, parts_, cluster, rates),
+        weights_arrive_(sharding_.layout().group_count()),
+        gradient_arrives_(weights_arrive_.size()) {}
+
+  // All rounds between the first and the last are alike.
+  RankStep walk() && {
+    RankStep step;
+    share_weights();
+    step.closing = timeline_.take_cost();
+    const Index rounds = plan_.deal.rounds();
+    step.rounds = walk_round(0);
+    if (rounds > 2) step.rounds.add(walk_round(1), static_cast<double>(rounds - 2));
+    if (rounds > 1) step.rounds.add(walk_round(rounds - 1));
+    for (const train::Action& action : plan_.training.closing) std::visit(*this, action);
+    add_up_norms();
+    update();
+    step.closing.add(timeline_.take_cost());
+    return step;
+  }
+
+  void operator()(const Prefetch& action) {
+    if (sharding_.weights() == Kept::shard) gather_weights(action.group);
+  }
+  void operator()(const Acquire& action) { timeline_.wait(Part::gather, weights_arrive_[action.group]); }
+  void operator()(const Release& /*action*/) {}
+
+  void operator()(const Forward& action) { compute(action); }
+  void operator()(const Backward& action) { compute(action); }
+
+  void operator()(const BeginGradient& /*action*/) {}
+  void operator()(const SendGradient& action) { send_gradient(action.group); }
+  void operator()(const FinishGradient& action) {
+    timeline_.wait(Part::reduce, gradient_arrives_[action.group]);
+  }
+
+  // A message between stages moves when its receiver asks for it.
+  void operator()(const Send& /*action*/) {}
+  void operator()(const AwaitSent& /*action*/) {}
+  void operator()(const Receive& action) {
+    const Group pair = with_stage(plan_.stage.number + (action.way == comm::Way::forward ? -1 : 1));
+    timeline_.finish(Part::pipeline, pair.send(plan_.training.memory.bytes(action.bytes)));
+  }
+  void operator()(const JoinTied& action) {
+    const double elements = sharding_.owned(action.group).size();
+    const Group ends = with_stage(plan_.stage.is_first() ? plan_.stage.count - 1 : 0);
+    move(Part::pipeline, 4 * elements * kFloatBytes);
+    timeline_.finish(Part::pipeline, ends.allreduce(elements, Precision::fp32));
+  }
+
+ private:
+  Group group(Group::Members members) const { return {cluster_, rates_, members, shares_memory(job_)}; }
+  Group with_stage(int other) const {
+    const int distance = (other - plan_.stage.number) * plan_.mesh.tensor * plan_.mesh.data;
+    return group({std::min(rank_, rank_ + distance), 2, std::abs(distance)});
+  }
+  double elements_of(model::GroupId group) const { return sharding_.layout().whole(group).size(); }
+  double weight_bytes() const { return bytes_per_element(sharding_.precision()); }
+  // It is the steps after 1-bit Adam's freeze that are estimated.
+  bool compresses() const { return !sharding_.signs().empty(); }
+  void move(Part part, double bytes) { timeline_.spend(part, bytes / bandwidth_); }
+
+  Cost walk_round(Index number) {
+    round_ = plan_.deal.round(number);
+    passes_done_ = 0;
+    for (const auto* actions : {&plan_.training.forward, &plan_.training.backward}) {
+      for (const train::Action& action : *actions) std::visit(*this, action);
+    }
+    return timeline_.take_cost();
+  }
+
+  template <class Pass>
+  void compute(const Pass& action) {
+    if (passes_done_ == passes_.size()) passes_.push_back(dry_run_.cost_of(action));
+    timeline_.spend(passes_[passes_done_++]);
+  }
+
+  void gather_weights(model::GroupId group) {
+    weights_arrive_[group] =
+        timeline_.start(Part::gather, replicas_.all_gather(elements_of(group) * weight_bytes()));
+  }
+
+  // What the update before this step has started.
+  void share_weights() {
+    if (sharding_.weights() != Kept::whole || sharding_.moments() == Kept::whole) return;
+    for (model::GroupId group = 0; group < std::ssize(weights_arrive_); ++group) {
+      if (elements_of(group) > 0) gather_weights(group);
+    }
+  }
+
+  // As zero::Gradients::ready decides.
+  void send_gradient(model::GroupId group) {
+    const double elements = elements_of(group);
+    const double formed = elements * bytes_per_element(sharding_.gradient_precision(group));
+    const bool first = round_.number == 0;
+    Group::Sum sum{elements, sharding_.precision(), sharding_.order(), !first,
+                   sharding_.settings().buckets.reduce};
+    if (sharding_.adds_locally() || compresses()) {
+      if (!first || sum.precision != Precision::fp32)
+        move(Part::reduce, formed + (first ? 1 : 2) * elements * kFloatBytes);
+      if (!round_.last || compresses()) return;
+      sum = {elements, Precision::fp32, sum.order};
+    } else if (first && sharding_.forms_in_sums()) {
+      return move(Part::reduce, round_.last ? formed : 0);
+    } else if (sharding_.gradient_precision(group) != sum.precision) {
+      move(Part::reduce, formed + elements * weight_bytes());
+    }
+    gradient_arrives_[group] = timeline_.start(Part::reduce, replicas_.reduce_scatter(sum));
+  }
+
+  // Every rank receives each block's square, and adds them one by one, looking into every rank's shards.
+  void add_up_norms() {
+    constexpr double kSecondsPerBlock = 1.5e-9;
+    constexpr double kSecondsPerTensor = 8e-9;
+    constexpr double kMeetings = 4;  // over the samples, the losses, the norms and whether to stop
+    const double blocks = 1.0 * sharding_.elements(Kept::whole) / ops::kBlock;
+    const double tensors = 1.0 * plan_.model.parameters.count() * plan_.mesh.data;
+    timeline_.finish(Part::reduce, replicas_.all_gather(blocks * kFloatBytes));
+    timeline_.spend(Part::reduce, blocks * kSecondsPerBlock + tensors * kSecondsPerTensor +
+                                      kMeetings * group({0, cluster_.ranks, 1}).meeting());
+  }
+
+  void update() {
+    const double elements = sharding_.elements(sharding_.moments());
+    const double moments = sharding_.moment_count();
+    if (compresses()) {
+      move(Part::reduce, 7 * elements * kFloatBytes);
+      for (int leg = 0; leg < 2; ++leg)
+        timeline_.finish(Part::reduce, replicas_.all_gather(sharding_.signs().sign_bytes()));
+    } else if (sharding_.moments() == Kept::whole) {
+      timeline_.finish(Part::update, replicas_.all_gather(elements * kFloatBytes));
+    }
+    // It reads the sum, and reads and writes the weight and the moments.
+    double floats = 3 + 2 * moments;
+    if (sharding_.measures_updates()) floats += 2 + moments;
+    const double rounded = sharding_.masters() == Kept::nothing ? 0 : weight_bytes();
+    move(Part::update, elements * (floats * kFloatBytes + rounded));
+  }
+
+  const train::Job& job_;
+  const train::Plan& plan_;
+  const zero::Sharding& sharding_;
+  const Cluster& cluster_;
+  const Rates& rates_;
+  int rank_;
+  double bandwidth_;
+  Group parts_, replicas_;
+  DryRun dry_run_;
+
+  Timeline timeline_;
+  zero::Round round_{};
+  std::vector<Cost> passes_;  // a round's, in order
+  std::size_t passes_done_ = 0;
+  std::vector<double> weights_arrive_, gradient_arrives_;  // by group
+};
+
+}  // namespace
+
+RankStep walk_step(const train::Job& job, const train::Plan& plan, int rank, const Cluster& cluster,
+                   const Rates& rates) {
+  return Walker(job, plan, rank, cluster, rates).walk();
+}
+
+bool shares_memory(const train::Job& job) { return ops::target == ops::Target::cpu && job.run.shared_memory; }
+
+}  // namespace lockstep::forecast

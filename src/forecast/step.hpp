@@ -1,0 +1,23 @@
+#pragma once
+
+#include "forecast/rates.hpp"
+#include "forecast/timeline.hpp"
+#include "train/plan.hpp"
+
+namespace lockstep::forecast {
+
+// A rank's step, if the other stages of its pipeline never kept it waiting.
+struct RankStep {
+  Cost rounds;   // all of them
+  Cost closing;  // the norm and the update
+};
+
+// Walks the plan's schedule as train::Runner does, with a clock in place of kernels and messages. `plan` is
+// that of `rank`, which is taken to have a micro-batch in every round.
+RankStep walk_step(const train::Job& job, const train::Plan& plan, int rank, const Cluster& cluster,
+                   const Rates& rates);
+
+// Whether the job's ranks will read each other's memory, given room in /dev/shm.
+bool shares_memory(const train::Job& job);
+
+}  // namespace lockstep::forecast
