@@ -37,20 +37,60 @@ Cut qkv_outputs(const Settings& settings, const Split& split) {
                       after(settings.heads + settings.kv_heads, heads.kv)}};
 }
 
-Cut some_inputs(Range inputs, const Split& split) { return split.is_whole() ? Cut{} : Cut{.inputs = inputs}; }
-
-// This part's term of y = x + dropout(linear(inner)). Dropout is linear, so each applies the same mask.
-void write_term(const Pass& pass, const Exchange& exchange, const Linear& linear, const DropoutSite& dropout,
-                ConstTensor inner, ConstTensor x, Tensor y) {
-  if (exchange.is_first())
-    return linear.forward(pass, inner, y, {.residual = x, .dropout = dropout.mask(pass)});
-  linear.forward_without_bias(pass, inner, y);
-  dropout.forward(pass, y);
+Cut end_cut(const Shares& inner, Index hidden, const Split& split) {
+  if (split.is_whole()) return {};
+  return split.only_decodes ? Cut{.outputs = {split.share(hidden)}}
+                            : Cut{.inputs = inner.of(split.line.rank)};
 }
 
 Tensor first_cols(Tensor tensor, Index cols) { return tensor.slice_cols({0, cols}); }
 
 }  // namespace
+
+BranchEnd::BranchEnd(ParameterList& parameters, const std::string& name, const Shares& inner, bool biased,
+                     const Settings& settings, const Split& split, const Exchange& exchange)
+    : Linear(parameters, name, inner.width, settings.hidden, outer_deviation(settings), biased,
+             end_cut(inner, settings.hidden, split)),
+      exchange_(exchange),
+      inner_(inner),
+      outputs_(split.shares(settings.hidden)),
+      is_cut_by_outputs_(split.only_decodes && !split.is_whole()) {}
+
+BranchEnd::Gathering BranchEnd::gathering(Carver& carver) const {
+  const BatchShape& shape = carver.shape();
+  return {carver.per_token(inner_.width),
+          carver.bytes(shape.tokens() * std::max(inner_.width, outputs_.width) *
+                       bytes_per_element(shape.precision))};
+}
+
+Memory BranchEnd::messages(Carver& carver) const {
+  return carver.bytes(is_cut_by_outputs_
+                          ? measure(carver.shape(), [&](Carver& counter) { gathering(counter); })
+                          : exchange_.scratch_bytes());
+}
+
+// Cut by its inputs, the product yields one term of y. Dropout is linear, so each part applies the same mask.
+void BranchEnd::finish(const Pass& pass, ConstTensor inner, ConstTensor x, const DropoutSite& dropout,
+                       Tensor y, Memory messages) const {
+  if (is_cut_by_outputs_) return finish_by_outputs(pass, inner, x, y, messages);
+  if (exchange_.is_first()) {
+    forward(pass, inner, y, {.residual = x, .dropout = dropout.mask(pass)});
+  } else {
+    forward_without_bias(pass, inner, y);
+    dropout.forward(pass, y);
+  }
+  exchange_.add_up(pass, y, messages);
+}
+
+void BranchEnd::finish_by_outputs(const Pass& pass, ConstTensor inner, ConstTensor x, Tensor y,
+                                  Memory messages) const {
+  Carver carver({1, y.rows, y.precision}, messages);
+  const Gathering room = gathering(carver);
+  const Range mine = outputs_.of(exchange_.part());
+  exchange_.gather_columns(pass, inner_, inner, room.inner, room.packed);
+  forward(pass, room.inner, y.slice_cols(mine), {.residual = x.slice_cols(mine)});
+  exchange_.gather_columns(pass, outputs_, y.slice_cols(mine), y, room.packed);
+}
 
 AttentionBranch::AttentionBranch(ParameterList& parameters, const std::string& layer,
                                  const Settings& settings, const Split& split, const Exchange& exchange,
@@ -65,8 +105,8 @@ AttentionBranch::AttentionBranch(ParameterList& parameters, const std::string& l
       qkv_(parameters, layer + ".attention.qkv", hidden_, settings.query_width() + 2 * settings.kv_width(),
            inner_deviation(settings), settings.has_qkv_bias(), qkv_outputs(settings, split)),
       rotary_(settings),
-      out_(parameters, layer + ".attention.out", settings.query_width(), hidden_, outer_deviation(settings),
-           settings.has_attention_out_bias(), some_inputs(columns_of(heads_.queries, head_size_), split)),
+      out_(parameters, layer + ".attention.out", split.head_shares(settings),
+           settings.has_attention_out_bias(), settings, split, exchange),
       probability_dropout_(dropout_key, layer + ".attention.probabilities", settings.attention_dropout,
                            settings.heads * sequence_),
       dropout_(dropout_key, layer + ".attention", settings.dropout, sequence_) {}
@@ -84,7 +124,7 @@ BranchScratch AttentionBranch::scratch(Carver& carver) const {
           carver.floats(std::max(ops::layer_norm_scratch(tokens, hidden_),
                                  ops::attention_scratch(tokens, heads_.queries.size(), heads_.kv.size(),
                                                         head_size_, carver.shape().precision))),
-          carver.bytes(exchange_.scratch_bytes())};
+          out_.messages(carver)};
 }
 
 template <class TensorType>
@@ -150,8 +190,7 @@ void AttentionBranch::forward(const Pass& pass, ConstTensor x, const Saved& save
   } else {
     pass.kernels.attention_forward(attention(pass, saved));
   }
-  write_term(pass, exchange_, out_, dropout_, saved.mixed, x, y);
-  exchange_.add_up(pass, y, scratch.messages);
+  out_.finish(pass, saved.mixed, x, dropout_, y, scratch.messages);
 }
 
 void AttentionBranch::backward(const Pass& pass, ConstTensor x, const Saved& saved,
@@ -185,8 +224,8 @@ MlpBranch::MlpBranch(ParameterList& parameters, const std::string& layer, const 
       gate_(settings.gated() ? std::optional(widening(parameters, layer + ".mlp.gate", settings, split))
                              : std::nullopt),
       up_(widening(parameters, layer + ".mlp.up", settings, split)),
-      down_(parameters, layer + ".mlp.down", settings.ffn_hidden, hidden_, outer_deviation(settings),
-            settings.has_mlp_biases(), some_inputs(split.share(settings.ffn_hidden), split)),
+      down_(parameters, layer + ".mlp.down", split.shares(settings.ffn_hidden), settings.has_mlp_biases(),
+            settings, split, exchange),
       dropout_(dropout_key, layer + ".mlp", settings.dropout, settings.sequence) {}
 
 MlpBranch::Saved MlpBranch::saved(Carver& carver) const {
@@ -195,8 +234,7 @@ MlpBranch::Saved MlpBranch::saved(Carver& carver) const {
 
 BranchScratch MlpBranch::scratch(Carver& carver) const {
   return {carver.per_token(hidden_), carver.per_token(ffn_hidden_),
-          carver.floats(ops::layer_norm_scratch(carver.shape().tokens(), hidden_)),
-          carver.bytes(exchange_.scratch_bytes())};
+          carver.floats(ops::layer_norm_scratch(carver.shape().tokens(), hidden_)), down_.messages(carver)};
 }
 
 void MlpBranch::forward(const Pass& pass, ConstTensor x, const Saved& saved, const BranchScratch& scratch,
@@ -208,8 +246,7 @@ void MlpBranch::forward(const Pass& pass, ConstTensor x, const Saved& saved, con
   if (y.empty()) return up_.forward(pass, normed, saved.up);
   up_.forward(pass, normed, saved.up,
               {.activated = activated, .activation = activation_, .gate = saved.gate});
-  write_term(pass, exchange_, down_, dropout_, activated, x, y);
-  exchange_.add_up(pass, y, scratch.messages);
+  down_.finish(pass, activated, x, dropout_, y, scratch.messages);
 }
 
 void MlpBranch::backward(const Pass& pass, ConstTensor x, const Saved& saved, const BranchScratch& scratch,

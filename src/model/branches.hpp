@@ -14,8 +14,8 @@
 // They save only what would take a matrix product to get back. The norm's output is computed again, and
 // the activation's comes back with its derivative. x, y and their gradients are [tokens, hidden].
 //
-// In a split model, heads and inner widths are this part's. The parts add up their terms of y in the forward
-// pass, and of the gradient of norm(x) in the backward pass.
+// In a split model, heads and inner widths are this part's. The parts join their work in a BranchEnd, and add
+// up their terms of the gradient of norm(x).
 namespace lockstep::model {
 
 struct BranchScratch {
@@ -23,6 +23,32 @@ struct BranchScratch {
   Tensor wide;    // [tokens, the branch's inner width], or wider
   Vector<float> floats;
   Memory messages;
+};
+
+// The product that leads from a branch's inner width back to the stream.
+class BranchEnd : public Linear {
+ public:
+  BranchEnd(ParameterList& parameters, const std::string& name, const Shares& inner, bool biased,
+            const Settings& settings, const Split& split, const Exchange& exchange);
+
+  // For this, and for the branch's backward pass.
+  Memory messages(Carver& carver) const;
+  // y = x + dropout(inner weight^T + bias), on every part.    inner: [tokens, this part's inner width]
+  void finish(const Pass& pass, ConstTensor inner, ConstTensor x, const DropoutSite& dropout, Tensor y,
+              Memory messages) const;
+
+ private:
+  struct Gathering {
+    Tensor inner;  // of all parts
+    Memory packed;
+  };
+  Gathering gathering(Carver& carver) const;
+  void finish_by_outputs(const Pass& pass, ConstTensor inner, ConstTensor x, Tensor y, Memory messages) const;
+
+  Exchange exchange_;
+  Shares inner_;
+  Shares outputs_;
+  bool is_cut_by_outputs_;
 };
 
 class AttentionBranch {
@@ -68,7 +94,7 @@ class AttentionBranch {
   Norm norm_;
   Linear qkv_;
   Rotary rotary_;
-  Linear out_;
+  BranchEnd out_;
   DropoutSite probability_dropout_;
   DropoutSite dropout_;
 };
@@ -99,7 +125,7 @@ class MlpBranch {
   Norm norm_;
   std::optional<Linear> gate_;
   Linear up_;
-  Linear down_;
+  BranchEnd down_;
   DropoutSite dropout_;
 };
 

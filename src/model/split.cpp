@@ -4,18 +4,13 @@
 
 #include <algorithm>
 
+#include "comm/collectives.hpp"
 #include "core/error.hpp"
 
 namespace lockstep::model {
 namespace {
 
-// Products like widths that are multiples of 64, so shares are cut there unless that unbalances them.
-Range share_of_width(Index width, int parts, int part) {
-  constexpr Index kFewestGrains = 16;
-  Index grain = 64;
-  while (grain > 1 && width % (grain * parts) != 0 && width < kFewestGrains * grain * parts) grain /= 2;
-  return share_of(width, parts, part, grain);
-}
+constexpr std::string_view kAwaitedParts = "the other parts of a layer";
 
 // The gaps between the rows travel too, which saves packing them. Nothing reads them.
 Tensor as_one_row(Tensor matrix) {
@@ -32,21 +27,34 @@ Index scratch_for(const comm::Line& line, const BatchShape& batch, Index hidden)
 
 }  // namespace
 
-Range Split::share(Index width) const { return share_of_width(width, line.ranks(), line.rank); }
+// Products like widths that are multiples of 64, so shares are cut there unless that unbalances them.
+Shares Split::shares(Index width) const {
+  constexpr Index kFewestGrains = 16;
+  const int parts = line.ranks();
+  Index grain = 64;
+  while (grain > 1 && width % (grain * parts) != 0 && width < kFewestGrains * grain * parts) grain /= 2;
+  return {width, parts, grain};
+}
+
+Shares Split::head_shares(const Settings& settings) const {
+  const Index together = only_decodes ? 1 : settings.heads / settings.kv_heads;
+  return {settings.query_width(), line.ranks(), together * settings.head_size};
+}
 
 Heads Split::heads(const Settings& settings) const {
   const Index group = settings.heads / settings.kv_heads;
-  const Range queries = share_of(settings.heads, line.ranks(), line.rank, repeats_kv_heads ? 1 : group);
+  const Range cols = head_shares(settings).of(line.rank);
+  const Range queries{cols.begin / settings.head_size, cols.end / settings.head_size};
   return {queries, {queries.begin / group, ceil_div(queries.end, group)}, group};
 }
 
-Index most_parts(const Settings& settings, bool repeats_kv_heads) {
-  return std::min(
-      {repeats_kv_heads ? settings.heads : settings.kv_heads, settings.ffn_hidden, settings.vocabulary});
+Index most_parts(const Settings& settings, bool only_decodes) {
+  const Index of_attention = only_decodes ? std::min(settings.heads, settings.hidden) : settings.kv_heads;
+  return std::min({of_attention, settings.ffn_hidden, settings.vocabulary});
 }
 
 void check_split(const Settings& settings, const Split& split) {
-  const Index most = most_parts(settings, split.repeats_kv_heads);
+  const Index most = most_parts(settings, split.only_decodes);
   if (split.is_whole() || split.line.ranks() <= most) return;
   const char* const key = most == settings.heads        ? "heads"
                           : most == settings.kv_heads   ? "kv_heads"
@@ -66,28 +74,42 @@ Exchange::Exchange(const Split& split, const BatchShape& batch, Index hidden)
 
 void Exchange::add_up(const Pass& pass, Tensor term, Memory scratch) const {
   if (parts_ == 1) return;
-  pass.peers->wait(pass.peers->start(comm::Allreduce{as_one_row(term), scratch}),
-                   "the other parts of a layer");
+  pass.peers->wait(pass.peers->start(comm::Allreduce{as_one_row(term), scratch}), kAwaitedParts);
 }
 
-void Exchange::gather_columns(const Pass& pass, Tensor matrix) const {
+void Exchange::gather_columns(const Pass& pass, const Shares& shares, ConstTensor mine, Tensor whole,
+                              Memory packed) const {
   if (parts_ == 1) return;
-  const comm::Parts shares = [cols = matrix.cols, parts = parts_](int part) {
-    return share_of_width(cols, parts, part);
-  };
-  for (Index number = 0; number < matrix.rows; ++number) {
-    const Tensor row = matrix.slice_rows({number, number + 1});
-    pass.peers->start(comm::AllGather{row.slice_cols(shares(part_)), row, shares});
+  if (whole.rows == 1 || packed.empty()) {
+    for (Index row = 0; row < whole.rows; ++row) {
+      pass.peers->start(comm::AllGather{mine.slice_rows({row, row + 1}), whole.slice_rows({row, row + 1}),
+                                        [&shares](int part) { return shares.of(part); }});
+    }
+    return pass.peers->finish();
   }
-  pass.peers->finish();
+
+  // One part's columns after another's, each a dense matrix.
+  const Tensor all = dense_tensor(packed.data, whole.precision, 1, whole.rows * whole.cols);
+  const auto place = [&shares, rows = whole.rows](int part) {
+    return Range{rows * shares.of(part).begin, rows * shares.of(part).end};
+  };
+  const auto matrix_of = [&](int part) {
+    return dense_tensor(all.slice_cols(place(part)).data, whole.precision, whole.rows,
+                        shares.of(part).size());
+  };
+  pass.kernels.convert(mine, matrix_of(part_));
+  pass.peers->wait(pass.peers->start(comm::AllGather{all.slice_cols(place(part_)), all, place}),
+                   kAwaitedParts);
+  for (int part = 0; part < parts_; ++part) {
+    const Tensor to = whole.slice_cols(shares.of(part));
+    if (to.data != mine.data) pass.kernels.convert(matrix_of(part), to);
+  }
 }
 
 void Exchange::gather_rows(const Pass& pass, Tensor matrix) const {
-  if (parts_ == 1) return;
-  const comm::Parts rows = [cols = matrix.cols](int part) { return Range{part * cols, (part + 1) * cols}; };
   const Tensor all = as_one_row(matrix);
-  pass.peers->wait(pass.peers->start(comm::AllGather{all.slice_cols(rows(part_)), all, rows}),
-                   "the other parts of the vocabulary");
+  const Shares rows{all.cols, parts_, matrix.cols};
+  gather_columns(pass, rows, all.slice_cols(rows.of(part_)), all, {});
 }
 
 }  // namespace lockstep::model

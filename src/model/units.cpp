@@ -18,7 +18,7 @@ Table add_table(ParameterList& parameters, const std::string& name, Index rows, 
                           .shape = {rows, hidden},
                           .initial = {.deviation = static_cast<float>(settings.init_std)},
                           .held = split.is_whole() ? Selection() : Selection({share}, {0, hidden}, hidden)}),
-          share};
+          split.shares(rows), share};
 }
 
 Embedding::Embedding(ParameterList& parameters, const Settings& settings, const Stream& stream,
@@ -177,9 +177,9 @@ void Head::predict(const Pass& pass, Tensor logits) const {
   const Tensor x = stream_.of(pass).in(pass.input);
   const Tensor normed = stream_.in(pass.scratch).slice_rows({0, logits.rows});
   norm_.forward(pass, x.slice_rows({x.rows - logits.rows, x.rows}), normed);
-  pass.kernels.matmul(
-      {plain(normed), transposed(pass.weights[table_.weight]), logits.slice_cols(table_.rows)});
-  exchange_.gather_columns(pass, logits);
+  const Tensor mine = logits.slice_cols(table_.rows);
+  pass.kernels.matmul({plain(normed), transposed(pass.weights[table_.weight]), mine});
+  exchange_.gather_columns(pass, table_.shares, mine, logits, {});
 }
 
 void Head::forward(const Pass& pass) const {

@@ -31,7 +31,8 @@ struct Stream {
 struct Table {
   GroupId group;
   ParameterId weight;
-  Range rows;  // this part's
+  Shares shares;  // of the rows
+  Range rows;     // this part's
 };
 
 Table add_table(ParameterList& parameters, const std::string& name, Index rows, const Settings& settings,

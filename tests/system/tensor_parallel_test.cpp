@@ -95,22 +95,24 @@ TEST(TensorParallel, RefusesMorePartsThanHeads) {
   EXPECT_THAT(outcome.err, HasSubstr("is more than model.kv_heads = 1"));
 }
 
+// A barely trained model's logits are so close that in bf16 any other rounding would change the draws.
 // Two ranks each have a whole group of heads and half of another. Of five, some have only half a group.
 TEST(TensorParallel, GeneratesTheTextOfOneRank) {
   const TinyRun run;
-  train_in_parts(run, "run", 1, 1, kGroupedLlama, {"--train.steps=2", "--model.init_std=0.3"});
+  train_in_parts(run, "run", 1, 1, kGroupedLlama, {"--train.steps=2"});
   const std::string prompts = run.scratch().write(
       "prompts.jsonl",
       "{\"prompt\": \"the queue \"}\n{\"prompt\": \"a\", \"tokens\": 3}\n{\"prompt\": \"run that \"}\n");
   const auto generate = [&](int ranks, const Options& more = {}) {
-    return run_lockstep(
-        joined({"generate", run.scratch() / "run", "--prompts", prompts, "--tokens=12", "--batch=2"}, more),
-        {.ranks = ranks, .threads = 1});
+    return run_lockstep(joined({"generate", run.scratch() / "run", "--prompts", prompts, "--tokens=30",
+                                "--batch=2", "--precision=bf16", "--temperature=0.05"},
+                               more),
+                        {.ranks = ranks, .threads = 1});
   };
   const Outcome alone = generate(1);
   ASSERT_EQ(alone.status, 0) << alone.err;
   EXPECT_EQ(generate(2).out, alone.out);
-  EXPECT_EQ(generate(2, {"--gpu=rehearse"}).out, alone.out);
+  EXPECT_EQ(generate(2, {"--gpu=rehearse"}).out, generate(1, {"--gpu=rehearse"}).out);
   const Outcome five = generate(5);
   EXPECT_EQ(five.out, alone.out);
   EXPECT_THAT(five.err, HasSubstr("of the first of 5 ranks"));

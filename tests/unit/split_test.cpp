@@ -44,7 +44,7 @@ TEST(Split, OnePartSpeaksForEachElement) {
   std::mt19937 random(5);
   for (int trial = 0; trial < 40; ++trial) {
     const Settings settings = random_shape(random);
-    const int parts = 1 + static_cast<int>(random() % most_parts(settings, /*repeats_kv_heads=*/false));
+    const int parts = 1 + static_cast<int>(random() % most_parts(settings, /*only_decodes=*/false));
     std::vector<std::vector<int>> holders;
     for (int part = 0; part < parts; ++part) {
       const ParameterList parameters =
@@ -63,9 +63,9 @@ TEST(Split, OnePartSpeaksForEachElement) {
 }
 
 TEST(Split, DecodingCutsThroughAGroupOfHeads) {
-  const Settings settings{.heads = 9, .kv_heads = 3};
-  const auto heads = [&](int part, bool repeats_kv_heads) {
-    const Heads some = Split{{part, comm::Topology(2, 1)}, repeats_kv_heads}.heads(settings);
+  const Settings settings{.heads = 9, .kv_heads = 3, .head_size = 64};
+  const auto heads = [&](int part, bool only_decodes) {
+    const Heads some = Split{{part, comm::Topology(2, 1)}, only_decodes}.heads(settings);
     return std::vector{some.queries.begin, some.queries.end, some.kv.begin, some.kv.end};
   };
   EXPECT_EQ(heads(0, false), (std::vector<Index>{0, 3, 0, 1}));
