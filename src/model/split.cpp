@@ -81,10 +81,13 @@ void Exchange::gather_columns(const Pass& pass, const Shares& shares, ConstTenso
                               Memory packed) const {
   if (parts_ == 1) return;
   if (whole.rows == 1 || packed.empty()) {
+    comm::Ticket last;
     for (Index row = 0; row < whole.rows; ++row) {
-      pass.peers->start(comm::AllGather{mine.slice_rows({row, row + 1}), whole.slice_rows({row, row + 1}),
-                                        [&shares](int part) { return shares.of(part); }});
+      last =
+          pass.peers->start(comm::AllGather{mine.slice_rows({row, row + 1}), whole.slice_rows({row, row + 1}),
+                                            [&shares](int part) { return shares.of(part); }});
     }
+    pass.peers->wait(last, kAwaitedParts);
     return pass.peers->finish();
   }
 
