@@ -70,7 +70,7 @@ class Report(Test):
     def test_phases_and_memory_are_those_of_the_summary(self) -> None:
         run = self.copy_of(restarted())
         summary = json.loads((run / "summary.json").read_text())
-        summary |= {"steps_timed": 2, "peak_rss_bytes": summary["memory"]["planned"] + 3 * 2**20}
+        summary |= {"steps_timed": 2, "planned_peak_bytes": 20 << 20, "peak_rss_bytes": 23 << 20}
         summary["phases"]["forward"] = {"min": 0.002, "mean": 0.004, "max": 0.006}
         (run / "summary.json").write_text(json.dumps(summary))
         page = self.report(run)
@@ -120,8 +120,10 @@ class Report(Test):
 
     def test_figures_for_papers(self) -> None:
         metrics = self.scratch / "images.csv"
-        metrics.write_text("step,loss,valid_accuracy,samples_per_s\n1,2,,90\n2,1,0.5,100\n")
-        self.assertEqual(self.report(metrics).after("Validation accuracy"), ["50.00%"])
+        metrics.write_text("step,loss,valid_accuracy,tokens_per_s\n1,2,,90\n2,1,0.5,100\n")
+        page = self.report(metrics)
+        self.assertEqual(page.after("Validation accuracy"), ["50.00%"])
+        self.assertEqual(page.after("Median throughput"), ["95 images/s"])
         self.assertEqual(tool("report", metrics, "--figures", self.scratch / "figures").status, 0)
         self.assertEqual((self.scratch / "figures/accuracy.png").read_bytes()[1:4], b"PNG")
         self.assertFalse(re.search(rb"/Type3", (self.scratch / "figures/loss.pdf").read_bytes()))
@@ -130,8 +132,9 @@ class Report(Test):
         steps = np.arange(1.0, 1000 * MOST_POINTS + 1)
         values = np.where(steps == 54321, 1001, 1.0)
         band = thin(steps, values)
-        self.assertEqual((len(band.x), band.most.max(), band.mean.max()), (MOST_POINTS, 1001, 2))
-        self.assertAlmostEqual(thin_rate(steps, np.where(steps % 2, 1.0, 3.0)).mean[0], 1.5)
+        self.assertLess(len(band.x), 2 * MOST_POINTS)
+        self.assertEqual((band.x[0], band.x[-1], band.most.max(), band.mean.max()), (1, steps[-1], 1001, 2))
+        self.assertAlmostEqual(thin_rate(steps, np.where(steps % 2, 1.0, 3.0)).mean[50], 1.5)
 
     def test_bad_arguments(self) -> None:
         page = "--output", self.scratch / "page.html"

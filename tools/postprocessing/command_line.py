@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import re
 import signal
 import sys
@@ -134,6 +135,7 @@ def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
 def main(parser: argparse.ArgumentParser) -> int:
     """Calls `main` of the module that the parser names, and returns the exit status."""
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # a login node has many cores, and a limit on threads
     options = parse(parser)
     try:
         return int(importlib.import_module(f"postprocessing.{options.module}").main(options))

@@ -16,7 +16,7 @@ MOST_POINTS = 150
 
 @dataclass(frozen=True)
 class Band:
-    """A curve in at most MOST_POINTS groups of neighbouring steps. A spike of one step stays in `most`."""
+    """A curve in about MOST_POINTS groups of neighbouring steps. A spike of one step stays in `most`."""
 
     x: Column
     mean: Column
@@ -29,7 +29,9 @@ def thin(x: Column, y: Column) -> Band:
     x, y = x[finite], y[finite]
     if len(y) <= MOST_POINTS:
         return Band(x, y, y, y)
-    starts = np.arange(MOST_POINTS) * len(y) // MOST_POINTS
+    # The first groups are smaller, since most happens there; and the curve ends where the run does.
+    even = np.arange(MOST_POINTS) * len(y) // MOST_POINTS
+    starts = np.unique([*even, *2 ** np.arange(int(even[1]).bit_length()), len(y) - 1])
     sizes = np.diff(starts, append=len(y))
     return Band(
         np.add.reduceat(x, starts) / sizes,
@@ -81,7 +83,7 @@ def draw_band(axes: Any, band: Band, colour: str, **style: Any) -> None:
 
 def draw_validation(axes: Any, track: Track, values: Column, line: str) -> None:
     band = thin(track.x(), values)
-    every = max(1, len(band.x) // 40)
+    every = max(1, len(band.x) // 25)
     dots = {"marker": "o", "markersize": 5, "markerfacecolor": "white", "markevery": every}
     axes.plot(band.x, band.mean, color=track.colour, linestyle=line, zorder=3, **dots)
 
@@ -112,7 +114,7 @@ def draw_loss_scale(axes: Any, track: Track) -> None:
 
 
 def draw_throughput(axes: Any, track: Track) -> None:
-    draw_band(axes, thin_rate(track.x(), track.y(f"{track.run.unit()}_per_s")), track.colour)
+    draw_band(axes, thin_rate(track.x(), track.y("tokens_per_s")), track.colour)
 
 
 def from_zero(axes: Any) -> None:
@@ -149,7 +151,7 @@ class Curves:
     def positions(self, run: Run) -> Column:
         if self.against == "hours":
             return np.nancumsum(run.metrics["seconds"]) / 3600
-        return run.metrics[run.unit() if self.against == "tokens" else "step"]
+        return run.metrics[self.against]
 
     def tracks(self, steps: range) -> list[Track]:
         rows = [slice(*np.searchsorted(run.metrics.steps, [steps.start, steps.stop])) for run in self.runs]

@@ -9,7 +9,6 @@ from postprocessing.metrics import Column, Metrics
 # The columns that the same bits cover, with the type that each is written from.
 COMPARED = {
     "tokens": np.float64,
-    "samples": np.float64,
     "lr": np.float64,
     "loss_scale": np.float64,
     "loss": np.float32,

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -14,10 +14,11 @@ from postprocessing.files import InputError, read_text
 Column: TypeAlias = NDArray[np.float64]
 
 MOST_BYTES = 1 << 30  # about ten million steps
+BLOCK_ROWS = 10000
 # Others, such as a user's notes, are passed over.
 NAMES = (
-    *("step", "tokens", "samples", "loss", "lr", "grad_norm", "loss_scale", "seconds"),
-    *("valid_loss", "valid_accuracy", "tokens_per_s", "samples_per_s"),
+    *("step", "tokens", "loss", "lr", "grad_norm", "loss_scale", "seconds"),
+    *("valid_loss", "valid_accuracy", "tokens_per_s"),
 )
 
 
@@ -59,24 +60,31 @@ def find_header(path: Path, lines: Sequence[str]) -> tuple[int, str, list[str]]:
     raise InputError(f"{path} has no header with `step` and `loss`; give a run's metrics.csv, saved as UTF-8")
 
 
+def has_decimal_commas(rows: Sequence[str], separator: str) -> bool:
+    """Where there are dots too, either could group thousands, so the commas are left to be refused."""
+    return separator != "," and not any("." in row for row in rows)
+
+
 def parse_rows(rows: Sequence[str], separator: str, places: list[int]) -> Column:
     """[rows, places]. Raises ValueError."""
-    text = "\n".join(["", *rows, ""])
-    if separator != "," and "." not in text:
-        text = text.replace(",", ".")  # decimal commas; with dots too, either could group thousands
-    empty = f"{separator}nan"
-    text = (
-        text.replace('""', "").replace(f"{separator} ", separator).replace(separator * 2, empty + separator)
-    )
-    text = text.replace(separator * 2, empty + separator).replace(separator + "\n", empty + "\n")
-    return np.loadtxt(
-        text.split("\n"), delimiter=separator, quotechar='"', comments=None, usecols=places, ndmin=2
-    )
+    mends = [(",", ".")] if has_decimal_commas(rows, separator) else []
+    mends += [('""', ""), (f"{separator} ", separator)]
+    mends += [(f"\n{separator}", f"\nnan{separator}"), (f"{separator}\n", f"{separator}nan\n")]
+    mends += [(separator * 2, f"{separator}nan{separator}")] * 2  # the second is for empty cells in a row
+
+    def mended() -> Iterator[str]:
+        for first in range(0, len(rows), BLOCK_ROWS):
+            text = "\n".join(["", *rows[first : first + BLOCK_ROWS], ""])
+            for old, new in mends:
+                text = text.replace(old, new)
+            yield from text.split("\n")
+
+    return np.loadtxt(mended(), delimiter=separator, quotechar='"', comments=None, usecols=places, ndmin=2)
 
 
 def blame(path: Path, lines: Sequence[str], start: int, separator: str, names: list[str]) -> InputError:
     """Goes through the rows once more, slowly, for the first cell that is wrong."""
-    commas = separator != "," and not any("." in line for line in lines[start:])
+    commas = has_decimal_commas(lines[start:], separator)
     for number, line in enumerate(lines[start:], start + 1):
         cells = next(csv.reader([line[:10000].replace("\0", "?")], delimiter=separator), [])
         if not "".join(cells).strip():

@@ -32,7 +32,7 @@ def overview(run: Run) -> dict[str, str]:
     metrics, figures, unit = run.metrics, run.summary.figures, run.unit()
     goal = run.settings.get("train.steps", "")
     recent = max(1, min(100, len(metrics) // 20))
-    rates = metrics[f"{unit}_per_s"]
+    rates = metrics["tokens_per_s"]
     peak = figures.get("peak_flops_per_s")
     skipped = int((~np.isfinite(metrics["grad_norm"])).sum()) if "grad_norm" in metrics.columns else 0
     return {
@@ -43,7 +43,7 @@ def overview(run: Run) -> dict[str, str]:
         "Validation accuracy": f"{latest(run, 'valid_accuracy'):.2%}"
         if metrics.has("valid_accuracy")
         else "",
-        "Trained on": f"{units.count(latest(run, unit))} {unit}" if metrics.has(unit) else "",
+        "Trained on": f"{units.count(latest(run, 'tokens'))} {unit}" if metrics.has("tokens") else "",
         "Parameters": units.count(figures["parameters"]) if "parameters" in figures else "",
         "Median throughput": f"{units.count(np.nanmedian(rates))} {unit}/s"
         if np.isfinite(rates).any()

@@ -11,7 +11,7 @@ from postprocessing.files import InputError
 from postprocessing.overview import describe_agreement, overview
 from postprocessing.page import Markup, tag
 from postprocessing.resources import memory_panel, memory_uses, phase_names, phase_panel
-from postprocessing.run import Run, read_run, short_names
+from postprocessing.run import Run, Summary, read_run, short_names
 from postprocessing.settings import all_keys, differing_keys
 
 LISTED_JOBS = 200
@@ -69,17 +69,21 @@ def phase_table(runs: Sequence[Run]) -> Markup:
     return page.table(["ms in a step (imbalance)", *run_labels(runs)], rows)
 
 
+def memory_column(summary: Summary) -> dict[str, str]:
+    if not summary.planned:
+        return {}
+    planned, measured = sum(summary.planned.values()), summary.measured_bytes()
+    sizes = summary.planned | {"planned": planned, "measured": measured}
+    sizes |= {f"offloaded to the {place}": size for place, size in summary.offloaded.items()}
+    sign = "+" if measured >= planned else "\N{MINUS SIGN}"
+    column = {use.replace("_", " "): units.size(size) for use, size in sizes.items()}
+    return column | {"difference": sign + units.size(abs(measured - planned))}
+
+
 def memory_table(runs: Sequence[Run]) -> Markup:
-    columns = []
-    for run in runs:
-        planned, measured = sum(run.summary.planned.values()), run.summary.measured_bytes()
-        sizes = run.summary.planned | {"planned": planned, "measured": measured} if planned else {}
-        columns.append({use.replace("_", " "): units.size(size) for use, size in sizes.items()})
-        if planned:
-            sign = "+" if measured >= planned else "\N{MINUS SIGN}"
-            columns[-1]["difference"] = sign + units.size(abs(measured - planned))
-    uses = [use.replace("_", " ") for use in memory_uses(runs)]
-    return side_by_side(runs, columns, [*uses, "planned", "measured", "difference"], "numbers")
+    columns = [memory_column(run.summary) for run in runs]
+    first = [*(use.replace("_", " ") for use in memory_uses(runs)), "planned", "measured", "difference"]
+    return side_by_side(runs, columns, all_keys([dict.fromkeys(first, ""), *columns]), "numbers")
 
 
 def resources_section(runs: Sequence[Run], panels: Sequence[Panel]) -> Markup:

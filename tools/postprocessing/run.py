@@ -35,6 +35,7 @@ class Summary:
     figures: dict[str, float] = field(default_factory=dict)  # the numbers at its top level
     phases: dict[str, Phase] = field(default_factory=dict)
     planned: dict[str, float] = field(default_factory=dict)  # bytes of the largest rank, by their use
+    offloaded: dict[str, float] = field(default_factory=dict)  # its bytes elsewhere, by their place
     facts: dict[str, str] = field(default_factory=dict)  # the layout and the versions
 
     def measured_bytes(self) -> float:
@@ -57,8 +58,8 @@ class Run:
         return [step for step in firsts if len(self.metrics) and step > self.metrics.steps[0]]
 
     def unit(self) -> str:
-        """What the run counts its data in."""
-        return "samples" if self.metrics.has("samples_per_s") else "tokens"
+        """What the columns `tokens` and `tokens_per_s` count."""
+        return "images" if "valid_accuracy" in self.metrics.columns else "tokens"
 
     def checkpoints(self) -> dict[int, Path]:
         paths = sorted((self.path / "checkpoints").glob("step-*.h5")) if self.path.is_dir() else []
@@ -72,7 +73,11 @@ def numbers_in(fields: dict[str, Any]) -> dict[str, float]:
 def parse_summary(fields: dict[str, Any]) -> Summary:
     steps = int(fields["steps_timed"])
     planned = numbers_in(fields["memory"])
-    unnamed = planned.pop("planned") - sum(planned.values())
+    buffers = planned.pop("planned")
+    planned["other"] = buffers - sum(planned.values())
+    if not fields.get("peak_device_bytes"):
+        planned["program"] = fields.get("planned_peak_bytes", buffers) - buffers
+    offloaded = numbers_in(fields.get("offload", {}))
     return Summary(
         steps,
         numbers_in(fields),
@@ -80,7 +85,8 @@ def parse_summary(fields: dict[str, Any]) -> Summary:
             name: Phase(*(seconds[key] / steps for key in ("min", "mean", "max")))
             for name, seconds in fields["phases"].items()
         },
-        {use: size for use, size in (planned | {"other": unnamed}).items() if size > 0},
+        {use: size for use, size in planned.items() if size > 0},
+        {place.removesuffix("_bytes"): size for place, size in offloaded.items() if size > 0},
         {name: str(value) for name, value in (fields["layout"] | fields["versions"]).items()},
     )
 

@@ -50,7 +50,7 @@ class Series:
 
 
 def quartiles(run: Run) -> Column:
-    rates = run.metrics[f"{run.unit()}_per_s"]
+    rates = run.metrics["tokens_per_s"]
     return np.nanpercentile(rates[int(WARM_UP * len(rates)) :], [25, 50, 75])
 
 
