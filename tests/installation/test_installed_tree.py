@@ -46,6 +46,19 @@ class InstalledTree(unittest.TestCase):
             found = self.bash(f'{marked}\nrealpath -e "$lockstep" "$jobs/lib/chain.sh"').splitlines()
             self.assertEqual(found[0], str(self.prefix / "bin/lockstep"))
 
+    def test_a_scaling_study_through_an_installed_job_script(self) -> None:
+        table = self.bash("""
+            set -e; mkdir study && cd study && mkdir bin spool
+            printf '#!/bin/sh\\nexec "$MPIEXEC" "$@"\\n' >bin/mpiexec && chmod +x bin/mpiexec
+            export MPIEXEC=$(command -v "$MPIEXEC") SPOOL=$PWD/spool
+            PATH=$PWD/bin:$sources/tests/schedulers/lsf:$PATH
+            sed s/THREADS=16/THREADS=1/ "$prefix/share/lockstep/jobs/lsf-cpu.sh" >job.sh
+            cp "$sources"/tests/data/format-1/{corpus.*,run/input.ini} .
+            lockstep-scaling jobs input.ini --strong --ranks 1,2 --steps 5 --job job.sh --output strong
+            strong/submit && lockstep-scaling plot strong
+        """)
+        self.assertRegex(table, r"\n  2 .* same bits in 5 steps\n")
+
     def test_man_pages_have_every_command_and_option(self) -> None:
         commands = re.findall(r"^  (\w+) ", self.bash("lockstep --help"), re.MULTILINE)
         self.assertIn("train", commands)

@@ -107,6 +107,7 @@ def scaling_parser() -> argparse.ArgumentParser:
     add("--job", type=Path, metavar="SCRIPT", help="your copy of a script of jobs/; without it, mpiexec here")
     add("--steps", type=positive, default=30, metavar="N", help="of each job (30)")
     add("--threads", type=positive, default=1, metavar="N", help="of each rank, without --job (1)")
+    add("--gpu", action="store_true", help="use a GPU for each rank")
     add("--lockstep", metavar="PROGRAM", help="by default the one that came with this tool")
     jobs.set_defaults(module="scaling_jobs", overrides=[])
 

@@ -65,10 +65,9 @@ class JobScript:
             self.options = shlex.split(call[1].replace("\\\n", " "), comments=True)
         except ValueError as error:
             raise InputError(f"{path}: cannot read the options of its last line: {error}") from error
-        if any("$" in option or "`" in option for option in self.options):
-            raise InputError(
-                f"{path}: an option on its last line has a variable; give it to this command instead"
-            )
+        for option in self.options:
+            if not re.fullmatch(r"--gpu|--[\w.-]+=[^$`]*", option):
+                raise InputError(f"{path}: write `{option}` as --section.key=value, without variables")
 
     def number(self, pattern: str) -> int:
         """As the last such line says, or 0."""

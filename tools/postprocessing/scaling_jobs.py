@@ -28,14 +28,7 @@ class Job:
     options: list[str]
     settings: Settings
     planned_bytes: float
-
-    def idle_ranks(self) -> int:
-        """Of the data-parallel ranks, in the last round."""
-        batch, micro_batch, tensor, pipeline = (
-            int(self.settings[key])
-            for key in ("train.global_batch", "train.micro_batch", "parallel.tensor", "parallel.pipeline")
-        )
-        return -(batch // micro_batch) % (self.ranks // (tensor * pipeline))
+    idle_ranks: int  # in the last round of a step
 
 
 def find_program(given: str | None) -> str:
@@ -52,25 +45,27 @@ def merged(*option_lists: Sequence[str]) -> list[str]:
     return list({option.partition("=")[0]: option for options in option_lists for option in options}.values())
 
 
-def plan(program: str, source: Path, ranks: int, layout: Sequence[str], options: list[str]) -> Job:
+def plan(program: str, source: Path, ranks: int, placement: Sequence[str], options: list[str]) -> Job:
     """The program checks the input, and says what its settings come to."""
-    command = [program, "plan", str(source), f"--ranks={ranks}", *layout, *options, "--json"]
+    command = [program, "plan", str(source), f"--ranks={ranks}", *placement, *options, "--json"]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if result.returncode != 0:
         problem = result.stderr.strip().removeprefix("lockstep: error: ")
         raise InputError(f"on {units.counted(ranks, 'rank')}: {problem}")
     fields = json.loads(result.stdout)
-    return Job(ranks, options, parse_settings(fields["input"]), fields["peak_bytes_per_rank"])
+    settings = parse_settings(fields["input"])
+    return Job(ranks, options, settings, fields["peak_bytes_per_rank"], fields["layout"]["idle_ranks"])
 
 
-def plan_jobs(options: argparse.Namespace, program: str, script: JobScript | None) -> list[Job]:
+def plan_jobs(options: argparse.Namespace, study: Study, program: str, script: JobScript | None) -> list[Job]:
     # Only steps are timed. Stopping early leaves the input's schedule as it is.
     short = [f"--run.stop_after={options.steps}", "--run.save=false", "--train.eval_every=0"]
-    common = merged(script.options if script else [], options.overrides, short)
+    common = merged(script.options if script else [], ["--gpu"] * options.gpu, options.overrides, short)
     jobs: list[Job] = []
     for ranks in options.ranks:
-        layout = [f"--ranks-per-node={ranks // script.nodes(ranks) if script else ranks}"]
-        layout.append(f"--threads={script.threads if script else options.threads}")
+        placement = [f"--ranks-per-node={ranks // script.nodes(ranks) if script else ranks}"]
+        placement.append(f"--threads={script.threads if script else options.threads}")
+        placement.append(f"--run.dir={study.run(ranks)}")
         grown = []
         if jobs and options.kind == "weak":
             batch, rest = divmod(int(jobs[0].settings["train.global_batch"]) * ranks, jobs[0].ranks)
@@ -79,7 +74,7 @@ def plan_jobs(options: argparse.Namespace, program: str, script: JobScript | Non
                     f"the global batch cannot grow by {ranks}/{jobs[0].ranks}; choose other --ranks"
                 )
             grown = [f"--train.global_batch={batch}"]
-        jobs.append(plan(program, options.input.resolve(), ranks, layout, merged(common, grown)))
+        jobs.append(plan(program, options.input.resolve(), ranks, placement, merged(common, grown)))
         if "train.rampup_start" in jobs[0].settings:
             raise InputError("a batch that grows cannot be timed; add --train.rampup_start=")
     return jobs
@@ -114,13 +109,15 @@ def main(options: argparse.Namespace) -> int:
         raise InputError(f"give --ranks 2 to {MOST_JOBS} different numbers, as in 4,8,16")
     if options.steps < FEWEST_STEPS:
         raise InputError(f"--steps {options.steps} is too few to time; use {FEWEST_STEPS} or more")
+    if options.input.exists() and not options.input.is_file():
+        raise InputError(f"{options.input} is not a file; the study keeps a copy of its input")
     if options.output.exists() and any(options.output.iterdir()):
         raise InputError(f"{options.output} is not empty; choose a new directory for the study")
     program = find_program(options.lockstep)
     script = JobScript(options.job) if options.job else None
-    jobs = plan_jobs(options, program, script)
-
     study = Study(options.output.resolve(), options.kind, options.ranks)
+    jobs = plan_jobs(options, study, program, script)
+
     # A copy, so that jobs that wait in the queue all run the same input.
     replace_file(study.directory / "input.ini", options.input.read_bytes())
     write_jobs(study, jobs, program, script, options.threads)
@@ -130,9 +127,9 @@ def main(options: argparse.Namespace) -> int:
     for job in jobs:
         nodes = script.nodes(job.ranks) if script else 1
         sizes = [str(nodes), job.settings["train.global_batch"], units.size(job.planned_bytes)]
-        rows.append([study.job(job.ranks).name, *sizes, str(job.idle_ranks())])
+        rows.append([study.job(job.ranks).name, *sizes, str(job.idle_ranks)])
     print_table(rows)
-    if any(job.idle_ranks() for job in jobs):
+    if any(job.idle_ranks for job in jobs):
         print("Idle ranks sit out a step's last round; a larger train.global_batch keeps all busy.")
     submit, directory = (shlex.quote(str(path)) for path in (options.output / "submit", options.output))
     print(f"Run {submit}, and then: lockstep-scaling plot {directory} --output scaling.html")

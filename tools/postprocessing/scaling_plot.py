@@ -38,8 +38,8 @@ class Series:
         return self.rates[1, 0] * self.ranks / self.ranks[0]
 
     def rows(self) -> list[list[str]]:
-        heading = ["ranks", f"{self.runs[0].unit()}/s", "speed-up", "efficiency", "memory of a rank"]
-        rows = [heading + ["metrics, beside the first"] * (self.kind == "strong")]
+        heading = ["ranks", f"{self.runs[0].unit()}/s", "speed-up", "efficiency", "memory"]
+        rows = [heading + ["beside the first"] * (self.kind == "strong")]
         for run, ranks, rate, ideal in zip(self.runs, self.ranks, self.rates[1], self.ideal(), strict=True):
             row = [f"{ranks:.0f}", units.count(rate), f"{rate / self.rates[1, 0]:.2f}", f"{rate / ideal:.1%}"]
             row.append(units.size(run.summary.measured_bytes()))
@@ -71,7 +71,11 @@ def read_series(study: Study, name: str) -> Series:
         raise InputError(f"no job of {study.directory} has ended yet; {study.directory}/submit starts them")
     rates = np.array([quartiles(run) for run in runs.values()]).T
     return Series(
-        f"{name} ({study.kind})", study.kind, list(runs.values()), np.array(list(runs), float), rates
+        name if study.kind in name else f"{name} ({study.kind})",
+        study.kind,
+        list(runs.values()),
+        np.array(list(runs), float),
+        rates,
     )
 
 

@@ -40,7 +40,7 @@ make_root() {
 # in_root DIRECTORY COMMAND...: with a bare environment, and with mounts and processes that end when it does.
 in_root() {
   local name variables=(HOME=/root LANG=C.UTF-8 PATH=/usr/sbin:/usr/bin:/sbin:/bin DEBIAN_FRONTEND=noninteractive)
-  for name in http_proxy https_proxy no_proxy CMAKE_BUILD_PARALLEL_LEVEL; do
+  for name in http_proxy https_proxy no_proxy CMAKE_BUILD_PARALLEL_LEVEL LOCKSTEP_KOKKOS_URL; do
     [[ ! -v $name ]] || variables+=("$name=${!name}")
   done
   # shellcheck disable=SC2016  # for the inner shell
