@@ -20,6 +20,14 @@ class Kernels : public ops::Kernels {
   void embed_forward(const ops::Lookup& tokens, const ops::Lookup& positions, Tensor x) const override;
   void embed_backward(ops::TokenIds ids, Index first_id, ConstTensor d_x, Tensor d_table,
                       bool accumulate) const override;
+  void gather_patches(const ops::Convolution& layer, ConstTensor x, Tensor patches) const override;
+  void fold_patches(const ops::Convolution& layer, ConstTensor d_patches, Tensor d_x) const override;
+  void pool_forward(const ops::Convolution& layer, ConstTensor sums, ConstTensor bias, Tensor y,
+                    ops::Winners winners) const override;
+  void pool_backward(const ops::Convolution& layer, ConstTensor d_y, ops::Winners winners, Tensor d_sums,
+                     Tensor d_bias) const override;
+  void rectify(ConstTensor z, ConstTensor x, Tensor y) const override;
+  void mark_hits(ConstTensor logits, ops::TokenIds targets, Vector<float> hits) const override;
   void dropout(const ops::Dropout& dropout, ConstTensor x, Tensor y) const override;
   void cross_entropy(Tensor logits, ops::TokenIds targets, float scale, Vector<float> losses) const override;
   void summarise_logits(const ops::LogitPart& part, Vector<ops::LogitSummary> summaries) const override;

@@ -4,6 +4,7 @@
 
 #include "app/commands.hpp"
 #include "app/options.hpp"
+#include "core/error.hpp"
 #include "core/quantity.hpp"
 #include "core/stopwatch.hpp"
 
@@ -38,6 +39,12 @@ void export_model(const Invocation& invocation) {
   const Log& log = invocation.log;
   const Stopwatch stopwatch;
   const interchange::SavedModel model = interchange::open_model(invocation.ranks, operands->front(), log);
+  if (model.settings().takes_images()) {
+    throw InputError(
+        fmt::format("{} is a convnet, for which transformers has no architecture; read /weights of its "
+                    "checkpoint, whose tensors have PyTorch's shapes",
+                    operands->front()));
+  }
   const interchange::Export request{output, precision.value_or(model.precision),
                                     static_cast<Index>(shard_gigabytes * kGigabyte), overwrite};
   const interchange::Exported exported = interchange::export_model(invocation.ranks, model, request);

@@ -180,6 +180,10 @@ void generate(const Invocation& invocation) {
   const Log& log = invocation.log;
   const Stopwatch loading;
   const interchange::SavedModel model = interchange::open_model(ranks, options->model, log);
+  if (model.settings().takes_images()) {
+    throw InputError(
+        fmt::format("{} classifies images, and writes no text; `lockstep eval` runs it", options->model));
+  }
   const Index most = infer::most_ranks(model.settings());
   if (ranks.size() <= most) return answer(ranks, *options, model, loading, log);
 

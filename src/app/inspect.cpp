@@ -13,6 +13,7 @@
 #include "core/file.hpp"
 #include "core/quantity.hpp"
 #include "data/describe.hpp"
+#include "data/images.hpp"
 #include "interchange/describe.hpp"
 #include "interchange/directory.hpp"
 #include "store/checkpoint_reader.hpp"
@@ -153,9 +154,9 @@ void inspect(const Invocation& invocation) {
   Details details;
   Options options(
       "inspect", "PATH [OPTIONS]",
-      "Describes and verifies a run directory, a checkpoint file, a Hugging Face directory or a\n"
-      "dataset's prefix, and changes nothing. The exit status is 2 if it is damaged. Ranks share the\n"
-      "reading of weights.");
+      "Describes and verifies a run directory, a checkpoint file, a Hugging Face directory, a\n"
+      "dataset's prefix or a folder of images, and changes nothing. The exit status is 2 if it is\n"
+      "damaged. Ranks share the reading of weights.");
   options.add()("tensors", po::bool_switch(&details.tensors), "list each tensor's checksum and shape");
   options.add()("input", po::bool_switch(&details.input),
                 "print the parameter file that a checkpoint holds, or a model's keys");
@@ -166,15 +167,16 @@ void inspect(const Invocation& invocation) {
   const fs::path path = operands->front();
   if (store::is_run(path)) return inspect_run(invocation, path, details);
   if (fs::exists(path / interchange::kConfigFile)) return inspect_model(invocation, path, details);
-  if (is_dataset(path)) {
+  if (const bool has_images = data::ImageFiles::are_in(path); has_images || is_dataset(path)) {
     return invocation.ranks.agree("the dataset to be verified", [&] {
-      if (invocation.ranks.is_root()) invocation.log.line("{}", data::describe_dataset(path));
+      if (invocation.ranks.is_root())
+        invocation.log.line("{}", has_images ? data::describe_images(path) : data::describe_dataset(path));
     });
   }
   if (fs::is_regular_file(path)) return inspect_checkpoint(invocation, path, details);
   throw InputError(fmt::format(
       "{} {}; give a run directory, a checkpoint file, a Hugging Face directory or a dataset's prefix",
-      path.string(), fs::exists(path) ? "holds no run and no model" : "does not exist"));
+      path.string(), fs::exists(path) ? "holds no run, no model and no images" : "does not exist"));
 }
 
 }  // namespace lockstep::app

@@ -144,6 +144,7 @@ std::optional<PlanRequest> read_plan_request(const Invocation& invocation) {
 // Where the vocabulary is known, the data may be on a file system that only the compute nodes have.
 void settle_from_data(input::Parameters& parameters, const Log& log) {
   const train::Job& job = parameters.job();
+  if (job.model.takes_images()) return;
   std::optional<data::Corpus> corpus;
   try {
     corpus.emplace(job.data);

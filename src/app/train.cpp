@@ -9,8 +9,9 @@
 #include "comm/world.hpp"
 #include "core/error.hpp"
 #include "forecast/search.hpp"
-#include "train/data.hpp"
+#include "train/image_data.hpp"
 #include "train/run.hpp"
+#include "train/text_data.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -35,6 +36,22 @@ TrainingInput read_command_line(const Invocation& invocation) {
   const std::string path = *word;
   words.erase(word);
   return read_input(invocation, path, words);
+}
+
+// Opens the data, and settles the keys that follow from it.
+std::unique_ptr<train::DataSurvey> survey_data(const Invocation& invocation, input::Parameters& parameters) {
+  const comm::Communicator& ranks = invocation.ranks;
+  const train::Job& job = parameters.job();
+  if (job.model.takes_images()) {
+    auto images = std::make_unique<train::ImageSurvey>(ranks, job);
+    parameters.settle_epoch(images->samples_per_epoch());
+    return images;
+  }
+  std::optional<data::Corpus> corpus;
+  ranks.agree("the others to open the data", [&] { corpus.emplace(job.data); });
+  if (job.model_from.empty()) parameters.settle_vocabulary(corpus->vocabulary());
+  parameters.settle_epoch(train::take_census(ranks, *corpus, data::Split::train, job.model.sequence).samples);
+  return std::make_unique<train::TextSurvey>(ranks, job, std::move(*corpus), invocation.log);
 }
 
 }  // namespace
@@ -76,12 +93,7 @@ void run_training(const Invocation& invocation, TrainingInput input) {
   input::Parameters& parameters = input.parameters;
   try {
     comm::set_hang_timeout(parameters.job().run.hang_timeout);
-    std::optional<data::Corpus> corpus;
-    ranks.agree("the others to open the data", [&] { corpus.emplace(parameters.job().data); });
-    if (parameters.job().model_from.empty()) parameters.settle_vocabulary(corpus->vocabulary());
-    parameters.settle_epoch(
-        train::take_census(ranks, *corpus, data::Split::train, parameters.job().model.sequence).samples);
-
+    const std::unique_ptr<train::DataSurvey> survey = survey_data(invocation, parameters);
     const train::Machine machine(ranks, parameters.job().run.instruction_set,
                                  parameters.job().train.precision, parameters.job().zero.reproducible);
     train::Request request{parameters.job(), parameters.effective_text(),
@@ -91,8 +103,8 @@ void run_training(const Invocation& invocation, TrainingInput input) {
     request.what_would_fit =
         std::bind_front(forecast::what_would_fit, parameters.job(),
                         forecast::Cluster{ranks.size(), machine.node().size(), ops::thread_count()});
-    interchange::pass_on(input.origin, *corpus, request, invocation.log);
-    train::run(ranks, machine, *corpus, request, invocation.log);
+    interchange::pass_on(input.origin, *survey, request, invocation.log);
+    train::run(ranks, machine, *survey, request, invocation.log);
   } catch (const SettingError& error) {
     throw parameters.locate(error);
   }

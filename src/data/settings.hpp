@@ -35,6 +35,13 @@ struct DocumentRules {
   bool any() const { return mask_loss || reset_positions || reset_attention; }
 };
 
+// How an image becomes a sample. The lists have one number for each channel, or one for all.
+struct ImageSettings {
+  std::vector<double> mean, deviation;  // of byte / 255
+  bool flip = false;
+  Index crop = 0;  // the padding that a crop is taken from
+};
+
 // [data]
 struct Settings {
   Source path;                        // empty if split_paths are given
@@ -44,8 +51,10 @@ struct Settings {
   std::optional<Index> order_samples;
   std::string tokenizer;  // for a dataset without PREFIX.json; may be empty
   DocumentRules documents;
+  ImageSettings images;  // of the folder that `path` names, if the model takes images
 
   const Source& training_source() const { return path.empty() ? split_paths[0] : path; }
+  std::string training_key() const { return path.empty() ? "data.train_path" : "data.path"; }
 };
 
 }  // namespace lockstep::data

@@ -39,6 +39,22 @@ class KernelClock final : public ops::Kernels {
                       bool accumulate) const override {
     move(3 * size_of(d_x) + (accumulate ? 0 : size_of(d_table)));
   }
+  void gather_patches(const ops::Convolution& /*layer*/, ConstTensor /*x*/, Tensor patches) const override {
+    move(size_of(patches));
+  }
+  void fold_patches(const ops::Convolution& /*layer*/, ConstTensor d_patches, Tensor /*d_x*/) const override {
+    move(size_of(d_patches));
+  }
+  void pool_forward(const ops::Convolution& /*layer*/, ConstTensor sums, ConstTensor /*bias*/, Tensor y, ops::Winners /*winners*/) const override {
+    move(size_of(sums) + 2 * size_of(y));
+  }
+  void pool_backward(const ops::Convolution& /*layer*/, ConstTensor d_y, ops::Winners /*winners*/, Tensor d_sums, Tensor /*d_bias*/) const override {
+    move(4 * size_of(d_y) + size_of(d_sums));
+  }
+  void rectify(ConstTensor z, ConstTensor /*x*/, Tensor /*y*/) const override { move(2 * size_of(z)); }
+  void mark_hits(ConstTensor logits, ops::TokenIds /*targets*/, Vector<float> /*hits*/) const override {
+    move(size_of(logits));
+  }
   void dropout(const ops::Dropout& /*dropout*/, ConstTensor x, Tensor /*y*/) const override {
     move(2 * size_of(x));
   }

@@ -68,13 +68,24 @@ Field source(data::Source& target) {
 std::vector<Key> data_keys(Targets& targets) {
   using enum OnResume;
   data::Settings& data = targets.job.data;
-  data::DocumentRules& documents = data.documents;
 
   // clang-format off
   return {
     {"data.path", source(data.path), required(), free,
-     "The dataset's prefix, as in PREFIX.bin and PREFIX.idx; or weights and prefixes: 0.7 web 0.3 code.",
+     "The dataset's prefix, as in PREFIX.bin and PREFIX.idx; or weights and prefixes: 0.7 web 0.3 code. For "
+     "a convnet, the folder of its images.",
      {"data.train_path", unset()}},
+  };
+  // clang-format on
+}
+
+std::vector<Key> text_keys(Targets& targets) {
+  using enum OnResume;
+  data::Settings& data = targets.job.data;
+  data::DocumentRules& documents = data.documents;
+
+  // clang-format off
+  return only_for(texts(targets), {
     {"data.split", split(data.split), is("949,50,1"), guarded,
      "Shares of data.path for training, validation and test; missing ones are 0."},
     {"data.train_path", source(data.split_paths[0]), unset(), free,
@@ -98,7 +109,7 @@ std::vector<Key> data_keys(Targets& targets) {
     {"data.end_of_document", count(documents.end_id, 0, std::numeric_limits<std::int32_t>::max()),
      unset("the tokenizer's"), guarded,
      "The id that ends a document, for the three keys above."},
-  };
+  });
   // clang-format on
 }
 

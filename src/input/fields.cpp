@@ -37,6 +37,27 @@ Field number(Target& target, Number (*parse)(std::string_view), Number least, Nu
           }};
 }
 
+template <class Number>
+Field numbers(std::vector<Number>& target, Number (*parse)(std::string_view), Range length, Number least,
+              Number most) {
+  const std::string accepts =
+      fmt::format("a list, each {} to {}{}", least, most, length.begin == 0 ? ", or none" : "");
+  return {
+      accepts, [=, &target](std::string_view text) {
+        const Words words = folded(trim(text)) == "none" ? Words{} : split_words(text, ",;()[]");
+        if (std::ssize(words) < length.begin || std::ssize(words) > length.end)
+          throw BadValue(
+              fmt::format("has {} numbers; give {} to {}", words.size(), length.begin, length.end));
+        target.clear();
+        for (const std::string_view word : words) {
+          const Number value = target.emplace_back(parse(word));
+          if (value < least || value > most)
+            throw BadValue(fmt::format("has {}, which is out of range; use {} to {}", value, least, most));
+        }
+        return target.empty() ? "none" : fmt::format("{}", fmt::join(target, ","));
+      }};
+}
+
 template <class Target>
 Field time_span(Target& target, double least) {
   constexpr double kYear = 365 * 86400;
@@ -58,6 +79,14 @@ Field count(std::optional<Index>& target, Index least, Index most) {
 }
 
 Field real(double& target, double least, double most) { return number(target, parse_real, least, most); }
+
+Field counts(std::vector<Index>& target, Range length, Index least, Index most) {
+  return numbers(target, parse_count, length, least, most);
+}
+
+Field reals(std::vector<double>& target, Range length, double least, double most) {
+  return numbers(target, parse_real, length, least, most);
+}
 
 Field flag(bool& target) {
   return {"true or false",

@@ -30,6 +30,9 @@ Field count(Index& target, Index least, Index most);
 Field count(std::optional<Index>& target, Index least, Index most);
 Field real(double& target, double least, double most);
 Field real(std::optional<double>& target, double least, double most);
+// As many as `length` allows, separated by commas or blanks. An empty list is spelled "none".
+Field counts(std::vector<Index>& target, Range length, Index least, Index most);
+Field reals(std::vector<double>& target, Range length, double least, double most);
 Field flag(bool& target);
 Field duration(double& target);                 // may be 0
 Field duration(std::optional<double>& target);  // if given, is not 0

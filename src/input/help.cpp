@@ -16,6 +16,11 @@ std::string_view word_for(OnResume on_resume) {
   return {};
 }
 
+std::string meaning_of(const Key& key) {
+  if (key.scope.families.empty()) return std::string(key.help);
+  return fmt::format("({}) {}", key.scope.families, key.help);
+}
+
 // `heading` formats a section's name.
 std::string list_keys(std::string_view heading, std::string (*describe)(const Key&)) {
   Targets unused;
@@ -37,7 +42,7 @@ std::string key_help() {
   return list_keys("[{}]\n", [](const Key& key) {
     const bool required = key.absent.kind == Default::Kind::required;
     return fmt::format("  {:<24} {}; {}{}\n      {}\n", key.name, key.field.accepts,
-                       required ? "" : "default: ", key.absent.text, key.help);
+                       required ? "" : "default: ", key.absent.text, meaning_of(key));
   });
 }
 
@@ -45,7 +50,7 @@ std::string key_reference() {
   return list_keys("### [{}]\n\n| Key | Values | Default | On resume | Meaning |\n|---|---|---|---|---|\n",
                    [](const Key& key) {
                      return fmt::format("| `{}` | {} | {} | {} | {} |\n", key.short_name(), key.field.accepts,
-                                        key.absent.text, word_for(key.on_resume), key.help);
+                                        key.absent.text, word_for(key.on_resume), meaning_of(key));
                    });
 }
 

@@ -16,8 +16,9 @@ namespace {
 
 // The other [model] keys say how a run trains, and not what its weights compute.
 bool is_shape(std::string_view name) {
-  constexpr std::array<std::string_view, 4> kOthers = {"model.dropout", "model.attention_dropout",
-                                                       "model.init_std", "model.from"};
+  constexpr std::array<std::string_view, 5> kOthers = {"model.dropout", "model.attention_dropout",
+                                                       "model.convolution_dropout", "model.init_std",
+                                                       "model.from"};
   return name.starts_with("model.") && std::ranges::count(kOthers, name) == 0;
 }
 
@@ -71,7 +72,8 @@ ModelShape shape_of(const std::string& source, const std::vector<Setting>& setti
 ModelShape settle_shape(const std::string& source, const std::map<std::string, Translated>& given) {
   Targets targets;
   std::vector<Setting> settings;
-  const std::vector<Key> keys = model_keys(targets);
+  std::vector<Key> keys = declare_keys(targets);
+  std::erase_if(keys, [](const Key& key) { return key.section() != "model"; });
   try {
     for (const Key& key : keys) {
       std::optional<Entry> entry;
@@ -79,7 +81,7 @@ ModelShape settle_shape(const std::string& source, const std::map<std::string, T
         entry = {&key, found->second.value, found->second.place};
       settings.push_back(settle(key, entry ? &*entry : nullptr, source));
     }
-    check_model(targets.job);
+    check_transformer(targets.job);
   } catch (const SettingError& error) {
     const auto blamed = std::ranges::find(settings, error.key(), &Setting::name);
     throw InputError(

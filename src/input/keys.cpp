@@ -19,13 +19,14 @@ std::string divisors(Index number, Index most) {
 
 std::vector<Key> declare_keys(Targets& targets) {
   std::vector<Key> keys;
-  for (const auto section : {model_keys, data_keys, train_keys, optimizer_keys, layout_keys, run_keys})
+  for (const auto section : {model_keys, transformer_keys, convnet_keys, data_keys, text_keys, image_keys,
+                             train_keys, optimizer_keys, layout_keys, run_keys})
     std::ranges::move(section(targets), std::back_inserter(keys));
   return keys;
 }
 
 void check_combination(const train::Job& job) {
-  check_model(job);
+  job.model.takes_images() ? check_convnet(job) : check_transformer(job);
   check_data(job);
   check_train(job);
   check_optimizer(job);

@@ -31,6 +31,12 @@ struct Alternative {
   Default absent;
 };
 
+// The model families that a key is for. Giving it to another is an error.
+struct Scope {
+  std::string_view families;    // empty: all
+  std::function<bool()> holds;  // reads model.family, which is declared first
+};
+
 struct Key {
   std::string_view name;  // section.key
   Field field;
@@ -38,7 +44,9 @@ struct Key {
   OnResume on_resume;
   std::string_view help;
   Alternative alternative;
+  Scope scope;
 
+  bool applies() const { return !scope.holds || scope.holds(); }
   std::string_view section() const { return name.substr(0, name.find('.')); }
   std::string_view short_name() const { return name.substr(name.find('.') + 1); }
   bool is_supported() const { return !field.accepts.empty(); }

@@ -81,8 +81,23 @@ std::vector<Key> model_keys(Targets& targets) {
 
   // clang-format off
   return {
-    {"model.family", choice(model.family, {"gpt", "llama"}, {"convnet"}), is("gpt"), fixed,
-     "Sets the defaults of model.norm, activation, positions, biases and tied. Qwen2 is llama with biases = qkv."},
+    {"model.family", choice(model.family, {"gpt", "llama", "convnet"}), is("gpt"), fixed,
+     "gpt and llama differ in the defaults of model.norm, activation, positions, biases and tied; Qwen2 is llama with "
+     "biases = qkv. convnet classifies images."},
+    {"model.dropout", real(model.dropout, 0, 0.999), is("0"), guarded,
+     "Dropout rate after the embedding and after each branch, or after each of a convnet's model.linear."},
+    {"model.from", path(targets.job.model_from), unset("random weights"), guarded,
+     "Start from the weights of a Hugging Face directory, a run or a checkpoint; the shape keys default to theirs."},
+  };
+  // clang-format on
+}
+
+std::vector<Key> transformer_keys(Targets& targets) {
+  using enum OnResume;
+  model::Settings& model = targets.job.model;
+
+  // clang-format off
+  return only_for(texts(targets), {
     {"model.layers", count(model.layers, 1, kMostLayers), required(), fixed,
      "Transformer blocks."},
     {"model.hidden", count(model.hidden, 1, kMostHidden), required(), fixed,
@@ -132,8 +147,6 @@ std::vector<Key> model_keys(Targets& targets) {
      "Which of a block's matrices have a bias; attention is qkv and the attention's output."},
     {"model.tied", flag(model.tied), by_family(model, "the family: true or false", "true", "false"), fixed,
      "Whether the output matrix is the embedding's token table."},
-    {"model.dropout", real(model.dropout, 0, 0.999), is("0"), guarded,
-     "Dropout rate after the embedding and after each branch."},
     {"model.attention_dropout", real(model.attention_dropout, 0, 0.999),
      follows("model.dropout", [&] { return model.dropout; }), guarded,
      "Dropout rate on the attention probabilities."},
@@ -141,13 +154,11 @@ std::vector<Key> model_keys(Targets& targets) {
      "Standard deviation of the initial weights."},
     {"model.norm_epsilon", real(model.norm_epsilon, 1e-30, 1), is("1e-5"), guarded,
      "Added to the variance, or the mean square, in each norm."},
-    {"model.from", path(targets.job.model_from), unset("random weights"), guarded,
-     "Start from the weights of a Hugging Face directory, a run or a checkpoint; the shape keys default to theirs."},
-  };
+  });
   // clang-format on
 }
 
-void check_model(const train::Job& job) {
+void check_transformer(const train::Job& job) {
   const model::Settings& model = job.model;
   check_heads(model);
   if (model.sequence > model.max_positions) {

@@ -88,7 +88,8 @@ Parameters::Parameters(std::string_view text, std::string file_name,
   std::vector<std::string_view> missing;
   for (const Key& key : keys) {
     const Entry* entry = inheritance.choose(key, given(key));
-    if (entry == nullptr && key.absent.kind == Default::Kind::required) missing.push_back(key.name);
+    if (entry == nullptr && key.applies() && key.absent.kind == Default::Kind::required)
+      missing.push_back(key.name);
     if (entry == nullptr && !missing.empty()) continue;  // its default may need a missing key
     try {
       Setting setting = settle(key, entry, file_name_);

@@ -88,7 +88,7 @@ std::vector<std::string> Parameters::check_resume(std::string_view saved_text, I
     }
   }
   // The data may move, so it is judged by its content and not by the paths.
-  const std::string_view data_key = job_.data.path.empty() ? "data.train_path" : "data.path";
+  const std::string data_key = job_.data.training_key();
   const auto names_data = [](const std::string& name) {
     return name.starts_with("data.") && name.ends_with("path");
   };
@@ -97,7 +97,7 @@ std::vector<std::string> Parameters::check_resume(std::string_view saved_text, I
   } else if (data_changed) {
     refused.push_back(std::ranges::find(settings_, data_key, &Setting::name)->citation +
                       (job_.data.path.empty() ? ", or its validation or test data," : "") +
-                      " holds other tokens than the run was trained on" +
+                      fmt::format(" holds other {}s than the run was trained on", job_.model.counted_noun()) +
                       (job_.data.training_source().weights.empty() ? "" : ", or other shares of them"));
     to_allow.push_back(data_key);
   }

@@ -14,13 +14,18 @@ constexpr Index kMostSteps = 1'000'000'000'000;
 constexpr Index kMostRunTokens = 1'000'000'000'000'000'000;
 
 std::vector<Key> model_keys(Targets& targets);
+std::vector<Key> transformer_keys(Targets& targets);
+std::vector<Key> convnet_keys(Targets& targets);
 std::vector<Key> data_keys(Targets& targets);
+std::vector<Key> text_keys(Targets& targets);
+std::vector<Key> image_keys(Targets& targets);
 std::vector<Key> train_keys(Targets& targets);
 std::vector<Key> optimizer_keys(Targets& targets);
 std::vector<Key> layout_keys(Targets& targets);
 std::vector<Key> run_keys(Targets& targets);
 
-void check_model(const train::Job& job);
+void check_transformer(const train::Job& job);
+void check_convnet(const train::Job& job);  // and its data
 void check_data(const train::Job& job);
 void check_train(const train::Job& job);
 void check_rampup(const train::Settings& train);  // a part of check_train
@@ -38,6 +43,19 @@ inline Default is(std::string_view value) {
 template <class Rule>
 Default follows(std::string_view description, Rule rule) {
   return {Default::Kind::follows, description, [rule] { return fmt::to_string(rule()); }};
+}
+
+inline Scope texts(const Targets& targets) {
+  return {"gpt and llama", [&targets] { return !targets.job.model.takes_images(); }};
+}
+
+inline Scope images(const Targets& targets) {
+  return {"convnet", [&targets] { return targets.job.model.takes_images(); }};
+}
+
+inline std::vector<Key> only_for(const Scope& scope, std::vector<Key> keys) {
+  for (Key& key : keys) key.scope = scope;
+  return keys;
 }
 
 // "1, 2, 3, 6", for a remedy.

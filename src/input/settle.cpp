@@ -71,8 +71,14 @@ void choose_between(Key& key, const Key& other, std::vector<Entry>& in_file,
 
 Setting settle(const Key& key, const Entry* entry, const std::string& file_name) {
   Setting setting{.name = key.name, .on_resume = key.on_resume};
-  if (entry != nullptr && !trim(entry->value).empty()) {
-    setting.citation = cite(*entry);
+  const bool is_given = entry != nullptr && !trim(entry->value).empty();
+  setting.citation = is_given ? cite(*entry) : fmt::format("{}: {}", file_name, key.name);
+  if (!key.applies()) {
+    if (!is_given) return setting;
+    throw InputError(fmt::format("{} is only for {}; remove it, or change model.family", setting.citation,
+                                 key.scope.families));
+  }
+  if (is_given) {
     setting.value = assign(key, entry->value, setting.citation);
     return setting;
   }
@@ -81,7 +87,6 @@ Setting settle(const Key& key, const Entry* entry, const std::string& file_name)
   if (entry != nullptr && kind != Default::Kind::unset && kind != Default::Kind::follows) {
     throw InputError(fmt::format("{}: {} has no value; use {}", entry->place, key.name, key.field.accepts));
   }
-  setting.citation = fmt::format("{}: {}", file_name, key.name);
   if (key.absent.value) {
     const std::string text = key.absent.value();
     setting.citation = cite_default(file_name, key.name, text);

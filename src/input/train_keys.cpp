@@ -59,7 +59,8 @@ std::vector<Key> train_keys(Targets& targets) {
     {"train.epochs", real(train.epochs, 1e-12, 1e6), unset(), free,
      "Passes over the training data, such as 2.5, instead of train.steps; rounded up to whole steps."},
     {"train.tokens", count(train.tokens, 1, kMostRunTokens), unset(), free,
-     "Ends the run at the step that reaches this many tokens, if that comes first. The schedule does not follow it."},
+     "Ends the run at the step that reaches this many tokens, if that comes first. The schedule does not follow it.",
+     {}, texts(targets)},
     {"train.global_batch", count(train.global_batch, 1, kMostBatch), is("8"), guarded,
      "Samples per update, whatever the number of ranks; a multiple of train.micro_batch."},
     {"train.micro_batch", count(train.micro_batch, 1, kMostBatch), is("1"), guarded,
@@ -94,7 +95,7 @@ std::vector<Key> train_keys(Targets& targets) {
     {"train.eval_every", count(train.eval_every, 0, kMostSteps), is("1000"), free,
      "Steps between validations, with one more after the last step; 0: never."},
     {"train.eval_batches", count(train.eval_batches, 1, kMostBatch), is("10"), free,
-     "Global batches in a validation; in the stream order, the same ones each time."},
+     "Global batches in a validation; in the stream order, the same ones each time.", {}, texts(targets)},
   };
   // clang-format on
 }

@@ -49,9 +49,9 @@ Origin find_origin(const comm::Communicator& ranks, const train::Job& job, const
   return {source.shape, source.tokenizer, source.generation.json, std::move(source)};
 }
 
-void pass_on(const Origin& origin, const data::Corpus& corpus, train::Request& request, const Log& log) {
+void pass_on(const Origin& origin, const train::DataSurvey& data, train::Request& request, const Log& log) {
   const train::Job& job = request.job;
-  request.tokenizer = corpus.tokenizer_json();
+  request.tokenizer = data.tokenizer_json();
   request.generation = origin.generation;
   if (job.model_from.empty()) return;
   if (origin.source) request.first_weights = std::bind_front(&SavedModel::read_held, &*origin.source);
@@ -59,7 +59,7 @@ void pass_on(const Origin& origin, const data::Corpus& corpus, train::Request& r
   std::unique_ptr<text::Tokenizer> of_data;
   if (!request.tokenizer.empty()) of_data = text::tokenizer_from_json(request.tokenizer);
   if (const auto misfit = find_misfit(of_data.get(), origin.tokenizer.get(), job.model_from))
-    throw SettingError(corpus.key(data::Split::train), *misfit);
+    throw SettingError(job.data.training_key(), *misfit);
   if (of_data && of_data->vocabulary() > job.model.vocabulary) {
     log.warning(
         "the data's tokenizer has {} ids and {} has {}; the run will end if it meets one beyond those",

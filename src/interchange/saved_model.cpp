@@ -29,6 +29,7 @@ SavedModel open_checkpoint(const comm::Communicator& ranks, const fs::path& path
   ranks.agree(kAwaitedModel, [&] {
     const input::Parameters input(header.input, path.string(), {});
     model.shape = input.shape();
+    model.images = input.job().data.images;
     model.precision = input.job().train.precision;
     if (!header.generation.empty()) model.generation = read_generation(header.generation, path.string());
     if (!header.tokenizer.empty()) {

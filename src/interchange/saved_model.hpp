@@ -29,6 +29,7 @@ struct SavedModel {
   std::shared_ptr<const text::Tokenizer> tokenizer;  // null if it has none
   Generation generation;
   StoredWeights weights;
+  data::ImageSettings images;  // a classifier's run's
 
   // `sequence` is the run's, or all the positions of a Hugging Face model.
   const model::Settings& settings() const { return shape.settings; }

@@ -30,9 +30,8 @@ class Carver {
     return {take(rows * row_bytes), shape_.precision, rows, cols, row_bytes / element};
   }
 
-  Vector<float> floats(Index count) {
-    return {reinterpret_cast<float*>(take(round_up(count * Index{sizeof(float)}, kLine))), count};
-  }
+  Vector<float> floats(Index count) { return vector<float>(count); }
+  Vector<std::int32_t> integers(Index count) { return vector<std::int32_t>(count); }
 
   Memory bytes(Index count) { return {take(round_up(count, kLine)), count}; }
 
@@ -41,6 +40,11 @@ class Carver {
 
  private:
   static constexpr Index kLine = 64;
+
+  template <class T>
+  Vector<T> vector(Index count) {
+    return {reinterpret_cast<T*>(take(round_up(count * Index{sizeof(T)}, kLine))), count};
+  }
 
   std::byte* take(Index bytes) {
     std::byte* const start = memory_.empty() ? nullptr : memory_.data + used_;

@@ -1,6 +1,7 @@
 #include "model/describe.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <array>
 
@@ -25,9 +26,25 @@ std::string describe_positions(const Settings& settings) {
   return text + ")";
 }
 
+std::string describe_convnet(const ConvnetSettings& settings) {
+  std::string text;
+  for (const ops::Convolution& layer : settings.convolutions()) {
+    text += fmt::format("{0}x{0} convolution{1} to {2}, ", layer.kernel,
+                        layer.pool > 1 ? fmt::format(" and {0}x{0} pooling", layer.pool) : "",
+                        layer.pooled().text());
+  }
+  std::vector<Index> widths = settings.linear;
+  widths.push_back(settings.classes);
+  return text + fmt::format("linear to {}", fmt::join(widths, ", "));
+}
+
 }  // namespace
 
 std::string describe_shape(const Settings& settings, Index parameters) {
+  if (settings.takes_images()) {
+    return fmt::format("convnet of {} parameters: images of {}, {} classes", format_count(parameters),
+                       settings.convnet.image.text(), settings.convnet.classes);
+  }
   return fmt::format("{} of {} parameters: {}, hidden {}, {}, sequence {}, vocabulary {}",
                      settings.family == Family::gpt ? "GPT" : "Llama", format_count(parameters),
                      counted(settings.layers, "layer"), settings.hidden, describe_heads(settings),
@@ -35,6 +52,7 @@ std::string describe_shape(const Settings& settings, Index parameters) {
 }
 
 std::string describe_layers(const Settings& settings) {
+  if (settings.takes_images()) return describe_convnet(settings.convnet);
   constexpr std::array kActivations = {"GELU (tanh)", "GELU", "squared ReLU", "SwiGLU"};
   constexpr std::array kBiases = {"biases", "no biases", "QKV biases", "attention biases", "MLP biases"};
   return fmt::format("{}, {}, {} of width {}, {}, {} output",

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "model/convnet.hpp"
 #include "model/units.hpp"
 
 namespace lockstep::model {
@@ -24,6 +25,7 @@ std::vector<double> unit_flops(const Settings& settings) {
 Model make_model(const Settings& settings, Index micro_batch, Precision precision, RandomKey dropout_key,
                  const Split& split) {
   check_split(settings, split);
+  if (settings.takes_images()) return make_convnet(settings, micro_batch, precision, dropout_key);
   const Stream stream{{micro_batch, settings.sequence, precision}, settings.hidden};
   Model model{.unit_flops = unit_flops(settings)};
   model.flops_per_token = std::accumulate(model.unit_flops.begin(), model.unit_flops.end(), 0.0);

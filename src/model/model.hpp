@@ -7,7 +7,7 @@
 
 namespace lockstep::model {
 
-// A decoder of either family: the embedding, pre-norm blocks, and the head.
+// Of any family. A transformer is the embedding, pre-norm blocks, and the head.
 Model make_model(const Settings& settings, Index micro_batch, Precision precision, RandomKey dropout_key,
                  const Split& split = {});
 

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <string_view>
+
 #include "core/index.hpp"
+#include "model/convnet_settings.hpp"
 #include "ops/activation.hpp"
 
 namespace lockstep::model {
 
-// A family is only a set of defaults for the other settings.
-enum class Family { gpt, llama };
+// The first two are transformers, and only sets of defaults for the other settings.
+enum class Family { gpt, llama, convnet };
 
 // A layer norm has a bias, and an RMS norm has none.
 enum class NormKind { layer, rms };
@@ -24,7 +27,7 @@ struct Settings {
   Index kv_heads{};
   Index head_size{};
   Index ffn_hidden{};
-  Index sequence{};
+  Index sequence = 1;     // a sample's targets: one for each token, or an image's label
   Index max_positions{};  // the rows of a position table, and the longest context
   Index vocabulary{};
   NormKind norm{};
@@ -39,10 +42,15 @@ struct Settings {
   Index rotary_original_positions{};
   Biases biases{};
   bool tied{};                 // the output matrix is the token table
-  double dropout{};            // after the embedding and after each branch
+  double dropout{};            // after the embedding and each branch, or each hidden linear layer
   double attention_dropout{};  // on the attention probabilities
   double init_std{};
   double norm_epsilon{};
+  ConvnetSettings convnet;  // whose family has none of the above but `sequence` and `dropout`
+
+  bool takes_images() const { return family == Family::convnet; }
+  // What a log counts: the things that have a target.
+  std::string_view counted_noun() const { return takes_images() ? "sample" : "token"; }
 
   Index query_width() const { return heads * head_size; }
   Index kv_width() const { return kv_heads * head_size; }

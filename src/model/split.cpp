@@ -49,6 +49,7 @@ Heads Split::heads(const Settings& settings) const {
 }
 
 Index most_parts(const Settings& settings, bool only_decodes) {
+  if (settings.takes_images()) return 1;
   const Index of_attention = only_decodes ? std::min(settings.heads, settings.hidden) : settings.kv_heads;
   return std::min({of_attention, settings.ffn_hidden, settings.vocabulary});
 }

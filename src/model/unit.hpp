@@ -15,12 +15,15 @@ class Collectives;
 
 namespace lockstep::model {
 
+// An image counts as one token, which has pixels instead of an id, and its label as the target.
 struct MicroBatch {
   ops::TokenIds inputs;         // [tokens]
   ops::TokenIds targets;        // [tokens]; a negative one does not count
   ops::TokenIds positions;      // [tokens]
   ops::TokenIds first_visible;  // [tokens]: the first token of its sample that each attends to
+  ConstTensor pixels;           // fp32, [samples, an image's size]; empty for text
   Vector<float> losses;         // [tokens], for the last unit to fill
+  Vector<float> hits;           // likewise for a classifier: 1 where the target is the likeliest, or else 0
   Index first_sample;           // counted over the whole run
   bool training;                // dropout is on
   float loss_gradient;          // what the backward pass starts from, for each token

@@ -8,6 +8,7 @@
 #include "core/random.hpp"
 #include "core/view.hpp"
 #include "ops/cache.hpp"
+#include "ops/convolution.hpp"
 #include "ops/logits.hpp"
 #include "ops/operands.hpp"
 
@@ -48,6 +49,21 @@ class Kernels {
   virtual void embed_backward(TokenIds ids, Index first_id, ConstTensor d_x, Tensor d_table,
                               bool accumulate) const = 0;
 
+  // Between x [samples, in.size()] and patches [patch_size(), samples * convolved().area()]. In the backward
+  // pass each element adds up its own terms, so that nothing is scattered.
+  virtual void gather_patches(const Convolution& layer, ConstTensor x, Tensor patches) const = 0;
+  virtual void fold_patches(const Convolution& layer, ConstTensor d_patches, Tensor d_x) const = 0;
+
+  // y = ReLU(the largest sum of each window + bias). y may be empty.
+  //   sums: [filters, samples * convolved().area()]    y, winners: [samples, pooled().size()]
+  virtual void pool_forward(const Convolution& layer, ConstTensor sums, ConstTensor bias, Tensor y,
+                            Winners winners) const = 0;
+  virtual void pool_backward(const Convolution& layer, ConstTensor d_y, Winners winners, Tensor d_sums,
+                             Tensor d_bias) const = 0;
+
+  // y = x where z > 0, and else 0: with x = z a ReLU, and with its gradient the backward pass. y may be z.
+  virtual void rectify(ConstTensor z, ConstTensor x, Tensor y) const = 0;
+
   // Its own backward pass. y may be x.
   virtual void dropout(const Dropout& dropout, ConstTensor x, Tensor y) const = 0;
 
@@ -58,6 +74,8 @@ class Kernels {
   virtual void summarise_logits(const LogitPart& part, Vector<LogitSummary> summaries) const = 0;
   virtual void finish_cross_entropy(const LogitPart& part, Matrix<const LogitSummary> of_all_parts,
                                     float scale, Vector<float> losses) const = 0;
+  // hits[t] = 1 if targets[t] is the first of the largest logits in row t, and else 0.
+  virtual void mark_hits(ConstTensor logits, TokenIds targets, Vector<float> hits) const = 0;
 
   // Between any two precisions, rounding to nearest even.
   virtual void convert(ConstTensor from, Tensor to) const = 0;

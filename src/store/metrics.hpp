@@ -18,14 +18,16 @@ struct MetricsRow {
   double seconds = 0;
   std::optional<float> valid_loss;
   double tokens_per_s = 0;
-  bool skipped = false;  // not a column: such a row's grad_norm is not finite
+  std::optional<double> valid_accuracy;  // a classifier's, beside valid_loss
+  bool skipped = false;                  // not a column: such a row's grad_norm is not finite
 };
 
 // metrics.csv: one row for each step, however often the run was restarted.
 class Metrics {
  public:
   // Collective. Drops what an earlier attempt wrote after `resumed_step`, which is 0 for a fresh run.
-  Metrics(const comm::Communicator& ranks, const RunDirectory& directory, Index resumed_step);
+  Metrics(const comm::Communicator& ranks, const RunDirectory& directory, Index resumed_step,
+          bool with_accuracy = false);
 
   // These two are not collective: they do nothing off the root, and may throw on it.
   void append(const MetricsRow& row);
@@ -34,6 +36,7 @@ class Metrics {
 
  private:
   std::optional<RowFile> file_;  // on the root
+  bool with_accuracy_;
 };
 
 }  // namespace lockstep::store

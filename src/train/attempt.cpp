@@ -153,12 +153,14 @@ void Attempt::evaluate(StepReport& report, bool finished) {
   const Data& data = parts_.data;
   const Settings& settings = parts_.job.train;
   // Megatron's evaluations grow with its batch.
-  report.evaluated_samples =
-      settings.eval_batches * (data.validation_runs_on ? report.batch : settings.global_batch);
+  report.evaluated_samples = data.validation_size.value_or(
+      settings.eval_batches * (data.validation_runs_on ? report.batch : settings.global_batch));
   const auto validate = [&] {
     const Index first = data.validation_runs_on ? position_.validation_samples : 0;
     if (data.validation_runs_on) position_.validation_samples += report.evaluated_samples;
-    return mean_loss(data.validation, {first, first + report.evaluated_samples}, "validation");
+    const Loss loss = loss_over(data.validation, {first, first + report.evaluated_samples}, "validation");
+    if (parts_.job.model.takes_images()) report.row.valid_accuracy = loss.accuracy();
+    return static_cast<float>(loss.mean());
   };
   if (data.validation && is_multiple(position_.step, settings.eval_every))
     report.validation_loss = validate();
@@ -169,17 +171,18 @@ void Attempt::evaluate(StepReport& report, bool finished) {
         report.validation_loss && !data.validation_runs_on ? *report.validation_loss : validate();
     position_.validation_samples = counter;
   }
-  if (data.test && finished) report.test_loss = mean_loss(data.test, {0, report.evaluated_samples}, "test");
+  if (data.test && finished)
+    report.test_loss = static_cast<float>(loss_over(data.test, {0, report.evaluated_samples}, "test").mean());
   report.row.valid_loss = report.validation_loss ? report.validation_loss : report.closing_loss;
 }
 
-float Attempt::mean_loss(const ReadSample& read, Range samples, std::string_view split) {
+Loss Attempt::loss_over(const ReadSample& read, Range samples, std::string_view split) {
   const Stopwatch watch;
   const Loss loss = parts_.stepper.evaluate(read, samples);
   longest_validation_ = std::max(longest_validation_, watch.seconds());
   if (!std::isfinite(loss.sum))
     give_up(fmt::format("after step {} the {} loss is {}", position_.step, split, loss.sum), kGentlerUpdates);
-  return static_cast<float>(loss.mean());
+  return loss;
 }
 
 // Only a validation that follows the next step can delay the next chance to stop.
@@ -189,9 +192,10 @@ batch::Durations Attempt::durations(const store::MetricsRow& row) const {
   if (durations.save == 0) durations.save = guess_save_seconds(parts_.plan);
   if (parts_.data.validation &&
       (row.step + 1 == settings.steps || is_multiple(row.step + 1, settings.eval_every))) {
+    const auto size = parts_.data.validation_size;
+    const Index batches = size ? ceil_div(*size, settings.global_batch) : settings.eval_batches;
     // A forward pass is a third of a step.
-    durations.evaluation =
-        longest_validation_ > 0 ? longest_validation_ : 0.5 * settings.eval_batches * row.seconds;
+    durations.evaluation = longest_validation_ > 0 ? longest_validation_ : 0.5 * batches * row.seconds;
     if (row.step + 1 == settings.steps && parts_.data.test) durations.evaluation *= 3;
   }
   return durations;

@@ -52,7 +52,7 @@ class Attempt {
   optim::Progress progress() const;
   bool accept(const Gradient& gradient);
   void evaluate(StepReport& report, bool finished);
-  float mean_loss(const ReadSample& read, Range samples, std::string_view split);
+  Loss loss_over(const ReadSample& read, Range samples, std::string_view split);
   batch::Durations durations(const store::MetricsRow& row) const;
   void begin_save();
   [[noreturn]] void give_up(const std::string& finding, std::string_view remedy);

@@ -20,20 +20,23 @@ using ReadSample = std::function<void(Index number, const data::Sample& sample)>
 struct Loss {
   double sum = 0;
   Index targets = 0;
+  Index hits = 0;  // of a classifier: the targets that it found the likeliest
 
   double mean() const { return targets > 0 ? sum / static_cast<double>(targets) : 0; }
+  double accuracy() const { return static_cast<double>(hits) / static_cast<double>(targets); }
   Loss& operator+=(const Loss& other) {
     sum += other.sum;
     targets += other.targets;
+    hits += other.hits;
     return *this;
   }
 };
 
-// This rank's micro-batches of one global batch: their tokens going in, and their losses coming out.
+// This rank's micro-batches of one global batch: their samples going in, and their losses coming out.
 class Batches {
  public:
-  // A sample's four fields and the losses, each on the host and on the device.
-  static constexpr Index kBytesPerToken = 40;
+  // All that goes in and comes out, on the host and on the device.
+  static Index bytes_per_sample(const model::Settings& model);
 
   // `largest` deals train.global_batch.
   Batches(const comm::Axes& axes, const Job& job, const Deal& largest);
@@ -60,6 +63,7 @@ class Batches {
   Range place_of(Index round, Field field) const {
     return piece_of(std::ssize(ids_), samples_ * sequence_, round * fields + field);
   }
+  Range hits_of(Index round) const { return hits_.empty() ? Range{} : tokens_of(round); }
   data::Sample sample_at(Index round, Index sample);
 
   const comm::Axes& axes_;
@@ -67,11 +71,14 @@ class Batches {
   Deal deal_;
   Index samples_;  // in a micro-batch
   Index sequence_;
+  Index image_size_;  // 0 for text
   Index first_sample_ = 0;
 
   ops::PinnedVector<float> losses_;      // [rounds, samples, sequence]
   ops::PinnedVector<std::int32_t> ids_;  // [rounds, fields, samples, sequence]
-  ops::Allocation device_ids_, device_losses_;
+  ops::PinnedVector<float> pixels_;      // [rounds, samples, image size]
+  ops::PinnedVector<float> hits_;        // a classifier's: [rounds, samples]
+  ops::Allocation device_ids_, device_losses_, device_pixels_, device_hits_;
   ops::Event losses_arrived_;
   std::vector<Loss> my_losses_;   // [rounds]
   std::vector<Loss> all_losses_;  // [ranks, rounds]

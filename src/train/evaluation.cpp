@@ -39,8 +39,9 @@ Job job_that_fits(const comm::Communicator& ranks, const Machine& machine, const
   const bool sharded_fits = fits(sharded);
   ranks.agree(kAwaited, [&] {
     if (sharded_fits) return;
-    throw InputError(fmt::format("the evaluation needs {}; use more nodes, a shorter --sequence{}",
+    throw InputError(fmt::format("the evaluation needs {}; use more nodes{}{}",
                                  room.describe_lack(needed),
+        evaluation.model.takes_images() ? "" : ", a shorter --sequence",
                                  evaluation.precision == Precision::fp32 ? ", or --precision bf16" : ""));
   });
   return sharded;
@@ -69,7 +70,8 @@ void load(const comm::Communicator& ranks, const zero::Sharding& sharding, const
 
 }  // namespace
 
-Loss evaluate(const comm::Communicator& ranks, const Machine& machine, const Evaluation& evaluation) {
+std::vector<Loss> evaluate(const comm::Communicator& ranks, const Machine& machine,
+                           const Evaluation& evaluation) {
   const Job job = job_that_fits(ranks, machine, evaluation);
   const Plan plan(job, choose_topology(ranks, job, Log(false), message_memory), ranks.rank());
   comm::Transport transport(ranks, plan.topology, message_memory(plan), machine.kernels());
@@ -79,7 +81,11 @@ Loss evaluate(const comm::Communicator& ranks, const Machine& machine, const Eva
   const comm::Axes axes(ranks, plan.mesh);
   Runner runner(axes, transport, job, plan, machine.kernels(), clock,
                 transport.allocate("train::workspace", plan.evaluation.memory.bytes()));
-  return runner.evaluate(weights, evaluation.read_sample, {0, evaluation.samples});
+  std::vector<Loss> losses;
+  losses.reserve(evaluation.groups.size());
+  for (const Range samples : evaluation.groups)
+    losses.push_back(runner.evaluate(weights, evaluation.read_sample, samples));
+  return losses;
 }
 
 }  // namespace lockstep::train

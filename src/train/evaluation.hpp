@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "train/batches.hpp"
 #include "train/machine.hpp"
 #include "train/read_weights.hpp"
@@ -14,11 +16,12 @@ struct Evaluation {
   bool shard_weights = false;  // also where each rank has room for all of them
   ReadWeights read_weights;
   ReadSample read_sample;
-  Index samples = 0;
+  std::vector<Range> groups;  // of samples, each with a loss of its own
 };
 
 // Collective. The ranks share the samples and hold only working weights, sharded if they do not fit
 // otherwise. The result has the same bits on any number of ranks. Throws InputError if memory is short.
-Loss evaluate(const comm::Communicator& ranks, const Machine& machine, const Evaluation& evaluation);
+std::vector<Loss> evaluate(const comm::Communicator& ranks, const Machine& machine,
+                           const Evaluation& evaluation);
 
 }  // namespace lockstep::train

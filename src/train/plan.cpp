@@ -32,6 +32,7 @@ Plan::Plan(const Job& job, const comm::Topology& all_ranks, int rank)
       tensor(mesh.tensor_line(topology, rank)),
       deal{job.train.global_batch / job.train.micro_batch, mesh.data},
       tokens_per_micro_batch(job.train.micro_batch * job.model.sequence),
+      batch_bytes(deal.rounds() * job.train.micro_batch * Batches::bytes_per_sample(job.model)),
       model(model::make_model(job.model, job.train.micro_batch, job.train.precision,
                               random_key(job, "dropout"), {tensor})),
       stage(take_stage(model, job.train.recompute, mesh, topology, rank)),
@@ -46,7 +47,7 @@ MemoryUse Plan::memory() const {
           .moments = sharding.moment_bytes() + sharding.signs().bytes(sharding.place().rank),
           .gradient_sums = sharding.sum_bytes() + sharding.local_sum_bytes(),
           .workspace = std::max(training.memory.bytes(), evaluation.memory.bytes()),
-          .batches = deal.rounds() * tokens_per_micro_batch * Batches::kBytesPerToken};
+          .batches = batch_bytes};
 }
 
 comm::MessageMemory Plan::message_memory() const {

@@ -57,6 +57,7 @@ struct Plan {
   comm::Line tensor;
   Deal deal;
   Index tokens_per_micro_batch;
+  Index batch_bytes;
   model::Model model;
   Stage stage;
   zero::Sharding sharding;
@@ -64,7 +65,8 @@ struct Plan {
   Schedule evaluation;
 };
 
-// The key of all that is random for one purpose: "weights", "dropout", "training order", "validation order".
+// The key of all that is random for one purpose: "weights", "dropout", "training order", "validation order",
+// "augmentation".
 inline RandomKey random_key(const Job& job, std::string_view purpose) {
   return RandomKey(job.train.seed).at(purpose);
 }

@@ -69,6 +69,7 @@ void MegatronPlots::add(const StepReport& report) {
     plot("lm-loss-validation/lm loss validation", *row.valid_loss);
     plot("lm-loss-validation/lm loss validation ppl", perplexity(*row.valid_loss));
   }
+  if (row.valid_accuracy) plot("accuracy/validation", *row.valid_accuracy);
   if (report.test_loss) {
     plot("lm-loss-validation/lm loss test", *report.test_loss);
     plot("lm-loss-validation/lm loss test ppl", perplexity(*report.test_loss));

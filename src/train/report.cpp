@@ -13,10 +13,11 @@
 namespace lockstep::train {
 namespace {
 
-std::string describe_speed(double tokens_per_s, double flops_per_token, std::optional<double> peak) {
+std::string describe_speed(const Job& job, double tokens_per_s, double flops_per_token,
+                           std::optional<double> peak) {
   const double flops = tokens_per_s * flops_per_token;
   return fmt::format(
-      "{:>6} tokens/s  {}", format_count(tokens_per_s),
+      "{:>6} {}s/s  {}", format_count(tokens_per_s), job.model.counted_noun(),
       peak ? fmt::format("{:2.0f}% of peak", 100 * flops / *peak) : format_count(flops) + "FLOP/s");
 }
 
@@ -56,8 +57,8 @@ void print_model(const Log& log, const Job& job, const Plan& plan) {
 
 void print_layout(const Log& log, const Job& job, const Plan& plan, Index nodes, Index threads) {
   const model::Settings& model = job.model;
-  const Index tokens_per_step = job.train.global_batch * model.sequence;
-  log.line("step     {} tokens: {} in micro-batches of {}, over {}", tokens_per_step,
+  log.line("step     {}{} in micro-batches of {}, over {}",
+           model.takes_images() ? "" : fmt::format("{} tokens: ", job.train.global_batch * model.sequence),
            counted(job.train.global_batch, "sample"), job.train.micro_batch,
            counted(plan.deal.rounds(), "round"));
   log.line("layout   {} of {} on {}, {}ZeRO stage {}, {}", counted(plan.mesh.ranks(), "rank"),
@@ -104,9 +105,12 @@ void ProgressLog::add(const StepReport& report) {
   log_.line("step {:>{}}/{}  loss {:7.4f}  lr {:.2e}  norm {:6.3f}  {}  {} left{}", row.step,
             fmt::formatted_size("{}", job_.train.steps), job_.train.steps,
             steps_ > skipped_ ? loss_sum_ / (steps_ - skipped_) : row.loss, row.lr, row.grad_norm,
-            describe_speed(report.batch * job_.model.sequence / step_seconds, flops_per_token_, peak_),
+            describe_speed(job_, report.batch * job_.model.sequence / step_seconds, flops_per_token_, peak_),
             format_duration(step_seconds * (job_.train.steps - row.step)), overflows);
-  if (row.valid_loss) log_.line("validation loss {:.4f} after step {}", *row.valid_loss, row.step);
+  if (row.valid_loss) {
+    log_.line("validation loss {:.4f}{} after step {}", *row.valid_loss,
+              row.valid_accuracy ? fmt::format(", accuracy {:.4f}", *row.valid_accuracy) : "", row.step);
+  }
   if (report.test_loss) log_.line("test loss {:.4f} after step {}", *report.test_loss, row.step);
   first_ = false;
   steps_ = skipped_ = 0;
@@ -129,7 +133,7 @@ std::vector<std::unique_ptr<Observer>> make_observers(const Log& log, const Job&
   return observers;
 }
 
-void print_closing(const Log& log, const Summary& summary) {
+void print_closing(const Log& log, const Job& job, const Summary& summary) {
   double total = 0;
   for (const Spread& phase : summary.phases) total += phase.mean;
   log.line("\n{:<10}{:>10}{:>10}{:>10}{:>8}", "seconds", "min", "mean", "max", "share");
@@ -140,7 +144,7 @@ void print_closing(const Log& log, const Summary& summary) {
              spread.max, 100 * spread.mean / total);
   }
   log.line("\n{} in {}: {}  {} on the largest rank", counted(summary.steps, "step"), format_duration(total),
-           describe_speed(summary.tokens_per_s, summary.flops_per_token, summary.peak_flops_per_s),
+           describe_speed(job, summary.tokens_per_s, summary.flops_per_token, summary.peak_flops_per_s),
            format_bytes(summary.peak_device_bytes > 0 ? summary.peak_device_bytes : summary.peak_rss_bytes));
 }
 

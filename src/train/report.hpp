@@ -46,6 +46,6 @@ std::vector<std::unique_ptr<Observer>> make_observers(const Log& log, const Job&
                                                       const Machine& machine,
                                                       const store::CheckpointHeader& start);
 
-void print_closing(const Log& log, const Summary& summary);
+void print_closing(const Log& log, const Job& job, const Summary& summary);
 
 }  // namespace lockstep::train

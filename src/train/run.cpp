@@ -94,11 +94,10 @@ class FailureMark {
 
 }  // namespace
 
-void run(const comm::Communicator& ranks, const Machine& machine, const data::Corpus& corpus,
+void run(const comm::Communicator& ranks, const Machine& machine, const DataSurvey& survey,
          const Request& request, const Log& log) {
   // Whatever can be refused is refused before the run directory changes or memory is allocated.
   const Job& job = request.job;
-  const DataSurvey survey(ranks, job, corpus, log);
   const Plan plan(job, choose_topology(ranks, job, log), ranks.rank());
   const Index spare_bytes = check_memory(ranks, machine, job, plan, request.what_would_fit);
   store::CheckpointHeader position{
@@ -106,7 +105,7 @@ void run(const comm::Communicator& ranks, const Machine& machine, const data::Co
       .tokenizer = request.tokenizer,
       .generation = request.generation,
       .data_fingerprint =
-          ranks.broadcast(ranks.is_root() ? corpus.fingerprint() : "", 0, "the data's fingerprint"),
+          ranks.broadcast(ranks.is_root() ? survey.fingerprint() : "", 0, "the data's fingerprint"),
       .kernels = std::string(machine.kernels_name())};
 
   store::RunDirectory directory(ranks, job.run.dir);
@@ -155,7 +154,7 @@ void run(const comm::Communicator& ranks, const Machine& machine, const data::Co
   });
   directory.write_input(request.input);
   directory.set_status(store::Status::running);
-  store::Metrics metrics(ranks, directory, position.step);
+  store::Metrics metrics(ranks, directory, position.step, /*with_accuracy=*/job.model.takes_images());
   log.line("");
   clock = {};
   Attempt attempt({ranks, log, job, plan, machine, data, *stepper, clock, state, checkpoints, metrics,
@@ -163,7 +162,7 @@ void run(const comm::Communicator& ranks, const Machine& machine, const data::Co
                   position);
   const std::optional<batch::Stop> stop = attempt.run();
 
-  print_closing(log, attempt.write_summary());
+  print_closing(log, job, attempt.write_summary());
   close(directory, job, stop, attempt.step(), log);
 }
 

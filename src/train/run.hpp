@@ -7,7 +7,7 @@
 
 #include "comm/communicator.hpp"
 #include "core/log.hpp"
-#include "data/corpus.hpp"
+#include "train/data.hpp"
 #include "train/fit.hpp"
 #include "train/machine.hpp"
 #include "train/read_weights.hpp"
@@ -29,7 +29,7 @@ struct Request {
 };
 
 // One attempt at the run in run.dir: from its newest checkpoint until it finishes or is told to stop.
-void run(const comm::Communicator& ranks, const Machine& machine, const data::Corpus& corpus,
+void run(const comm::Communicator& ranks, const Machine& machine, const DataSurvey& survey,
          const Request& request, const Log& log);
 
 }  // namespace lockstep::train

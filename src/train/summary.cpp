@@ -48,6 +48,7 @@ std::string to_json(const Summary& summary, const Job& job, const Plan& plan, co
       {"steps_timed", summary.steps},
       {"parameters", plan.model.parameters.elements()},
       {"tokens_per_s", summary.tokens_per_s},
+      {"samples_per_s", summary.tokens_per_s / job.model.sequence},
       {"model_flops_per_s", summary.tokens_per_s * summary.flops_per_token},
       {"peak_flops_per_s", summary.peak_flops_per_s ? Json(*summary.peak_flops_per_s) : Json()},
       {"peak_rss_bytes", summary.peak_rss_bytes},

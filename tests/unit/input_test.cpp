@@ -292,7 +292,7 @@ TEST(Parameters, ABadLineIsNamedWithItsCause) {
 }
 
 TEST(Parameters, RefusesWhatThisVersionCannotDo) {
-  for (const std::string word : {"model.family=convnet", "zero.offload=cpu", "zero.offload_path=nvme"}) {
+  for (const std::string word : {"zero.offload=cpu", "zero.offload_path=nvme"}) {
     EXPECT_THAT(error_of(kMinimal, {"--" + word}), HasSubstr("is not supported by this version")) << word;
   }
 }

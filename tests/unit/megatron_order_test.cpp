@@ -17,7 +17,7 @@
 #include "support/dataset_files.hpp"
 #include "support/scratch.hpp"
 #include "train/batches.hpp"
-#include "train/data.hpp"
+#include "train/text_data.hpp"
 
 namespace lockstep::data {
 namespace {
@@ -104,7 +104,7 @@ TEST(MegatronOrder, AnIndexThatDoesNotFitBesideTheModelIsRefused) {
   const Corpus corpus(job.data);
   const Log log(false);
   const comm::Communicator alone = comm::Communicator::self();
-  const train::DataSurvey survey(alone, job, corpus, log);
+  const train::TextSurvey survey(alone, job, corpus, log);
   store::CheckpointHeader position;
   EXPECT_TRUE(survey.open(alone, 76, {}, position).training);
   EXPECT_THAT([&] { survey.open(alone, 75, {}, position); },

@@ -79,6 +79,30 @@ class TimedKernels final : public ops::Kernels {
     time("embedding", {.bytes = 3 * bytes_of(d_x) + (accumulate ? 0 : bytes_of(d_table))},
          [&] { inner_.embed_backward(ids, first_id, d_x, d_table, accumulate); });
   }
+  void gather_patches(const ops::Convolution& layer, ConstTensor x, Tensor patches) const override {
+    time("patches", {.bytes = bytes_of(x) + bytes_of(patches)},
+         [&] { inner_.gather_patches(layer, x, patches); });
+  }
+  void fold_patches(const ops::Convolution& layer, ConstTensor d_patches, Tensor d_x) const override {
+    time("patches", {.bytes = bytes_of(d_patches) + bytes_of(d_x)},
+         [&] { inner_.fold_patches(layer, d_patches, d_x); });
+  }
+  void pool_forward(const ops::Convolution& layer, ConstTensor sums, ConstTensor bias, Tensor y,
+                    ops::Winners winners) const override {
+    time("pooling", {.bytes = bytes_of(sums) + bytes_of(y)},
+         [&] { inner_.pool_forward(layer, sums, bias, y, winners); });
+  }
+  void pool_backward(const ops::Convolution& layer, ConstTensor d_y, ops::Winners winners, Tensor d_sums,
+                     Tensor d_bias) const override {
+    time("pooling", {.bytes = bytes_of(d_y) + bytes_of(d_sums)},
+         [&] { inner_.pool_backward(layer, d_y, winners, d_sums, d_bias); });
+  }
+  void rectify(ConstTensor z, ConstTensor x, Tensor y) const override {
+    time("ReLU", {.bytes = 2 * bytes_of(z)}, [&] { inner_.rectify(z, x, y); });
+  }
+  void mark_hits(ConstTensor logits, ops::TokenIds targets, Vector<float> hits) const override {
+    time("loss", {.bytes = bytes_of(logits)}, [&] { inner_.mark_hits(logits, targets, hits); });
+  }
   void dropout(const ops::Dropout& dropout, ConstTensor x, Tensor y) const override {
     time("dropout", {.bytes = 2 * bytes_of(x)}, [&] { inner_.dropout(dropout, x, y); });
   }

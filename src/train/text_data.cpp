@@ -1,4 +1,4 @@
-#include "train/data.hpp"
+#include "train/text_data.hpp"
 
 #include <fmt/core.h>
 
@@ -24,12 +24,6 @@ Index validation_samples_of(const Settings& train) {
   return static_cast<Index>(std::min(evaluations * train.eval_batches * train.global_batch, 1e18));
 }
 
-ReadSample as_function(std::shared_ptr<const data::Samples> samples) {
-  return [samples = std::move(samples)](Index number, const data::Sample& sample) {
-    samples->read(number, sample);
-  };
-}
-
 std::string note_on_order(Index ordered, Index wanted, Index available, Index needed) {
   std::string note = fmt::format(
       "the order stays the one that the run began with, made for {} samples; Megatron-DeepSpeed would make "
@@ -53,21 +47,20 @@ data::Census take_census(const comm::Communicator& ranks, const data::Corpus& co
   return census;
 }
 
-DataSurvey::DataSurvey(const comm::Communicator& ranks, const Job& job, const data::Corpus& corpus,
-                       const Log& log)
+TextSurvey::TextSurvey(const comm::Communicator& ranks, const Job& job, data::Corpus corpus, const Log& log)
     : ranks_(ranks),
       job_(job),
-      corpus_(corpus),
+      corpus_(std::move(corpus)),
       log_(log),
-      training_(take_census(ranks, corpus, Split::train, job.model.sequence)) {
-  if (const auto end = corpus.documents().end_id; end && *end >= job.model.vocabulary) {
+      training_(take_census(ranks, corpus_, Split::train, job.model.sequence)) {
+  if (const auto end = corpus_.documents().end_id; end && *end >= job.model.vocabulary) {
     throw SettingError(
         "data.end_of_document",
         fmt::format("is beyond the vocabulary of {}; give the id that ends the data's documents",
                     job.model.vocabulary));
   }
   check_training();
-  for (const std::string& warning : corpus.warnings()) log.warning("{}", warning);
+  for (const std::string& warning : corpus_.warnings()) log.warning("{}", warning);
   warn_of_long_examples(training_.packing, "training");
   if (job.train.eval_every == 0) return;
 
@@ -77,7 +70,7 @@ DataSurvey::DataSurvey(const comm::Communicator& ranks, const Job& job, const da
   tests_ = (!is_divided || (megatron && job.data.split[2] > 0)) && can_evaluate(ranks, Split::test);
 }
 
-void DataSurvey::check_training() const {
+void TextSurvey::check_training() const {
   if (training_.empty_parts == 0 && training_.samples > 0) return;
   const data::Part& part = corpus_.parts(Split::train)[training_.first_empty];
   if (part.dataset->has_mask() && training_.packing.too_long > 0) {
@@ -92,7 +85,7 @@ void DataSurvey::check_training() const {
           job_.model.sequence + 1, part.prefix, part.tokens.size()));
 }
 
-bool DataSurvey::can_evaluate(const comm::Communicator& ranks, Split split) const {
+bool TextSurvey::can_evaluate(const comm::Communicator& ranks, Split split) const {
   const std::vector<data::Part>& parts = corpus_.parts(split);
   const std::string_view purpose = split == Split::test ? "test" : "validation";
   const data::Census census = take_census(ranks, corpus_, split, job_.model.sequence);
@@ -120,7 +113,7 @@ bool DataSurvey::can_evaluate(const comm::Communicator& ranks, Split split) cons
   return true;
 }
 
-void DataSurvey::warn_of_long_examples(const data::Packing& packing, std::string_view purpose) const {
+void TextSurvey::warn_of_long_examples(const data::Packing& packing, std::string_view purpose) const {
   if (packing.too_long == 0) return;
   log_.warning(
       "left out {} of {} {} examples for having over {} tokens; model.sequence = {} would hold them all",
@@ -128,7 +121,7 @@ void DataSurvey::warn_of_long_examples(const data::Packing& packing, std::string
       packing.longest - 1);
 }
 
-std::string DataSurvey::describe() const {
+std::string TextSurvey::describe() const {
   const data::Source& source = corpus_.source(Split::train);
   const std::vector<data::Part>& parts = corpus_.parts(Split::train);
   const auto samples = static_cast<double>(samples_of(job_.train));
@@ -156,7 +149,7 @@ std::string DataSurvey::describe() const {
 }
 
 // Returns what remains of `spare` once the node has an index of `bytes` more.
-Index DataSurvey::reserve_index(const comm::Communicator& node, Index bytes, Index spare) const {
+Index TextSurvey::reserve_index(const comm::Communicator& node, Index bytes, Index spare) const {
   const Index needed = bytes * comm::SharedMemory::copies(node, bytes);
   ranks_.agree("the others to check their memory", [&] {
     if (!node.is_root() || needed <= spare) return;
@@ -170,7 +163,7 @@ Index DataSurvey::reserve_index(const comm::Communicator& node, Index bytes, Ind
   return spare - needed;
 }
 
-Data DataSurvey::open(const comm::Communicator& node, Index spare_bytes, const store::CheckpointHeader& saved,
+Data TextSurvey::open(const comm::Communicator& node, Index spare_bytes, const store::CheckpointHeader& saved,
                       store::CheckpointHeader& position) const {
   Index replicated = 0;
   const data::IndexMemory on_node = [&](Index bytes, const std::function<void(std::byte*)>& build) {

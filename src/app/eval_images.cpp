@@ -1,0 +1,101 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "app/eval.hpp"
+#include "core/error.hpp"
+#include "core/quantity.hpp"
+#include "core/stopwatch.hpp"
+#include "train/image_data.hpp"
+
+namespace lockstep::app {
+namespace {
+
+// A micro-batch has about this many pixels in a channel.
+constexpr Index kMicroBatchPixels = 16'384;
+
+struct Scores {
+  std::vector<train::Loss> by_class;
+  std::vector<std::string> names;  // of the classes that have one
+  train::Loss total;
+  Precision precision;
+};
+
+data::Images test_images(const comm::Communicator& ranks, const comm::Communicator& node,
+                         const EvalOptions& given, const model::ConvnetSettings& model) {
+  try {
+    return train::load_images(ranks, node, given.data, data::ImageSplit::test, model);
+  } catch (const SettingError& error) {
+    const std::string value =
+        error.key() == "model.image" ? model.image.text() : fmt::to_string(model.classes);
+    throw InputError(fmt::format("{}: {} = {} {}", given.model, error.key(), value, error.problem()));
+  }
+}
+
+void print_json(const Log& log, const Scores& scores) {
+  using Json = nlohmann::ordered_json;
+  Json classes = Json::array();
+  for (const train::Loss& loss : scores.by_class) {
+    const std::size_t label = classes.size();
+    classes.push_back({{"label", label},
+                       {"name", label < scores.names.size() ? Json(scores.names[label]) : Json()},
+                       {"images", loss.targets},
+                       {"correct", loss.hits},
+                       {"accuracy", loss.targets > 0 ? Json(loss.accuracy()) : Json()}});
+  }
+  const Json json = {{"loss", scores.total.mean()},
+                     {"accuracy", scores.total.accuracy()},
+                     {"images", scores.total.targets},
+                     {"correct", scores.total.hits},
+                     {"classes", classes},
+                     {"precision", name_of(scores.precision)}};
+  log.line("{}", json.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+void print_table(const Log& log, const Scores& scores, double seconds) {
+  log.line("loss        {:.6f}", scores.total.mean());
+  log.line("accuracy    {:.4f}", scores.total.accuracy());
+  log.line("\nclass   images  correct  accuracy");
+  for (std::size_t label = 0; label < scores.by_class.size(); ++label) {
+    const train::Loss& loss = scores.by_class[label];
+    log.line("{:5}{:9}{:9}{:>10}{}", label, loss.targets, loss.hits,
+             loss.targets > 0 ? fmt::format("{:.4f}", loss.accuracy()) : "-",
+             label < scores.names.size() ? "  " + scores.names[label] : "");
+  }
+  log.line("\nover {}, in {}, in {}", counted(scores.total.targets, "test image"), name_of(scores.precision),
+           format_duration(seconds));
+}
+
+}  // namespace
+
+void eval_images(const Invocation& invocation, const EvalOptions& given,
+                 const interchange::SavedModel& model) {
+  if (given.sequence || given.windows) {
+    throw InputError(fmt::format("--{} is for text, and {} classifies images; leave it out",
+                                 given.sequence ? "sequence" : "windows", given.model));
+  }
+  const comm::Communicator& ranks = invocation.ranks;
+  const model::ConvnetSettings& sizes = model.settings().convnet;
+  train::Evaluation evaluation = evaluation_of(given, model);
+  const train::Machine machine(ranks, "auto", evaluation.precision);
+  const data::Images images = test_images(ranks, machine.node(), given, sizes);
+
+  evaluation.micro_batch = std::clamp<Index>(kMicroBatchPixels / sizes.image.area(), 1, 64);
+  evaluation.read_sample = train::as_function(data::images_by_class(images, model.images));
+  std::vector<Index> class_sizes = images.class_sizes();
+  class_sizes.resize(sizes.classes);
+  for (Index first = 0; const Index size : class_sizes) {
+    evaluation.groups.push_back({first, first + size});
+    first += size;
+  }
+
+  const Stopwatch stopwatch;
+  Scores scores{
+      train::evaluate(ranks, machine, evaluation), images.files().class_names(), {}, evaluation.precision};
+  for (const train::Loss& loss : scores.by_class) scores.total += loss;
+  check_finite(scores.total, evaluation.precision);
+  given.json ? print_json(invocation.log, scores) : print_table(invocation.log, scores, stopwatch.seconds());
+}
+
+}  // namespace lockstep::app

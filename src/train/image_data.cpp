@@ -1,0 +1,102 @@
+#include "train/image_data.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "comm/shared_memory.hpp"
+#include "core/error.hpp"
+#include "core/quantity.hpp"
+#include "train/batch_sizes.hpp"
+#include "train/node.hpp"
+
+namespace lockstep::train {
+namespace {
+
+void check_labels(const data::Images& images, Index classes) {
+  const auto labels = images.labels();
+  const auto largest = std::ranges::max_element(labels);
+  if (*largest < classes) return;
+  throw SettingError(
+      "model.classes",
+      fmt::format("is too few for {}, which has the label {}; labels count from 0, so these "
+                  "images need at least {}",
+                  images.files().file_of_label(largest - labels.begin()), *largest, *largest + 1));
+}
+
+}  // namespace
+
+data::Images load_images(const comm::Communicator& ranks, const comm::Communicator& node,
+                         const std::string& folder, data::ImageSplit split,
+                         const model::ConvnetSettings& model) {
+  std::optional<data::ImageFiles> files;
+  ranks.agree("the others to open the images", [&] {
+    files.emplace(folder, split);
+    if (files->shape() == model.image) return;
+    throw SettingError("model.image", fmt::format("does not fit {}, whose images are {}",
+                                                  files->file_of_images(), files->shape().text()));
+  });
+  const Index bytes = data::Images::bytes_for(files.value());
+  const Index needed = bytes * comm::SharedMemory::copies(node, bytes);
+  ranks.agree("the others to check their memory", [&] {
+    const Index available = node.is_root() ? available_memory().value_or(needed) : needed;
+    if (needed <= available) return;
+    throw InputError(fmt::format("the images of {} need {} on {}, where {} is available; use fewer",
+                                 files->file_of_images(), format_bytes(needed), host_name(),
+                                 format_bytes(available)));
+  });
+
+  std::optional<data::Images> images;
+  ranks.agree("the others to read the images", [&] {
+    images.emplace(files.value(), [&](Index size, const std::function<void(std::byte*)>& read) {
+      const auto memory = std::make_shared<const comm::SharedMemory>(node, size, read);
+      return std::shared_ptr<const std::byte>(memory, memory->data());
+    });
+    check_labels(*images, model.classes);
+  });
+  return images.value();
+}
+
+ImageSurvey::ImageSurvey(const comm::Communicator& ranks, const Job& job)
+    : job_(job),
+      node_(ranks.split_by_node()),
+      training_(load(ranks, data::ImageSplit::train)),
+      test_(load(ranks, data::ImageSplit::test)) {}
+
+data::Images ImageSurvey::load(const comm::Communicator& ranks, data::ImageSplit split) const {
+  try {
+    return load_images(ranks, node_, job_.data.path.text, split, job_.model.convnet);
+  } catch (const SettingError&) {
+    throw;
+  } catch (const InputError& error) {
+    throw SettingError("data.path", fmt::format("cannot be used: {}", error.what()));
+  }
+}
+
+std::string ImageSurvey::describe() const {
+  const data::ImageSettings& settings = job_.data.images;
+  const auto samples = static_cast<double>(BatchSizes(job_.train).samples_in(job_.train.steps));
+  return fmt::format("data     {}: {} for training{}{}, {} for validation; the run is {:.3g} epochs",
+                     job_.data.path.text, counted(training_.count(), "image"),
+                     settings.flip ? ", flipped at random" : "",
+                     settings.crop > 0 ? fmt::format(", shifted by up to {}", settings.crop) : "",
+                     test_.count(), samples / training_.count());
+}
+
+std::string ImageSurvey::fingerprint() const {
+  return fmt::format("{} test={}", training_.fingerprint(), test_.fingerprint());
+}
+
+Data ImageSurvey::open(const comm::Communicator& /*node*/, Index /*spare_bytes*/,
+                       const store::CheckpointHeader& /*saved*/,
+                       store::CheckpointHeader& /*position*/) const {
+  const data::ImageSettings& settings = job_.data.images;
+  Data data{.training = as_function(data::shuffled_images(
+                training_, settings, random_key(job_, "training order"), random_key(job_, "augmentation"))),
+            .validation_size = test_.count()};
+  if (job_.train.eval_every > 0) data.validation = as_function(data::images_by_class(test_, settings));
+  return data;
+}
+
+}  // namespace lockstep::train
