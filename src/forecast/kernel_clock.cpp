@@ -45,10 +45,12 @@ class KernelClock final : public ops::Kernels {
   void fold_patches(const ops::Convolution& /*layer*/, ConstTensor d_patches, Tensor /*d_x*/) const override {
     move(size_of(d_patches));
   }
-  void pool_forward(const ops::Convolution& /*layer*/, ConstTensor sums, ConstTensor /*bias*/, Tensor y, ops::Winners /*winners*/) const override {
+  void pool_forward(const ops::Convolution& /*layer*/, ConstTensor sums, ConstTensor /*bias*/, Tensor y,
+                    ops::Winners /*winners*/) const override {
     move(size_of(sums) + 2 * size_of(y));
   }
-  void pool_backward(const ops::Convolution& /*layer*/, ConstTensor d_y, ops::Winners /*winners*/, Tensor d_sums, Tensor /*d_bias*/) const override {
+  void pool_backward(const ops::Convolution& /*layer*/, ConstTensor d_y, ops::Winners /*winners*/,
+                     Tensor d_sums, Tensor /*d_bias*/) const override {
     move(4 * size_of(d_y) + size_of(d_sums));
   }
   void rectify(ConstTensor z, ConstTensor /*x*/, Tensor /*y*/) const override { move(2 * size_of(z)); }

@@ -39,9 +39,8 @@ Job job_that_fits(const comm::Communicator& ranks, const Machine& machine, const
   const bool sharded_fits = fits(sharded);
   ranks.agree(kAwaited, [&] {
     if (sharded_fits) return;
-    throw InputError(fmt::format("the evaluation needs {}; use more nodes{}{}",
-                                 room.describe_lack(needed),
-        evaluation.model.takes_images() ? "" : ", a shorter --sequence",
+    throw InputError(fmt::format("the evaluation needs {}; use more nodes{}{}", room.describe_lack(needed),
+                                 evaluation.model.takes_images() ? "" : ", a shorter --sequence",
                                  evaluation.precision == Precision::fp32 ? ", or --precision bf16" : ""));
   });
   return sharded;

@@ -47,7 +47,8 @@ Index check_memory(const comm::Communicator& ranks, const Machine& machine, cons
     throw SettingError(
         job.model.takes_images() ? "model.channels" : "model.hidden",
         fmt::format(
-            "makes, with {}, a model of {} parameters that needs {}; {}", counted(job.model.takes_images() ? std::ssize(plan.model.units) : job.model.layers, "layer"),
+            "makes, with {}, a model of {} parameters that needs {}; {}",
+            counted(job.model.takes_images() ? std::ssize(plan.model.units) : job.model.layers, "layer"),
             format_count(plan.model.parameters.elements()), room.describe_lack(needed),
             what_would_fit(available / room.sharers.size() + process_bytes(plan, ops::thread_count()))));
   });

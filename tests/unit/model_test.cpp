@@ -107,7 +107,7 @@ TEST(Model, RefusesKeysThatDoNotGoTogether) {
       {{"family=llama", "rotary_share=0.1"}, "model.rotary_share = 0.1 leaves 0"},
       {{"family=llama", "head_size=514"}, "from 2 to 512"},
       {{"family=llama", "rotary_low_frequency=4"}, "is not above model.rotary_low_frequency = 4"},
-      {{"family=qwen2"}, "use gpt or llama"}};
+      {{"family=qwen2"}, "use gpt, llama or convnet"}};
   for (const auto& mistake : mistakes) {
     EXPECT_THAT([&] { job_with(mistake.first); },
                 ::testing::ThrowsMessage<InputError>(HasSubstr(mistake.second)));

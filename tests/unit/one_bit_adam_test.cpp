@@ -95,8 +95,8 @@ class OneBitAdam : public EachBackEnd {
     const Matrix<SignPacket> signs{vector_of<SignPacket>(signs_.memory()).data, kRanks + 1, kPackets,
                                    kPackets};
     const auto slice = [&](Vector<const float> sum, int row) {
-      return optim::Slice{sum,      weights_.row(), Tensor(moments_).as<float>(),
-                          rounded_, true,           {signs.row(row), kPackets}};
+      return optim::Slice{
+          sum, weights_.row(), Tensor(moments_).as<float>(), rounded_, true, {}, {signs.row(row), kPackets}};
     };
     const OnDevice rows(sums);
     for (int rank = 0; rank < kRanks && update.is_compressed(); ++rank) {

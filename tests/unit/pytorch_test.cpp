@@ -21,11 +21,20 @@ train::ReadSample samples_of(const Hdf5File& reference, Index sequence, bool mas
   };
 }
 
+train::ReadSample images_of(const Hdf5File& reference) {
+  return [pixels = reference.floats("pixels"), labels = reference.integers("labels")](
+             Index number, const data::Sample& sample) {
+    std::copy_n(&pixels[number * sample.pixels.size()], sample.pixels.size(), sample.pixels.begin());
+    sample.targets[0] = labels[number];
+  };
+}
+
 void expect_agreement(const ops::Kernels& kernels, const std::string& file, bool masked,
-                      double gradient_error) {
+                      double gradient_error, double loss_error = 5e-7) {
   const Hdf5File reference(LOCKSTEP_SOURCE_DIR "/tests/data/" + file);
   const train::Job job = input::Parameters(reference.text("input"), "reference", {}).job();
-  const train::ReadSample read = samples_of(reference, job.model.sequence, masked);
+  const train::ReadSample read =
+      job.model.takes_images() ? images_of(reference) : samples_of(reference, job.model.sequence, masked);
 
   const comm::Communicator self = comm::Communicator::self();
   const train::Plan plan(job, 1, 0);
@@ -40,13 +49,17 @@ void expect_agreement(const ops::Kernels& kernels, const std::string& file, bool
     ops::copy_to_device(initial.data(), part.weights);
   }
   EXPECT_NEAR(stepper.evaluate(read, {0, job.train.global_batch}).mean() / reference.floats("loss")[0], 1,
-              5e-7);
+              loss_error);
+  if (job.model.takes_images()) {
+    EXPECT_EQ(stepper.evaluate(read, {0, job.train.steps * job.train.global_batch}).hits,
+              reference.integers("hits")[0]);
+  }
 
   ASSERT_EQ(job.train.steps, 10);
   for (Index step = 0; step < job.train.steps; ++step) {
     const Range samples{step * job.train.global_batch, (step + 1) * job.train.global_batch};
     const train::Gradient gradient = stepper.compute_gradient(read, samples);
-    EXPECT_NEAR(gradient.loss / reference.floats("loss")[step], 1, 5e-7) << step;
+    EXPECT_NEAR(gradient.loss / reference.floats("loss")[step], 1, loss_error) << step;
     EXPECT_NEAR(gradient.norm / reference.floats("grad_norm")[step], 1, 2e-6) << step;
     stepper.update(gradient, {step, samples.begin});
     EXPECT_FLOAT_EQ(optim::learning_rate(job.optimizer, {step, samples.begin}), reference.floats("lr")[step])
@@ -78,6 +91,11 @@ TEST_P(PyTorch, AgreesOnLossesGradientsAndWeights) {
 // This reference has rounding errors of its own: transformers keeps norms and angles in fp32.
 TEST_P(PyTorch, AgreesOnALlamaWithPackedDocuments) {
   expect_agreement(kernels(), "llama-reference.h5", /*masked=*/true, 6e-6);
+}
+
+// A loss is the mean of four here, and of hundreds above.
+TEST_P(PyTorch, AgreesOnAConvnet) {
+  expect_agreement(kernels(), "convnet-reference.h5", /*masked=*/false, 3e-6, /*loss_error=*/2e-6);
 }
 
 }  // namespace

@@ -79,6 +79,6 @@ class Gpt(nn.Module):
 def decay_groups(model: nn.Module, weight_decay: float) -> list[dict[str, object]]:
     """An optimizer's parameter groups: matrices decay, biases and gains do not."""
     return [
-        {"params": [p for p in model.parameters() if p.dim() == 2], "weight_decay": weight_decay},
-        {"params": [p for p in model.parameters() if p.dim() != 2], "weight_decay": 0.0},
+        {"params": [p for p in model.parameters() if p.dim() > 1], "weight_decay": weight_decay},
+        {"params": [p for p in model.parameters() if p.dim() == 1], "weight_decay": 0.0},
     ]

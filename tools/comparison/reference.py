@@ -1,11 +1,13 @@
 """Write the PyTorch training runs that the tests compare Lockstep with.
 
-Ten AdamW updates of a small GPT, and of transformers' Llama on packed documents, computed in float64 from
-float32 weights and stored as float32. transformers keeps its norms and rotary angles in float32.
+Ten AdamW updates of a small GPT, of transformers' Llama on packed documents, and of a convnet, computed in
+float64 from float32 weights and stored as float32. transformers keeps its norms and rotary angles in float32.
 
   /tokens                   [steps, global_batch, sequence + 1], int32
   /targets, /positions,     [steps, global_batch, sequence], int32; only for the Llama. A target of -1 does
   /first_visible            not count, and a query sees the keys from its first_visible on.
+  /pixels, /labels          [steps, global_batch, ...]; the convnet's, instead of /tokens
+  /hits                     [1]: how many of those labels the convnet finds before the first update
   /initial/NAME             each weight before the first update
   /gradient/NAME            its mean gradient in the first step, before clipping
   /final/NAME               each weight after the last update
@@ -24,6 +26,7 @@ import h5py
 import numpy as np
 import torch
 
+from comparison.convnet import Convnet, Sizes
 from comparison.gpt import Gpt, decay_groups
 from comparison.llama import Llama
 from comparison.workload import Settings, Workload, parameter_file
@@ -57,6 +60,18 @@ LLAMA = {
     "model.rotary_original_positions": 48,
 }
 LLAMA_CLIP = 1.9
+# With padding and without, an even kernel, and pooling that leaves rows and columns over.
+CONVNET = Sizes(
+    (2, 17, 14),
+    channels=[5, 7, 3],
+    kernel=[5, 3, 2],
+    padding=[0, 1, 1],
+    pool=[3, 1, 2],
+    linear=[19, 11],
+    classes=4,
+)
+CONVNET_BATCHES = {"train.micro_batch": 2, "train.global_batch": 4}
+CONVNET_CLIP = 28.0
 SEED = 1
 STEPS = 10
 WARMUP_STEPS = 3
@@ -169,6 +184,19 @@ def record_llama(path: Path, random: np.random.RandomState) -> None:
     write(path, {**LLAMA, **TRAINING, "optimizer.clip": LLAMA_CLIP}, {"tokens": tokens} | masks | results)
 
 
+def record_convnet(path: Path, random: np.random.RandomState) -> None:
+    size = (STEPS, CONVNET_BATCHES["train.global_batch"])
+    pixels = torch.from_numpy(random.normal(size=(*size, *CONVNET.image)).astype(np.float32)).double()
+    labels = torch.from_numpy(random.randint(CONVNET.classes, size=size, dtype=np.int32)).long()
+    model = Convnet(CONVNET).double()
+    parts: Parts = {name: [weight] for name, weight in model.named_parameters()}
+    randomise(parts, random)
+    hits = (model.logits(pixels.flatten(0, 1)).argmax(1) == labels.flatten()).sum(0, keepdim=True)
+    results = train(model, parts, [pixels, labels], CONVNET_CLIP)
+    settings = {**CONVNET.settings(), **CONVNET_BATCHES, **TRAINING, "optimizer.clip": CONVNET_CLIP}
+    write(path, settings, {"pixels": pixels, "labels": labels, "hits": hits} | results)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -178,7 +206,7 @@ def main() -> None:
         type=Path,
         default=Path(__file__).parents[2] / "tests/data",
         metavar="DIR",
-        help="for gpt-reference.h5 and llama-reference.h5 (default: tests/data)",
+        help="for the three FAMILY-reference.h5 (default: tests/data)",
     )
     output = parser.parse_args().output
 
@@ -186,3 +214,4 @@ def main() -> None:
     # RandomState is the generator whose stream NumPy promises never to change.
     record_gpt(output / "gpt-reference.h5", np.random.RandomState(SEED))
     record_llama(output / "llama-reference.h5", np.random.RandomState(SEED))
+    record_convnet(output / "convnet-reference.h5", np.random.RandomState(SEED))
