@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <numeric>
 
+#include "core/utf16.hpp"
 #include "core/utf8.hpp"
 
 namespace lockstep::input {
@@ -38,24 +39,6 @@ std::size_t leading_printable(std::string_view text) {
   return (lead < ' ' && lead != '\t') || lead == 0x7f ? 0 : leading_utf8(text);
 }
 
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-  const auto unit = [&](std::size_t at) -> char32_t {
-    const auto first = static_cast<unsigned char>(bytes[at]);
-    const auto second = static_cast<unsigned char>(bytes[at + 1]);
-    return big_endian ? first << 8 | second : second << 8 | first;
-  };
-  std::string text;
-  for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    char32_t code = unit(at);
-    if ((code & 0xfc00) == 0xd800 && at + 3 < bytes.size()) {  // a surrogate pair
-      at += 2;
-      code = 0x10000 + ((code & 0x3ff) << 10 | (unit(at) & 0x3ff));
-    }
-    append_utf8(text, code);
-  }
-  return text;
-}
-
 // Keeps what is valid UTF-8, and reads each other byte as Windows-1252.
 std::string from_8_bit(std::string_view bytes) {
   constexpr std::u32string_view kFrom0x80 = U"€\ufffd‚ƒ„…†‡ˆ‰Š‹Œ\ufffdŽ\ufffd\ufffd‘’“”•–—˜™š›œ\ufffdžŸ";
@@ -73,8 +56,10 @@ std::string from_8_bit(std::string_view bytes) {
 std::string to_utf8(std::string_view bytes) {
   if (bytes.size() >= 2) {
     // Without a byte order mark, UTF-16 shows in the zero half of its first character.
-    if (bytes.starts_with("\xff\xfe") || bytes[1] == '\0') return from_utf16(bytes, /*big_endian=*/false);
-    if (bytes.starts_with("\xfe\xff") || bytes[0] == '\0') return from_utf16(bytes, /*big_endian=*/true);
+    if (bytes.starts_with("\xff\xfe") || bytes[1] == '\0')
+      return Utf16Decoder(/*big_endian=*/false).decode(bytes);
+    if (bytes.starts_with("\xfe\xff") || bytes[0] == '\0')
+      return Utf16Decoder(/*big_endian=*/true).decode(bytes);
   }
   return from_8_bit(bytes);
 }

@@ -12,7 +12,6 @@
 
 #include "core/error.hpp"
 #include "core/quantity.hpp"
-#include "core/utf8.hpp"
 #include "text/unicode.hpp"
 
 namespace lockstep::text {
@@ -45,8 +44,8 @@ Reader::Reader(std::string path) : path_(std::move(path)), file_(::gzopen(path_.
   for (const auto& [start, verdict] : kNotText) {
     if (bytes.starts_with(start)) throw InputError(fmt::format("{} is {}", path_, verdict));
   }
-  if (bytes.starts_with("\xff\xfe")) encoding_ = Encoding::utf16_little;
-  if (bytes.starts_with("\xfe\xff")) encoding_ = Encoding::utf16_big;
+  if (bytes.starts_with("\xff\xfe")) utf16_.emplace(/*big_endian=*/false);
+  if (bytes.starts_with("\xfe\xff")) utf16_.emplace(/*big_endian=*/true);
   decode(std::move(bytes));
   if (piece_.starts_with("\xef\xbb\xbf")) consumed_ = 3;
 
@@ -109,27 +108,11 @@ std::string Reader::read_bytes() {
 }
 
 void Reader::decode(std::string bytes) {
-  piece_ = encoding_ == Encoding::utf8 ? std::move(bytes) : from_utf16(bytes);
+  piece_ = utf16_ ? utf16_->decode(bytes) : std::move(bytes);
+  if (utf16_ && utf16_->is_damaged(at_end_))
+    throw InputError(fmt::format("{} is UTF-16 with half a character in it; save it again, as UTF-8", path_));
   consumed_ = 0;
   unify_line_ends();
-}
-
-std::string Reader::from_utf16(std::string_view bytes) {
-  const std::size_t high_byte = encoding_ == Encoding::utf16_little ? 1 : 0;
-  const auto byte = [&](std::size_t at) { return char32_t{static_cast<unsigned char>(bytes[at])}; };
-  bool whole = bytes.size() % 2 == 0;
-  std::string text;
-  for (std::size_t at = 0; whole && at < bytes.size(); at += 2) {
-    const char32_t unit = byte(at + high_byte) << 8 | byte(at + 1 - high_byte);
-    const char32_t high = std::exchange(high_surrogate_, (unit & 0xfc00) == 0xd800 ? unit : 0);
-    whole = (high != 0) == ((unit & 0xfc00) == 0xdc00);
-    if (high_surrogate_ != 0) continue;
-    append_utf8(text, high == 0 ? unit : 0x10000 + ((high & 0x3ff) << 10 | (unit & 0x3ff)));
-  }
-  if (!whole || (at_end_ && high_surrogate_ != 0)) {
-    throw InputError(fmt::format("{} is UTF-16 with half a character in it; save it again, as UTF-8", path_));
-  }
-  return text;
 }
 
 void Reader::unify_line_ends() {

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "core/index.hpp"
+#include "core/utf16.hpp"
 
 struct gzFile_s;  // NOLINT(readability-identifier-naming): zlib's
 
@@ -37,23 +38,19 @@ class Reader {
   Index line_number() const { return line_number_; }
 
  private:
-  enum class Encoding { utf8, utf16_little, utf16_big };
-
   std::string read_bytes();
   void decode(std::string bytes);
-  std::string from_utf16(std::string_view bytes);
   void unify_line_ends();
 
   std::string path_;
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;  // zlib hands on what is not gzip
   Index bytes_read_ = 0;
   bool at_end_ = false;
-  Encoding encoding_ = Encoding::utf8;
+  std::optional<Utf16Decoder> utf16_;
   std::string piece_;
   std::size_t consumed_ = 0;
   Index line_number_ = 0;
   // What a piece's end leaves undecided.
-  char32_t high_surrogate_ = 0;
   bool after_carriage_return_ = false;
 };
 
