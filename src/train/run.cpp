@@ -28,10 +28,11 @@ std::vector<std::string> check_resume(const Request& request, const store::Check
   return notes;
 }
 
-// The header's description of this attempt, at the step that `saved` has reached.
+// The header's description of this attempt, at the step that `saved` has reached. The generation settings
+// stay those that the run began with, and so does the tokenizer if the data no longer names one.
 store::CheckpointHeader continued(store::CheckpointHeader saved, const store::CheckpointHeader& now) {
   saved.input = now.input;
-  saved.tokenizer = now.tokenizer;
+  if (!now.tokenizer.empty()) saved.tokenizer = now.tokenizer;
   saved.data_fingerprint = now.data_fingerprint;
   saved.ordered_samples = now.ordered_samples;
   saved.ordered_validation_samples = now.ordered_validation_samples;

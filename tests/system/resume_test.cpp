@@ -47,6 +47,15 @@ TEST(Resume, NamesWhatWouldChangeTheResult) {
               HasSubstr("the data changes after step 3"));
 }
 
+TEST(Resume, KeepsTheTokenizerOfDataThatHasLostIt) {
+  const TinyRun run;
+  ASSERT_EQ(run.train("run", {"--model.vocabulary=257", "--run.stop_after=1"}).status, 0);
+  fs::remove(run.scratch() / "corpus.json");
+  ASSERT_EQ(run.train("run", {"--model.vocabulary=257", "--run.stop_after=2"}).status, 0);
+  const Outcome outcome = run_lockstep({"generate", run.scratch() / "run", "--prompt", "a", "--tokens", "1"});
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+}
+
 TEST(Resume, FallsBackPastDamagedCheckpointsToTheSameBits) {
   const TinyRun run;
   ASSERT_EQ(run.train("unbroken").status, 0);
