@@ -72,7 +72,7 @@ std::vector<Key> train_keys(Targets& targets) {
      "What the global batch grows by at a time."},
     {"train.rampup_samples", count(train.rampup.samples, 0, kMostSteps), is("0"), guarded,
      "The samples over which it grows."},
-    {"train.precision", choice(train.precision, {"fp32", "bf16", "fp16"}), is("fp32"), guarded,
+    {"train.precision", choice(train.precision, Words(kPrecisionNames.begin(), kPrecisionNames.end())), is("fp32"), guarded,
      "The type of working weights, activations and gradient messages."},
     {"train.loss_scale", real(scale.fixed, 0, 1e30), is("0"), guarded,
      "What fp16 multiplies the loss by; 0: dynamic, by the five keys below."},
