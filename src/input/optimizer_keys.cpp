@@ -1,16 +1,45 @@
 #include "core/error.hpp"
 #include "input/sections.hpp"
+#include "optim/optimizer.hpp"
 
 namespace lockstep::input {
 namespace {
 
+constexpr double kUsualMomentum = 0.9;  // the default of optimizer.momentum
+
+// The usual value of a key, and another for one rule.
+Default usually(std::string_view description, const optim::Rule& rule, double usual, optim::Rule exception,
+                double its) {
+  return {Default::Kind::computed, description,
+          [=, &rule] { return fmt::to_string(rule == exception ? its : usual); }};
+}
+
+// Every rule accepts the keys that several have, so that one override can try another.
+void check_rule(const optim::Settings& optimizer) {
+  using enum optim::Rule;
+  const auto only_for = [](bool applies, std::string_view types, const char* key, bool is_changed) {
+    if (is_changed && !applies)
+      throw SettingError(key, fmt::format("is for optimizer.type = {}; set that, or remove it", types));
+  };
+  const optim::Rule type = optimizer.type;
+  only_for(optim::has_correction(type), "adamw, adam or lamb", "optimizer.bias_correction",
+           optimizer.correction != optim::Correction::moments);
+  only_for(type == sgd, "sgd", "optimizer.momentum", optimizer.momentum != kUsualMomentum);
+  only_for(type == sgd, "sgd", "optimizer.nesterov", optimizer.nesterov);
+  only_for(type == lamb, "lamb", "optimizer.min_trust", optimizer.trust.least > 0);
+  only_for(type == lamb, "lamb", "optimizer.max_trust", optimizer.trust.most.has_value());
+  only_for(type == one_bit_adam, "onebit-adam", "optimizer.freeze_step", optimizer.freeze_step.has_value());
+  if (optimizer.nesterov && optimizer.momentum == 0)
+    throw SettingError("optimizer.nesterov", "needs a momentum; give optimizer.momentum, such as 0.9");
+  if (const auto most = optimizer.trust.most; most && optimizer.trust.least > *most) {
+    throw SettingError("optimizer.min_trust",
+                       fmt::format("is above optimizer.max_trust = {}; lower it, or raise that", *most));
+  }
+}
+
 void check_compression(const train::Job& job) {
   const optim::Settings& optimizer = job.optimizer;
-  if (optimizer.type != optim::Rule::one_bit_adam) {
-    if (!optimizer.freeze_step) return;
-    throw SettingError("optimizer.freeze_step",
-                       "is for optimizer.type = onebit-adam; set that, or remove it");
-  }
+  if (optimizer.type != optim::Rule::one_bit_adam) return;
   if (job.zero.stage != 0) {
     throw SettingError(
         "optimizer.type",
@@ -34,8 +63,9 @@ std::vector<Key> optimizer_keys(Targets& targets) {
 
   // clang-format off
   return {
-    {"optimizer.type", choice(optimizer.type, {"adamw", "onebit-adam"}), is("adamw"), guarded,
-     "The update rule. onebit-adam is for slow networks, and its result depends on the number of ranks."},
+    {"optimizer.type", choice(optimizer.type, {"adamw", "adam", "sgd", "adagrad", "lion", "lamb", "onebit-adam"}),
+     is("adamw"), guarded,
+     "The update rule. adam adds the weight decay to the gradient. onebit-adam is for slow networks, and its result depends on the number of ranks."},
     {"optimizer.lr", real(optimizer.lr, 0, 1e30), required(), guarded,
      "The learning rate at the end of the warm-up."},
     {"optimizer.min_lr", real(optimizer.min_lr, 0, 1e30), is("0"), guarded,
@@ -59,13 +89,25 @@ std::vector<Key> optimizer_keys(Targets& targets) {
      guarded,
      "Makes the schedule count samples, as a growing batch needs, and ends the decay after this many."},
     {"optimizer.beta1", real(optimizer.beta1, 0, 0.999999), is("0.9"), guarded,
-     "Decay of the gradient's running mean."},
-    {"optimizer.beta2", real(optimizer.beta2, 0, 0.999999), is("0.999"), guarded,
-     "Decay of the squared gradient's running mean."},
-    {"optimizer.epsilon", real(optimizer.epsilon, 1e-30, 1), is("1e-8"), guarded,
-     "Added to the update's denominator."},
+     "Decay of the gradient's running mean; for lion, that mean's share in a step. Not used by sgd and adagrad."},
+    {"optimizer.beta2", real(optimizer.beta2, 0, 0.999999),
+     usually("0.999, and for lion 0.99", optimizer.type, 0.999, optim::Rule::lion, 0.99), guarded,
+     "Decay of the squared gradient's running mean; for lion, of the gradient's. Not used by sgd and adagrad."},
+    {"optimizer.epsilon", real(optimizer.epsilon, 1e-30, 1),
+     usually("1e-8, and for adagrad 1e-10", optimizer.type, 1e-8, optim::Rule::adagrad, 1e-10), guarded,
+     "Added to the update's denominator. Not used by sgd and lion."},
+    {"optimizer.bias_correction", choice(optimizer.correction, {"moments", "lr", "none"}), is("moments"), guarded,
+     "What adamw, adam and lamb scale up while their means are young. DeepSpeed's Lamb scales the learning rate."},
+    {"optimizer.momentum", real(optimizer.momentum, 0, 0.999999), is("0.9"), guarded,
+     "Decay of sgd's velocity. With 0 it keeps none."},
+    {"optimizer.nesterov", flag(optimizer.nesterov), is("false"), guarded,
+     "Gives sgd Nesterov's momentum."},
+    {"optimizer.min_trust", real(optimizer.trust.least, 0, 1e30), is("0"), guarded,
+     "The least factor that lamb puts on a tensor's learning rate."},
+    {"optimizer.max_trust", real(optimizer.trust.most, 1e-30, 1e30), unset("no limit"), guarded,
+     "The largest such factor."},
     {"optimizer.weight_decay", real(optimizer.weight_decay, 0, 100), is("0.01"), guarded,
-     "Decoupled weight decay."},
+     "Of matrices and embeddings. adam, sgd and adagrad add it to the gradient, and the others to the step."},
     {"optimizer.clip", real(optimizer.clip, 0, 1e30), is("1"), guarded,
      "The largest global gradient norm; 0: no limit."},
     {"optimizer.freeze_step", count(optimizer.freeze_step, 1, kMostSteps), unset("onebit-adam needs it"), guarded,
@@ -76,6 +118,7 @@ std::vector<Key> optimizer_keys(Targets& targets) {
 
 void check_optimizer(const train::Job& job) {
   const optim::Settings& optimizer = job.optimizer;
+  check_rule(optimizer);
   check_compression(job);
   if (optimizer.min_lr > optimizer.lr) {
     throw SettingError(

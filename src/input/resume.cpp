@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "input/parameters.hpp"
+#include "optim/optimizer.hpp"
 
 namespace lockstep::input {
 namespace {
@@ -43,6 +44,16 @@ std::string describe_change(const Setting& before, const Setting& now) {
   return fmt::format("{}, but the checkpoint has {}", given, before.value.empty() ? "none" : before.value);
 }
 
+// No permission helps here, as the checkpoint lacks what the new rule would go on from.
+void check_moments(const optim::Settings& before, const optim::Settings& now, const std::string& change,
+                   Index step) {
+  if (std::ranges::equal(optim::moment_names(before), optim::moment_names(now))) return;
+  throw InputError(fmt::format(
+      "the run cannot resume from step {} with an optimizer that keeps other moments:\n  {}\n"
+      "Restore the checkpoint's value, or start from its weights with model.from, in another run.dir.",
+      step, change));
+}
+
 std::string refusal(const std::vector<std::string>& changes, const std::vector<std::string_view>& to_allow,
                     bool reshapes, Index step) {
   std::string message = fmt::format(
@@ -73,6 +84,8 @@ std::vector<std::string> Parameters::check_resume(std::string_view saved_text, I
     // A value that follows another key, then as now, is judged with that key.
     const bool follows = !before.follows.empty() && !now.follows.empty();
     if (now.value == before.value || now.on_resume == OnResume::free || follows) continue;
+    if (now.name == "optimizer.type" || now.name == "optimizer.momentum")
+      check_moments(saved.job_.optimizer, job_.optimizer, describe_change(before, now), step);
     if (now.on_resume == OnResume::noted) {
       notes.push_back(fmt::format(
           "{} changes from {} to {} after step {}, so the rounding will differ from an unbroken run's",

@@ -17,6 +17,11 @@ std::span<const std::string_view> moment_names(const Settings& settings);
 
 Footprint footprint(const Settings& settings);
 
+// Whether it takes Settings::correction.
+constexpr bool has_correction(Rule rule) {
+  return rule == Rule::adamw || rule == Rule::adam || rule == Rule::lamb;
+}
+
 // Whether in the next update the ranks keep their gradients, and exchange signs.
 bool compresses(const Settings& settings, Progress done);
 

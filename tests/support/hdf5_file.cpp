@@ -47,6 +47,7 @@ std::string Hdf5File::text(const std::string& attribute) const {
 }
 
 std::vector<std::string> Hdf5File::names_in(const std::string& group) const {
+  if (H5Lexists(file_, group.c_str(), H5P_DEFAULT) == 0) return {};
   H5G_info_t info;
   checked(H5Gget_info_by_name(file_, group.c_str(), &info, H5P_DEFAULT), group);
   std::vector<std::string> names;

@@ -19,6 +19,7 @@ class Hdf5File {
   std::vector<std::int32_t> integers(const std::string& dataset) const;
   // A root attribute of fixed length.
   std::string text(const std::string& attribute) const;
+  // Of a group below the root; none if it is absent.
   std::vector<std::string> names_in(const std::string& group) const;
 
  private:

@@ -103,7 +103,15 @@ std::string TinyRun::difference(const std::string& dir, const std::string& other
   };
   const Hdf5File first(newest(dir));
   const Hdf5File second(newest(other));
-  for (std::string group : {"weights/", "optimizer/first_moment/", "optimizer/second_moment/"}) {
+  const auto groups_in = [](const Hdf5File& file) {
+    std::vector<std::string> groups = {"weights/"};
+    for (const std::string& name : file.names_in("optimizer")) {
+      if (!name.ends_with("_error")) groups.push_back("optimizer/" + name + "/");
+    }
+    return groups;
+  };
+  if (groups_in(first) != groups_in(second)) return "optimizer/";
+  for (const std::string& group : groups_in(first)) {
     if (first.names_in(group).empty() || first.names_in(group) != second.names_in(group)) return group;
     for (const std::string& name : first.names_in(group)) {
       const std::vector<float> a = first.floats(group + name);

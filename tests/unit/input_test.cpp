@@ -159,6 +159,8 @@ TEST(Parameters, AbsentKeysFollowOthers) {
   EXPECT_EQ(job.model.attention_dropout, 0.25);
   EXPECT_EQ(job.optimizer.decay_steps, 1000);
   EXPECT_EQ(job.optimizer.schedule, optim::Decay::cosine);
+  EXPECT_EQ(job_with("type = lion").optimizer.beta2, 0.99);
+  EXPECT_EQ(job_with("type = adagrad").optimizer.epsilon, 1e-10);
   EXPECT_EQ(job.run.dir, "runs/a");
   EXPECT_EQ(job.run.hang_timeout, 1800);
   EXPECT_FALSE(job.run.walltime || job.run.stop_after || job.run.keep_every);
@@ -277,6 +279,10 @@ TEST(Parameters, ABadLineIsNamedWithItsCause) {
       {"run.dir = /scratch/$USER/a", "needs a shell"},
       {"run.dir = a\x1b[2J", "run.dir = a?[2J has control characters"},
       {"min_lr = 1", "is above optimizer.lr = 0.001"},
+      {"momentum = 0.5", "is for optimizer.type = sgd"},
+      {"max_trust = 10", "is for optimizer.type = lamb"},
+      {"bias_correction = none\ntype = lion", "is for optimizer.type = adamw, adam or lamb"},
+      {"min_trust = 2\nmax_trust = 1\ntype = lamb", "is above optimizer.max_trust = 1"},
       {"train.global_batch = 10\ntrain.micro_batch = 4", "use 12, or a micro_batch of 1, 2"},
       {"run.allow_changes = lr", "did you mean optimizer.lr?"},
       {"run.allow_changes = model.sequence", "shapes the saved model"},

@@ -149,8 +149,42 @@ TEST_F(MegatronFlags, OneBitAdamsBlockIsHonoured) {
       job("", R"({"optimizer": {"type": "Adam", "params": {"freeze_step": 5}}})").optimizer.freeze_step);
   EXPECT_THAT(error("", R"({"optimizer": {"type": "OneBitAdam"}, "zero_optimization": {"stage": 1}})"),
               AllOf(HasSubstr("OneBitAdam"), HasSubstr("the whole first moment")));
-  EXPECT_THAT(error("", R"({"optimizer": {"params": {"bias_correction": false}}})"),
-              HasSubstr("always corrected"));
+  EXPECT_EQ(job("--optimizer adam", R"({"optimizer": {"type": "OneBitAdam"}})").optimizer.freeze_step,
+            100000);
+}
+
+TEST_F(MegatronFlags, EachOptimizerHasUpstreamsNameAndDefaults) {
+  using enum optim::Rule;
+  const auto block = [](std::string_view type, std::string_view parameters) {
+    return fmt::format(R"({{"optimizer": {{"type": "{}", "params": {{{}}}}}}})", type, parameters);
+  };
+  const auto named = [&](std::string_view type, std::string_view parameters = "") {
+    return job("", block(type, parameters)).optimizer;
+  };
+  EXPECT_EQ(named("Adam").type, adamw);
+  EXPECT_EQ(named("Adam", R"("adam_w_mode": false)").type, adam);
+  EXPECT_EQ(job("--optimizer adam", block("Adam", R"("adam_w_mode": false)")).optimizer.type, adam);
+  EXPECT_EQ(named("AdamW", R"("adam_w_mode": false)").type, adamw);
+  EXPECT_EQ(named("Adam", R"("bias_correction": false)").correction, optim::Correction::none);
+  EXPECT_EQ(named("Adagrad", R"("lr_decay": 0.0)").type, adagrad);
+  EXPECT_EQ(named("Lion").beta2, 0.999);
+
+  const optim::Settings bounded = named("Lamb", R"("max_coeff": 0.3)");
+  EXPECT_EQ(bounded.correction, optim::Correction::lr);
+  EXPECT_EQ(bounded.trust.least, 0.01);
+  EXPECT_EQ(bounded.trust.most, 0.3);
+
+  EXPECT_EQ(job("--optimizer sgd").optimizer.momentum, 0.9);
+  EXPECT_EQ(job("--optimizer sgd --sgd-momentum 0.5").optimizer.momentum, 0.5);
+  EXPECT_EQ(named("SGD").momentum, 0);
+  EXPECT_TRUE(named("SGD", R"("momentum": 0.8, "nesterov": true)").nesterov);
+  EXPECT_EQ(job("--sgd-momentum 0.5").optimizer.type, adamw);
+  EXPECT_THAT(notes_, Contains(HasSubstr("--sgd-momentum 0.5 has no effect here")));
+
+  EXPECT_THAT(error("--optimizer adam", block("Lamb", "")), HasSubstr("--optimizer adam contradicts"));
+  EXPECT_THAT(error("", block("SGD", R"("nesterov": true)")), HasSubstr("needs a momentum"));
+  EXPECT_THAT(error("", block("SGD", R"("dampening": 0.1)")), HasSubstr("is not supported"));
+  EXPECT_THAT(error("", block("Muon", "")), HasSubstr("Lion, Lamb or OneBitAdam"));
 }
 
 TEST_F(MegatronFlags, ErrorsNameWhatTheUserWrote) {

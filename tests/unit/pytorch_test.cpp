@@ -81,6 +81,44 @@ void expect_agreement(const ops::Kernels& kernels, const std::string& file, bool
   }
 }
 
+void expect_same_updates(const ops::Kernels& kernels, const Hdf5File& reference,
+                         const std::string& optimizer) {
+  const train::Job job = input::Parameters(reference.text(optimizer), "reference", {}).job();
+  const train::ReadSample read = samples_of(reference, job.model.sequence, /*masked=*/false);
+  const std::string results = "optimizers/" + optimizer;
+
+  const comm::Communicator self = comm::Communicator::self();
+  const train::Plan plan(job, 1, 0);
+  train::PhaseClock clock;
+  train::Stepper stepper(self, job, plan, kernels, clock);
+  const std::vector<zero::OwnedPart> parts = stepper.state().owned_parts();
+  const auto name = [&](const zero::OwnedPart& part) { return plan.model.parameters[part.parameter].name; };
+  for (const zero::OwnedPart& part : parts)
+    ops::copy_to_device(reference.floats("initial/" + name(part)).data(), part.weights);
+
+  ASSERT_EQ(job.train.steps, 10);
+  for (Index step = 0; step < job.train.steps; ++step) {
+    const Range samples{step * job.train.global_batch, (step + 1) * job.train.global_batch};
+    const train::Gradient gradient = stepper.compute_gradient(read, samples);
+    EXPECT_NEAR(gradient.loss / reference.floats(results + "/loss")[step], 1, 5e-7) << step;
+    stepper.update(gradient, {step, samples.begin});
+  }
+  // How far the weights have moved is judged, since SGD changes them little.
+  std::vector<double> actual, expected;
+  for (const zero::OwnedPart& part : parts) {
+    const std::vector<float> initial = reference.floats("initial/" + name(part));
+    const std::vector<float> ours = on_host(part.weights);
+    const std::vector<float> theirs = reference.floats(results + "/final/" + name(part));
+    for (Index i = 0; i < std::ssize(initial); ++i) {
+      // The keys' bias has a true gradient of zero, so a rule that normalises follows rounding errors there.
+      if (name(part).ends_with("qkv.bias") && i / job.model.hidden == 1) continue;
+      actual.push_back(ours[i] - initial[i]);
+      expected.push_back(theirs[i] - initial[i]);
+    }
+  }
+  EXPECT_LT(relative_error(actual, expected), 5e-5);
+}
+
 using PyTorch = EachBackEnd;
 LOCKSTEP_FOR_EACH_BACK_END(PyTorch);
 
@@ -96,6 +134,15 @@ TEST_P(PyTorch, AgreesOnALlamaWithPackedDocuments) {
 // A loss is the mean of four here, and of hundreds above.
 TEST_P(PyTorch, AgreesOnAConvnet) {
   expect_agreement(kernels(), "convnet-reference.h5", /*masked=*/false, 3e-6, /*loss_error=*/2e-6);
+}
+
+TEST_P(PyTorch, AgreesOnEachOptimizer) {
+  const Hdf5File reference(LOCKSTEP_SOURCE_DIR "/tests/data/optimizer-reference.h5");
+  ASSERT_EQ(reference.names_in("optimizers").size(), 9);
+  for (const std::string& optimizer : reference.names_in("optimizers")) {
+    SCOPED_TRACE(optimizer);
+    expect_same_updates(kernels(), reference, optimizer);
+  }
 }
 
 }  // namespace

@@ -14,12 +14,16 @@ float64 from float32 weights and stored as float32. transformers keeps its norms
   /loss, /grad_norm, /lr    [steps]
   input (root attribute)    the equal parameter file
 
+optimizer-reference.h5 has ten updates of one GPT by each of the other optimizers: /tokens and /initial as
+above, and for each case /optimizers/CASE/loss and final/NAME, and its input as the root attribute CASE.
+
 Needs torch, transformers, numpy and h5py.
 """
 
 import argparse
 import math
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -29,6 +33,7 @@ import torch
 from comparison.convnet import Convnet, Sizes
 from comparison.gpt import Gpt, decay_groups
 from comparison.llama import Llama
+from comparison.optimizers import CASES, Groups
 from comparison.workload import Settings, Workload, parameter_file
 
 # Each of Lockstep's tensors, as the parameters that make up its rows.
@@ -72,6 +77,11 @@ CONVNET = Sizes(
 )
 CONVNET_BATCHES = {"train.micro_batch": 2, "train.global_batch": 4}
 CONVNET_CLIP = 28.0
+# The embedding has two of the blocks that norms are added up from.
+OPTIMIZERS_SHAPE = Workload(
+    layers=1, hidden=10, heads=2, ffn_hidden=13, sequence=12, vocabulary=413, micro_batch=2, global_batch=4
+)
+OPTIMIZERS_CLIP = 1.0
 SEED = 1
 STEPS = 10
 WARMUP_STEPS = 3
@@ -83,6 +93,7 @@ EPSILON = (
 )
 WEIGHT_DECAY = 0.1
 CLIP = 0.7  # amid the run's gradient norms: some steps are clipped and some are not
+ADAMW = partial(torch.optim.AdamW, betas=BETAS, eps=EPSILON)
 
 TRAINING = {
     "model.dropout": 0,
@@ -118,14 +129,18 @@ def randomise(parts: Parts, random: np.random.RandomState) -> None:
 
 
 def train(
-    model: torch.nn.Module, parts: Parts, arguments: list[torch.Tensor], clip: float
+    model: torch.nn.Module,
+    parts: Parts,
+    arguments: list[torch.Tensor],
+    clip: float,
+    make_optimizer: Callable[[Groups], torch.optim.Optimizer] = ADAMW,
 ) -> dict[str, torch.Tensor]:
     """`arguments` are the model's, each with a row for each step. Returns the results by their path."""
 
     def snapshot(group: str, of: Callable[[torch.Tensor], torch.Tensor]) -> dict[str, torch.Tensor]:
         return {f"{group}/{name}": torch.cat([of(w) for w in weights]) for name, weights in parts.items()}
 
-    optimizer = torch.optim.AdamW(decay_groups(model, WEIGHT_DECAY), betas=BETAS, eps=EPSILON)
+    optimizer = make_optimizer(decay_groups(model, WEIGHT_DECAY))
     results = snapshot("initial", torch.Tensor.detach)
     history = []
     for step in range(STEPS):
@@ -197,6 +212,27 @@ def record_convnet(path: Path, random: np.random.RandomState) -> None:
     write(path, settings, {"pixels": pixels, "labels": labels, "hits": hits} | results)
 
 
+def record_optimizers(path: Path) -> None:
+    datasets, inputs = {}, {}
+    for name, case in CASES.items():
+        random = np.random.RandomState(SEED)
+        datasets["tokens"] = random_tokens(OPTIMIZERS_SHAPE, random)
+        model = Gpt(OPTIMIZERS_SHAPE).double()
+        parts: Parts = {part: [weight] for part, weight in model.named_parameters()}
+        randomise(parts, random)
+        model.final_norm.bias.data.zero_()  # for LAMB, a tensor without a norm
+        for key, values in train(model, parts, [datasets["tokens"]], OPTIMIZERS_CLIP, case.make).items():
+            if key.startswith("initial/"):
+                datasets[key] = values
+            elif key.startswith(("final/", "loss")):
+                datasets[f"optimizers/{name}/{key}"] = values
+        own = {f"optimizer.{key}": value for key, value in case.keys.items()}
+        inputs[name] = {**OPTIMIZERS_SHAPE.settings(), **TRAINING, "optimizer.clip": OPTIMIZERS_CLIP, **own}
+    write(path, inputs["adam"], datasets)
+    with h5py.File(path, "a") as file:
+        file.attrs.update({name: np.bytes_(parameter_file(settings)) for name, settings in inputs.items()})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -206,7 +242,7 @@ def main() -> None:
         type=Path,
         default=Path(__file__).parents[2] / "tests/data",
         metavar="DIR",
-        help="for the three FAMILY-reference.h5 (default: tests/data)",
+        help="for the *-reference.h5 (default: tests/data)",
     )
     output = parser.parse_args().output
 
@@ -215,3 +251,4 @@ def main() -> None:
     record_gpt(output / "gpt-reference.h5", np.random.RandomState(SEED))
     record_llama(output / "llama-reference.h5", np.random.RandomState(SEED))
     record_convnet(output / "convnet-reference.h5", np.random.RandomState(SEED))
+    record_optimizers(output / "optimizer-reference.h5")

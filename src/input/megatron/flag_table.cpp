@@ -85,8 +85,8 @@ const Table& flag_table() {
       {"--batch-size N", refused("upstream renamed it; use --micro-batch-size")},
     }},
     {"Flags: the optimizer and its schedule", "", {
-      {"--optimizer adam|sgd", refused("the update rules are AdamW and 1-bit Adam; use adam", "adam")},
-      {"--sgd-momentum X", idle("the update rule is AdamW")},
+      {"--optimizer adam|sgd", means("optimizer.type: sgd, or adamw unless the JSON names another Adam")},
+      {"--sgd-momentum X", means("optimizer.momentum, for sgd")},
       {"--adam-beta1 X", sets("optimizer.beta1")},
       {"--adam-beta2 X", sets("optimizer.beta2")},
       {"--adam-eps X", sets("optimizer.epsilon")},
@@ -100,7 +100,7 @@ const Table& flag_table() {
        means("the end of the decay; by default the end of the run")},
       {"--lr-warmup-iters N, --lr-warmup-samples N, --lr-warmup-tokens N, --lr-warmup-fraction X",
        means("the length of the warm-up; the fraction is of the decay")},
-      {"--cpu-optimizer, --cpu_torch_adam, --ds_fused_adam", idle("there is one AdamW, on every device")},
+      {"--cpu-optimizer, --cpu_torch_adam, --ds_fused_adam", idle("an optimizer is the same on every device")},
       {"--warmup N", refused("upstream renamed it; use --lr-warmup-fraction")},
     }},
     {"Flags: precision", "", {

@@ -122,39 +122,7 @@ void settle_resumed_schedule(Work& work) {
     draft.replace(key, saved[std::string(key)], checkpoint_wins->citation);
 }
 
-void translate_one_bit_adam(Work& work) {
-  Draft& draft = work.draft;
-  const Item* freeze = work.given.find("optimizer.params.freeze_step");
-  const Item* correction = work.given.find("optimizer.params.bias_correction");
-  if (!draft.has("optimizer.type") || draft.job().optimizer.type != optim::Rule::one_bit_adam) {
-    if (correction != nullptr && !correction->is_on())
-      correction->refuse("is not supported: the moments are always corrected; remove it");
-    if (freeze != nullptr) draft.note("{} has no effect here: it belongs to OneBitAdam", freeze->citation);
-    return;
-  }
-  draft.pass_on(freeze, "optimizer.freeze_step");
-  draft.otherwise("optimizer.freeze_step", 100000);
-  draft.note("OneBitAdam warms up as AdamW, with corrected moments; DeepSpeed's never corrects them");
-}
-
 }  // namespace
-
-void translate_optimizer(Work& work) {
-  const Given& given = work.given;
-  Draft& draft = work.draft;
-  if (const Item* betas = given.find("optimizer.params.betas")) {
-    if (betas->values.size() != 2) betas->refuse("is not a pair; write one such as [0.9, 0.999]");
-    draft.set("optimizer.beta1", betas->values[0], *betas);
-    draft.set("optimizer.beta2", betas->values[1], *betas);
-  }
-  translate_one_bit_adam(work);
-  if (given.find("optimizer.*") != nullptr)
-    draft.note("the JSON's optimizer fills in what the flags leave out; upstream ignores it");
-  const Item* clip = given.find("--clip-grad");
-  if (clip != nullptr && clip->real() > 0 && work.with_deepspeed() &&
-      given.find("gradient_clipping") == nullptr)
-    draft.note("{} clips; upstream ignores it under DeepSpeed, and takes gradient_clipping", clip->citation);
-}
 
 void translate_schedule(Work& work) {
   if (const Item* type = work.given.find("scheduler.type")) {
