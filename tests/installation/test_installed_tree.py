@@ -81,6 +81,8 @@ class InstalledTree(unittest.TestCase):
             "lockstep train tiny.ini --model.hidd": ["--model.hidden="],
             "lockstep train tiny.ini --train.precision = ": ["fp32", "bf16", "fp16"],
             "lockstep train tiny.ini --train.precision = b": ["bf16"],
+            "lockstep plan tiny.ini --model.hidd": ["--model.hidden="],
+            "lockstep-scaling jobs --train.recompute = f": ["full"],
             "lockstep train ti": [],
             "lockstep export --o": ["--output", "--overwrite"],
             "lockstep export --output ": [],

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Completion for Lockstep and its tools. Where it offers nothing, bash offers files.
 
-# The build fills this in from --help: the words that may follow "PROGRAM [COMMAND] [--OPTION]".
+# The build fills this in from --help: the words that may follow "PROGRAM [COMMAND] [--OPTION]", or "--KEY".
 declare -gA _lockstep_words
 
 _lockstep() {
@@ -14,9 +14,10 @@ _lockstep() {
 
   local word words
   if [[ $option == --* && $current != -* ]]; then
-    read -ra words <<<"${_lockstep_words["$command $option"]-}"
+    read -ra words <<<"${_lockstep_words["$command $option"]-${_lockstep_words["$option"]-}}"
   else
-    read -ra words <<<"${_lockstep_words["$command"]-}"
+    word=${_lockstep_words["$command"]-}
+    read -ra words <<<"${word/KEYS/${_lockstep_words[KEYS]}}"
   fi
   COMPREPLY=()
   for word in "${words[@]}"; do
