@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <exception>
+#include <mutex>
 
 #include "core/stopwatch.hpp"
 #include "portable/launch.hpp"
@@ -107,18 +108,20 @@ std::vector<int> usable_processors() {
 }
 
 void run_on_host_threads(const char* label, Index tasks, const std::function<void(Index)>& work) {
-  std::vector<std::exception_ptr> errors(tasks);
+  std::mutex mutex;
+  std::exception_ptr error;  // of the first task that failed
+  Index failed = tasks;
   using Policy = Kokkos::RangePolicy<Kokkos::DefaultHostExecutionSpace, Kokkos::IndexType<Index>>;
   Kokkos::parallel_for(label, Policy(0, tasks, Kokkos::ChunkSize(1)), [&](Index task) {
     try {
       work(task);
     } catch (...) {
-      errors[task] = std::current_exception();
+      const std::scoped_lock lock(mutex);
+      if (task < failed) error = std::current_exception();
+      failed = std::min(failed, task);
     }
   });
-  for (const std::exception_ptr& error : errors) {
-    if (error) std::rethrow_exception(error);
-  }
+  if (error) std::rethrow_exception(error);
 }
 
 }  // namespace lockstep::ops

@@ -26,13 +26,14 @@ struct Amount {
 
 std::vector<Amount> memory_by_kind(const Report& report) {
   const train::MemoryUse memory = report.forecast.plan->memory();
-  return {{"weights", "weights", memory.weights},
-          {"masters", "master weights", memory.masters},
-          {"moments", "moments", memory.moments},
-          {"gradient_sums", "gradient sums", memory.gradient_sums},
-          {"workspace", "activations and messages", memory.workspace + memory.batches},
-          {"process", ops::target == ops::Target::gpu ? "libraries, estimated" : "the process, estimated",
-           report.forecast.peak_bytes - memory.total()}};
+  return {
+      {"weights", "weights", memory.weights},
+      {"masters", "master weights", memory.masters},
+      {"moments", "moments", memory.moments},
+      {"gradient_sums", "gradient sums", memory.gradient_sums},
+      {"workspace", "activations and messages", memory.workspace + memory.batches + memory.offload_buffers},
+      {"process", ops::target == ops::Target::gpu ? "libraries, estimated" : "the process, estimated",
+       report.forecast.peak_bytes - memory.total()}};
 }
 
 std::vector<Amount> traffic_by_channel(const Report& report) {

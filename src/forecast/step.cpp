@@ -57,6 +57,8 @@ class Walker {
   void operator()(const Forward& action) { compute(action); }
   void operator()(const Backward& action) { compute(action); }
 
+  void operator()(const FetchSum& /*action*/) {}
+  void operator()(const ReleaseSum& /*action*/) {}
   void operator()(const BeginGradient& /*action*/) {}
   void operator()(const SendGradient& action) { send_gradient(action.group); }
   void operator()(const FinishGradient& action) {

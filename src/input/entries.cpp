@@ -179,7 +179,6 @@ std::string suggest_key(std::string_view name, const std::vector<Key>& keys) {
   Words here;
   Words anywhere;
   for (const Key& key : keys) {
-    if (!key.is_supported()) continue;
     anywhere.push_back(key.short_name());
     if (key.section() == section) here.push_back(key.short_name());
   }

@@ -12,10 +12,6 @@
 namespace lockstep::input {
 namespace {
 
-[[noreturn]] void refuse_unsupported(std::string_view remedy) {
-  throw BadValue(fmt::format("is not supported by this version; {}", remedy));
-}
-
 // "a, b or c"
 std::string alternatives(const Words& words) {
   if (words.size() == 1) return std::string(words.front());
@@ -120,12 +116,10 @@ Field key_names(std::vector<std::string>& target) {
           }};
 }
 
-Field one_of(Words words, Words unsupported, std::function<void(std::size_t)> store) {
+Field one_of(Words words, std::function<void(std::size_t)> store) {
   const std::string accepts = alternatives(words);
-  return {accepts, [accepts, words = std::move(words), unsupported = std::move(unsupported),
-                    store = std::move(store)](std::string_view text) {
+  return {accepts, [accepts, words = std::move(words), store = std::move(store)](std::string_view text) {
             const auto is_meant = [given = folded(trim(text))](auto each) { return folded(each) == given; };
-            if (std::ranges::any_of(unsupported, is_meant)) refuse_unsupported("use " + accepts);
             const auto found = std::ranges::find_if(words, is_meant);
             if (found == words.end()) throw BadValue("is not one of the choices; use " + accepts);
             store(found - words.begin());
@@ -134,15 +128,7 @@ Field one_of(Words words, Words unsupported, std::function<void(std::size_t)> st
 }
 
 Field word(std::string& target, const Words& words) {
-  return one_of(words, {}, [&target, words](std::size_t position) { target = words[position]; });
-}
-
-Field only_word(std::string_view supported, Words unsupported) {
-  return one_of({supported}, std::move(unsupported), [](std::size_t) {});
-}
-
-Field not_supported(std::string_view remedy) {
-  return {"", [remedy](std::string_view) -> std::string { refuse_unsupported(remedy); }};
+  return one_of(words, [&target, words](std::size_t position) { target = words[position]; });
 }
 
 }  // namespace lockstep::input

@@ -15,7 +15,7 @@ namespace lockstep::input {
 
 // A key's type and range, bound to the member of the settings that it fills.
 struct Field {
-  // For the manual, such as "1 to 1024". Empty if this version accepts nothing.
+  // For the manual, such as "1 to 1024".
   std::string accepts;
   // Stores the value, and returns its one canonical spelling. Throws BadValue.
   std::function<std::string(std::string_view)> assign;
@@ -40,20 +40,14 @@ Field split(std::array<double, 3>& target);
 Field path(std::string& target);
 Field key_names(std::vector<std::string>& target);
 
-// One of `words`; `store` gets its position. The `unsupported` words are refused as such, not as
-// misspellings.
-Field one_of(Words words, Words unsupported, std::function<void(std::size_t)> store);
+// One of `words`; `store` gets its position.
+Field one_of(Words words, std::function<void(std::size_t)> store);
 Field word(std::string& target, const Words& words);
 
 // `words` are in the order of the enumerators.
 template <class Enum>
-Field choice(Enum& target, Words words, Words unsupported = {}) {
-  return one_of(std::move(words), std::move(unsupported),
-                [&target](std::size_t position) { target = static_cast<Enum>(position); });
+Field choice(Enum& target, Words words) {
+  return one_of(std::move(words), [&target](std::size_t position) { target = static_cast<Enum>(position); });
 }
-
-// Keys for what this version does in one way only, or not at all. They fill nothing.
-Field only_word(std::string_view supported, Words unsupported);
-Field not_supported(std::string_view remedy);
 
 }  // namespace lockstep::input

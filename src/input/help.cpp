@@ -31,7 +31,7 @@ std::string list_keys(std::string_view heading, std::string (*describe)(const Ke
       section = key.section();
       text += (text.empty() ? "" : "\n") + fmt::format(fmt::runtime(heading), section);
     }
-    if (key.is_supported()) text += describe(key);
+    text += describe(key);
   }
   return text;
 }

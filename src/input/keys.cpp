@@ -30,6 +30,7 @@ void check_combination(const train::Job& job) {
   check_data(job);
   check_train(job);
   check_optimizer(job);
+  check_zero(job);
   check_parallel(job);
 }
 

@@ -49,7 +49,6 @@ struct Key {
   bool applies() const { return !scope.holds || scope.holds(); }
   std::string_view section() const { return name.substr(0, name.find('.')); }
   std::string_view short_name() const { return name.substr(name.find('.') + 1); }
-  bool is_supported() const { return !field.accepts.empty(); }
 };
 
 // What the keys fill, and what their defaults read.

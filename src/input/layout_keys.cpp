@@ -8,6 +8,8 @@ namespace lockstep::input {
 std::vector<Key> layout_keys(Targets& targets) {
   using enum OnResume;
   zero::Settings& zero = targets.job.zero;
+  zero::Offload& offload = zero.offload;
+  const Words homes = {"none", "cpu", "nvme"};
   train::Parallel& parallel = targets.job.parallel;
   constexpr Index kMostParts = 4096;
 
@@ -23,9 +25,25 @@ std::vector<Key> layout_keys(Targets& targets) {
      "The most elements of a gradient in one message between nodes."},
     {"zero.gather_bucket", count(zero.buckets.gather, kLeastBucket, kMostBucket), is("16777216"), free,
      "The most weights in one message between nodes."},
-    {"zero.offload", only_word("none", {"cpu", "nvme"}), is("none"), free,
-     "Where state is kept outside the device's memory."},
-    {"zero.offload_path", not_supported("remove it"), unset(), free},
+    {"zero.offload", choice(offload.optimizer, homes), is("none"), free,
+     "Where master weights and moments are kept: in the device's memory, in a GPU's host, or in files."},
+    {"zero.offload_weights", choice(offload.weights, homes),
+     follows("zero.offload, if that is nvme", [&] { return offload.optimizer == zero::Home::disk ? "nvme" : "none"; }), free,
+     "At stage 3, where weights and gradient sums are kept."},
+    {"zero.offload_path", path(offload.path), unset(), free,
+     "For nvme: a directory that every node has, on a fast local disk."},
+    {"zero.offload_buffers", count(offload.buffers, 1, kMostDepth), is("4"), free,
+     "The pieces of offloaded state that are being read, updated or written at a time."},
+    {"zero.offload_piece", count(offload.piece, 4096, 1 << 28), is("1048576"), free,
+     "The parameters in such a piece."},
+    {"zero.io_engine", choice(offload.io.engine, {"auto", "io_uring", "threads"}), is("auto"), free,
+     "How requests reach the disk. auto takes threads where io_uring is switched off."},
+    {"zero.io_direct", flag(offload.io.direct), is("true"), free,
+     "Whether they bypass the page cache, where the file system allows it."},
+    {"zero.io_block", count(offload.io.block_bytes, aio::kPage, kMostIoBlock), is("1048576"), free,
+     "The bytes that the disk is asked for at once."},
+    {"zero.io_depth", count(offload.io.depth, 1, aio::Settings::kMostDepth), is("8"), free,
+     "How many blocks of a request are in flight together; also the number of those threads."},
 
     {"parallel.tensor", count(parallel.tensor, 1, kMostParts), is("1"), noted,
      "Ranks that share each layer's heads and matrices."},
@@ -33,6 +51,15 @@ std::vector<Key> layout_keys(Targets& targets) {
      "Stages that the layers are dealt to. The ranks left over, after tensor and pipeline, are data-parallel."},
   };
   // clang-format on
+}
+
+void check_zero(const train::Job& job) {
+  const zero::Offload& offload = job.zero.offload;
+  if (!offload.path.empty()) return;
+  constexpr const char* kRemedy = "needs zero.offload_path; set that to a directory on a fast local disk";
+  if (offload.optimizer == zero::Home::disk) throw SettingError("zero.offload", kRemedy);
+  if (offload.weights == zero::Home::disk && job.zero.stage == 3)
+    throw SettingError("zero.offload_weights", kRemedy);
 }
 
 void check_parallel(const train::Job& job) {

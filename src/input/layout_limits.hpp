@@ -8,5 +8,6 @@ namespace lockstep::input {
 constexpr Index kLeastBucket = 1024;
 constexpr Index kMostBucket = 1'000'000'000'000;
 constexpr Index kMostDepth = 16;
+constexpr Index kMostIoBlock = 1 << 30;
 
 }  // namespace lockstep::input

@@ -93,7 +93,7 @@ Parameters::Parameters(std::string_view text, std::string file_name,
     if (entry == nullptr && !missing.empty()) continue;  // its default may need a missing key
     try {
       Setting setting = settle(key, entry, file_name_);
-      if (key.is_supported()) settings_.push_back(std::move(setting));
+      settings_.push_back(std::move(setting));
     } catch (const SettingError& error) {  // a default may blame the keys that it follows
       throw locate(error);
     }

@@ -30,6 +30,7 @@ void check_data(const train::Job& job);
 void check_train(const train::Job& job);
 void check_rampup(const train::Settings& train);  // a part of check_train
 void check_optimizer(const train::Job& job);
+void check_zero(const train::Job& job);
 void check_parallel(const train::Job& job);
 
 inline Default required() { return {Default::Kind::required, "required"}; }

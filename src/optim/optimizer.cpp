@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/host_update.hpp"
+
 namespace lockstep::optim {
 namespace {
 
@@ -115,7 +117,8 @@ ops::Update Update::operands(const Slice& slice) const {
 
 void Update::measure(const ops::Kernels& kernels, const Slice& slice,
                      const ops::UpdateSquares& squares) const {
-  kernels.measure_update(operands(slice), squares);
+  slice.is_on_host ? ops::measure_update_on_host(operands(slice), squares)
+                   : kernels.measure_update(operands(slice), squares);
 }
 
 void Update::propose(const Slice& slice, Vector<float> error) const {
@@ -127,7 +130,7 @@ void Update::apply(const ops::Kernels& kernels, const Slice& slice) const {
   if (compressed_) return follow_signs(*compressed_, kernels, slice);
   ops::Update update = operands(slice);
   if (trust_) update.rates.lr = rounded(update.rates.lr * trust_ratio(slice.norms, *trust_));
-  kernels.update(update);
+  slice.is_on_host ? ops::update_on_host(update) : kernels.update(update);
 }
 
 }  // namespace lockstep::optim

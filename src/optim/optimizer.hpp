@@ -40,6 +40,7 @@ struct Slice {
   bool decays;
   SquaredNorms norms;             // after the pass that measures them
   Vector<ops::SignPacket> signs;  // in a compressed update
+  bool is_on_host = false;        // in the memory of a GPU's host; never in a compressed update
 
   Vector<float> moment(Index row) const { return {moments.row(row), moments.cols}; }
 };

@@ -30,10 +30,9 @@ std::string describe_weights(const comm::Communicator& ranks, const model::Param
   constexpr Index kPiece = 1 << 16;
   std::vector<float> values;
   for (const zero::OwnedPart& part : state.owned_parts()) {
-    for (Index piece = 0; piece < ceil_div(part.weights.size, kPiece); ++piece) {
-      const Vector<float> weights = part.weights.slice(piece_of(part.weights.size, kPiece, piece));
-      values.resize(weights.size);
-      ops::copy_to_host(weights, values.data());
+    for (Index first = 0; first < part.weights.size(); first += kPiece) {
+      values.resize(std::min(kPiece, part.weights.size() - first));
+      part.weights.read(first, values);
       for (const float value : values) {
         const float magnitude = std::isnan(value) ? std::numeric_limits<float>::infinity() : std::abs(value);
         if (magnitude > mine.magnitude) mine = {magnitude, part.parameter};

@@ -60,7 +60,7 @@ void load(const comm::Communicator& ranks, const zero::Sharding& sharding, const
     for (model::GroupId group = 0; group < layout.group_count(); ++group) {
       layout.for_each_tensor(group, sharding.owned(group), [&](const zero::Segment& segment) {
         load_weights(read, layout.parameters()[segment.parameter], segment.in_tensor, sharding.precision(),
-                     weights.kept(group).at(segment.in_group));
+                     weights.kept().at(group, segment.in_group));
       });
     }
   });
@@ -74,7 +74,8 @@ std::vector<Loss> evaluate(const comm::Communicator& ranks, const Machine& machi
   const Job job = job_that_fits(ranks, machine, evaluation);
   const Plan plan(job, choose_topology(ranks, job, Log(false), message_memory), ranks.rank());
   comm::Transport transport(ranks, plan.topology, message_memory(plan), machine.kernels());
-  zero::Weights weights(transport, transport.collectives(ranks), plan.sharding);
+  zero::Storage storage(ranks, plan.sharding);
+  zero::Weights weights(transport, transport.collectives(ranks), storage, plan.sharding);
   load(ranks, plan.sharding, evaluation.read_weights, weights);
   PhaseClock clock;
   const comm::Axes axes(ranks, plan.mesh);

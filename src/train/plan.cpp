@@ -42,12 +42,16 @@ Plan::Plan(const Job& job, const comm::Topology& all_ranks, int rank)
       evaluation(schedule_evaluation(model, stage, sharding)) {}
 
 MemoryUse Plan::memory() const {
-  return {.weights = sharding.weight_bytes(),
-          .masters = sharding.master_bytes(),
-          .moments = sharding.moment_bytes() + sharding.signs().bytes(sharding.place().rank),
-          .gradient_sums = sharding.sum_bytes() + sharding.local_sum_bytes(),
+  const zero::Offloaded kept = sharding.kept_in(zero::Home::device);
+  return {.weights = kept.weights,
+          .masters = kept.masters,
+          .moments = kept.moments + sharding.signs().bytes(sharding.place().rank),
+          .gradient_sums = kept.gradient_sums + sharding.local_sum_bytes(),
           .workspace = std::max(training.memory.bytes(), evaluation.memory.bytes()),
-          .batches = batch_bytes};
+          .batches = batch_bytes,
+          .offload_buffers = kept.buffers,
+          .host = sharding.kept_in(zero::Home::host),
+          .disk = sharding.kept_in(zero::Home::disk)};
 }
 
 comm::MessageMemory Plan::message_memory() const {

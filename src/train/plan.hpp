@@ -22,7 +22,7 @@ struct Deal {
   int idle_ranks() const { return ranks - round(rounds() - 1).active_ranks; }
 };
 
-// One rank's, in bytes.
+// One rank's, in bytes. All but the last two are in the device's memory, which on a CPU is the node's.
 struct MemoryUse {
   Index weights;
   Index masters;        // 0 in fp32, where they are the weights
@@ -30,8 +30,13 @@ struct MemoryUse {
   Index gradient_sums;  // 0 if they are in the workspace
   Index workspace;      // activations, and weights and gradients on their way
   Index batches;
+  Index offload_buffers;
+  zero::Offloaded host;  // of a GPU
+  zero::Offloaded disk;
 
-  Index total() const { return weights + masters + moments + gradient_sums + workspace + batches; }
+  Index total() const {
+    return weights + masters + moments + gradient_sums + workspace + batches + offload_buffers;
+  }
 };
 
 // Throws if the job's tensor and pipeline sizes do not divide `ranks`.

@@ -6,7 +6,7 @@
 
 #include "core/view.hpp"
 #include "model/parameter.hpp"
-#include "ops/device.hpp"
+#include "zero/extent.hpp"
 
 namespace lockstep::train {
 
@@ -14,16 +14,16 @@ namespace lockstep::train {
 using ReadWeights = std::function<void(const model::Parameter& parameter, Range elements, Precision precision,
                                        std::byte* to)>;
 
-// Brings them into the kernels' memory, a piece at a time.
+// Brings them into their home, a piece at a time.
 inline void load_weights(const ReadWeights& read, const model::Parameter& parameter, Range elements,
-                         Precision precision, Memory to) {
+                         Precision precision, const zero::Extent& to) {
   constexpr Index kPiece = Index{1} << 21;
   const Index bytes = bytes_per_element(precision);
   std::vector<std::byte> buffer(std::min(kPiece, elements.size()) * bytes);
   for (Index number = 0; number < ceil_div(elements.size(), kPiece); ++number) {
     const Range piece = piece_of(elements.size(), kPiece, number);
     read(parameter, {elements.begin + piece.begin, elements.begin + piece.end}, precision, buffer.data());
-    ops::copy_to_device(buffer.data(), to.slice({piece.begin * bytes, piece.end * bytes}));
+    to.slice({piece.begin * bytes, piece.end * bytes}).write(buffer.data());
   }
 }
 

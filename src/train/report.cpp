@@ -45,7 +45,7 @@ void print_memory(const Log& log, const MemoryUse& memory) {
   const std::string masters = memory.masters > 0 ? ", master weights " + format_bytes(memory.masters) : "";
   log.line("memory   {} a rank: weights {}{}, moments {}{}, workspace {}", format_bytes(memory.total()),
            format_bytes(memory.weights), masters, format_bytes(memory.moments), sums,
-           format_bytes(memory.workspace + memory.batches));
+           format_bytes(memory.workspace + memory.batches + memory.offload_buffers));
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "train/attempt.hpp"
 #include "train/attempt_record.hpp"
 #include "train/choose_topology.hpp"
+#include "train/offload.hpp"
 #include "train/report.hpp"
 #include "train/saved_state.hpp"
 
@@ -55,9 +56,7 @@ void load_first_weights(const comm::Communicator& ranks, const ReadWeights& read
                         const model::ParameterList& parameters, zero::State& state) {
   ranks.agree("the others to read their weights", [&] {
     for (const zero::OwnedPart& part : state.owned_parts()) {
-      load_weights(
-          read, parameters[part.parameter], part.elements, Precision::fp32,
-          {reinterpret_cast<std::byte*>(part.weights.data), part.weights.size * Index{sizeof(float)}});
+      load_weights(read, parameters[part.parameter], part.elements, Precision::fp32, part.weights.extent);
     }
   });
   state.share_owned_parts();
@@ -100,6 +99,7 @@ void run(const comm::Communicator& ranks, const Machine& machine, const DataSurv
   // Whatever can be refused is refused before the run directory changes or memory is allocated.
   const Job& job = request.job;
   const Plan plan(job, choose_topology(ranks, job, log), ranks.rank());
+  const std::vector<std::string> offload_lines = check_offload(ranks, machine, job, plan);
   const Index spare_bytes = check_memory(ranks, machine, job, plan, request.what_would_fit);
   store::CheckpointHeader position{
       .input = request.input,
@@ -130,6 +130,7 @@ void run(const comm::Communicator& ranks, const Machine& machine, const DataSurv
   }
 
   print_opening(log, job, plan, largest_memory(ranks, plan), machine, survey.describe());
+  for (const std::string& line : offload_lines) log.line("{}", line);
   for (const std::string& note : data.notes) log.line("note     {}", note);
   if (saved) {
     for (const std::string& note : check_resume(request, *saved, position)) log.line("note     {}", note);

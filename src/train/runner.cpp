@@ -64,6 +64,12 @@ struct Performer {
     });
   }
 
+  void operator()(const FetchSum& action) const {
+    clock.time(Phase::reduce, [&] { gradients->fetch_sum(action.group, round, at(action.sum)); });
+  }
+  void operator()(const ReleaseSum& action) const {
+    clock.time(Phase::reduce, [&] { gradients->release_sum(action.group); });
+  }
   void operator()(const BeginGradient& action) const {
     gradients->begin(action.group, round, at(action.gradient));
   }

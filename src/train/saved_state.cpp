@@ -8,23 +8,18 @@ namespace lockstep::train {
 namespace {
 
 // `values` are the elements `owned` of a tensor of this shape.
-store::ShardedTensor in_memory(std::string path, std::vector<Index> shape, Range owned,
-                               Vector<float> values) {
-  const auto window = [values, owned](Index first, Index count) {
-    return values.slice({first - owned.begin, first - owned.begin + count});
-  };
+store::ShardedTensor sharded_tensor(std::string path, std::vector<Index> shape, Range owned,
+                                    const zero::Stored& values) {
   return {
       .path = std::move(path),
       .shape = std::move(shape),
       .owned = owned,
-      .read = [=](Index first,
-                  std::span<float> to) { ops::copy_to_host(window(first, std::ssize(to)), to.data()); },
-      .write =
-          [=](Index first, std::span<const float> from) {
-            ops::copy_to_device(from.data(), window(first, std::ssize(from)));
-          },
+      .read = [=](Index first, std::span<float> to) { values.read(first - owned.begin, to); },
+      .write = [=](Index first, std::span<const float> from) { values.write(first - owned.begin, from); },
   };
 }
+
+zero::Stored stored(Vector<float> on_device) { return {zero::on_device(comm::bytes_of(row_of(on_device)))}; }
 
 void add_errors(store::ShardedState& tensors, const model::Parameter& parameter, const zero::Errors& errors,
                 const zero::Place& place) {
@@ -32,9 +27,9 @@ void add_errors(store::ShardedState& tensors, const model::Parameter& parameter,
   by_rank.insert(by_rank.begin(), place.ranks());
   const Range mine{place.rank * parameter.size(), (place.rank + 1) * parameter.size()};
   for (store::ShardedTensor tensor :
-       {in_memory("optimizer/worker_error/" + parameter.name, by_rank, mine, errors.worker),
-        in_memory("optimizer/server_error/" + parameter.name, parameter.shape, errors.served,
-                  errors.server)}) {
+       {sharded_tensor("optimizer/worker_error/" + parameter.name, by_rank, mine, stored(errors.worker)),
+        sharded_tensor("optimizer/server_error/" + parameter.name, parameter.shape, errors.served,
+                       stored(errors.server))}) {
     tensor.is_error = true;
     tensors.push_back(std::move(tensor));
   }
@@ -48,8 +43,9 @@ store::ShardedState saved_state(const zero::Sharding& sharding, const optim::Set
   store::ShardedState tensors;
   for (const zero::OwnedPart& part : state.owned_parts()) {
     const model::Parameter& parameter = parameters[part.parameter];
-    const auto add = [&](const std::string& folder, Vector<float> values) {
-      tensors.push_back(in_memory(folder + "/" + parameter.name, parameter.shape, part.elements, values));
+    const auto add = [&](const std::string& folder, const zero::Stored& values) {
+      tensors.push_back(
+          sharded_tensor(folder + "/" + parameter.name, parameter.shape, part.elements, values));
       tensors.back().held = parameter.held;
       tensors.back().is_copy = parameter.is_copy;
     };

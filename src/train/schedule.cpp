@@ -15,7 +15,8 @@ struct Visit {
 };
 
 // Weights are fetched zero.prefetch_depth visits ahead of their use, and a gradient may travel during the
-// zero.reduce_depth visits after its own.
+// zero.reduce_depth visits after its own. An offloaded sum is fetched with the weights of the visit that
+// completes its term, and has one more visit to be stored.
 class Builder {
  public:
   Builder(const model::Model& model, const Stage& stage, const zero::Sharding& sharding, bool keep_saved,
@@ -32,7 +33,8 @@ class Builder {
     for (const Visit& visit : visits) {
       if (!visit.backward) continue;
       units_[visit.unit].goes_backward = true;
-      for (const GroupId group : model_.units[visit.unit]->groups()) ++groups_[group].writers_left;
+      for (const GroupId group : model_.units[visit.unit]->groups())
+        groups_[group].writers_ahead = ++groups_[group].writers_left;
     }
     const Index turn = std::ranges::find_if(visits, &Visit::backward) - visits.begin();
     Index fetched = 0;
@@ -51,6 +53,7 @@ class Builder {
       if (visit.backward) send_gradients(visit.unit);
     }
     finish_gradients(0);
+    release_sums(storing_);
     close_step(/*trains=*/visits.back().backward);
     memory().place();
     return std::move(schedule_);
@@ -62,10 +65,11 @@ class Builder {
     Slot input, saved;
   };
   struct GroupState {
-    int readers = 0;       // visits that its weights were fetched for
-    int writers_left = 0;  // visits that have yet to add to its gradient
+    int readers = 0;        // visits that its weights were fetched for
+    int writers_left = 0;   // visits that have yet to add to its gradient
+    int writers_ahead = 0;  // those that have not been prefetched for
     bool gradient_begun = false;
-    Slot weights, gradient, inbox;
+    Slot weights, gradient, inbox, fetched_sum;
   };
 
   MemoryPlan& memory() { return schedule_.memory; }
@@ -105,6 +109,12 @@ class Builder {
       if (groups_[group].readers++ > 0) continue;
       groups_[group].weights = memory().open(sharding_.loans(group).gathered);
       emit(Prefetch{group, groups_[group].weights});
+    }
+    if (!visit.backward || !sharding_.offloads_weights()) return;
+    for (const GroupId group : model_.units[visit.unit]->groups()) {
+      if (--groups_[group].writers_ahead > 0) continue;
+      groups_[group].fetched_sum = memory().open(sharding_.loans(group).fetched_sum);
+      emit(FetchSum{group, groups_[group].fetched_sum});
     }
   }
 
@@ -178,12 +188,22 @@ class Builder {
   }
 
   void finish_gradients(Index visits_left_travelling) {
+    const std::vector<GroupId> stored = std::exchange(storing_, {});
     for (; std::ssize(travelling_) > visits_left_travelling; travelling_.pop_front()) {
       for (const GroupId group : travelling_.front()) {
         emit(FinishGradient{group});
         memory().close(groups_[group].gradient);
         memory().close(groups_[group].inbox);
+        if (sharding_.offloads_weights()) storing_.push_back(group);
       }
+    }
+    release_sums(stored);
+  }
+
+  void release_sums(const std::vector<GroupId>& groups) {
+    for (const GroupId group : groups) {
+      emit(ReleaseSum{group});
+      memory().close(groups_[group].fetched_sum);
     }
   }
 
@@ -195,7 +215,7 @@ class Builder {
     if (!trains) return;
     for (const GroupId group : stage_.tied) {
       const Index elements = sharding_.owned(group).size();
-      const Slot message = memory().open(elements * Index{sizeof(float)});
+      const Slot message = memory().open(elements * Index{sizeof(float)} + aio::kPage);
       const Slot scratch = memory().open(
           comm::scratch_bytes(stage_.ends.topology, stage_.ends.rank, elements, Precision::fp32));
       emit(JoinTied{group, message, scratch});
@@ -213,6 +233,7 @@ class Builder {
   std::vector<GroupState> groups_;
   Slot d_output_;
   std::deque<std::vector<GroupId>> travelling_;  // by visit
+  std::vector<GroupId> storing_;
   Schedule schedule_;
   std::vector<Action>* list_ = &schedule_.forward;
 };

@@ -37,6 +37,13 @@ struct Backward {
   Slot input, d_output, d_input, saved, scratch;
   bool adds_to_tied;
 };
+struct FetchSum {
+  GroupId group;
+  Slot sum;
+};
+struct ReleaseSum {
+  GroupId group;
+};
 struct BeginGradient {
   GroupId group;
   Slot gradient;
@@ -68,8 +75,8 @@ struct JoinTied {
 
 using Action =
     std::variant<action::Prefetch, action::Acquire, action::Release, action::Forward, action::Backward,
-                 action::BeginGradient, action::SendGradient, action::FinishGradient, action::Send,
-                 action::AwaitSent, action::Receive, action::JoinTied>;
+                 action::FetchSum, action::ReleaseSum, action::BeginGradient, action::SendGradient,
+                 action::FinishGradient, action::Send, action::AwaitSent, action::Receive, action::JoinTied>;
 
 // A step is a row of beats, and then the closing. Beat t runs round t forward, and round t - lag backward,
 // as far as those exist. The lag is the number of later stages, which makes a pipeline's schedule one

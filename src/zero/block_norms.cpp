@@ -13,12 +13,13 @@ Range blocks_of(const Segment& segment) {
 
 }  // namespace
 
-BlockNorms::BlockNorms(const char* label, const comm::Axes& axes, const Layout& layout)
+BlockNorms::BlockNorms(const char* label, const comm::Axes& axes, const Layout& layout, Home side)
     : axes_(axes),
       ranks_(axes.data()),
       layout_(layout),
+      side_(side),
       blocks_per_rank_(ranks_.max(number_blocks(), "the others to allocate their memory")),
-      squares_(label, blocks_per_rank_ * Index{sizeof(float)}),
+      squares_(label, side == Home::device ? blocks_per_rank_ * Index{sizeof(float)} : 0),
       my_squares_(blocks_per_rank_),
       all_squares_(blocks_per_rank_ * ranks_.size()),
       squared_norms_(layout.parameters().count()) {}
@@ -36,7 +37,7 @@ Index BlockNorms::number_blocks() {
   return count;
 }
 
-Vector<float> BlockNorms::squares_of(const Segment& segment) const {
+Vector<float> BlockNorms::squares_of(const Segment& segment) {
   const Range blocks = blocks_of(segment);
   const Index origin = origins_[segment.parameter];
   return squares().slice({origin + blocks.begin, origin + blocks.end});
@@ -44,7 +45,7 @@ Vector<float> BlockNorms::squares_of(const Segment& segment) const {
 
 // Shards follow each other in the order of the ranks, so each tensor's blocks are added in their own order.
 std::span<const double> BlockNorms::add_up(std::string_view awaited) {
-  ops::copy_to_host(squares(), my_squares_.data());
+  if (side_ == Home::device) ops::copy_to_host(squares(), my_squares_.data());
   ranks_.all_gather<float>(my_squares_, all_squares_, awaited);
   std::ranges::fill(squared_norms_, 0.0);
   for (int rank = 0; rank < ranks_.size(); ++rank) {

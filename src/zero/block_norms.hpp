@@ -7,6 +7,7 @@
 #include "comm/axes.hpp"
 #include "ops/device.hpp"
 #include "zero/layout.hpp"
+#include "zero/settings.hpp"
 
 namespace lockstep::zero {
 
@@ -15,24 +16,28 @@ namespace lockstep::zero {
 // and then over the ranks that split the model.
 class BlockNorms {
  public:
-  // Collective. The arguments must outlive it.
-  BlockNorms(const char* label, const comm::Axes& axes, const Layout& layout);
+  // Collective. The arguments must outlive it. `side` is where the sums are formed.
+  BlockNorms(const char* label, const comm::Axes& axes, const Layout& layout, Home side = Home::device);
 
   // Where the sums go: for this rank's shard of a group, or for whole blocks of a tensor in that shard.
-  Vector<float> squares_of(GroupId group) const { return squares().slice(groups_[group]); }
-  Vector<float> squares_of(const Segment& segment) const;
+  Vector<float> squares_of(GroupId group) { return squares().slice(groups_[group]); }
+  Vector<float> squares_of(const Segment& segment);
 
   // Collective. By ParameterId.
   std::span<const double> add_up(std::string_view awaited);
   double of(ParameterId id) const { return squared_norms_[id]; }
 
  private:
-  Vector<float> squares() const { return vector_of<float>(squares_.memory()); }
+  Vector<float> squares() {
+    return side_ == Home::host ? Vector<float>{my_squares_.data(), blocks_per_rank_}
+                               : vector_of<float>(squares_.memory());
+  }
   Index number_blocks();
 
   const comm::Axes& axes_;
   const comm::Communicator& ranks_;
   const Layout& layout_;
+  Home side_;
   std::vector<Range> groups_;   // among this rank's blocks
   std::vector<Index> origins_;  // where each tensor's first block would lie among them
   Index blocks_per_rank_;       // the most that any rank has

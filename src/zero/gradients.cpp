@@ -3,22 +3,24 @@
 namespace lockstep::zero {
 
 Gradients::Gradients(const comm::Axes& axes, comm::Transport& transport, comm::Collectives& collectives,
-                     const Sharding& sharding, const ops::Kernels& kernels)
+                     Storage& storage, const Sharding& sharding, const ops::Kernels& kernels)
     : ranks_(axes.data()),
       collectives_(collectives),
+      storage_(storage),
       sharding_(sharding),
       kernels_(kernels),
-      kept_sums_("zero::gradient_sums", sharding, sharding.sums(), Precision::fp32, 1,
-                 transport.allocate("zero::gradient_sums",
-                                    sharding.moments() == Kept::whole ? sharding.sum_bytes() : 0)),
-      local_sums_("zero::local_sums", sharding, sharding.local_sums(), Precision::fp32, 1,
-                  transport.allocate("zero::local_sums", sharding.local_sum_bytes())),
+      sums_(sharding, sharding.sums(), Precision::fp32,
+            sharding.moments() == Kept::whole
+                ? on_device(transport.allocate("zero::gradient_sums", sharding.sum_bytes()))
+                : storage.allocate("zero::gradient_sums", sharding.weights_home(), sharding.sum_bytes())),
+      local_sums_(sharding, sharding.local_sums(), Precision::fp32,
+                  on_device(transport.allocate("zero::local_sums", sharding.local_sum_bytes()))),
       tensors_(sharding.layout().parameters().count()),
       groups_(sharding.layout().group_count()),
       norms_("zero::block_squares", axes, sharding.layout()) {
   for (GroupId group = 0; group < std::ssize(groups_); ++group) {
     Group& state = groups_[group];
-    state.sum = kept_sums_.of(group);
+    if (!sharding.offloads_weights()) state.sum = sums_.of(group);
     const Range owned = sharding.owned(group);
     sharding.layout().for_each_tensor(group, owned, [&](const Segment& segment) {
       const Range place = segment.in_group;
@@ -30,7 +32,13 @@ Gradients::Gradients(const comm::Axes& axes, comm::Transport& transport, comm::C
 const Holding* Gradients::formed_in(const Round& round) const {
   if (round.number > 0 || sharding_.precision() != Precision::fp32) return nullptr;
   if (local_ || sharding_.adds_locally()) return &local_sums_;
-  return sharding_.forms_in_sums() ? &kept_sums_ : nullptr;
+  return sharding_.forms_in_sums() ? &sums_ : nullptr;
+}
+
+void Gradients::fetch_sum(GroupId group, const Round& round, Memory loan) {
+  Group& state = groups_[group];
+  state.sum = {whole_pages(loan).data, sharding_.owned(group)};
+  if (round.number > 0) state.moving = storage_.start(sums_.all(group), on_device(state.sum.all()));
 }
 
 void Gradients::begin(GroupId group, const Round& round, Memory gradient_loan) {
@@ -57,7 +65,11 @@ void Gradients::ready(GroupId group, const Round& round, Memory message_loan, Me
   if (round.number == 0) has_own_sum_ = ranks_.rank() < round.active_ranks;
   if (local_) return add_locally(group, round);
   Group& state = groups_[group];
-  if (sharding_.sums() == Kept::nothing) state.sum = {sum_loan.data, sharding_.owned(group)};
+  if (sharding_.sums() == Kept::nothing) {
+    state.sum = {sum_loan.data, sharding_.owned(group)};
+    sums_.move_to(group, state.sum);
+  }
+  storage_.wait(state.moving);
   comm::ReduceScatter reduction{.term = state.gradient.row(),
                                 .contributors = round.active_ranks,
                                 .parts = sharding_.layout().shards(group),
@@ -81,14 +93,23 @@ void Gradients::ready(GroupId group, const Round& round, Memory message_loan, Me
   if (round.last || !already_added) state.travelling = collectives_.start(reduction);
 }
 
-void Gradients::finish(GroupId group) { collectives_.wait(groups_[group].travelling, "gradients"); }
+void Gradients::finish(GroupId group) {
+  Group& state = groups_[group];
+  collectives_.wait(state.travelling, "gradients");
+  if (sharding_.offloads_weights())
+    state.moving = storage_.start(on_device(state.sum.all()), sums_.all(group));
+}
 
 void Gradients::join(GroupId group, comm::Collectives& ends, Memory message_loan, Memory scratch_loan) {
   const Group& state = groups_[group];
-  const Piece& sum = state.sum;
-  if (sum.range.empty()) return;
-  const Tensor both = Piece{message_loan.data, sum.range}.row();
-  ops::copy(sum.all(), message_loan);
+  if (sums_.range(group).empty()) return;
+  const Piece message{whole_pages(message_loan).data, sums_.range(group)};
+  const Tensor both = message.row();
+  // An offloaded sum needs no other place than the message.
+  const bool is_offloaded = sharding_.offloads_weights();
+  const Piece& sum = is_offloaded ? message : state.sum;
+  is_offloaded ? storage_.wait(storage_.start(sums_.all(group), on_device(message.all())))
+               : ops::copy(sum.all(), message.all());
   ends.wait(ends.start(comm::Allreduce{both, scratch_loan}), "the gradient of the tied weights");
   Range blocks;
   for (const Range tensor : state.tensors) {
@@ -100,6 +121,7 @@ void Gradients::join(GroupId group, comm::Collectives& ends, Memory message_loan
                           .sum = sum.floats(sum.range).slice(tensor),
                           .block_squares = norms_.squares_of(group).slice(blocks)});
   }
+  if (is_offloaded) storage_.wait(storage_.start(on_device(sum.all()), sums_.all(group)));
 }
 
 }  // namespace lockstep::zero

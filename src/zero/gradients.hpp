@@ -7,7 +7,7 @@
 #include "comm/transport.hpp"
 #include "ops/kernels.hpp"
 #include "zero/block_norms.hpp"
-#include "zero/piece.hpp"
+#include "zero/holding.hpp"
 
 namespace lockstep::zero {
 
@@ -27,7 +27,7 @@ struct Round {
 class Gradients {
  public:
   Gradients(const comm::Axes& axes, comm::Transport& transport, comm::Collectives& collectives,
-            const Sharding& sharding, const ops::Kernels& kernels);
+            Storage& storage, const Sharding& sharding, const ops::Kernels& kernels);
 
   // By ParameterId. A group's entries are for the backward pass to write, from begin to ready.
   std::span<const Tensor> tensors() const { return tensors_; }
@@ -35,6 +35,10 @@ class Gradients {
   // For the steps from now on: whether a rank only adds up its own gradients, and sends none.
   void keep_local(bool local) { local_ = local; }
   bool stay_local() const { return local_; }
+
+  // Offloaded sums only: fetch comes before ready, and release after finish, which starts to store the sum.
+  void fetch_sum(GroupId group, const Round& round, Memory loan);
+  void release_sum(GroupId group) { storage_.wait(groups_[group].moving); }
 
   void begin(GroupId group, const Round& round, Memory gradient_loan);
   void ready(GroupId group, const Round& round, Memory message_loan, Memory inbox_loan, Memory sum_loan);
@@ -45,18 +49,19 @@ class Gradients {
   void join(GroupId group, comm::Collectives& ends, Memory message_loan, Memory scratch_loan);
 
   // After the last round: this rank's shard of the sum, and the sum's squared norm by ParameterId.
-  const Piece& sum(GroupId group) const { return groups_[group].sum; }
+  const Holding& sums() const { return sums_; }
   std::span<const double> squared_norms() { return norms_.add_up("the gradient's norm"); }
   // In their place, if gradients stay local. A rank that sat out every round has no sum.
   bool has_own_sum() const { return has_own_sum_; }
-  Piece own_sum(GroupId group) const { return local_sums_.of(group); }
+  const Holding& own_sums() const { return local_sums_; }
 
  private:
   struct Group {
     Piece gradient;
-    Piece sum;
+    Piece sum;                   // where terms are added
     std::vector<Range> tensors;  // in this rank's shard, counted from its beginning
     comm::Ticket travelling;
+    Storage::Ticket moving;  // between `sum` and its home
   };
 
   // The sums in which this round's gradient is formed, if it is their first term and needs no rounding.
@@ -65,9 +70,10 @@ class Gradients {
 
   const comm::Communicator& ranks_;
   comm::Collectives& collectives_;
+  Storage& storage_;
   const Sharding& sharding_;
   const ops::Kernels& kernels_;
-  Holding kept_sums_;
+  Holding sums_;
   Holding local_sums_;
   std::vector<Tensor> tensors_;
   std::vector<Group> groups_;

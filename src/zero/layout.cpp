@@ -5,29 +5,23 @@
 #include "ops/operands.hpp"
 
 namespace lockstep::zero {
-namespace {
 
-// Tensors begin on a multiple of this many elements: a cache line or more, in every precision.
-constexpr Index kAlignment = 64;
-
-}  // namespace
-
-Layout::Layout(const model::ParameterList& parameters, int ranks)
-    : parameters_(parameters), ranks_(ranks), blocks_(parameters.group_count()) {
+Layout::Layout(const model::ParameterList& parameters, int ranks, Index alignment)
+    : parameters_(parameters), ranks_(ranks), alignment_(alignment), blocks_(parameters.group_count()) {
   for (GroupId group = 0; group < group_count(); ++group) {
     const Range members = parameters.members(group);
     Index offset = 0;
     for (ParameterId id = members.begin; id < members.end; ++id) {
       const Index size = parameters[id].size();
       places_.push_back({offset, offset + size});
-      offset += round_up(size, kAlignment);
+      offset += round_up(size, alignment);
       blocks_[group] += ceil_div(size, ops::kBlock);
     }
   }
 }
 
 Range Layout::whole(GroupId group) const {
-  return {0, round_up(places_[parameters_.members(group).end - 1].end, kAlignment)};
+  return {0, round_up(places_[parameters_.members(group).end - 1].end, alignment_)};
 }
 
 Range Layout::shard(GroupId group, int rank) const {

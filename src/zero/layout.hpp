@@ -23,8 +23,11 @@ struct Segment {
 // elements, the last of them short, and shards begin where blocks do: a block is the same for any rank count.
 class Layout {
  public:
-  // `parameters` must outlive it.
-  Layout(const model::ParameterList& parameters, int ranks);
+  // A cache line or more, in every precision.
+  static constexpr Index kLeastAlignment = 64;
+
+  // `parameters` must outlive it. Tensors begin on multiples of `alignment` elements.
+  Layout(const model::ParameterList& parameters, int ranks, Index alignment = kLeastAlignment);
 
   const model::ParameterList& parameters() const { return parameters_; }
   Index group_count() const { return parameters_.group_count(); }
@@ -60,6 +63,7 @@ class Layout {
 
   const model::ParameterList& parameters_;
   int ranks_;
+  Index alignment_;
   std::vector<Range> places_;  // of each tensor in its group
   std::vector<Index> blocks_;  // in each group
 };

@@ -1,9 +1,6 @@
 #pragma once
 
-#include <vector>
-
 #include "comm/collectives.hpp"
-#include "ops/device.hpp"
 #include "zero/sharding.hpp"
 
 namespace lockstep::zero {
@@ -13,6 +10,7 @@ struct Piece {
   std::byte* data = nullptr;
   Range range;
   Precision precision = Precision::fp32;
+  Index copy_stride = 0;  // in elements, if more copies of it follow
 
   Tensor row(Range part) const {
     return dense_tensor(data + (part.begin - range.begin) * bytes_per_element(precision), precision, 1,
@@ -22,34 +20,9 @@ struct Piece {
   Memory at(Range part) const { return comm::bytes_of(row(part)); }
   Memory all() const { return at(range); }
   Vector<float> floats(Range part) const { return vector_of<float>(at(part)); }
-};
-
-// A piece of every group, for the whole run. There are `copies` of it all, `copy_stride()` elements apart.
-class Holding {
- public:
-  // In `memory`, or if that is empty, in memory of its own, which no other rank can read.
-  Holding(const char* label, const Sharding& sharding, Kept kept, Precision precision, Index copies = 1,
-          Memory memory = {})
-      : elements_(sharding.elements(kept)),
-        allocation_(label, memory.empty() ? copies * elements_ * bytes_per_element(precision) : 0) {
-    std::byte* next = memory.empty() ? allocation_.memory().data : memory.data;
-    for (GroupId group = 0; group < sharding.layout().group_count(); ++group) {
-      pieces_.push_back({next, sharding.range(kept, group), precision});
-      next += pieces_.back().all().size;
-    }
+  Piece copy(Index number) const {
+    return {data + number * copy_stride * bytes_per_element(precision), range, precision};
   }
-
-  Piece of(GroupId group, Index copy = 0) const {
-    Piece piece = pieces_[group];
-    piece.data += copy * elements_ * bytes_per_element(piece.precision);
-    return piece;
-  }
-  Index copy_stride() const { return elements_; }
-
- private:
-  Index elements_;
-  ops::Allocation allocation_;
-  std::vector<Piece> pieces_;
 };
 
 // Starts to fill `whole` with every rank's shard. This rank's is in `mine`, which may be `whole` itself.

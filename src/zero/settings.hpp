@@ -1,9 +1,24 @@
 #pragma once
 
+#include <string>
+
+#include "aio/settings.hpp"
 #include "comm/buckets.hpp"
 #include "core/index.hpp"
 
 namespace lockstep::zero {
+
+// Where state is kept. The device is what the kernels work on: a GPU, or the CPU, whose host is itself.
+enum class Home { device, host, disk };
+
+struct Offload {
+  Home optimizer = Home::device;  // master weights and moments
+  Home weights = Home::device;    // at stage 3, with the gradient sums
+  std::string path;
+  Index buffers = 4;
+  Index piece = Index{1} << 20;  // the elements that an update takes at a time
+  aio::Settings io;
+};
 
 // [zero], and train.reproducible
 struct Settings {
@@ -12,6 +27,7 @@ struct Settings {
   comm::Buckets buckets;
   Index prefetch_depth = 1;  // in units
   Index reduce_depth = 1;
+  Offload offload;
 };
 
 }  // namespace lockstep::zero

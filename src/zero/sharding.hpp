@@ -25,14 +25,32 @@ enum class Kept {
 
 // The bytes that a group borrows from the step for a while.
 struct Loans {
-  Index gathered;  // its weights, from prefetch to release
-  Index gradient;  // one micro-batch's, until it has been sent
-  Index message;   // its rounded copy, which takes over when it is sent; 0 if it needs none
-  Index inbox;     // terms and sums from other nodes, until they have been added
-  Index sum;       // this rank's shard of the gradient, from when it is sent until the update
+  Index gathered;     // its weights, from prefetch to release
+  Index gradient;     // one micro-batch's, until it has been sent
+  Index message;      // its rounded copy, which takes over when it is sent; 0 if it needs none
+  Index inbox;        // terms and sums from other nodes, until they have been added
+  Index sum;          // this rank's shard of the gradient, from when it is sent until the update
+  Index fetched_sum;  // in its place if sums are offloaded: from being fetched until it is stored again
 };
 
-// What a rank holds, and when. The ZeRO stages differ only here:
+// The bytes that a rank keeps in one home.
+struct Offloaded {
+  Index weights;
+  Index masters;
+  Index moments;
+  Index gradient_sums;
+  Index buffers;  // through which the other homes' pass
+
+  Index total() const { return weights + masters + moments + gradient_sums + buffers; }
+};
+
+// The bytes that a rank reads from its disk and writes to it in a step.
+struct DiskTraffic {
+  Index beside_passes;
+  Index in_update;
+};
+
+// What a rank holds, when and where. The ZeRO stages differ only here:
 //
 //   stage   weights   moments   gradient sums
 //     0      whole     whole       shard
@@ -41,6 +59,8 @@ struct Loans {
 //
 // Sums are sharded in every stage, since only an owner can add a gradient's terms in one order. Beside 16-bit
 // weights there are master weights in fp32, which go with the moments.
+//
+// Offload gives masters and moments another home, and at stage 3 weights and sums too.
 class Sharding {
  public:
   Sharding(const model::ParameterList& parameters, const Settings& settings, Precision precision,
@@ -57,11 +77,15 @@ class Sharding {
   Kept weights() const { return weights_; }
   // A rank updates the weights whose moments it has.
   Kept moments() const { return moments_; }
-  Kept masters() const { return precision_ == Precision::fp32 ? Kept::nothing : moments_; }
+  // In fp32 the weights are their own masters, unless they stay on a GPU while its host updates them.
+  Kept masters() const {
+    const bool stay_behind = update_side() == Home::host && weights_home() == Home::device;
+    return precision_ != Precision::fp32 || stay_behind ? moments_ : Kept::nothing;
+  }
   // Sums that are formed once a step take the place of activations that the backward pass is done with.
   Kept sums() const {
     const bool once = place_.rounds == 1 || adds_locally();
-    return once && !forms_in_sums() ? Kept::nothing : Kept::shard;
+    return once && !forms_in_sums() && !offloads_weights() ? Kept::nothing : Kept::shard;
   }
   // Without a fixed order, stages 0 and 1 add a rank's own gradients first, and send them once a step.
   bool adds_locally() const {
@@ -72,10 +96,22 @@ class Sharding {
   Kept local_sums() const { return adds_locally() || !signs_.empty() ? Kept::whole : Kept::nothing; }
   comm::Order order() const { return settings_.reproducible ? comm::Order::by_rank : comm::Order::any; }
   // A lone rank that has nothing to round forms a step's first gradient in the sums themselves.
-  bool forms_in_sums() const { return place_.ranks() == 1 && precision_ == Precision::fp32; }
+  bool forms_in_sums() const {
+    return place_.ranks() == 1 && precision_ == Precision::fp32 && !offloads_weights();
+  }
   // The type in which the backward pass writes the group's gradient.
   Precision gradient_precision(GroupId group) const {
     return layout_.parameters().formed(group) == model::Formed::in_parts ? Precision::fp32 : precision_;
+  }
+
+  // Of masters and moments; and of weights and sums.
+  Home optimizer_home() const { return settings_.offload.optimizer; }
+  Home weights_home() const { return settings_.offload.weights; }
+  bool offloads_weights() const { return weights_home() != Home::device; }
+  bool uses(Home home) const { return optimizer_home() == home || weights_home() == home; }
+  // Where the update runs: on a GPU's host if the moments have left the GPU, and else on the device.
+  Home update_side() const {
+    return has_host_ && optimizer_home() != Home::device ? Home::host : Home::device;
   }
 
   Range range(Kept kept, GroupId group) const;
@@ -89,21 +125,34 @@ class Sharding {
   Index moment_bytes() const { return elements(moments_) * moment_count() * Index{sizeof(float)}; }
   Index sum_bytes() const { return elements(sums()) * Index{sizeof(float)}; }
   Index local_sum_bytes() const { return elements(local_sums()) * Index{sizeof(float)}; }
-  // What other ranks read of the above.
+  // The part of the above that is in one home, without the local sums, and that home's buffers.
+  Offloaded kept_in(Home home) const;
+  // Of a Conveyor: the most elements in a piece, and the room for those in one lane.
+  Index piece_elements() const { return piece_elements_; }
+  Index lane_bytes(Home side) const;
+  // Of each buffer between the disk and a GPU.
+  Index staging_bytes() const;
+  DiskTraffic disk_traffic() const;
+
+  // What other ranks read.
   comm::MessageMemory message_memory() const;
   Loans loans(GroupId group) const;
   // Room to gather a group's gradient, for a rank that updates more than its shard.
   Index update_loan() const;
 
  private:
+  Index largest(Kept kept) const;
+
+  bool has_host_;  // apart from the device
+  Settings settings_;
   Layout layout_;
   SignLayout signs_;
-  Settings settings_;
   Precision precision_;
   optim::Footprint optimizer_;
   Place place_;
   Kept weights_;
   Kept moments_;
+  Index piece_elements_;
   std::vector<Index> inbox_bytes_;  // by group
 };
 

@@ -50,7 +50,7 @@ std::span<const double> Signs::squared_norms(const Gradients& gradients) {
     Range blocks;
     for (GroupId group = 0; group < layout.group_count(); ++group) {
       layout.for_each_tensor(group, layout.whole(group), [&](const Segment& segment) {
-        const Vector<float> sum = gradients.own_sum(group).floats(segment.in_group);
+        const Vector<float> sum = gradients.own_sums().of(group).floats(segment.in_group);
         const Tensor none = row_of(sum).slice_rows({});
         blocks = {blocks.end, blocks.end + blocks_in(parameters[segment.parameter])};
         kernels_.ordered_sum({.terms = {row_of(sum), none, none},

@@ -1,6 +1,16 @@
 #include "zero/state.hpp"
 
+#include <algorithm>
+
 namespace lockstep::zero {
+namespace {
+
+// Among its tensor's.
+Range packets_of(const Segment& segment) {
+  return {segment.in_tensor.begin / ops::SignPacket::kElements, ops::packets_for(segment.in_tensor.end)};
+}
+
+}  // namespace
 
 State::State(const comm::Axes& axes, comm::Transport& transport, const Sharding& sharding,
              const ops::Kernels& kernels)
@@ -8,27 +18,68 @@ State::State(const comm::Axes& axes, comm::Transport& transport, const Sharding&
       collectives_(transport.collectives(ranks_, sharding.settings().buckets)),
       sharding_(sharding),
       kernels_(kernels),
-      weights_(transport, collectives_, sharding),
-      masters_("zero::masters", sharding, sharding.masters(), Precision::fp32),
-      moments_("zero::moments", sharding, sharding.moments(), Precision::fp32, sharding.moment_count()),
-      gradients_(axes, transport, collectives_, sharding, kernels) {
+      storage_(axes.all(), sharding),
+      weights_(transport, collectives_, storage_, sharding),
+      masters_(sharding, sharding.masters(), Precision::fp32,
+               storage_.allocate("zero::masters", sharding.optimizer_home(), sharding.master_bytes())),
+      moments_(sharding, sharding.moments(), Precision::fp32,
+               storage_.allocate("zero::moments", sharding.optimizer_home(), sharding.moment_bytes()),
+               sharding.moment_count()),
+      gradients_(axes, transport, collectives_, storage_, sharding, kernels),
+      gathered_sums_(sharding, Kept::nothing, Precision::fp32, {}),
+      to_device_(storage_, sharding, Home::device),
+      to_host_(storage_, sharding, Home::host) {
   if (!sharding.signs().empty()) signs_.emplace(ranks_, transport, collectives_, sharding, kernels);
   if (sharding.measures_updates()) {
-    measures_.emplace(Measures{{"zero::weight_squares", axes, sharding.layout()},
-                               {"zero::direction_squares", axes, sharding.layout()}});
+    measures_.emplace(Measures{{"zero::weight_squares", axes, sharding.layout(), sharding.update_side()},
+                               {"zero::direction_squares", axes, sharding.layout(), sharding.update_side()}});
   }
 }
 
-void State::initialise(RandomKey key) {
-  for (const OwnedPart& part : owned_parts()) {
-    const model::Parameter& parameter = sharding_.layout().parameters()[part.parameter];
-    const RandomKey own_key = key.at(parameter.name);
-    parameter.held.for_each_run(part.elements, [&](Range run, Index first) {
-      kernels_.fill_normal(
-          own_key, first, parameter.initial.mean, parameter.initial.deviation,
-          part.weights.slice({run.begin - part.elements.begin, run.end - part.elements.begin}));
+template <class Visit>
+void State::for_each_slice(Home side, Kept kept, Range groups, const Uses& uses, const Visit& visit) {
+  const Layout& layout = sharding_.layout();
+  const auto visit_tensors = [&](GroupId group, Range range, const Conveyor::Pieces& pieces) {
+    const auto floats = [&](int cargo, Range part) {
+      return pieces[cargo].range.empty() ? Vector<float>{} : pieces[cargo].floats(part);
+    };
+    layout.for_each_tensor(group, range, [&](const Segment& segment) {
+      const Range part = segment.in_group;
+      if (part.empty()) return;
+      visit(segment,
+            optim::Slice{.gradient_sum = floats(0, part),
+                         .weights = floats(1, part),
+                         .moments = {floats(2, part).data, sharding_.moment_count(), part.size(),
+                                     pieces[2].copy_stride},
+                         .rounded = pieces[3].range.empty() ? Tensor{} : pieces[3].row(part),
+                         .decays = layout.parameters()[segment.parameter].decays(),
+                         .norms = measures_ ? measures_->of(segment.parameter) : optim::SquaredNorms{},
+                         .signs = signs_ ? signs_->of(segment.parameter).slice(packets_of(segment))
+                                         : Vector<ops::SignPacket>{},
+                         .is_on_host = side == Home::host});
     });
-  }
+  };
+  (side == Home::host ? to_host_ : to_device_)
+      .run(kept, groups,
+           {uses.sums,
+            {masters(), uses.masters},
+            {moments_, sharding_.moment_count() > 0 ? uses.moments : Cargo::none},
+            {weights_.kept(), has_masters() ? uses.rounded : Cargo::none}},
+           visit_tensors);
+}
+
+void State::initialise(RandomKey key) {
+  const Uses uses{.sums = {gradients_.sums(), Cargo::none}, .masters = Cargo::written};
+  for_each_slice(Home::device, Kept::shard, all_groups(), uses,
+                 [&](const Segment& segment, const optim::Slice& slice) {
+                   const model::Parameter& parameter = sharding_.layout().parameters()[segment.parameter];
+                   const RandomKey own_key = key.at(parameter.name);
+                   const Index begin = segment.in_tensor.begin;
+                   parameter.held.for_each_run(segment.in_tensor, [&](Range run, Index first) {
+                     kernels_.fill_normal(own_key, first, parameter.initial.mean, parameter.initial.deviation,
+                                          slice.weights.slice({run.begin - begin, run.end - begin}));
+                   });
+                 });
   share_owned_parts();
 }
 
@@ -36,63 +87,51 @@ std::span<const double> State::squared_norms() {
   return signs_ && gradients_.stay_local() ? signs_->squared_norms(gradients_) : gradients_.squared_norms();
 }
 
-optim::Slice State::slice(GroupId group, const Segment& segment, Vector<const float> gradient_sum) const {
-  const Range range = segment.in_group;
-  return {.gradient_sum = gradient_sum,
-          .weights = masters(group).floats(range),
-          .moments = {moments_.of(group).floats(range).data, sharding_.moment_count(), range.size(),
-                      moments_.copy_stride()},
-          .rounded = has_masters() ? weights_.kept(group).row(range) : Tensor{},
-          .decays = sharding_.layout().parameters()[segment.parameter].decays(),
-          .norms = measures_ ? measures_->of(segment.parameter) : optim::SquaredNorms{},
-          .signs = signs_ ? signs_->of(segment.parameter) : Vector<ops::SignPacket>{}};
-}
-
 // Over the shard alone, also where a rank updates more.
 void State::measure(const optim::Update& update) {
   if (!measures_) return;
   Measures& measures = *measures_;
-  const Layout& layout = sharding_.layout();
-  for (GroupId group = 0; group < layout.group_count(); ++group) {
-    layout.for_each_tensor(group, sharding_.owned(group), [&](const Segment& segment) {
-      if (segment.in_group.empty()) return;
-      update.measure(kernels_, slice(group, segment, gradients_.sum(group).floats(segment.in_group)),
-                     {measures.weights.squares_of(segment), measures.directions.squares_of(segment)});
-    });
-  }
+  const Uses uses{.sums = {gradients_.sums(), Cargo::read}, .masters = Cargo::read, .moments = Cargo::read};
+  for_each_slice(sharding_.update_side(), Kept::shard, all_groups(), uses,
+                 [&](const Segment& segment, const optim::Slice& slice) {
+                   update.measure(
+                       kernels_, slice,
+                       {measures.weights.squares_of(segment), measures.directions.squares_of(segment)});
+                 });
   measures.weights.add_up("the weights' norms");
   measures.directions.add_up("the update's norms");
 }
 
+// Signs and their errors stay on the device, so a compressed update runs there.
 void State::exchange_signs(const optim::Update& update) {
   if (!signs_) return;
-  const Layout& layout = sharding_.layout();
-  for (GroupId group = 0; group < layout.group_count(); ++group) {
-    layout.for_each_tensor(group, layout.whole(group), [&](const Segment& segment) {
-      const Vector<float> own =
-          gradients_.has_own_sum() ? gradients_.own_sum(group).floats(segment.in_group) : Vector<float>{};
-      update.propose(slice(group, segment, own), signs_->errors(segment.parameter).worker);
-    });
-  }
-  signs_->average();
+  Signs& signs = *signs_;
+  const Uses uses{.sums = {gradients_.own_sums(), gradients_.has_own_sum() ? Cargo::read : Cargo::none},
+                  .moments = Cargo::read};
+  for_each_slice(Home::device, Kept::whole, all_groups(), uses,
+                 [&](const Segment& segment, const optim::Slice& slice) {
+                   update.propose(slice, signs.errors(segment.parameter).worker.slice(segment.in_tensor));
+                 });
+  signs.average();
 }
 
 void State::update(const optim::Update& update, Memory loan) {
+  const auto apply = [&](Home side, Range groups, const Cargo& sums) {
+    for_each_slice(
+        side, sharding_.moments(), groups, {sums, Cargo::changed, Cargo::changed, Cargo::written},
+        [&](const Segment& /*segment*/, const optim::Slice& slice) { update.apply(kernels_, slice); });
+  };
+  if (update.is_compressed()) return apply(Home::device, all_groups(), {gradients_.own_sums(), Cargo::none});
+  if (sharding_.moments() != Kept::whole)
+    return apply(sharding_.update_side(), all_groups(), {gradients_.sums(), Cargo::read});
+
   const Layout& layout = sharding_.layout();
   for (GroupId group = 0; group < layout.group_count(); ++group) {
-    const Range updated = moments_.of(group).range;
-    Piece sum = gradients_.sum(group);
-    if (update.is_compressed()) {
-      sum = gradients_.own_sum(group);
-    } else if (sharding_.moments() == Kept::whole) {
-      sum = {loan.data, updated};
-      collectives_.wait(start_gather(collectives_, layout, group, gradients_.sum(group), sum),
-                        "gradient sums");
-    }
-    layout.for_each_tensor(group, updated, [&](const Segment& segment) {
-      if (!segment.in_group.empty())
-        update.apply(kernels_, slice(group, segment, sum.floats(segment.in_group)));
-    });
+    const Piece sum{loan.data, layout.whole(group)};
+    collectives_.wait(start_gather(collectives_, layout, group, gradients_.sums().of(group), sum),
+                      "gradient sums");
+    gathered_sums_.move_to(group, sum);
+    apply(sharding_.update_side(), {group, group + 1}, {gathered_sums_, Cargo::read});
   }
 }
 
@@ -105,9 +144,9 @@ std::vector<OwnedPart> State::owned_parts() const {
   std::vector<OwnedPart> parts;
   for (GroupId group = 0; group < sharding_.layout().group_count(); ++group) {
     sharding_.layout().for_each_tensor(group, sharding_.owned(group), [&](const Segment& segment) {
-      OwnedPart part{segment.parameter, segment.in_tensor, masters(group).floats(segment.in_group)};
+      OwnedPart part{segment.parameter, segment.in_tensor, {masters().at(group, segment.in_group)}};
       for (Index moment = 0; moment < sharding_.moment_count(); ++moment) {
-        part.moments.push_back(moments_.of(group, moment).floats(segment.in_group));
+        part.moments.push_back({moments_.at(group, segment.in_group, moment)});
       }
       parts.push_back(std::move(part));
     });
@@ -123,11 +162,14 @@ std::vector<Errors> State::errors() const {
 }
 
 void State::share_owned_parts() {
-  for (GroupId group = 0; group < sharding_.layout().group_count(); ++group) {
-    if (const Range owned = sharding_.owned(group); has_masters())
-      kernels_.convert(masters(group).row(owned), weights_.kept(group).row(owned));
-    weights_.share(group);
+  storage_.flush();
+  if (has_masters()) {
+    to_device_.run(Kept::shard, all_groups(), {{masters_, Cargo::read}, {weights_.kept(), Cargo::written}},
+                   [&](GroupId /*group*/, Range range, const Conveyor::Pieces& pieces) {
+                     kernels_.convert(pieces[0].row(range), pieces[1].row(range));
+                   });
   }
+  for (GroupId group = 0; group < sharding_.layout().group_count(); ++group) weights_.share(group);
   collectives_.finish();
   if (sharding_.moments() == Kept::whole) share_optimizer_state();
 }
@@ -136,14 +178,22 @@ void State::share_owned_parts() {
 void State::share_optimizer_state() {
   comm::Transport transport(ranks_, comm::Topology(ranks_.size(), 1), {}, kernels_);
   comm::Collectives& apart = transport.collectives(ranks_);
-  for (GroupId group = 0; group < sharding_.layout().group_count(); ++group) {
-    const auto share = [&](const Piece& whole) {
-      start_gather(apart, sharding_.layout(), group, whole, whole);
+  const auto share = [&](GroupId group, Range range, const Piece& piece) {
+    const comm::Parts parts = [&layout = sharding_.layout(), group, range](int rank) {
+      const Range shard = layout.shard(group, rank);
+      return Range{std::clamp(shard.begin, range.begin, range.end) - range.begin,
+                   std::clamp(shard.end, range.begin, range.end) - range.begin};
     };
-    if (has_masters()) share(masters(group));
-    for (Index moment = 0; moment < sharding_.moment_count(); ++moment) share(moments_.of(group, moment));
-  }
-  apart.finish();
+    apart.start(comm::AllGather{piece.row(range).slice_cols(parts(apart.rank())), piece.row(range), parts});
+  };
+  to_device_.run(Kept::whole, all_groups(),
+                 {{masters_, has_masters() ? Cargo::changed : Cargo::none}, {moments_, Cargo::changed}},
+                 [&](GroupId group, Range range, const Conveyor::Pieces& pieces) {
+                   if (has_masters()) share(group, range, pieces[0]);
+                   for (Index moment = 0; moment < sharding_.moment_count(); ++moment)
+                     share(group, range, pieces[1].copy(moment));
+                   apart.finish();
+                 });
 }
 
 }  // namespace lockstep::zero

@@ -6,6 +6,7 @@
 #include "comm/axes.hpp"
 #include "core/random.hpp"
 #include "optim/optimizer.hpp"
+#include "zero/conveyor.hpp"
 #include "zero/gradients.hpp"
 #include "zero/signs.hpp"
 #include "zero/weights.hpp"
@@ -16,8 +17,8 @@ namespace lockstep::zero {
 struct OwnedPart {
   ParameterId parameter;
   Range elements;
-  Vector<float> weights;  // the masters
-  std::vector<Vector<float>> moments;
+  Stored weights;  // the masters
+  std::vector<Stored> moments;
 };
 
 // A rank's part of the weights, gradients and moments. All calls that are not const are collective.
@@ -58,19 +59,31 @@ class State {
     optim::SquaredNorms of(ParameterId id) const { return {weights.of(id), directions.of(id)}; }
   };
 
+  // What a pass of an update does with each holding.
+  struct Uses {
+    Cargo sums;
+    Cargo::Use masters, moments, rounded;
+  };
+
   bool has_masters() const { return sharding_.masters() != Kept::nothing; }
-  Piece masters(GroupId group) const { return has_masters() ? masters_.of(group) : weights_.kept(group); }
-  optim::Slice slice(GroupId group, const Segment& segment, Vector<const float> gradient_sum) const;
+  const Holding& masters() const { return has_masters() ? masters_ : weights_.kept(); }
+  Range all_groups() const { return {0, sharding_.layout().group_count()}; }
+  // Calls visit(Segment, optim::Slice) for what is `kept` of `groups`, in memory that `side` can reach.
+  template <class Visit>
+  void for_each_slice(Home side, Kept kept, Range groups, const Uses& uses, const Visit& visit);
   void share_optimizer_state();
 
   const comm::Communicator& ranks_;
   comm::Collectives& collectives_;
   const Sharding& sharding_;
   const ops::Kernels& kernels_;
+  Storage storage_;
   Weights weights_;
   Holding masters_;
   Holding moments_;
   Gradients gradients_;
+  Holding gathered_sums_;  // where a rank updates more than its shard, one group at a time
+  Conveyor to_device_, to_host_;
   std::optional<Signs> signs_;
   std::optional<Measures> measures_;
 };

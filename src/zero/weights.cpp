@@ -3,40 +3,73 @@
 #include <algorithm>
 
 namespace lockstep::zero {
+namespace {
 
-Weights::Weights(comm::Transport& transport, comm::Collectives& collectives, const Sharding& sharding)
+Extent room_for_weights(comm::Transport& transport, Storage& storage, const Sharding& sharding) {
+  constexpr const char* kLabel = "zero::weights";
+  if (sharding.offloads_weights())
+    return storage.allocate(kLabel, sharding.weights_home(), sharding.weight_bytes());
+  return on_device(sharding.weights() == Kept::in_common
+                       ? transport.common()
+                       : transport.allocate(kLabel, sharding.weight_bytes()));
+}
+
+}  // namespace
+
+Weights::Weights(comm::Transport& transport, comm::Collectives& collectives, Storage& storage,
+                 const Sharding& sharding)
     : collectives_(collectives),
+      storage_(storage),
       sharding_(sharding),
-      kept_("zero::weights", sharding, sharding.weights(), sharding.precision(), 1,
-            sharding.weights() == Kept::in_common
-                ? transport.common()
-                : transport.allocate("zero::weights", sharding.weight_bytes())),
+      kept_(sharding, sharding.weights(), sharding.precision(),
+            room_for_weights(transport, storage, sharding)),
       tensors_(sharding.layout().parameters().count()),
-      arriving_(sharding.layout().group_count()) {}
+      arriving_(sharding.layout().group_count()) {
+  fetches_.reserve(arriving_.size());
+}
 
 void Weights::prefetch(GroupId group, Memory loan) {
   const Layout& layout = sharding_.layout();
-  Piece whole = kept(group);
-  if (sharding_.weights() == Kept::shard) {
-    whole = {loan.data, layout.whole(group), whole.precision};
-    arriving_[group] = start_gather(collectives_, layout, group, kept(group), whole);
+  Piece whole{loan.data, layout.whole(group), sharding_.precision()};
+  if (sharding_.offloads_weights()) {
+    whole.data = whole_pages(loan).data;
+    fetches_.push_back(
+        {group, whole, storage_.start(kept_.all(group), on_device(whole.at(kept_.range(group))))});
+  } else if (sharding_.weights() == Kept::shard) {
+    arriving_[group] = start_gather(collectives_, layout, group, kept_.of(group), whole);
+  } else {
+    whole = kept_.of(group);
   }
   layout.bind(group, whole.all(), sharding_.precision(), tensors_);
 }
 
-void Weights::acquire(GroupId group) { collectives_.wait_to_read(arriving_[group], "weights"); }
+// Gathers must start in one order on all ranks, so it is the schedule that says when, and not the disk.
+void Weights::gather_oldest_fetch() {
+  const Fetch& fetch = fetches_.front();
+  storage_.wait(fetch.shard);
+  arriving_[fetch.group] =
+      start_gather(collectives_, sharding_.layout(), fetch.group, fetch.whole, fetch.whole);
+  fetches_.erase(fetches_.begin());
+}
+
+void Weights::acquire(GroupId group) {
+  while (std::ranges::find(fetches_, group, &Fetch::group) != fetches_.end()) gather_oldest_fetch();
+  collectives_.wait_to_read(arriving_[group], "weights");
+}
 
 void Weights::release(GroupId group) {
   collectives_.wait(arriving_[group], "the others to receive their weights");
   const Range members = sharding_.layout().parameters().members(group);
   std::fill_n(tensors_.begin() + members.begin, members.size(), Tensor{});
+  while (!fetches_.empty() && sharding_.place().topology.nodes() > 1) gather_oldest_fetch();
 }
 
 // Weights that are in common do not move, and the gather only says when they are whole. No rank is still
 // reading the old ones, since all have met for the gradient's norm.
 void Weights::share(GroupId group) {
   if (sharding_.weights() != Kept::shard)
-    arriving_[group] = start_gather(collectives_, sharding_.layout(), group, kept(group), kept(group));
+    arriving_[group] =
+        start_gather(collectives_, sharding_.layout(), group, kept_.of(group), kept_.of(group));
 }
 
 }  // namespace lockstep::zero

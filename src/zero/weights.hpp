@@ -4,14 +4,15 @@
 #include <vector>
 
 #include "comm/transport.hpp"
-#include "zero/piece.hpp"
+#include "zero/holding.hpp"
 
 namespace lockstep::zero {
 
 // The weights that units compute with. All ranks make the same calls in the same order.
 class Weights {
  public:
-  Weights(comm::Transport& transport, comm::Collectives& collectives, const Sharding& sharding);
+  Weights(comm::Transport& transport, comm::Collectives& collectives, Storage& storage,
+          const Sharding& sharding);
 
   // By ParameterId. A group's entries are valid from acquire to release.
   std::span<const Tensor> tensors() const { return tensors_; }
@@ -21,15 +22,26 @@ class Weights {
   void acquire(GroupId group);
   void release(GroupId group);
 
-  Piece kept(GroupId group) const { return kept_.of(group); }
+  const Holding& kept() const { return kept_; }
   // After each rank has written its shard. The next acquire waits for the others'.
   void share(GroupId group);
 
  private:
+  // An offloaded shard on its way into the whole, where it is gathered.
+  struct Fetch {
+    GroupId group;
+    Piece whole;
+    Storage::Ticket shard;
+  };
+
+  void gather_oldest_fetch();
+
   comm::Collectives& collectives_;
+  Storage& storage_;
   const Sharding& sharding_;
   Holding kept_;
   std::vector<Tensor> tensors_;
+  std::vector<Fetch> fetches_;          // oldest first
   std::vector<comm::Ticket> arriving_;  // by group
 };
 

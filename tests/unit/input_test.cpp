@@ -297,10 +297,11 @@ TEST(Parameters, ABadLineIsNamedWithItsCause) {
   EXPECT_THAT(error_of(std::string("MMIDIDX\0\0\1", 10)), HasSubstr("is not text"));
 }
 
-TEST(Parameters, RefusesWhatThisVersionCannotDo) {
-  for (const std::string word : {"zero.offload=cpu", "zero.offload_path=nvme"}) {
-    EXPECT_THAT(error_of(kMinimal, {"--" + word}), HasSubstr("is not supported by this version")) << word;
-  }
+TEST(Parameters, OffloadToADiskNeedsAPathAndTakesTheWeightsAlong) {
+  EXPECT_THAT(error_of(kMinimal, {"--zero.offload=nvme"}), HasSubstr("needs zero.offload_path"));
+  EXPECT_EQ(load(kMinimal, {"--zero.offload=nvme", "--zero.offload_path=/fast"}).job().zero.offload.weights,
+            zero::Home::disk);
+  EXPECT_EQ(load(kMinimal, {"--zero.offload=cpu"}).job().zero.offload.weights, zero::Home::device);
 }
 
 TEST(Parameters, BoundsProductsOfSizesButAdmitsATrillionParameters) {
@@ -480,8 +481,8 @@ TEST(ParameterManual, ListsTheDeclaredKeys) {
   if (std::getenv("LOCKSTEP_UPDATE_DOCS") != nullptr) replace_file(kManual, current);
   EXPECT_EQ(read_file(kManual), current)
       << "docs/parameters.md is stale; to regenerate it, run this test with LOCKSTEP_UPDATE_DOCS=1";
-  EXPECT_THAT(key_help(), AllOf(HasSubstr("optimizer.beta2"), HasSubstr("default: 0.999"),
-                                Not(HasSubstr("offload_path"))));
+  EXPECT_THAT(key_help(),
+              AllOf(HasSubstr("optimizer.beta2"), HasSubstr("default: 0.999"), HasSubstr("offload_path")));
 }
 
 TEST(ParameterManual, ItsExampleLoads) {

@@ -7,6 +7,7 @@
 
 #include "ops/kernels.hpp"
 #include "support/matrices.hpp"
+#include "zero/extent.hpp"
 
 namespace lockstep::testing {
 
@@ -28,6 +29,12 @@ class EachBackEnd : public ::testing::TestWithParam<ops::InstructionSet> {
                            ::testing::Values(ops::InstructionSet::portable, ops::InstructionSet::avx2, \
                                              ops::InstructionSet::avx512),                             \
                            [](const auto& test) { return std::string(ops::name_of(test.param)); })
+
+inline std::vector<float> on_host(const zero::Stored& values) {
+  std::vector<float> copy(values.size());
+  values.read(0, copy);
+  return copy;
+}
 
 inline std::vector<float> on_host(Vector<float> values) {
   std::vector<float> host(values.size);

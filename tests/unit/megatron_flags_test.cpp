@@ -122,7 +122,7 @@ TEST_F(MegatronFlags, LlamasFlagsMakeALlama) {
 TEST_F(MegatronFlags, TheJsonFillsInWhatTheFlagsLeaveOut) {
   const train::Job filled = job("--bf16", R"({
     "train_batch_size": 1.6e1, "gradient_accumulation_steps": "auto", "gradient_clipping": 0.5, // and
-    "bf16": {"enabled": "auto"}, "fp16": {"enabled": false}, "my_notes": "none", "aio": {"block_size": 1048576},
+    "bf16": {"enabled": "auto"}, "fp16": {"enabled": false}, "my_notes": "none", "aio": {"single_submit": true},
     "optimizer": {"type": "adamW", "params": {"lr": 0.001, "betas": [0.8, 0.95]}},
     "zero_optimization": {"stage": 3, "offload_param": {"pin_memory": true}},
     "csv_monitor": {"enabled": true, "output_path": "plots"},})");
@@ -133,8 +133,36 @@ TEST_F(MegatronFlags, TheJsonFillsInWhatTheFlagsLeaveOut) {
   EXPECT_EQ(filled.zero.stage, 3);
   EXPECT_EQ(filled.run.monitor_csv_dir, "plots/DeepSpeedJobName");
   EXPECT_THAT(notes_, Contains(HasSubstr("ds.json:3: my_notes = none has no effect")));
-  EXPECT_THAT(notes_, Contains(HasSubstr("aio.block_size has no effect here")));
+  EXPECT_THAT(notes_, Contains(HasSubstr("aio.single_submit has no effect here")));
   EXPECT_EQ(job("", "gradient_accumulation_steps: 3", 2).train.global_batch, 12);
+}
+
+TEST_F(MegatronFlags, TheOffloadBlocksAreHonoured) {
+  using zero::Home;
+  const zero::Offload both = job("--cpu-optimizer", R"({
+    "aio": {"block_size": 262144, "queue_depth": 16, "thread_count": 2},
+    "zero_optimization": {"stage": 3,
+      "offload_optimizer": {"device": "nvme", "nvme_path": "/fast", "buffer_count": 6},
+      "offload_param": {"device": "nvme", "nvme_path": "/other"}}})")
+                                 .zero.offload;
+  EXPECT_EQ(
+      std::tuple(both.optimizer, both.weights, both.path, both.buffers, both.io.block_bytes, both.io.depth),
+      std::tuple(Home::disk, Home::disk, "/fast", 6, 262144, 32));
+  EXPECT_THAT(notes_, Contains(HasSubstr("/other is not used")));
+
+  const auto homes = [&](std::string_view blocks) {
+    const zero::Offload offload =
+        job("", fmt::format(R"({{"zero_optimization": {{"stage": 3, {}}}}})", blocks)).zero.offload;
+    return std::tuple(offload.optimizer, offload.weights, offload.path);
+  };
+  EXPECT_EQ(homes(R"("offload_optimizer": {"device": "nvme", "nvme_path": "/fast"})"),
+            std::tuple(Home::disk, Home::device, "/fast"));
+  EXPECT_EQ(homes(R"("offload_optimizer": {"device": "cpu", "nvme_path": "/unused"},
+                     "offload_param": {"device": "nvme", "nvme_path": "/fast"})"),
+            std::tuple(Home::host, Home::disk, "/fast"));
+  EXPECT_EQ(homes(R"("cpu_offload": true, "cpu_offload_params": true)"),
+            std::tuple(Home::host, Home::host, ""));
+  EXPECT_EQ(homes(R"("cpu_offload": false)"), std::tuple(Home::device, Home::device, ""));
 }
 
 TEST_F(MegatronFlags, OneBitAdamsBlockIsHonoured) {

@@ -141,7 +141,7 @@ void expect_gradients_to_be_slopes(const Keys& keys) {
   for (std::size_t i = 0; i < parts.size(); ++i) weights[i] = on_host(parts[i].weights);
   stepper.compute_gradient(read_documents, {0, 2});  // leaves the buffers dirty
   stepper.update(stepper.compute_gradient(read_documents, {0, 2}), {0, 0});
-  for (std::size_t i = 0; i < parts.size(); ++i) ops::copy_to_device(weights[i].data(), parts[i].weights);
+  for (std::size_t i = 0; i < parts.size(); ++i) parts[i].weights.write(0, weights[i]);
 
   for (std::size_t i = 0; i < parts.size(); ++i) {
     // After one update, the first moment is the gradient times 1 - beta1.
@@ -150,7 +150,7 @@ void expect_gradients_to_be_slopes(const Keys& keys) {
     const auto loss_at = [&](double step) {
       std::vector<float> moved = weights[i];
       for (std::size_t j = 0; j < moved.size(); ++j) moved[j] += step * moment[j] / length;
-      ops::copy_to_device(moved.data(), parts[i].weights);
+      parts[i].weights.write(0, moved);
       return stepper.evaluate(read_documents, {0, 2}).mean();
     };
     const double slope = (loss_at(0.01) - loss_at(-0.01)) / 0.02;

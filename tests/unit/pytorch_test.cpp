@@ -45,8 +45,8 @@ void expect_agreement(const ops::Kernels& kernels, const std::string& file, bool
   ASSERT_EQ(parts.size(), reference.names_in("initial").size());
   for (const zero::OwnedPart& part : parts) {
     const std::vector<float> initial = reference.floats("initial/" + name(part));
-    ASSERT_EQ(std::ssize(initial), part.weights.size);
-    ops::copy_to_device(initial.data(), part.weights);
+    ASSERT_EQ(std::ssize(initial), part.weights.size());
+    part.weights.write(0, initial);
   }
   EXPECT_NEAR(stepper.evaluate(read, {0, job.train.global_batch}).mean() / reference.floats("loss")[0], 1,
               loss_error);
@@ -93,8 +93,7 @@ void expect_same_updates(const ops::Kernels& kernels, const Hdf5File& reference,
   train::Stepper stepper(self, job, plan, kernels, clock);
   const std::vector<zero::OwnedPart> parts = stepper.state().owned_parts();
   const auto name = [&](const zero::OwnedPart& part) { return plan.model.parameters[part.parameter].name; };
-  for (const zero::OwnedPart& part : parts)
-    ops::copy_to_device(reference.floats("initial/" + name(part)).data(), part.weights);
+  for (const zero::OwnedPart& part : parts) part.weights.write(0, reference.floats("initial/" + name(part)));
 
   ASSERT_EQ(job.train.steps, 10);
   for (Index step = 0; step < job.train.steps; ++step) {

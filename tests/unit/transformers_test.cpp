@@ -134,7 +134,7 @@ TEST_P(Transformers, AgreesOnTheLossAndEveryGradient) {
     train::Stepper stepper(self, job, plan, kernels(), clock);
     const std::vector<zero::OwnedPart> parts = stepper.state().owned_parts();
     for (const zero::OwnedPart& part : parts)
-      ops::copy_to_device(floats_of(saved, plan.model.parameters[part.parameter]).data(), part.weights);
+      part.weights.write(0, floats_of(saved, plan.model.parameters[part.parameter]));
 
     const train::ReadSample read = [&](Index number, const data::Sample& sample) {
       sample.fill(std::span(tokens).subspan(number * (kSequence + 1), kSequence + 1));
@@ -146,7 +146,7 @@ TEST_P(Transformers, AgreesOnTheLossAndEveryGradient) {
     for (const zero::OwnedPart& part : parts) {
       const model::Parameter& parameter = plan.model.parameters[part.parameter];
       std::vector<float> actual(parameter.size());
-      ops::copy_to_host(part.moments[0], actual.data());
+      part.moments[0].read(0, actual);
       EXPECT_LT(relative_error(actual, floats_of(gradients, parameter)), 1e-5) << parameter.name;
     }
   }

@@ -2,7 +2,7 @@
 # Finds out what is missing, and gets it from the distribution. A need is the name of a program, of a CMake
 # package in $cmake_packages, `fortunes` or `libfuzzer`.
 
-cmake_packages=(MPI HDF5 Boost fmt nlohmann_json ICU ZLIB hwy GTest)
+cmake_packages=(MPI HDF5 Boost fmt nlohmann_json ICU ZLIB hwy uring GTest)
 
 # A home directory may be shared by machines with different systems.
 # shellcheck source=/dev/null
@@ -41,6 +41,7 @@ packages_for() {
     ICU:*) echo libicu-dev ;;
     ZLIB:*) echo zlib1g-dev ;;
     hwy:*) echo libhwy-dev ;;
+    uring:*) echo liburing-dev ;;
     GTest:*) echo libgtest-dev libgmock-dev ;;
     curl:*) echo curl ca-certificates ;;
     xz:*) echo xz-utils ;;
@@ -206,7 +207,7 @@ report_missing() {
       if ! is_among "$need" MPI HDF5 || have mpicxx; then continue; fi
     fi
     case $need in
-      ccache | curl | xz) ;; # a build may do without
+      ccache | curl | xz | uring) ;; # a build may do without
       hwy) warn "missing: $line" ;;
       *) lines+=("$line") ;;
     esac

@@ -137,7 +137,8 @@ const Table& flag_table() {
       {"--sequence-parallel, --force-ds-sequence-parallel, --no-async-tensor-model-parallel-allreduce, "
        "--scattered-embeddings, --ds-sequence-parallel-fpdt, --ds-sequence-parallel-fpdt-offloading, "
        "--ds-sequence-parallel-fpdt-chunk-size N", idle("samples are not split")},
-      {"--remote-device none|cpu|nvme, --use-pin-memory, --use-cpu-initialization, --no-initialization, "
+      {"--remote-device none|cpu|nvme, --use-pin-memory", idle("weights are made where the JSON's offload_param keeps them")},
+      {"--use-cpu-initialization, --no-initialization, "
        "--data-parallel-random-init", idle("each rank makes its own shard of the first weights")},
       {"--use-flash-attn*, --no-masked-softmax-fusion, --no-bias-dropout-fusion, --no-gradient-accumulation-fusion, "
        "--no-persist-layer-norm, --disable-mem-efficient-ln, --transformer-impl local|transformer_engine, "

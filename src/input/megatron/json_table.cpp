@@ -4,7 +4,6 @@ namespace lockstep::input::megatron {
 
 const Table& json_table() {
   constexpr std::string_view kByLayer = "weights and gradients travel a layer at a time, beside the passes";
-  constexpr std::string_view kInMemory = "all state stays in the ranks' memory, with the same result";
   constexpr std::string_view kMasters = "master weights and moments are always fp32; remove it";
   // clang-format off
   static const Table table = {
@@ -22,7 +21,10 @@ const Table& json_table() {
        "*communication_data_type TYPE, fp32_allreduce BOOL, sparse_gradients BOOL, disable_allgather BOOL",
        idle("gradients travel in the run's precision, and are summed and divided in fp32")},
       {"activation_checkpointing.* VALUE", idle("only the flags switch recomputation on")},
-      {"aio.* VALUE, zero_force_ds_cpu_optimizer BOOL", idle(kInMemory)},
+      {"aio.block_size N", means("zero.io_block")},
+      {"aio.queue_depth N, aio.intra_op_parallelism N, aio.thread_count N", means("zero.io_depth: the depth times the threads")},
+      {"aio.* VALUE", idle("a request's blocks are submitted together, and pass through the host's memory")},
+      {"zero_force_ds_cpu_optimizer BOOL", idle("every optimizer can be offloaded")},
       {"zero_allow_untested_optimizer BOOL, dump_state BOOL, memory_breakdown BOOL, flops_profiler.* VALUE..., "
        "comms_logger.* VALUE..., timers.* VALUE, checkpoint.* VALUE, pipeline.* VALUE, compile.* VALUE...",
        idle("it concerns DeepSpeed's engine")},
@@ -104,12 +106,16 @@ const Table& json_table() {
       {"ignore_unused_parameters BOOL, legacy_stage1 BOOL, memory_efficient_linear BOOL, override_module_apply BOOL, "
        "parameter_alignment BOOL, log_trace_cache_warnings BOOL, enable_sanity_checks BOOL, leaf_module.* VALUE...",
        idle("it concerns DeepSpeed's engine")},
-      {"offload_optimizer.device none|cpu|nvme, offload_param.device none|cpu|nvme, cpu_offload BOOL, "
-       "cpu_offload_param BOOL, cpu_offload_params BOOL, offload_*.nvme_path DIR", idle(kInMemory)},
-      {"offload_*.pin_memory BOOL, offload_*.buffer_count N, offload_param.buffer_size N, offload_param.max_in_cpu N, "
-       "offload_optimizer.pipeline_read BOOL, offload_optimizer.pipeline_write BOOL, "
-       "offload_optimizer.fast_init BOOL, offload_optimizer.ratio X, cpu_offload_use_pin_memory BOOL",
-       idle("it tunes DeepSpeed's offloading")},
+      {"offload_optimizer.device none|cpu|nvme", sets("zero.offload")},
+      {"offload_param.device none|cpu|nvme", sets("zero.offload_weights")},
+      {"cpu_offload BOOL, cpu_offload_param BOOL, cpu_offload_params BOOL", means("the old forms of those two, for cpu")},
+      {"offload_*.nvme_path DIR", means("zero.offload_path, which must exist; the optimizer's if they differ")},
+      {"offload_optimizer.buffer_count N", means("zero.offload_buffers")},
+      {"offload_*.pin_memory BOOL, cpu_offload_use_pin_memory BOOL, offload_optimizer.pipeline_read BOOL, "
+       "offload_optimizer.pipeline_write BOOL, offload_optimizer.fast_init BOOL",
+       idle("offloaded state is always pinned, read ahead and written behind")},
+      {"offload_param.buffer_count N, offload_param.buffer_size N", idle(kByLayer)},
+      {"offload_param.max_in_cpu N, offload_optimizer.ratio X", idle("each kind of state is offloaded whole")},
       {"zero_quantized_* BOOL", refused("messages are not quantised; switch it off", "false")},
       {"zenflow.* VALUE", refused("every update is whole and on time; remove the block")},
     }},

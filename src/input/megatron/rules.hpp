@@ -34,6 +34,7 @@ void translate_optimizer(Work& work);
 void translate_schedule(Work& work);
 void translate_layout(Work& work);
 void translate_messages(Work& work);
+void translate_offload(Work& work);
 void translate_logs(Work& work);
 void translate_data(Work& work);
 void translate_tokenizer(Work& work);  // last, as it reads the most

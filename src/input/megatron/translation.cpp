@@ -95,9 +95,10 @@ Translation translate(const std::vector<std::string>& words, int ranks) {
   apply_rows(given, draft);
   Work work{given, draft, ranks};
   try {
-    for (const auto rule : {translate_directories, translate_model, translate_batch, translate_length,
-                            translate_precision, translate_optimizer, translate_schedule, translate_layout,
-                            translate_messages, translate_logs, translate_data, translate_tokenizer})
+    for (const auto rule :
+         {translate_directories, translate_model, translate_batch, translate_length, translate_precision,
+          translate_optimizer, translate_schedule, translate_layout, translate_messages, translate_offload,
+          translate_logs, translate_data, translate_tokenizer})
       rule(work);
   } catch (const SettingError& error) {
     const Assignment* blamed = draft.find(error.key());
