@@ -62,9 +62,24 @@ void take_leave(const Communicator& ranks) {
   std::this_thread::sleep_for(std::chrono::milliseconds(300));
 }
 
+// By default UCX, under MPICH and Open MPI, ends a message over TCP with an acknowledgement and moves it in
+// pieces of 8 KiB. The first waits behind the next layer's data, and the second needs a call for each piece.
+// These settings touch no other network, and the user's own prevail.
+void tune_tcp() {
+  const auto set_default = [](const char* name, const char* value) { setenv(name, value, /*replace=*/0); };
+  set_default("UCX_TCP_PUT_ENABLE", "n");
+  if (std::getenv("UCX_TCP_TX_SEG_SIZE") == nullptr && std::getenv("UCX_TCP_RX_SEG_SIZE") == nullptr) {
+    set_default("UCX_TCP_TX_SEG_SIZE", "256k");
+    set_default("UCX_TCP_RX_SEG_SIZE", "256k");
+  }
+  // Or else every rank that has no use for TCP complains of them, on stdout.
+  set_default("UCX_WARN_UNUSED_ENV_VARS", "n");
+}
+
 }  // namespace
 
 World::World() {
+  tune_tcp();
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
   Communicator launched = copy_of_world();

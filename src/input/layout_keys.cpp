@@ -23,7 +23,7 @@ std::vector<Key> layout_keys(Targets& targets) {
      "During how many further layers of the backward pass a gradient may travel."},
     {"zero.reduce_bucket", count(zero.buckets.reduce, kLeastBucket, kMostBucket), is("262144"), free,
      "The most elements of a gradient in one message between nodes."},
-    {"zero.gather_bucket", count(zero.buckets.gather, kLeastBucket, kMostBucket), is("16777216"), free,
+    {"zero.gather_bucket", count(zero.buckets.gather, kLeastBucket, kMostBucket), is("262144"), free,
      "The most weights in one message between nodes."},
     {"zero.offload", choice(offload.optimizer, homes), is("none"), free,
      "Where master weights and moments are kept: in the device's memory, in a GPU's host, or in files."},
