@@ -5,7 +5,8 @@ add_subdirectory(portable)
 
 # lockstep_backend defines what src/ops declares: NVIDIA's libraries or the tuned CPU kernels where they can be
 # had, over the portable ones.
-if(NOT Kokkos_ENABLE_CUDA AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+include(host/families/choose.cmake)
+if(simd_targets)
   find_package(hwy 1.0 CONFIG QUIET)
   if(NOT hwy_FOUND)
     message(WARNING "Highway 1.0 or later was not found, so this build has only the portable kernels, which "

@@ -53,7 +53,7 @@ endif()
 
 # The collectives' protocol once more, alone and under ThreadSanitizer.
 get_target_property(sources lockstep_protocol SOURCES)
-list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/comm/)
+list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/comm/protocol/)
 add_executable(race-tests EXCLUDE_FROM_ALL unit/protocol_test.cpp ${sources})
 target_link_libraries(race-tests PRIVATE lockstep_ops GTest::gtest_main)
 target_compile_options(race-tests PRIVATE -fsanitize=thread -O1 -g1)

@@ -3,7 +3,7 @@
 set(simd_sources attention_backward.cpp attention_forward.cpp elementwise.cpp kernels.cpp loss.cpp
   matmul.cpp norm.cpp pack.cpp patch.cpp rotary.cpp tile.cpp cached_attention.cpp few_rows.cpp update.cpp)
 list(TRANSFORM simd_sources PREPEND simd/)
-foreach(target AVX2 AVX3)
+foreach(target ${simd_targets})
   add_library(lockstep_simd_${target} OBJECT ${simd_sources})
   target_link_libraries(lockstep_simd_${target} PRIVATE lockstep_portable hwy::hwy)
   target_compile_definitions(lockstep_simd_${target} PRIVATE
@@ -19,9 +19,13 @@ foreach(target AVX2 AVX3)
 endforeach()
 
 lockstep_kokkos_library(backend
-  SOURCES select.cpp workers.cpp ${simd_objects}
+  SOURCES families/${family}.cpp select.cpp workers.cpp ${simd_objects}
   PUBLIC lockstep_ops
   PRIVATE lockstep_portable)
+
+if(NOT family STREQUAL x86_64)
+  return()
+endif()
 
 # Sites often pair a new compiler with the system's old assembler.
 include(CheckCXXSourceCompiles)

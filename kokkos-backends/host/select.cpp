@@ -1,60 +1,43 @@
 #include "host/select.hpp"
 
 #include <atomic>
+#include <stdexcept>
+#include <string>
 
 #include "core/stopwatch.hpp"
-#include "host/amx.hpp"
 #include "host/workers.hpp"
 #include "portable/kernels.hpp"
 
 namespace lockstep::ops {
 namespace {
 
-bool has_avx2() {
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
-}
-
-bool has_avx512() {
-  return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
-}
-
-// The multipliers of the instruction sets after `portable`, as far as this processor has them.
-std::vector<host::Multiplier> find_multipliers() {
-  std::vector<host::Multiplier> found;
-  if (has_avx2()) found.push_back(host::N_AVX2::kFloatMultiplier);
-  if (has_avx512()) found.push_back(host::N_AVX3::kFloatMultiplier);
-#ifdef LOCKSTEP_BF16_INSTRUCTIONS
-  if (has_avx512() && __builtin_cpu_supports("avx512bf16")) {
-    found.push_back(host::N_AVX3::kBf16Multiplier);
-    if (const std::optional<host::Multiplier> amx = host::amx::acquire(found.back())) found.push_back(*amx);
-  }
-#endif
-  return found;
-}
-
-const std::vector<host::Multiplier>& multipliers() {
-  static const std::vector<host::Multiplier> all = find_multipliers();
+const std::vector<host::Choice>& choices() {
+  static const std::vector<host::Choice> all = host::find_choices();
   return all;
 }
 
-const host::Multiplier& multiplier_of(InstructionSet set) {
-  return multipliers().at(static_cast<int>(set) - 1);
+const host::Choice& choice_of(InstructionSet set) {
+  for (const host::Choice& choice : choices()) {
+    if (choice.set == set) return choice;
+  }
+  throw std::logic_error("this processor has no " + std::string(name_of(set)));
 }
 
 }  // namespace
 
-InstructionSet widest_instruction_set() { return static_cast<InstructionSet>(multipliers().size()); }
+InstructionSet widest_instruction_set() {
+  return choices().empty() ? InstructionSet::portable : choices().back().set;
+}
 
 std::unique_ptr<Kernels> make_kernels(InstructionSet set) {
   if (set == InstructionSet::portable) return std::make_unique<portable::Kernels>();
-  if (set == InstructionSet::avx2) return host::N_AVX2::make_kernels(multiplier_of(set));
-  return host::N_AVX3::make_kernels(multiplier_of(set));
+  const host::Choice& choice = choice_of(set);
+  return choice.make_kernels(choice.multiplier);
 }
 
 std::optional<double> measure_peak(InstructionSet set, double seconds) {
   if (set == InstructionSet::portable) return std::nullopt;
-  const host::Multiplier& multiplier = multiplier_of(set);
+  const host::Multiplier& multiplier = choice_of(set).multiplier;
   const host::Workers workers(1);
   std::atomic<Index> flops = 0;
   const Stopwatch watch;

@@ -1,13 +1,24 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "host/tile.hpp"
 #include "ops/kernels.hpp"
 
-// What each compilation of simd/ offers. The namespaces are Highway's names for its targets. `bf16`
-// multiplies when both factors are bf16.
 namespace lockstep::host {
+
+// An instruction set that this processor has. `multiplier` serves when both factors are bf16.
+struct Choice {
+  ops::InstructionSet set;
+  Multiplier multiplier;
+  std::unique_ptr<ops::Kernels> (*make_kernels)(const Multiplier& bf16);
+};
+
+// The widest last. Each processor family defines it in families/.
+std::vector<Choice> find_choices();
+
+// What each compilation of simd/ offers. The namespaces are Highway's names for its targets.
 
 namespace N_AVX2 {
 extern const Multiplier kFloatMultiplier;
@@ -19,5 +30,15 @@ extern const Multiplier kFloatMultiplier;
 extern const Multiplier kBf16Multiplier;
 std::unique_ptr<ops::Kernels> make_kernels(const Multiplier& bf16);
 }  // namespace N_AVX3
+
+namespace N_NEON {
+extern const Multiplier kFloatMultiplier;
+std::unique_ptr<ops::Kernels> make_kernels(const Multiplier& bf16);
+}  // namespace N_NEON
+
+namespace N_RVV {
+extern const Multiplier kFloatMultiplier;
+std::unique_ptr<ops::Kernels> make_kernels(const Multiplier& bf16);
+}  // namespace N_RVV
 
 }  // namespace lockstep::host

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 #include <exception>
 #include <mutex>
 
@@ -21,7 +22,7 @@ namespace {
 using portable::Exec;
 
 // Denormals cost a hundred cycles each on some processors. The mode belongs to a thread, and the bits would
-// depend on the thread count if only some had it.
+// depend on the thread count if only some had it. RISC-V and POWER have no such mode.
 void flush_denormals_on_this_thread() {
 #if defined(__x86_64__)
   constexpr unsigned kFlushResults = 0x8000;
@@ -30,6 +31,11 @@ void flush_denormals_on_this_thread() {
   asm volatile("stmxcsr %0" : "=m"(control));
   control |= kFlushResults | kFlushInputs;
   asm volatile("ldmxcsr %0" : : "m"(control));
+#elif defined(__aarch64__)
+  constexpr std::uint64_t kFlush = 1 << 24;
+  std::uint64_t control = 0;
+  asm volatile("mrs %0, fpcr" : "=r"(control));
+  asm volatile("msr fpcr, %0" : : "r"(control | kFlush));
 #endif
 }
 

@@ -1,8 +1,4 @@
-# Free of MPI and Kokkos, so that threads can stand in for ranks.
-lockstep_library(protocol
-  SOURCES mesh.cpp topology.cpp protocol/all_gather.cpp protocol/allreduce.cpp protocol/arithmetic.cpp
-          protocol/engine.cpp protocol/reduce_scatter.cpp
-  PUBLIC lockstep_ops)
+add_subdirectory(protocol)
 
 lockstep_library(comm
   SOURCES axes.cpp collectives.cpp communicator.cpp mpi_network.cpp pending.cpp pipe.cpp shared_memory.cpp transport.cpp
@@ -17,6 +13,3 @@ if(TARGET lockstep_nccl)
 else()
   target_sources(lockstep_comm PRIVATE gpu/no_nccl.cpp)
 endif()
-
-# g++ takes the files that are compiled together for headers, where a field of a private type would be a mistake.
-target_compile_options(lockstep_protocol PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)

@@ -52,7 +52,7 @@ std::vector<Key> run_keys(Targets& targets) {
      "Save and stop at each multiple of this step."},
     {"run.hang_timeout", duration(run.hang_timeout), is("30m"), free,
      "End the job when a rank has kept the others waiting this long; 0: never."},
-    {"run.instruction_set", word(run.instruction_set, {"auto", "amx", "avx512-bf16", "avx512", "avx2", "portable"}), is("auto"), free,
+    {"run.instruction_set", word(run.instruction_set, {"auto", "amx", "avx512-bf16", "avx512", "avx2", "neon", "rvv", "portable"}), is("auto"), free,
      "The CPU kernels' instructions; auto takes the widest set that all ranks have. Only bf16 runs use more of amx and avx512-bf16 than avx512."},
     {"run.shared_memory", flag(run.shared_memory), is("true"), free,
      "Ranks on one node read each other's memory; with false, all messages go through MPI."},

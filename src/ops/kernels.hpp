@@ -90,13 +90,18 @@ class Kernels {
                            Vector<float> values) const = 0;
 };
 
-// Each includes those before it. The last two add only products of bf16 factors.
-enum class InstructionSet { portable, avx2, avx512, avx512_bf16, amx };
+// AArch64's, RISC-V's, and then x86-64's, whose last two add only products of bf16 factors.
+enum class InstructionSet { portable, neon, rvv, avx2, avx512, avx512_bf16, amx };
 
-constexpr std::array<std::string_view, 5> kInstructionSetNames = {"portable", "avx2", "avx512", "avx512-bf16",
-                                                                  "amx"};
+constexpr std::array<std::string_view, 7> kInstructionSetNames = {"portable", "neon",        "rvv", "avx2",
+                                                                  "avx512",   "avx512-bf16", "amx"};
 
 constexpr std::string_view name_of(InstructionSet set) { return kInstructionSetNames[static_cast<int>(set)]; }
+
+// Whether a processor that has `set` also has `part`.
+constexpr bool includes(InstructionSet set, InstructionSet part) {
+  return part == set || part == InstructionSet::portable || (InstructionSet::avx2 <= part && part < set);
+}
 
 // As much of `set` as work in this precision uses.
 constexpr InstructionSet used_part(InstructionSet set, Precision precision) {

@@ -18,13 +18,16 @@ namespace lockstep::train {
 namespace {
 
 ops::InstructionSet agree_on_instruction_set(const comm::Communicator& ranks, std::string_view asked) {
-  const ops::InstructionSet common =
-      std::ranges::min(ranks.all_gather(ops::widest_instruction_set(), "the others' instruction sets"));
+  ops::InstructionSet common = ops::widest_instruction_set();
+  for (const ops::InstructionSet other : ranks.all_gather(common, "the others' instruction sets")) {
+    if (!ops::includes(other, common))
+      common = ops::includes(common, other) ? other : ops::InstructionSet::portable;
+  }
   const auto& names = ops::kInstructionSetNames;
   const auto* const name = std::ranges::find(names, asked);
   if (name == names.end()) return common;  // auto
   const auto set = static_cast<ops::InstructionSet>(name - names.begin());
-  if (set > common) {
+  if (!ops::includes(common, set)) {
     throw SettingError("run.instruction_set",
                        fmt::format("is more than this build can use on all these processors; use {} or auto",
                                    ops::name_of(common)));

@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <numeric>
+#include <span>
 
 #include "kernel_fixture.hpp"
 #include "ops/gpu.hpp"
@@ -11,9 +13,12 @@ constexpr std::array kPrecisions = {Precision::fp32, Precision::bf16, Precision:
 class DecodingKernels : public EachBackEnd {};
 // AVX-512 BF16 has a way of its own to stream weights.
 INSTANTIATE_TEST_SUITE_P(, DecodingKernels,
-                         ::testing::Values(ops::InstructionSet::portable, ops::InstructionSet::avx2,
-                                           ops::InstructionSet::avx512, ops::InstructionSet::avx512_bf16),
-                         [](const auto& test) { return std::to_string(test.index); });
+                         ::testing::ValuesIn(instruction_sets(ops::InstructionSet::avx512_bf16)),
+                         [](const auto& test) {
+                           std::string name(name_of(test.param));
+                           std::ranges::replace(name, '-', '_');
+                           return name;
+                         });
 
 TEST_P(DecodingKernels, FewRowsOfAProductHaveTheBitsOfMany) {
   constexpr Index kRows = 65;

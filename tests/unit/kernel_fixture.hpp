@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "ops/kernels.hpp"
 #include "support/matrices.hpp"
@@ -11,11 +12,25 @@
 
 namespace lockstep::testing {
 
+// The sets of this processor's family, whether it has them or not, up to `last`.
+inline std::vector<ops::InstructionSet> instruction_sets(
+    ops::InstructionSet last = ops::InstructionSet::amx) {
+  const ops::InstructionSet widest = ops::widest_instruction_set();
+  std::vector<ops::InstructionSet> sets;
+  for (int number = 0; number <= static_cast<int>(last); ++number) {
+    const auto set = static_cast<ops::InstructionSet>(number);
+    const bool is_wider = widest != ops::InstructionSet::portable && ops::includes(set, widest);
+    if (is_wider || ops::includes(widest, set)) sets.push_back(set);
+  }
+  return sets;
+}
+
 // Runs a test with each back end's kernels, or skips it where the processor cannot.
 class EachBackEnd : public ::testing::TestWithParam<ops::InstructionSet> {
  protected:
   void SetUp() override {
-    if (GetParam() > ops::widest_instruction_set()) GTEST_SKIP() << "no " << ops::name_of(GetParam());
+    if (!ops::includes(ops::widest_instruction_set(), GetParam()))
+      GTEST_SKIP() << "no " << ops::name_of(GetParam());
     kernels_ = ops::make_kernels(GetParam());
   }
   const ops::Kernels& kernels() const { return *kernels_; }
@@ -24,11 +39,10 @@ class EachBackEnd : public ::testing::TestWithParam<ops::InstructionSet> {
   std::unique_ptr<ops::Kernels> kernels_;
 };
 
-#define LOCKSTEP_FOR_EACH_BACK_END(suite)                                                              \
-  INSTANTIATE_TEST_SUITE_P(, suite,                                                                    \
-                           ::testing::Values(ops::InstructionSet::portable, ops::InstructionSet::avx2, \
-                                             ops::InstructionSet::avx512),                             \
-                           [](const auto& test) { return std::string(ops::name_of(test.param)); })
+#define LOCKSTEP_FOR_EACH_BACK_END(suite)                                                               \
+  INSTANTIATE_TEST_SUITE_P(                                                                             \
+      , suite, ::testing::ValuesIn(::lockstep::testing::instruction_sets(ops::InstructionSet::avx512)), \
+      [](const auto& test) { return std::string(ops::name_of(test.param)); })
 
 inline std::vector<float> on_host(const zero::Stored& values) {
   std::vector<float> copy(values.size());

@@ -34,7 +34,8 @@ class Kernel : public ::testing::TestWithParam<Variant> {
     }
     const ops::InstructionSet set = GetParam().set;
     const ops::InstructionSet widest = ops::widest_instruction_set();
-    if (std::min(set, ops::InstructionSet::avx512_bf16) > widest) GTEST_SKIP() << "no " << ops::name_of(set);
+    if (!ops::includes(widest, std::min(set, ops::InstructionSet::avx512_bf16)))
+      GTEST_SKIP() << "no " << ops::name_of(set);
     kernels_ = set > widest ? kernels_on_modelled_amx() : ops::make_kernels(set);
   }
   void TearDown() override { ops::target = ops::Target::cpu; }

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <string>
 
+#include "kernel_fixture.hpp"
 #include "kernel_suite.hpp"
 
 namespace lockstep::testing {
@@ -12,7 +13,7 @@ namespace {
 std::vector<Variant> variants() {
   using enum ops::InstructionSet;
   std::vector<Variant> all;
-  for (const ops::InstructionSet set : {portable, avx2, avx512, avx512_bf16, amx}) {
+  for (const ops::InstructionSet set : instruction_sets()) {
     for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::fp16}) {
       if (ops::used_part(set, precision) == set) all.push_back({set, precision});
     }

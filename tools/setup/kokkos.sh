@@ -107,7 +107,7 @@ provide_kokkos() {
     say "Kokkos: using the one installed in $kokkos_dir"
     return
   fi
-  toolchain=$("${CXX:-c++}" --version && "${CXX:-c++}" -dumpmachine)
+  toolchain=$("${CXX:-c++}" --version && "${CXX:-c++}" -dumpmachine)${LOCKSTEP_SYSROOT:-}
   [[ $variant != cuda ]] || toolchain+=$(nvcc --version)$cuda_architecture$(declare -f admit_newer_gpus)
   prefix=$cache/kokkos/$variant-$(sha256sum <<<"$toolchain" | cut -c1-8)
   kokkos_dir=$prefix/lib/cmake/Kokkos

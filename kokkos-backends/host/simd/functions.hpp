@@ -9,7 +9,7 @@ namespace lockstep::host::HWY_NAMESPACE {
 
 // 2^x for x < 128, to 2e-7; exactly 0 from -127 down. A NaN stays one.
 HWY_INLINE Floats exp2(Floats x) {
-  x = hn::Max(splat(-127), x);
+  x = at_least(-127, x);
   // Adding 1.5 * 2^23 rounds to an integer, which lands in the low bits beside the exponent's bias.
   const Floats shifter = splat(0x1.8p23F + 127);
   const Floats shifted = x + shifter;

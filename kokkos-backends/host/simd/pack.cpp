@@ -22,16 +22,18 @@ struct Widened {
 
 template <class Real>
 void pack_narrow_panels(Matrix<const Real> a, float* panels) {
-  // Each row of a panel is moved as a vector, and the next row overwrites what is too much.
+  // Each row of a panel is moved as whole vectors, and the next row overwrites what is too much.
+  constexpr Index kMoved = round_up(kTileRows, kLanes);
   const Index panel_floats = packed_a_panel(a.rows);
-  const Index wide_panels = a.cols < kLanes ? 0 : (a.cols - kLanes) / kTileRows + 1;
+  const Index wide_panels = a.cols < kMoved ? 0 : (a.cols - kMoved) / kTileRows + 1;
   // Few enough rows that they are read as streams and stay in L1, and enough to write whole cache lines.
   constexpr Index kRows = 8;
   for (Index first = 0; first < a.rows; first += kRows) {
     const Index last = std::min(first + kRows, a.rows);
     for (Index panel = 0; panel < wide_panels; ++panel) {
       for (Index k = first; k < last; ++k) {
-        store(load(&a(k, panel * kTileRows)), panels + panel * panel_floats + k * kTileRows);
+        for (Index m = 0; m < kMoved; m += kLanes)
+          store(load(&a(k, panel * kTileRows + m)), panels + panel * panel_floats + k * kTileRows + m);
       }
     }
     for (Index m = wide_panels * kTileRows; m < a.cols; ++m) {

@@ -48,7 +48,7 @@ HWY_INLINE void transpose_square(Floats (&rows)[kLanes]) {
     rows[r + 2] = hn::InterleaveLower(kFloats, high02, high13);
     rows[r + 3] = hn::InterleaveUpper(kFloats, high02, high13);
   }
-  sort_blocks<4>(rows);
+  if constexpr (kLanes > 4) sort_blocks<4>(rows);
   if constexpr (kLanes > 8) sort_blocks<kLanes / 2>(rows);
 }
 

@@ -1,4 +1,6 @@
+#ifndef __riscv
 #include <hwy/contrib/math/math-inl.h>
+#endif
 
 #include <numbers>
 

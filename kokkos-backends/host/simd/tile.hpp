@@ -8,9 +8,9 @@
 // Tiles in vector registers.
 namespace lockstep::host::HWY_NAMESPACE {
 
-// The sums that stay in registers: 24 of AVX-512's 32, or 12 of AVX2's 16.
+// The sums that stay in registers: 24 of 32, or 12 of 16.
 constexpr Index kTileRows = 6;
-constexpr Index kTileVectors = kLanes == 16 ? 4 : 2;
+constexpr Index kTileVectors = kRegisters / 8;
 constexpr Index kTileCols = kTileVectors * kLanes;
 
 // A transposed a costs a cache line for each step of the tile's loop, which only wide vectors have time for.

@@ -137,8 +137,8 @@ void multiply_tile(const Tile& row) {
 
 template <class Instruction>
 double exercise() {
-  // More chains than any processor has multiply-adds in flight, and few enough for 16 registers.
-  constexpr Index kChains = kLanes == 16 ? 24 : 12;
+  // More chains than any processor has multiply-adds in flight, and few enough for its registers.
+  constexpr Index kChains = kRegisters * 3 / 4;
   constexpr Index kRepeats = 50'000;
   volatile float opaque = 0.75F;
   const Floats factor = splat(opaque);

@@ -1,6 +1,10 @@
 #pragma once
 
+#ifdef __riscv
+#include "host/families/rvv_target.hpp"
+#else
 #include <hwy/highway.h>
+#endif
 
 #include <cstdint>
 #include <cstring>
@@ -25,12 +29,20 @@ using Halves = hn::Vec<decltype(kHalves)>;
 using Mask = hn::Mask<decltype(kFloats)>;
 
 constexpr Index kLanes = hn::MaxLanes(kFloats);
+// RISC-V has 32 too, but a vector of ours may take two.
+constexpr Index kRegisters = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_RVV ? 16 : 32;
 constexpr Index kLineFloats = 16;  // in a cache line
 
 HWY_INLINE Floats splat(float value) { return hn::Set(kFloats, value); }
 HWY_INLINE Floats zeros() { return hn::Zero(kFloats); }
 HWY_INLINE float sum_of(Floats values) { return hn::GetLane(hn::SumOfLanes(kFloats, values)); }
 HWY_INLINE float max_of(Floats values) { return hn::GetLane(hn::MaxOfLanes(kFloats, values)); }
+
+// Keeps a NaN in `values`. Only x86's maximum does that by itself.
+HWY_INLINE Floats at_least(float floor, Floats values) {
+  if constexpr (HWY_ARCH_X86) return hn::Max(splat(floor), values);
+  return hn::IfThenElse(values < splat(floor), splat(floor), values);
+}
 
 HWY_INLINE void prefetch_to_l1(const void* address) { __builtin_prefetch(address, 0, 3); }
 HWY_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
@@ -94,27 +106,44 @@ class FirstLanes {
 
   HWY_INLINE Index count() const { return count_; }
   // The other lanes are zero.
-  HWY_INLINE Floats read(const float* from) const { return hn::MaskedLoad(valid_, kFloats, from); }
+  HWY_INLINE Floats read(const float* from) const {
+    if constexpr (kMasksFloats) return hn::MaskedLoad(valid_, kFloats, from);
+    return read_padded(kFloats, from);
+  }
   HWY_INLINE Halves read(const std::uint16_t* from) const {
     if constexpr (kMasksHalves) return hn::MaskedLoad(hn::FirstN(kHalves, count_), kHalves, from);
-    std::uint16_t padded[kLanes] = {};
-    std::memcpy(padded, from, count_ * sizeof(*from));
-    return hn::LoadU(kHalves, padded);
+    return read_padded(kHalves, from);
   }
-  HWY_INLINE void write(Floats values, float* to) const { hn::BlendedStore(values, valid_, kFloats, to); }
+  HWY_INLINE void write(Floats values, float* to) const {
+    if constexpr (kMasksFloats) return hn::BlendedStore(values, valid_, kFloats, to);
+    write_padded(values, kFloats, to);
+  }
   HWY_INLINE void write(Halves bits, std::uint16_t* to) const {
     if constexpr (kMasksHalves) return hn::BlendedStore(bits, hn::FirstN(kHalves, count_), kHalves, to);
-    std::uint16_t padded[kLanes];
-    hn::StoreU(bits, kHalves, padded);
-    std::memcpy(to, padded, count_ * sizeof(*to));
+    write_padded(bits, kHalves, to);
   }
   HWY_INLINE Floats valid_or(Floats values, Floats other) const {
     return hn::IfThenElse(valid_, values, other);
   }
 
  private:
-  // AVX2 cannot mask 16-bit lanes, and Highway's stand-in would touch memory beyond the row.
-  static constexpr bool kMasksHalves = HWY_TARGET <= HWY_AVX3;
+  // NEON cannot mask at all, nor AVX2 16-bit lanes, and Highway's stand-ins would touch memory beyond the
+  // row.
+  static constexpr bool kMasksFloats = HWY_TARGET != HWY_NEON;
+  static constexpr bool kMasksHalves = kMasksFloats && HWY_TARGET != HWY_AVX2;
+
+  template <class Tag, class Lane>
+  HWY_INLINE hn::Vec<Tag> read_padded(Tag tag, const Lane* from) const {
+    Lane padded[kLanes] = {};
+    std::memcpy(padded, from, count_ * sizeof(Lane));
+    return hn::LoadU(tag, padded);
+  }
+  template <class Tag, class Lane>
+  HWY_INLINE void write_padded(hn::Vec<Tag> values, Tag tag, Lane* to) const {
+    Lane padded[kLanes];
+    hn::StoreU(values, tag, padded);
+    std::memcpy(to, padded, count_ * sizeof(Lane));
+  }
 
   Mask valid_;
   Index count_;
