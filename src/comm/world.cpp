@@ -1,5 +1,6 @@
 #include "comm/world.hpp"
 
+#include <dlfcn.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -72,8 +73,13 @@ void tune_tcp() {
     set_default("UCX_TCP_TX_SEG_SIZE", "256k");
     set_default("UCX_TCP_RX_SEG_SIZE", "256k");
   }
-  // Or else every rank that has no use for TCP complains of them, on stdout.
+  // Or else every rank that has no use for TCP complains of them, on stdout. A UCX that was loaded with the
+  // program has read this one already.
   set_default("UCX_WARN_UNUSED_ENV_VARS", "n");
+  if (void* const set_option = dlsym(RTLD_DEFAULT, "ucs_global_opts_set_value")) {
+    reinterpret_cast<int (*)(const char*, const char*)>(set_option)("WARN_UNUSED_ENV_VARS",
+                                                                    std::getenv("UCX_WARN_UNUSED_ENV_VARS"));
+  }
 }
 
 }  // namespace
