@@ -19,6 +19,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -112,8 +113,11 @@ def peer_times(bench: Bench) -> str:
         for rank in range(ranks)
     ]
     try:
-        if any(process.wait() for process in processes):
-            raise LaunchError("gloo's or DeepSpeed's allreduce failed; see above")
+        # A rank would wait for a dead one for ever, so the first failure ends all.
+        while any(status != 0 for status in [process.poll() for process in processes]):
+            if any(process.returncode for process in processes):
+                raise LaunchError("gloo's or DeepSpeed's allreduce failed; see above")
+            time.sleep(0.25)
     finally:
         for process in processes:
             process.kill()
@@ -132,7 +136,7 @@ def allreduce(bench: Bench) -> Iterator[Record]:
         yield {
             "Data": data,
             "Size": f"{size >> 20} MiB" if size >> 20 else f"{size >> 10} KiB",
-            **{f"{name}, \N{MICRO SIGN}s": f"{1e6 * time:,.2f}" for name, time in seconds.items()},
+            **{f"{name}, \N{MICRO SIGN}s": f"{1e6 * call:,.2f}" for name, call in seconds.items()},
             "Lockstep, GB/s": f"{size / seconds['lockstep'] / 1e9:.1f}",
             "Times MPI": f"{seconds['mpi'] / seconds['lockstep']:.1f}",
         }
