@@ -56,6 +56,7 @@ std::string to_json(const Summary& summary, const Job& job, const Plan& plan, co
       {"planned_peak_bytes", summary.planned_peak_bytes},
       {"memory",
        {{"weights", memory.weights},
+        {"master_weights", memory.masters},
         {"moments", memory.moments},
         {"gradient_sums", memory.gradient_sums},
         {"workspace", memory.workspace + memory.batches + memory.offload_buffers},

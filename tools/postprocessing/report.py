@@ -76,7 +76,7 @@ def memory_column(summary: Summary) -> dict[str, str]:
     sizes = summary.planned | {"planned": planned, "measured": measured}
     sizes |= {f"offloaded to the {place}": size for place, size in summary.offloaded.items()}
     sign = "+" if measured >= planned else "\N{MINUS SIGN}"
-    column = {use.replace("_", " "): units.size(size) for use, size in sizes.items()}
+    column = {use.replace("_", " "): units.size(size) for use, size in sizes.items() if size > 0}
     return column | {"difference": sign + units.size(abs(measured - planned))}
 
 

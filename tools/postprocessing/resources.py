@@ -26,7 +26,9 @@ def phase_names(runs: Sequence[Run]) -> list[str]:
 
 
 def memory_uses(runs: Sequence[Run]) -> list[str]:
-    return list(dict.fromkeys(use for run in runs for use in run.summary.planned))
+    """Those that take any."""
+    uses = dict.fromkeys(use for run in runs for use in run.summary.planned)
+    return [use for use in uses if any(run.summary.planned.get(use) for run in runs)]
 
 
 def draw_phases(runs: Sequence[Run], axes: Any) -> None:

@@ -85,7 +85,7 @@ def parse_summary(fields: dict[str, Any]) -> Summary:
             name: Phase(*(seconds[key] / steps for key in ("min", "mean", "max")))
             for name, seconds in fields["phases"].items()
         },
-        {use: size for use, size in planned.items() if size > 0},
+        planned,
         {place.removesuffix("_bytes"): size for place, size in offloaded.items() if size > 0},
         {name: str(value) for name, value in (fields["layout"] | fields["versions"]).items()},
     )

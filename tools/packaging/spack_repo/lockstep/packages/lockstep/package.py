@@ -24,6 +24,7 @@ class Lockstep(CMakePackage):
     depends_on("fmt@9:")
     depends_on("highway@1:")
     depends_on("icu4c@60:")
+    depends_on("liburing")
     depends_on("nlohmann-json@3.11:")
     depends_on("zlib-api")
     depends_on("googletest+gmock", type="test")
