@@ -80,12 +80,15 @@ TEST_F(Offload, ResumesWithAndWithoutItIn16BitsAndOneRound) {
 }
 
 TEST_F(Offload, TakesEveryKindOfOptimizer) {
+  int number = 0;
   for (const Words& rule :
        {Words{"--optimizer.type=lamb", "--zero.stage=3"},
         Words{"--optimizer.type=sgd", "--optimizer.momentum=0", "--zero.stage=3"},
         Words{"--optimizer.type=lion", "--train.precision=bf16"},
+        Words{"--optimizer.type=sgd", "--optimizer.nesterov=true", "--zero.stage=0"},
+        Words{"--optimizer.type=adagrad", "--zero.stage=3"}, Words{"--optimizer.type=adam"},
         Words{"--optimizer.type=onebit-adam", "--optimizer.freeze_step=2", "--zero.stage=0"}}) {
-    const std::string dir = rule.front().substr(rule.front().find('=') + 1);
+    const std::string dir = rule.front().substr(rule.front().find('=') + 1) + std::to_string(number++);
     train(dir, rule, {.ranks = 2});
     train(dir + "-on-disk", rule + nvme(), {.ranks = 2});
     EXPECT_EQ(run.difference(dir, dir + "-on-disk"), "") << dir;
