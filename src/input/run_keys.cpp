@@ -1,9 +1,16 @@
 #include <filesystem>
 
 #include "input/sections.hpp"
+#include "ops/kernels.hpp"
 
 namespace lockstep::input {
 namespace {
+
+Words instruction_sets() {
+  Words words = {"auto"};
+  words.insert(words.end(), ops::kInstructionSetNames.rbegin(), ops::kInstructionSetNames.rend());
+  return words;
+}
 
 Default named_after(const std::string& file_name) {
   return {Default::Kind::computed, "runs/ and the input's name without its extension",
@@ -52,7 +59,7 @@ std::vector<Key> run_keys(Targets& targets) {
      "Save and stop at each multiple of this step."},
     {"run.hang_timeout", duration(run.hang_timeout), is("30m"), free,
      "End the job when a rank has kept the others waiting this long; 0: never."},
-    {"run.instruction_set", word(run.instruction_set, {"auto", "amx", "avx512-bf16", "avx512", "avx2", "neon", "rvv", "portable"}), is("auto"), free,
+    {"run.instruction_set", word(run.instruction_set, instruction_sets()), is("auto"), free,
      "The CPU kernels' instructions; auto takes the widest set that all ranks have. Only bf16 runs use more of amx and avx512-bf16 than avx512."},
     {"run.shared_memory", flag(run.shared_memory), is("true"), free,
      "Ranks on one node read each other's memory; with false, all messages go through MPI."},
