@@ -5,6 +5,7 @@
 namespace lockstep::forecast {
 namespace {
 
+// Where a kernel is given more passes over its operands than it makes, that stands for its arithmetic.
 class KernelClock final : public ops::Kernels {
  public:
   KernelClock(const Cluster& cluster, const Rates& rates, double& seconds)
@@ -20,16 +21,16 @@ class KernelClock final : public ops::Kernels {
   }
 
   void layer_norm_forward(const ops::LayerNorm& /*norm*/, ConstTensor x, Tensor /*y*/) const override {
-    move(2 * size_of(x));
+    move(3 * worked_size_of(x));
   }
   void layer_norm_backward(const ops::LayerNorm& /*norm*/, ConstTensor x, ConstTensor /*d_y*/,
                            ConstTensor d_residual, const ops::LayerNormGradients& /*d*/,
                            Vector<float> /*scratch*/) const override {
-    move(3 * size_of(x) + size_of(d_residual));
+    move(5 * worked_size_of(x) + worked_size_of(d_residual));
   }
   void rotate(const ops::Rotation& /*rotation*/, ops::TokenIds /*positions*/, bool /*backwards*/,
               Tensor x) const override {
-    move(2 * size_of(x));
+    move(2 * worked_size_of(x));
   }
   void embed_forward(const ops::Lookup& /*tokens*/, const ops::Lookup& /*positions*/,
                      Tensor x) const override {
@@ -37,7 +38,7 @@ class KernelClock final : public ops::Kernels {
   }
   void embed_backward(ops::TokenIds /*ids*/, Index /*first_id*/, ConstTensor d_x, Tensor d_table,
                       bool accumulate) const override {
-    move(3 * size_of(d_x) + (accumulate ? 0 : size_of(d_table)));
+    move(16 * worked_size_of(d_x) + (accumulate ? 0 : size_of(d_table)));
   }
   void gather_patches(const ops::Convolution& /*layer*/, ConstTensor /*x*/, Tensor patches) const override {
     move(size_of(patches));
@@ -58,18 +59,18 @@ class KernelClock final : public ops::Kernels {
     move(size_of(logits));
   }
   void dropout(const ops::Dropout& /*dropout*/, ConstTensor x, Tensor /*y*/) const override {
-    move(2 * size_of(x));
+    move(3 * worked_size_of(x));
   }
   void cross_entropy(Tensor logits, ops::TokenIds /*targets*/, float /*scale*/,
                      Vector<float> /*losses*/) const override {
-    exponentiate(logits);
+    move(2 * worked_size_of(logits));
   }
   void summarise_logits(const ops::LogitPart& part, Vector<ops::LogitSummary> /*summaries*/) const override {
-    exponentiate(part.logits);
+    move(1.5 * worked_size_of(part.logits));
   }
   void finish_cross_entropy(const ops::LogitPart& part, Matrix<const ops::LogitSummary> /*of_all_parts*/,
                             float /*scale*/, Vector<float> /*losses*/) const override {
-    exponentiate(part.logits);
+    move(1.5 * worked_size_of(part.logits));
   }
   void convert(ConstTensor from, Tensor to) const override { move(size_of(from) + size_of(to)); }
   void ordered_sum(const ops::OrderedSum& sum) const override {
@@ -90,8 +91,6 @@ class KernelClock final : public ops::Kernels {
     seconds_ += rates_.kernel_latency.value + times * (work.flops / rate.value + work.bytes / bandwidth_);
   }
   void move(double bytes) const { seconds_ += rates_.kernel_latency.value + bytes / bandwidth_; }
-  // Reads and writes. The arithmetic is fp32's, so 16 bits save little.
-  void exponentiate(ConstTensor logits) const { move(2.0 * logits.rows * logits.cols * sizeof(float)); }
 
   const Rates& rates_;
   double bandwidth_;

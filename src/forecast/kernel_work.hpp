@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ops/gpu.hpp"
 #include "ops/operands.hpp"
 
 // What the two kernels that take a step's time have to do, in the terms in which their rates are measured.
@@ -15,17 +16,21 @@ inline double size_of(ConstTensor tensor) {
   return 1.0 * tensor.rows * tensor.cols * bytes_per_element(tensor.precision);
 }
 
-// Of the passes over a product's operands, this share is not hidden behind the multiplying. It is what makes
-// small and flat products slower.
-constexpr double kExposedShare = 0.5;
+// For a pass with some arithmetic in it. A CPU does that in fp32, and gains little from 16 bits.
+inline double worked_size_of(ConstTensor tensor) {
+  return ops::target == ops::Target::cpu ? 1.0 * tensor.rows * tensor.cols * sizeof(float) : size_of(tensor);
+}
 
+// The bytes are those that the multiplying does not hide, which is what makes small and flat products slower.
+// The factors below were fitted to the CPU kernels, call by call, in the steps of seven models.
 inline Work work_of(const ops::Product& product) {
   const ops::Epilogue& after = product.epilogue;
-  const double operands = size_of(product.a.matrix) + size_of(product.b.matrix) +
-                          (product.accumulate ? 2 : 1) * size_of(product.out);
-  const double fused = size_of(after.residual) + size_of(after.activated) +
-                       2 * size_of(after.activation_backward) + size_of(after.gate);
-  return {2.0 * product.out.rows * product.out.cols * product.a.cols(), kExposedShare * operands + fused};
+  const double operands = 0.75 * size_of(product.a.matrix) + 1.5 * size_of(product.b.matrix) +
+                          (product.accumulate ? 0.7 : 0.35) * size_of(product.out);
+  const double activation =
+      after.activated.empty() && after.activation_backward.empty() ? 0 : 3 * worked_size_of(product.out);
+  return {2.0 * product.out.rows * product.out.cols * product.a.cols(),
+          operands + 1.5 * size_of(after.residual) + activation};
 }
 
 // The forward pass. Tiles on the diagonal are computed whole, and each score also needs its softmax, which
@@ -38,7 +43,7 @@ inline Work work_of(const ops::Attention& attention) {
   const double scores = attention.out.rows * attention.heads * (attention.sequence + kTile) / 2;
   const double width = attention.head_size() + kSoftmax + (attention.dropout.active() ? kMask : 0);
   return {4 * scores * width * 64 / (64 + kSoftmax),
-          size_of(attention.in.q) + 2 * size_of(attention.in.k) + size_of(attention.out)};
+          2 * (size_of(attention.in.q) + 2 * size_of(attention.in.k) + size_of(attention.out))};
 }
 
 // It forms the scores again, and so has five products for the forward pass's two.

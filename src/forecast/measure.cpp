@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ctime>
 #include <deque>
 #include <vector>
 
@@ -43,18 +44,31 @@ class Operands {
   std::deque<ops::Allocation> allocations_;
 };
 
+struct Timing {
+  double seconds;
+  // Counts only the time that this thread has had, for a host that is busy with other things.
+  bool by_own_clock = false;
+
+  Timing part(double share) const { return {share * seconds, by_own_clock}; }
+  double now() const {
+    timespec time{};
+    clock_gettime(by_own_clock ? CLOCK_THREAD_CPUTIME_ID : CLOCK_MONOTONIC, &time);
+    return time.tv_sec + 1e-9 * time.tv_nsec;
+  }
+};
+
 // The median seconds of a call, over at least two.
 template <class Call>
-double time_calls(double seconds, const Call& call) {
+double time_calls(Timing timing, const Call& call) {
   std::vector<double> times;
-  for (const Stopwatch all; times.size() < 2 || all.seconds() < seconds;) {
-    const Stopwatch one;
+  for (const Stopwatch all; times.size() < 2 || all.seconds() < timing.seconds;) {
+    const double start = timing.now();
     call();
     ops::wait_for_kernels();
-    times.push_back(one.seconds());
+    times.push_back(timing.now() - start);
   }
   std::ranges::sort(times);
-  return times[(times.size() - 1) / 2];
+  return std::max(times[(times.size() - 1) / 2], 1e-9);
 }
 
 // The rate at which `work` would take `seconds`.
@@ -64,7 +78,7 @@ double flops_rate(Work work, double seconds, double bandwidth) {
 
 // A linear layer's three.
 double measure_products(const ops::Kernels& kernels, Precision precision, Index side, double bandwidth,
-                        double seconds) {
+                        Timing timing) {
   Operands operands(kernels, precision);
   const Tensor x = operands.matrix(side, side);
   const Tensor weight = operands.matrix(side, side);
@@ -72,7 +86,7 @@ double measure_products(const ops::Kernels& kernels, Precision precision, Index 
   const std::array<ops::Product, 3> products = {{{ops::plain(x), ops::transposed(weight), out},
                                                  {ops::plain(x), ops::plain(weight), out},
                                                  {ops::transposed(x), ops::plain(weight), out}}};
-  const double each = time_calls(seconds,
+  const double each = time_calls(timing,
                                  [&] {
                                    for (const ops::Product& product : products) kernels.matmul(product);
                                  }) /
@@ -81,7 +95,7 @@ double measure_products(const ops::Kernels& kernels, Precision precision, Index 
 }
 
 double measure_attention(const ops::Kernels& kernels, Precision precision, Index sequence, Index heads,
-                         double bandwidth, double seconds) {
+                         double bandwidth, Timing timing) {
   constexpr Index kHeadSize = 64;
   Operands operands(kernels, precision);
   const auto matrix = [&] { return operands.matrix(sequence, heads * kHeadSize); };
@@ -93,7 +107,7 @@ double measure_attention(const ops::Kernels& kernels, Precision precision, Index
   const ops::Qkv<Tensor> gradients{matrix(), matrix(), matrix()};
   const Vector<float> scratch =
       operands.floats(ops::attention_scratch(sequence, heads, heads, kHeadSize, precision));
-  const double both = time_calls(seconds, [&] {
+  const double both = time_calls(timing, [&] {
     kernels.attention_forward(attention);
     kernels.attention_backward(attention, attention.in.v, gradients, scratch);
   });
@@ -101,32 +115,20 @@ double measure_attention(const ops::Kernels& kernels, Precision precision, Index
 }
 
 // A task for each thread, and next to nothing to do in it.
-double measure_latency(const ops::Kernels& kernels, double seconds) {
+double measure_latency(const ops::Kernels& kernels, Timing timing) {
   constexpr int kCalls = 100;
   Operands operands(kernels, Precision::fp32);
   const Index length = ops::kBlock * ops::thread_count();
   const Tensor from = row_of(operands.floats(length));
   const Tensor to = row_of(operands.floats(length));
-  return time_calls(seconds,
+  return time_calls(timing,
                     [&] {
                       for (int call = 0; call < kCalls; ++call) kernels.convert(from, to);
                     }) /
          kCalls;
 }
 
-// `side` is that of the products.
-void measure_kernels_of_size(const ops::Kernels& kernels, Precision precision, Index side, double bandwidth,
-                             double seconds, Rates& rates) {
-  const Index heads = ops::target == ops::Target::gpu ? 128 : 2 * ops::thread_count();
-  rates.flops.value = measure_products(kernels, precision, side, bandwidth, seconds);
-  rates.attention_flops.value =
-      measure_attention(kernels, precision, std::min<Index>(side, 2048), heads, bandwidth, seconds / 2);
-  rates.kernel_latency.value = measure_latency(kernels, seconds / 20);
-}
-
-}  // namespace
-
-double measure_memory(const ops::Kernels& kernels, Index bytes, double seconds) {
+double measure_bandwidth(const ops::Kernels& kernels, Index bytes, Timing timing) {
   // No power of two, which would put the vectors in the same cache sets.
   const Index length = bytes / 3 / Index{sizeof(float)} / 4112 * 4112;
   Operands operands(kernels, Precision::fp32);
@@ -135,7 +137,25 @@ double measure_memory(const ops::Kernels& kernels, Index bytes, double seconds) 
   const ops::OrderedSum sum{.terms = {terms, terms.slice_rows({}), terms.slice_rows({})},
                             .accumulate = true,
                             .sum = all.slice({2 * length, 3 * length})};
-  return 4.0 * length * sizeof(float) / time_calls(seconds, [&] { kernels.ordered_sum(sum); });
+  return 4.0 * length * sizeof(float) / time_calls(timing, [&] { kernels.ordered_sum(sum); });
+}
+
+// `side` is that of the products.
+void measure_kernels_of_size(const ops::Kernels& kernels, Precision precision, Index side, double bandwidth,
+                             Timing timing, Rates& rates) {
+  // As many as a model of that width has, which is more than the caches hold.
+  const Index heads =
+      ops::target == ops::Target::gpu ? 128 : round_up(ceil_div(side, 80), ops::thread_count());
+  rates.flops.value = measure_products(kernels, precision, side, bandwidth, timing);
+  rates.attention_flops.value =
+      measure_attention(kernels, precision, std::min<Index>(side, 2048), heads, bandwidth, timing.part(0.5));
+  rates.kernel_latency.value = measure_latency(kernels, timing.part(0.05));
+}
+
+}  // namespace
+
+double measure_memory(const ops::Kernels& kernels, Index bytes, double seconds) {
+  return measure_bandwidth(kernels, bytes, {seconds});
 }
 
 void measure_kernels(const ops::Kernels& kernels, Precision precision, double bandwidth, double seconds,
@@ -143,7 +163,7 @@ void measure_kernels(const ops::Kernels& kernels, Precision precision, double ba
   Index side = ops::target == ops::Target::gpu ? 8192 : 32;
   if (ops::target == ops::Target::cpu)
     side = round_up(std::lround(960 * std::cbrt(ops::thread_count())), 192);
-  measure_kernels_of_size(kernels, precision, side, bandwidth, seconds, rates);
+  measure_kernels_of_size(kernels, precision, side, bandwidth, {seconds}, rates);
 }
 
 Measured probe_this_host(Precision precision, std::string_view instruction_set) {
@@ -154,11 +174,11 @@ Measured probe_this_host(Precision precision, std::string_view instruction_set) 
   const ops::InstructionSet set = ops::used_part(std::min(asked, ops::widest_instruction_set()), precision);
   const std::unique_ptr<ops::Kernels> kernels = ops::make_kernels(set);
 
-  constexpr double kSeconds = 0.04;
-  const double bandwidth = measure_memory(*kernels, Index{96} << 20, kSeconds / 4);
+  constexpr Timing kTiming{0.04, /*by_own_clock=*/true};
+  const double bandwidth = measure_bandwidth(*kernels, Index{96} << 20, kTiming.part(0.25));
   Rates rates{.memory_bandwidth = {bandwidth}};
   const Index side = set == ops::InstructionSet::portable ? 128 : 576;
-  measure_kernels_of_size(*kernels, precision, side, bandwidth, kSeconds, rates);
+  measure_kernels_of_size(*kernels, precision, side, bandwidth, kTiming, rates);
   return {.device = fmt::format("{}, {} kernels", train::processor_name(), ops::name_of(set)),
           .rates = {{precision, rates}}};
 }

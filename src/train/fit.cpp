@@ -23,7 +23,7 @@ Index process_bytes(const Plan& plan, Index threads) {
     return Room::kGpuReserve + kProductWorkspace +
            (plan.sharding.precision() == Precision::fp32 ? 0 : kAttentionWorkspace);
   }
-  constexpr Index kProgram = 11 * kMebibyte;
+  constexpr Index kProgram = 8 * kMebibyte;  // with MPI, and a buffer for saving
   constexpr Index kThreadScratch = 4 * kMebibyte;
   // For the norms, every rank receives a float for each block.
   const Index norms = plan.sharding.elements(zero::Kept::whole) / ops::kBlock * Index{sizeof(float)};
