@@ -15,14 +15,18 @@ namespace lockstep::app {
 
 void check(const Invocation& invocation) {
   std::string directory;
+  std::string disk;
   std::string rates_file;
   Options options(
-      "check", "[--dir DIR] [--rates FILE] [--gpu]",
+      "check", "[--dir DIR] [--offload-path DIR] [--rates FILE] [--gpu]",
       "The first thing to run on a new cluster, with the launcher and the layout of a real job. It reports\n"
       "where the ranks run, tests messages, files and training, and says what to change. It also measures\n"
       "the rates from which `lockstep plan` estimates times.");
   options.add()("dir", boost::program_options::value(&directory)->default_value(".")->value_name("DIR"),
                 "where runs will be kept; nothing is left there");
+  options.add()("offload-path",
+                boost::program_options::value(&disk)->default_value(forecast::kUsualDisk)->value_name("DIR"),
+                "on the nodes' own disks, whose rate it measures; nothing is left there either");
   options.add()("rates", boost::program_options::value(&rates_file)->value_name("FILE"),
                 "where to write the rates; by default in ~/.cache/lockstep, where `lockstep plan` looks");
   options.describe_gpu();
@@ -57,7 +61,7 @@ void check(const Invocation& invocation) {
   // A rehearsal's rates are not a GPU's.
   if (rates_file.empty() && ops::target != ops::Target::rehearsal)
     rates_file = forecast::default_rates_file();
-  if (faults == 0) print("Rates", check::rates(ranks, machine, rates_file));
+  if (faults == 0) print("Rates", check::rates(ranks, machine, disk, rates_file));
 
   if (faults > 0)
     throw std::runtime_error(

@@ -199,7 +199,7 @@ void plan_job(const PlanRequest& request, const input::Parameters& parameters, c
   settle_rates(request, report);
   report.forecast = forecast::make_forecast(report.job, report.cluster, report.rates);
   if (request.bytes_per_rank) {
-    const forecast::Wish wish{*request.bytes_per_rank, keys_in(request.overrides)};
+    const forecast::Wish wish{*request.bytes_per_rank, keys_in(request.overrides), forecast::kUsualDisk};
     report.fitting = forecast::find_layouts(report.job, report.cluster, report.rates, wish);
     if (report.fitting.layouts.empty())
       report.advice = forecast::what_would_fit(report.job, report.cluster, wish.bytes_per_rank);

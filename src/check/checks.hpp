@@ -29,8 +29,9 @@ Findings gpu_messages(const comm::Communicator& ranks, const train::Machine& mac
 Findings files(const comm::Communicator& ranks, const std::filesystem::path& directory);
 
 // What `lockstep plan` needs to know of the machine. They are written to `file`, unless that is empty.
+// `disk` is a directory for offloading.
 Findings rates(const comm::Communicator& ranks, const train::Machine& machine,
-               const std::filesystem::path& file);
+               const std::filesystem::path& disk, const std::filesystem::path& file);
 
 // A few steps of a small GPT: against the known loss, and all ranks together against each on its own.
 Findings training(const comm::Communicator& ranks, const train::Machine& machine);

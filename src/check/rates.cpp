@@ -4,6 +4,7 @@
 #include <cstring>
 #include <vector>
 
+#include "aio/queue.hpp"
 #include "check/checks.hpp"
 #include "comm/transport.hpp"
 #include "core/quantity.hpp"
@@ -96,6 +97,39 @@ void measure_gpu_host(const comm::Communicator& ranks, int ranks_per_node, Rates
                                });
 }
 
+// Reads and writes in turn, as an update does. It throws on all ranks or on none.
+double measure_disk(const comm::Communicator& ranks, int ranks_per_node,
+                    const std::filesystem::path& directory) {
+  constexpr Index kInFlight = 4;
+  const Index piece = full_size(Index{4} << 20);
+  const Index pieces = std::max(2 * kInFlight, Index{64} / ranks_per_node);
+  ops::PinnedVector<std::byte> memory(kInFlight * piece + aio::kPage, std::byte{1});
+  const std::span pages =
+      std::span(memory).subspan(-reinterpret_cast<std::uintptr_t>(memory.data()) % aio::kPage);
+  std::optional<aio::ScratchFile> file;
+  std::unique_ptr<aio::Queue> queue;
+  const auto pass = [&](bool reads_too) {
+    for (Index number = 0; number < pieces; ++number) {
+      const Index slot = number % kInFlight;
+      const bool reads = reads_too && number % 2 == 0;
+      queue->wait(slot);
+      queue->start(slot, {reads ? aio::Request::Direction::read : aio::Request::Direction::write,
+                          number * piece, pages.subspan(slot * piece, piece)});
+    }
+    for (Index slot = 0; slot < kInFlight; ++slot) queue->wait(slot);
+  };
+  ranks.agree(kAwaitedRates, [&] {
+    if (aio::is_in_memory(directory)) throw std::runtime_error(directory.string() + " is kept in memory");
+    file.emplace(directory, pieces * piece, /*direct=*/true);
+    if (!file->is_direct()) throw std::runtime_error(directory.string() + " has no direct I/O");
+    queue = aio::make_queue(*file, {});
+    pass(/*reads_too=*/false);
+  });
+  const double seconds =
+      time_together(ranks, 3, [&] { ranks.agree(kAwaitedRates, [&] { pass(/*reads_too=*/true); }); });
+  return 1.0 * pieces * piece * ranks_per_node / seconds;
+}
+
 // A run goes at the pace of its slowest rank.
 Rates slowest_of(const comm::Communicator& ranks, const Rates& mine) {
   Rates slowest;
@@ -111,7 +145,8 @@ Rates slowest_of(const comm::Communicator& ranks, const Rates& mine) {
 }
 
 // All ranks work at once, as in a run.
-forecast::Measured measure_all(const comm::Communicator& ranks, const train::Machine& machine) {
+forecast::Measured measure_all(const comm::Communicator& ranks, const train::Machine& machine,
+                               const std::filesystem::path& disk, Findings& findings) {
   const bool on_cpus = ops::target == ops::Target::cpu;
   const int per_node = static_cast<int>(ranks.max(machine.node().size(), kAwaitedRates));
   forecast::Measured measured{fmt::format("{}, {} kernels", machine.device_name(), machine.kernels_name()),
@@ -124,6 +159,12 @@ forecast::Measured measure_all(const comm::Communicator& ranks, const train::Mac
   measure_link(machine, rates);
   measure_network(ranks, per_node, rates);
   if (!on_cpus) measure_gpu_host(ranks, per_node, rates);
+  try {
+    rates.disk_bandwidth.value = measure_disk(ranks, per_node, disk);
+  } catch (const std::exception& error) {
+    findings.facts.push_back(
+        fmt::format("no disk was measured: {}; --offload-path names another", error.what()));
+  }
 
   const std::optional<ops::Gpu> gpu = ops::gpu();
   const bool lacks_bf16 = ranks.max(gpu && !gpu->has_bf16() ? 1 : 0, kAwaitedRates) > 0;
@@ -164,11 +205,12 @@ bool has_too_few_processors(const comm::Communicator& ranks, const train::Machin
 }  // namespace
 
 Findings rates(const comm::Communicator& ranks, const train::Machine& machine,
-               const std::filesystem::path& file) {
+               const std::filesystem::path& disk, const std::filesystem::path& file) {
   if (has_too_few_processors(ranks, machine))
     return {.facts = {"not measured, since there are more threads than processors"}};
-  const forecast::Measured measured = measure_all(ranks, machine);
-  Findings findings{.facts = describe_rates(measured)};
+  Findings findings;
+  const forecast::Measured measured = measure_all(ranks, machine, disk, findings);
+  for (const std::string& line : describe_rates(measured)) findings.facts.push_back(line);
   if (file.empty()) return findings;
   try {
     ranks.agree("the rates to be written", [&] {

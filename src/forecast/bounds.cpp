@@ -5,6 +5,7 @@
 #include "core/error.hpp"
 #include "forecast/group.hpp"
 #include "forecast/step.hpp"
+#include "ops/gpu.hpp"
 #include "optim/optimizer.hpp"
 
 namespace lockstep::forecast {
@@ -57,8 +58,13 @@ std::optional<Bounds::Least> Bounds::of(const train::Job& job) {
   const double in_flight = stages == 1 ? 1 : std::min(stages, rounds) * (1.0 / stages - 1.5 / whole.units);
   const double activations =
       std::max(in_flight, 0.0) * samples * (whole.input_bytes + (recomputes ? 0 : whole.saved_bytes));
-  const double bytes = weights / (job.zero.stage == 3 ? mesh.data : 1) +
-                       state / (job.zero.stage > 0 ? mesh.data : 1) + activations;
+  const zero::Offload& offload = job.zero.offload;
+  const auto stays = [](zero::Home home) {
+    return home == zero::Home::device || (home == zero::Home::host && ops::target == ops::Target::cpu);
+  };
+  const double own_state = state / (job.zero.stage > 0 ? mesh.data : 1);
+  const double own_weights = job.zero.stage < 3 ? weights : stays(offload.weights) ? weights / mesh.data : 0;
+  const double bytes = own_weights + (stays(offload.optimizer) ? own_state : 0) + activations;
 
   // Recomputation leaves out the last product of each layer.
   const double sample = whole.seconds + (recomputes ? 0.6 * whole.forward_seconds : 0);
@@ -68,7 +74,8 @@ std::optional<Bounds::Least> Bounds::of(const train::Job& job) {
   double round = replicas.reduce_scatter({elements, precision, comm::Order::any}).seconds_on_channels();
   if (job.zero.stage == 3) round += 1.5 * replicas.all_gather(weights).seconds_on_channels();
   const double traffic = optimizer.compresses ? 0 : round * (sends_each_round ? rounds : 1);
-  return Least{bytes, std::max(computing, traffic)};
+  const double on_disk = offload.optimizer == zero::Home::disk ? own_state * cluster_.ranks_per_node : 0;
+  return Least{bytes, std::max(computing, traffic) + 2 * on_disk / rates_.disk_bandwidth.value};
 }
 
 }  // namespace lockstep::forecast

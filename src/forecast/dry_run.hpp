@@ -13,7 +13,8 @@ namespace lockstep::forecast {
 class DryRun final : private comm::Collectives {
  public:
   // The arguments must outlive it. `parts` are the ranks that share the plan's layers.
-  DryRun(const train::Plan& plan, const Group& parts, const Cluster& cluster, const Rates& rates);
+  DryRun(const train::Job& job, const train::Plan& plan, const Group& parts, const Cluster& cluster,
+         const Rates& rates);
   DryRun(const DryRun&) = delete;
 
   Cost cost_of(const train::action::Forward& action);

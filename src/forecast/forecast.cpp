@@ -111,6 +111,9 @@ Forecast make_forecast(const train::Job& job, const Cluster& cluster, const Rate
       forecast.peak_bytes = peak;
     }
     if (most_bytes && forecast.peak_bytes > *most_bytes) return forecast;
+    const train::MemoryUse memory = plan->memory();
+    forecast.host_bytes = std::max(forecast.host_bytes, memory.host.total());
+    forecast.disk_bytes = std::max(forecast.disk_bytes, memory.disk.total());
     steps[stage] = walk_step(job, *plan, rank, cluster, rates);
     if (stage > 0) continue;
     loads = stage_loads(job, *plan);

@@ -13,6 +13,7 @@ namespace lockstep::forecast {
 struct Forecast {
   std::shared_ptr<const train::Plan> plan;  // of the rank with the most memory
   Index peak_bytes = 0;                     // of that rank
+  Index host_bytes = 0, disk_bytes = 0;     // the most that any rank offloads
   Cost step;  // the slowest stage's time, and the most bytes that any rank moves
   int plans_made = 0;
 };

@@ -2,17 +2,18 @@
 
 #include <algorithm>
 #include <array>
-#include <functional>
 #include <utility>
 
 #include "core/error.hpp"
 #include "input/keys.hpp"
+#include "ops/gpu.hpp"
 #include "optim/optimizer.hpp"
 
 namespace lockstep::forecast {
 namespace {
 
 using train::Job;
+using zero::Home;
 
 std::vector<Index> divisors_up_to(Index number, Index most) {
   std::vector<Index> divisors;
@@ -47,8 +48,27 @@ std::vector<Index> micro_batches(Index global_batch, Index replicas) {
 // Stage 0 only adds to stage 2's memory and work, and stage 1 differs from 2 only without a fixed order.
 std::vector<Index> zero_stages(const Job& job, Index replicas) {
   if (optim::footprint(job.optimizer).compresses) return {job.zero.stage};
-  if (replicas == 1) return {2};
-  return job.zero.reproducible ? std::vector<Index>{2, 3} : std::vector<Index>{1, 2, 3};
+  return job.zero.reproducible || replicas == 1 ? std::vector<Index>{2, 3} : std::vector<Index>{1, 2, 3};
+}
+
+const char* name_of(Home home) { return std::array{"none", "cpu", "nvme"}[static_cast<int>(home)]; }
+
+// From the least offloaded to the most. Weights leave the device only at stage 3, and after the moments.
+std::vector<zero::Offload> offloads(const Job& job, const std::string& disk) {
+  std::vector<zero::Offload> choices;
+  for (const Home home : {Home::device, Home::host, Home::disk}) {
+    if (home == Home::host && ops::target == ops::Target::cpu) continue;
+    zero::Offload offload = job.zero.offload;
+    offload.optimizer = home;
+    if (home == Home::disk && offload.path.empty()) offload.path = disk;
+    if (home == Home::host || job.zero.stage < 3) {
+      if (job.zero.stage == 3) offload.weights = Home::device;
+      choices.push_back(offload);
+    }
+    offload.weights = home;
+    if (job.zero.stage == 3) choices.push_back(offload);
+  }
+  return choices;
 }
 
 bool is_accepted(const Job& job) {
@@ -67,6 +87,9 @@ std::vector<Choice> layout_of(const Job& job) {
           {"parallel.pipeline", std::to_string(job.parallel.pipeline)},
           {"zero.stage", std::to_string(job.zero.stage)},
           {"train.recompute", job.train.recompute == train::Recompute::full ? "full" : "none"},
+          {"zero.offload", name_of(job.zero.offload.optimizer)},
+          {"zero.offload_weights", name_of(job.zero.offload.weights)},
+          {"zero.offload_path", job.zero.offload.path},
           {"train.micro_batch", std::to_string(job.train.micro_batch)}};
 }
 
@@ -77,13 +100,14 @@ std::vector<Choice> changes_between(const Job& from, const Job& to) {
   return changes;
 }
 
-std::vector<Job> layouts_of(const Job& job, const Cluster& cluster, const Keys& held) {
+std::vector<Job> layouts_of(const Job& job, const Cluster& cluster, const Keys& held,
+                            const std::string& disk) {
   std::vector<Job> jobs = {job};
   // Replaces each job by one for each of the key's values, which may depend on the keys before.
   const auto vary = [&](std::string_view key, const auto& setting_in, const auto& values_for) {
     if (held.contains(key)) return;
     for (Job& one : std::exchange(jobs, {})) {
-      for (const auto value : values_for(one)) {
+      for (const auto& value : values_for(one)) {
         setting_in(one) = value;
         jobs.push_back(one);
       }
@@ -107,7 +131,16 @@ std::vector<Job> layouts_of(const Job& job, const Cluster& cluster, const Keys& 
   vary(
       "zero.stage", [](Job & j) -> auto& { return j.zero.stage; },
       [&](const Job& j) { return zero_stages(j, replicas(j)); });
-  std::erase_if(jobs, std::not_fn(is_accepted));
+  if (!held.contains("zero.offload_weights")) {
+    vary(
+        "zero.offload", [](Job & j) -> auto& { return j.zero.offload; },
+        [&](const Job& j) { return offloads(j, disk); });
+  }
+  std::erase_if(jobs, [&](const Job& j) {
+    const bool shards_nothing =
+        j.zero.stage == 3 && replicas(j) == 1 && j.zero.offload.weights == Home::device;
+    return (shards_nothing && !held.contains("zero.stage")) || !is_accepted(j);
+  });
   vary(
       "train.recompute", [](Job & j) -> auto& { return j.train.recompute; },
       [](const Job&) {

@@ -18,7 +18,6 @@ struct Choice {
   bool operator==(const Choice&) const = default;
 };
 
-// The micro-batch is the last.
 std::vector<Choice> layout_of(const train::Job& job);
 // What to give on the command line to turn one into the other.
 std::vector<Choice> changes_between(const train::Job& from, const train::Job& to);
@@ -26,7 +25,8 @@ std::vector<Choice> changes_between(const train::Job& from, const train::Job& to
 using Keys = std::set<std::string, std::less<>>;
 
 // `job` in each layout that is worth trying and that the parameter file would accept, the plainer ones first.
-// The keys in `held` stay as they are.
-std::vector<train::Job> layouts_of(const train::Job& job, const Cluster& cluster, const Keys& held);
+// The keys in `held` stay as they are. `disk` stands in for an absent zero.offload_path.
+std::vector<train::Job> layouts_of(const train::Job& job, const Cluster& cluster, const Keys& held,
+                                   const std::string& disk);
 
 }  // namespace lockstep::forecast

@@ -53,6 +53,9 @@ struct Measured {
   std::map<Precision, Rates> rates;
 };
 
+// Where a check times the disk, and a plan offloads, unless they are told of a better place.
+constexpr const char* kUsualDisk = "/tmp";
+
 // In the user's cache, which login and compute nodes usually share. Empty if there is no home.
 std::filesystem::path default_rates_file();
 void write_rates(const std::filesystem::path& path, const Measured& measured);

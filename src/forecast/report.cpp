@@ -36,6 +36,11 @@ std::vector<Amount> memory_by_kind(const Report& report) {
        report.forecast.peak_bytes - memory.total()}};
 }
 
+std::vector<Amount> offloaded(const Report& report) {
+  return {{"host", "offloaded to the host", report.forecast.host_bytes},
+          {"disk", "offloaded to the disk", report.forecast.disk_bytes}};
+}
+
 std::vector<Amount> traffic_by_channel(const Report& report) {
   const auto amount = [&](Channel channel, std::string_view label) {
     const auto index = static_cast<std::size_t>(channel);
@@ -46,16 +51,19 @@ std::vector<Amount> traffic_by_channel(const Report& report) {
           amount(Channel::pcie, "between GPUs and host"), amount(Channel::disk, "to and from its disk")};
 }
 
-// A rate that the step does not depend on would only distract, unless other layouts are listed.
+// A rate that nothing in the report depends on would only distract.
 bool matters(const RateKind& kind, const Report& report) {
-  const auto carries = [&](Channel channel) {
-    return report.bytes_per_rank || report.forecast.step.bytes[static_cast<int>(channel)] > 0;
+  const auto offloads_to = [&](Index Forecast::*given, Index Fitting::Layout::*listed) {
+    return report.forecast.*given > 0 || std::ranges::any_of(report.fitting.layouts, [&](const auto& layout) {
+             return layout.*listed > 0;
+           });
   };
   if ((report.rates.*kind.rate).value == 0) return false;
   if (kind.name.starts_with("link")) return report.cluster.ranks_per_node > 1;
   if (kind.name.starts_with("network")) return report.cluster.nodes() > 1;
-  if (kind.name.starts_with("disk")) return carries(Channel::disk);
-  if (kind.name.starts_with("pcie") || kind.name.starts_with("host")) return carries(Channel::pcie);
+  if (kind.name.starts_with("disk")) return offloads_to(&Forecast::disk_bytes, &Fitting::Layout::disk_bytes);
+  if (kind.name.starts_with("pcie") || kind.name.starts_with("host"))
+    return offloads_to(&Forecast::host_bytes, &Fitting::Layout::host_bytes);
   return true;
 }
 
@@ -108,6 +116,7 @@ void print_bytes(const Log& log, const Report& report) {
             room ? fmt::format("{} in {}", forecast.peak_bytes <= *room ? "fits" : "DOES NOT FIT",
                                format_bytes(*room))
                  : "");
+  print_amounts(log, offloaded(report));
 
   const std::vector<Amount> traffic = traffic_by_channel(report);
   const bool has_traffic = std::ranges::max(traffic, {}, &Amount::bytes).bytes > 0;
@@ -157,12 +166,16 @@ void print_layouts(const Log& log, const Report& report) {
   lines.reserve(fitting.layouts.size());
   for (const Fitting::Layout& layout : fitting.layouts)
     lines.push_back(fmt::format("{}", fmt::join(overrides_for(report.job, layout.job), " ")));
-  const std::size_t width = std::ranges::max(lines, {}, &std::string::size).size();
+  constexpr std::size_t kWidestColumn = 84;
+  const std::size_t width = std::min(std::ranges::max(lines, {}, &std::string::size).size(), kWidestColumn);
   for (std::size_t index = 0; index < lines.size(); ++index) {
     const Fitting::Layout& layout = fitting.layouts[index];
+    std::string notes;
+    if (layout.host_bytes > 0) notes += fmt::format(" + {} on the host", format_bytes(layout.host_bytes));
+    if (layout.disk_bytes > 0) notes += fmt::format(" + {} on disk", format_bytes(layout.disk_bytes));
+    if (changes_between(report.job, layout.job).empty()) notes += ", as given";
     log.line("  {:<{}}  # {}, {}{}", lines[index], width, format_seconds(layout.seconds),
-             format_bytes(layout.peak_bytes),
-             changes_between(report.job, layout.job).empty() ? ", as given" : "");
+             format_bytes(layout.peak_bytes), notes);
   }
   if (fitting.untried > 0) {
     log.line("  {} less promising were not tried. A key that is given on the command line is not varied.",
@@ -216,6 +229,7 @@ std::string to_json(const Report& report) {
                  {"idle_ranks", plan.deal.idle_ranks() * plan.mesh.tensor * plan.mesh.pipeline}}},
                {"peak_bytes_per_rank", forecast.peak_bytes},
                {"memory", object_of(memory_by_kind(report))},
+               {"offloaded_bytes_per_rank", object_of(offloaded(report))},
                {"traffic_bytes_per_node", object_of(traffic_by_channel(report))},
                {"checkpoint_bytes", plan.checkpoint_bytes()},
                {"estimated_step_seconds", forecast.step.total()},
@@ -227,9 +241,11 @@ std::string to_json(const Report& report) {
     json["fits"] = forecast.peak_bytes <= *report.bytes_per_rank;
     json["layouts"] = Json::array();
     for (const Fitting::Layout& layout : report.fitting.layouts) {
-      json["layouts"].push_back({{"overrides", overrides_for(report.job, layout.job)},
-                                 {"peak_bytes_per_rank", layout.peak_bytes},
-                                 {"estimated_step_seconds", layout.seconds}});
+      json["layouts"].push_back(
+          {{"overrides", overrides_for(report.job, layout.job)},
+           {"peak_bytes_per_rank", layout.peak_bytes},
+           {"offloaded_bytes_per_rank", {{"host", layout.host_bytes}, {"disk", layout.disk_bytes}}},
+           {"estimated_step_seconds", layout.seconds}});
     }
     json["untried_layouts"] = report.fitting.untried;
     if (!report.advice.empty()) json["advice"] = report.advice;

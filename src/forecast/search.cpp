@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "forecast/bounds.hpp"
@@ -21,15 +22,25 @@ struct Hope {
   double least_seconds;
 };
 
-bool differ_only_in_micro_batch(const train::Job& one, const train::Job& other) {
-  return std::ranges::all_of(changes_between(one, other),
-                             [](const Choice& change) { return change.key == "train.micro_batch"; });
+// All of a layout but its micro-batch.
+auto outline_of(const train::Job& job) {
+  return std::tuple(job.parallel.tensor, job.parallel.pipeline, job.zero.stage, job.train.recompute,
+                    job.zero.offload.optimizer, job.zero.offload.weights);
+}
+
+bool only_offloads_more(const train::Job& job, const train::Job& than) {
+  const zero::Offload& more = job.zero.offload;
+  const zero::Offload& less = than.zero.offload;
+  if (std::pair(more.optimizer, more.weights) <= std::pair(less.optimizer, less.weights)) return false;
+  return job.parallel.tensor == than.parallel.tensor && job.parallel.pipeline == than.parallel.pipeline &&
+         job.zero.stage >= than.zero.stage && job.train.recompute == than.train.recompute &&
+         job.train.micro_batch <= than.train.micro_batch;
 }
 
 }  // namespace
 
 Fitting find_layouts(const train::Job& job, const Cluster& cluster, const Rates& rates, const Wish& wish) {
-  const std::vector<train::Job> jobs = layouts_of(job, cluster, wish.held);
+  const std::vector<train::Job> jobs = layouts_of(job, cluster, wish.held, wish.disk);
   std::vector<Hope> hopes;
   Bounds bounds(cluster, rates);
   for (const train::Job& candidate : jobs) {
@@ -40,13 +51,16 @@ Fitting find_layouts(const train::Job& job, const Cluster& cluster, const Rates&
 
   Fitting fitting;
   std::vector<Fitting::Layout>& best = fitting.layouts;
+  std::vector<const train::Job*> fitted;
   Index effort = 0;
   for (const Hope& hope : hopes) {
     if (std::ssize(best) == wish.layouts && hope.least_seconds >= best.back().seconds) break;
-    const auto rival = std::ranges::find_if(best, [&](const Fitting::Layout& layout) {
-      return differ_only_in_micro_batch(layout.job, *hope.job);
-    });
+    const auto rival = std::ranges::find_if(
+        best, [&](const Fitting::Layout& layout) { return outline_of(layout.job) == outline_of(*hope.job); });
     if (rival != best.end() && rival->seconds <= hope.least_seconds) continue;
+    if (std::ranges::any_of(fitted,
+                            [&](const train::Job* one) { return only_offloads_more(*hope.job, *one); }))
+      continue;
     if (effort > kMostEffort) {
       ++fitting.untried;
       continue;
@@ -54,12 +68,13 @@ Fitting find_layouts(const train::Job& job, const Cluster& cluster, const Rates&
     const Forecast forecast = make_forecast(*hope.job, cluster, rates, wish.bytes_per_rank);
     effort +=
         forecast.plans_made * (forecast.plan->model.parameters.count() + cluster.ranks / kRanksPerEffort);
+    if (forecast.peak_bytes > wish.bytes_per_rank) continue;
+    fitted.push_back(hope.job);
     const double seconds = forecast.step.total();
-    if (forecast.peak_bytes > wish.bytes_per_rank || (rival != best.end() && rival->seconds <= seconds))
-      continue;
+    if (rival != best.end() && rival->seconds <= seconds) continue;
     if (rival != best.end()) best.erase(rival);
     best.insert(std::ranges::upper_bound(best, seconds, {}, &Fitting::Layout::seconds),
-                {*hope.job, forecast.peak_bytes, seconds});
+                {*hope.job, forecast.peak_bytes, forecast.host_bytes, forecast.disk_bytes, seconds});
     if (std::ssize(best) > wish.layouts) best.pop_back();
   }
   return fitting;

@@ -11,6 +11,7 @@ namespace lockstep::forecast {
 struct Wish {
   Index bytes_per_rank;
   Keys held;
+  std::string disk;    // for offloading, if the job names none; may be empty
   Index layouts = 10;  // at most
 };
 
@@ -18,10 +19,11 @@ struct Fitting {
   struct Layout {
     train::Job job;
     Index peak_bytes;
+    Index host_bytes, disk_bytes;  // offloaded
     double seconds;
   };
 
-  // Fastest first. No two differ only in their micro-batch.
+  // Fastest first. No two differ only in their micro-batch, and none offloads without need.
   std::vector<Layout> layouts;
   // Those that could be among them, but for which there was no time. Almost always none.
   Index untried = 0;

@@ -1,5 +1,6 @@
 #include "forecast/step.hpp"
 
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -11,6 +12,7 @@ namespace lockstep::forecast {
 namespace {
 
 using namespace train::action;
+using zero::Home;
 using zero::Kept;
 
 constexpr double kFloatBytes = sizeof(float);
@@ -28,9 +30,8 @@ class Walker {
         parts_(group({rank - plan.tensor.rank, plan.mesh.tensor, 1})),
         replicas_(
             group({rank - sharding_.place().rank * plan.mesh.tensor, plan.mesh.data, plan.mesh.tensor})),
-        dry_run_(plan, parts_, cluster, rates),
-        weights_arrive_(sharding_.layout().group_count()),
-        gradient_arrives_(weights_arrive_.size()) {}
+        dry_run_(job, plan, parts_, cluster, rates),
+        times_(sharding_.layout().group_count()) {}
 
   // All rounds between the first and the last are alike.
   RankStep walk() && {
@@ -48,22 +49,38 @@ class Walker {
     return step;
   }
 
+  // On one node, an offloaded shard is gathered only when it is needed.
   void operator()(const Prefetch& action) {
-    if (sharding_.weights() == Kept::shard) gather_weights(action.group);
+    GroupTimes& times = times_[action.group];
+    if (sharding_.offloads_weights())
+      times.weights_fetched = start_move(sharding_.owned(action.group).size() * weight_bytes());
+    times.gathers_late = sharding_.offloads_weights() && sharding_.place().topology.nodes() == 1;
+    if (sharding_.weights() == Kept::shard && !times.gathers_late) gather_weights(action.group);
   }
-  void operator()(const Acquire& action) { timeline_.wait(Part::gather, weights_arrive_[action.group]); }
+  void operator()(const Acquire& action) {
+    GroupTimes& times = times_[action.group];
+    timeline_.wait(Part::offload, times.weights_fetched);
+    if (std::exchange(times.gathers_late, false)) gather_weights(action.group);
+    timeline_.wait(Part::gather, times.weights_gathered);
+  }
   void operator()(const Release& /*action*/) {}
 
   void operator()(const Forward& action) { compute(action); }
   void operator()(const Backward& action) { compute(action); }
 
-  void operator()(const FetchSum& /*action*/) {}
-  void operator()(const ReleaseSum& /*action*/) {}
-  void operator()(const BeginGradient& /*action*/) {}
-  void operator()(const SendGradient& action) { send_gradient(action.group); }
-  void operator()(const FinishGradient& action) {
-    timeline_.wait(Part::reduce, gradient_arrives_[action.group]);
+  void operator()(const FetchSum& action) {
+    if (round_.number > 0) move_sum(action.group);
   }
+  void operator()(const BeginGradient& /*action*/) {}
+  void operator()(const SendGradient& action) {
+    timeline_.wait(Part::offload, times_[action.group].sum_moved);
+    send_gradient(action.group);
+  }
+  void operator()(const FinishGradient& action) {
+    timeline_.wait(Part::reduce, times_[action.group].gradient_added);
+    if (sharding_.offloads_weights()) move_sum(action.group);
+  }
+  void operator()(const ReleaseSum& action) { timeline_.wait(Part::offload, times_[action.group].sum_moved); }
 
   // A message between stages moves when its receiver asks for it.
   void operator()(const Send& /*action*/) {}
@@ -80,6 +97,12 @@ class Walker {
   }
 
  private:
+  // When what is under way for a group will be done.
+  struct GroupTimes {
+    double weights_fetched, weights_gathered, sum_moved, gradient_added;
+    bool gathers_late;
+  };
+
   Group group(Group::Members members) const { return {cluster_, rates_, members, shares_memory(job_)}; }
   Group with_stage(int other) const {
     const int distance = (other - plan_.stage.number) * plan_.mesh.tensor * plan_.mesh.data;
@@ -107,14 +130,33 @@ class Walker {
   }
 
   void gather_weights(model::GroupId group) {
-    weights_arrive_[group] =
-        timeline_.start(Part::gather, replicas_.all_gather(elements_of(group) * weight_bytes()));
+    times_[group].weights_gathered =
+        timeline_.start(Part::gather, replicas_.all_gather(elements_of(group) * weight_bytes()),
+                        times_[group].weights_fetched);
+  }
+
+  // The node's ranks share its disk, and each GPU has a way of its own to the host.
+  Transfer offloading(double disk_bytes, double pcie_bytes) const {
+    Transfer transfer;
+    transfer[Channel::disk] = {disk_bytes,
+                               disk_bytes * cluster_.ranks_per_node / rates_.disk_bandwidth.value};
+    if (ops::target != ops::Target::cpu)
+      transfer[Channel::pcie] = {pcie_bytes, pcie_bytes / rates_.pcie_bandwidth.value};
+    return transfer;
+  }
+  // Between the device and the home of weights and sums.
+  double start_move(double bytes) {
+    return timeline_.start(Part::offload,
+                           offloading(sharding_.weights_home() == Home::disk ? bytes : 0, bytes));
+  }
+  void move_sum(model::GroupId group) {
+    times_[group].sum_moved = start_move(sharding_.owned(group).size() * kFloatBytes);
   }
 
   // What the update before this step has started.
   void share_weights() {
     if (sharding_.weights() != Kept::whole || sharding_.moments() == Kept::whole) return;
-    for (model::GroupId group = 0; group < std::ssize(weights_arrive_); ++group) {
+    for (model::GroupId group = 0; group < std::ssize(times_); ++group) {
       if (elements_of(group) > 0) gather_weights(group);
     }
   }
@@ -136,7 +178,7 @@ class Walker {
     } else if (sharding_.gradient_precision(group) != sum.precision) {
       move(Part::reduce, formed + elements * weight_bytes());
     }
-    gradient_arrives_[group] = timeline_.start(Part::reduce, replicas_.reduce_scatter(sum));
+    times_[group].gradient_added = timeline_.start(Part::reduce, replicas_.reduce_scatter(sum));
   }
 
   // Every rank receives each block's square, and adds them one by one, looking into every rank's shards.
@@ -165,7 +207,15 @@ class Walker {
     double floats = 3 + 2 * moments;
     if (sharding_.measures_updates()) floats += 2 + moments;
     const double rounded = sharding_.masters() == Kept::nothing ? 0 : weight_bytes();
-    move(Part::update, elements * (floats * kFloatBytes + rounded));
+    const bool on_host = sharding_.update_side() == Home::host;
+    const double bandwidth = on_host ? rates_.host_bandwidth.value / cluster_.ranks_per_node : bandwidth_;
+
+    // What is offloaded streams past the update. Sums and weights cross if they do not live where it runs.
+    const bool crosses = on_host != sharding_.offloads_weights();
+    Transfer streaming = offloading(sharding_.disk_traffic().in_update,
+                                    crosses ? elements * (kFloatBytes + weight_bytes()) : 0);
+    streaming.work = elements * (floats * kFloatBytes + rounded) / bandwidth;
+    timeline_.wait(Part::offload, timeline_.start(Part::update, streaming));
   }
 
   const train::Job& job_;
@@ -182,7 +232,7 @@ class Walker {
   zero::Round round_{};
   std::vector<Cost> passes_;  // a round's, in order
   std::size_t passes_done_ = 0;
-  std::vector<double> weights_arrive_, gradient_arrives_;  // by group
+  std::vector<GroupTimes> times_;
 };
 
 }  // namespace

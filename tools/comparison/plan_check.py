@@ -9,7 +9,6 @@ and 30 MB, or a step by more than 15%.
 import argparse
 import csv
 import json
-import os
 import re
 import shutil
 import tempfile
@@ -17,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
-from comparison.launch import output_of
+from comparison.launch import output_of, physical_cores
 from comparison.lockstep import Lockstep, write_random_dataset
 from comparison.tables import MIB, Record, table
 
@@ -100,7 +99,7 @@ def all_layouts() -> list[Layout]:
 
 class Bench:
     def __init__(self, build: Path, scratch: Path, steps: int) -> None:
-        self.lockstep = Lockstep(build, sorted(os.sched_getaffinity(0)), "auto")
+        self.lockstep = Lockstep(build, physical_cores(), "auto")
         self.program = str(build / "bin/lockstep")
         self.scratch = scratch
         self.input = scratch / "input.ini"
@@ -125,7 +124,7 @@ class Bench:
     def measure_rates(self, layout: Layout) -> list[str]:
         """Returns the options that give them to the plan."""
         rates = ["--rates", str(self.scratch / "rates.json")]
-        self.launch(layout, "check", "--dir", str(self.scratch), *rates)
+        self.launch(layout, "check", f"--dir={self.scratch}", f"--offload-path={self.scratch}", *rates)
         return rates
 
     def compare(self, layout: Layout, rates: list[str]) -> None:

@@ -1,0 +1,187 @@
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "core/error.hpp"
+#include "forecast/bounds.hpp"
+#include "forecast/search.hpp"
+#include "input/parameters.hpp"
+#include "support/process.hpp"
+#include "support/scratch.hpp"
+#include "train/fit.hpp"
+
+namespace lockstep::forecast {
+namespace {
+
+using testing::operator+;
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
+
+train::Job job_to_plan(const testing::Words& overrides = {}) {
+  const std::string path = LOCKSTEP_SOURCE_DIR "/inputs/small.ini";
+  return input::Parameters(input::read_parameter_file(path), path, overrides).job();
+}
+
+Rates usual_rates(const Cluster& cluster) {
+  Rates rates;
+  assume_the_rest(rates, Precision::fp32, cluster);
+  return rates;
+}
+
+// Only products take any time.
+Rates ideal_rates() {
+  Rates rates;
+  for (const RateKind& kind : rate_kinds())
+    (rates.*kind.rate).value = kind.unit == Unit::latency ? 1e-20 : 1e20;
+  rates.flops.value = 1e6;
+  return rates;
+}
+
+double bytes_on(Channel channel, const train::Job& job, const Cluster& cluster) {
+  return make_forecast(job, cluster, usual_rates(cluster)).step.bytes[static_cast<int>(channel)] *
+         cluster.ranks_per_node;
+}
+
+TEST(Rates, AreReadAsPeopleWriteThem) {
+  for (const char* text : {"25G", "25GB/s", "25 GB", "200Gb/s", "200Gbit", "2.5e10", "25000M"})
+    EXPECT_EQ(parse_rate(text, Unit::bandwidth), 25e9) << text;
+  EXPECT_EQ(parse_rate("1GiB/s", Unit::bandwidth), 1 << 30);
+  EXPECT_EQ(parse_rate("400TFLOP/s", Unit::flops), 4e14);
+  EXPECT_EQ(parse_rate("2us", Unit::latency), 2e-6);
+  for (const char* text : {"", "25", "-25G", "G", "25X", "25GG", "nan", "inf", "1e300T", "2us"})
+    EXPECT_EQ(parse_rate(text, Unit::bandwidth), std::nullopt) << text;
+  EXPECT_EQ(parse_rate("2", Unit::latency), std::nullopt);
+}
+
+TEST(Rates, ComeFromTheOptionsThenTheCheckThenACommonMachine) {
+  const testing::Scratch scratch;
+  write_rates(scratch / "new/rates.json",
+              {"a processor",
+               {2, 2, 4},
+               {{Precision::bf16, {.flops = {8e11}, .memory_bandwidth = {5e10}, .disk_bandwidth = {1e9}}}}});
+  Rates rates{.disk_bandwidth = {3e9, Rate::Source::flag}};
+  const Cluster cluster{16, 8, 1};
+  take_measured(rates, read_rates(scratch / "new/rates.json"), Precision::bf16, cluster, Rate::Source::check);
+  assume_the_rest(rates, Precision::bf16, cluster);
+  EXPECT_THAT(rates.disk_bandwidth, ::testing::FieldsAre(3e9, Rate::Source::flag));
+  EXPECT_THAT(rates.flops, ::testing::FieldsAre(2e11, Rate::Source::check));
+  EXPECT_THAT(rates.memory_bandwidth, ::testing::FieldsAre(5e10, Rate::Source::check));
+  EXPECT_EQ(rates.attention_flops.source, Rate::Source::derived);
+  EXPECT_EQ(rates.network_bandwidth.source, Rate::Source::assumed);
+}
+
+TEST(Rates, ADamagedFileIsRefused) {
+  const testing::Scratch scratch;
+  const std::string start = R"({"device": "", "gpu": false, "ranks": 1, "ranks-per-node": 1, )";
+  for (const std::string& text :
+       {std::string(), std::string("[]"), std::string(50'000, '['), start, start + R"("threads": 0})",
+        start + R"("threads": 1, "flops-fp32": "fast"})", start + R"("threads": 1, "link-latency": -1})"}) {
+    EXPECT_THAT([&] { read_rates(scratch.write("rates.json", text)); },
+                ThrowsMessage<InputError>(HasSubstr("`lockstep check` writes such a file")));
+  }
+}
+
+TEST(Forecast, CountsTheModelsProducts) {
+  const auto flops = [](const testing::Words& overrides, int ranks) {
+    return make_forecast(job_to_plan(overrides), {ranks, ranks, 1}, ideal_rates()).step.total() * 1e6;
+  };
+  const double layers = 6.0 * 2048 * 4 * 12 * 256 * 256;
+  const double whole = layers + 6.0 * 2048 * 8192 * 256;
+  EXPECT_NEAR(flops({}, 1) / whole, 1, 1e-6);
+  EXPECT_NEAR(flops({}, 2) / whole, 0.5, 1e-6);
+  EXPECT_NEAR(flops({"--parallel.tensor=2"}, 2) / whole, 0.5, 1e-6);
+  // The third micro-batch has a round to itself.
+  EXPECT_NEAR(flops({"--train.global_batch=12"}, 2) / whole, 1, 1e-6);
+  // Two thirds of a layer's forward pass are needed again.
+  EXPECT_NEAR(flops({"--train.recompute=full"}, 1) / (whole + layers * 2 / 9), 1, 1e-6);
+}
+
+TEST(Forecast, HasThePipelinesBubble) {
+  for (const int rounds : {1, 2, 4, 16}) {
+    const auto seconds = [&](int stages) {
+      const train::Job job = job_to_plan(
+          {"--model.layers=12", "--model.vocabulary=2", "--train.micro_batch=1",
+           fmt::format("--train.global_batch={}", rounds), fmt::format("--parallel.pipeline={}", stages)});
+      return make_forecast(job, {stages, stages, 1}, ideal_rates()).step.total();
+    };
+    for (const int stages : {2, 6})
+      EXPECT_NEAR(seconds(stages) / seconds(1) * stages * rounds / (rounds + stages - 1), 1, 0.01);
+  }
+}
+
+// The bytes for each parameter are those of docs/communication.md.
+TEST(Forecast, HasTheTrafficOfEachStage) {
+  const auto sent = [](const testing::Words& overrides, int ranks_per_node) {
+    const train::Job job =
+        job_to_plan(overrides + testing::Words{"--train.micro_batch=1", "--train.global_batch=512"});
+    const double parameters = train::Plan(job, 1, 0).model.parameters.elements();
+    const Cluster cluster{64 * ranks_per_node, ranks_per_node, 1};
+    return bytes_on(Channel::network, job, cluster) / parameters;
+  };
+  EXPECT_NEAR(sent({}, 1), 8 * 4 + 4, 1);
+  EXPECT_NEAR(sent({"--train.precision=bf16"}, 1), 8 * 2 + 2, 1);
+  EXPECT_NEAR(sent({"--train.precision=bf16"}, 2), 4 * 4 + 2, 1);
+  EXPECT_NEAR(sent({"--zero.stage=3"}, 2), 4 * (4 + 8), 1);
+  EXPECT_NEAR(sent({"--zero.stage=1", "--train.reproducible=false"}, 2), 4 + 4, 1);
+}
+
+TEST(Forecast, HasTheDiskTrafficOfTheSharding) {
+  for (const char* stage : {"--zero.stage=2", "--zero.stage=3"}) {
+    const train::Job job =
+        job_to_plan({stage, "--zero.offload=nvme", "--zero.offload_path=.", "--train.micro_batch=2"});
+    const zero::DiskTraffic traffic = train::Plan(job, 1, 0).sharding.disk_traffic();
+    EXPECT_NEAR(bytes_on(Channel::disk, job, {1, 1, 1}) / (traffic.beside_passes + traffic.in_update), 1,
+                0.05);
+  }
+}
+
+TEST(Forecast, FindsTheLargestRankWithoutPlanningAll) {
+  std::mt19937 random(9);
+  for (int trial = 0; trial < 12; ++trial) {
+    const int tensor = 1 + random() % 2;
+    const int pipeline = 1 + random() % 6;
+    const Cluster cluster{static_cast<int>(tensor * pipeline * (1 + random() % 3)), 2, 1};
+    const train::Job job = job_to_plan(
+        {fmt::format("--parallel.tensor={}", tensor), fmt::format("--parallel.pipeline={}", pipeline),
+         fmt::format("--model.layers={}", 6 + random() % 9), fmt::format("--zero.stage={}", random() % 4),
+         fmt::format("--train.recompute={}", random() % 2 == 0 ? "none" : "full"), "--model.vocabulary=1001",
+         "--train.micro_batch=1"});
+    Index largest = 0;
+    for (int rank = 0; rank < cluster.ranks; ++rank)
+      largest = std::max(largest, train::peak_bytes(train::Plan(job, {cluster.ranks, 2}, rank), 1));
+    EXPECT_NEAR(1.0 * make_forecast(job, cluster, usual_rates(cluster)).peak_bytes / largest, 1, 0.02)
+        << trial;
+  }
+}
+
+TEST(Search, SkipsNothingThatCouldWin) {
+  const Cluster cluster{4, 2, 8};
+  const Rates rates = usual_rates(cluster);
+  const train::Job job = job_to_plan({"--model.layers=6", "--model.vocabulary=3000"});
+  constexpr Index kRoom = Index{95} << 20;
+  Bounds bounds(cluster, rates);
+  double fastest = 1e9;
+  for (const train::Job& layout : layouts_of(job, cluster, {}, "/tmp")) {
+    const Forecast forecast = make_forecast(layout, cluster, rates);
+    const Bounds::Least least = bounds.of(layout).value();
+    EXPECT_LE(least.bytes, forecast.peak_bytes);
+    EXPECT_LE(least.seconds, 1.01 * forecast.step.total());
+    if (forecast.peak_bytes <= kRoom) fastest = std::min(fastest, forecast.step.total());
+  }
+  const Fitting fitting = find_layouts(job, cluster, rates, {kRoom, {}, "/tmp"});
+  ASSERT_EQ(fitting.layouts.size(), 10);
+  EXPECT_EQ(fitting.layouts.front().seconds, fastest);
+  EXPECT_TRUE(std::ranges::is_sorted(fitting.layouts, {}, &Fitting::Layout::seconds));
+  EXPECT_LE(std::ranges::max(fitting.layouts, {}, &Fitting::Layout::peak_bytes).peak_bytes, kRoom);
+}
+
+TEST(Search, TellsAJobThatDoesNotFitWhatWould) {
+  const train::Job job = job_to_plan({"--model.hidden=1024", "--train.micro_batch=1"});
+  const auto advice = [&](Index mebibytes) { return what_would_fit(job, {2, 2, 1}, mebibytes << 20); };
+  EXPECT_THAT(advice(580), ::testing::StartsWith("it would fit with "));
+  EXPECT_THAT(advice(330), ::testing::StartsWith("it would fit on 4 ranks, 2 a node, with "));
+  EXPECT_THAT(advice(10), ::testing::StartsWith("put fewer ranks on a node"));
+}
+
+}  // namespace
+}  // namespace lockstep::forecast
