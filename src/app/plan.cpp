@@ -15,6 +15,7 @@
 #include "app/train.hpp"
 #include "core/quantity.hpp"
 #include "data/corpus.hpp"
+#include "data/images.hpp"
 #include "forecast/measure.hpp"
 #include "forecast/report.hpp"
 #include "ops/gpu.hpp"
@@ -158,6 +159,17 @@ void settle_from_data(input::Parameters& parameters, const Log& log) {
   if (job.model_from.empty()) parameters.settle_vocabulary(corpus->vocabulary());
 }
 
+Index image_bytes_of(const train::Job& job, const Log& log) {
+  if (!job.model.takes_images()) return 0;
+  try {
+    return data::Images::bytes_for({job.data.path.text, data::ImageSplit::train}) +
+           data::Images::bytes_for({job.data.path.text, data::ImageSplit::test});
+  } catch (const InputError& error) {
+    log.warning("planning without the images, which each node will hold: {}", error.what());
+    return 0;
+  }
+}
+
 // From the options, then the check's file or a moment on this host, and last those of a common machine.
 void settle_rates(const PlanRequest& request, forecast::Report& report) {
   using Source = forecast::Rate::Source;
@@ -195,12 +207,19 @@ void plan_job(const PlanRequest& request, const input::Parameters& parameters, c
                           .input = parameters.effective_text(),
                           .cluster = request.cluster,
                           .rates = request.rates,
+                          .image_bytes = image_bytes_of(parameters.job(), log),
                           .bytes_per_rank = request.bytes_per_rank};
   settle_rates(request, report);
   report.forecast = forecast::make_forecast(report.job, report.cluster, report.rates);
+  report.forecast.peak_bytes += report.own_image_bytes();
   if (request.bytes_per_rank) {
-    const forecast::Wish wish{*request.bytes_per_rank, keys_in(request.overrides), forecast::kUsualDisk};
+    const Index images =
+        ops::target == ops::Target::cpu ? report.image_bytes / report.cluster.ranks_per_node : 0;
+    const forecast::Wish wish{*request.bytes_per_rank - images, keys_in(request.overrides),
+                              forecast::kUsualDisk};
     report.fitting = forecast::find_layouts(report.job, report.cluster, report.rates, wish);
+    for (forecast::Fitting::Layout& layout : report.fitting.layouts)
+      layout.peak_bytes += report.own_image_bytes();
     if (report.fitting.layouts.empty())
       report.advice = forecast::what_would_fit(report.job, report.cluster, wish.bytes_per_rank);
   }

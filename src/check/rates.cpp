@@ -22,7 +22,6 @@ constexpr std::string_view kAwaitedRates = "the others to measure their rates";
 
 // A rehearsal only shows that the code runs.
 Index full_size(Index bytes) { return ops::target == ops::Target::rehearsal ? bytes / 64 : bytes; }
-double measuring_seconds() { return ops::target == ops::Target::rehearsal ? 0 : 0.3; }
 
 // The median seconds of a call that all the ranks make together.
 template <class Call>
@@ -151,10 +150,11 @@ forecast::Measured measure_all(const comm::Communicator& ranks, const train::Mac
   const int per_node = static_cast<int>(ranks.max(machine.node().size(), kAwaitedRates));
   forecast::Measured measured{fmt::format("{}, {} kernels", machine.device_name(), machine.kernels_name()),
                               {ranks.size(), per_node, ops::thread_count()}};
+  const forecast::Timing timing{ops::target == ops::Target::rehearsal ? 0 : 0.6, &ranks};
   // Far more than the caches hold.
   const Index bytes =
       full_size(on_cpus ? std::clamp(ops::thread_count(), 2, 8) * (Index{128} << 20) : 1 << 30);
-  const double bandwidth = forecast::measure_memory(machine.kernels(), bytes, measuring_seconds());
+  const double bandwidth = forecast::measure_memory(machine.kernels(), bytes, timing.part(0.5));
   Rates rates{.memory_bandwidth = {bandwidth * (on_cpus ? per_node : 1)}};
   measure_link(machine, rates);
   measure_network(ranks, per_node, rates);
@@ -170,8 +170,7 @@ forecast::Measured measure_all(const comm::Communicator& ranks, const train::Mac
   const bool lacks_bf16 = ranks.max(gpu && !gpu->has_bf16() ? 1 : 0, kAwaitedRates) > 0;
   for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::fp16}) {
     if (precision == Precision::bf16 && lacks_bf16) continue;
-    ranks.barrier(kAwaitedRates);
-    forecast::measure_kernels(machine.kernels(), precision, bandwidth, measuring_seconds(), rates);
+    forecast::measure_kernels(machine.kernels(), precision, bandwidth, timing, rates);
     measured.rates[precision] = slowest_of(ranks, rates);
   }
   return measured;

@@ -6,9 +6,7 @@
 #include <cmath>
 #include <ctime>
 #include <deque>
-#include <vector>
 
-#include "core/stopwatch.hpp"
 #include "forecast/kernel_work.hpp"
 #include "model/carver.hpp"
 #include "ops/device.hpp"
@@ -44,31 +42,24 @@ class Operands {
   std::deque<ops::Allocation> allocations_;
 };
 
-struct Timing {
-  double seconds;
-  // Counts only the time that this thread has had, for a host that is busy with other things.
-  bool by_own_clock = false;
+double now(const Timing& timing) {
+  timespec time{};
+  clock_gettime(timing.ranks == nullptr ? CLOCK_THREAD_CPUTIME_ID : CLOCK_MONOTONIC, &time);
+  return time.tv_sec + 1e-9 * time.tv_nsec;
+}
 
-  Timing part(double share) const { return {share * seconds, by_own_clock}; }
-  double now() const {
-    timespec time{};
-    clock_gettime(by_own_clock ? CLOCK_THREAD_CPUTIME_ID : CLOCK_MONOTONIC, &time);
-    return time.tv_sec + 1e-9 * time.tv_nsec;
-  }
-};
-
-// The median seconds of a call, over at least two.
+// The mean seconds of a call, after a first one. A step is long, and so has its share of every disturbance.
 template <class Call>
-double time_calls(Timing timing, const Call& call) {
-  std::vector<double> times;
-  for (const Stopwatch all; times.size() < 2 || all.seconds() < timing.seconds;) {
-    const double start = timing.now();
+double time_calls(const Timing& timing, const Call& call) {
+  double start = 0;
+  for (Index calls = 0;; ++calls) {
     call();
     ops::wait_for_kernels();
-    times.push_back(timing.now() - start);
+    Index is_over = calls > 0 && now(timing) - start >= timing.seconds ? 1 : 0;
+    if (timing.ranks != nullptr) is_over = timing.ranks->max(is_over, "the others to measure their rates");
+    if (is_over > 0) return std::max((now(timing) - start) / calls, 1e-9);
+    if (calls == 0) start = now(timing);
   }
-  std::ranges::sort(times);
-  return std::max(times[(times.size() - 1) / 2], 1e-9);
 }
 
 // The rate at which `work` would take `seconds`.
@@ -116,7 +107,7 @@ double measure_attention(const ops::Kernels& kernels, Precision precision, Index
 
 // A task for each thread, and next to nothing to do in it.
 double measure_latency(const ops::Kernels& kernels, Timing timing) {
-  constexpr int kCalls = 100;
+  constexpr int kCalls = 1000;
   Operands operands(kernels, Precision::fp32);
   const Index length = ops::kBlock * ops::thread_count();
   const Tensor from = row_of(operands.floats(length));
@@ -128,7 +119,21 @@ double measure_latency(const ops::Kernels& kernels, Timing timing) {
          kCalls;
 }
 
-double measure_bandwidth(const ops::Kernels& kernels, Index bytes, Timing timing) {
+// `side` is that of the products.
+void measure_kernels_of_size(const ops::Kernels& kernels, Precision precision, Index side, double bandwidth,
+                             Timing timing, Rates& rates) {
+  // As many as a model of that width has, which is more than the caches hold.
+  const Index heads =
+      ops::target == ops::Target::gpu ? 128 : round_up(ceil_div(side, 80), ops::thread_count());
+  rates.flops.value = measure_products(kernels, precision, side, bandwidth, timing);
+  rates.attention_flops.value =
+      measure_attention(kernels, precision, std::min<Index>(side, 2048), heads, bandwidth, timing.part(0.4));
+  rates.kernel_latency.value = measure_latency(kernels, timing.part(0.02));
+}
+
+}  // namespace
+
+double measure_memory(const ops::Kernels& kernels, Index bytes, Timing timing) {
   // No power of two, which would put the vectors in the same cache sets.
   const Index length = bytes / 3 / Index{sizeof(float)} / 4112 * 4112;
   Operands operands(kernels, Precision::fp32);
@@ -140,30 +145,12 @@ double measure_bandwidth(const ops::Kernels& kernels, Index bytes, Timing timing
   return 4.0 * length * sizeof(float) / time_calls(timing, [&] { kernels.ordered_sum(sum); });
 }
 
-// `side` is that of the products.
-void measure_kernels_of_size(const ops::Kernels& kernels, Precision precision, Index side, double bandwidth,
-                             Timing timing, Rates& rates) {
-  // As many as a model of that width has, which is more than the caches hold.
-  const Index heads =
-      ops::target == ops::Target::gpu ? 128 : round_up(ceil_div(side, 80), ops::thread_count());
-  rates.flops.value = measure_products(kernels, precision, side, bandwidth, timing);
-  rates.attention_flops.value =
-      measure_attention(kernels, precision, std::min<Index>(side, 2048), heads, bandwidth, timing.part(0.5));
-  rates.kernel_latency.value = measure_latency(kernels, timing.part(0.05));
-}
-
-}  // namespace
-
-double measure_memory(const ops::Kernels& kernels, Index bytes, double seconds) {
-  return measure_bandwidth(kernels, bytes, {seconds});
-}
-
-void measure_kernels(const ops::Kernels& kernels, Precision precision, double bandwidth, double seconds,
+void measure_kernels(const ops::Kernels& kernels, Precision precision, double bandwidth, Timing timing,
                      Rates& rates) {
   Index side = ops::target == ops::Target::gpu ? 8192 : 32;
   if (ops::target == ops::Target::cpu)
     side = round_up(std::lround(960 * std::cbrt(ops::thread_count())), 192);
-  measure_kernels_of_size(kernels, precision, side, bandwidth, {seconds}, rates);
+  measure_kernels_of_size(kernels, precision, side, bandwidth, timing, rates);
 }
 
 Measured probe_this_host(Precision precision, std::string_view instruction_set) {
@@ -174,8 +161,8 @@ Measured probe_this_host(Precision precision, std::string_view instruction_set) 
   const ops::InstructionSet set = ops::used_part(std::min(asked, ops::widest_instruction_set()), precision);
   const std::unique_ptr<ops::Kernels> kernels = ops::make_kernels(set);
 
-  constexpr Timing kTiming{0.04, /*by_own_clock=*/true};
-  const double bandwidth = measure_bandwidth(*kernels, Index{96} << 20, kTiming.part(0.25));
+  constexpr Timing kTiming{0.025};
+  const double bandwidth = measure_memory(*kernels, Index{96} << 20, kTiming.part(0.25));
   Rates rates{.memory_bandwidth = {bandwidth}};
   const Index side = set == ops::InstructionSet::portable ? 128 : 576;
   measure_kernels_of_size(*kernels, precision, side, bandwidth, kTiming, rates);

@@ -33,7 +33,8 @@ std::vector<Amount> memory_by_kind(const Report& report) {
       {"gradient_sums", "gradient sums", memory.gradient_sums},
       {"workspace", "activations and messages", memory.workspace + memory.batches + memory.offload_buffers},
       {"process", ops::target == ops::Target::gpu ? "libraries, estimated" : "the process, estimated",
-       report.forecast.peak_bytes - memory.total()}};
+       report.forecast.peak_bytes - memory.total() - report.own_image_bytes()},
+      {"images", "images", report.own_image_bytes()}};
 }
 
 std::vector<Amount> offloaded(const Report& report) {
@@ -81,7 +82,7 @@ std::optional<double> run_seconds(const Report& report) {
 }
 
 std::string format_seconds(double seconds) {
-  if (seconds >= 1000) return fmt::format("{:.0f} s", seconds);
+  if (seconds >= 99.95) return fmt::format("{:.0f} s", seconds);
   return seconds < 0.1 ? fmt::format("{:.3g} ms", 1e3 * seconds) : fmt::format("{:#.3g} s", seconds);
 }
 
@@ -117,6 +118,8 @@ void print_bytes(const Log& log, const Report& report) {
                                format_bytes(*room))
                  : "");
   print_amounts(log, offloaded(report));
+  if (report.image_bytes > report.own_image_bytes())
+    print_row(log, "images, once on each node", format_bytes(report.image_bytes));
 
   const std::vector<Amount> traffic = traffic_by_channel(report);
   const bool has_traffic = std::ranges::max(traffic, {}, &Amount::bytes).bytes > 0;
@@ -185,6 +188,10 @@ void print_layouts(const Log& log, const Report& report) {
 
 }  // namespace
 
+Index Report::own_image_bytes() const {
+  return ops::target == ops::Target::cpu && cluster.ranks_per_node == 1 ? image_bytes : 0;
+}
+
 void print_report(const Log& log, const Report& report) {
   const train::Plan& plan = *report.forecast.plan;
   train::print_model(log, report.job, plan);
@@ -230,6 +237,7 @@ std::string to_json(const Report& report) {
                {"peak_bytes_per_rank", forecast.peak_bytes},
                {"memory", object_of(memory_by_kind(report))},
                {"offloaded_bytes_per_rank", object_of(offloaded(report))},
+               {"image_bytes_per_node", report.image_bytes},
                {"traffic_bytes_per_node", object_of(traffic_by_channel(report))},
                {"checkpoint_bytes", plan.checkpoint_bytes()},
                {"estimated_step_seconds", forecast.step.total()},

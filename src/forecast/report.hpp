@@ -16,10 +16,14 @@ struct Report {
   Rates rates;
   std::string measured_where;  // completes "measured ..."
   Forecast forecast;
+  Index image_bytes = 0;  // of the data, which each node holds once
   // With --memory.
   std::optional<Index> bytes_per_rank;
   Fitting fitting;
   std::string advice;  // if nothing fits
+
+  // Those that are part of a rank's peak, since it has nobody to share them with.
+  Index own_image_bytes() const;
 };
 
 void print_report(const Log& log, const Report& report);

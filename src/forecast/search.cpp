@@ -33,8 +33,7 @@ bool only_offloads_more(const train::Job& job, const train::Job& than) {
   const zero::Offload& less = than.zero.offload;
   if (std::pair(more.optimizer, more.weights) <= std::pair(less.optimizer, less.weights)) return false;
   return job.parallel.tensor == than.parallel.tensor && job.parallel.pipeline == than.parallel.pipeline &&
-         job.zero.stage >= than.zero.stage && job.train.recompute == than.train.recompute &&
-         job.train.micro_batch <= than.train.micro_batch;
+         job.zero.stage >= than.zero.stage && job.train.recompute == than.train.recompute;
 }
 
 }  // namespace
@@ -51,16 +50,21 @@ Fitting find_layouts(const train::Job& job, const Cluster& cluster, const Rates&
 
   Fitting fitting;
   std::vector<Fitting::Layout>& best = fitting.layouts;
-  std::vector<const train::Job*> fitted;
+  std::vector<Hope> fitted;
+  // Offloading may pay for itself with a larger micro-batch.
+  const auto is_needless = [&](const train::Job& layout, double seconds) {
+    return std::ranges::any_of(fitted, [&](const Hope& other) {
+      return only_offloads_more(layout, *other.job) &&
+             (layout.train.micro_batch <= other.job->train.micro_batch || seconds >= other.least_seconds);
+    });
+  };
   Index effort = 0;
   for (const Hope& hope : hopes) {
     if (std::ssize(best) == wish.layouts && hope.least_seconds >= best.back().seconds) break;
     const auto rival = std::ranges::find_if(
         best, [&](const Fitting::Layout& layout) { return outline_of(layout.job) == outline_of(*hope.job); });
     if (rival != best.end() && rival->seconds <= hope.least_seconds) continue;
-    if (std::ranges::any_of(fitted,
-                            [&](const train::Job* one) { return only_offloads_more(*hope.job, *one); }))
-      continue;
+    if (is_needless(*hope.job, hope.least_seconds)) continue;
     if (effort > kMostEffort) {
       ++fitting.untried;
       continue;
@@ -69,9 +73,9 @@ Fitting find_layouts(const train::Job& job, const Cluster& cluster, const Rates&
     effort +=
         forecast.plans_made * (forecast.plan->model.parameters.count() + cluster.ranks / kRanksPerEffort);
     if (forecast.peak_bytes > wish.bytes_per_rank) continue;
-    fitted.push_back(hope.job);
     const double seconds = forecast.step.total();
-    if (rival != best.end() && rival->seconds <= seconds) continue;
+    fitted.push_back({hope.job, seconds});
+    if (is_needless(*hope.job, seconds) || (rival != best.end() && rival->seconds <= seconds)) continue;
     if (rival != best.end()) best.erase(rival);
     best.insert(std::ranges::upper_bound(best, seconds, {}, &Fitting::Layout::seconds),
                 {*hope.job, forecast.peak_bytes, forecast.host_bytes, forecast.disk_bytes, seconds});
