@@ -126,7 +126,12 @@ class Walker {
   template <class Pass>
   void compute(const Pass& action) {
     if (passes_done_ == passes_.size()) passes_.push_back(dry_run_.cost_of(action));
-    timeline_.spend(passes_[passes_done_++]);
+    const Cost& cost = passes_[passes_done_++];
+    timeline_.spend(cost);
+    // Cores take turns at being the slower, and ranks that meet at every unit wait for that one each time.
+    constexpr double kUnevenness = 0.05;
+    if (ops::target == ops::Target::cpu && plan_.mesh.tensor * plan_.mesh.data > 1)
+      timeline_.spend(plan_.mesh.tensor > 1 ? Part::tensor : Part::reduce, kUnevenness * cost.total());
   }
 
   void gather_weights(model::GroupId group) {

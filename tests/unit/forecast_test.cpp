@@ -83,7 +83,8 @@ TEST(Rates, ADamagedFileIsRefused) {
 
 TEST(Forecast, CountsTheModelsProducts) {
   const auto flops = [](const testing::Words& overrides, int ranks) {
-    return make_forecast(job_to_plan(overrides), {ranks, ranks, 1}, ideal_rates()).step.total() * 1e6;
+    const Cost step = make_forecast(job_to_plan(overrides), {ranks, ranks, 1}, ideal_rates()).step;
+    return (step[Part::forward] + step[Part::backward]) * 1e6;
   };
   const double layers = 6.0 * 2048 * 4 * 12 * 256 * 256;
   const double whole = layers + 6.0 * 2048 * 8192 * 256;
