@@ -34,10 +34,14 @@ Bounds::Profile Bounds::profile(train::Job job) const {
     profile.saved_bytes += unit->footprint().saved / batch;
     profile.input_bytes += unit->footprint().output / batch;
   }
+  const zero::Layout& layout = plan->sharding.layout();
+  for (model::GroupId group = 0; group < layout.group_count(); ++group)
+    profile.largest_group = std::max<double>(profile.largest_group, layout.whole(group).size());
   return profile;
 }
 
-std::optional<Bounds::Least> Bounds::of(const train::Job& job) {
+std::optional<Bounds::Least> Bounds::of(const train::Job& job, int ranks) {
+  cluster_.ranks = ranks;
   const auto [parts, stages] = job.parallel;
   if (!profiles_.contains(parts)) profiles_[parts] = profile(job);
   const Profile& whole = profiles_[parts];
@@ -64,7 +68,9 @@ std::optional<Bounds::Least> Bounds::of(const train::Job& job) {
   };
   const double own_state = state / (job.zero.stage > 0 ? mesh.data : 1);
   const double own_weights = job.zero.stage < 3 ? weights : stays(offload.weights) ? weights / mesh.data : 0;
-  const double bytes = own_weights + (stays(offload.optimizer) ? own_state : 0) + activations;
+  const double gradient = whole.largest_group * bytes_per_element(precision);
+  const double bytes =
+      std::max(gradient, own_weights + (stays(offload.optimizer) ? own_state : 0) + activations);
 
   // Recomputation leaves out the last product of each layer.
   const double sample = whole.seconds + (recomputes ? 0.6 * whole.forward_seconds : 0);

@@ -17,17 +17,18 @@ class Bounds {
     double seconds;
   };
 
-  // The arguments must outlive it.
+  // `rates` must outlive it.
   Bounds(const Cluster& cluster, const Rates& rates) : cluster_(cluster), rates_(rates) {}
 
-  // For layouts of one job. Nothing if its model cannot be split in that way.
-  std::optional<Least> of(const train::Job& job);
+  // For layouts of one job, on any number of such nodes. Nothing if its model cannot be split so.
+  std::optional<Least> of(const train::Job& job, int ranks);
 
  private:
   // Of one part of the whole model, in a large micro-batch.
   struct Profile {
     Index units = 0;  // 0 if there can be no such part
     double elements = 0;
+    double largest_group = 0;
     // For each sample.
     double saved_bytes = 0;
     double input_bytes = 0;
@@ -36,7 +37,7 @@ class Bounds {
   };
   Profile profile(train::Job job) const;
 
-  const Cluster& cluster_;
+  Cluster cluster_;
   const Rates& rates_;
   std::map<Index, Profile> profiles_;  // by parallel.tensor
 };

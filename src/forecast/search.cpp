@@ -36,14 +36,12 @@ bool only_offloads_more(const train::Job& job, const train::Job& than) {
          job.zero.stage >= than.zero.stage && job.train.recompute == than.train.recompute;
 }
 
-}  // namespace
-
-Fitting find_layouts(const train::Job& job, const Cluster& cluster, const Rates& rates, const Wish& wish) {
+Fitting search_layouts(const train::Job& job, const Cluster& cluster, const Rates& rates, const Wish& wish,
+                       Bounds& bounds, Index& effort) {
   const std::vector<train::Job> jobs = layouts_of(job, cluster, wish.held, wish.disk);
   std::vector<Hope> hopes;
-  Bounds bounds(cluster, rates);
   for (const train::Job& candidate : jobs) {
-    const std::optional<Bounds::Least> least = bounds.of(candidate);
+    const std::optional<Bounds::Least> least = bounds.of(candidate, cluster.ranks);
     if (least && least->bytes <= wish.bytes_per_rank) hopes.push_back({&candidate, least->seconds});
   }
   std::ranges::stable_sort(hopes, {}, &Hope::least_seconds);
@@ -58,7 +56,6 @@ Fitting find_layouts(const train::Job& job, const Cluster& cluster, const Rates&
              (layout.train.micro_batch <= other.job->train.micro_batch || seconds >= other.least_seconds);
     });
   };
-  Index effort = 0;
   for (const Hope& hope : hopes) {
     if (std::ssize(best) == wish.layouts && hope.least_seconds >= best.back().seconds) break;
     const auto rival = std::ranges::find_if(
@@ -84,14 +81,26 @@ Fitting find_layouts(const train::Job& job, const Cluster& cluster, const Rates&
   return fitting;
 }
 
+}  // namespace
+
+Fitting find_layouts(const train::Job& job, const Cluster& cluster, const Rates& rates, const Wish& wish) {
+  Bounds bounds(cluster, rates);
+  Index effort = 0;
+  return search_layouts(job, cluster, rates, wish, bounds, effort);
+}
+
 std::string what_would_fit(const train::Job& job, Cluster cluster, Index bytes_per_rank) {
   constexpr int kMostRanks = 1 << 16;
   Rates rates;
   assume_the_rest(rates, job.train.precision, cluster);
   const int given = cluster.ranks;
+  Bounds bounds(cluster, rates);
+  Index effort = kMostEffort / 2;  // it may follow another search
   for (; cluster.ranks <= std::max(given, kMostRanks); cluster.ranks *= 2) {
     const Fitting fitting =
-        find_layouts(job, cluster, rates, {.bytes_per_rank = bytes_per_rank, .layouts = 1});
+        search_layouts(job, cluster, rates, {.bytes_per_rank = bytes_per_rank, .layouts = 1}, bounds, effort);
+    if (fitting.layouts.empty() && fitting.untried > 0)
+      return fmt::format("try `lockstep plan` with --memory and {} --ranks or more", cluster.ranks);
     if (fitting.layouts.empty()) continue;
     std::string advice = "it would fit";
     if (cluster.ranks > given)

@@ -20,7 +20,7 @@ TEST(PlanCommand, ListsLayoutsThatRunInThePredictedMemory) {
   const TinyRun run;
   const Words job = {"--model.hidden=384", "--model.layers=4", "--run.stop_after=1", "--zero.offload_path=."};
   const nlohmann::json plan =
-      plan_of(Words{"tiny.ini", "--ranks", "2", "--memory", "80M", "--flops=50G"} + job,
+      plan_of(Words{"tiny.ini", "--ranks", "2", "--memory", "96M", "--flops=50G"} + job,
               {.directory = run.scratch().path()});
   EXPECT_FALSE(plan["fits"]);
   ASSERT_FALSE(plan["layouts"].empty());
@@ -29,7 +29,7 @@ TEST(PlanCommand, ListsLayoutsThatRunInThePredictedMemory) {
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   const auto summary = nlohmann::json::parse(read_file(run.scratch() / "run/summary.json"));
   const double predicted = fastest["peak_bytes_per_rank"];
-  EXPECT_LE(predicted, 80 << 20);
+  EXPECT_LE(predicted, 96 << 20);
   EXPECT_NEAR(summary["planned_peak_bytes"], predicted, 0.01 * predicted);
 #ifndef __SANITIZE_ADDRESS__
   EXPECT_NEAR(summary["peak_rss_bytes"], predicted, 30e6);

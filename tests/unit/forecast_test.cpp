@@ -164,7 +164,7 @@ TEST(Search, SkipsNothingThatCouldWin) {
   double fastest = 1e9;
   for (const train::Job& layout : layouts_of(job, cluster, {}, "/tmp")) {
     const Forecast forecast = make_forecast(layout, cluster, rates);
-    const Bounds::Least least = bounds.of(layout).value();
+    const Bounds::Least least = bounds.of(layout, cluster.ranks).value();
     EXPECT_LE(least.bytes, forecast.peak_bytes);
     EXPECT_LE(least.seconds, 1.01 * forecast.step.total());
     if (forecast.peak_bytes <= kRoom) fastest = std::min(fastest, forecast.step.total());

@@ -140,12 +140,16 @@ class Bench:
         layout.measured_bytes = max(layout.measured_bytes, peak)
         if rates:
             with (run / "metrics.csv").open() as metrics:
-                layout.steps.append(median(float(row["seconds"]) for row in list(csv.DictReader(metrics))[1:]))
+                layout.steps.append(
+                    median(float(row["seconds"]) for row in list(csv.DictReader(metrics))[1:])
+                )
             layout.estimates.append(plan["estimated_step_seconds"])
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--build", type=Path, default=ROOT / "build", help="the build directory")
     parser.add_argument("--dir", type=Path, help="for runs and offloading; by default the build directory")
     parser.add_argument("--rounds", type=int, default=3, help="0 compares only memory")
