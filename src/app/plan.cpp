@@ -19,6 +19,7 @@
 #include "forecast/measure.hpp"
 #include "forecast/report.hpp"
 #include "ops/gpu.hpp"
+#include "train/image_data.hpp"
 #include "train/node.hpp"
 
 namespace lockstep::app {
@@ -142,10 +143,23 @@ std::optional<PlanRequest> read_plan_request(const Invocation& invocation) {
   return request;
 }
 
+void settle_from_images(input::Parameters& parameters, const Log& log) {
+  const train::Job& job = parameters.job();
+  try {
+    const auto training = train::open_images(job.data.path.text, data::ImageSplit::train, job.model.convnet);
+    const auto test = train::open_images(job.data.path.text, data::ImageSplit::test, job.model.convnet);
+    parameters.settle_images(training.count(), training.bytes() + test.bytes());
+  } catch (const SettingError&) {
+    throw;
+  } catch (const InputError& error) {
+    log.warning("planning without the images, which a node must hold too: {}", error.what());
+  }
+}
+
 // Where the vocabulary is known, the data may be on a file system that only the compute nodes have.
 void settle_from_data(input::Parameters& parameters, const Log& log) {
   const train::Job& job = parameters.job();
-  if (job.model.takes_images()) return;
+  if (job.model.takes_images()) return settle_from_images(parameters, log);
   std::optional<data::Corpus> corpus;
   try {
     corpus.emplace(job.data);

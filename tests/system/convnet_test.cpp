@@ -66,7 +66,7 @@ TEST_F(Convnet, GivesTheSameBitsOnAnyLayoutAndAcrossRestarts) {
   train("two", {"--zero.stage=0"}, {.ranks = 2});
   train("three", {"--zero.stage=3", "--train.recompute=full"}, {.ranks = 3});
   train("restarted", {"--run.stop_after=2", "--zero.stage=3"}, {.ranks = 2, .threads = 2});
-  train("restarted", {"--run.stop_after=3"});
+  train("restarted", {"--run.stop_after=3", "--zero.offload=nvme", "--zero.offload_path=."});
   train("restarted", {"--run.shared_memory=false"}, {.ranks = 4});
   for (const char* other : {"threads", "two", "three", "restarted"}) expect_same("one", other);
 
@@ -126,6 +126,14 @@ TEST_F(Convnet, RunsTheCifarExampleAndGoesOnFromIt) {
   EXPECT_EQ(
       command(example + Words{"--model.from=runs/cifar10", "--run.dir=still", "--optimizer.lr=0"}).status, 0);
   EXPECT_EQ(run.column("still", "valid_loss").back(), run.column("runs/cifar10", "valid_loss").back());
+}
+
+TEST_F(Convnet, PlanCountsTheImagesWhereItFindsThem) {
+  const auto peak = [&](const std::string& folder) -> Index {
+    const Outcome outcome = command({"plan", "tiny.ini", "--json", "--flops=1T", "--data.path=" + folder});
+    return nlohmann::json::parse(outcome.out)["peak_bytes_per_rank"];
+  };
+  EXPECT_EQ(peak("images") - peak("elsewhere"), (40 + 23) * (1 + 14 * 13));
 }
 
 TEST_F(Convnet, RefusesWithTheReason) {
