@@ -19,7 +19,6 @@
 #include "forecast/measure.hpp"
 #include "forecast/report.hpp"
 #include "ops/gpu.hpp"
-#include "train/image_data.hpp"
 #include "train/node.hpp"
 
 namespace lockstep::app {
@@ -143,23 +142,10 @@ std::optional<PlanRequest> read_plan_request(const Invocation& invocation) {
   return request;
 }
 
-void settle_from_images(input::Parameters& parameters, const Log& log) {
-  const train::Job& job = parameters.job();
-  try {
-    const auto training = train::open_images(job.data.path.text, data::ImageSplit::train, job.model.convnet);
-    const auto test = train::open_images(job.data.path.text, data::ImageSplit::test, job.model.convnet);
-    parameters.settle_images(training.count(), training.bytes() + test.bytes());
-  } catch (const SettingError&) {
-    throw;
-  } catch (const InputError& error) {
-    log.warning("planning without the images, which a node must hold too: {}", error.what());
-  }
-}
-
 // Where the vocabulary is known, the data may be on a file system that only the compute nodes have.
 void settle_from_data(input::Parameters& parameters, const Log& log) {
   const train::Job& job = parameters.job();
-  if (job.model.takes_images()) return settle_from_images(parameters, log);
+  if (job.model.takes_images()) return;
   std::optional<data::Corpus> corpus;
   try {
     corpus.emplace(job.data);

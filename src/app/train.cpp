@@ -44,7 +44,7 @@ std::unique_ptr<train::DataSurvey> survey_data(const Invocation& invocation, inp
   const train::Job& job = parameters.job();
   if (job.model.takes_images()) {
     auto images = std::make_unique<train::ImageSurvey>(ranks, job);
-    parameters.settle_images(images->samples_per_epoch(), images->bytes());
+    parameters.settle_epoch(images->samples_per_epoch());
     return images;
   }
   std::optional<data::Corpus> corpus;

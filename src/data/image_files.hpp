@@ -28,8 +28,6 @@ class ImageFiles {
   std::string_view format() const { return labels_.empty() ? "CIFAR-10 batches" : "IDX files"; }
   ImageShape shape() const { return shape_; }
   Index count() const { return count_; }
-  // Of the labels and pixels, unpacked.
-  Index bytes() const { return count_ * (1 + shape_.size()); }
   // For messages.
   std::string file_of_images() const { return images_.front().string(); }
   std::string file_of_label(Index image) const;

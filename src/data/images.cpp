@@ -140,7 +140,7 @@ std::string describe_levels(const Images& images) {
 }  // namespace
 
 Images::Images(ImageFiles files, const IndexMemory& memory)
-    : files_(std::move(files)), memory_(memory(files_.bytes(), [this](std::byte* to) {
+    : files_(std::move(files)), memory_(memory(bytes_for(files_), [this](std::byte* to) {
         auto* const labels = reinterpret_cast<std::uint8_t*>(to);
         files_.read(labels, labels + files_.count());
       })) {}
@@ -152,7 +152,8 @@ std::vector<Index> Images::class_sizes() const {
 }
 
 std::string Images::fingerprint() const {
-  return fmt::format("{}x{}-{:08x}", count(), files_.shape().text(), ::crc32_z(0, bytes(), files_.bytes()));
+  return fmt::format("{}x{}-{:08x}", count(), files_.shape().text(),
+                     ::crc32_z(0, bytes(), bytes_for(files_)));
 }
 
 std::unique_ptr<Samples> shuffled_images(Images images, const ImageSettings& settings, RandomKey order_key,

@@ -19,6 +19,8 @@ class Images {
   // Throws InputError.
   explicit Images(ImageFiles files, const IndexMemory& memory = unshared_index);
 
+  static Index bytes_for(const ImageFiles& files) { return files.count() * (1 + files.shape().size()); }
+
   const ImageFiles& files() const { return files_; }
   Index count() const { return files_.count(); }
   std::span<const std::uint8_t> labels() const { return {bytes(), static_cast<std::size_t>(count())}; }

@@ -39,8 +39,7 @@ struct DocumentRules {
 struct ImageSettings {
   std::vector<double> mean, deviation;  // of byte / 255
   bool flip = false;
-  Index crop = 0;   // the padding that a crop is taken from
-  Index bytes = 0;  // not a key: what the folder's images take in memory, once it has been opened
+  Index crop = 0;  // the padding that a crop is taken from
 };
 
 // [data]

@@ -152,11 +152,6 @@ void Parameters::settle_epoch(Index samples) {
   check_combination(job_);
 }
 
-void Parameters::settle_images(Index samples, Index bytes) {
-  job_.data.images.bytes = bytes;
-  settle_epoch(samples);
-}
-
 ModelShape Parameters::shape() const { return shape_of(file_name_, settings_, job_.model); }
 
 std::string Parameters::effective_text() const {

@@ -40,9 +40,6 @@ class Parameters {
   // it mean nothing until then. Throws SettingError if the run is too long.
   void settle_epoch(Index samples);
 
-  // The same for a folder of images, which take `bytes` in memory.
-  void settle_images(Index samples, Index bytes);
-
   // Every effective setting, as a parameter file that gives the same job. A value that follows another key
   // is shown in a comment, so that it still follows when that key is overridden.
   std::string effective_text() const;

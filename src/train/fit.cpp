@@ -27,7 +27,7 @@ Index process_bytes(const Plan& plan, Index threads) {
   constexpr Index kThreadScratch = 4 * kMebibyte;
   // For the norms, every rank receives a float for each block.
   const Index norms = plan.sharding.elements(zero::Kept::whole) / ops::kBlock * Index{sizeof(float)};
-  return kProgram + threads * kThreadScratch + norms + plan.data_bytes;
+  return kProgram + threads * kThreadScratch + norms;
 }
 
 }  // namespace

@@ -27,20 +27,17 @@ void check_labels(const data::Images& images, Index classes) {
 
 }  // namespace
 
-data::ImageFiles open_images(const std::string& folder, data::ImageSplit split,
-                             const model::ConvnetSettings& model) {
-  data::ImageFiles files(folder, split);
-  if (files.shape() == model.image) return files;
-  throw SettingError("model.image", fmt::format("does not fit {}, whose images are {}",
-                                                files.file_of_images(), files.shape().text()));
-}
-
 data::Images load_images(const comm::Communicator& ranks, const comm::Communicator& node,
                          const std::string& folder, data::ImageSplit split,
                          const model::ConvnetSettings& model) {
   std::optional<data::ImageFiles> files;
-  ranks.agree("the others to open the images", [&] { files = open_images(folder, split, model); });
-  const Index bytes = files.value().bytes();
+  ranks.agree("the others to open the images", [&] {
+    files.emplace(folder, split);
+    if (files->shape() == model.image) return;
+    throw SettingError("model.image", fmt::format("does not fit {}, whose images are {}",
+                                                  files->file_of_images(), files->shape().text()));
+  });
+  const Index bytes = data::Images::bytes_for(files.value());
   const Index needed = bytes * comm::SharedMemory::copies(node, bytes);
   ranks.agree("the others to check their memory", [&] {
     const Index available = node.is_root() ? available_memory().value_or(needed) : needed;

@@ -5,10 +5,6 @@
 
 namespace lockstep::train {
 
-// Reads only headers. Throws InputError, or SettingError if the images do not suit the model.
-data::ImageFiles open_images(const std::string& folder, data::ImageSplit split,
-                             const model::ConvnetSettings& model);
-
 // Collective. One rank of each `node`, which must outlive the result, reads them for all. Throws InputError
 // if they cannot be read or held, and SettingError if they do not suit the model.
 data::Images load_images(const comm::Communicator& ranks, const comm::Communicator& node,
@@ -22,7 +18,6 @@ class ImageSurvey final : public DataSurvey {
   ImageSurvey(const comm::Communicator& ranks, const Job& job);
 
   Index samples_per_epoch() const { return training_.count(); }
-  Index bytes() const { return training_.files().bytes() + test_.files().bytes(); }
 
   std::string describe() const override;
   std::string fingerprint() const override;

@@ -33,7 +33,6 @@ Plan::Plan(const Job& job, const comm::Topology& all_ranks, int rank)
       deal{job.train.global_batch / job.train.micro_batch, mesh.data},
       tokens_per_micro_batch(job.train.micro_batch * job.model.sequence),
       batch_bytes(deal.rounds() * job.train.micro_batch * Batches::bytes_per_sample(job.model)),
-      data_bytes(job.data.images.bytes),
       model(model::make_model(job.model, job.train.micro_batch, job.train.precision,
                               random_key(job, "dropout"), {tensor})),
       stage(take_stage(model, job.train.recompute, mesh, topology, rank)),

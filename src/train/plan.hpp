@@ -63,7 +63,6 @@ struct Plan {
   Deal deal;
   Index tokens_per_micro_batch;
   Index batch_bytes;
-  Index data_bytes;  // of the images that a node's first rank holds for all; not in memory()
   model::Model model;
   Stage stage;
   zero::Sharding sharding;

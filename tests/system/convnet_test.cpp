@@ -129,11 +129,12 @@ TEST_F(Convnet, RunsTheCifarExampleAndGoesOnFromIt) {
 }
 
 TEST_F(Convnet, PlanCountsTheImagesWhereItFindsThem) {
-  const auto peak = [&](const std::string& folder) -> Index {
+  const auto held = [&](const std::string& folder) -> Index {
     const Outcome outcome = command({"plan", "tiny.ini", "--json", "--flops=1T", "--data.path=" + folder});
-    return nlohmann::json::parse(outcome.out)["peak_bytes_per_rank"];
+    return nlohmann::json::parse(outcome.out)["image_bytes_per_node"];
   };
-  EXPECT_EQ(peak("images") - peak("elsewhere"), (40 + 23) * (1 + 14 * 13));
+  EXPECT_EQ(held("images"), (40 + 23) * (1 + 14 * 13));
+  EXPECT_EQ(held("elsewhere"), 0);
 }
 
 TEST_F(Convnet, RefusesWithTheReason) {
