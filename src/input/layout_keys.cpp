@@ -40,9 +40,9 @@ std::vector<Key> layout_keys(Targets& targets) {
      "How requests reach the disk. auto takes threads where io_uring is switched off."},
     {"zero.io_direct", flag(offload.io.direct), is("true"), free,
      "Whether they bypass the page cache, where the file system allows it."},
-    {"zero.io_block", count(offload.io.block_bytes, aio::kPage, kMostIoBlock), is("1048576"), free,
+    {"zero.io_block", count(offload.io.block_bytes, aio::kPage, kMostIoBlock), is("4194304"), free,
      "The bytes that the disk is asked for at once."},
-    {"zero.io_depth", count(offload.io.depth, 1, aio::Settings::kMostDepth), is("8"), free,
+    {"zero.io_depth", count(offload.io.depth, 1, aio::Settings::kMostDepth), is("16"), free,
      "How many blocks of a request are in flight together; also the number of those threads."},
 
     {"parallel.tensor", count(parallel.tensor, 1, kMostParts), is("1"), noted,

@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <gmock/gmock.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -122,6 +123,20 @@ INSTANTIATE_TEST_SUITE_P(Engines, DiskQueue,
                                                                                               : "io_uring") +
                                   (std::get<1>(test.param) ? "_direct" : "_cached");
                          });
+
+// A ring needs a descriptor, and threads do not.
+TEST(ScratchFile, IsReachedByThreadsWhereThereIsNoRing) {
+  const Scratch scratch;
+  const aio::ScratchFile file(scratch.path(), kPage, true);
+  rlimit before{};
+  ::getrlimit(RLIMIT_NOFILE, &before);
+  const rlimit none{0, before.rlim_max};
+  ::setrlimit(RLIMIT_NOFILE, &none);
+  EXPECT_THROW(aio::make_queue(file, {.engine = aio::Engine::io_uring}), std::system_error);
+  const std::unique_ptr<aio::Queue> queue = aio::make_queue(file, {});
+  ::setrlimit(RLIMIT_NOFILE, &before);
+  EXPECT_EQ(queue->name(), "threads");
+}
 
 TEST(ScratchFile, RefusesMoreThanTheDiskHolds) {
   const Scratch scratch;

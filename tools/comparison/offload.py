@@ -27,7 +27,8 @@ LARGE = Workload(40, 2048, 16, 8192, 32, 50304, 1, 1)
 
 def disk_rates(directory: Path) -> tuple[float, float]:
     """Bytes a second that direct calls of 64 MiB read and overwrite, in a file of 1 GiB."""
-    buffer = mmap.mmap(-1, 64 * MIB)
+    buffer = mmap.mmap(-1, 64 * MIB, flags=mmap.MAP_PRIVATE)
+    buffer.madvise(mmap.MADV_HUGEPAGE)  # as a rank's memory is
     buffer.write(os.urandom(MIB) * 64)
     offsets = range(0, 1024 * MIB, len(buffer))
     with tempfile.NamedTemporaryFile(dir=directory) as file:
@@ -55,11 +56,7 @@ class Bench:
         )
         changes: dict[str, object] = {"run.save": "false"}
         if offload:
-            changes |= {
-                "zero.offload": "nvme",
-                "zero.offload_path": options.path,
-                "zero.io_engine": options.engine,
-            }
+            changes |= {"zero.offload": "nvme", "zero.offload_path": options.path, **dict(options.set)}
         with tempfile.TemporaryDirectory() as scratch:
             return measure([self.lockstep.command(trial, Path(scratch), changes)], {}, Path(scratch) / "run")
 
@@ -73,10 +70,7 @@ class Bench:
                     results.append(self.run(SPEED, stage, offload=offload))
             if runs[True][0].losses != runs[False][0].losses:
                 raise LaunchError(f"the losses at stage {stage} differ")
-            # The first step reads space that was never written, which costs nothing.
-            before, after = (
-                median(s for run in each for s in run.step_seconds[1:]) for each in runs.values()
-            )
+            before, after = (median(s for run in each for s in run.step_seconds) for each in runs.values())
             outside = " and ".join(f"{median(map(share_outside_passes, each)):.1%}" for each in runs.values())
             peaks = " and ".join(f"{peak_mib(each[0]):,}" for each in runs.values())
             print(
@@ -125,10 +119,10 @@ def parse_arguments() -> argparse.Namespace:
     add("--path", type=Path, required=True, metavar="DIR", help="zero.offload_path")
     add("--ranks", type=int, default=1, metavar="N", help="(default: 1)")
     add("--threads", type=int, default=2, metavar="N", help="of each rank (default: 2)")
-    add("--steps", type=int, default=3, metavar="N", help="in a run; the first is not timed (default: 3)")
+    add("--steps", type=int, default=3, metavar="N", help="in a run (default: 3)")
     add("--stages", type=int, nargs="+", choices=range(4), default=[2, 3], help="for speed (default: 2 3)")
     add("--rounds", type=int, default=1, metavar="N", help="runs of each contender, for speed (default: 1)")
-    add("--engine", choices=["auto", "io_uring", "threads"], default="auto", help="zero.io_engine")
+    add("--set", nargs=2, action="append", default=[], metavar=("KEY", "VALUE"), help="for offloaded runs")
     add(
         "--build",
         type=Path,
@@ -137,8 +131,8 @@ def parse_arguments() -> argparse.Namespace:
         help="(default: build)",
     )
     options = parser.parse_args()
-    if min(options.ranks, options.threads, options.rounds, options.steps - 1) < 1:
-        parser.error("use at least 2 steps, and at least one rank, thread and round")
+    if min(options.ranks, options.threads, options.rounds, options.steps) < 1:
+        parser.error("use at least one rank, thread, round and step")
     return options
 
 

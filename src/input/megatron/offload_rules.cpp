@@ -42,12 +42,13 @@ void translate_offload(Work& work) {
     draft.set("zero.io_block", std::clamp(block->count(), aio::kPage, kMostIoBlock), *block);
 
   // Each of its threads has a queue of that depth.
+  constexpr Index kUpstreamDepth = 8;
   const auto bounded = [](Index depth) { return std::clamp<Index>(depth, 1, aio::Settings::kMostDepth); };
   const Item* const depth = given.find("aio.queue_depth");
   const Item* const threads = given.find("aio.intra_op_parallelism aio.thread_count");
   if (depth == nullptr && threads == nullptr) return;
   draft.set("zero.io_depth",
-            bounded((depth != nullptr ? bounded(depth->count()) : aio::Settings().depth) *
+            bounded((depth != nullptr ? bounded(depth->count()) : kUpstreamDepth) *
                     (threads != nullptr ? bounded(threads->count()) : 1)),
             depth != nullptr ? *depth : *threads);
 }
