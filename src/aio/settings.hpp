@@ -15,8 +15,8 @@ struct Settings {
 
   Engine engine = Engine::automatic;
   bool direct = true;                  // past the page cache, if the file system allows it
-  Index block_bytes = Index{1} << 20;  // what the disk is asked for at once
-  Index depth = 8;                     // the blocks of a request that are in flight together
+  Index block_bytes = Index{4} << 20;  // what the disk is asked for at once
+  Index depth = 16;                    // the blocks of a request that are in flight together
 };
 
 }  // namespace lockstep::aio
