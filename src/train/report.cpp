@@ -40,11 +40,14 @@ void print_stages(const Log& log, const Job& job, const Plan& plan) {
 }
 
 void print_memory(const Log& log, const MemoryUse& memory) {
-  const std::string sums =
-      memory.gradient_sums > 0 ? ", gradient sums " + format_bytes(memory.gradient_sums) : "";
-  const std::string masters = memory.masters > 0 ? ", master weights " + format_bytes(memory.masters) : "";
-  log.line("memory   {} a rank: weights {}{}, moments {}{}, workspace {}", format_bytes(memory.total()),
-           format_bytes(memory.weights), masters, format_bytes(memory.moments), sums,
+  std::string kept;
+  for (const auto& [kind, bytes] : {std::pair{"weights", memory.weights},
+                                    {"master weights", memory.masters},
+                                    {"moments", memory.moments},
+                                    {"gradient sums", memory.gradient_sums}}) {
+    if (bytes > 0) kept += fmt::format("{} {}, ", kind, format_bytes(bytes));
+  }
+  log.line("memory   {} a rank: {}workspace {}", format_bytes(memory.total()), kept,
            format_bytes(memory.workspace + memory.batches + memory.offload_buffers));
 }
 
