@@ -7,6 +7,7 @@
 #include "forecast/step.hpp"
 #include "ops/gpu.hpp"
 #include "optim/optimizer.hpp"
+#include "train/fit.hpp"
 
 namespace lockstep::forecast {
 
@@ -37,6 +38,9 @@ Bounds::Profile Bounds::profile(train::Job job) const {
   const zero::Layout& layout = plan->sharding.layout();
   for (model::GroupId group = 0; group < layout.group_count(); ++group)
     profile.largest_group = std::max<double>(profile.largest_group, layout.whole(group).size());
+  // Less the part that goes with the parameters.
+  profile.process_bytes =
+      train::peak_bytes(*plan, cluster_.threads) - plan->memory().total() - profile.elements / 1024;
   return profile;
 }
 
@@ -68,9 +72,15 @@ std::optional<Bounds::Least> Bounds::of(const train::Job& job, int ranks) {
   };
   const double own_state = state / (job.zero.stage > 0 ? mesh.data : 1);
   const double own_weights = job.zero.stage < 3 ? weights : stays(offload.weights) ? weights / mesh.data : 0;
-  const double gradient = whole.largest_group * bytes_per_element(precision);
+  // The largest group's gradient, unless it is formed in the sums, and its weights if they must be fetched.
+  const bool fetches =
+      job.zero.stage == 3 && (!stays(offload.weights) || (mesh.data > 1 && !shares_memory(job)));
+  const int loans = (mesh.data > 1 || precision != Precision::fp32 ? 1 : 0) + (fetches ? 1 : 0);
+  const double workspace = std::max(activations, loans * whole.largest_group * bytes_per_element(precision));
+  const double kept = own_weights + (stays(offload.optimizer) ? own_state : 0);
+  // Of several stages, the one with that group may have nothing else.
   const double bytes =
-      std::max(gradient, own_weights + (stays(offload.optimizer) ? own_state : 0) + activations);
+      whole.process_bytes + (stages == 1 ? kept + workspace : std::max(kept + activations, workspace));
 
   // Recomputation leaves out the last product of each layer.
   const double sample = whole.seconds + (recomputes ? 0.6 * whole.forward_seconds : 0);

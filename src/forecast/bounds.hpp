@@ -8,7 +8,7 @@
 
 namespace lockstep::forecast {
 
-// The least that a layout could take, without planning it: perfectly balanced stages, no buffers for
+// The least that a layout could take, without planning it: perfectly balanced stages, the fewest buffers for
 // messages, and all traffic hidden until it outlasts the computing.
 class Bounds {
  public:
@@ -29,6 +29,7 @@ class Bounds {
     Index units = 0;  // 0 if there can be no such part
     double elements = 0;
     double largest_group = 0;
+    double process_bytes = 0;
     // For each sample.
     double saved_bytes = 0;
     double input_bytes = 0;

@@ -162,7 +162,7 @@ Measured probe_this_host(Precision precision, std::string_view instruction_set) 
   const std::unique_ptr<ops::Kernels> kernels = ops::make_kernels(set);
 
   constexpr Timing kTiming{0.025};
-  const double bandwidth = measure_memory(*kernels, Index{96} << 20, kTiming.part(0.25));
+  const double bandwidth = measure_memory(*kernels, Index{64} << 20, kTiming.part(0.25));
   Rates rates{.memory_bandwidth = {bandwidth}};
   const Index side = set == ops::InstructionSet::portable ? 128 : 576;
   measure_kernels_of_size(*kernels, precision, side, bandwidth, kTiming, rates);

@@ -12,9 +12,9 @@
 namespace lockstep::forecast {
 namespace {
 
-// A search ends within about half a second, and at the same place on any computer. Effort is counted in the
-// time that a plan takes for one tensor of its model, or for this many ranks of its job.
-constexpr Index kMostEffort = 400'000;
+// A search ends within about a third of a second, and at the same place on any computer. Effort is counted in
+// the time that a plan takes for one tensor of its model, or for this many ranks of its job.
+constexpr Index kMostEffort = 250'000;
 constexpr Index kRanksPerEffort = 50;
 
 struct Hope {
@@ -100,7 +100,7 @@ std::string what_would_fit(const train::Job& job, Cluster cluster, Index bytes_p
     const Fitting fitting =
         search_layouts(job, cluster, rates, {.bytes_per_rank = bytes_per_rank, .layouts = 1}, bounds, effort);
     if (fitting.layouts.empty() && fitting.untried > 0)
-      return fmt::format("try `lockstep plan` with --memory and {} --ranks or more", cluster.ranks);
+      return fmt::format("of the layouts that were tried, on up to {} ranks, none would fit", cluster.ranks);
     if (fitting.layouts.empty()) continue;
     std::string advice = "it would fit";
     if (cluster.ranks > given)
