@@ -12,6 +12,7 @@
 #include "ops/gpu.hpp"
 #include "ops/stream.hpp"
 #include "train/node.hpp"
+#include "zero/storage.hpp"
 
 namespace lockstep::check {
 namespace {
@@ -99,12 +100,16 @@ void measure_gpu_host(const comm::Communicator& ranks, int ranks_per_node, Rates
 // Reads and writes in turn, as an update does. It throws on all ranks or on none.
 double measure_disk(const comm::Communicator& ranks, int ranks_per_node,
                     const std::filesystem::path& directory) {
-  constexpr Index kInFlight = 4;
+  constexpr Index kInFlight = 8;
   const Index piece = full_size(Index{4} << 20);
   const Index pieces = std::max(2 * kInFlight, Index{64} / ranks_per_node);
-  ops::PinnedVector<std::byte> memory(kInFlight * piece + aio::kPage, std::byte{1});
-  const std::span pages =
-      std::span(memory).subspan(-reinterpret_cast<std::uintptr_t>(memory.data()) % aio::kPage);
+  // Of the kind that a run uses: a disk fills huge pages much faster than small ones.
+  const bool on_cpus = ops::target == ops::Target::cpu;
+  const ops::Allocation own("check::pieces", on_cpus ? kInFlight * piece : 0);
+  ops::PinnedVector<std::byte> pinned(on_cpus ? 0 : kInFlight * piece + aio::kPage);
+  const Memory memory = on_cpus ? own.memory() : zero::whole_pages({pinned.data(), std::ssize(pinned)});
+  const std::span pages(memory.data, kInFlight * piece);
+  std::ranges::fill(pages, std::byte{1});
   std::optional<aio::ScratchFile> file;
   std::unique_ptr<aio::Queue> queue;
   const auto pass = [&](bool reads_too) {
@@ -125,7 +130,7 @@ double measure_disk(const comm::Communicator& ranks, int ranks_per_node,
     pass(/*reads_too=*/false);
   });
   const double seconds =
-      time_together(ranks, 3, [&] { ranks.agree(kAwaitedRates, [&] { pass(/*reads_too=*/true); }); });
+      time_together(ranks, 5, [&] { ranks.agree(kAwaitedRates, [&] { pass(/*reads_too=*/true); }); });
   return 1.0 * pieces * piece * ranks_per_node / seconds;
 }
 
