@@ -156,9 +156,11 @@ void measure_kernels(const ops::Kernels& kernels, Precision precision, double ba
 Measured probe_this_host(Precision precision, std::string_view instruction_set) {
   const ops::Device device(1);
   const auto& names = ops::kInstructionSetNames;
-  const auto asked =
-      static_cast<ops::InstructionSet>(std::ranges::find(names, instruction_set) - names.begin());
-  const ops::InstructionSet set = ops::used_part(std::min(asked, ops::widest_instruction_set()), precision);
+  const auto* const name = std::ranges::find(names, instruction_set);
+  const auto asked = static_cast<ops::InstructionSet>(name - names.begin());
+  const ops::InstructionSet widest = ops::widest_instruction_set();
+  const ops::InstructionSet set =
+      ops::used_part(name != names.end() && ops::includes(widest, asked) ? asked : widest, precision);
   const std::unique_ptr<ops::Kernels> kernels = ops::make_kernels(set);
 
   constexpr Timing kTiming{0.025};
