@@ -13,7 +13,6 @@
 namespace lockstep::input::megatron {
 namespace {
 
-using nlohmann::json;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 using Leaves = std::map<std::string, std::vector<std::string>>;
@@ -24,7 +23,8 @@ Leaves leaves_of(std::string_view text) {
   return leaves;
 }
 
-void flatten(const json& value, const std::string& path, const std::string& holder, Leaves& leaves) {
+void flatten(const nlohmann::json& value, const std::string& path, const std::string& holder,
+             Leaves& leaves) {
   if (value.is_primitive() && !value.is_null())
     leaves[holder].push_back(value.is_string() ? value.get<std::string>() : value.dump());
   if (value.is_primitive()) return;
@@ -34,22 +34,22 @@ void flatten(const json& value, const std::string& path, const std::string& hold
   }
 }
 
-json random_value(std::mt19937& random, int depth) {
-  const std::vector<json> scalars = {nullptr,     true,   false,        -3,        5e8,
-                                     1.5e-4,      "auto", "a \"b\" \\", "/x//y#z", "é\n😀",
-                                     "{[,:]}'''", "12 a", "plain text"};
+nlohmann::json random_value(std::mt19937& random, int depth) {
+  const std::vector<nlohmann::json> scalars = {nullptr,     true,   false,        -3,        5e8,
+                                               1.5e-4,      "auto", "a \"b\" \\", "/x//y#z", "é\n😀",
+                                               "{[,:]}'''", "12 a", "plain text"};
   const auto kind = depth == 0 ? 0 : random() % 6;
   if (kind >= 2 || depth == 4) return scalars[random() % scalars.size()];
-  json value = kind == 0 ? json::object() : json::array();
+  nlohmann::json value = kind == 0 ? nlohmann::json::object() : nlohmann::json::array();
   for (auto count = random() % 5; count > 0; --count) {
-    const json inner = random_value(random, depth + 1);
+    const nlohmann::json inner = random_value(random, depth + 1);
     (kind == 0 ? value[fmt::format("key_{}", count)] : value.emplace_back()) = inner;
   }
   return value;
 }
 
 // With any of Hjson's liberties.
-std::string loosely(const json& value, std::mt19937& random) {
+std::string loosely(const nlohmann::json& value, std::mt19937& random) {
   const auto any = [&](std::vector<std::string> choices) { return choices[random() % choices.size()]; };
   const auto gap = [&] {
     return any({"", " ", "\t", "\r\n", " # }\n", " // \"\r", " /* ]\n */ ", "\u00a0"});
@@ -71,7 +71,7 @@ std::string loosely(const json& value, std::mt19937& random) {
 TEST(Hjson, ReadsRandomDocumentsAsTheJsonLibraryDoesHoweverTheyAreSpelled) {
   std::mt19937 random(5);
   for (int trial = 0; trial < 300; ++trial) {
-    const json document = random_value(random, 0);
+    const nlohmann::json document = random_value(random, 0);
     Leaves expected;
     flatten(document, "", "", expected);
     for (const std::string& text : {document.dump(), "\ufeff" + document.dump(2), loosely(document, random)})
