@@ -132,10 +132,12 @@ TEST(Train, EveryExampleInputRuns) {
                                       "--train.global_batch=12",
                                       "--train.steps=1",
                                       "--train.eval_batches=1"};
-    if (input.filename() == "fine-tune.ini") {
+    if (read_file(input).find("family = convnet") != std::string::npos) {
+      words = {"plan", input, "--ranks=2"};  // their images are not here; the convnet's tests make some up
+    } else if (input.filename() == "fine-tune.ini") {
       words.insert(words.end(), {"--model.from", recorded_model("llama"), "--train.epochs="});
     } else {
-      words.insert(words.end(), {"--model.layers=1", "--model.hidden=48"});
+      words.insert(words.end(), {"--model.layers=1", "--model.hidden=48", "--model.head_size=4"});
     }
     const Outcome outcome = run_lockstep(words, {.directory = run.scratch().path()});
     EXPECT_EQ(outcome.status, 0) << input << outcome.err;
