@@ -104,6 +104,7 @@ ImageFiles::ImageFiles(const fs::path& folder, ImageSplit split) {
 void ImageFiles::open_cifar(const fs::path& folder, ImageSplit split) {
   images_ = cifar_batches(folder, split);
   std::vector<Index> counts;
+  counts.reserve(images_.size());
   for (const fs::path& path : images_) counts.push_back(count_cifar_batch(path));
   if (const auto [least, most] = std::ranges::minmax_element(counts); *least != *most) {
     throw InputError(fmt::format("{} has {} and {} has {}, but the batches are of one size; copy them again",
