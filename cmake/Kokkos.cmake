@@ -20,13 +20,13 @@ function(lockstep_kokkos_library name)
   lockstep_library(${name} ${ARGN})
   target_link_libraries(lockstep_${name} PRIVATE Kokkos::kokkos)
   if(LOCKSTEP_NVCC_LAUNCHER)
-    # A Kokkos that needs C++20 raises the standard again.
+    # A Kokkos that needs C++20 raises the standard again. --ftz flushes denormals as the host's threads do, so
+    # that an update has the same bits on both; Kokkos 3's wrapper would hand it to the host's compiler.
     set_target_properties(lockstep_${name} PROPERTIES
-      CXX_COMPILER_LAUNCHER "${LOCKSTEP_NVCC_LAUNCHER}"
+      CXX_COMPILER_LAUNCHER "env;NVCC_APPEND_FLAGS=--ftz=true;${LOCKSTEP_NVCC_LAUNCHER}"
       CXX_STANDARD 17)
-    # --fmad=false is the device's -ffp-contract=off. --ftz flushes denormals as the host's threads do, so that
-    # an update has the same bits on both.
-    target_compile_options(lockstep_${name} PRIVATE --fmad=false --ftz=true --expt-relaxed-constexpr)
+    # --fmad=false is the device's -ffp-contract=off.
+    target_compile_options(lockstep_${name} PRIVATE --fmad=false --expt-relaxed-constexpr)
     if(Kokkos_VERSION VERSION_LESS 3.5)
       # Skips Kokkos's own 16-bit type, which today's CUDA cannot compile.
       target_compile_definitions(lockstep_${name} PRIVATE KOKKOS_CUDA_HALF_HPP_)

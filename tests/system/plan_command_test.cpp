@@ -37,7 +37,7 @@ TEST(PlanCommand, ListsLayoutsThatRunInThePredictedMemory) {
 }
 
 TEST(PlanCommand, PlansForGpusWithoutAnyOrTheData) {
-  const Words job = {LOCKSTEP_SOURCE_DIR "/inputs/llama-70b.ini",
+  const Words job = {std::string(LOCKSTEP_SOURCE_DIR) + "/inputs/llama-70b.ini",
                      "--ranks=512",
                      "--gpu",
                      "--memory=80G",
