@@ -25,6 +25,18 @@ const char* moved(const char* variable, const char* built) {
   return path == nullptr ? built : path;
 }
 
+// Open MPI's launcher adds notices of its own, each between two rules.
+std::string without_notices(std::string errors) {
+  const std::string rule = std::string(74, '-') + '\n';
+  for (;;) {
+    const std::size_t opening = errors.find(rule);
+    if (opening == std::string::npos) return errors;
+    const std::size_t closing = errors.find(rule, opening + rule.size());
+    if (closing == std::string::npos) return errors;
+    errors.erase(opening, closing + rule.size() - opening);
+  }
+}
+
 }  // namespace
 
 Process::Process(const std::vector<std::string>& command, const Launch& launch) {
@@ -74,7 +86,7 @@ Outcome Process::wait(double patience) {
   }
   id_ = 0;
   return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), read_file(output_ / "out"),
-          read_file(output_ / "err"), usage.ru_maxrss * 1024};
+          without_notices(read_file(output_ / "err")), usage.ru_maxrss * 1024};
 }
 
 Process start_lockstep(std::vector<std::string> arguments, const Launch& launch) {

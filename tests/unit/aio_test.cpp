@@ -126,6 +126,9 @@ INSTANTIATE_TEST_SUITE_P(Engines, DiskQueue,
 
 // A ring needs a descriptor, and threads do not.
 TEST(ScratchFile, IsReachedByThreadsWhereThereIsNoRing) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "the sanitizer opens a pipe to look at an object, and this test allows no new file";
+#endif
   const Scratch scratch;
   const aio::ScratchFile file(scratch.path(), kPage, true);
   rlimit before{};
