@@ -156,3 +156,6 @@ def main(run_dir: Path, rank: int) -> None:
 
 if __name__ == "__main__":
     main(Path(sys.argv[1]), int(sys.argv[2]))
+    # gloo's threads sometimes abort the interpreter's own exit, and all files are closed.
+    sys.stdout.flush()
+    os._exit(0)
