@@ -68,6 +68,18 @@ class MegatronFlags : public ::testing::Test {
   std::vector<std::string> notes_;
 };
 
+TEST_F(MegatronFlags, AnEmptyOverrideOnlyUnsetsAKeyThatMayBeUnset) {
+  EXPECT_THAT(error("--run.dir="), HasSubstr("run.dir has no value"));
+  EXPECT_THAT(error("--train.global_batch="), HasSubstr("train.global_batch has no value"));
+  EXPECT_FALSE(job("--exit-interval 5 --run.stop_every=").run.stop_every.has_value());
+}
+
+TEST_F(MegatronFlags, ARampUpMayComeFromOverrides) {
+  const Parameters parameters = load(
+      "--lr 1 --global-batch-size 6 --train-samples 40 --train.rampup_start=2 --train.rampup_samples=16");
+  EXPECT_EQ(parameters.job().train.steps, 10);
+}
+
 TEST_F(MegatronFlags, BucketSizesSteerTheMessages) {
   // A layer has 12 * 96 * 96 = 110592 weights in its matrices.
   const zero::Settings zero = job("", R"({"zero_optimization": {"stage": 3, "reduce_bucket_size": 5e8,

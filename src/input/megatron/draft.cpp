@@ -14,7 +14,13 @@ Draft::Draft(const std::vector<std::string>& overrides) : keys_(declare_keys(tar
   const std::vector<Entry> entries = read_overrides(overrides, keys_);
   for (const Entry& entry : entries)
     replace(entry.key->name, entry.value, fmt::format("--{}={}", entry.key->name, excerpt(entry.value)));
-  for (const Entry& entry : entries) overridden_.push_back(entry.key->name);
+  for (const Entry& entry : entries) {
+    // As for `lockstep train`, such a key cannot be unset. The rules count on its value.
+    const Default::Kind kind = entry.key->absent.kind;
+    if (!has(entry.key->name) && (kind == Default::Kind::constant || kind == Default::Kind::computed))
+      throw InputError(fmt::format("--{} {}", entry.key->name, kNoValue));
+    overridden_.push_back(entry.key->name);
+  }
 }
 
 void Draft::replace(std::string_view key, const std::string& value, std::string_view citation) {

@@ -41,7 +41,14 @@ void translate_rampup(Work& work, const Item& rampup) {
   work.draft.set("train.rampup_start", rampup.values[0], rampup);
   work.draft.set("train.rampup_increment", rampup.values[1], rampup);
   work.draft.set("train.rampup_samples", rampup.values[2], rampup);
-  check_rampup(work.draft.job().train);
+}
+
+// The ramp-up may come from overrides, whose defaults the draft does not fill in.
+Index steps_in_samples(const Draft& draft, Index samples) {
+  train::Settings settings = draft.job().train;
+  if (!draft.has("train.rampup_increment")) settings.rampup.increment = settings.micro_batch;
+  check_rampup(settings);
+  return train::BatchSizes(settings).steps_in(samples);
 }
 
 }  // namespace
@@ -123,8 +130,7 @@ void translate_length(Work& work) {
     if (const Item* other = given.find("--train-iters --lr-decay-iters"))
       other->refuse(fmt::format("does not go with {}; count in iterations or in samples", samples->citation));
     if (const Item* rampup = given.find("--rampup-batch-size")) translate_rampup(work, *rampup);
-    const Index steps =
-        train::BatchSizes(draft.job().train).steps_in(samples->count_within(1, kMostRunTokens));
+    const Index steps = steps_in_samples(draft, samples->count_within(1, kMostRunTokens));
     if (steps == 0) samples->refuse("is less than one global batch; raise it");
     draft.set("train.steps", steps, *samples);
     draft.pass_on(samples, "data.order_samples");
