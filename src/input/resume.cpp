@@ -33,6 +33,8 @@ std::string note_on_schedule(const train::Job& before, const train::Job& now) {
       old_end, new_end);
 }
 
+std::string value_or_none(const Setting& setting) { return setting.value.empty() ? "none" : setting.value; }
+
 // A flag of pretrain_gpt may count in other units than the key that it sets.
 std::string describe_change(const Setting& before, const Setting& now) {
   std::string given = now.citation;
@@ -41,7 +43,7 @@ std::string describe_change(const Setting& before, const Setting& now) {
   } else if (given.find(now.name) == std::string::npos) {
     given += fmt::format(" ({} = {})", now.name, now.value);
   }
-  return fmt::format("{}, but the checkpoint has {}", given, before.value.empty() ? "none" : before.value);
+  return fmt::format("{}, but the checkpoint has {}", given, value_or_none(before));
 }
 
 // No permission helps here, as the checkpoint lacks what the new rule would go on from.
@@ -92,7 +94,7 @@ std::vector<std::string> Parameters::check_resume(std::string_view saved_text, I
           now.name, before.value, now.value, step));
     } else if (std::ranges::count(allow_changes_, now.name) > 0) {
       notes.push_back(fmt::format("{} changes from {} to {} after step {}, as run.allow_changes permits",
-                                  now.name, before.value, now.value, step));
+                                  now.name, value_or_none(before), value_or_none(now), step));
       decay_was_reset |= now.name == "optimizer.decay_steps";
     } else {
       refused.push_back(describe_change(before, now));

@@ -40,6 +40,11 @@ TEST(ResumeCheck, GuardedKeysChangeOnlyWithPermission) {
   }
 }
 
+TEST(ResumeCheck, ANoteCallsAnUnsetValueNone) {
+  EXPECT_THAT(resume(kMinimal, {"--data.end_of_document=7", "--run.allow_changes=data.end_of_document"}),
+              ElementsAre(StartsWith("data.end_of_document changes from none to 7")));
+}
+
 TEST(ResumeCheck, NamesEveryChangeWithBothValues) {
   EXPECT_THAT(error_from([] {
                 resume(kMinimal, {"--model.hidden=24", "--train.seed=1"});
