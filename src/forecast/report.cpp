@@ -188,9 +188,7 @@ void print_layouts(const Log& log, const Report& report) {
 
 }  // namespace
 
-Index Report::own_image_bytes() const {
-  return ops::target == ops::Target::cpu && cluster.ranks_per_node == 1 ? image_bytes : 0;
-}
+Index Report::own_image_bytes() const { return train::own_image_bytes(image_bytes, cluster.ranks_per_node); }
 
 void print_report(const Log& log, const Report& report) {
   const train::Plan& plan = *report.forecast.plan;

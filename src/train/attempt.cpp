@@ -228,7 +228,8 @@ Summary Attempt::write_summary() const {
   Tally tally = tally_;
   if (tally.peak_rss_bytes == 0) tally.peak_rss_bytes = private_memory();
   tally.phases = parts_.clock.seconds();
-  const Summary summary = summarise(parts_.ranks, parts_.plan, parts_.machine, tally);
+  const Summary summary =
+      summarise(parts_.ranks, parts_.plan, parts_.machine, parts_.data.image_bytes, tally);
   parts_.directory.write_summary(to_json(summary, parts_.job, parts_.plan, parts_.machine, position_.step));
   return summary;
 }

@@ -22,6 +22,7 @@ struct Data {
   bool validation_runs_on = false;
   // If it is given, each validation takes this many samples, and not train.eval_batches batches.
   std::optional<Index> validation_size;
+  Index image_bytes = 0;           // which each node holds once
   std::vector<std::string> notes;  // for the log
 };
 

@@ -36,6 +36,10 @@ Index peak_bytes(const Plan& plan, Index threads) {
   return plan.memory().total() + process_bytes(plan, threads);
 }
 
+Index own_image_bytes(Index image_bytes, int ranks_on_node) {
+  return ops::target == ops::Target::cpu && ranks_on_node == 1 ? image_bytes : 0;
+}
+
 // The process has by now taken most of what it needs beside the plan.
 Index check_memory(const comm::Communicator& ranks, const Machine& machine, const Job& job, const Plan& plan,
                    const WhatWouldFit& what_would_fit) {

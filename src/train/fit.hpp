@@ -12,6 +12,9 @@ namespace lockstep::train {
 // program, its libraries and its threads.
 Index peak_bytes(const Plan& plan, Index threads);
 
+// The part of a node's images that adds to a rank's peak, since it has nobody to share them with.
+Index own_image_bytes(Index image_bytes, int ranks_on_node);
+
 // Completes "...; " in the error for a job whose peak_bytes may not exceed `bytes_per_rank`.
 using WhatWouldFit = std::function<std::string(Index bytes_per_rank)>;
 

@@ -92,9 +92,11 @@ Data ImageSurvey::open(const comm::Communicator& /*node*/, Index /*spare_bytes*/
                        const store::CheckpointHeader& /*saved*/,
                        store::CheckpointHeader& /*position*/) const {
   const data::ImageSettings& settings = job_.data.images;
-  Data data{.training = as_function(data::shuffled_images(
-                training_, settings, random_key(job_, "training order"), random_key(job_, "augmentation"))),
-            .validation_size = test_.count()};
+  Data data{
+      .training = as_function(data::shuffled_images(training_, settings, random_key(job_, "training order"),
+                                                    random_key(job_, "augmentation"))),
+      .validation_size = test_.count(),
+      .image_bytes = data::Images::bytes_for(training_.files()) + data::Images::bytes_for(test_.files())};
   if (job_.train.eval_every > 0) data.validation = as_function(data::images_by_class(test_, settings));
   return data;
 }

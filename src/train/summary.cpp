@@ -11,15 +11,17 @@
 namespace lockstep::train {
 
 Summary summarise(const comm::Communicator& ranks, const Plan& plan, const Machine& machine,
-                  const Tally& mine) {
+                  Index image_bytes, const Tally& mine) {
   const std::vector<Tally> all = ranks.all_gather(mine, "the others' timers");
+  const Index planned =
+      peak_bytes(plan, ops::thread_count()) + own_image_bytes(image_bytes, machine.node().size());
   Summary summary{.steps = mine.steps,
                   .tokens_per_s = mine.tokens / all.front().step_seconds,
                   .flops_per_token = plan.model.flops_per_token,
                   .peak_flops_per_s = machine.peak(),
                   .peak_rss_bytes = std::ranges::max(all, {}, &Tally::peak_rss_bytes).peak_rss_bytes,
                   .peak_device_bytes = ranks.max(ops::peak_device_bytes(), "the others' timers"),
-                  .planned_peak_bytes = ranks.max(peak_bytes(plan, ops::thread_count()), "the others' plans"),
+                  .planned_peak_bytes = ranks.max(planned, "the others' plans"),
                   .memory = largest_memory(ranks, plan)};
   for (std::size_t phase = 0; phase < mine.phases.size(); ++phase) {
     Spread spread{mine.phases[phase], 0, mine.phases[phase]};

@@ -39,9 +39,9 @@ struct Summary {
   std::vector<Spread> phases;
 };
 
-// Collective.
+// Collective. `image_bytes` are the data's.
 Summary summarise(const comm::Communicator& ranks, const Plan& plan, const Machine& machine,
-                  const Tally& mine);
+                  Index image_bytes, const Tally& mine);
 
 // summary.json. `step` is the last one done.
 std::string to_json(const Summary& summary, const Job& job, const Plan& plan, const Machine& machine,

@@ -137,6 +137,14 @@ TEST_F(Convnet, PlanCountsTheImagesWhereItFindsThem) {
   EXPECT_EQ(held("elsewhere"), 0);
 }
 
+TEST_F(Convnet, TheSummaryHasThePlansPeakWithItsImages) {
+  train("run", {"--run.stop_after=1"});
+  const auto summary = nlohmann::json::parse(read_file(run.scratch() / "run/summary.json"));
+  const Outcome outcome = command(
+      {"plan", "tiny.ini", "--json", "--flops=1T", "--threads=" + summary["layout"]["threads"].dump()});
+  EXPECT_EQ(summary["planned_peak_bytes"], nlohmann::json::parse(outcome.out)["peak_bytes_per_rank"]);
+}
+
 TEST_F(Convnet, RefusesWithTheReason) {
   const auto expect_refusal = [](const Outcome& outcome, const std::string& message) {
     EXPECT_EQ(outcome.status, 2) << message;
