@@ -1,9 +1,11 @@
 #include "forecast/dry_run.hpp"
 
+#include <functional>
 #include <utility>
 
 #include "forecast/kernel_clock.hpp"
 #include "forecast/kernel_work.hpp"
+#include "train/passes.hpp"
 
 namespace lockstep::forecast {
 namespace {
@@ -38,29 +40,16 @@ DryRun::DryRun(const train::Job& job, const train::Plan& plan, const Group& part
 Memory DryRun::at(train::MemoryPlan::Slot slot) const { return unread(plan_.training.memory.bytes(slot)); }
 
 Cost DryRun::cost_of(const train::action::Forward& action) {
-  action.unit->forward({.kernels = *kernels_,
-                        .batch = batch_,
-                        .weights = weights_,
-                        .input = at(action.input),
-                        .output = at(action.output),
-                        .saved = at(action.saved),
-                        .scratch = at(action.scratch),
-                        .peers = this});
+  train::run_pass(action, {.kernels = *kernels_, .batch = batch_, .weights = weights_, .peers = this},
+                  std::bind_front(&DryRun::at, this));
   return take_cost(Part::forward);
 }
 
 Cost DryRun::cost_of(const train::action::Backward& action) {
-  action.unit->backward({.kernels = *kernels_,
-                         .batch = batch_,
-                         .weights = weights_,
-                         .gradients = gradients_,
-                         .input = at(action.input),
-                         .d_output = at(action.d_output),
-                         .d_input = at(action.d_input),
-                         .saved = at(action.saved),
-                         .scratch = at(action.scratch),
-                         .adds_to_tied = action.adds_to_tied,
-                         .peers = this});
+  train::run_pass(
+      action,
+      {.kernels = *kernels_, .batch = batch_, .weights = weights_, .gradients = gradients_, .peers = this},
+      std::bind_front(&DryRun::at, this));
   return take_cost(Part::backward);
 }
 

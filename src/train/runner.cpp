@@ -1,7 +1,10 @@
 #include "train/runner.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <optional>
+
+#include "train/passes.hpp"
 
 namespace lockstep::train {
 namespace {
@@ -37,30 +40,21 @@ struct Performer {
   void operator()(const Forward& action) const {
     if (!batch) return;
     clock.time(Phase::forward, [&] {
-      action.unit->forward({.kernels = kernels,
-                            .batch = *batch,
-                            .weights = weights.tensors(),
-                            .input = at(action.input),
-                            .output = at(action.output),
-                            .saved = at(action.saved),
-                            .scratch = at(action.scratch),
-                            .peers = tensor_group});
+      run_pass(action,
+               {.kernels = kernels, .batch = *batch, .weights = weights.tensors(), .peers = tensor_group},
+               std::bind_front(&Performer::at, this));
     });
   }
   void operator()(const Backward& action) const {
     if (!batch) return;
     clock.time(Phase::backward, [&] {
-      action.unit->backward({.kernels = kernels,
-                             .batch = *batch,
-                             .weights = weights.tensors(),
-                             .gradients = gradients->tensors(),
-                             .input = at(action.input),
-                             .d_output = at(action.d_output),
-                             .d_input = at(action.d_input),
-                             .saved = at(action.saved),
-                             .scratch = at(action.scratch),
-                             .adds_to_tied = action.adds_to_tied,
-                             .peers = tensor_group});
+      run_pass(action,
+               {.kernels = kernels,
+                .batch = *batch,
+                .weights = weights.tensors(),
+                .gradients = gradients->tensors(),
+                .peers = tensor_group},
+               std::bind_front(&Performer::at, this));
     });
   }
 
