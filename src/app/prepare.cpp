@@ -47,8 +47,8 @@ void prepare(const Invocation& invocation) {
   Options options(
       "prepare", "FILE... --output PREFIX [OPTIONS]",
       "Turns text into a dataset, on all ranks and threads. A plain text file is one document. In a\n"
-      "JSON Lines file (.jsonl, .json, .ndjson) each line is one, as in {\"text\": \"...\"}, or it is a "
-      "chat:\n"
+      "JSON Lines file (.jsonl, .json, .ndjson) each line is one, as in {\"text\": \"...\"}, "
+      "or it is a chat:\n"
       "{\"messages\": [...]} or {\"prompt\": \"...\", \"response\": \"...\"}. Files may be gzipped.");
   options.add()("output,o", value(&preparation.prefix)->required()->value_name("PREFIX"),
                 "write PREFIX.bin, PREFIX.idx and PREFIX.json, and for chats PREFIX.mask");

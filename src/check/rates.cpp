@@ -7,7 +7,7 @@
 #include "aio/queue.hpp"
 #include "check/checks.hpp"
 #include "comm/transport.hpp"
-#include "core/quantity.hpp"
+#include "core/stopwatch.hpp"
 #include "forecast/measure.hpp"
 #include "ops/gpu.hpp"
 #include "ops/stream.hpp"

@@ -80,8 +80,6 @@ bool is_accepted(const Job& job) {
   }
 }
 
-}  // namespace
-
 std::vector<Choice> layout_of(const Job& job) {
   return {{"parallel.tensor", std::to_string(job.parallel.tensor)},
           {"parallel.pipeline", std::to_string(job.parallel.pipeline)},
@@ -92,6 +90,8 @@ std::vector<Choice> layout_of(const Job& job) {
           {"zero.offload_path", job.zero.offload.path},
           {"train.micro_batch", std::to_string(job.train.micro_batch)}};
 }
+
+}  // namespace
 
 std::vector<Choice> changes_between(const Job& from, const Job& to) {
   const std::vector<Choice> before = layout_of(from);

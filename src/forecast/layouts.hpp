@@ -18,8 +18,7 @@ struct Choice {
   bool operator==(const Choice&) const = default;
 };
 
-std::vector<Choice> layout_of(const train::Job& job);
-// What to give on the command line to turn one into the other.
+// What to give on the command line to turn one job's layout into the other's.
 std::vector<Choice> changes_between(const train::Job& from, const train::Job& to);
 
 using Keys = std::set<std::string, std::less<>>;

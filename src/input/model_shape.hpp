@@ -15,7 +15,7 @@ struct ModelShape {
   model::Settings settings;
 };
 
-// The shape of model.from. Of the job, only that key and those of [run] are settled.
+// The shape of model.from. Of the job, only that key, run.dir and run.resume_from are settled.
 using FindShape = std::function<ModelShape(const train::Job& job)>;
 
 // A key's value in a file that is not a parameter file.

@@ -28,8 +28,7 @@ std::string note_on_schedule(const train::Job& before, const train::Job& now) {
   }
   return fmt::format(
       "optimizer.decay_steps follows train.steps: the learning rate moves to a schedule whose decay ends at "
-      "step "
-      "{1}, not {0}; to keep the old schedule, pass --optimizer.decay_steps={0}",
+      "step {1}, not {0}; to keep the old schedule, pass --optimizer.decay_steps={0}",
       old_end, new_end);
 }
 

@@ -7,7 +7,9 @@
 #include <string>
 
 namespace lockstep::train {
+namespace {
 
+// Megatron's own count of a step's FLOPs, which includes recomputation and the masked half of attention.
 double megatron_flops(const Job& job, Index batch) {
   const model::Settings& model = job.model;
   const Index projections = 2 + 2 / (model.heads / model.kv_heads);  // rounded down, as upstream has it
@@ -17,6 +19,8 @@ double megatron_flops(const Job& job, Index batch) {
   const int passes = job.train.recompute == Recompute::full ? 4 : 3;
   return 2 * per_token * batch * model.sequence * passes;
 }
+
+}  // namespace
 
 void MegatronLog::add(const StepReport& report) {
   const store::MetricsRow& row = report.row;

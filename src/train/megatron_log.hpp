@@ -7,9 +7,6 @@
 // The lines of Megatron and DeepSpeed, character for character: people have parsers for them.
 namespace lockstep::train {
 
-// Megatron's own count of a step's FLOPs, which includes recomputation and the masked half of attention.
-double megatron_flops(const Job& job, Index batch);
-
 // The iteration and validation lines.
 class MegatronLog : public Observer {
  public:

@@ -3,8 +3,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <algorithm>
-
 #include "core/quantity.hpp"
 #include "core/version.hpp"
 #include "model/describe.hpp"

@@ -22,8 +22,7 @@ std::vector<std::string> check_resume(const Request& request, const store::Check
   if (saved.kernels != now.kernels) {
     notes.push_back(
         fmt::format("the run has used the {} kernels and now uses the {} ones, so its bits will differ from "
-                    "an unbroken run's; "
-                    "run.instruction_set pins them",
+                    "an unbroken run's; run.instruction_set pins them",
                     saved.kernels, now.kernels));
   }
   return notes;

@@ -27,8 +27,7 @@ Index validation_samples_of(const Settings& train) {
 std::string note_on_order(Index ordered, Index wanted, Index available, Index needed) {
   std::string note = fmt::format(
       "the order stays the one that the run began with, made for {} samples; Megatron-DeepSpeed would make "
-      "one "
-      "for {}, and could repeat samples and skip others",
+      "one for {}, and could repeat samples and skip others",
       ordered, wanted);
   if (needed > available) note += fmt::format(". After its {}, they come again in new orders", available);
   return note;

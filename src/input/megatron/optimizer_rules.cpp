@@ -1,4 +1,3 @@
-#include <fmt/core.h>
 
 #include "input/megatron/rules.hpp"
 #include "input/text.hpp"

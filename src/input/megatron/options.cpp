@@ -41,13 +41,12 @@ std::string meaning_of(const Treatment& treatment, std::string_view quote) {
   return fmt::format("unless {}{}", fmt::join(split_words(treatment.words), " or "), remark);
 }
 
-std::string list_rows(std::string_view heading,
-                      std::string (*describe)(const Row&, std::string_view prefix)) {
+std::string list_rows(std::string_view heading, std::string (*describe)(const Row&)) {
   std::string text;
   for (const Table* table : {&flag_table(), &json_table()}) {
     for (const Section& section : *table) {
       text += (text.empty() ? "" : "\n") + fmt::format(fmt::runtime(heading), section.title);
-      for (const Row& row : section.rows) text += describe(row, section.prefix);
+      for (const Row& row : section.rows) text += describe(row);
     }
   }
   return text;
@@ -66,20 +65,19 @@ std::vector<Option> options_of(const Table& table) {
 }
 
 std::string option_help() {
-  return list_rows("{}\n", [](const Row& row, std::string_view) {
+  return list_rows("{}\n", [](const Row& row) {
     return fmt::format("  {}\n      {}: {}\n", row.options, class_of(row.treatment),
                        meaning_of(row.treatment, ""));
   });
 }
 
 std::string option_reference() {
-  return list_rows("### {}\n\n| Name | Class | Meaning, or reason |\n|---|---|---|\n",
-                   [](const Row& row, std::string_view) {
-                     std::vector<std::string> names;
-                     for (const Option& option : options_of(row, "")) names.push_back(option.name);
-                     return fmt::format("| `{}` | {} | {} |\n", fmt::join(names, "`, `"),
-                                        class_of(row.treatment), meaning_of(row.treatment, "`"));
-                   });
+  return list_rows("### {}\n\n| Name | Class | Meaning, or reason |\n|---|---|---|\n", [](const Row& row) {
+    std::vector<std::string> names;
+    for (const Option& option : options_of(row, "")) names.push_back(option.name);
+    return fmt::format("| `{}` | {} | {} |\n", fmt::join(names, "`, `"), class_of(row.treatment),
+                       meaning_of(row.treatment, "`"));
+  });
 }
 
 }  // namespace lockstep::input::megatron

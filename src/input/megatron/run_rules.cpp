@@ -31,13 +31,11 @@ bool holds_pickles(const fs::path& directory) {
 
 void refuse_pickles(const fs::path& directory, const std::string& citation) {
   if (directory.extension() != ".pt" && !holds_pickles(directory)) return;
-  throw InputError(
-      fmt::format("{} holds Megatron-DeepSpeed's .pt checkpoints, which only PyTorch can read. Convert one "
-                  "to Hugging Face "
-                  "files (config.json and safetensors) with upstream's tools/convert_checkpoint, and pass "
-                  "--load THOSE_FILES "
-                  "--finetune with a new --save directory",
-                  citation));
+  throw InputError(fmt::format(
+      "{} holds Megatron-DeepSpeed's .pt checkpoints, which only PyTorch can read. Convert one "
+      "to Hugging Face files (config.json and safetensors) with upstream's "
+      "tools/convert_checkpoint, and pass --load THOSE_FILES --finetune with a new --save directory",
+      citation));
 }
 
 bool has_checkpoint(const fs::path& run) {
