@@ -2,13 +2,11 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <memory>
 #include <string>
 #include <vector>
 
 #include "core/index.hpp"
-
-struct gzFile_s;  // NOLINT(readability-identifier-naming): zlib's
+#include "text/gzip_file.hpp"
 
 namespace lockstep::data {
 
@@ -29,13 +27,11 @@ class IdxFile {
   void read(std::uint8_t* to, Index count);
 
  private:
-  // Fewer only at the end.
-  Index read_bytes(std::uint8_t* to, Index count);
   void check_magic(int rank);
   [[noreturn]] void refuse_size(const std::string& found) const;
 
-  std::string path_;
-  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;  // zlib hands on what is not gzip
+  Index stored_bytes_;  // first: it refuses a pipe, whose opening would wait for a writer
+  text::GzipFile file_;
   std::vector<Index> extents_;
 };
 

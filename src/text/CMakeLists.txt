@@ -1,7 +1,7 @@
 lockstep_library(text
-  SOURCES chat.cpp definition.cpp encoder.cpp json.cpp merger.cpp pieces.cpp pipeline.cpp reader.cpp
-          sentencepiece.cpp spelling.cpp tokenizer.cpp tokenizer_files.cpp unicode.cpp jinja/expression.cpp
-          jinja/template.cpp jinja/value.cpp
+  SOURCES chat.cpp definition.cpp encoder.cpp gzip_file.cpp json.cpp merger.cpp pieces.cpp pipeline.cpp
+          reader.cpp sentencepiece.cpp spelling.cpp tokenizer.cpp tokenizer_files.cpp unicode.cpp
+          jinja/expression.cpp jinja/template.cpp jinja/value.cpp
   PUBLIC lockstep_core
   PRIVATE ICU::uc nlohmann_json::nlohmann_json ZLIB::ZLIB)
 # g++ takes the files that are compiled together for headers, where a field of a private type would be a mistake.

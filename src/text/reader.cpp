@@ -1,18 +1,14 @@
 #include "text/reader.hpp"
 
 #include <fmt/core.h>
-#include <zlib.h>
 
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cerrno>
-#include <cstring>
 #include <utility>
 
 #include "core/error.hpp"
 #include "core/quantity.hpp"
-#include "text/unicode.hpp"
 
 namespace lockstep::text {
 namespace {
@@ -37,12 +33,10 @@ constexpr std::array kNotText = {
 
 }  // namespace
 
-Reader::Reader(std::string path) : path_(std::move(path)), file_(::gzopen(path_.c_str(), "rbe"), ::gzclose) {
-  if (!file_) throw InputError(fmt::format("cannot open {}: {}", path_, std::strerror(errno)));
-  ::gzbuffer(file_.get(), kPieceBytes / 2);
+Reader::Reader(std::string path) : file_(std::move(path)) {
   std::string bytes = read_bytes();
   for (const auto& [start, verdict] : kNotText) {
-    if (bytes.starts_with(start)) throw InputError(fmt::format("{} is {}", path_, verdict));
+    if (bytes.starts_with(start)) throw InputError(fmt::format("{} is {}", file_.path(), verdict));
   }
   if (bytes.starts_with("\xff\xfe")) utf16_.emplace(/*big_endian=*/false);
   if (bytes.starts_with("\xfe\xff")) utf16_.emplace(/*big_endian=*/true);
@@ -54,13 +48,8 @@ Reader::Reader(std::string path) : path_(std::move(path)), file_(::gzopen(path_.
     throw InputError(fmt::format(
         "{} does not look like text, for byte {} is zero; convert UTF-16 with `iconv -f UTF-16LE -t UTF-8`, "
         "or remove stray zeros with `tr -d '\\0'`",
-        path_, zero + 1));
+        file_.path(), zero + 1));
   }
-}
-
-Index Reader::stored_bytes_read() const {
-  const Index offset = ::gzoffset(file_.get());
-  return offset >= 0 ? offset : bytes_read_;
 }
 
 std::string_view Reader::peek() {
@@ -82,7 +71,7 @@ bool Reader::next_line(std::string& line) {
     const std::string_view part = rest.substr(0, rest.find('\n'));
     if (std::ssize(line) + std::ssize(part) > kLongestLine) {
       throw InputError(fmt::format("{}:{}: the line is longer than {}; give each document a line of its own",
-                                   path_, line_number_, format_bytes(kLongestLine)));
+                                   file_.path(), line_number_, format_bytes(kLongestLine)));
     }
     line += part;
     consumed_ += std::min(part.size() + 1, rest.size());
@@ -93,16 +82,7 @@ bool Reader::next_line(std::string& line) {
 
 std::string Reader::read_bytes() {
   std::string bytes(kPieceBytes, '\0');
-  const int count = ::gzread(file_.get(), bytes.data(), kPieceBytes);
-  int status = Z_OK;
-  ::gzerror(file_.get(), &status);
-  if (status == Z_ERRNO) throw InputError(fmt::format("cannot read {}: {}", path_, std::strerror(errno)));
-  if (status != Z_OK) {
-    throw InputError(fmt::format("{} is a gzip file that is {}; copy it again", path_,
-                                 status == Z_BUF_ERROR ? "cut short" : "damaged"));
-  }
-  bytes.resize(count);
-  bytes_read_ += count;
+  bytes.resize(file_.read(bytes.data(), kPieceBytes));
   at_end_ = bytes.size() < kPieceBytes;
   return bytes;
 }
@@ -110,7 +90,8 @@ std::string Reader::read_bytes() {
 void Reader::decode(std::string bytes) {
   piece_ = utf16_ ? utf16_->decode(bytes) : std::move(bytes);
   if (utf16_ && utf16_->is_damaged(at_end_))
-    throw InputError(fmt::format("{} is UTF-16 with half a character in it; save it again, as UTF-8", path_));
+    throw InputError(
+        fmt::format("{} is UTF-16 with half a character in it; save it again, as UTF-8", file_.path()));
   consumed_ = 0;
   unify_line_ends();
 }

@@ -1,15 +1,13 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "core/index.hpp"
 #include "core/utf16.hpp"
-
-struct gzFile_s;  // NOLINT(readability-identifier-naming): zlib's
+#include "text/gzip_file.hpp"
 
 namespace lockstep::text {
 
@@ -23,9 +21,9 @@ class Reader {
 
   explicit Reader(std::string path);
 
-  const std::string& path() const { return path_; }
+  const std::string& path() const { return file_.path(); }
   // Before unpacking, unless it is a pipe.
-  Index stored_bytes_read() const;
+  Index stored_bytes_read() const { return file_.stored_bytes_read(); }
 
   // The start of what is left to read: empty only at the end. Valid until the next call.
   std::string_view peek();
@@ -42,9 +40,7 @@ class Reader {
   void decode(std::string bytes);
   void unify_line_ends();
 
-  std::string path_;
-  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;  // zlib hands on what is not gzip
-  Index bytes_read_ = 0;
+  GzipFile file_;
   bool at_end_ = false;
   std::optional<Utf16Decoder> utf16_;
   std::string piece_;
