@@ -4,7 +4,7 @@
 
 #include "core/error.hpp"
 #include "data/record.hpp"
-#include "text/reader.hpp"
+#include "text/utf8_check.hpp"
 
 namespace lockstep::data {
 namespace {

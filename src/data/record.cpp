@@ -8,7 +8,7 @@
 
 #include "core/error.hpp"
 #include "text/json.hpp"
-#include "text/reader.hpp"
+#include "text/utf8_check.hpp"
 
 namespace lockstep::data {
 namespace {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <utility>
 
 #include "core/error.hpp"
@@ -104,16 +103,6 @@ void Reader::unify_line_ends() {
     after_carriage_return_ = letter == '\r';
   }
   piece_.resize(kept);
-}
-
-void Utf8Check::add(std::string_view piece) {
-  for (std::size_t at = 0; at < piece.size() && !failed_; ++at) {
-    // 0: ASCII, 1: a continuation, 2 to 4: the start of a character of that many bytes.
-    const int ones = std::countl_one(static_cast<unsigned char>(piece[at]));
-    failed_ = ones > 4 || (ones == 1) != (continuations_ > 0);
-    continuations_ = ones == 1 ? continuations_ - 1 : std::max(ones - 1, 0);
-    if (piece[at] == '\n' && !failed_) ++line_;
-  }
 }
 
 }  // namespace lockstep::text

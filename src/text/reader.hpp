@@ -50,16 +50,4 @@ class Reader {
   bool after_carriage_return_ = false;
 };
 
-// Finds the first line of a text, given in pieces, that is in a legacy encoding such as Latin-1.
-class Utf8Check {
- public:
-  void add(std::string_view piece);
-  std::optional<Index> first_bad_line() const { return failed_ ? std::optional(line_) : std::nullopt; }
-
- private:
-  Index line_ = 1;
-  int continuations_ = 0;  // that the current character still needs
-  bool failed_ = false;
-};
-
 }  // namespace lockstep::text
