@@ -77,6 +77,13 @@ class Communicator {
     }
     share_error(error, awaited);
   }
+  // The same, for work that only the root does.
+  template <class Work>
+  void on_root(std::string_view awaited, Work&& work) const {
+    agree(awaited, [&] {
+      if (is_root()) work();
+    });
+  }
 
  private:
   void all_gather_bytes(std::span<const std::byte> mine, std::span<std::byte> all,

@@ -90,7 +90,7 @@ class Preparer {
       : preparation_(preparation), ranks_(ranks), dealer_(ranks, preparation.threads) {}
 
   Prepared run() {
-    on_root("rank 0 to open the files", [&] { open(); });
+    ranks_.on_root("rank 0 to open the files", [&] { open(); });
     const std::string json = ranks_.broadcast(ranks_.is_root() ? encoding().json() : "", 0, "the tokenizer");
     chats_ = ranks_.max(chats_ ? 1 : 0, "the kind of data") == 1;
     if (!ranks_.is_root()) tokenizer_ = text::tokenizer_from_json(json);
@@ -98,7 +98,7 @@ class Preparer {
     while (ranks_.max(std::ssize(unencoded_), "rank 0 to read") > 0) run_round();
 
     Prepared prepared;
-    on_root("rank 0 to complete the dataset", [&] {
+    ranks_.on_root("rank 0 to complete the dataset", [&] {
       write();
       if (read_error_) std::rethrow_exception(read_error_);
       prepared = writer_->commit();
@@ -112,12 +112,6 @@ class Preparer {
   }
 
  private:
-  void on_root(std::string_view awaited, const std::function<void()>& work) const {
-    ranks_.agree(awaited, [&] {
-      if (ranks_.is_root()) work();
-    });
-  }
-
   const text::Tokenizer& encoding() const { return templated_ ? *templated_ : *tokenizer_; }
 
   void open() {

@@ -49,9 +49,7 @@ CheckpointWriter::CheckpointWriter(const comm::Communicator& ranks, std::filesys
       checksums_(state_.size()) {
   const Stopwatch creation;
   try {
-    ranks_.agree(kAwaitedWrite, [&] {
-      if (ranks_.is_root()) offsets_ = create_skeleton(partial_, header, state_);
-    });
+    ranks_.on_root(kAwaitedWrite, [&] { offsets_ = create_skeleton(partial_, header, state_); });
   } catch (const std::exception&) {
     remove_partial();
     throw;

@@ -68,7 +68,7 @@ void clear_errors(const ShardedState& state) {
 Checkpoints::Checkpoints(const comm::Communicator& ranks, const RunDirectory& directory, Retention retention,
                          const Log& log)
     : ranks_(ranks), run_(directory.path()), retention_(retention), log_(log) {
-  on_root([&] {
+  ranks_.on_root(kAwaitedCheckpoints, [&] {
     for (const Index step : checkpoint_steps(run_, kPartialSuffix)) {
       fs::remove(checkpoint_path(run_, step).concat(kPartialSuffix));
     }
@@ -86,7 +86,7 @@ std::optional<CheckpointHeader> Checkpoints::restore(const ShardedState& state, 
     clear_errors(state);
     reader.load(held(state, reader.header(), ranks_.size()));
   });
-  on_root([&] {
+  ranks_.on_root(kAwaitedCheckpoints, [&] {
     if (start && start->is_own) {
       const std::string line = latest_line(start->header.step);
       if (!fs::exists(run_ / kLatestFile) || read_file(run_ / kLatestFile) != line) {
@@ -122,7 +122,7 @@ std::optional<Checkpoints::Start> Checkpoints::use_newest(const std::string& nam
         set_aside(path, damage.what());
       }
     }
-    on_root([&] {
+    ranks_.on_root(kAwaitedCheckpoints, [&] {
       if (!has_had_checkpoints(run_)) return;
       throw SettingError("run.dir",
                          fmt::format("has had checkpoints, but no whole one is left; copy one into {}, "
@@ -142,7 +142,7 @@ std::optional<Checkpoints::Start> Checkpoints::use_newest(const std::string& nam
 }
 
 void Checkpoints::set_aside(const fs::path& path, const std::string& damage) const {
-  on_root([&] {
+  ranks_.on_root(kAwaitedCheckpoints, [&] {
     const std::string first_choice = path.string().append(kDamagedSuffix);
     std::string aside = first_choice;
     for (int copy = 2; fs::exists(aside); ++copy) aside = fmt::format("{}.{}", first_choice, copy);
@@ -153,7 +153,7 @@ void Checkpoints::set_aside(const fs::path& path, const std::string& damage) con
 }
 
 void Checkpoints::check_space(Index state_bytes) {
-  on_root([&] {
+  ranks_.on_root(kAwaitedCheckpoints, [&] {
     const std::string size = format_bytes(state_bytes);
     if (state_bytes > largest_file_bytes()) {
       throw SettingError("run.dir",
@@ -233,12 +233,6 @@ void Checkpoints::delete_superseded(Index newest) const {
     fs::remove(path, error);
     if (error) log_.warning("cannot delete {}: {}", path.string(), error.message());
   }
-}
-
-void Checkpoints::on_root(const std::function<void()>& work) const {
-  ranks_.agree(kAwaitedCheckpoints, [&] {
-    if (ranks_.is_root()) work();
-  });
 }
 
 }  // namespace lockstep::store

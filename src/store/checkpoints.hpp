@@ -66,7 +66,6 @@ class Checkpoints {
   void set_aside(const std::filesystem::path& path, const std::string& damage) const;
   void delete_superseded(Index newest) const;
   void advance_save(const std::function<bool()>& advance);
-  void on_root(const std::function<void()>& work) const;
 
   const comm::Communicator& ranks_;
   std::filesystem::path run_;

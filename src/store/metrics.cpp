@@ -18,9 +18,8 @@ Metrics::Metrics(const comm::Communicator& ranks, const RunDirectory& directory,
                  bool with_accuracy)
     : with_accuracy_(with_accuracy) {
   const std::string header = fmt::format("{}{}\n", kColumns, with_accuracy ? ",valid_accuracy" : "");
-  ranks.agree("the metrics file", [&] {
-    if (ranks.is_root()) file_.emplace(directory.path() / kMetricsFile, header, resumed_step);
-  });
+  ranks.on_root("the metrics file",
+                [&] { file_.emplace(directory.path() / kMetricsFile, header, resumed_step); });
 }
 
 void Metrics::append(const MetricsRow& row) {

@@ -34,8 +34,7 @@ void create_writable(const std::filesystem::path& directory) {
 
 RunDirectory::RunDirectory(const comm::Communicator& ranks, std::filesystem::path path)
     : ranks_(ranks), path_(std::move(path)), status_path_(path_ / kStatusFile) {
-  ranks_.agree(kAwaitedDirectory, [&] {
-    if (!ranks_.is_root()) return;
+  ranks_.on_root(kAwaitedDirectory, [&] {
     try {
       create_writable(path_);
       lock_.emplace(path_);
@@ -72,9 +71,7 @@ void RunDirectory::mark_failed() noexcept {
 }
 
 void RunDirectory::replace(std::string_view name, std::string_view content) {
-  ranks_.agree(kAwaitedDirectory, [&] {
-    if (ranks_.is_root()) replace_file(path_ / name, content);
-  });
+  ranks_.on_root(kAwaitedDirectory, [&] { replace_file(path_ / name, content); });
 }
 
 }  // namespace lockstep::store

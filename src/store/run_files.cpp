@@ -36,9 +36,7 @@ std::vector<Index> checkpoint_steps(const std::filesystem::path& run, std::strin
 std::vector<Index> checkpoint_steps(const comm::Communicator& ranks, const std::filesystem::path& run) {
   constexpr std::string_view kAwaited = "the list of checkpoints";
   std::vector<Index> steps;
-  ranks.agree(kAwaited, [&] {
-    if (ranks.is_root()) steps = checkpoint_steps(run);
-  });
+  ranks.on_root(kAwaited, [&] { steps = checkpoint_steps(run); });
   steps.resize(ranks.max(std::ssize(steps), kAwaited));
   ranks.broadcast(std::as_writable_bytes(std::span(steps)), 0, kAwaited);
   return steps;

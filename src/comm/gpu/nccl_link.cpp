@@ -28,9 +28,7 @@ class NcclLink final : public Link {
  public:
   explicit NcclLink(const Communicator& ranks) : rank_(ranks.rank()), size_(ranks.size()) {
     ncclUniqueId id{};
-    ranks.agree("NCCL to start", [&] {
-      if (ranks.is_root()) check(ncclGetUniqueId(&id), "start");
-    });
+    ranks.on_root("NCCL to start", [&] { check(ncclGetUniqueId(&id), "start"); });
     ranks.broadcast(std::as_writable_bytes(std::span(&id, 1)), 0, "NCCL to start");
     check(ncclCommInitRank(&handle_, size_, id, rank_), "connect the ranks");
   }
