@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <limits>
 
@@ -57,8 +58,7 @@ void for_each_id(const MappedFile& bin, TokenType type, Range positions, Visit v
 std::string prefix_of(const std::string& path) {
   std::filesystem::path prefix = path;
   const std::string extension = prefix.extension();
-  const bool names_a_file =
-      extension == ".bin" || extension == ".idx" || extension == ".json" || extension == ".mask";
+  const bool names_a_file = std::ranges::count(kDatasetExtensions, extension) > 0;
   if (names_a_file && is_missing(path + ".idx")) prefix.replace_extension();
   return prefix;
 }

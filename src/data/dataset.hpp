@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "core/index.hpp"
 #include "core/random.hpp"
@@ -15,6 +17,8 @@ namespace lockstep::data {
 
 // A checksum is the sum of its tokens' terms, so its parts can be taken in any order.
 constexpr std::uint64_t checksum_term(Index position, Index id) { return RandomKey(position).at(id).bits(); }
+
+inline constexpr std::array<std::string_view, 4> kDatasetExtensions = {".bin", ".idx", ".json", ".mask"};
 
 // `path` without the extension of one of a dataset's files, if it has one and is not itself a prefix.
 std::string prefix_of(const std::string& path);

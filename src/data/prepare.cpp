@@ -34,9 +34,9 @@ void check_input(const std::string& input, const std::string& prefix) {
     throw InputError(
         fmt::format("{} is a directory; name its files, as in {}", input, (fs::path(input) / "*").string()));
   }
-  for (const char* extension : {".bin", ".idx", ".json", ".mask"}) {
+  for (const std::string_view extension : kDatasetExtensions) {
     std::error_code ignored;
-    if (!fs::equivalent(input, prefix + extension, ignored)) continue;
+    if (!fs::equivalent(input, prefix + std::string(extension), ignored)) continue;
     throw InputError(
         fmt::format("--output {} would overwrite the input {}; choose another prefix", prefix, input));
   }
@@ -56,7 +56,7 @@ void check_output(const std::string& prefix) {
   const bool ours = is_manifest(prefix + ".json");
   const bool pair =
       fs::is_regular_file(prefix + ".bin", ignored) && fs::is_regular_file(prefix + ".idx", ignored);
-  for (const std::string_view extension : {".bin", ".idx", ".json", ".mask"}) {
+  for (const std::string_view extension : kDatasetExtensions) {
     const std::string path = prefix + std::string(extension);
     const bool of_a_dataset = fs::is_regular_file(path, ignored) &&
                               (ours || (pair && (extension == ".bin" || extension == ".idx")));

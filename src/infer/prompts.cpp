@@ -54,12 +54,7 @@ Request request_for_chat(const Prompting& prompting, std::vector<text::Message> 
   return with_prompt(prompting, prompting.tokenizer.encode_chat(messages, /*open_reply=*/true).ids);
 }
 
-// Short and escaped: it goes to a terminal.
-std::string shown(const json& value) {
-  constexpr std::size_t kLongest = 40;
-  const std::string text = value.dump(-1, ' ', /*ensure_ascii=*/true);
-  return text.size() > kLongest ? text.substr(0, kLongest) + "..." : text;
-}
+std::string shown(const json& value) { return text::excerpt(value, /*longest=*/40); }
 
 // An object's members, each taken once, so that the rest is known.
 class Members {

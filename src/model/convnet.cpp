@@ -59,8 +59,7 @@ class ConvolutionLayer final : public Unit {
     pass.kernels.gather_patches(layer_, input(pass, buffers.pixels), patches);
     pass.kernels.matmul({ops::plain(pass.weights[weight_]), ops::plain(patches), buffers.sums});
     pass.kernels.pool_forward(layer_, buffers.sums, pass.weights[bias_], y, winners);
-    if (const ops::Dropout mask = dropout_.mask(pass); mask.active() && !y.empty())
-      pass.kernels.dropout(mask, y, y);
+    if (!y.empty()) dropout_.forward(pass, y);
   }
 
   void backward(const Pass& pass) const override {
@@ -144,15 +143,15 @@ class HiddenLayer final : public Unit {
     linear_.forward(pass, x_.in(pass.input), z);
     if (y.empty()) return;
     pass.kernels.rectify(z, z, y);
-    if (const ops::Dropout mask = dropout_.mask(pass); mask.active()) pass.kernels.dropout(mask, y, y);
+    dropout_.forward(pass, y);
   }
 
   void backward(const Pass& pass) const override {
     const Tensor z = y_.in(pass.saved);
-    pass.kernels.rectify(z, dropout_.backward(pass, y_.in(pass.d_output), y_.in(pass.scratch)),
-                         z);  // becomes d_z
-    linear_.backward_weights(pass, x_.in(pass.input), z);
-    linear_.backward_input(pass, z, x_.in(pass.d_input));
+    const Tensor d_z = z;
+    pass.kernels.rectify(z, dropout_.backward(pass, y_.in(pass.d_output), y_.in(pass.scratch)), d_z);
+    linear_.backward_weights(pass, x_.in(pass.input), d_z);
+    linear_.backward_input(pass, d_z, x_.in(pass.d_input));
   }
 
  private:

@@ -63,11 +63,10 @@ const nlohmann::json& member(const nlohmann::json& object, const char* key) {
   return found == object.end() ? kNull : *found;
 }
 
-std::string excerpt(const nlohmann::json& value) {
-  constexpr std::size_t kLongest = 100;
+std::string excerpt(const nlohmann::json& value, std::size_t longest) {
   const std::string text =
       value.dump(-1, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace);
-  return text.size() > kLongest ? text.substr(0, kLongest) + "..." : text;
+  return text.size() > longest ? text.substr(0, longest) + "..." : text;
 }
 
 }  // namespace lockstep::text

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <nlohmann/json.hpp>
 #include <string>
 
@@ -12,6 +13,6 @@ nlohmann::json parse_json(std::string text);
 const nlohmann::json& member(const nlohmann::json& object, const char* key);
 
 // For a message: as JSON, short, and without control characters.
-std::string excerpt(const nlohmann::json& value);
+std::string excerpt(const nlohmann::json& value, std::size_t longest = 100);
 
 }  // namespace lockstep::text
