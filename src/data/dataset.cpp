@@ -118,8 +118,7 @@ std::optional<std::string> Dataset::defect() const {
   return fact +
          ". That is the --append-eod defect of Megatron-DeepSpeed's preprocess_data.py, which does not count "
          "the end-of-document ids, so that the entries drift by a token for each document. The dataset is "
-         "read "
-         "as Megatron-DeepSpeed reads it; `lockstep prepare` writes a correct one";
+         "read as Megatron-DeepSpeed reads it; `lockstep prepare` writes a correct one";
 }
 
 void Dataset::read(Index first, std::span<std::int32_t> ids, Index vocabulary) const {

@@ -42,7 +42,6 @@ class Dataset {
 
   // Instruction data has a loss mask: a byte for each token, which is 1 if it is to be predicted.
   bool has_mask() const { return mask_.has_value(); }
-  const MappedFile& mask() const { return *mask_; }
   // A byte other than 0 or 1 is an error.
   bool is_predicted(Index position) const;
   // 0 without a mask.

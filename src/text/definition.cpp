@@ -55,8 +55,7 @@ class Builder {
       if (space == std::string::npos || std::min({ids.left, ids.right, ids.joined}) == kNoToken) {
         throw InputError(
             fmt::format("merge {}, {}, is not of two tokens that the vocabulary has, apart and joined; use "
-                        "the vocabulary "
-                        "and the merges of one model",
+                        "the vocabulary and the merges of one model",
                         definition_.merges.size() + 1, excerpt(merge)));
       }
       definition_.merges.push_back(ids);
@@ -177,12 +176,11 @@ Definition define(const json& description) try {
   for (const json& id : member(description, "stop_tokens")) {
     definition.stop_tokens.push_back(checked_id(id, "eos_token_id"));
   }
-  if (const auto begin = definition.begin_of_text;
-      begin && (*begin < 0 || *begin >= std::ssize(definition.tokens))) {
-    throw InputError(fmt::format("the post_processor adds id {}, which is no token", *begin));
-  }
-  if (const auto begin = definition.begin_of_text)
+  if (const auto begin = definition.begin_of_text) {
+    if (*begin < 0 || *begin >= std::ssize(definition.tokens))
+      throw InputError(fmt::format("the post_processor adds id {}, which is no token", *begin));
     definition.token_names.emplace("bos_token", definition.tokens[*begin]);
+  }
   definition.name = type == "bytes" ? "bytes" : name_of(definition);
   return definition;
 } catch (const json::exception& error) {

@@ -1,7 +1,6 @@
 #include <fmt/core.h>
 #include <strings.h>
 
-#include <algorithm>
 #include <filesystem>
 #include <utility>
 
