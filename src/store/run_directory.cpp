@@ -30,6 +30,24 @@ void create_writable(const std::filesystem::path& directory) {
     throw std::system_error(errno, std::generic_category());
 }
 
+// A run would replace such a file, or hide the model that it belongs to.
+void refuse_others_files(const std::filesystem::path& directory) {
+  constexpr std::array<std::string_view, 7> kNames = {kInputFile,
+                                                      kMetricsFile,
+                                                      kAttemptsFile,
+                                                      kSummaryFile,
+                                                      kStatusFile,
+                                                      "model.safetensors",
+                                                      "model.safetensors.index.json"};
+  const auto holds = [&](std::string_view name) { return std::filesystem::exists(directory / name); };
+  const auto* const found = std::ranges::find_if(kNames, holds);
+  // The lock is a run's first file, and stays. A run that was copied may have lost it.
+  if (found == kNames.end() || holds(kLockFile) || !checkpoint_steps(directory).empty()) return;
+  throw SettingError(
+      "run.dir", fmt::format("is no run, and holds a file of its own, {}; choose a new or an empty directory",
+                             (directory / *found).string()));
+}
+
 }  // namespace
 
 RunDirectory::RunDirectory(const comm::Communicator& ranks, std::filesystem::path path)
@@ -37,6 +55,7 @@ RunDirectory::RunDirectory(const comm::Communicator& ranks, std::filesystem::pat
   ranks_.on_root(kAwaitedDirectory, [&] {
     try {
       create_writable(path_);
+      refuse_others_files(path_);
       lock_.emplace(path_);
       create_writable(path_ / kCheckpointsFolder);
     } catch (const std::system_error& error) {

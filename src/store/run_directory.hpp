@@ -15,7 +15,8 @@ enum class Status { running, paused, stopped, finished, failed };
 // all ranks together.
 class RunDirectory {
  public:
-  // Creates and locks it. Throws SettingError if it cannot be written, or if another job has it.
+  // Creates and locks it. Throws SettingError if it cannot be written, if another job has it, or if it is
+  // no run and a run would harm what it holds.
   RunDirectory(const comm::Communicator& ranks, std::filesystem::path path);
 
   const std::filesystem::path& path() const { return path_; }

@@ -296,6 +296,19 @@ TEST_F(Store, StatusIsOneWord) {
               fails_with<SettingError>("cannot be written"));
 }
 
+TEST_F(Store, LeavesAUsersOwnFilesAlone) {
+  std::filesystem::create_directories(scratch / "project/checkpoints");
+  for (const std::string name : {"input.ini", "metrics.csv", "status", "model.safetensors"}) {
+    const std::string file = scratch.write("project/" + name, "mine");
+    EXPECT_THAT([&] { RunDirectory(ranks, scratch / "project"); }, fails_with<SettingError>(name));
+    EXPECT_EQ(read_file(file), "mine");
+    std::filesystem::remove(file);
+  }
+  scratch.write("project/job.log", "harmless");
+  RunDirectory(ranks, scratch / "project").write_input("ours");
+  EXPECT_NO_THROW(RunDirectory(ranks, scratch / "project"));
+}
+
 TEST(DirectoryLock, RefusesWhileTheHolderLivesAndNoLonger) {
   const testing::Scratch scratch;
   const auto acquire = [&] { const DirectoryLock lock(scratch.path(), 20ms); };
