@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <filesystem>
 #include <limits>
 #include <set>
 
@@ -20,6 +21,7 @@ namespace {
 using nlohmann::json;
 
 constexpr Index kLongestPrompt = Index{16} << 20;  // bytes
+constexpr Index kLargestFile = Index{1} << 30;     // bytes: all its prompts are held at once
 constexpr Index kLongestStop = 1024;
 constexpr Index kMostTokens = std::numeric_limits<std::int32_t>::max();
 
@@ -76,8 +78,9 @@ class Members {
     const double real = value.is_number() ? value.get<double>() : -1;
     const bool whole = value.is_number_unsigned() || (real == std::floor(real) && real < 0x1p53);
     if (real < 0 || (kWhole && (!whole || real > static_cast<double>(std::numeric_limits<Number>::max())))) {
-      throw InputError(fmt::format(R"("{}" is {}; make it a {}number that is not negative)", key,
-                                   shown(value), kWhole ? "whole " : ""));
+      throw InputError(fmt::format(R"("{}" is {}; make it a {}number that is not negative{})", key,
+                                   shown(value), kWhole ? "whole " : "",
+                                   value.is_string() ? ", without quotes" : ""));
     }
     number = value.get<Number>();
   }
@@ -175,10 +178,21 @@ Request request_for(const Prompting& prompting, std::string_view prompt) {
 }
 
 std::vector<Request> read_requests(const Prompting& prompting, const std::string& path, const Log& log) {
+  const auto check_file_size = [&](Index bytes) {
+    if (bytes <= kLargestFile) return;
+    throw InputError(fmt::format("{} has more than {} of prompts; divide it, as with `split -C 1G`", path,
+                                 format_bytes(kLargestFile)));
+  };
+  std::error_code is_a_pipe;
+  if (const auto stored = std::filesystem::file_size(path, is_a_pipe); !is_a_pipe)
+    check_file_size(static_cast<Index>(stored));
+
   text::Reader reader(path);
+  Index bytes = 0;
   std::vector<Request> requests;
   std::set<std::string> ignored;
   for (std::string line; reader.next_line(line);) {
+    check_file_size(bytes += std::ssize(line));
     if (line.find_first_not_of(" \t") == std::string::npos) continue;
     try {
       Members members(object_in(line));

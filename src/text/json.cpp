@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <string_view>
+#include <vector>
 
 #include "core/error.hpp"
 
@@ -10,9 +11,13 @@ namespace lockstep::text {
 namespace {
 
 constexpr int kDeepestNesting = 256;
+constexpr std::string_view kNan = "NaN";
 
-// Limits the nesting, and turns NaN and Infinity, which Python writes and JSON lacks, into zeros.
-void make_parsable(std::string& text) {
+// Limits the nesting. Python writes two words that JSON lacks: Infinity becomes a number as good as that, and
+// the places of NaN are returned.
+std::vector<std::size_t> make_parsable(std::string& text) {
+  constexpr std::string_view kInfinity = "Infinity";
+  std::vector<std::size_t> nans;
   int depth = 0;
   bool in_string = false;
   for (std::size_t at = 0; at < text.size(); ++at) {
@@ -26,11 +31,24 @@ void make_parsable(std::string& text) {
         throw InputError(fmt::format("JSON nested over {} deep", kDeepestNesting));
     } else if (letter == ']' || letter == '}') {
       --depth;
-    } else if (letter == 'N' || letter == 'I') {
-      const std::string_view word = letter == 'N' ? "NaN" : "Infinity";
-      if (text.compare(at, word.size(), word) == 0) text.replace(at, word.size(), "0       ", word.size());
+    } else if (letter == 'N' && text.compare(at, kNan.size(), kNan) == 0) {
+      nans.push_back(at);
+    } else if (letter == 'I' && text.compare(at, kInfinity.size(), kInfinity) == 0) {
+      text.replace(at, kInfinity.size(), "1e308   ");
     }
   }
+  return nans;
+}
+
+// Tables write NaN for a missing value. Each makes the text a byte longer.
+std::string with_nulls(std::string_view text, const std::vector<std::size_t>& nans) {
+  std::string result;
+  std::size_t copied = 0;
+  for (const std::size_t nan : nans) {
+    result.append(text.substr(copied, nan - copied)).append("null");
+    copied = nan + kNan.size();
+  }
+  return result.append(text.substr(copied));
 }
 
 // The library's message without its code, its place and its quotation of the input, which can be huge.
@@ -47,11 +65,14 @@ nlohmann::json parse_json(std::string text) {
   if (const std::size_t zero = text.find('\0'); zero != std::string::npos) {
     throw InputError(fmt::format("invalid JSON at byte {} (a zero byte)", zero + 1));
   }
-  make_parsable(text);
+  const std::vector<std::size_t> nans = make_parsable(text);
+  if (!nans.empty()) text = with_nulls(text, nans);
   try {
     return nlohmann::json::parse(text);
   } catch (const nlohmann::json::parse_error& error) {
-    throw InputError(fmt::format("invalid JSON at byte {} ({})", error.byte, reason(error.what())));
+    std::size_t byte = error.byte;
+    for (const std::size_t nan : nans) byte -= nan + kNan.size() < byte ? 1 : 0;
+    throw InputError(fmt::format("invalid JSON at byte {} ({})", byte, reason(error.what())));
   } catch (const nlohmann::json::out_of_range&) {
     throw InputError("a JSON number beyond 1e308");
   }

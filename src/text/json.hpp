@@ -6,7 +6,8 @@
 
 namespace lockstep::text {
 
-// Parses JSON that users wrote. Throws InputError, to which the caller adds the place and the remedy.
+// Parses JSON that users wrote, with Python's NaN as null and its Infinity as 1e308.
+// Throws InputError, to which the caller adds the place and the remedy.
 nlohmann::json parse_json(std::string text);
 
 // Null if `object` lacks the key, or is no object.

@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
@@ -63,7 +64,7 @@ TEST_F(Generate, AnswersAFileInItsOrder) {
       run().scratch().write("prompts.jsonl",
                             "\xEF\xBB\xBF{\"prompt\": \"the \", \"id\": \"long\", \"tokens\": 500}\r\n\r\n"
                             R"({"prompt": "a run", "temperature": 0.2, "seed": 1, "note": 1}
-         {"prompt": "a run", "temperature": 0.2, "seed": 2, "tokens": null}
+         {"prompt": "a run", "temperature": 0.2, "seed": 2, "tokens": null, "top_p": NaN}
          {"prompt": "a run", "temperature": 0.2, "seed": 1, "stop": [" "]})");
   const Outcome outcome = generate({"--prompts", file, "--tokens=30", "--batch=2"});
   const std::vector<json> lines = lines_of(outcome);
@@ -90,12 +91,19 @@ TEST_F(Generate, RefusesBadRequests) {
                  "71 tokens, more than the model's context of 70");
   expect_refusal(generate({"--prompt=a", "--top-p=1.5"}), "--top-p is 1.5; use more than 0 and at most 1");
   expect_refusal(generate({"--prompt=a", "--chat"}), "has no chat template");
-  for (const auto& [line, message] : {std::pair(R"({"text": "a"})", R"(:2: it has neither "prompt" nor)"),
-                                      {R"({"prompt": "a", "tokens": 1.5})", R"(:2: "tokens" is 1.5)"},
-                                      {R"({"prompt": "a")", "bad.jsonl:2: "}}) {
+  for (const auto& [line, message] :
+       {std::pair(R"({"text": "a"})", R"(:2: it has neither "prompt" nor)"),
+        {R"({"prompt": "a", "tokens": 1.5})", R"(:2: "tokens" is 1.5)"},
+        {R"({"prompt": "a", "tokens": "3"})", "without quotes"},
+        {R"({"prompt": "a", "temperature": Infinity})", "is 1e+308; use 0 (greedy) to"},
+        {R"({"a": NaN, "b": NaN, ? "c": NaN})", "invalid JSON at byte 22 "},
+        {R"({"prompt": "a")", "bad.jsonl:2: "}}) {
     const std::string file = run().scratch().write("bad.jsonl", std::string("{\"prompt\": \"a\"}\n") + line);
     expect_refusal(generate({"--prompts", file}), message);
   }
+  const std::string huge = run().scratch().write("huge.jsonl", "");
+  std::filesystem::resize_file(huge, 3UL << 29);
+  expect_refusal(generate({"--prompts", huge}), "of prompts; divide it");
   expect_refusal(
       run_lockstep({"generate", LOCKSTEP_SOURCE_DIR "/tests/data/transformers/qwen2", "--prompt=a"}),
       "has no tokenizer");
