@@ -98,7 +98,8 @@ void inspect_run(const Invocation& invocation, const fs::path& run, Details deta
   ranks.agree("the run directory", [&] {
     if (!ranks.is_root()) return;
     const fs::path status_file = run / store::kStatusFile;
-    const std::string status = fs::exists(status_file) ? read_file(status_file) : "unknown";
+    const std::string status =
+        fs::exists(status_file) ? read_file(status_file, /*most_bytes=*/80) : "unknown";
     log.line("Run {}", run.string());
     log.line("  status      {}", status.substr(0, status.find('\n')));
     log.line("  last row    {}", last_metrics(run / store::kMetricsFile));
@@ -174,7 +175,11 @@ void inspect(const Invocation& invocation) {
         invocation.log.line("{}", has_images ? data::describe_images(path) : data::describe_dataset(path));
     });
   }
-  if (fs::is_regular_file(path)) return inspect_checkpoint(invocation, path, details);
+  if (fs::is_regular_file(path)) {
+    fs::path checkpoint;
+    invocation.ranks.agree("the checkpoint", [&] { checkpoint = store::checkpoint_meant_by(path); });
+    return inspect_checkpoint(invocation, checkpoint, details);
+  }
   throw InputError(fmt::format(
       "{} {}; give a run directory, a checkpoint file, a Hugging Face directory or a dataset's prefix",
       path.string(), fs::exists(path) ? "holds no run, no model and no images" : "does not exist"));

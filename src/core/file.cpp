@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdio>
@@ -30,17 +31,6 @@ void File::write_at(Index offset, std::span<const std::byte> bytes) const {
   }
 }
 
-std::string File::read_to_end() const {
-  std::string content;
-  std::array<char, 65536> buffer{};
-  while (const ssize_t count = ::read(descriptor_, buffer.data(), buffer.size())) {
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) fail("read");
-    content.append(buffer.data(), count);
-  }
-  return content;
-}
-
 void File::sync() const {
   // Some network file systems cannot sync a directory, and answer EINVAL.
   if (::fsync(descriptor_) != 0 && errno != EINVAL) fail("write");
@@ -51,7 +41,18 @@ void File::fail(std::string_view verb) const {
   throw std::system_error(code, std::generic_category(), fmt::format("cannot {} {}", verb, path_.string()));
 }
 
-std::string read_file(const std::filesystem::path& path) { return File(path, O_RDONLY).read_to_end(); }
+std::string read_file(const std::filesystem::path& path, std::size_t most_bytes) {
+  const File file(path, O_RDONLY);
+  std::string content;
+  std::array<char, 65536> buffer{};
+  while (const ssize_t count =
+             ::read(file.descriptor(), buffer.data(), std::min(buffer.size(), most_bytes - content.size()))) {
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) file.fail("read");
+    content.append(buffer.data(), count);
+  }
+  return content;
+}
 
 void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to) {
   std::filesystem::rename(from, to);

@@ -28,7 +28,6 @@ class File {
   int descriptor() const { return descriptor_; }
 
   void write_at(Index offset, std::span<const std::byte> bytes) const;
-  std::string read_to_end() const;
   void sync() const;
 
   // Throws for the current errno.
@@ -39,7 +38,8 @@ class File {
   int descriptor_;
 };
 
-std::string read_file(const std::filesystem::path& path);
+// All of it, or its beginning. It may be a pipe.
+std::string read_file(const std::filesystem::path& path, std::size_t most_bytes = std::string::npos);
 
 // Renames, and makes the new name survive a crash. The content must have been synced.
 void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to);

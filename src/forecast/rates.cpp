@@ -13,7 +13,6 @@
 #include "core/error.hpp"
 #include "core/file.hpp"
 #include "core/quantity.hpp"
-#include "input/parameters.hpp"
 #include "ops/gpu.hpp"
 
 namespace lockstep::forecast {
@@ -142,7 +141,7 @@ Measured read_rates(const std::filesystem::path& path) {
   constexpr std::size_t kMostBytes = 1 << 16;
   nlohmann::json json;
   try {
-    json = nlohmann::json::parse(input::read_start_of_file(path, kMostBytes), nullptr, false);
+    json = nlohmann::json::parse(read_file(path, kMostBytes), nullptr, false);
   } catch (const std::system_error& error) {
     refuse("cannot be read: " + error.code().message());
   }

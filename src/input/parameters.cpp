@@ -4,12 +4,10 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdio>
-#include <memory>
 #include <system_error>
 #include <utility>
 
+#include "core/file.hpp"
 #include "core/quantity.hpp"
 #include "input/entries.hpp"
 #include "input/inheritance.hpp"
@@ -42,19 +40,10 @@ void check_allowed_changes(const std::vector<std::string>& names, const std::vec
 
 }  // namespace
 
-std::string read_start_of_file(const std::string& path, std::size_t most_bytes) {
-  const auto close = [](std::FILE* stream) { std::fclose(stream); };
-  std::string bytes(most_bytes, '\0');
-  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rb"), close);
-  if (file) bytes.resize(std::fread(bytes.data(), 1, bytes.size(), file.get()));
-  if (!file || std::ferror(file.get()) != 0) throw std::system_error(errno, std::generic_category());
-  return bytes;
-}
-
 std::string read_parameter_file(const std::string& path) {
   std::string bytes;
   try {
-    bytes = read_start_of_file(path, kMostFileBytes + 1);
+    bytes = read_file(path, kMostFileBytes + 1);
   } catch (const std::system_error& error) {
     throw InputError(
         fmt::format("cannot read {}: {}; give the path of a parameter file", path, error.code().message()));

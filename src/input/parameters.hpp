@@ -13,9 +13,6 @@
 
 namespace lockstep::input {
 
-// Of a file that may be a pipe. Throws std::system_error.
-std::string read_start_of_file(const std::string& path, std::size_t most_bytes);
-
 // The bytes of a parameter file, which may be a pipe. Throws InputError if it cannot be read or is too large.
 std::string read_parameter_file(const std::string& path);
 

@@ -96,16 +96,19 @@ Kind kind_of(const fs::path& path) {
 SavedModel open_model(const comm::Communicator& ranks, const fs::path& path, const Log& log) {
   Kind kind{};
   SavedModel model;
+  fs::path checkpoint;
   ranks.agree(kAwaitedModel, [&] {
     kind = kind_of(path);
     if (kind == Kind::directory) model = open_directory(path);
+    if (kind == Kind::checkpoint) checkpoint = store::checkpoint_meant_by(path);
   });
   if (kind == Kind::directory) return model;
   if (kind == Kind::run) return open_run(ranks, path, log);
   try {
-    return open_checkpoint(ranks, path);
+    return open_checkpoint(ranks, checkpoint);
   } catch (const store::Damage& damage) {
-    throw InputError(fmt::format("{} is damaged: {}; use another checkpoint", path.string(), damage.what()));
+    throw InputError(
+        fmt::format("{} is damaged: {}; use another checkpoint", checkpoint.string(), damage.what()));
   }
 }
 

@@ -6,6 +6,9 @@
 #include <charconv>
 #include <string>
 
+#include "core/error.hpp"
+#include "core/file.hpp"
+
 namespace lockstep::store {
 namespace {
 
@@ -45,6 +48,18 @@ std::vector<Index> checkpoint_steps(const comm::Communicator& ranks, const std::
 bool is_run(const std::filesystem::path& path) {
   return std::filesystem::is_directory(path / kCheckpointsFolder) ||
          std::filesystem::exists(path / kStatusFile);
+}
+
+std::filesystem::path checkpoint_meant_by(const std::filesystem::path& file) {
+  constexpr std::string_view kHdf5Signature = "\x89HDF\r\n\x1a\n";
+  constexpr std::size_t kLongestLine = 256;
+  if (file.extension() == ".h5") return file;
+  const std::string start = read_file(file, kLongestLine);
+  if (start.starts_with(kHdf5Signature)) return file;
+  if (file.filename() == kLatestFile && start.starts_with(kCheckpointsFolder))
+    return file.parent_path() / start.substr(0, start.find('\n'));
+  throw InputError(fmt::format("{} is not a checkpoint; give a run directory, or a file in its {}/",
+                               file.string(), kCheckpointsFolder));
 }
 
 bool has_had_checkpoints(const std::filesystem::path& run) {

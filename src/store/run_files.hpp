@@ -34,6 +34,10 @@ std::vector<Index> checkpoint_steps(const comm::Communicator& ranks, const std::
 
 bool is_run(const std::filesystem::path& path);
 
+// The checkpoint that a user means by a file: that one, or what a run's `latest` names. Throws InputError if
+// neither its name nor its beginning is that of an HDF5 file.
+std::filesystem::path checkpoint_meant_by(const std::filesystem::path& file);
+
 // Whether the run has ever had a checkpoint, whatever became of it.
 bool has_had_checkpoints(const std::filesystem::path& run);
 

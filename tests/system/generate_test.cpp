@@ -109,6 +109,16 @@ TEST_F(Generate, RefusesBadRequests) {
       "has no tokenizer");
 }
 
+TEST_F(Generate, FollowsLatestAndKnowsOtherFilesFromDamage) {
+  const Scratch& scratch = run().scratch();
+  EXPECT_EQ(run_lockstep({"generate", scratch / "run/latest", "--prompt=a", "--tokens=5"}).out,
+            generate({"--prompt=a", "--tokens=5"}).out);
+  EXPECT_THAT(run_lockstep({"inspect", scratch / "run/latest"}).out, HasSubstr("All checksums match"));
+  expect_refusal(run_lockstep({"generate", scratch / "tiny.ini", "--prompt=a"}),
+                 "tiny.ini is not a checkpoint");
+  expect_refusal(run_lockstep({"inspect", scratch / "tiny.ini"}), "tiny.ini is not a checkpoint");
+}
+
 TEST_F(Generate, ChatsInTheModelsFormat) {
   const Scratch& scratch = run().scratch();
   const Outcome prepared =

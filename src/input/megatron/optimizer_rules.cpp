@@ -1,4 +1,3 @@
-
 #include "input/megatron/rules.hpp"
 #include "input/text.hpp"
 #include "optim/optimizer.hpp"

@@ -5,9 +5,9 @@
 #include <filesystem>
 
 #include "core/error.hpp"
-#include "core/file.hpp"
 #include "input/entries.hpp"
 #include "input/megatron/rules.hpp"
+#include "input/parameters.hpp"
 #include "store/run_files.hpp"
 
 namespace lockstep::input::megatron {
@@ -47,7 +47,7 @@ void recall_input(Work& work, const fs::path& run) {
   if (!fs::exists(path)) return;
   Targets unused;
   const std::vector<Key> keys = declare_keys(unused);
-  for (const Entry& entry : read_entries(read_file(path), path, keys))
+  for (const Entry& entry : read_entries(read_parameter_file(path), path, keys))
     work.resumed.emplace(entry.key->name, entry.value);
 }
 

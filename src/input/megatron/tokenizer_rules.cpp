@@ -4,9 +4,9 @@
 #include <system_error>
 
 #include "core/error.hpp"
+#include "core/file.hpp"
 #include "data/corpus.hpp"
 #include "input/megatron/rules.hpp"
-#include "input/parameters.hpp"
 #include "input/text.hpp"
 #include "text/sentencepiece.hpp"
 #include "text/tokenizer.hpp"
@@ -22,7 +22,7 @@ constexpr std::size_t kMostModelBytes = 32 << 20;  // 256,000 pieces take 4 MiB
 text::SentencePieces read_sentencepiece(const Item& flag, const std::string& path) {
   std::string bytes;
   try {
-    bytes = read_start_of_file(path, kMostModelBytes);
+    bytes = read_file(path, kMostModelBytes);
   } catch (const std::system_error& error) {
     flag.refuse(
         fmt::format("cannot be read: {}; give the path of a tokenizer.model", error.code().message()));
@@ -91,7 +91,7 @@ std::optional<Index> name_tokenizer(Work& work) {
   std::error_code unreadable;
   if (const fs::path inside = path / "tokenizer.model"; fs::is_regular_file(inside, unreadable)) {
     // Llama 3 has tiktoken's file under that name.
-    if (text::parse_sentencepiece(read_start_of_file(inside, kMostModelBytes)))
+    if (text::parse_sentencepiece(read_file(inside, kMostModelBytes)))
       return use_sentencepiece(work, *model, inside, /*adds_special_pieces=*/false);
   }
   work.draft.pass_on(model, "data.tokenizer");

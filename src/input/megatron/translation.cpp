@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "core/error.hpp"
+#include "core/file.hpp"
 #include "input/megatron/hjson.hpp"
 #include "input/megatron/rules.hpp"
 #include "input/parameters.hpp"
@@ -28,7 +29,7 @@ void read_json(Given& given, Draft& draft) {
   const std::string path = file->path();
   std::string bytes;
   try {
-    bytes = read_start_of_file(path, kMostJsonBytes + 1);
+    bytes = read_file(path, kMostJsonBytes + 1);
   } catch (const std::system_error& error) {
     file->refuse(
         fmt::format("cannot be read: {}; give the path of DeepSpeed's JSON", error.code().message()));
