@@ -55,7 +55,7 @@ std::optional<GenerateOptions> read_generate_options(const Invocation& invocatio
   if (!operands) return std::nullopt;
   if (operands->size() != 1) {
     options.refuse(operands->empty() ? "no model given"
-                                     : "give one model, and put a prompt of several words in quotes");
+                                     : "give one model, and the text as --prompt 'TEXT IN QUOTES'");
   }
   if (int{given.prompt.has_value()} + int{given.prompt_file.has_value()} + int{given.prompts.has_value()} !=
       1) {

@@ -15,6 +15,7 @@
 #include "batch/signals.hpp"
 #include "comm/world.hpp"
 #include "core/error.hpp"
+#include "input/text.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -45,6 +46,16 @@ const Command* find_command(std::string_view name) {
   return command == kCommands.end() ? nullptr : command;
 }
 
+const Command& command_named(std::string_view name) {
+  if (const Command* command = find_command(name)) return *command;
+  std::vector<std::string_view> names;
+  for (const Command& command : kCommands) names.push_back(command.name);
+  const auto meant = input::nearest(name, names);
+  throw InputError(
+      fmt::format("`{}` is not a command; {}", input::excerpt(name),
+                  meant ? fmt::format("did you mean {}?", *meant) : "`lockstep --help` lists them"));
+}
+
 void print_usage(const Log& log) {
   log.line("Lockstep trains transformer models on HPC clusters.\n");
   log.line("Usage: [mpiexec -n RANKS] lockstep COMMAND [ARGUMENTS]\n");
@@ -56,14 +67,10 @@ void run(const comm::Communicator& ranks, const std::vector<std::string>& words)
   const Log log(ranks.is_root());
   if (words.empty()) throw InputError("no command given; `lockstep --help` lists them");
   const std::string& name = words.front();
+  if (name == "help" && words.size() > 1) return command_named(words[1]).run({ranks, log, {"--help"}});
   if (name == "--help" || name == "-h" || name == "help") return print_usage(log);
   if (name == "--version") return print_version(log);
-
-  const Command* command = find_command(name);
-  if (command == nullptr) {
-    throw InputError(fmt::format("`{}` is not a command; `lockstep --help` lists them", name));
-  }
-  command->run({ranks, log, {words.begin() + 1, words.end()}});
+  command_named(name).run({ranks, log, {words.begin() + 1, words.end()}});
 }
 
 }  // namespace

@@ -2,16 +2,28 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <boost/algorithm/string/predicate.hpp>
 #include <boost/program_options/parsers.hpp>
 #include <boost/program_options/variables_map.hpp>
 #include <sstream>
 
 #include "core/error.hpp"
+#include "input/text.hpp"
 
 namespace lockstep::app {
 
 namespace po = boost::program_options;
+
+namespace {
+
+// Of --name=value.
+std::string_view option_name_in(std::string_view word) {
+  word = word.substr(0, word.find('='));
+  return word.substr(std::min(word.find_first_not_of('-'), word.size()));
+}
+
+}  // namespace
 
 Options::Options(std::string_view command, std::string_view operands, std::string_view description)
     : command_(command),
@@ -28,6 +40,7 @@ std::optional<std::vector<std::string>> Options::parse(const Invocation& invocat
   try {
     const po::parsed_options parsed =
         po::command_line_parser(invocation.arguments).options(declared_).style(kStyle).run();
+    for (const po::option& given : parsed.options) refuse_option_as_value(given);
     po::variables_map values;
     po::store(parsed, values);
     if (values.count("help") > 0) {
@@ -38,9 +51,26 @@ std::optional<std::vector<std::string>> Options::parse(const Invocation& invocat
     }
     po::notify(values);
     return po::collect_unrecognized(parsed.options, po::include_positional);
+  } catch (const po::unknown_option& error) {
+    const std::string word = error.get_option_name();
+    std::vector<std::string_view> names;
+    for (const auto& option : declared_.options()) names.emplace_back(option->long_name());
+    const auto meant = input::nearest(option_name_in(word), names);
+    if (meant) throw InputError(fmt::format("{}; did you mean --{}?", error.what(), *meant));
+    refuse(error.what());
   } catch (const po::error& error) {
     refuse(error.what());
   }
+}
+
+// `--prompt $TEXT --json`, in a script whose variable is empty.
+void Options::refuse_option_as_value(const po::option& given) const {
+  const std::vector<std::string>& words = given.original_tokens;
+  if (words.size() != 2 || !words[1].starts_with("--")) return;
+  if (declared_.find_nothrow(std::string(option_name_in(words[1])), /*approx=*/false) == nullptr) return;
+  throw InputError(
+      fmt::format("{0} has no value before {1}; give it one, or write --{2}={1} if that is the value",
+                  words[0], input::excerpt(words[1]), given.string_key));
 }
 
 std::optional<Precision> Options::precision(const std::string& name) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/program_options/option.hpp>
 #include <boost/program_options/options_description.hpp>
 #include <boost/program_options/value_semantic.hpp>
 #include <optional>
@@ -34,6 +35,8 @@ class Options {
   [[noreturn]] void refuse(std::string_view problem) const;
 
  private:
+  void refuse_option_as_value(const boost::program_options::option& given) const;
+
   std::string command_;
   std::string usage_;
   boost::program_options::options_description declared_;

@@ -7,8 +7,11 @@
 #include "app/commands.hpp"
 #include "app/options.hpp"
 #include "app/progress_bar.hpp"
+#include "core/error.hpp"
 #include "core/quantity.hpp"
 #include "core/stopwatch.hpp"
+#include "store/run_files.hpp"
+#include "text/tokenizer.hpp"
 #include "train/node.hpp"
 
 namespace lockstep::app {
@@ -66,6 +69,11 @@ void prepare(const Invocation& invocation) {
   const auto files = options.parse(invocation);
   if (!files) return;
   if (files->empty()) options.refuse("no input file given");
+  if (store::is_run(preparation.tokenizer) && !text::holds_tokenizer(preparation.tokenizer)) {
+    throw InputError(fmt::format(
+        "--tokenizer {0} is a run; `lockstep export {0} --output DIR` writes its tokenizer into DIR",
+        preparation.tokenizer));
+  }
   preparation.inputs = *files;
   preparation.end_of_document = !no_end;
 

@@ -16,7 +16,7 @@ std::vector<Key> layout_keys(Targets& targets) {
   // clang-format off
   return {
     {"zero.stage", count(zero.stage, 0, 3), is("2"), free,
-     "What the ranks shard. 0: nothing; 1 and 2: optimizer state and gradients; 3: the weights too."},
+     "What the ranks shard. 0: only the gradient sums; 1 and 2: the optimizer's state too; 3: also the weights."},
     {"zero.prefetch_depth", count(zero.prefetch_depth, 0, kMostDepth), is("1"), free,
      "At stage 3, how many layers ahead weights are fetched."},
     {"zero.reduce_depth", count(zero.reduce_depth, 0, kMostDepth), is("1"), free,

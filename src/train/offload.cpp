@@ -118,6 +118,8 @@ std::vector<std::string> check_offload(const comm::Communicator& ranks, const Ma
   if (ops::target == ops::Target::cpu &&
       (offload.optimizer == zero::Home::host || offload.weights == zero::Home::host))
     lines.emplace_back("note     offloading to the cpu changes nothing here, where the CPU is the device");
+  if (job.zero.stage < 3 && offload.weights != zero::Home::device && offload.weights != offload.optimizer)
+    lines.emplace_back("note     zero.offload_weights has no effect below stage 3");
   return lines;
 }
 

@@ -99,7 +99,9 @@ bool TextSurvey::can_evaluate(const comm::Communicator& ranks, Split split) cons
             ? fmt::format("{}, and a sample takes {}", counted(empty.tokens.size(), "token"),
                           job_.model.sequence + 1)
             : "no whole sample";
-    log_.warning("there will be no {} loss: {} leaves it {}", purpose, key, reason);
+    const bool cuts_documents = job_.data.order == data::Order::megatron && !job_.data.path.empty();
+    log_.warning("there will be no {} loss: {} leaves it {}{}", purpose, key, reason,
+                 cuts_documents ? "; in Megatron's order it cuts only between documents" : "");
     return false;
   }
   if (job_.data.order == data::Order::megatron) {

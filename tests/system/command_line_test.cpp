@@ -8,7 +8,21 @@ namespace {
 TEST(CommandLine, AnUnknownCommandIsReportedOnce) {
   const Outcome outcome = run_lockstep({"trian"}, {.ranks = 3});
   EXPECT_EQ(outcome.status, 2);
-  EXPECT_EQ(outcome.err, "lockstep: error: `trian` is not a command; `lockstep --help` lists them\n");
+  EXPECT_EQ(outcome.err, "lockstep: error: `trian` is not a command; did you mean train?\n");
+}
+
+TEST(CommandLine, NamesTheRemedyForASlip) {
+  for (const auto& [words, remedy] :
+       {std::pair<Words, std::string>{{"dance"}, "`lockstep --help` lists them"},
+        {{"generate", "model", "--top_k=3"}, "did you mean --top-k?"},
+        {{"export", "model", "--ouput", "a"}, "did you mean --output?"},
+        {{"generate", "model", "hello"}, "the text as --prompt"},
+        {{"generate", "model", "--prompt", "--json"}, "--prompt has no value before --json"}}) {
+    const Outcome outcome = run_lockstep(words);
+    EXPECT_EQ(outcome.status, 2);
+    EXPECT_THAT(outcome.err, ::testing::HasSubstr(remedy));
+  }
+  EXPECT_EQ(run_lockstep({"help", "train"}).out, run_lockstep({"train", "--help"}).out);
 }
 
 TEST(CommandLine, HelpNeedsNoLauncher) {

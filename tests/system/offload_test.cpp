@@ -60,6 +60,7 @@ TEST_F(Offload, ChangesNoBitAtAnyStage) {
         {.ranks = 2});
   train("3-moments", nvme() + stage(3) + Words{"--zero.offload_weights=none"}, {.ranks = 2});
   EXPECT_THAT(train("cpu", {"--zero.offload=cpu"}), HasSubstr("changes nothing here"));
+  EXPECT_THAT(train("weights", {"--zero.offload_weights=nvme"}), HasSubstr("no effect below stage 3"));
   for (const char* dir : {"0", "2", "3", "3-on-3", "3-apart", "3-moments", "cpu"})
     EXPECT_EQ(run.difference("memory", dir), "") << dir;
 }
