@@ -1,5 +1,6 @@
 #include "comm/window.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -8,6 +9,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdint>
+#include <cstdlib>
 #include <exception>
 #include <filesystem>
 #include <fstream>
@@ -15,12 +17,16 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <system_error>
 
+#include "comm/world.hpp"
+#include "core/file.hpp"
 #include "core/quantity.hpp"
 
 namespace lockstep::comm {
 namespace {
 
+constexpr std::string_view kAwaitedWindow = "the others to open the shared memory";
 constexpr Index kHugePage = Index{2} << 20;
 // Older headers lack these two of Linux 5.14 and 6.1, and older kernels answer EINVAL.
 constexpr int kAdvisePopulate = 23;
@@ -65,6 +71,45 @@ Memory aligned_like_its_file(Memory memory, Memory space) {
   return result == -1 ? memory : Memory{place, memory.size};
 }
 
+Memory allocate_window(const Communicator& node, Index bytes, MPI_Win& handle) {
+  // MPI promises no alignment. And given whole pages, MPICH would spend a second a gigabyte on finding one
+  // address that is free on all ranks.
+  MPI_Aint size = node.is_root() ? round_up(bytes, page_size()) + 2 * page_size() + 1 : 0;
+  void* base = nullptr;
+  int unit = 1;
+  // MPI spins in these calls, which is brief if the ranks arrive together.
+  node.barrier(kAwaitedWindow);
+  MPI_Win_allocate_shared(size, unit, MPI_INFO_NULL, node.handle(), &base, &handle);
+  MPI_Win_shared_query(handle, 0, &size, &unit, &base);
+  return pages_in({static_cast<std::byte*>(base), size}, page_size());
+}
+
+// What MPI does for a window. The file has a name only while the ranks, which arrive together, open it.
+Memory map_new_file(const Communicator& node, Index bytes) {
+  std::string path = "/dev/shm/lockstep-XXXXXX";
+  node.barrier(kAwaitedWindow);
+  void* data = nullptr;
+  try {
+    node.on_root(kAwaitedWindow, [&] {
+      const int created = ::mkstemp(path.data());
+      if (created < 0) throw std::system_error(errno, std::generic_category(), "cannot write to /dev/shm");
+      ::close(created);
+      std::filesystem::resize_file(path, bytes);
+    });
+    path = node.broadcast(path, 0, kAwaitedWindow);
+    node.agree(kAwaitedWindow, [&] {
+      const File file(path, O_RDWR);
+      data = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.descriptor(), 0);
+      if (data == MAP_FAILED) file.fail("map");
+    });
+  } catch (const std::runtime_error& error) {
+    if (node.is_root()) ::unlink(path.c_str());
+    throw std::runtime_error(fmt::format("{}; run.shared_memory = false does without", error.what()));
+  }
+  if (node.is_root()) ::unlink(path.c_str());
+  return {static_cast<std::byte*>(data), bytes};
+}
+
 }  // namespace
 
 Index room_for_windows() {
@@ -78,16 +123,8 @@ Index room_for_windows() {
 Index claimed_window_bytes() { return all_claimed; }
 
 Window::Window(const Communicator& node, Index bytes) : node_(node) {
-  // MPI promises no alignment. And given whole pages, MPICH would spend a second a gigabyte on finding one
-  // address that is free on all ranks.
-  MPI_Aint size = node.is_root() ? round_up(bytes, page_size()) + 2 * page_size() + 1 : 0;
-  void* base = nullptr;
-  int unit = 1;
-  // MPI spins in these calls, which is brief if the ranks arrive together.
-  node.barrier("the others to open the shared memory");
-  MPI_Win_allocate_shared(size, unit, MPI_INFO_NULL, node.handle(), &base, &handle_);
-  MPI_Win_shared_query(handle_, 0, &size, &unit, &base);
-  memory_ = {pages_in({static_cast<std::byte*>(base), size}, page_size()).data, bytes};
+  if (!mpi_has_windows()) own_mapping_ = map_new_file(node, bytes + 1);  // never empty
+  memory_ = {(own_mapping_.empty() ? allocate_window(node, bytes, handle_) : own_mapping_).data, bytes};
   if (bytes < kHugePage) return;
 
   const Index length = bytes + 2 * kHugePage;
@@ -104,7 +141,8 @@ Window::~Window() {
   if (std::uncaught_exceptions() > 0) return;
   node_.barrier("the others to finish with the shared memory");
   if (!second_mapping_.empty()) ::munmap(second_mapping_.data, second_mapping_.size);
-  MPI_Win_free(&handle_);
+  if (!own_mapping_.empty()) ::munmap(own_mapping_.data, own_mapping_.size);
+  if (handle_ != MPI_WIN_NULL) MPI_Win_free(&handle_);
 }
 
 void Window::claim(Range part) {

@@ -13,8 +13,9 @@ Index room_for_windows();
 // The bytes of all windows that this process has claimed.
 Index claimed_window_bytes();
 
-// Zeroed memory that all ranks of a node see: one MPI shared-memory window. Its file has no name once it is
-// open, so no other job can meet it and it ends with its last rank, however that ends.
+// Zeroed memory that all ranks of a node see: one MPI shared-memory window, or the like where MPI has none.
+// Its file has no name once it is open, so no other job can meet it and it ends with its last rank, however
+// that ends.
 class Window {
  public:
   // Collective, as is the destructor. `node` must outlive it.
@@ -33,6 +34,7 @@ class Window {
  private:
   const Communicator& node_;
   MPI_Win handle_ = MPI_WIN_NULL;
+  Memory own_mapping_;  // in place of MPI's
   Memory memory_;
   Memory second_mapping_;
   Index claimed_ = 0;

@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "comm/hosts.hpp"
 #include "comm/waiting.hpp"
 #include "comm/watchdog.hpp"
 #include "core/stopwatch.hpp"
@@ -23,7 +24,7 @@ namespace {
 
 // Lives as long as the World. It is global because every wait, anywhere, reports to it.
 std::optional<Watchdog> watchdog;
-int this_host = 0;
+Host this_host;
 bool several_hosts = false;
 
 Communicator copy_of_world() {
@@ -34,17 +35,10 @@ Communicator copy_of_world() {
   return Communicator(copy);
 }
 
-// The number of the host's first rank.
-int find_host(const Communicator& launched) {
-  MPI_Comm handle = MPI_COMM_NULL;
-  MPI_Comm_split_type(launched.handle(), MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &handle);
-  return Communicator(handle).all_gather(launched.rank(), "the start of the job").front();
-}
-
 // Gradients are added in the order of the ranks, so a running sum then visits each host once.
 Communicator host_by_host(Communicator launched) {
-  if (std::ranges::is_sorted(launched.all_gather(this_host, "the start of the job"))) return launched;
-  return launched.split(0, this_host);
+  if (std::ranges::is_sorted(launched.all_gather(this_host.number, "the start of the job"))) return launched;
+  return launched.split(0, this_host.number);
 }
 
 // MPICH 4.0 can hang in MPI_Finalize over UCX's TCP: a rank waits for a word from each rank that it has sent
@@ -91,7 +85,7 @@ World::World() {
   Communicator launched = copy_of_world();
   this_host = find_host(launched);
   ranks_.emplace(host_by_host(std::move(launched)));
-  several_hosts = ranks_->max(this_host, "the start of the job") > 0;
+  several_hosts = ranks_->max(this_host.number, "the start of the job") > 0;
   failed_.emplace(ranks_->duplicate());
   watchdog.emplace(ranks_->duplicate());
   hang_check = [](std::string_view awaited, double seconds) { watchdog->check(awaited, seconds); };
@@ -127,7 +121,9 @@ void set_hang_timeout(double seconds, std::function<void()> before_abort) {
   if (watchdog) watchdog->set_timeout(seconds, std::move(before_abort));
 }
 
-int host_number() { return this_host; }
+int host_number() { return this_host.number; }
+
+bool mpi_has_windows() { return this_host.known_to_mpi; }
 
 void print_error(std::string_view message) {
   std::fputs(fmt::format("lockstep: error: {}\n", message).c_str(), stderr);

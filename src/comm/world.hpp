@@ -36,6 +36,8 @@ void set_hang_timeout(double seconds, std::function<void()> before_abort = {});
 
 // The same for the ranks on one host, and for no others.
 int host_number();
+// Whether MPI can give those ranks a shared window.
+bool mpi_has_windows();
 
 void print_error(std::string_view message);
 

@@ -16,6 +16,8 @@ using ::testing::HasSubstr;
 
 // MPICH then deals the ranks in turn to two nodes that share no memory. Other libraries ignore it.
 const Words kTwoNodes = {"MPIR_CVAR_NUM_CLIQUES=2"};
+// MPICH then knows of no neighbours and has no shared windows, as is the rule for MPICH 5 over UCX.
+const Words kMpiWithoutWindows = {"MPIR_CVAR_NOLOCAL=1"};
 
 class Communication : public ::testing::Test {
  protected:
@@ -54,7 +56,9 @@ TEST_F(Communication, EveryTransportGivesTheBitsOfOneRank) {
         {"--zero.stage=3", "--zero.reduce_bucket=1500", "--zero.prefetch_depth=3", "--zero.reduce_depth=2"},
         {.ranks = 4, .environment = kTwoNodes});
   train("unequal", {"--zero.stage=0"}, {.ranks = 3, .threads = 2, .environment = kTwoNodes});
-  for (const char* dir : {"crowded", "mpi", "two-levels", "unequal"}) {
+  train("no-windows", {"--zero.stage=3"}, {.ranks = 3, .environment = kMpiWithoutWindows});
+  EXPECT_EQ(summary("no-windows")["layout"]["nodes"], 1);
+  for (const char* dir : {"crowded", "mpi", "two-levels", "unequal", "no-windows"}) {
     EXPECT_EQ(run_.difference("one", dir), "") << dir;
     EXPECT_EQ(summary(dir)["layout"]["shared_memory"], dir != std::string("mpi")) << dir;
   }
