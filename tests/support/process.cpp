@@ -25,6 +25,21 @@ const char* moved(const char* variable, const char* built) {
   return path == nullptr ? built : path;
 }
 
+// From before MPI_Init, to which Open MPI 4 adds variables that stop a launcher from starting.
+const std::vector<std::string> kFirstEnvironment = [] {
+  std::vector<std::string> variables;
+  for (char** variable = environ; *variable != nullptr; ++variable) variables.emplace_back(*variable);
+  return variables;
+}();
+
+std::vector<char*> pointers_to(std::vector<std::string>& words) {
+  std::vector<char*> pointers;
+  pointers.reserve(words.size() + 1);
+  for (std::string& word : words) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
 // Open MPI's launcher adds notices of its own, each between two rules.
 std::string without_notices(std::string errors) {
   const std::string rule = std::string(74, '-') + '\n';
@@ -52,10 +67,7 @@ Process::Process(const std::vector<std::string>& command, const Launch& launch) 
     words.insert(words.end(),
                  {moved("LOCKSTEP_BUNDLED_MPIEXEC", LOCKSTEP_MPIEXEC), "-n", std::to_string(launch.ranks)});
   words.insert(words.end(), command.begin(), command.end());
-  std::vector<char*> argv;
-  argv.reserve(words.size() + 1);
-  for (std::string& word : words) argv.push_back(word.data());
-  argv.push_back(nullptr);
+  std::vector<std::string> environment = kFirstEnvironment;
 
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
@@ -64,7 +76,8 @@ Process::Process(const std::vector<std::string>& command, const Launch& launch) 
                                    0600);
   posix_spawn_file_actions_addopen(&files, STDERR_FILENO, (output_ / "err").c_str(), O_WRONLY | O_CREAT,
                                    0600);
-  const int code = posix_spawnp(&id_, argv[0], &files, nullptr, argv.data(), environ);
+  const int code =
+      posix_spawnp(&id_, "env", &files, nullptr, pointers_to(words).data(), pointers_to(environment).data());
   posix_spawn_file_actions_destroy(&files);
   if (code != 0) throw std::system_error(code, std::generic_category(), "cannot start " + command.front());
 }
