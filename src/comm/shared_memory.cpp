@@ -10,10 +10,11 @@ int SharedMemory::copies(const Communicator& node, Index bytes) {
   return node.max(fits ? 1 : 0, "the node's first rank to look for shared memory") > 0 ? 1 : node.size();
 }
 
-SharedMemory::SharedMemory(const Communicator& node, Index bytes, const std::function<void(std::byte*)>& fill)
-    : node_(node) {
+SharedMemory::SharedMemory(const Communicator& node, Index bytes,
+                           const std::function<void(std::byte*)>& fill) {
   constexpr std::string_view kAwaited = "the node's first rank to fill the shared memory";
   if (copies(node, bytes) < node.size()) window_.emplace(node, bytes);
+  is_replicated_ = node.size() > 1 && !window_;
   node.agree(kAwaited, [&] {
     if (!window_) copy_ = std::make_unique_for_overwrite<std::byte[]>(bytes);
     data_ = window_ ? window_->memory().data : copy_.get();

@@ -18,7 +18,7 @@ Index claimed_window_bytes();
 // that ends.
 class Window {
  public:
-  // Collective, as is the destructor. `node` must outlive it.
+  // Collective, as is the destructor.
   Window(const Communicator& node, Index bytes);
   Window(const Window&) = delete;
   Window& operator=(const Window&) = delete;
@@ -32,7 +32,7 @@ class Window {
   void claim(Range part);
 
  private:
-  const Communicator& node_;
+  Communicator node_;  // its own: what it holds may be shared, and outlive the caller's
   MPI_Win handle_ = MPI_WIN_NULL;
   Memory own_mapping_;  // in place of MPI's
   Memory memory_;

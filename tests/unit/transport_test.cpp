@@ -59,6 +59,15 @@ TEST(Transport, ServesEveryGroupAndPrecision) {
   }
 }
 
+TEST(Transport, ServesAWindowThatOutlivesItsCommunicator) {
+  auto node = std::make_unique<Communicator>(all_processes());
+  const Window window(*node, 100);
+  if (node->is_root()) window.memory().data[99] = std::byte{7};
+  node->barrier("the byte");
+  node.reset();
+  EXPECT_EQ(window.memory().data[99], std::byte{7});
+}
+
 TEST(Transport, AlsoOnFiveProcesses) {
   const std::string program = std::filesystem::read_symlink("/proc/self/exe");
   const testing::Outcome outcome =
