@@ -128,9 +128,7 @@ void answer(const comm::Communicator& ranks, const GenerateOptions& options,
             const interchange::SavedModel& model, const Stopwatch& loading, const Log& log) {
   constexpr std::string_view kAwaitedPrompts = "rank 0 to read the prompts";
   std::vector<infer::Request> requests;
-  ranks.agree(kAwaitedPrompts, [&] {
-    if (ranks.is_root()) requests = requests_for(options, model, log);
-  });
+  ranks.on_root(kAwaitedPrompts, [&] { requests = requests_for(options, model, log); });
   infer::Capacity capacity = infer::capacity_for(model.settings(), requests, options.batch);
   ranks.broadcast(std::as_writable_bytes(std::span(&capacity, 1)), 0, kAwaitedPrompts);
 
@@ -191,9 +189,8 @@ void generate(const Invocation& invocation) {
       "this model splits among {} at most, so only rank 0 generates; start fewer ranks, with more threads "
       "each",
       counted(most, "rank"));
-  ranks.agree("rank 0 to generate", [&] {
-    if (ranks.is_root()) answer(comm::Communicator::self(), *options, model, loading, log);
-  });
+  ranks.on_root("rank 0 to generate",
+                [&] { answer(comm::Communicator::self(), *options, model, loading, log); });
 }
 
 }  // namespace lockstep::app

@@ -95,8 +95,7 @@ std::string last_metrics(const fs::path& path) {
 void inspect_run(const Invocation& invocation, const fs::path& run, Details details) {
   const comm::Communicator& ranks = invocation.ranks;
   const Log& log = invocation.log;
-  ranks.agree("the run directory", [&] {
-    if (!ranks.is_root()) return;
+  ranks.on_root("the run directory", [&] {
     const fs::path status_file = run / store::kStatusFile;
     const std::string status =
         fs::exists(status_file) ? read_file(status_file, /*most_bytes=*/80) : "unknown";
@@ -170,9 +169,8 @@ void inspect(const Invocation& invocation) {
   if (store::is_run(path)) return inspect_run(invocation, path, details);
   if (fs::exists(path / interchange::kConfigFile)) return inspect_model(invocation, path, details);
   if (const bool has_images = data::ImageFiles::are_in(path); has_images || is_dataset(path)) {
-    return invocation.ranks.agree("the dataset to be verified", [&] {
-      if (invocation.ranks.is_root())
-        invocation.log.line("{}", has_images ? data::describe_images(path) : data::describe_dataset(path));
+    return invocation.ranks.on_root("the dataset to be verified", [&] {
+      invocation.log.line("{}", has_images ? data::describe_images(path) : data::describe_dataset(path));
     });
   }
   if (fs::is_regular_file(path)) {

@@ -109,8 +109,7 @@ void plan(const Invocation& invocation) {
   if (!request) return;
   const comm::Communicator& ranks = invocation.ranks;
   TrainingInput input = read_input(invocation, request->input, request->overrides);
-  ranks.agree("the plan", [&] {
-    if (!ranks.is_root()) return;
+  ranks.on_root("the plan", [&] {
     try {
       settle_from_data(input.parameters, invocation.log);
       plan_job(*request, input.parameters, invocation.log);

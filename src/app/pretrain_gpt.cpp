@@ -39,9 +39,8 @@ void broadcast(const comm::Communicator& ranks, std::vector<std::string>& words)
 megatron::Translation translate_on_root(const Invocation& invocation) {
   const comm::Communicator& ranks = invocation.ranks;
   megatron::Translation translation;
-  ranks.agree("the job's flags to be read", [&] {
-    if (ranks.is_root()) translation = megatron::translate(invocation.arguments, ranks.size());
-  });
+  ranks.on_root("the job's flags to be read",
+                [&] { translation = megatron::translate(invocation.arguments, ranks.size()); });
   broadcast(ranks, translation.overrides);
   broadcast(ranks, translation.citations);
   translation.prefers_gpus = ranks.max(translation.prefers_gpus ? 1 : 0, "the job's settings") > 0;

@@ -70,9 +70,7 @@ TrainingInput read_input(const Invocation& invocation, const std::string& path,
                          const std::vector<std::string>& overrides) {
   const comm::Communicator& ranks = invocation.ranks;
   std::string text;
-  ranks.agree("the parameter file", [&] {
-    if (ranks.is_root()) text = input::read_parameter_file(path);
-  });
+  ranks.on_root("the parameter file", [&] { text = input::read_parameter_file(path); });
   return settle_input(invocation, ranks.broadcast(text, 0, "the parameter file"), path, overrides);
 }
 

@@ -71,9 +71,7 @@ Findings files(const comm::Communicator& ranks, const fs::path& directory) {
   Findings findings{.facts = {fs::absolute(directory).lexically_normal()}};
   std::string folder;
   try {
-    ranks.agree("a folder to be made", [&] {
-      if (ranks.is_root()) folder = make_folder(directory);
-    });
+    ranks.on_root("a folder to be made", [&] { folder = make_folder(directory); });
     folder = ranks.broadcast(folder, 0, "the folder's name");
     findings.facts.push_back(write_and_read(ranks, folder));
   } catch (const std::exception& error) {

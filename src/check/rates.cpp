@@ -217,9 +217,7 @@ Findings rates(const comm::Communicator& ranks, const train::Machine& machine,
   for (const std::string& line : describe_rates(measured)) findings.facts.push_back(line);
   if (file.empty()) return findings;
   try {
-    ranks.agree("the rates to be written", [&] {
-      if (ranks.is_root()) forecast::write_rates(file, measured);
-    });
+    ranks.on_root("the rates to be written", [&] { forecast::write_rates(file, measured); });
     findings.facts.push_back(fmt::format("written to {}, for `lockstep plan`", file.string()));
   } catch (const std::exception& error) {
     findings.warnings.push_back(

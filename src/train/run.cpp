@@ -148,8 +148,7 @@ void run(const comm::Communicator& ranks, const Machine& machine, const DataSurv
 
   if (job.run.save) checkpoints.check_space(plan.checkpoint_bytes());
   std::vector<std::unique_ptr<Observer>> observers;
-  ranks.agree("the logs to be opened", [&] {
-    if (!ranks.is_root()) return;
+  ranks.on_root("the logs to be opened", [&] {
     observers = make_observers(log, job, plan, machine, position);
     record_attempt(directory.path(), position.step, ranks.size(), machine);
   });

@@ -39,9 +39,7 @@ data::Census take_census(const comm::Communicator& ranks, const data::Corpus& co
                          Index sequence) {
   constexpr std::string_view kAwaited = "rank 0 to count the samples";
   data::Census census;
-  ranks.agree(kAwaited, [&] {
-    if (ranks.is_root()) census = data::take_census(corpus, split, sequence);
-  });
+  ranks.on_root(kAwaited, [&] { census = data::take_census(corpus, split, sequence); });
   ranks.broadcast(std::as_writable_bytes(std::span(&census, 1)), 0, kAwaited);
   return census;
 }
