@@ -49,7 +49,9 @@ void give(void* stream, const Copy& copy) {
 }  // namespace
 
 Stream::Stream() : handle_(new Backlog) {}
-Stream::~Stream() { delete static_cast<Backlog*>(handle_); }
+Stream::~Stream() {
+  if (owned_) delete static_cast<Backlog*>(handle_);
+}
 
 const Stream& Stream::of_kernels() {
   static const Stream stream(nullptr);

@@ -7,6 +7,7 @@
 #include "core/error.hpp"
 #include "core/quantity.hpp"
 #include "core/stopwatch.hpp"
+#include "data/image_samples.hpp"
 #include "train/image_data.hpp"
 
 namespace lockstep::app {

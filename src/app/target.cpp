@@ -11,8 +11,8 @@
 #include <filesystem>
 
 #include "core/error.hpp"
+#include "core/host.hpp"
 #include "ops/gpu.hpp"
-#include "train/node.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -23,13 +23,13 @@ std::optional<std::string> find_driver_problem() {
   void* const driver = dlopen("libcuda.so.1", RTLD_LAZY);
   const auto start =
       reinterpret_cast<int (*)(unsigned)>(driver == nullptr ? nullptr : dlsym(driver, "cuInit"));
-  if (start == nullptr) return fmt::format("{} has no NVIDIA driver (libcuda.so.1)", train::host_name());
+  if (start == nullptr) return fmt::format("{} has no NVIDIA driver (libcuda.so.1)", host_name());
   const int status = start(0);
   if (status == 0) return std::nullopt;
   if (status != kNoDevice)
-    return fmt::format("the NVIDIA driver on {} does not start (CUDA error {})", train::host_name(), status);
+    return fmt::format("the NVIDIA driver on {} does not start (CUDA error {})", host_name(), status);
   const char* const visible = std::getenv("CUDA_VISIBLE_DEVICES");
-  return fmt::format("no GPU is visible on {}{}", train::host_name(),
+  return fmt::format("no GPU is visible on {}{}", host_name(),
                      visible == nullptr ? "" : fmt::format(", where CUDA_VISIBLE_DEVICES is `{}`", visible));
 }
 

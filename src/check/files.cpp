@@ -5,11 +5,11 @@
 #include <system_error>
 
 #include "check/checks.hpp"
+#include "core/host.hpp"
 #include "core/quantity.hpp"
 #include "core/random.hpp"
 #include "core/stopwatch.hpp"
 #include "store/checkpoints.hpp"
-#include "train/node.hpp"
 
 namespace lockstep::check {
 namespace {
@@ -45,8 +45,7 @@ std::string make_folder(const fs::path& directory) {
 std::string write_and_read(const comm::Communicator& ranks, const fs::path& folder) {
   ranks.agree("the others to find the folder", [&] {
     if (!fs::exists(folder))
-      throw std::runtime_error(
-          fmt::format("{} does not see the folder that rank 0 made", train::host_name()));
+      throw std::runtime_error(fmt::format("{} does not see the folder that rank 0 made", host_name()));
   });
   const store::RunDirectory run(ranks, folder);
   const store::ShardedState mine = test_state(ranks, ranks.rank());

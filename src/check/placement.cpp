@@ -6,6 +6,7 @@
 
 #include "check/checks.hpp"
 #include "comm/world.hpp"
+#include "core/host.hpp"
 #include "core/quantity.hpp"
 #include "ops/gpu.hpp"
 #include "train/node.hpp"
@@ -43,7 +44,7 @@ Rank describe_this_rank(const train::Machine& machine) {
   const comm::Communicator& node = machine.node();
   const train::Processors mine = train::usable_processors();
   Rank rank{.threads = ops::thread_count(), .widest = ops::widest_instruction_set()};
-  train::host_name().copy(rank.host.data(), rank.host.size() - 1);
+  host_name().copy(rank.host.data(), rank.host.size() - 1);
   as_ranges(mine).copy(rank.processors.data(), rank.processors.size() - 1);
 
   train::Processors seen;

@@ -100,9 +100,4 @@ class Collectives {
   virtual void finish() = 0;
 };
 
-// Coalesces small dense tensors of one precision, which may lie anywhere, into one allreduce of `together`,
-// which has as many elements as they have between them.
-void allreduce_together(Collectives& collectives, std::span<const Tensor> tensors, const Allreduce& together,
-                        std::string_view awaited);
-
 }  // namespace lockstep::comm

@@ -4,11 +4,12 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <array>
 #include <fstream>
 #include <functional>
 #include <string>
 #include <vector>
+
+#include "core/host.hpp"
 
 namespace lockstep::comm {
 namespace {
@@ -17,15 +18,12 @@ constexpr std::string_view kAwaitedHosts = "the start of the job";
 
 // The same for processes that have one name, one running kernel and one /dev/shm.
 std::size_t host_fingerprint() {
-  std::array<char, MPI_MAX_PROCESSOR_NAME> name{};
-  int length = 0;
-  MPI_Get_processor_name(name.data(), &length);
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
   struct stat memory {};
   ::stat("/dev/shm", &memory);
   return std::hash<std::string>{}(
-      fmt::format("{} {} {} {}", name.data(), boot, memory.st_dev, memory.st_ino));
+      fmt::format("{} {} {} {}", host_name(), boot, memory.st_dev, memory.st_ino));
 }
 
 }  // namespace

@@ -17,6 +17,7 @@
 #include <utility>
 
 #include "comm/world.hpp"
+#include "core/host.hpp"
 #include "core/quantity.hpp"
 #include "core/stopwatch.hpp"
 
@@ -44,7 +45,7 @@ std::size_t process_id_space() {
 
 Watchdog::Watchdog(Communicator ranks) : ranks_(std::move(ranks)) {
   Process me = {.host = {}, .id_space = process_id_space(), .id = ::getpid()};
-  ::gethostname(me.host.data(), me.host.size() - 1);
+  host_name().copy(me.host.data(), me.host.size() - 1);
   processes_ = ranks_.all_gather(me, "the start of the job");
   for (int distance = 1; distance < ranks_.size() && me.id_space != 0 && !neighbour_; ++distance) {
     const int rank = (ranks_.rank() + distance) % ranks_.size();

@@ -123,8 +123,12 @@ Index room_for_windows() {
 Index claimed_window_bytes() { return all_claimed; }
 
 Window::Window(const Communicator& node, Index bytes) : node_(node.duplicate()) {
-  if (!mpi_has_windows()) own_mapping_ = map_new_file(node, bytes + 1);  // never empty
-  memory_ = {(own_mapping_.empty() ? allocate_window(node, bytes, handle_) : own_mapping_).data, bytes};
+  if (mpi_has_windows()) {
+    memory_ = {allocate_window(node, bytes, handle_).data, bytes};
+  } else {
+    own_mapping_ = map_new_file(node, bytes + 1);  // never empty
+    memory_ = {own_mapping_.data, bytes};
+  }
   if (bytes < kHugePage) return;
 
   const Index length = bytes + 2 * kHugePage;

@@ -6,12 +6,12 @@
 #include <string>
 #include <vector>
 
-#include "core/random.hpp"
 #include "data/image_files.hpp"
 #include "data/samples.hpp"
-#include "data/settings.hpp"
 
 namespace lockstep::data {
+
+constexpr double kBrightest = 255;
 
 // The training or the test images of a folder, as bytes in memory. Copies share them.
 class Images {
@@ -37,13 +37,6 @@ class Images {
   ImageFiles files_;
   std::shared_ptr<const std::byte> memory_;
 };
-
-// Each epoch in a new order. A sample's flip and crop depend on its number, and so differ between epochs.
-std::unique_ptr<Samples> shuffled_images(Images images, const ImageSettings& settings, RandomKey order_key,
-                                         RandomKey augmentation_key);
-
-// Only normalised: all those of label 0 in the order of their files, then those of label 1, and so on.
-std::unique_ptr<Samples> images_by_class(Images images, const ImageSettings& settings);
 
 // Reads all of a folder's images, and returns lines for a person. Throws InputError if a file is damaged.
 std::string describe_images(const std::string& folder);

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "core/divisors.hpp"
 #include "core/error.hpp"
 #include "input/keys.hpp"
 #include "ops/gpu.hpp"
@@ -14,14 +15,6 @@ namespace {
 
 using train::Job;
 using zero::Home;
-
-std::vector<Index> divisors_up_to(Index number, Index most) {
-  std::vector<Index> divisors;
-  for (Index divisor = 1; divisor <= std::min(number, most); ++divisor) {
-    if (number % divisor == 0) divisors.push_back(divisor);
-  }
-  return divisors;
-}
 
 // The parts of a layer fill a node evenly, or whole nodes.
 std::vector<Index> tensor_sizes(const Cluster& cluster) {

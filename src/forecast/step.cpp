@@ -217,8 +217,8 @@ class Walker {
 
     // What is offloaded streams past the update. Sums and weights cross if they do not live where it runs.
     const bool crosses = on_host != sharding_.offloads_weights();
-    Transfer streaming = offloading(sharding_.disk_traffic().in_update,
-                                    crosses ? elements * (kFloatBytes + weight_bytes()) : 0);
+    Transfer streaming =
+        offloading(sharding_.disk_bytes_in_update(), crosses ? elements * (kFloatBytes + weight_bytes()) : 0);
     streaming.work = elements * (floats * kFloatBytes + rounded) / bandwidth;
     timeline_.wait(Part::offload, timeline_.start(Part::update, streaming));
   }

@@ -5,16 +5,13 @@
 #include <algorithm>
 #include <iterator>
 
+#include "core/divisors.hpp"
 #include "input/sections.hpp"
 
 namespace lockstep::input {
 
 std::string divisors(Index number, Index most) {
-  std::vector<Index> found;
-  for (Index divisor = 1; divisor <= std::min(number, most); ++divisor) {
-    if (number % divisor == 0) found.push_back(divisor);
-  }
-  return fmt::format("{}", fmt::join(found, ", "));
+  return fmt::format("{}", fmt::join(divisors_up_to(number, most), ", "));
 }
 
 std::vector<Key> declare_keys(Targets& targets) {

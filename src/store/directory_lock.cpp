@@ -4,7 +4,6 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <string>
 #include <system_error>
@@ -12,6 +11,7 @@
 #include <tuple>
 
 #include "core/error.hpp"
+#include "core/host.hpp"
 #include "store/background.hpp"
 #include "store/run_files.hpp"
 
@@ -28,11 +28,7 @@ KernelLock try_lock(const File& file) {
   return errno == EAGAIN || errno == EACCES ? KernelLock::busy : KernelLock::unsupported;
 }
 
-std::string on_this_host() {
-  std::array<char, 256> host{};
-  ::gethostname(host.data(), host.size() - 1);
-  return fmt::format(" on {}\n", host.data());
-}
+std::string on_this_host() { return fmt::format(" on {}\n", host_name()); }
 
 // The file's content: who holds it, and a count that shows that they still do. It is empty when nobody does.
 std::string claim(Index beats) {

@@ -13,6 +13,7 @@
 #include "core/error.hpp"
 #include "core/file.hpp"
 #include "store/run_files.hpp"
+#include "store/safetensors.hpp"
 
 namespace lockstep::store {
 namespace {
@@ -37,8 +38,8 @@ void refuse_others_files(const std::filesystem::path& directory) {
                                                       kAttemptsFile,
                                                       kSummaryFile,
                                                       kStatusFile,
-                                                      "model.safetensors",
-                                                      "model.safetensors.index.json"};
+                                                      safetensors::kWeightsFile,
+                                                      safetensors::kShardIndexFile};
   const auto holds = [&](std::string_view name) { return std::filesystem::exists(directory / name); };
   const auto* const found = std::ranges::find_if(kNames, holds);
   // The lock is a run's first file, and stays. A run that was copied may have lost it.

@@ -13,6 +13,10 @@
 // The safetensors format: the header's length in 8 bytes, the header in JSON, and the tensors without a gap.
 namespace lockstep::store::safetensors {
 
+// What a model's directory has: all its weights, or a list of the files that they are in.
+constexpr const char* kWeightsFile = "model.safetensors";
+constexpr const char* kShardIndexFile = "model.safetensors.index.json";
+
 struct Entry {
   std::string name;
   std::string type;  // F32, BF16, I64, ...

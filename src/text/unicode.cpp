@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <utility>
 
 #include "core/error.hpp"
 
@@ -56,14 +57,31 @@ void limit_marks(std::string_view text) {
   }
 }
 
-}  // namespace
-
-Character wide_character_at(std::string_view text, std::size_t at) {
-  const auto* bytes = reinterpret_cast<const std::uint8_t*>(text.data() + at);
-  const auto available = static_cast<std::int32_t>(std::min<std::size_t>(text.size() - at, U8_MAX_LENGTH));
+// A negative code comes with the length of the longest run that could begin a character, or 1.
+std::pair<UChar32, std::size_t> decode_first(std::string_view text) {
+  const auto* bytes = reinterpret_cast<const std::uint8_t*>(text.data());
+  const auto available = static_cast<std::int32_t>(std::min<std::size_t>(text.size(), U8_MAX_LENGTH));
   std::int32_t length = 0;
   UChar32 code = 0;
   U8_NEXT(bytes, length, available, code);  // NOLINT(bugprone-inc-dec-in-conditions): ICU's macro
+  return {code, length};
+}
+
+}  // namespace
+
+std::string take_characters(std::string_view& bytes, bool more) {
+  std::string text;
+  while (!bytes.empty()) {
+    const auto [code, length] = decode_first(bytes);
+    if (code < 0 && more && length == bytes.size() && U8_IS_LEAD(bytes.front())) break;
+    text += code < 0 ? "\uFFFD" : bytes.substr(0, length);
+    bytes.remove_prefix(length);
+  }
+  return text;
+}
+
+Character wide_character_at(std::string_view text, std::size_t at) {
+  const auto [code, length] = decode_first(text.substr(at));
   if (code < 0) return {code, 1, Kind::other};
 
   const std::uint32_t category = U_GET_GC_MASK(code);

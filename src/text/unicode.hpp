@@ -38,6 +38,10 @@ inline Character character_at(std::string_view text, std::size_t at) {
 
 constexpr bool is_continuation(char byte) { return (static_cast<unsigned char>(byte) & 0xc0) == 0x80; }
 
+// Takes the characters off `bytes`, with U+FFFD for what is not UTF-8. If `more` bytes may follow, it leaves
+// an unfinished character.
+std::string take_characters(std::string_view& bytes, bool more);
+
 // `text` itself if it is in Normalization Form C, and else its normal form, held by `storage`. Bytes that are
 // not UTF-8 stay. Throws InputError for thousands of combining marks in a row.
 std::string_view to_nfc(std::string_view text, std::string& storage);

@@ -3,9 +3,9 @@
 #include <vector>
 
 #include "comm/transport.hpp"
+#include "core/host.hpp"
 #include "core/quantity.hpp"
 #include "ops/gpu.hpp"
-#include "train/node.hpp"
 
 namespace lockstep::train {
 

@@ -7,7 +7,9 @@
 
 #include "comm/shared_memory.hpp"
 #include "core/error.hpp"
+#include "core/host.hpp"
 #include "core/quantity.hpp"
+#include "data/image_samples.hpp"
 #include "train/batch_sizes.hpp"
 #include "train/node.hpp"
 

@@ -7,6 +7,7 @@
 
 #include "comm/gpu/link.hpp"
 #include "core/error.hpp"
+#include "core/host.hpp"
 #include "core/log.hpp"
 #include "core/quantity.hpp"
 #include "core/stopwatch.hpp"

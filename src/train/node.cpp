@@ -1,10 +1,8 @@
 #include "train/node.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -106,12 +104,6 @@ std::optional<Index> available_memory() {
 
 Index private_memory() {
   return kibibytes_field("/proc/self/status", "RssAnon") + comm::claimed_window_bytes();
-}
-
-std::string host_name() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
 }
 
 std::string processor_name() {

@@ -27,7 +27,6 @@ std::optional<Index> available_memory();
 // This process's resident memory, with its own part of the shared windows, and without mapped files.
 Index private_memory();
 
-std::string host_name();
 std::string processor_name();
 
 }  // namespace lockstep::train

@@ -10,6 +10,7 @@
 
 #include "aio/queue.hpp"
 #include "core/error.hpp"
+#include "core/host.hpp"
 #include "core/quantity.hpp"
 #include "ops/gpu.hpp"
 #include "store/disk_space.hpp"

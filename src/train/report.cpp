@@ -6,8 +6,6 @@
 #include "core/quantity.hpp"
 #include "core/version.hpp"
 #include "model/describe.hpp"
-#include "train/megatron_log.hpp"
-#include "train/plots.hpp"
 
 namespace lockstep::train {
 namespace {
@@ -50,6 +48,12 @@ void print_memory(const Log& log, const MemoryUse& memory) {
            format_bytes(memory.workspace + memory.batches + memory.offload_buffers));
 }
 
+void print_long_warmup(const Log& log, const Job& job) {
+  if (job.optimizer.warmup_steps < job.train.steps) return;
+  log.line("note     the run ends during its warm-up of {}, and never reaches optimizer.lr",
+           counted(job.optimizer.warmup_steps, "step"));
+}
+
 }  // namespace
 
 void print_model(const Log& log, const Job& job, const Plan& plan) {
@@ -88,6 +92,7 @@ void print_opening(const Log& log, const Job& job, const Plan& plan, const Memor
            machine.peak() ? fmt::format("; measured peak {}FLOP/s", format_count(*machine.peak())) : "");
   print_memory(log, largest);
   print_idle_ranks(log, job, plan);
+  print_long_warmup(log, job);
 }
 
 ProgressLog::ProgressLog(const Log& log, const Job& job, double flops_per_token, std::optional<double> peak)
@@ -117,22 +122,6 @@ void ProgressLog::add(const StepReport& report) {
   first_ = false;
   steps_ = skipped_ = 0;
   loss_sum_ = seconds_ = 0;
-}
-
-std::vector<std::unique_ptr<Observer>> make_observers(const Log& log, const Job& job, const Plan& plan,
-                                                      const Machine& machine,
-                                                      const store::CheckpointHeader& start) {
-  std::vector<std::unique_ptr<Observer>> observers;
-  observers.push_back(std::make_unique<DeepSpeedLog>(log, job));
-  if (job.run.log_format == LogFormat::lockstep) {
-    observers.push_back(std::make_unique<ProgressLog>(log, job, plan.model.flops_per_token, machine.peak()));
-  } else {
-    observers.push_back(std::make_unique<MegatronLog>(log, job, plan.mesh.ranks()));
-  }
-  if (job.run.tensorboard_every > 0) observers.push_back(std::make_unique<MegatronPlots>(job, start));
-  if (!job.run.monitor_tensorboard_dir.empty() || !job.run.monitor_csv_dir.empty())
-    observers.push_back(std::make_unique<DeepSpeedPlots>(job, start));
-  return observers;
 }
 
 void print_closing(const Log& log, const Job& job, const Summary& summary) {

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <memory>
-#include <vector>
+#include <optional>
+#include <string_view>
 
 #include "core/log.hpp"
-#include "store/checkpoint_header.hpp"
 #include "train/machine.hpp"
 #include "train/observer.hpp"
 #include "train/plan.hpp"
@@ -40,11 +39,6 @@ class ProgressLog : public Observer {
   double loss_sum_ = 0;
   double seconds_ = 0;
 };
-
-// The logs and plots that [run] asks for, in an attempt that begins at `start`.
-std::vector<std::unique_ptr<Observer>> make_observers(const Log& log, const Job& job, const Plan& plan,
-                                                      const Machine& machine,
-                                                      const store::CheckpointHeader& start);
 
 void print_closing(const Log& log, const Job& job, const Summary& summary);
 

@@ -7,6 +7,7 @@
 #include "train/attempt.hpp"
 #include "train/attempt_record.hpp"
 #include "train/choose_topology.hpp"
+#include "train/observers.hpp"
 #include "train/offload.hpp"
 #include "train/report.hpp"
 #include "train/saved_state.hpp"

@@ -103,13 +103,11 @@ Index Sharding::staging_bytes() const {
          Index{sizeof(float)};
 }
 
-// Each round reads the weights for both passes, and reads and writes the sums, but the first reads none.
-DiskTraffic Sharding::disk_traffic() const {
+Index Sharding::disk_bytes_in_update() const {
   const Offloaded disk = kept_in(Home::disk);
   const Index read =
       disk.gradient_sums + disk.moments + (masters() == Kept::nothing ? disk.weights : disk.masters);
-  return {.beside_passes = 2 * place_.rounds * (disk.weights + disk.gradient_sums) - disk.gradient_sums,
-          .in_update = (measures_updates() ? 2 : 1) * read + disk.weights + disk.masters + disk.moments};
+  return (measures_updates() ? 2 : 1) * read + disk.weights + disk.masters + disk.moments;
 }
 
 comm::MessageMemory Sharding::message_memory() const {

@@ -44,12 +44,6 @@ struct Offloaded {
   Index total() const { return weights + masters + moments + gradient_sums + buffers; }
 };
 
-// The bytes that a rank reads from its disk and writes to it in a step.
-struct DiskTraffic {
-  Index beside_passes;
-  Index in_update;
-};
-
 // What a rank holds, when and where. The ZeRO stages differ only here:
 //
 //   stage   weights   moments   gradient sums
@@ -132,7 +126,7 @@ class Sharding {
   Index lane_bytes(Home side) const;
   // Of each buffer between the disk and a GPU.
   Index staging_bytes() const;
-  DiskTraffic disk_traffic() const;
+  Index disk_bytes_in_update() const;  // read and written
 
   // What other ranks read.
   comm::MessageMemory message_memory() const;

@@ -111,6 +111,12 @@ TEST_F(RunOnData, UpstreamsDefectIsNamedOnce) {
   EXPECT_EQ(outcome.err.find("--append-eod"), outcome.err.rfind("--append-eod"));
 }
 
+TEST_F(RunOnData, OneDocumentInMegatronsOrderLeavesNoValidationAndSaysWhy) {
+  const Outcome outcome = train("run", {"--data.order=megatron", "--train.steps=1"});
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.err, AllOf(HasSubstr("no validation loss"), HasSubstr("only between documents")));
+}
+
 TEST_F(RunOnData, WhatCannotWorkIsRefusedBeforeTheRunBegins) {
   const std::vector<std::pair<Words, std::string>> faults = {
       {{"--data.order=megatron", "--data.path=1 web 1 corpus"}, "leaves no validation data of corpus"},

@@ -82,7 +82,9 @@ TEST(PrepareCommand, ExplainsItsArguments) {
       {{"prepare", "a.txt", "-o", "data/"}, "data/corpus"},
       {{"prepare", "a.txt", "-o", "a.txt/x"}, "cannot create"},
       {{"prepare", "a.txt", "-o", "x", "--format", "csv"}, "--format csv"},
-      {{"prepare", "a.txt", "-o", "x", "--tokenizer", "gpt2"}, "`gpt2`"}};
+      {{"prepare", "a.txt", "-o", "x", "--tokenizer", "gpt2"}, "`gpt2`"},
+      {{"prepare", "a.txt", "-o", "x", "--tokenizer", LOCKSTEP_SOURCE_DIR "/tests/data/format-1/run"},
+       "is a run; `lockstep export"}};
   for (const auto& [arguments, message] : mistakes) {
     const Outcome outcome = run_lockstep(arguments, {.directory = scratch.path()});
     EXPECT_EQ(outcome.status, 2) << message;

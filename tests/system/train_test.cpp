@@ -59,6 +59,14 @@ TEST(Train, LearnsAndLeavesAWholeRunDirectory) {
   EXPECT_EQ(run_lockstep({"inspect", run.scratch() / "run"}).status, 0);
 }
 
+TEST(Train, SaysWhenItEndsDuringItsWarmUp) {
+  const TinyRun run;
+  const auto says_so = HasSubstr("ends during its warm-up of 2 steps");
+  EXPECT_THAT(run.train("short", {"--optimizer.warmup_steps=2", "--train.steps=2"}).out, says_so);
+  EXPECT_THAT(run.train("long", {"--optimizer.warmup_steps=2", "--train.steps=3"}).out,
+              AllOf(HasSubstr("finished"), ::testing::Not(says_so)));
+}
+
 TEST(Train, StartsFromMegatronsInitialWeights) {
   const TinyRun run;
   ASSERT_EQ(run.train("run", {"--run.stop_after=1"}).status, 0);  // whose rate is 0

@@ -130,9 +130,12 @@ TEST(Forecast, HasTheDiskTrafficOfTheSharding) {
   for (const char* stage : {"--zero.stage=2", "--zero.stage=3"}) {
     const train::Job job =
         job_to_plan({stage, "--zero.offload=nvme", "--zero.offload_path=.", "--train.micro_batch=2"});
-    const zero::DiskTraffic traffic = train::Plan(job, 1, 0).sharding.disk_traffic();
-    EXPECT_NEAR(bytes_on(Channel::disk, job, {1, 1, 1}) / (traffic.beside_passes + traffic.in_update), 1,
-                0.05);
+    const train::Plan plan(job, 1, 0);
+    const zero::Offloaded disk = plan.sharding.kept_in(zero::Home::disk);
+    // Each round reads the weights for both passes, and reads and writes the sums, but the first reads none.
+    const Index in_passes = 2 * plan.deal.rounds() * (disk.weights + disk.gradient_sums) - disk.gradient_sums;
+    EXPECT_NEAR(bytes_on(Channel::disk, job, {1, 1, 1}) / (in_passes + plan.sharding.disk_bytes_in_update()),
+                1, 0.05);
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "core/error.hpp"
 #include "core/file.hpp"
+#include "data/image_samples.hpp"
 #include "input/parameters.hpp"
 #include "model/model.hpp"
 #include "support/image_files.hpp"

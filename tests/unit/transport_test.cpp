@@ -28,17 +28,13 @@ void expect_sums_and_copies(Transport& transport, Collectives& group, Precision 
       dense_tensor(transport.allocate("test", kLength * Index{sizeof(Real)}).data, precision, 1, kLength);
   const Memory scratch =
       transport.allocate("test", scratch_bytes(group.topology(), group.rank(), kLength, precision));
-  std::vector<Real> first(3, Real(group.rank() == 0 ? large : 1.0F));
-  std::vector<Real> second(kLength - 3, first[0]);
-  const auto tensor_of = [&](std::vector<Real>& part) {
-    return dense_tensor(reinterpret_cast<std::byte*>(part.data()), precision, 1, std::ssize(part));
-  };
-  allreduce_together(group, std::array{tensor_of(first), tensor_of(second)}, {values, scratch}, "sums");
+  const std::span<Real> numbers(values.as<Real>().data, kLength);
+  std::ranges::fill(numbers, Real(group.rank() == 0 ? large : 1.0F));
+  group.wait(group.start(Allreduce{values, scratch}), "sums");
   const float sum = Real(large + static_cast<float>(ranks - 1));
-  const auto is_sum = [sum](float value) { return value == sum; };
-  EXPECT_TRUE(std::ranges::all_of(first, is_sum) && std::ranges::all_of(second, is_sum));
+  EXPECT_TRUE(std::ranges::all_of(numbers, [sum](float value) { return value == sum; }));
 
-  Real& last = values.as<Real>()(0, kLength - 1);
+  Real& last = numbers.back();
   last = Real(static_cast<float>(group.rank()));
   group.wait(group.start(Broadcast{values, ranks - 1}), "values");
   EXPECT_EQ(static_cast<float>(last), ranks - 1);

@@ -19,15 +19,17 @@ namespace fs = std::filesystem;
 constexpr Index kMostTokens = 1 << 24;
 constexpr std::size_t kMostModelBytes = 32 << 20;  // 256,000 pieces take 4 MiB
 
-text::SentencePieces read_sentencepiece(const Item& flag, const std::string& path) {
-  std::string bytes;
+std::optional<text::SentencePieces> parse_model_file(const Item& flag, const std::string& path) {
   try {
-    bytes = read_file(path, kMostModelBytes);
+    return text::parse_sentencepiece(read_file(path, kMostModelBytes));
   } catch (const std::system_error& error) {
-    flag.refuse(
-        fmt::format("cannot be read: {}; give the path of a tokenizer.model", error.code().message()));
+    flag.refuse(fmt::format("cannot be read: {}: {}; give the path of a readable tokenizer.model", path,
+                            error.code().message()));
   }
-  if (std::optional<text::SentencePieces> model = text::parse_sentencepiece(bytes)) return std::move(*model);
+}
+
+text::SentencePieces read_sentencepiece(const Item& flag, const std::string& path) {
+  if (std::optional<text::SentencePieces> model = parse_model_file(flag, path)) return std::move(*model);
   flag.refuse(
       "is not a whole SentencePiece model of up to 32 MiB; copy it again, or give a tokenizer.json with "
       "--tokenizer-type HFTokenizer");
@@ -91,7 +93,7 @@ std::optional<Index> name_tokenizer(Work& work) {
   std::error_code unreadable;
   if (const fs::path inside = path / "tokenizer.model"; fs::is_regular_file(inside, unreadable)) {
     // Llama 3 has tiktoken's file under that name.
-    if (text::parse_sentencepiece(read_file(inside, kMostModelBytes)))
+    if (parse_model_file(*model, inside))
       return use_sentencepiece(work, *model, inside, /*adds_special_pieces=*/false);
   }
   work.draft.pass_on(model, "data.tokenizer");
