@@ -43,6 +43,10 @@ class Kernel : public ::testing::TestWithParam<Variant> {
   bool is_cuda() const { return GetParam().target == ops::Target::gpu; }
   // Tensor cores cut their sums off, and do not round them.
   double product_rounding() const { return is_cuda() && precision != Precision::fp32 ? 5e-5 : kRounding; }
+  // A library's product is rounded before the epilogue, or a bias that is not aligned, sees it.
+  double epilogue_rounding() const {
+    return product_rounding() + (GetParam().target == ops::Target::cpu ? 0 : 2 * unit_roundoff(precision));
+  }
 
   Doubles random(Index rows, Index cols, float deviation = 1) {
     return random_matrix(generator, rows, cols, deviation, precision);

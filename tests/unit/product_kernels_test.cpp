@@ -44,6 +44,17 @@ TEST_P(Kernel, ProductsOfAnyShape) {
   }
 }
 
+// Wide enough for several blocks of b, each of several bands.
+TEST_P(Kernel, WideProductsOfATransposedFactorWithBias) {
+  const Index m = 7, k = 500, n = 1500;
+  const Doubles a = random(m, k), b = random(k, n), bias = random(1, n);
+  const Doubles product = multiply(a, b);
+  const OnDevice turned_a(transpose(a), precision), plain_b(b, precision), out(m, n, precision);
+  kernels().matmul({ops::transposed(turned_a), ops::plain(plain_b), out, false, OnDevice(bias, precision)});
+  EXPECT_LT(relative_error(out, tabulate(m, n, [&](Index i, Index j) { return product(i, j) + bias(0, j); })),
+            epilogue_rounding());
+}
+
 TEST_P(Kernel, ProductsOfMixedPrecisions) {
   if (GetParam().set == ops::InstructionSet::portable) GTEST_SKIP() << "its factors have one precision";
   const Doubles wide = random_matrix(generator, 9, 601), narrow = random(601, 70), bias = random(1, 70);
@@ -91,9 +102,7 @@ double plain_activation(ops::Activation activation, double z, double gate) {
 }
 
 TEST_P(Kernel, ProductEpilogues) {
-  // A library's product is rounded before the epilogue sees it.
-  const double tolerance =
-      product_rounding() + (GetParam().target == ops::Target::cpu ? 0 : 2 * unit_roundoff(precision));
+  const double tolerance = epilogue_rounding();
   for (const auto [m, k, n] : {std::array<Index, 3>{17, 9, 83}, {8, 1100, 200}}) {
     const Doubles a = random(m, k, 3 / std::sqrt(k)), b = random(k, n), bias = random(1, n),
                   other = random(m, n, 4);

@@ -1,8 +1,8 @@
-// For each slice of the depth a thread packs a block of b that fits its L2 cache, and streams strips of a
-// past it, while the tile's loop fetches the next strip and the next block.
+// For each slice of the depth a thread packs a block of b, and streams strips of a past it, while the tile's
+// loop fetches the next strip and the next block. A strip meets the block in bands that fit the L2 cache.
 //
-// The slices decide the order of the sums, and depend on the depth alone. Patches, blocks and strips do not
-// touch it, so they are free to follow the threads and the caches.
+// The slices decide the order of the sums, and depend on the depth alone. Patches, blocks, bands and strips
+// do not touch it, so they are free to follow the threads and the caches.
 //
 // Sums are fp32 until the last slice is done. Those of a 16-bit output wait in the thread's scratch memory.
 #include "host/simd/patch.hpp"
@@ -33,10 +33,16 @@ constexpr Index kSumFloats = kWaitingRows * padded_stride(kWaitingCols);
 static_assert(kLargestBlock + kStripFloats + kWidestBlock + kWaitingRows + kSumFloats <= kScratchFloats);
 
 // The rest of the cache is for what streams through it.
-Index words_per_block() {
+Index words_per_band() {
   static const Index words = std::clamp<Index>(sysconf(_SC_LEVEL2_CACHE_SIZE) * 3 / 8 / sizeof(float),
                                                Index{48} << 10, kLargestBlock);
   return words;
+}
+
+// A strip in panels is packed again for each block, which costs a tenth of the time if a block is one band.
+// Other products gain nothing from a block that outgrows the cache.
+Index words_per_block(const ops::Factor& a) {
+  return kPacksTransposedA && a.transposed ? kLargestBlock : words_per_band();
 }
 
 ops::Factor part_of(const ops::Factor& factor, Range rows, Range cols) {
@@ -67,8 +73,8 @@ class Patch {
         rows_(rows),
         cols_(cols),
         slices_(slices_of(product.a.cols(), multiplier)),
-        blocks_(cols, std::min(words_per_block() / multiplier.words(slices_.longest()), kWidestBlock),
-                kTileCols),
+        band_cols_(cols_in(words_per_band())),
+        blocks_(cols, cols_in(words_per_block(product.a)), kTileCols),
         strips_(rows, kStripRows, multiplier.tile_rows),
         packed_b_(buffers.take(kLargestBlock)),
         packed_a_(buffers.take(kStripFloats)),
@@ -86,7 +92,8 @@ class Patch {
       if (!product_.bias.empty() && pass.depth.begin == 0)
         copy_rows(product_.bias.slice_cols(pass.cols), tensor_of({bias_, 1, pass.cols.size()}));
       const Index turns = strips_.longest() / multiplier_.tile_rows;
-      Lookahead next_b(part_of(product_.b, next.depth, next.cols).matrix, turns * strips_.count());
+      Lookahead next_b(part_of(product_.b, next.depth, next.cols).matrix,
+                       turns * strips_.count() * bands_of(pass).count());
       for (Index strip = 0; strip < strips_.count(); ++strip) {
         const bool last = strip + 1 == strips_.count();
         Lookahead next_a(
@@ -105,6 +112,10 @@ class Patch {
     Range cols;
   };
 
+  Index cols_in(Index words) const {
+    return std::min(words / multiplier_.words(slices_.longest()), kWidestBlock);
+  }
+  Parts bands_of(const Pass& pass) const { return {pass.cols, band_cols_, kTileCols}; }
   Pass pass_at(Index number) const {
     return {slices_[number / blocks_.count()], blocks_[number % blocks_.count()]};
   }
@@ -128,22 +139,32 @@ class Patch {
     if (in_panels) pack_transposed_a(a.matrix, packed_a_);
     const LeftFactor whole =
         a.transposed && !in_panels ? left_factor(multiplier_, a, packed_a_) : LeftFactor{};
-    for (Index number = 0; number < ceil_div(strip.size(), multiplier_.tile_rows); ++number) {
-      const Range part = piece_of(strip.size(), multiplier_.tile_rows, number);
-      LeftFactor left{whole.row(part.begin), whole.stride, whole.transposed};
-      if (in_panels) left = {packed_a_ + number * packed_a_panel(a.cols()), kTileRows, true};
-      if (!a.transposed) left = left_factor(multiplier_, ops::plain(a.matrix.slice_rows(part)), packed_a_);
-      multiply_tile_row(pass, {strip.begin + part.begin, strip.begin + part.end}, left, next_a, next_b);
+    const Parts bands = bands_of(pass);
+    Lookahead nothing({}, 1);
+    for (Index band = 0; band < bands.count(); ++band) {
+      const Range cols = bands[band];
+      // Any earlier, the next strip would be evicted before its turn.
+      Lookahead& ahead = band + 1 == bands.count() ? next_a : nothing;
+      for (Index number = 0; number < ceil_div(strip.size(), multiplier_.tile_rows); ++number) {
+        const Range part = piece_of(strip.size(), multiplier_.tile_rows, number);
+        LeftFactor left{whole.row(part.begin), whole.stride, whole.transposed};
+        if (in_panels) left = {packed_a_ + number * packed_a_panel(a.cols()), kTileRows, true};
+        if (!a.transposed) left = left_factor(multiplier_, ops::plain(a.matrix.slice_rows(part)), packed_a_);
+        multiply_tile_row({pass.depth, cols}, cols.begin - pass.cols.begin,
+                          {strip.begin + part.begin, strip.begin + part.end}, left, ahead, next_b);
+      }
     }
   }
 
-  HWY_INLINE void multiply_tile_row(const Pass& pass, Range rows, LeftFactor a, Lookahead& next_a,
-                                    Lookahead& next_b) const {
+  // `pass` is a band, which begins `offset` columns into its block.
+  HWY_INLINE void multiply_tile_row(const Pass& pass, Index offset, Range rows, LeftFactor a,
+                                    Lookahead& next_a, Lookahead& next_b) const {
     const Matrix<float> sums = sums_of(rows, pass.cols);
     const Tensor out = product_.out.slice_rows(rows).slice_cols(pass.cols);
     const bool narrow = out.precision != Precision::fp32;
     Matrix<const float> addend = sums;
-    if (pass.depth.begin == 0 && !product_.accumulate) addend = {product_.bias.empty() ? nullptr : bias_};
+    if (pass.depth.begin == 0 && !product_.accumulate)
+      addend = {product_.bias.empty() ? nullptr : bias_ + offset};
     if (pass.depth.begin == 0 && product_.accumulate && narrow) copy_rows(out, tensor_of(sums));
 
     Hints hints;
@@ -158,8 +179,8 @@ class Patch {
     next_b.deal(hints);
 
     const Index depth = multiplier_.words(pass.depth.size());
-    multiplier_.multiply({a.data, a.stride, a.transposed, packed_b_, kTileCols, depth, sums, addend.data,
-                          addend.stride, hints.waiting(), depth * kTileCols});
+    multiplier_.multiply({a.data, a.stride, a.transposed, packed_b_ + offset * depth, kTileCols, depth, sums,
+                          addend.data, addend.stride, hints.waiting(), depth * kTileCols});
     if (is_last_slice(pass)) finish_.apply(sums, rows, pass.cols);
   }
 
@@ -180,6 +201,7 @@ class Patch {
   Range rows_;
   Range cols_;
   Parts slices_;
+  Index band_cols_;
   Parts blocks_;
   Parts strips_;
   float* packed_b_;
