@@ -75,6 +75,7 @@ TEST(PrepareCommand, ExplainsItsArguments) {
   EXPECT_THAT(run_lockstep({"prepare", "--help"}).out, HasSubstr("--json-key"));
   const Scratch scratch;
   scratch.write("a.txt", "hi");
+  const std::string run = LOCKSTEP_SOURCE_DIR "/tests/data/format-1/run";
   const std::vector<std::pair<std::vector<std::string>, std::string>> mistakes = {
       {{"prepare", "a.txt"}, "--output"},
       {{"prepare", "-o", "x"}, "no input file"},
@@ -83,8 +84,7 @@ TEST(PrepareCommand, ExplainsItsArguments) {
       {{"prepare", "a.txt", "-o", "a.txt/x"}, "cannot create"},
       {{"prepare", "a.txt", "-o", "x", "--format", "csv"}, "--format csv"},
       {{"prepare", "a.txt", "-o", "x", "--tokenizer", "gpt2"}, "`gpt2`"},
-      {{"prepare", "a.txt", "-o", "x", "--tokenizer", LOCKSTEP_SOURCE_DIR "/tests/data/format-1/run"},
-       "is a run; `lockstep export"}};
+      {{"prepare", "a.txt", "-o", "x", "--tokenizer", run}, "is a run; `lockstep export"}};
   for (const auto& [arguments, message] : mistakes) {
     const Outcome outcome = run_lockstep(arguments, {.directory = scratch.path()});
     EXPECT_EQ(outcome.status, 2) << message;
