@@ -39,10 +39,12 @@ Index words_per_band() {
   return words;
 }
 
+bool is_packed_in_panels(const ops::Factor& a) { return kPacksTransposedA && a.transposed; }
+
 // A strip in panels is packed again for each block, which costs a tenth of the time if a block is one band.
 // Other products gain nothing from a block that outgrows the cache.
 Index words_per_block(const ops::Factor& a) {
-  return kPacksTransposedA && a.transposed ? kLargestBlock : words_per_band();
+  return is_packed_in_panels(a) ? kLargestBlock : words_per_band();
 }
 
 ops::Factor part_of(const ops::Factor& factor, Range rows, Range cols) {
@@ -135,7 +137,7 @@ class Patch {
   // plain one is packed, if at all, for each row of tiles, and so stays in L1.
   void multiply_strip(const Pass& pass, Range strip, Lookahead& next_a, Lookahead& next_b) const {
     const ops::Factor a = part_of(product_.a, strip, pass.depth);
-    const bool in_panels = kPacksTransposedA && a.transposed;
+    const bool in_panels = is_packed_in_panels(a);
     if (in_panels) pack_transposed_a(a.matrix, packed_a_);
     const LeftFactor whole =
         a.transposed && !in_panels ? left_factor(multiplier_, a, packed_a_) : LeftFactor{};
