@@ -66,6 +66,8 @@ void prepare(const Invocation& invocation) {
                 "do not put the end-of-document id after each document");
   options.add()("keep-empty", bool_switch(&preparation.keep_empty),
                 "list empty documents in the index, as Megatron does");
+  options.add()("overwrite", bool_switch(&preparation.overwrite),
+                "replace files of those names even if prepare did not write them");
   const auto files = options.parse(invocation);
   if (!files) return;
   if (files->empty()) options.refuse("no input file given");

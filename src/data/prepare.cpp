@@ -1,6 +1,7 @@
 #include "data/prepare.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -42,8 +43,15 @@ void check_input(const std::string& input, const std::string& prefix) {
   }
 }
 
-// Only a dataset is ever replaced.
-void check_output(const std::string& prefix) {
+// A mask that the manifest does not know of is the user's own work.
+bool has_own_mask(const std::string& prefix) try {
+  return read_manifest(prefix + ".json").value_or(Manifest{}).loss_mask;
+} catch (const InputError&) {
+  return false;
+}
+
+// Unasked, only what we wrote is replaced.
+void check_output(const std::string& prefix, bool overwrite) {
   if (const fs::path name = fs::path(prefix).filename(); name.empty() || name == "." || name == "..") {
     throw InputError(fmt::format("--output `{}` names no file; give a prefix, such as {}", prefix,
                                  (fs::path(prefix) / "corpus").string()));
@@ -52,19 +60,24 @@ void check_output(const std::string& prefix) {
     throw InputError(fmt::format("--output {} is a prefix, to which .bin, .idx and .json are added; give {}",
                                  prefix, meant));
   }
-  std::error_code ignored;
   const bool ours = is_manifest(prefix + ".json");
-  const bool pair =
-      fs::is_regular_file(prefix + ".bin", ignored) && fs::is_regular_file(prefix + ".idx", ignored);
+  std::vector<std::string> foreign;
   for (const std::string_view extension : kDatasetExtensions) {
     const std::string path = prefix + std::string(extension);
-    const bool of_a_dataset = fs::is_regular_file(path, ignored) &&
-                              (ours || (pair && (extension == ".bin" || extension == ".idx")));
-    if (of_a_dataset || !fs::exists(path, ignored)) continue;
-    throw InputError(fmt::format(
-        "--output {} would overwrite {}, which is not part of a dataset; move it, or choose another prefix",
-        prefix, path));
+    std::error_code ignored;
+    const fs::file_status status = fs::symlink_status(path, ignored);
+    if (!fs::exists(status)) continue;
+    if (!fs::is_regular_file(status) && !fs::is_symlink(status)) {
+      throw InputError(fmt::format(
+          "--output {} needs the name {}, which is not a file; choose another prefix", prefix, path));
+    }
+    if (!ours || (extension == ".mask" && !has_own_mask(prefix))) foreign.push_back(path);
   }
+  if (foreign.empty() || overwrite) return;
+  throw InputError(
+      fmt::format("--output {} would replace or delete {}, which `lockstep prepare` did not write; choose "
+                  "another prefix, or pass --overwrite",
+                  prefix, fmt::join(foreign, ", ")));
 }
 
 // Rethrows the exception of the first task that had one.
@@ -115,9 +128,9 @@ class Preparer {
   const text::Tokenizer& encoding() const { return templated_ ? *templated_ : *tokenizer_; }
 
   void open() {
-    tokenizer_ = text::open_tokenizer(preparation_.tokenizer);
     for (const std::string& input : preparation_.inputs) check_input(input, preparation_.prefix);
-    check_output(preparation_.prefix);
+    check_output(preparation_.prefix, preparation_.overwrite);
+    tokenizer_ = text::open_tokenizer(preparation_.tokenizer);
     reader_.emplace(preparation_, *tokenizer_);
     chats_ = begins_with_a_chat() || preparation_.format == Format::chat;
     if (chats_ && !tokenizer_->has_chat_template()) templated_ = tokenizer_->with_usual_chat_template();

@@ -27,6 +27,7 @@ struct Preparation {
   std::string json_key = "text";
   bool end_of_document = true;
   bool keep_empty = false;
+  bool overwrite = false;  // files under the prefix that are not of a dataset that we wrote
   int threads = 1;
   std::function<void(const Progress&)> show_progress;  // called on rank 0, often
 };

@@ -71,6 +71,18 @@ TEST(PrepareCommand, ABrokenLineIsReportedOnce) {
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(scratch.path()), {}), 1);
 }
 
+TEST(PrepareCommand, NeedsOverwriteForFilesThatItDidNotWrite) {
+  const Scratch scratch;
+  scratch.write("a.txt", "hi");
+  scratch.write("corpus.bin", "theirs");
+  scratch.write("corpus.idx", "theirs");
+  const Launch launch{.ranks = 2, .directory = scratch.path()};
+  EXPECT_EQ(run_lockstep({"prepare", "a.txt", "-o", "corpus"}, launch).status, 2);
+  EXPECT_EQ(read_file(scratch / "corpus.bin"), "theirs");
+  EXPECT_EQ(run_lockstep({"prepare", "a.txt", "-o", "corpus", "--overwrite"}, launch).status, 0);
+  EXPECT_EQ(read_file(scratch / "corpus.bin"), "h\0i\0\0\1"s);
+}
+
 TEST(PrepareCommand, ExplainsItsArguments) {
   EXPECT_THAT(run_lockstep({"prepare", "--help"}).out, HasSubstr("--json-key"));
   const Scratch scratch;

@@ -271,9 +271,9 @@ TEST_F(Prepare, ABrokenChatIsNamed) {
 
 TEST_F(Prepare, ReplacesOnlyADataset) {
   EXPECT_THAT(refusal("corpus.json", R"({"text":"a"})"), HasSubstr("would overwrite the input"));
-  EXPECT_THAT(refusal("a.txt", "a"), HasSubstr("corpus.json, which is not part of a dataset"));
+  EXPECT_THAT(refusal("a.txt", "a"), HasSubstr("corpus.json, which `lockstep prepare` did not write"));
   std::filesystem::rename(scratch / "corpus.json", scratch / "corpus.bin");
-  EXPECT_THAT(refusal("a.txt", "a"), HasSubstr("corpus.bin, which is not part of a dataset"));
+  EXPECT_THAT(refusal("a.txt", "a"), HasSubstr("corpus.bin, which `lockstep prepare` did not write"));
 
   // What a killed process leaves.
   std::filesystem::rename(scratch / "corpus.bin", scratch / "corpus.bin.partial");
@@ -281,6 +281,23 @@ TEST_F(Prepare, ReplacesOnlyADataset) {
   EXPECT_EQ(read_file(scratch / "corpus.bin"), "a\0\0\1"s);
   EXPECT_EQ(prepared("a.txt", "b"), "b|");
   EXPECT_EQ(files().size(), 4);
+}
+
+TEST_F(Prepare, AnotherProgramsFilesAreReplacedOnlyIfAsked) {
+  for (const std::string extension : {".bin", ".idx"})
+    scratch.write("corpus" + extension, read_file(kData + "megatron/corpus_text_document" + extension));
+  // Before the broken line is reached.
+  EXPECT_THAT(refusal("a.jsonl", "{"), AllOf(HasSubstr("corpus.bin, "), HasSubstr("corpus.idx, which")));
+  preparation.overwrite = true;
+  EXPECT_EQ(prepared("a.txt", "a"), "a|");
+  EXPECT_THAT(refusal("corpus.bin", "a"), HasSubstr("would overwrite the input"));
+
+  preparation.overwrite = false;
+  scratch.write("corpus.mask", "\1\1");
+  EXPECT_THAT(refusal("a.txt", "b"), HasSubstr("delete " + scratch / "corpus.mask" + ", which"));
+  preparation.overwrite = true;
+  EXPECT_EQ(prepared("a.txt", "b"), "b|");
+  EXPECT_FALSE(std::filesystem::exists(scratch / "corpus.mask"));
 }
 
 }  // namespace
