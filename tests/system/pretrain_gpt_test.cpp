@@ -12,6 +12,7 @@ namespace {
 
 using ::testing::AllOf;
 using ::testing::ContainsRegex;
+using ::testing::Field;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
@@ -37,11 +38,15 @@ class PretrainGpt : public ::testing::Test {
     EXPECT_EQ(outcome.status, 0) << outcome.err;
   }
 
+  Outcome launch(const std::string& flags, int ranks = 0) const {
+    return run_lockstep(
+        words_of(std::string("pretrain_gpt --data-path lines --micro-batch-size 2 --lr 1e-3 ") + kTiny +
+                 flags),
+        {.ranks = ranks, .directory = run_.scratch().path()});
+  }
+
   Outcome pretrain(const std::string& flags, int ranks = 0) const {
-    const Outcome outcome =
-        run_lockstep(words_of(std::string("pretrain_gpt --data-path lines --micro-batch-size 2 --lr 1e-3 ") +
-                              kTiny + flags),
-                     {.ranks = ranks, .directory = run_.scratch().path()});
+    const Outcome outcome = launch(flags, ranks);
     EXPECT_EQ(outcome.status, 0) << outcome.err;
     return outcome;
   }
@@ -53,6 +58,8 @@ TEST_F(PretrainGpt, TheExampleJobGivesTheSameBitsAtEveryStageOnFourRanks) {
   const std::string data = LOCKSTEP_SOURCE_DIR "/tests/data/megatron/";
   std::vector<std::string> command = words_of(kTiny);
   command.insert(command.begin(), LOCKSTEP_SOURCE_DIR "/jobs/megatron-gpt.sh");
+  std::filesystem::create_directory(run_.scratch() / "0");
+  const std::string users = run_.scratch().write("0/deepspeed.json", "mine");
   for (const std::string stage : {"0", "1", "2", "3"}) {
     const Launch launch{
         .directory = run_.scratch().path(),
@@ -70,6 +77,7 @@ TEST_F(PretrainGpt, TheExampleJobGivesTheSameBitsAtEveryStageOnFourRanks) {
               HasSubstr("iteration 4 on 8-sample draw from test set"), HasSubstr("RUNS ON THE CPU")));
     EXPECT_EQ(run_.difference("0", stage), "");
   }
+  EXPECT_EQ(read_file(users), "mine");
 }
 
 TEST_F(PretrainGpt, AResubmittedJobAndItsPrintedInputGiveTheBitsOfAnUnbrokenOne) {
@@ -100,7 +108,7 @@ TEST_F(PretrainGpt, AResubmittedJobAndItsPrintedInputGiveTheBitsOfAnUnbrokenOne)
             "step,lr\n4,0.00075\n8,0.0005\n12,0.00025\n16,0\n");
 }
 
-TEST_F(PretrainGpt, WithoutSaveEachJobStartsAnewAndSavesNothing) {
+TEST_F(PretrainGpt, WithoutSaveEachTrialStartsAnewAndSavesNothing) {
   for (int job = 0; job < 2; ++job)
     EXPECT_THAT(pretrain("--train-tokens 90").out, HasSubstr("finished at step 3"));
   for (const auto& entry : std::filesystem::recursive_directory_iterator(run_.scratch() / "runs"))
@@ -108,7 +116,10 @@ TEST_F(PretrainGpt, WithoutSaveEachJobStartsAnewAndSavesNothing) {
 }
 
 TEST_F(PretrainGpt, LoadGoesOnElsewhereAndFinetuneStartsAnew) {
-  pretrain("--save first --save-interval 2");
+  pretrain("--save first --load first --save-interval 2");
+  EXPECT_THAT(launch("--save branch --load frist"),
+              AllOf(Field(&Outcome::status, 2), Field(&Outcome::err, HasSubstr("frist does not exist"))));
+  EXPECT_FALSE(std::filesystem::exists(run_.scratch() / "branch"));
   pretrain("--save branch --load first --load-tag global_step2");
   EXPECT_EQ(run_.column("branch", "step"), (std::vector<std::string>{"3", "4"}));
   EXPECT_EQ(run_.column("branch", "loss").back(), run_.column("first", "loss").back());

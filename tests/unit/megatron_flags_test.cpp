@@ -20,6 +20,7 @@ namespace {
 
 using ::testing::AllOf;
 using ::testing::Contains;
+using ::testing::EndsWith;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
@@ -127,26 +128,33 @@ TEST_F(MegatronFlags, LlamasFlagsMakeALlama) {
   EXPECT_EQ(llama.rotary_theta, 5e5);
   EXPECT_TRUE(llama.tied);
   EXPECT_FALSE(job("--untie-embeddings-and-output-weights").model.tied);
+  EXPECT_EQ(job("--onnx-safe True").model.activation, model::Activation::gelu);
+  EXPECT_EQ(job("--onnx-safe True --openai-gelu").model.activation, model::Activation::gelu_tanh);
   EXPECT_EQ(job("--disable-bias-linear").model.activation, model::Activation::gelu);
   EXPECT_EQ(job("--disable-bias-linear --openai-gelu").model.activation, model::Activation::gelu_tanh);
 }
 
 TEST_F(MegatronFlags, TheJsonFillsInWhatTheFlagsLeaveOut) {
-  const train::Job filled = job("--bf16", R"({
+  // Without --lr, upstream could not run the job, and so cannot read it otherwise.
+  const train::Job filled = load("--train-iters 100 --bf16", R"({
     "train_batch_size": 1.6e1, "gradient_accumulation_steps": "auto", "gradient_clipping": 0.5, // and
-    "bf16": {"enabled": "auto"}, "fp16": {"enabled": false}, "my_notes": "none", "aio": {"single_submit": true},
+    "bf16": {"enabled": "auto"}, "fp16": {"enabled": false}, "_notes": "none", "aio": {"single_submit": true},
     "optimizer": {"type": "adamW", "params": {"lr": 0.001, "betas": [0.8, 0.95]}},
     "zero_optimization": {"stage": 3, "offload_param": {"pin_memory": true}},
-    "csv_monitor": {"enabled": true, "output_path": "plots"},})");
+    "csv_monitor": {"enabled": true, "output_path": "plots"},})")
+                                .job();
   EXPECT_EQ(filled.train.global_batch, 16);
   EXPECT_EQ(filled.train.precision, Precision::bf16);
   EXPECT_EQ(filled.optimizer.clip, 0.5);
   EXPECT_EQ(filled.optimizer.beta2, 0.95);
   EXPECT_EQ(filled.zero.stage, 3);
   EXPECT_EQ(filled.run.monitor_csv_dir, "plots/DeepSpeedJobName");
-  EXPECT_THAT(notes_, Contains(HasSubstr("ds.json:3: my_notes = none has no effect")));
+  EXPECT_THAT(notes_, Contains(HasSubstr("_notes has no effect here: it is a comment")));
   EXPECT_THAT(notes_, Contains(HasSubstr("aio.single_submit has no effect here")));
-  EXPECT_EQ(job("", "gradient_accumulation_steps: 3", 2).train.global_batch, 12);
+  EXPECT_EQ(load("--train-iters 9", "gradient_accumulation_steps: 3\noptimizer: {params: {lr: 1}}", 2)
+                .job()
+                .train.global_batch,
+            12);
 }
 
 TEST_F(MegatronFlags, TheOffloadBlocksAreHonoured) {
@@ -199,11 +207,11 @@ TEST_F(MegatronFlags, EachOptimizerHasUpstreamsNameAndDefaults) {
     return fmt::format(R"({{"optimizer": {{"type": "{}", "params": {{{}}}}}}})", type, parameters);
   };
   const auto named = [&](std::string_view type, std::string_view parameters = "") {
-    return job("", block(type, parameters)).optimizer;
+    return load("--train-iters 100", block(type, fmt::format(R"("lr": 1, {})", parameters))).job().optimizer;
   };
   EXPECT_EQ(named("Adam").type, adamw);
   EXPECT_EQ(named("Adam", R"("adam_w_mode": false)").type, adam);
-  EXPECT_EQ(job("--optimizer adam", block("Adam", R"("adam_w_mode": false)")).optimizer.type, adam);
+  EXPECT_EQ(job("", block("Lamb", R"("weight_decay": 0.1)")).optimizer.weight_decay, 0.1);
   EXPECT_EQ(named("AdamW", R"("adam_w_mode": false)").type, adamw);
   EXPECT_EQ(named("Adam", R"("bias_correction": false)").correction, optim::Correction::none);
   EXPECT_EQ(named("Adagrad", R"("lr_decay": 0.0)").type, adagrad);
@@ -264,9 +272,110 @@ TEST_F(MegatronFlags, ErrorsNameWhatTheUserWrote) {
            {"", "zero_optimization: {stag: 2}", "did you mean zero_optimization.stage?"},
            {"", "zero_optimization: {reduce_bucket_size: 1.5}", "is not a whole number"},
            {"", "fp16: true", "should be an object"},
+           {"", "gradient_cliping: 0.3", "is not a key; did you mean gradient_clipping?"},
+           {"", "tensor_parallel: {autotp_size: 2}", "tensor_parallel.autotp_size = 2 is not a key"},
+           {"", "gradient_allreduce_op: sum", "gradient_allreduce_op = sum is not supported"},
+           {"", "managed_gradient_accumulation: false", "is not supported"},
+           {"", "checkpoint: {use_node_local_storage: true}", "all ranks write one file"},
+           {"", "nebula: {enabled: true}", "checkpoints go to --save"},
+           {"", "scheduler: {type: 'WarmupCosineLR', params: {warmup_max_lr: 1}}", "does not belong to"},
+           {"--onnx-safe False", "", "is true upstream"},
+           {"--onnx-safe True --swiglu", "", "contradicts --swiglu"},
            {"", "curriculum_learning: {enabled: true}", "is not supported"}}) {
     EXPECT_THAT(error(flags, json), HasSubstr(message)) << flags << ' ' << json;
   }
+  EXPECT_EQ(error("", R"({"gradient_allreduce_op": "mean", "//": "ours", "log_level": "info"})"), "accepted");
+}
+
+TEST_F(MegatronFlags, AllProblemsAreListedAtOnce) {
+  EXPECT_THAT(
+      error("--embed-layernorm --glu-activation swiglu --num-experts 8 --num-layers 0 --seed x --run.kep=2 "
+            "--load @typo --lr-warmup-iters 100 --clip-grad 2",
+            "zero_optimization: {stag: 2}\ncurriculum_learning: {enabled: true}"),
+      AllOf(HasSubstr("has 11 problems:\n"), HasSubstr("\n  --embed-layernorm is not a flag"),
+            HasSubstr("\n  --glu-activation is not a flag"), HasSubstr("--num-experts 8"),
+            HasSubstr("--num-layers 0"), HasSubstr("--seed x"), HasSubstr("run.kep"),
+            HasSubstr("typo does not exist"), HasSubstr("--lr-warmup-iters 100"), HasSubstr("--clip-grad 2"),
+            HasSubstr("ds.json:1: "), HasSubstr("ds.json:2: ")));
+  EXPECT_THAT(
+      [] {
+        translate({"--hidden-size", "x"}, 1);
+      },
+      ::testing::ThrowsMessage<InputError>(
+          AllOf(HasSubstr("has 8 problems"), HasSubstr("--num-layers must be given"),
+                HasSubstr("--data-path must be given"), Not(HasSubstr("--hidden-size must")))));
+  // One slip is one problem, whatever follows from it.
+  for (const char* flags : {"--micro-batch-size 0", "--seq-length 0 --lr-decay-tokens 99", "--train-iters 0",
+                            "--lr -1", "--load @typo --finetune", "--deepspeed --deepspeed_config @absent"})
+    EXPECT_THAT(error(flags), AllOf(Not(HasSubstr("\n")), ::testing::Ne("accepted"))) << flags;
+}
+
+TEST_F(MegatronFlags, UnderDeepSpeedOnlyTheJsonSetsTheLossScale) {
+  const std::string flags =
+      "--fp16 --loss-scale 12 --initial-loss-scale 64 --min-loss-scale 4 --loss-scale-window 7 --hysteresis "
+      "5";
+  const auto scale = [&](std::string_view json) {
+    const optim::ScaleSettings found = job(flags, json).train.loss_scale;
+    return std::tuple(found.fixed, found.initial, found.minimum, found.window, found.hysteresis);
+  };
+  EXPECT_EQ(scale(""), std::tuple(12, 64, 4, 7, 5));
+  EXPECT_EQ(scale("fp16: {initial_scale_power: 13}"), std::tuple(0, 8192, 1, 1000, 2));
+  EXPECT_EQ(scale("fp16: {loss_scale: 0, hysteresis: 3}"), std::tuple(0, 65536, 1, 1000, 3));
+  pretend_a_run("run", load(std::string(kRun) + flags));
+  EXPECT_EQ(scale("{}"), std::tuple(12, 64, 4, 7, 5));
+}
+
+TEST_F(MegatronFlags, WhatUpstreamIgnoresChangesNoNewRunUnasked) {
+  const auto adam = [](std::string_view parameter) {
+    return fmt::format("optimizer: {{type: 'Adam', params: {{{}}}}}", parameter);
+  };
+  scratch_.write("alone.json", "{}");
+  // The flags, the JSON, and the flags that the error offers.
+  const std::vector<std::array<std::string, 3>> cases = {
+      {"", adam("adam_w_mode: false"), "--optimizer.type=adam"},
+      {"--optimizer adam", adam("adam_w_mode: false"), "--optimizer.type=adam"},
+      {"", adam("bias_correction: false"), "--optimizer.bias_correction=none"},
+      {"", adam("betas: [0.8, 0.999]"), "--adam-beta1 0.8"},
+      {"", adam("betas: [0.9, 0.95]"), "--adam-beta2 0.95"},
+      {"", adam("eps: 0.001"), "--adam-eps 0.001"},
+      {"", adam("weight_decay: 0.25"), "--weight-decay 0.25"},
+      {"--optimizer sgd", "optimizer: {params: {momentum: 0.5}}", "--sgd-momentum 0.5"},
+      {"--optimizer sgd", "optimizer: {params: {nesterov: true}}", "--optimizer.nesterov=true"},
+      {"", "train_batch_size: 16", "--global-batch-size 16"},
+      {"", "gradient_accumulation_steps: 3", "--global-batch-size 6"},
+      {"--deepspeed_config @alone.json", "", "--deepspeed"},
+      {"--use-rotary-position-embeddings --reset-position-ids", "", "--data.reset_positions=true"}};
+  for (const auto& [flags, json, remedy] : cases) {
+    EXPECT_THAT(error(flags, json), AllOf(HasSubstr("upstream ignores it"), EndsWith("add " + remedy)));
+    EXPECT_EQ(error(fmt::format("{} {}", flags, remedy), json), "accepted");
+  }
+  EXPECT_EQ(error("--clip-grad 1.0", adam("betas: [0.9, 0.999], eps: 1e-8, weight_decay: 1e-2")), "accepted");
+  EXPECT_THAT(error("--clip-grad 0.5", "{}"), HasSubstr(R"(write "gradient_clipping": 0.5)"));
+  EXPECT_EQ(job("--clip-grad 0.5", "gradient_clipping: 0.5").optimizer.clip, 0.5);
+  EXPECT_EQ(job("--clip-grad 0.5").optimizer.clip, 0.5);
+  EXPECT_THAT(error("--lr-decay-tokens 960 --lr-warmup-fraction .1"), HasSubstr("as --lr-warmup-tokens"));
+
+  ::setenv("WORLD_SIZE", "8", 1);
+  EXPECT_THAT(error("", "", 2), HasSubstr("WORLD_SIZE, which differs"));
+  EXPECT_EQ(error("", "", 8), "accepted");
+  EXPECT_EQ(error("--global-batch-size 16", "", 2), "accepted");
+  ::unsetenv("WORLD_SIZE");
+
+  pretend_a_run("run", load(std::string(kRun) + "--optimizer.type=adam"));
+  EXPECT_EQ(job("", adam("adam_w_mode: false")).optimizer.type, optim::Rule::adam);
+}
+
+TEST(MegatronJobs, WithoutSaveOnlyATrialKeepsNothing) {
+  const auto run_of = [](std::string_view flags) {
+    const std::string line = fmt::format("{}{}{}", kModel, kRun, flags);
+    const std::vector<std::string_view> words = split_words(line);
+    return Parameters("", "pretrain_gpt", translate({words.begin(), words.end()}, 1).overrides).job().run;
+  };
+  EXPECT_FALSE(run_of("").save);
+  EXPECT_FALSE(run_of("--train-iters 5000 --exit-interval 100").save);
+  EXPECT_FALSE(run_of("--train-iters 5000 --run.save=false").save);
+  EXPECT_TRUE(run_of("--train-iters 101").save);
+  EXPECT_EQ(run_of("--train-iters 5000 --save-interval 10").keep_every, std::nullopt);
 }
 
 TEST_F(MegatronFlags, ReproduceUpstreamsLearningRates) {
@@ -325,6 +434,11 @@ TEST_F(MegatronFlags, AResumedRunKeepsWhatFollowedFromItsRanks) {
 TEST_F(MegatronFlags, LoadNamesACheckpointOrIsRefusedAsUpstreams) {
   EXPECT_EQ(job("--load @run").run.resume_from, "");
   EXPECT_THAT(notes_, Contains(HasSubstr("starts from random weights")));
+  for (const char* same : {"--load @run/", "--load @./run", "--load @run --save @run/"})
+    EXPECT_EQ(error(same), "accepted") << same;
+  EXPECT_THAT(error("--load @rnu"), HasSubstr("rnu does not exist"));
+  std::filesystem::create_directories(scratch_ / "old");
+  EXPECT_THAT(error("--load @old"), HasSubstr("old has no checkpoint"));
   pretend_a_run("old", load(kRun));
   EXPECT_EQ(job("--load @old").run.resume_from, scratch_ / "old/checkpoints/step-00000008.h5");
   EXPECT_EQ(job("--load @old --load-tag global_step4").run.resume_from,

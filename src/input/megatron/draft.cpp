@@ -10,21 +10,30 @@
 
 namespace lockstep::input::megatron {
 
-Draft::Draft(const std::vector<std::string>& overrides) : keys_(declare_keys(targets_)) {
-  const std::vector<Entry> entries = read_overrides(overrides, keys_);
-  for (const Entry& entry : entries)
-    replace(entry.key->name, entry.value, fmt::format("--{}={}", entry.key->name, excerpt(entry.value)));
-  for (const Entry& entry : entries) {
+Draft::Draft(const std::vector<std::string>& overrides, Problems& problems) : keys_(declare_keys(targets_)) {
+  std::vector<const Key*> given;
+  for (const std::string& word : overrides) {
+    problems.collect([&] {
+      const Entry entry = read_overrides({word}, keys_).front();
+      replace(entry.key->name, entry.value, fmt::format("--{}={}", entry.key->name, excerpt(entry.value)));
+      given.push_back(entry.key);
+    });
+  }
+  for (const Key* key : given) {
     // As for `lockstep train`, such a key cannot be unset. The rules count on its value.
-    const Default::Kind kind = entry.key->absent.kind;
-    if (!has(entry.key->name) && (kind == Default::Kind::constant || kind == Default::Kind::computed))
-      throw InputError(fmt::format("--{} {}", entry.key->name, kNoValue));
-    overridden_.push_back(entry.key->name);
+    const Default::Kind kind = key->absent.kind;
+    if (!has(key->name) && (kind == Default::Kind::constant || kind == Default::Kind::computed)) {
+      problems.add(fmt::format("--{} {}", key->name, kNoValue));
+    } else {
+      overridden_.push_back(key->name);
+    }
   }
 }
 
+bool Draft::is_overridden(std::string_view key) const { return std::ranges::count(overridden_, key) > 0; }
+
 void Draft::replace(std::string_view key, const std::string& value, std::string_view citation) {
-  if (std::ranges::count(overridden_, key) > 0) return;
+  if (is_overridden(key)) return;
   std::erase_if(assignments_, [&](const Assignment& each) { return each.key == key; });
   if (!value.empty()) assign(key, value, std::string(citation));
 }
@@ -43,7 +52,7 @@ const Assignment* Draft::find(std::string_view key) const {
 void Draft::assign(std::string_view name, const std::string& value, const std::string& citation) {
   const Key* key = find_key(name, keys_);
   if (key == nullptr) throw std::logic_error(fmt::format("{} sets {}, which is not a key", citation, name));
-  if (std::ranges::count(overridden_, name) > 0) return;
+  if (is_overridden(name)) return;
   std::string canonical;
   try {
     if (trim(value).empty()) throw BadValue(std::string(kNoValue));

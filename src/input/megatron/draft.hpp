@@ -22,7 +22,7 @@ struct Assignment {
 class Draft {
  public:
   // The `overrides`, words such as --run.keep=5, stand whatever is set later.
-  explicit Draft(const std::vector<std::string>& overrides);
+  Draft(const std::vector<std::string>& overrides, Problems& problems);
   Draft(const Draft&) = delete;
 
   // Throws InputError if `source` asks for a value out of range, or for another than something before it did.
@@ -48,6 +48,7 @@ class Draft {
 
   bool has(std::string_view key) const { return find(key) != nullptr; }
   const Assignment* find(std::string_view key) const;
+  bool is_overridden(std::string_view key) const;
   // Only the members whose keys have been set mean anything.
   const train::Job& job() const { return targets_.job; }
 

@@ -24,6 +24,7 @@ const Table& flag_table() {
       {"--openai-gelu", sets("model.activation", "gelu-tanh")},
       {"--no-bias-gelu-fusion", means("the exact GELU, unless another flag names the activation")},
       {"--disable-bias-linear", sets("model.biases", "none", "and the exact GELU, as above")},
+      {"--onnx-safe BOOL", means("the exact GELU, unless --openai-gelu is given")},
       {"--use-rotary-position-embeddings", sets("model.positions", "rotary")},
       {"--rotary-position-embeddings-theta X, --rotary-percent X",
        means("model.rotary_theta and model.rotary_share, if positions are rotary")},
@@ -92,7 +93,7 @@ const Table& flag_table() {
       {"--adam-eps X", sets("optimizer.epsilon")},
       {"--weight-decay X, --start-weight-decay X, --end-weight-decay X", sets("optimizer.weight_decay")},
       {"--weight-decay-incr-style constant|linear|cosine", refused("weight decay is constant; remove it", "constant")},
-      {"--clip-grad X", sets("optimizer.clip", "", "also with --deepspeed")},
+      {"--clip-grad X", sets("optimizer.clip", "", "with --deepspeed it must agree with gradient_clipping")},
       {"--lr X", sets("optimizer.lr")},
       {"--min-lr X", sets("optimizer.min_lr")},
       {"--lr-decay-style constant|linear|cosine|inverse-square-root", sets("optimizer.schedule", "", "by default linear")},
@@ -106,11 +107,8 @@ const Table& flag_table() {
     {"Flags: precision", "", {
       {"--fp16", sets("train.precision", "fp16")},
       {"--bf16", sets("train.precision", "bf16")},
-      {"--loss-scale X", sets("train.loss_scale", "", "this and the next four also with --deepspeed")},
-      {"--initial-loss-scale X", sets("train.initial_loss_scale", "", "by default 2^32, or 2^16 with --deepspeed")},
-      {"--min-loss-scale X", sets("train.min_loss_scale")},
-      {"--loss-scale-window N", sets("train.loss_scale_window")},
-      {"--hysteresis N", sets("train.hysteresis")},
+      {"--loss-scale X, --initial-loss-scale X, --min-loss-scale X, --loss-scale-window N, --hysteresis N",
+       means("train.loss_scale and the keys after it, starting from 2^32; with --deepspeed, only the JSON counts")},
       {"--no-query-key-layer-scaling, --attention-softmax-in-fp32, --accumulate-allreduce-grads-in-fp32, "
        "--fp16-lm-cross-entropy", idle("softmax, the loss and the sums of gradients are always in fp32")},
       {"--fp32-residual-connection, --embedding-weights-in-fp32",
@@ -119,7 +117,7 @@ const Table& flag_table() {
       {"--fp8-* VALUE, --no-fp8-wgrad", idle("there is no fp8")},
     }},
     {"Flags: ranks and devices", "", {
-      {"--deepspeed, --deepspeed_config FILE", means("read the JSON below")},
+      {"--deepspeed, --deepspeed_config FILE", means("together, read the JSON below")},
       {"--zero-stage N", sets("zero.stage", "", "by default 0")},
       {"--use-distributed-optimizer", means("zero.stage = 1, unless a stage is given")},
       {"--tensor-model-parallel-size N", sets("parallel.tensor", "", "it must divide the ranks")},
@@ -141,8 +139,8 @@ const Table& flag_table() {
       {"--use-cpu-initialization, --no-initialization, "
        "--data-parallel-random-init", idle("each rank makes its own shard of the first weights")},
       {"--use-flash-attn*, --no-masked-softmax-fusion, --no-bias-dropout-fusion, --no-gradient-accumulation-fusion, "
-       "--no-persist-layer-norm, --disable-mem-efficient-ln, --transformer-impl local|transformer_engine, "
-       "--onnx-safe BOOL", idle("the kernels are Lockstep's own")},
+       "--no-persist-layer-norm, --disable-mem-efficient-ln, --transformer-impl local|transformer_engine",
+       idle("the kernels are Lockstep's own")},
       {"--empty-unused-memory-level N, --split-transformers, --memory-centric-tiled-linear, --tile-factor N",
        idle("all memory is planned before the first step")},
     }},
@@ -151,7 +149,7 @@ const Table& flag_table() {
       {"--save-interval N", sets("run.save_every", "", "and these checkpoints are never deleted")},
       {"--load DIR, --load-tag TAG", means("where to start while --save has no checkpoint; the tag is global_stepN")},
       {"--finetune", means("take only the weights from --load, as model.from")},
-      {"--exit-on-missing-checkpoint", means("a --load without a checkpoint is an error")},
+      {"--exit-on-missing-checkpoint", means("a --load without a checkpoint is an error even if it is --save")},
       {"--override-opt_param-scheduler, --override-lr-scheduler, --use-checkpoint-opt_param-scheduler, "
        "--use-checkpoint-lr-scheduler", means("on resuming, the flags' schedule stands, or the checkpoint's")},
       {"--no-load-optim", means("implied by --finetune, and refused without it unless --deepspeed ignores it")},

@@ -15,10 +15,6 @@
 namespace lockstep::input::megatron {
 namespace {
 
-// DeepSpeed passes over an unknown key elsewhere. In these blocks it would change the result unnoticed.
-constexpr std::string_view kStrictBlocks =
-    "zero_optimization fp16 bf16 bfloat16 tensorboard csv_monitor optimizer scheduler";
-
 bool matches(std::string_view pattern, const std::string& name) {
   if (pattern.find('*') == kNone) return pattern == name;
   return ::fnmatch(std::string(pattern).c_str(), name.c_str(), FNM_NOESCAPE) == 0;
@@ -38,7 +34,7 @@ std::string suggestion(std::string_view name, std::string_view block, const std:
     if (known.starts_with(block) && known.find('*') == kNone) names.push_back(known.substr(block.size()));
   }
   const std::optional<std::string_view> meant = nearest(name.substr(block.size()), names);
-  if (!meant) return "; `lockstep pretrain_gpt --help` lists them";
+  if (!meant) return "; remove it, or see `lockstep pretrain_gpt --help`";
   return fmt::format("; did you mean {}{}?", block, *meant);
 }
 
@@ -60,6 +56,17 @@ void check_form(const Item& item, std::string_view form, const std::string& valu
   const std::vector<std::string_view> choices = split_words(form, "|");
   if (choices.size() > 1 && std::ranges::count(choices, folded(value), folded) == 0)
     item.refuse(fmt::format("is not one of the choices; use one of {}", fmt::join(choices, ", ")));
+}
+
+// DeepSpeed passes over most unknown keys. But one may be a slip, or mean something to another version.
+[[noreturn]] void refuse_key(const Item& item, const std::vector<Option>& options) {
+  const auto has_keys_in = [&](const std::string& block) {
+    return std::ranges::any_of(options, [&](const Option& each) { return each.name.starts_with(block); });
+  };
+  if (has_keys_in(item.name + '.')) item.refuse("should be an object; write its keys between { and }");
+  const std::string first = item.name.substr(0, item.name.find('.'));
+  if (find_option(first, options) != nullptr) item.refuse("makes an object of a value; remove the { and }");
+  item.refuse("is not a key" + suggestion(item.name, has_keys_in(first + '.') ? first + '.' : "", options));
 }
 
 }  // namespace
@@ -87,38 +94,47 @@ void Item::refuse(std::string_view problem) const {
   throw InputError(fmt::format("{} {}", citation, problem));
 }
 
-Given::Given(const std::vector<std::string>& words) {
+Given::Given(const std::vector<std::string>& words, Problems& problems) {
   static const std::vector<Option> options = options_of(flag_table());
+  std::string previous = "one";
   for (auto word = words.begin(); word != words.end();) {
     const auto flag = word++;
     const std::size_t sign = flag->find('=');
     Item item{.name = flag->substr(0, sign)};
+    const auto next_flag = [&] {
+      return std::find_if(word, words.end(), [](const std::string& each) { return each.starts_with("--"); });
+    };
     const auto value_follows = [&] {
       return sign == kNone && word != words.end() && !word->starts_with("--");
     };
     if (!item.name.starts_with("--")) {
-      throw InputError(fmt::format("`{}` is not a flag, nor the value of {}; remove it, or name its flag",
-                                   excerpt(*flag), items_.empty() ? "one" : items_.back().name));
+      problems.add(fmt::format("`{}` is not a flag, nor the value of {}; remove it, or name its flag",
+                               excerpt(*flag), previous));
+      word = next_flag();
+      continue;
     }
+    previous = excerpt(item.name);
     if (item.name.find('.') != kNone) {
-      overrides_.push_back(*flag);
-      if (value_follows()) overrides_.push_back(*word++);
+      overrides_.push_back(value_follows() ? *flag + '=' + *word++ : *flag);
       continue;
     }
     const Option* option = find_option(item.name, options);
     if (option == nullptr) {
-      throw InputError(
+      problems.add(
           fmt::format("{} is not a flag{}", excerpt(item.name), suggestion(item.name, "--", options)));
+      word = next_flag();
+      continue;
     }
     if (sign != kNone) item.values.push_back(flag->substr(sign + 1));
     while (!option->form.empty() && (item.values.empty() || option->is_list) && value_follows())
       item.values.push_back(*word++);
     item.citation = trim(excerpt(item.name + ' ' + item.text()));
-    add(*option, std::move(item));
+    problems.collect([&] { add(*option, std::move(item)); });
   }
 }
 
-std::vector<std::string> Given::add_json(std::string_view bytes, const std::string& file_name) {
+std::vector<std::string> Given::add_json(std::string_view bytes, const std::string& file_name,
+                                         Problems& problems) {
   static const std::vector<Option> options = options_of(json_table());
   const Document document = read_hjson(bytes, file_name);
   std::vector<std::string> notes;
@@ -130,24 +146,17 @@ std::vector<std::string> Given::add_json(std::string_view bytes, const std::stri
   for (const auto& [path, values, line] : document.leaves) {
     Item item{.name = path, .values = values};
     item.citation = fmt::format("{}:{}: {} = {}", file_name, line, excerpt(path), excerpt(item.text()));
-    if (const Option* option = find_option(path, options)) {
+    const Option* option = find_option(path, options);
+    problems.collect([&] {
+      if (option == nullptr) refuse_key(item, options);
       if (item.text() != "auto") add(*option, std::move(item));
-      continue;
-    }
-    const std::string block = path.substr(0, path.find('.'));
-    const bool is_strict = std::ranges::count(split_words(kStrictBlocks), block) > 0;
-    const std::string inside = path + '.';
-    if (std::ranges::any_of(options, [&](const Option& each) { return each.name.starts_with(inside); }))
-      item.refuse("should be an object; write its keys between { and }");
-    if (find_option(block, options) != nullptr) item.refuse("makes an object of a value; remove the { and }");
-    const std::string advice = suggestion(path, is_strict ? block + '.' : "", options);
-    if (is_strict) item.refuse("is not a key" + advice);
-    notes.push_back(fmt::format("{} has no effect: it is not a key{}", item.citation, advice));
+    });
   }
   return notes;
 }
 
 void Given::add(const Option& option, Item item) {
+  written_.push_back(item.name);
   item.row = option.row;
   if (option.form.empty() && !item.values.empty())
     item.refuse("takes no value; give the flag alone, or remove it");
@@ -165,6 +174,11 @@ const Item* Given::find(std::string_view names) const {
     if (found != items_.end()) return &*found;
   }
   return nullptr;
+}
+
+bool Given::has_written(std::string_view names) const {
+  return std::ranges::any_of(split_words(names),
+                             [&](std::string_view name) { return std::ranges::count(written_, name) > 0; });
 }
 
 bool Given::is_on(std::string_view name) const {

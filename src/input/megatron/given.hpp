@@ -6,6 +6,7 @@
 
 #include "core/index.hpp"
 #include "input/megatron/options.hpp"
+#include "input/megatron/problems.hpp"
 
 namespace lockstep::input::megatron {
 
@@ -29,21 +30,24 @@ struct Item {
   [[noreturn]] void refuse(std::string_view problem) const;
 };
 
-// A job's flags and JSON keys, by their names in the tables. Errors are InputErrors.
+// A job's flags and JSON keys, by their names in the tables. Those that are wrong go to `problems` instead.
 class Given {
  public:
   // Reads the command line by the rules of Python's argparse.
-  explicit Given(const std::vector<std::string>& words);
+  Given(const std::vector<std::string>& words, Problems& problems);
 
-  // Returns what the user should know. A key that is "auto" is left to the flags, as if absent.
-  std::vector<std::string> add_json(std::string_view bytes, const std::string& file_name);
+  // Returns what the user should know. A key that is "auto" is left to the flags, as if absent. Throws
+  // InputError if the file is not JSON.
+  std::vector<std::string> add_json(std::string_view bytes, const std::string& file_name, Problems& problems);
 
   const std::vector<Item>& items() const { return items_; }
-  // The words that are --section.key=value.
+  // The keys among the flags, each as one word: --section.key=value.
   const std::vector<std::string>& overrides() const { return overrides_; }
 
   // The first of `names`, which are separated by blanks, that is given; or null. A * matches anything.
   const Item* find(std::string_view names) const;
+  // Whether one of `names` was written at all, if only with a wrong value.
+  bool has_written(std::string_view names) const;
   bool is_on(std::string_view name) const;
   std::string text(std::string_view name, std::string_view absent = "") const;
 
@@ -51,6 +55,7 @@ class Given {
   void add(const Option& option, Item item);
 
   std::vector<Item> items_;
+  std::vector<std::string> written_;
   std::vector<std::string> overrides_;
 };
 

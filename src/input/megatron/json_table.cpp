@@ -20,15 +20,23 @@ const Table& json_table() {
       {"prescale_gradients BOOL, gradient_predivide_factor X, data_types.grad_accum_dtype TYPE, "
        "*communication_data_type TYPE, fp32_allreduce BOOL, sparse_gradients BOOL, disable_allgather BOOL",
        idle("gradients travel in the run's precision, and are summed and divided in fp32")},
+      {"gradient_allreduce_op mean|sum", refused("the gradient is the mean over the batch; use mean", "mean")},
+      {"managed_gradient_accumulation BOOL", refused("a step always takes a whole batch; remove it", "true")},
       {"activation_checkpointing.* VALUE", idle("only the flags switch recomputation on")},
       {"aio.block_size N", means("zero.io_block")},
       {"aio.queue_depth N, aio.intra_op_parallelism N, aio.thread_count N", means("zero.io_depth: the depth times the threads")},
       {"aio.* VALUE", idle("a request's blocks are submitted together, and pass through the host's memory")},
       {"zero_force_ds_cpu_optimizer BOOL", idle("every optimizer can be offloaded")},
+      {"checkpoint.use_node_local_storage BOOL",
+       refused("all ranks write one file; remove it, and give a --save that every node sees", "false")},
       {"zero_allow_untested_optimizer BOOL, dump_state BOOL, memory_breakdown BOOL, flops_profiler.* VALUE..., "
-       "comms_logger.* VALUE..., timers.* VALUE, checkpoint.* VALUE, pipeline.* VALUE, compile.* VALUE...",
+       "comms_logger.* VALUE..., timers.* VALUE, checkpoint.* VALUE, pipeline.* VALUE, compile.* VALUE..., "
+       "log_level VALUE, disable_python_gc BOOL, graph_harvesting BOOL, dataloader_drop_last BOOL, vocabulary_size N, "
+       "use_data_before_expert_parallelism BOOL, data_types.param_dtype TYPE, data_types.buffer_dtype TYPE, "
+       "data_types.keep_in_fp32_modules VALUE...",
        idle("it concerns DeepSpeed's engine")},
       {"wandb.* VALUE, comet.* VALUE", idle("nothing is sent anywhere")},
+      {"nebula.enabled BOOL", refused("checkpoints go to --save; switch it off", "false")},
       {"amp.enabled BOOL, torch_autocast.enabled BOOL", refused("use fp16.enabled or bf16.enabled", "false")},
       {"curriculum_learning.enabled BOOL, data_efficiency.enabled BOOL, progressive_layer_drop.enabled BOOL, "
        "compression_training.*.enabled BOOL, quantize_training.enabled BOOL, eigenvalue.enabled BOOL, "
@@ -36,9 +44,11 @@ const Table& json_table() {
        refused("it changes what is trained; switch it off", "false")},
       {"amp.* VALUE, torch_autocast.* VALUE..., curriculum_learning.* VALUE..., data_efficiency.* VALUE..., "
        "progressive_layer_drop.* VALUE, compression_training.* VALUE..., quantize_training.* VALUE..., "
-       "eigenvalue.* VALUE, elasticity.* VALUE..., autotuning.* VALUE..., hybrid_engine.* VALUE",
+       "eigenvalue.* VALUE, elasticity.* VALUE..., autotuning.* VALUE..., hybrid_engine.* VALUE, "
+       "nebula.* VALUE",
        idle("that feature is off")},
       {"sparse_attention.* VALUE...", refused("attention is dense; remove the block")},
+      {"_* VALUE..., *._* VALUE..., //* VALUE..., *comment* VALUE...", idle("it is a comment")},
     }},
     {"JSON: precision", "", {
       {"fp16.enabled BOOL, bf16.enabled BOOL, bfloat16.enabled BOOL", means("train.precision")},

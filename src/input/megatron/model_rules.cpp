@@ -35,6 +35,15 @@ void translate_positions(Work& work) {
   }
 }
 
+// Upstream looks at it after --openai-gelu and before the other activations.
+void translate_onnx_safe(Work& work) {
+  const Item* flag = work.given.find("--onnx-safe");
+  if (flag == nullptr || work.given.is_on("--openai-gelu")) return;
+  if (!flag->is_on())
+    flag->refuse("is true upstream, as any value is; write True for the exact GELU, or remove it");
+  work.draft.set("model.activation", "gelu", *flag);
+}
+
 }  // namespace
 
 void translate_model(Work& work) {
@@ -43,8 +52,10 @@ void translate_model(Work& work) {
   require(work, "model.sequence", "--seq-length");
   draft.otherwise("model.dropout", 0.1);
   draft.otherwise("model.attention_dropout", 0.1);
-  translate_positions(work);
-  if (draft.has("model.from")) return;  // its shape stands where the flags say nothing
+  work.problems.collect([&] { translate_positions(work); });
+  work.problems.collect([&] { translate_onnx_safe(work); });
+  // The loaded model's shape stands where the flags say nothing.
+  if (draft.has("model.from") || given.is_on("--finetune")) return;
 
   require(work, "model.layers", "--num-layers");
   require(work, "model.hidden", "--hidden-size");
@@ -68,7 +79,7 @@ void translate_data(Work& work) {
     if (given.find("--split") != nullptr)
       draft.note("--split has no effect: each split has files of its own");
   } else {
-    require(work, "data.path", "--data-path");
+    if (!given.has_written("--train-data-path")) require(work, "data.path", "--data-path");
     translate_split(work);
     for (const char* key : {"data.train_path", "data.valid_path", "data.test_path"}) {
       if (draft.has(key)) draft.note("{} has no effect beside --data-path", draft.find(key)->citation);
@@ -82,8 +93,6 @@ void translate_data(Work& work) {
         "--eod-mask-loss: the loss is the mean over all unmasked tokens, not over micro-batches' means");
   if (given.is_on("--reset-attention-mask"))
     draft.note("--reset-attention-mask applies in every precision; upstream's fused kernels drop it");
-  if (given.is_on("--reset-position-ids") && given.is_on("--use-rotary-position-embeddings"))
-    draft.note("--reset-position-ids also resets rotary positions, which upstream does not");
 }
 
 }  // namespace lockstep::input::megatron

@@ -83,13 +83,9 @@ void translate_optimizer(Work& work) {
     draft.otherwise("optimizer.freeze_step", 100000);
     draft.note("OneBitAdam warms up as AdamW, with corrected moments; DeepSpeed's never corrects them");
   }
-
-  if (given.find("optimizer.*") != nullptr)
-    draft.note("the JSON's optimizer fills in what the flags leave out; upstream ignores it");
-  const Item* clip = given.find("--clip-grad");
-  if (clip != nullptr && clip->real() > 0 && work.with_deepspeed() &&
-      given.find("gradient_clipping") == nullptr)
-    draft.note("{} clips; upstream ignores it under DeepSpeed, and takes gradient_clipping", clip->citation);
+  const Item* type = given.find("optimizer.type");
+  if (type != nullptr && rule != Rule::adamw && rule != Rule::adam && given.text("--optimizer") != "sgd")
+    draft.note("{} chooses the optimizer; upstream ignores it, and takes AdamW", type->citation);
 }
 
 }  // namespace lockstep::input::megatron

@@ -1,6 +1,7 @@
 #include <fmt/chrono.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <ctime>
 #include <filesystem>
 
@@ -31,11 +32,13 @@ bool holds_pickles(const fs::path& directory) {
 
 void refuse_pickles(const fs::path& directory, const std::string& citation) {
   if (directory.extension() != ".pt" && !holds_pickles(directory)) return;
-  throw InputError(fmt::format(
-      "{} holds Megatron-DeepSpeed's .pt checkpoints, which only PyTorch can read. Convert one "
-      "to Hugging Face files (config.json and safetensors) with upstream's "
-      "tools/convert_checkpoint, and pass --load THOSE_FILES --finetune with a new --save directory",
-      citation));
+  throw InputError(
+      fmt::format("{} holds Megatron-DeepSpeed's .pt checkpoints, which only PyTorch can read. Convert one "
+                  "to Hugging Face's "
+                  "config.json and model.safetensors, as docs/megatron.md shows under \"Upstream's "
+                  "checkpoints\", and pass "
+                  "--load THAT_DIRECTORY --finetune with a new --save directory",
+                  citation));
 }
 
 bool has_checkpoint(const fs::path& run) {
@@ -64,12 +67,20 @@ fs::path checkpoint_to_load(const Given& given, const fs::path& load) {
       fmt::format("is not in {}; write global_stepN for a checkpoints/step-N.h5 there", load.string()));
 }
 
+// Neither need exist yet.
+bool is_same_place(const fs::path& first, const fs::path& second) {
+  std::error_code absent;
+  const auto resolved = [&](const fs::path& path) {
+    return fs::weakly_canonical(fs::absolute(path), absent) / "";
+  };
+  return fs::equivalent(first, second, absent) || (resolved(first) == resolved(second) && !absent);
+}
+
 void translate_load(Work& work, const Item& load, bool resumes) {
   const Given& given = work.given;
   Draft& draft = work.draft;
   const fs::path directory = load.path();
-  std::error_code absent;
-  const bool is_own = fs::equivalent(directory, draft.job().run.dir, absent);
+  const bool is_own = is_same_place(directory, draft.job().run.dir);
   if (fs::exists(directory / "config.json") && !has_checkpoint(directory)) {
     if (is_own) load.refuse("is also --save, and a run cannot share a model's directory; give a new --save");
     if (!given.is_on("--finetune"))
@@ -91,17 +102,19 @@ void translate_load(Work& work, const Item& load, bool resumes) {
   } else if (!resumes) {
     if (const Item* strict = given.find("--exit-on-missing-checkpoint --finetune"))
       load.refuse(fmt::format("has no checkpoint, and {} needs one; check the path", strict->name));
-    draft.note("{} has no checkpoint: the run starts from random weights", load.citation);
+    if (!is_own) {
+      load.refuse(fmt::format("{}; check the path, or remove the flag to start from random weights",
+                              fs::exists(directory) ? "has no checkpoint" : "does not exist"));
+    }
+    draft.note("{} has no checkpoint yet: the run starts from random weights", load.citation);
   }
 }
 
 // With a directory of its own, such a job can be repeated, or run beside others, as upstream's can.
-void do_without_saving(Draft& draft) {
+void invent_directory(Draft& draft) {
   const std::time_t now = std::time(nullptr);
   draft.otherwise("run.dir",
                   fmt::format("runs/pretrain_gpt-{:%Y%m%d-%H%M%S}-{}", fmt::gmtime(now), ::getpid()));
-  draft.otherwise("run.save", false);
-  draft.note("without --save there are no checkpoints; the metrics go to {}", draft.job().run.dir);
 }
 
 void translate_monitor(Work& work, const std::string& block, std::string_view key) {
@@ -117,7 +130,8 @@ void translate_monitor(Work& work, const std::string& block, std::string_view ke
 void translate_directories(Work& work) {
   const Given& given = work.given;
   Draft& draft = work.draft;
-  if (!draft.has("run.dir")) do_without_saving(draft);
+  work.names_directory = draft.has("run.dir");
+  if (!work.names_directory) invent_directory(draft);
   const train::RunSettings& run = draft.job().run;
   refuse_pickles(run.dir, draft.find("run.dir")->citation);
   const bool resumes = has_checkpoint(run.dir);
@@ -126,8 +140,8 @@ void translate_directories(Work& work) {
   if (const Item* load = given.find("--load")) {
     translate_load(work, *load, resumes);
   } else if (const Item* needs_load = given.find("--finetune --load-tag")) {
-    needs_load->refuse("needs --load; add it");
-  } else if (!draft.has("run.save")) {
+    if (!given.has_written("--load")) needs_load->refuse("needs --load; add it");
+  } else if (work.names_directory) {
     draft.note("a resubmitted job resumes from {} without --load; upstream would start over and overwrite it",
                run.dir);
   }
@@ -139,9 +153,25 @@ void translate_directories(Work& work) {
   // Upstream's users go on with a fine-tuning run by dropping --finetune, and loading what it has saved.
   if (const auto origin = work.resumed.find("model.from"); origin != work.resumed.end())
     draft.otherwise("model.from", origin->second);
+}
 
+void translate_saving(Work& work) {
+  const Given& given = work.given;
+  Draft& draft = work.draft;
+  const train::RunSettings& run = draft.job().run;
+  if (!work.names_directory) {
+    // Such a job is a test of speed or memory. Any longer one has results to lose.
+    constexpr Index kLongestTrial = 100;
+    const Index steps = draft.job().train.steps;
+    const bool is_trial =
+        std::min({steps, run.stop_every.value_or(steps), run.stop_after.value_or(steps)}) <= kLongestTrial;
+    draft.otherwise("run.save", !is_trial);
+    if (run.save)
+      draft.note("without --save the checkpoints go to {0}; --save {0} resumes from them", run.dir);
+    if (!run.save) draft.note("without --save this job has no checkpoints; the metrics go to {}", run.dir);
+  }
   draft.otherwise("run.save_every", 0);
-  if (run.save_every > 0) draft.otherwise("run.keep_every", run.save_every);
+  if (run.save_every > 0 && work.names_directory) draft.otherwise("run.keep_every", run.save_every);
   // Scripts say "never" with a huge number.
   constexpr Index kMinutesInAYear = 365 * 24 * 60;
   if (const Item* minutes = given.find("--exit-duration-in-mins")) {

@@ -41,6 +41,7 @@ void translate_megatron_schedule(Work& work) {
   const train::Job& job = draft.job();
   require(work, "optimizer.lr", "--lr");
   draft.otherwise("optimizer.schedule", "linear");
+  if (!draft.has("train.steps") || !draft.has("train.global_batch") || !draft.has("model.sequence")) return;
 
   const double batch = job.train.global_batch;
   const Item* decay = given.find("--lr-decay-tokens --lr-decay-iters --lr-decay-samples --train-samples");
@@ -76,6 +77,10 @@ void translate_deepspeed_schedule(Work& work, const Item& type) {
   const optim::Settings& optimizer = draft.job().optimizer;
   if (const Item* flag = given.find("--lr-decay-* --lr-warmup-*"))
     flag->refuse(fmt::format("contradicts {}; keep the flags' schedule or the JSON's", type.citation));
+  if (!draft.has("optimizer.schedule")) return;
+  const bool by_ratios = optimizer.schedule == optim::Decay::cosine;
+  if (const Item* foreign = given.find(by_ratios ? "scheduler.params.*_lr" : "scheduler.params.*_ratio"))
+    foreign->refuse(fmt::format("does not belong to {}; remove it", type.text()));
   const auto parameter = [&](const std::string& name) { return given.find("scheduler.params." + name); };
   draft.note("{} sets the schedule; upstream has ignored it since DeepSpeed 0.14.5", type.citation);
 
@@ -84,8 +89,8 @@ void translate_deepspeed_schedule(Work& work, const Item& type) {
   draft.otherwise("optimizer.warmup_steps", 1000);
   draft.pass_on(parameter("total_num_steps"), "optimizer.decay_steps");
 
-  if (optimizer.schedule == optim::Decay::cosine) {
-    require(work, "optimizer.lr", "--lr");
+  if (by_ratios) {
+    if (!require(work, "optimizer.lr", "--lr")) return;
     if (const Item* ratio = parameter("warmup_min_ratio"))
       draft.set("optimizer.warmup_start_lr", ratio->real() * optimizer.lr, *ratio);
     if (const Item* ratio = parameter("cos_min_ratio"))

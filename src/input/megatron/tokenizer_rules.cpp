@@ -119,6 +119,8 @@ Index size_of_tokenizer(const Work& work, std::optional<Index> from_flags) {
 void translate_tokenizer(Work& work) {
   const std::optional<Index> size = name_tokenizer(work);
   if (work.draft.has("model.from") || work.draft.has("model.vocabulary")) return;
+  // The dataset would be asked next, by settings that may be among the problems.
+  if (!size && !work.draft.has("data.tokenizer") && !work.problems.all().empty()) return;
   const Item* grain = work.given.find("--make-vocab-size-divisible-by");
   const Index multiple = (grain != nullptr ? grain->count_within(1, 1 << 20) : 128) * work.tensor_ranks();
   work.draft.otherwise("model.vocabulary", round_up(size_of_tokenizer(work, size), multiple));

@@ -51,6 +51,17 @@ Index steps_in_samples(const Draft& draft, Index samples) {
   return train::BatchSizes(settings).steps_in(samples);
 }
 
+// Under DeepSpeed only the JSON counts, and scripts keep flags such as --loss-scale 12 that would do harm.
+void translate_scale_flag(Work& work, std::string_view name, std::string_view key) {
+  const Item* flag = work.given.find(name);
+  if (flag == nullptr || !work.with_deepspeed()) return work.draft.pass_on(flag, key);
+  const auto saved = work.resumed.find(key);
+  if (!work.draft.has(key) && saved != work.resumed.end() && parse_real(saved->second) == flag->real())
+    return work.draft.pass_on(flag, key);  // a run goes on as it began
+  work.draft.note("{} has no effect, as under DeepSpeed; the JSON's fp16 block sets the loss scale",
+                  flag->citation);
+}
+
 }  // namespace
 
 Index Work::tensor_ranks() const { return size_of(draft, "parallel.tensor"); }
@@ -116,8 +127,8 @@ void translate_batch(Work& work) {
       draft.note("{} stays {}, as in the checkpoint; this job's ranks would make it {}", key, saved->second,
                  size);
   };
-  if (!draft.has("train.global_batch") || !work.with_deepspeed())
-    require(work, "train.micro_batch", "--micro-batch-size");
+  const bool can_derive = draft.has("train.global_batch") && work.with_deepspeed();
+  if (!can_derive && !require(work, "train.micro_batch", "--micro-batch-size")) return;
   derive("train.micro_batch", std::max<Index>(1, train.global_batch / (rounds * work.data_ranks())));
   derive("train.global_batch", train.micro_batch * rounds * work.data_ranks());
   if (accumulation != nullptr) check_accumulation(work, *accumulation);
@@ -129,15 +140,17 @@ void translate_length(Work& work) {
   if (const Item* samples = given.find("--train-samples")) {
     if (const Item* other = given.find("--train-iters --lr-decay-iters"))
       other->refuse(fmt::format("does not go with {}; count in iterations or in samples", samples->citation));
+    if (!draft.has("train.micro_batch") || !draft.has("train.global_batch")) return;
     if (const Item* rampup = given.find("--rampup-batch-size")) translate_rampup(work, *rampup);
     const Index steps = steps_in_samples(draft, samples->count_within(1, kMostRunTokens));
     if (steps == 0) samples->refuse("is less than one global batch; raise it");
     draft.set("train.steps", steps, *samples);
     draft.pass_on(samples, "data.order_samples");
   } else if (const Item* other = given.find("--rampup-batch-size --lr-decay-samples")) {
-    other->refuse("counts samples; give the length of the run as --train-samples");
+    if (!given.has_written("--train-samples"))
+      other->refuse("counts samples; give the length of the run as --train-samples");
   }
-  require(work, "train.steps", "--train-iters or --train-samples");
+  require(work, "train.steps", "--train-iters --train-samples");
 
   if (const Item* batches = given.find("--eval-iters"); batches != nullptr && batches->count() == 0) {
     draft.replace("train.eval_every", "0", batches->citation);
@@ -159,14 +172,15 @@ void translate_precision(Work& work) {
     if (!enabled->is_on() && flag != nullptr)
       enabled->refuse(fmt::format("contradicts {}; make them agree, or remove one", flag->citation));
   }
-  if (draft.job().train.precision != Precision::fp16) return;
-
-  if (const Item* power = given.find("fp16.initial_scale_power"))
+  const bool scales = draft.job().train.precision == Precision::fp16;
+  if (const Item* power = given.find("fp16.initial_scale_power"); power != nullptr && scales)
     draft.set("train.initial_loss_scale", std::exp2(power->count_within(0, 64)), *power);
-  draft.otherwise("train.initial_loss_scale", std::exp2(work.with_deepspeed() ? 16 : 32));
-  const Item* flag = given.find("--*loss-scale --loss-scale-window --hysteresis");
-  if (flag != nullptr && work.with_deepspeed())
-    draft.note("{} applies; upstream takes the loss scale from the JSON alone", flag->citation);
+  translate_scale_flag(work, "--loss-scale", "train.loss_scale");
+  translate_scale_flag(work, "--initial-loss-scale", "train.initial_loss_scale");
+  translate_scale_flag(work, "--min-loss-scale", "train.min_loss_scale");
+  translate_scale_flag(work, "--loss-scale-window", "train.loss_scale_window");
+  translate_scale_flag(work, "--hysteresis", "train.hysteresis");
+  if (scales) draft.otherwise("train.initial_loss_scale", std::exp2(work.with_deepspeed() ? 16 : 32));
 }
 
 }  // namespace lockstep::input::megatron

@@ -19,13 +19,13 @@
 namespace lockstep::input::megatron {
 namespace {
 
-void read_json(Given& given, Draft& draft) {
+void read_json(Given& given, Draft& draft, Problems& problems) {
   const Item* file = given.find("--deepspeed_config");
   if (file == nullptr) {
-    if (const Item* flag = given.find("--deepspeed")) flag->refuse("needs --deepspeed_config FILE; add it");
+    if (given.is_on("--deepspeed") && !given.has_written("--deepspeed_config"))
+      problems.add("--deepspeed needs --deepspeed_config FILE; add it");
     return;
   }
-  if (!given.is_on("--deepspeed")) draft.note("{} implies --deepspeed; upstream ignores it", file->citation);
   const std::string path = file->path();
   std::string bytes;
   try {
@@ -34,7 +34,7 @@ void read_json(Given& given, Draft& draft) {
     file->refuse(
         fmt::format("cannot be read: {}; give the path of DeepSpeed's JSON", error.code().message()));
   }
-  for (const std::string& note : given.add_json(bytes, path)) draft.note("{}", note);
+  for (const std::string& note : given.add_json(bytes, path, problems)) draft.note("{}", note);
 }
 
 // The value for the key that the item's row sets.
@@ -64,14 +64,15 @@ bool is_harmless(const Item& item) {
   });
 }
 
-void apply_rows(const Given& given, Draft& draft) {
+void apply_rows(const Given& given, Draft& draft, Problems& problems) {
   using enum Treatment::Kind;
   std::vector<std::pair<std::string_view, std::vector<std::string>>> idle_names;  // by reason
   for (const Item& item : given.items()) {
     const Treatment& treatment = item.row->treatment;
     if (treatment.kind == refused && !is_harmless(item))
-      item.refuse(fmt::format("is not supported: {}", treatment.text));
-    if (!treatment.key.empty()) draft.set(treatment.key, value_for_key(item), item);
+      problems.add(fmt::format("{} is not supported: {}", item.citation, treatment.text));
+    if (!treatment.key.empty())
+      problems.collect([&] { draft.set(treatment.key, value_for_key(item), item); });
     if (treatment.kind != idle) continue;
     auto group = std::ranges::find(idle_names, treatment.text, [](const auto& each) { return each.first; });
     if (group == idle_names.end()) group = idle_names.insert(group, {treatment.text, {}});
@@ -82,30 +83,43 @@ void apply_rows(const Given& given, Draft& draft) {
                reason);
 }
 
+void apply_rule(void (*rule)(Work&), Work& work) {
+  try {
+    rule(work);
+  } catch (const SettingError& error) {
+    const Assignment* blamed = work.draft.find(error.key());
+    work.problems.add(blamed != nullptr ? fmt::format("{} {}", blamed->citation, error.problem())
+                                        : error.what());
+  } catch (const InputError& error) {
+    work.problems.add(error.what());
+  }
+}
+
 }  // namespace
 
-void require(const Work& work, std::string_view key, std::string_view flags) {
-  if (work.draft.has(key)) return;
-  throw InputError(fmt::format("{} must be given; `lockstep pretrain_gpt --help` lists the flags", flags));
+bool require(Work& work, std::string_view key, std::string_view flags) {
+  if (work.draft.has(key)) return true;
+  if (work.problems.all().empty() || !work.given.has_written(flags)) {
+    work.problems.add(fmt::format("{} must be given; `lockstep pretrain_gpt --help` lists the flags",
+                                  fmt::join(split_words(flags), " or ")));
+  }
+  return false;
 }
 
 Translation translate(const std::vector<std::string>& words, int ranks) {
-  Given given(words);
-  Draft draft(given.overrides());
-  read_json(given, draft);
-  apply_rows(given, draft);
-  Work work{given, draft, ranks};
-  try {
-    for (const auto rule :
-         {translate_directories, translate_model, translate_batch, translate_length, translate_precision,
-          translate_optimizer, translate_schedule, translate_layout, translate_messages, translate_offload,
-          translate_logs, translate_data, translate_tokenizer})
-      rule(work);
-  } catch (const SettingError& error) {
-    const Assignment* blamed = draft.find(error.key());
-    if (blamed == nullptr) throw;
-    throw InputError(fmt::format("{} {}", blamed->citation, error.problem()));
-  }
+  Problems problems;
+  Given given(words, problems);
+  Draft draft(given.overrides(), problems);
+  const bool has_all = problems.collect([&] { read_json(given, draft, problems); });
+  apply_rows(given, draft, problems);
+  if (!has_all) problems.throw_if_any();  // the rules would ask for what the JSON may hold
+  Work work{given, draft, problems, ranks};
+  for (const auto rule :
+       {translate_directories, translate_model, translate_batch, translate_length, translate_saving,
+        translate_precision, translate_optimizer, translate_schedule, translate_layout, translate_messages,
+        translate_offload, translate_logs, translate_data, translate_tokenizer, refuse_ambiguities})
+    apply_rule(rule, work);
+  problems.throw_if_any();
 
   Translation translation{.notes = draft.notes(),
                           .prefers_gpus = given.text("--distributed-backend", "nccl") == "nccl"};

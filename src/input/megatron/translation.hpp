@@ -17,7 +17,7 @@ struct Translation {
 };
 
 // Reads the JSON, the tokenizer and the directories that `words` name, and changes nothing. So that all ranks
-// agree on what is there, one of them should call it. Throws InputError.
+// agree on what is there, one of them should call it. Throws one InputError for all that is wrong.
 Translation translate(const std::vector<std::string>& words, int ranks);
 
 // What surprises people in the schedule that the flags gave.
