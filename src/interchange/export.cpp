@@ -95,7 +95,7 @@ void write_descriptions(const SavedModel& model, json config, const fs::path& di
   // With it, transformers would make the settings anew from config.json.
   generation.erase("_from_model_config");
   if (model.tokenizer) {
-    for (const text::NamedFile& file : model.tokenizer->hugging_face_files())
+    for (const text::NamedFile& file : model.tokenizer->hugging_face_files(model.settings().max_positions))
       replace_file(directory / file.name, file.content);
     // What transformers' generate begins with when it has no prompt.
     generation.emplace("bos_token_id",

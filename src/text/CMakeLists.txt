@@ -1,5 +1,5 @@
 lockstep_library(text
-  SOURCES chat.cpp definition.cpp encoder.cpp gzip_file.cpp json.cpp merger.cpp pieces.cpp pipeline.cpp
+  SOURCES added_tokens.cpp chat.cpp definition.cpp encoder.cpp gzip_file.cpp json.cpp merger.cpp pieces.cpp pipeline.cpp
           reader.cpp sentencepiece.cpp spelling.cpp tokenizer.cpp tokenizer_files.cpp unicode.cpp
           jinja/expression.cpp jinja/template.cpp jinja/value.cpp
   PUBLIC lockstep_core

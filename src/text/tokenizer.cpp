@@ -83,7 +83,7 @@ std::string Tokenizer::describe() const {
 
 std::string Tokenizer::json() const { return parts_->definition.json; }
 
-std::vector<NamedFile> Tokenizer::hugging_face_files() const {
+std::vector<NamedFile> Tokenizer::hugging_face_files(std::optional<Index> context) const {
   const Definition& definition = parts_->definition;
   nlohmann::json description = parse_json(definition.json);
   nlohmann::json file =
@@ -106,6 +106,7 @@ std::vector<NamedFile> Tokenizer::hugging_face_files() const {
   config["tokenizer_class"] = "PreTrainedTokenizerFast";
   config["clean_up_tokenization_spaces"] = false;
   config["model_input_names"] = {"input_ids", "attention_mask"};
+  if (context) config["model_max_length"] = *context;
   config.erase("auto_map");
   for (const auto& [key, content] : definition.token_names) config[key] = content;
 

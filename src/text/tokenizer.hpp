@@ -75,8 +75,8 @@ class Tokenizer {
   // A JSON object that holds all there is to know about it. Datasets and checkpoints carry it.
   std::string json() const;
   // What a model directory needs for AutoTokenizer to give the same ids. generation_config.json is not among
-  // them.
-  std::vector<NamedFile> hugging_face_files() const;
+  // them. `context` is the model's, to which it is to truncate.
+  std::vector<NamedFile> hugging_face_files(std::optional<Index> context = {}) const;
 
  private:
   struct Parts;

@@ -1,11 +1,14 @@
 #include <fmt/core.h>
 #include <strings.h>
 
+#include <algorithm>
+#include <array>
 #include <filesystem>
 #include <utility>
 
 #include "core/error.hpp"
 #include "core/quantity.hpp"
+#include "text/added_tokens.hpp"
 #include "text/definition.hpp"
 #include "text/json.hpp"
 #include "text/reader.hpp"
@@ -99,22 +102,75 @@ fs::path main_file_in(const fs::path& directory) {
   return pairs.size() == 1 ? pairs.front() : fs::path();
 }
 
+// Beside any of these, vocab.json and merges.txt are transformers' tokenizer, and not Megatron's.
+bool is_of_transformers(const fs::path& directory) {
+  constexpr std::array kNames = {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+                                 "config.json"};
+  return std::ranges::any_of(kNames, [&](const char* name) { return is_file(directory / name); });
+}
+
+// The two files leave the splitting of text to the tokenizer's class.
+void complete_gpt2_class(const fs::path& directory, json& config) {
+  const json model = read_if_there(directory / "config.json");
+  json kind = member(config, "tokenizer_class");
+  if (kind.is_null()) kind = member(model, "tokenizer_class");
+  if (kind.is_null() || member(model, "model_type") == "qwen2") kind = member(model, "model_type");
+  if (kind.is_string() && kind != "gpt2" && !kind.get<std::string>().starts_with("GPT2")) {
+    throw InputError(fmt::format(
+        "{} is for a {}, which vocab.json and merges.txt do not describe; add the model's tokenizer.json",
+        directory.string(), excerpt(kind)));
+  }
+  for (const char* key : {"bos_token", "eos_token", "unk_token"}) config.emplace(key, "<|endoftext|>");
+}
+
+// These are judged here and not by define(), which must go on reading what datasets have recorded.
+void refuse_unsupported(const fs::path& path, const json& config) {
+  for (const char* key :
+       {"auto_map", "fast_tokenizer_files", "fix_mistral_regex", "sanitize_control_tokens"}) {
+    const json& value = member(config, key);
+    if (value.empty() || value == false) continue;
+    throw InputError(
+        fmt::format(R"({}: "{}" = {} is not supported; remove it if the ids are right without it)",
+                    path.string(), key, excerpt(value)));
+  }
+}
+
+// Its names replace the config's. Its list follows the config's, or under the older key gives way to it.
+void merge_special_tokens_map(const json& map, json& config) {
+  constexpr const char* kNewer = "extra_special_tokens";
+  const char* key = member(config, kNewer).empty() ? "additional_special_tokens" : kNewer;
+  json listed = member(config, key);
+  config.update(map);
+  if (!listed.is_array() || listed.empty()) return;
+  if (const json& more = member(map, kNewer); more.is_array()) {
+    listed.insert(listed.end(), more.begin(), more.end());
+    key = kNewer;
+  }
+  config[key] = std::move(listed);
+}
+
 // What transformers reads beside the tokenizer itself.
 void add_settings(const fs::path& directory, json& description) {
   json config = read_if_there(directory / "tokenizer_config.json");
+  refuse_unsupported(directory / "tokenizer_config.json", config);
+  json older_tokens = json::object();
   if (!config.contains("added_tokens_decoder")) {
-    config.update(read_if_there(directory / "special_tokens_map.json"));
-    const json added = read_if_there(directory / "added_tokens.json");
-    for (const auto& token : added.items())
-      config["added_tokens_decoder"][token.value().dump()]["content"] = token.key();
+    merge_special_tokens_map(read_if_there(directory / "special_tokens_map.json"), config);
+    older_tokens = read_if_there(directory / "added_tokens.json");
   }
   if (const fs::path chat = directory / "chat_template.jinja"; is_file(chat))
     config["chat_template"] = read_text(chat);
-  const json& kind = member(config, "tokenizer_class");
-  if (description["type"] == "pair" && kind.is_string() && !kind.get<std::string>().starts_with("GPT2")) {
-    throw InputError(fmt::format(
-        "{} is for a {}, which vocab.json and merges.txt do not describe; add the model's tokenizer.json",
-        (directory / "tokenizer_config.json").string(), excerpt(kind)));
+  if (description["type"] == "pair" && is_of_transformers(directory)) {
+    complete_gpt2_class(directory, config);
+    description["type"] = "hugging_face";
+  }
+  try {
+    gather_added_tokens(description["tokenizer"], config, older_tokens);
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("the tokenizer {}: {}", directory.string(), error.what()));
+  } catch (const json::exception&) {
+    throw InputError(fmt::format("the tokenizer {} has a malformed added token; copy its files again",
+                                 directory.string()));
   }
   description["config"] = std::move(config);
 

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <map>
 #include <nlohmann/json.hpp>
 #include <random>
 
@@ -152,6 +153,55 @@ TEST(Tokenizer, MegatronJoinsAllOccurrencesOfAMergeFirstAndGivesUnknownBytesIdZe
   EXPECT_THAT([&] { open_tokenizer(scratch.path()); }, is_refused("merges.txt:3: \"b a\""));
 }
 
+// The ids are those of transformers 5.27.
+TEST(Tokenizer, APairWithTheSideFilesOfTransformersHasItsIds) {
+  struct Case {
+    std::map<std::string, std::string> files;
+    Ids ids;
+  };
+  const std::string text = "ab<x><y><|endoftext|>";
+  for (const auto& [files, ids] : std::vector<Case>{
+           {{{"config.json", R"({"model_type": "gpt2"})"}}, {6, 2, 4, 3, 2, 5, 3, 7}},
+           {{{"added_tokens.json", R"({"<x>": 9, "<y>": 8})"}}, {6, 9, 8, 7}},
+           {{{"special_tokens_map.json", R"({"additional_special_tokens": ["<x>"], "pad_token": "<y>"})"}},
+            {6, 9, 8, 7}},
+           {{{"tokenizer_config.json", R"({"extra_special_tokens": ["<y>", "<x>"], "sep_token": "b"})"}},
+            {0, 1, 9, 8, 7}},
+           {{{"tokenizer_config.json", R"({"additional_special_tokens": ["<y>"]})"},
+             {"special_tokens_map.json", R"({"additional_special_tokens": ["<x>"]})"}},
+            {6, 2, 4, 3, 8, 7}},
+           {{{"tokenizer_config.json", R"({"extra_special_tokens": ["<y>"]})"},
+             {"special_tokens_map.json", R"({"extra_special_tokens": ["<x>"]})"}},
+            {6, 9, 8, 7}},
+           // The newer list replaces the older file.
+           {{{"tokenizer_config.json", R"({"added_tokens_decoder": {"8": {"content": "<x>"}}})"},
+             {"added_tokens.json", R"({"<y>": 8})"}},
+            {6, 8, 2, 5, 3, 7}}}) {
+    const testing::Scratch scratch;
+    scratch.write("vocab.json",
+                  R"({"a": 0, "b": 1, "<": 2, ">": 3, "x": 4, "y": 5, "ab": 6, "<|endoftext|>": 7})");
+    scratch.write("merges.txt", "#version: 0.2\na b\n");
+    for (const auto& [name, content] : files) scratch.write(name, content);
+    const auto tokenizer = open_tokenizer(scratch.path());
+    EXPECT_EQ(encoded(*tokenizer, text), ids) << files.begin()->second;
+    EXPECT_EQ(encoded(*exported(*tokenizer_from_json(tokenizer->json())), text), ids);
+
+    scratch.write("config.json", R"({"model_type": "qwen2"})");
+    EXPECT_THAT([&] { open_tokenizer(scratch.path()); }, is_refused("add the model's tokenizer.json"));
+  }
+}
+
+// As datasets and checkpoints have recorded it.
+TEST(Tokenizer, ARecordedPairWithSettingsKeepsMegatronsIds) {
+  const auto tokenizer = tokenizer_from_json(R"({"type": "pair",
+      "config": {"pad_token": "<pad>", "auto_map": ["own"], "added_tokens_decoder": {"3": {"content": "aa"}}},
+      "tokenizer": {"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+                    "model": {"type": "BPE", "vocab": {"a": 0, "<|endoftext|>": 1}, "merges": []}}})");
+  EXPECT_EQ(tokenizer->vocabulary(), 4);
+  EXPECT_THAT(encoded(*tokenizer, "aa"), ElementsAre(0, 0));
+  EXPECT_THAT(tokenizer->encode_prompt("aa"), ElementsAre(3));
+}
+
 TEST(Tokenizer, BytesAreTheirOwnIdsAlsoWhenExported) {
   const auto bytes = open_tokenizer("bytes");
   EXPECT_EQ(bytes->json(), R"({"type":"bytes"})");
@@ -192,6 +242,15 @@ TEST_F(Altered, WhatWouldGiveOtherIdsIsRefusedByName) {
       {"/tokenizer/post_processor", {{"type", "RobertaProcessing"}}, "RobertaProcessing"},
       {"/tokenizer/added_tokens/0/lstrip", true, "lstrip"},
       {"/config/add_bos_token", true, "add_bos_token"},
+      {"/tokenizer/added_tokens/0/id", 5000, "the id 5000, where transformers gives it"},
+      {"/config/added_tokens_decoder", {{"5000", {{"content", "<job>"}}}}, "the id 5000, where transformers"},
+      {"/config/added_tokens_decoder", {{"0", {{"content", "<|im_end|>"}, {"rstrip", true}}}}, "rstrip"},
+      {"/config/added_tokens_decoder", {{"0", 1}}, "malformed added token"},
+      {"/config/mask_token", {{"content", "<mask>"}, {"lstrip", true}}, "lstrip"},
+      {"/config/image_token", "<image>", "image_token"},
+      {"/config/add_prefix_space", true, "add_prefix_space"},
+      {"/config/auto_map", {{"AutoTokenizer", "own.Tokenizer"}}, "auto_map"},
+      {"/config/fast_tokenizer_files", {"tokenizer.4.0.json"}, "fast_tokenizer_files"},
       {"/config/eos_token", "<stop>", "<stop>"}};
   for (const auto& change : changes) {
     EXPECT_THAT([&] { open(std::get<0>(change), std::get<1>(change)); }, is_refused(std::get<2>(change)));
@@ -222,6 +281,11 @@ TEST_F(Altered, CombiningMarksHaveALimit) {
   std::string marks = "a";
   for (int pair = 0; pair < 1000; ++pair) marks += "\u0307\u0323";
   EXPECT_THAT([&] { encoded(*open_tokenizer(kRecorded + "qwen2"), marks); }, is_refused("combining marks"));
+}
+
+TEST_F(Altered, ATokenThatOnlyTheSettingsNameGetsTheNextId) {
+  const Index next = open_tokenizer(kRecorded + "qwen2")->vocabulary();
+  EXPECT_THAT(encoded(*open("/config/pad_token", "<pad>"), "<pad>"), ElementsAre(next));
 }
 
 TEST_F(Altered, TheModelsOwnStopTokensCount) {
