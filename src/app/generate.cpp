@@ -1,6 +1,5 @@
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <functional>
@@ -8,6 +7,7 @@
 
 #include "app/commands.hpp"
 #include "app/generate_options.hpp"
+#include "app/generate_requests.hpp"
 #include "comm/transport.hpp"
 #include "core/error.hpp"
 #include "core/quantity.hpp"
@@ -23,60 +23,6 @@
 
 namespace lockstep::app {
 namespace {
-
-// What the command line leaves open is as the model's authors want it.
-infer::Request defaults_for(const GenerateOptions& options, const interchange::SavedModel& model) {
-  const interchange::Generation& advised = model.generation;
-  infer::Request request{.tokens = options.tokens, .stop_texts = options.stop_texts};
-  infer::Sampling& sampling = request.sampling;
-  const bool samples = advised.samples || options.top_k || options.top_p;
-  sampling.temperature = options.temperature.value_or(samples ? advised.temperature.value_or(1) : 0);
-  sampling.top_k = options.top_k.value_or(advised.top_k.value_or(0));
-  sampling.top_p = options.top_p.value_or(advised.top_p.value_or(1));
-  sampling.repetition_penalty = options.repetition_penalty.value_or(advised.repetition_penalty.value_or(1));
-  sampling.seed = options.seed;
-  try {
-    infer::check_settings(request);
-  } catch (const SettingError& error) {
-    std::string option = error.key();
-    std::ranges::replace(option, '_', '-');
-    throw InputError(fmt::format("--{} {}", option, error.problem()));
-  }
-
-  if (!options.ignore_eos) {
-    request.stop_ids = model.tokenizer->stop_tokens();
-    request.stop_ids.insert(request.stop_ids.end(), advised.stop_ids.begin(), advised.stop_ids.end());
-  }
-  for (const std::int32_t id : options.stop_ids) {
-    if (id < 0 || id >= model.settings().vocabulary) {
-      throw InputError(fmt::format("--stop-id is {}; use 0 to {}", id, model.settings().vocabulary - 1));
-    }
-    request.stop_ids.push_back(id);
-  }
-  return request;
-}
-
-std::vector<infer::Request> requests_for(const GenerateOptions& options, const interchange::SavedModel& model,
-                                         const Log& log) {
-  if (!model.tokenizer) {
-    throw InputError(fmt::format(
-        "{} has no tokenizer, so it cannot read or write text; copy a tokenizer.json into its Hugging Face "
-        "directory, which `lockstep export` makes from a run",
-        options.model));
-  }
-  if (options.chat && !model.tokenizer->has_chat_template()) {
-    throw InputError(fmt::format("{} has no chat template; leave --chat and --system out", options.model));
-  }
-  const infer::Prompting prompting{.tokenizer = *model.tokenizer,
-                                   .vocabulary = model.settings().vocabulary,
-                                   .context = model.settings().max_positions,
-                                   .chat = options.chat,
-                                   .system = options.system,
-                                   .defaults = defaults_for(options, model)};
-  if (options.prompts) return infer::read_requests(prompting, *options.prompts, log);
-  return {infer::request_for(
-      prompting, options.prompt_file ? infer::read_prompt(*options.prompt_file) : options.prompt.value())};
-}
 
 // Unlike a log, this is the result: failing to write it fails the command.
 void print(std::string_view text) {
@@ -128,7 +74,7 @@ void answer(const comm::Communicator& ranks, const GenerateOptions& options,
             const interchange::SavedModel& model, const Stopwatch& loading, const Log& log) {
   constexpr std::string_view kAwaitedPrompts = "rank 0 to read the prompts";
   std::vector<infer::Request> requests;
-  ranks.on_root(kAwaitedPrompts, [&] { requests = requests_for(options, model, log); });
+  ranks.on_root(kAwaitedPrompts, [&] { requests = requests_for(options, model); });
   infer::Capacity capacity = infer::capacity_for(model.settings(), requests, options.batch);
   ranks.broadcast(std::as_writable_bytes(std::span(&capacity, 1)), 0, kAwaitedPrompts);
 

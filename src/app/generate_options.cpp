@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <boost/algorithm/string/classification.hpp>
+#include <boost/algorithm/string/split.hpp>
+
 #include "app/options.hpp"
 
 namespace lockstep::app {
@@ -22,6 +25,7 @@ std::optional<GenerateOptions> read_generate_options(const Invocation& invocatio
   GenerateOptions given;
   std::string precision;
   Index seed = 0;
+  std::vector<std::string> ignored;
   Options options(
       "generate", "MODEL --prompt TEXT [OPTIONS]",
       "Prints the continuation of a text on stdout, and the rates on stderr. MODEL is a run directory, a\n"
@@ -34,7 +38,8 @@ std::optional<GenerateOptions> read_generate_options(const Invocation& invocatio
       R"(JSON Lines, as in {"prompt": "..."}; prints a line of JSON for each, in their order)");
   add("chat", po::bool_switch(&given.chat), "a prompt is a user's message; print the assistant's reply");
   add("system", optional_value(given.system, "TEXT"), "the system prompt; implies --chat");
-  add("tokens", po::value(&given.tokens)->default_value(256)->value_name("N"), "the most tokens to add");
+  add("tokens", optional_value(given.tokens, "N"),
+      "the most tokens to add; by default the model's limit, or else 256");
   add("temperature", optional_value(given.temperature, "T"), "divides the logits; 0 is greedy");
   add("top-k", optional_value(given.top_k, "K"), "draw among the K likeliest tokens; 0: all");
   add("top-p", optional_value(given.top_p, "P"), "draw among the fewest that have probability P together");
@@ -44,6 +49,8 @@ std::optional<GenerateOptions> read_generate_options(const Invocation& invocatio
   add("stop", po::value(&given.stop_texts)->value_name("TEXT"), "end before this text; may be repeated");
   add("stop-id", po::value(&given.stop_ids)->value_name("ID"), "end before this token; may be repeated");
   add("ignore-eos", po::bool_switch(&given.ignore_eos), "go on after the model's own stop tokens");
+  add("ignore-key", po::value(&ignored)->value_name("KEY,..."),
+      "pass over these keys of generation_config.json and of --prompts");
   add("json", po::bool_switch(&given.json), "print a line of JSON, as --prompts does");
   add("batch", po::value(&given.batch)->default_value(16)->value_name("N"),
       "prompts at once; it changes the speed and the memory, never a result");
@@ -68,6 +75,10 @@ std::optional<GenerateOptions> read_generate_options(const Invocation& invocatio
   given.model = operands->front();
   given.chat = given.chat || given.system;
   given.seed = seed;
+  for (const std::string& list : ignored) {
+    std::set<std::string> keys;
+    given.ignored_keys.merge(boost::split(keys, list, boost::is_any_of(",")));
+  }
   given.precision = options.precision(precision);
   return given;
 }

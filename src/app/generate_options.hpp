@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -9,6 +10,9 @@
 #include "core/precision.hpp"
 
 namespace lockstep::app {
+
+// Where neither --tokens nor the model limits a reply.
+constexpr Index kUsualTokens = 256;
 
 // The command line of `lockstep generate`.
 struct GenerateOptions {
@@ -20,7 +24,7 @@ struct GenerateOptions {
   bool chat = false;
   std::optional<std::string> system;
 
-  Index tokens = 0;
+  std::optional<Index> tokens;
   std::optional<double> temperature;
   std::optional<Index> top_k;
   std::optional<double> top_p;
@@ -29,6 +33,7 @@ struct GenerateOptions {
   std::vector<std::string> stop_texts;
   std::vector<std::int32_t> stop_ids;
   bool ignore_eos = false;
+  std::set<std::string> ignored_keys;
 
   bool json = false;
   Index batch = 0;

@@ -29,6 +29,7 @@ struct Sequence {
   Index cached = 0;               // of them
   TextStream stream;
   std::string text;
+  std::string bytes;  // of all the ids, if the request has last texts
 };
 
 // A model may have more rows than its tokenizer has tokens.
@@ -81,6 +82,7 @@ class Batcher {
       if (sequence || started_ == std::ssize(requests_)) continue;
       sequence.emplace(started_, requests_[started_]);
       ++started_;
+      for (const std::int32_t id : sequence->ids) completes_last_text(*sequence, id);
     }
   }
 
@@ -106,19 +108,30 @@ class Batcher {
     Sequence& sequence = slot.value();
     const Request& request = sequence.request;
     std::vector<std::int32_t>& ids = sequence.ids;
-    ids.push_back(sampler_.pick(logits, ids, request.sampling, sequence.key.at(std::ssize(ids))));
+    apply_rules(request, ids, logits);
+    ids.push_back(sampler_.pick(logits, request.sampling, sequence.key.at(std::ssize(ids))));
     const bool stop_id = std::ranges::count(request.stop_ids, ids.back()) > 0;
     if (!stop_id) show(sequence, sequence.stream.add(tokenizer_.decode(ids.back())));
 
     const auto first_new = ids.begin() + std::ssize(request.prompt);
     Ending ending = Ending::stop;
-    if (!stop_id && !sequence.stream.stopped()) {
+    if (!stop_id && !sequence.stream.stopped() && !completes_last_text(sequence, ids.back())) {
       ending = ids.end() - first_new == request.tokens ? Ending::length : Ending::context;
       if (ending == Ending::context && sequence.cached < capacity_.positions) return;
     }
     show(sequence, sequence.stream.finish());
     finished_[sequence.number] = {{first_new, ids.end()}, std::move(sequence.text), ending};
     slot.reset();
+  }
+
+  // Appends the id's bytes.
+  bool completes_last_text(Sequence& sequence, std::int32_t id) const {
+    if (sequence.request.last_texts.empty()) return false;
+    const std::size_t before = sequence.bytes.size();
+    sequence.bytes += tokenizer_.decode(id);
+    return std::ranges::any_of(sequence.request.last_texts, [&](const std::string& last) {
+      return sequence.bytes.find(last, before - std::min(before, last.size() - 1)) != std::string::npos;
+    });
   }
 
   void show(Sequence& sequence, const std::string& piece) const {

@@ -8,7 +8,6 @@
 #include <cmath>
 #include <filesystem>
 #include <limits>
-#include <set>
 
 #include "core/error.hpp"
 #include "core/quantity.hpp"
@@ -46,7 +45,15 @@ Request with_prompt(const Prompting& prompting, std::vector<std::int32_t> ids) {
   }
   Request request = prompting.defaults;
   request.prompt = std::move(ids);
+  if (prompting.max_length > 0) request.tokens = prompting.max_length - std::ssize(request.prompt);
   return request;
+}
+
+void check_room(const Prompting& prompting, const Request& request) {
+  if (request.tokens > 0) return;
+  throw InputError(fmt::format(
+      R"(the prompt has {} tokens, and the model's generation settings have "max_length" = {}; give --tokens)",
+      request.prompt.size(), prompting.max_length));
 }
 
 Request request_for_chat(const Prompting& prompting, std::vector<text::Message> messages) {
@@ -56,12 +63,23 @@ Request request_for_chat(const Prompting& prompting, std::vector<text::Message> 
   return with_prompt(prompting, prompting.tokenizer.encode_chat(messages, /*open_reply=*/true).ids);
 }
 
+Request request_for_text(const Prompting& prompting, std::string_view prompt) {
+  if (prompt.empty()) throw InputError("the prompt is empty; give some text to continue");
+  check_size(prompt);
+  if (prompting.chat) return request_for_chat(prompting, {{"user", std::string(prompt)}});
+  return with_prompt(prompting, prompting.tokenizer.encode_prompt(prompt));
+}
+
 std::string shown(const json& value) { return text::excerpt(value, /*longest=*/40); }
 
 // An object's members, each taken once, so that the rest is known.
 class Members {
  public:
-  explicit Members(json object) : rest_(std::move(object)) {}
+  Members(json object, const std::set<std::string>& ignored) : rest_(std::move(object)) {
+    for (const std::string& key : ignored) rest_.erase(key);
+  }
+
+  bool has(const char* key) const { return !text::member(rest_, key).is_null(); }
 
   // Null if absent, as tables that are saved as JSON write it.
   json take(const char* key) {
@@ -85,7 +103,18 @@ class Members {
     number = value.get<Number>();
   }
 
-  const json& rest() const { return rest_; }
+  // A key such as max_tokens or system was meant to change the reply.
+  void refuse_rest(std::string_view owner, std::string_view known) const {
+    std::vector<std::string> keys;
+    for (const auto& item : rest_.items()) {
+      const std::string quoted = shown(item.key());
+      if (!item.value().is_null() && keys.size() < 20) keys.push_back(quoted.substr(1, quoted.size() - 2));
+    }
+    if (keys.empty()) return;
+    throw InputError(
+        fmt::format(R"({} has "{}", which generate does not read; use {}, or add --ignore-key {})", owner,
+                    fmt::join(keys, R"(", ")"), known, fmt::join(keys, ",")));
+  }
 
  private:
   json rest_;
@@ -96,7 +125,7 @@ const std::string& string_in(const json& value, std::string_view key) {
   return value.get_ref<const std::string&>();
 }
 
-std::vector<text::Message> messages_in(const json& list) {
+std::vector<text::Message> messages_in(const json& list, const std::set<std::string>& ignored) {
   const auto is_message = [](const json& item) { return item.contains("role") && item.contains("content"); };
   if (!list.is_array() || list.empty() || !std::all_of(list.begin(), list.end(), is_message)) {
     throw InputError(fmt::format(
@@ -104,7 +133,10 @@ std::vector<text::Message> messages_in(const json& list) {
   }
   std::vector<text::Message> messages;
   for (const json& item : list) {
-    messages.push_back({string_in(item["role"], "role"), string_in(item["content"], "content")});
+    Members message(item, ignored);
+    messages.push_back(
+        {string_in(message.take("role"), "role"), string_in(message.take("content"), "content")});
+    message.refuse_rest("a message", "role and content");
     check_size(messages.back().content);
   }
   return messages;
@@ -118,17 +150,20 @@ Request request_in(const Prompting& prompting, Members& line) {
                                  prompt.is_null() ? "neither" : "both", prompt.is_null() ? "nor" : "and",
                                  kExample));
   }
-  Request request = prompt.is_null() ? request_for_chat(prompting, messages_in(messages))
-                                     : request_for(prompting, string_in(prompt, "prompt"));
+  Request request = prompt.is_null() ? request_for_chat(prompting, messages_in(messages, prompting.ignored))
+                                     : request_for_text(prompting, string_in(prompt, "prompt"));
+  if (!line.has("tokens")) check_room(prompting, request);
   line.take_number("tokens", request.tokens);
+  if (line.has("top_k") || line.has("top_p")) request.sampling.temperature = prompting.sampling_temperature;
   line.take_number("temperature", request.sampling.temperature);
   line.take_number("top_k", request.sampling.top_k);
   line.take_number("top_p", request.sampling.top_p);
-  line.take_number("repetition_penalty", request.sampling.repetition_penalty);
+  line.take_number("repetition_penalty", request.repetition_penalty);
   line.take_number("seed", request.sampling.seed);
   // Null has no items, and a string is its own only one.
   for (const json& stop : line.take("stop")) request.stop_texts.push_back(string_in(stop, "stop"));
   if (const json label = line.take("id"); !label.is_null()) request.label = label.dump();
+  line.refuse_rest("it", "id, tokens, temperature, top_k, top_p, repetition_penalty, seed or stop");
   check_settings(request);
   return request;
 }
@@ -150,13 +185,16 @@ void check_settings(const Request& request) {
   const auto require = [](bool holds, const char* key, auto value, std::string_view range) {
     if (!holds) throw SettingError(key, fmt::format("is {}; use {}", value, range));
   };
-  const auto& [penalty, temperature, top_k, top_p, seed] = request.sampling;
+  const Sampling& sampling = request.sampling;
+  const double penalty = request.repetition_penalty;
   require(request.tokens >= 1 && request.tokens <= kMostTokens, "tokens", request.tokens,
           fmt::format("1 to {}", kMostTokens));
-  require(temperature >= 0 && temperature <= 1000, "temperature", temperature, "0 (greedy) to 1000");
-  require(top_k >= 0, "top_k", top_k, "1 or more, or 0 for all");
-  require(top_p > 0 && top_p <= 1, "top_p", top_p, "more than 0 and at most 1");
-  require(penalty >= 0.01 && penalty <= 100, "repetition_penalty", penalty, "0.01 to 100, where 1 is none");
+  require(sampling.temperature >= 0 && sampling.temperature <= kHighestTemperature, "temperature",
+          sampling.temperature, "0 (greedy) to 1000");
+  require(sampling.top_k >= 0, "top_k", sampling.top_k, "1 or more, or 0 for all");
+  require(sampling.top_p > 0 && sampling.top_p <= 1, "top_p", sampling.top_p, "more than 0 and at most 1");
+  require(penalty >= 1 / kHighestPenalty && penalty <= kHighestPenalty, "repetition_penalty", penalty,
+          "0.01 to 100, where 1 is none");
   for (const std::string& stop : request.stop_texts) {
     require(!stop.empty() && std::ssize(stop) <= kLongestStop, "stop",
             counted(std::ssize(stop), "byte") + " long", fmt::format("1 to {}", kLongestStop));
@@ -171,13 +209,12 @@ std::string read_prompt(const std::string& path) {
 }
 
 Request request_for(const Prompting& prompting, std::string_view prompt) {
-  if (prompt.empty()) throw InputError("the prompt is empty; give some text to continue");
-  check_size(prompt);
-  if (prompting.chat) return request_for_chat(prompting, {{"user", std::string(prompt)}});
-  return with_prompt(prompting, prompting.tokenizer.encode_prompt(prompt));
+  Request request = request_for_text(prompting, prompt);
+  check_room(prompting, request);
+  return request;
 }
 
-std::vector<Request> read_requests(const Prompting& prompting, const std::string& path, const Log& log) {
+std::vector<Request> read_requests(const Prompting& prompting, const std::string& path) {
   const auto check_file_size = [&](Index bytes) {
     if (bytes <= kLargestFile) return;
     throw InputError(fmt::format("{} has more than {} of prompts; divide it, as with `split -C 1G`", path,
@@ -190,22 +227,17 @@ std::vector<Request> read_requests(const Prompting& prompting, const std::string
   text::Reader reader(path);
   Index bytes = 0;
   std::vector<Request> requests;
-  std::set<std::string> ignored;
   for (std::string line; reader.next_line(line);) {
     check_file_size(bytes += std::ssize(line));
     if (line.find_first_not_of(" \t") == std::string::npos) continue;
     try {
-      Members members(object_in(line));
+      Members members(object_in(line), prompting.ignored);
       requests.push_back(request_in(prompting, members));
-      for (const auto& item : members.rest().items()) {
-        if (ignored.size() < 8) ignored.insert(shown(item.key()));
-      }
     } catch (const InputError& error) {
       throw InputError(fmt::format("{}:{}: {}", path, reader.line_number(), error.what()));
     }
   }
   if (requests.empty()) throw InputError(fmt::format("{} has no prompts; {}", path, kExample));
-  if (!ignored.empty()) log.warning("{} has keys that are ignored: {}", path, fmt::join(ignored, ", "));
   return requests;
 }
 

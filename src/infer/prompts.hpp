@@ -1,16 +1,19 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "core/log.hpp"
 #include "infer/request.hpp"
 #include "text/tokenizer.hpp"
 
 // From what users write to requests, and from replies to lines of JSON. Errors are InputError.
 namespace lockstep::infer {
+
+constexpr double kHighestTemperature = 1000;
+constexpr double kHighestPenalty = 100;  // and its inverse is the lowest
 
 // What all prompts of a command have in common.
 struct Prompting {
@@ -20,6 +23,9 @@ struct Prompting {
   bool chat;  // a prompt is what the user says
   std::optional<std::string> system;
   Request defaults;
+  double sampling_temperature;  // for a line that has top_k or top_p, and no temperature
+  Index max_length;  // unless 0, a reply may fill this together with its prompt, in place of defaults.tokens
+  std::set<std::string> ignored;  // keys of a line or a message
 };
 
 // Throws a SettingError whose key is that of a line, such as top_p.
@@ -30,7 +36,7 @@ std::string read_prompt(const std::string& path);
 Request request_for(const Prompting& prompting, std::string_view prompt);
 
 // One for each line of a JSON Lines file that is not blank.
-std::vector<Request> read_requests(const Prompting& prompting, const std::string& path, const Log& log);
+std::vector<Request> read_requests(const Prompting& prompting, const std::string& path);
 
 // Without a line end.
 std::string reply_line(const Request& request, const Reply& reply);

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
+#include "infer/logit_rules.hpp"
 #include "infer/sampler.hpp"
 
 namespace lockstep::infer {
@@ -14,9 +16,13 @@ struct Request {
   std::vector<std::int32_t> prompt;  // at least one id, and within the context
   Index tokens = 0;                  // the most to add; at least 1
   Sampling sampling;
-  std::vector<std::int32_t> stop_ids;
-  std::vector<std::string> stop_texts;  // none empty
-  std::string label;                    // the user's name for it, as JSON; may be empty
+  double repetition_penalty = 1;            // shrinks the logits of the ids that have occurred
+  std::shared_ptr<const LogitRules> rules;  // may be null
+  std::vector<std::int32_t> stop_ids;       // each once, and within the vocabulary
+  std::vector<std::string> stop_texts;      // none empty
+  // transformers' stop_strings: they may begin in the prompt, and the token that completes one is shown.
+  std::vector<std::string> last_texts;
+  std::string label;  // the user's name for it, as JSON; may be empty
 
   // That it can take in a cache. The last token never goes through the model.
   Index positions(Index context) const { return std::min(std::ssize(prompt) + tokens - 1, context); }

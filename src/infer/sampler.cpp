@@ -10,7 +10,7 @@
 namespace lockstep::infer {
 namespace {
 
-constexpr float kNever = -std::numeric_limits<float>::infinity();
+constexpr Index kTopHCandidates = 100;
 
 // An id this much less likely than the likeliest, in powers of e, is not worth its exponential: a million of
 // them would be drawn once in 10^7 tokens.
@@ -40,28 +40,33 @@ RandomKey key_of_prompt(std::uint64_t seed, std::span<const std::int32_t> prompt
   return key;
 }
 
-Sampler::Sampler(Index vocabulary, std::vector<std::int32_t> banned)
-    : banned_(std::move(banned)), penalized_(vocabulary) {
+Sampler::Sampler(Index vocabulary, std::vector<std::int32_t> banned) : banned_(std::move(banned)) {
   candidates_.reserve(vocabulary);
 }
 
-std::int32_t Sampler::pick(std::span<float> logits, std::span<const std::int32_t> history,
-                           const Sampling& sampling, RandomKey draw) {
+std::int32_t Sampler::pick(std::span<float> logits, const Sampling& sampling, RandomKey draw) {
   for (const std::int32_t id : banned_) logits[id] = kNever;
-  if (sampling.repetition_penalty != 1) {
-    penalize(logits, history, static_cast<float>(sampling.repetition_penalty));
-  }
   const float largest = largest_of(logits);
   if (!std::isfinite(largest)) {
     throw std::runtime_error(
-        "the model's logits are not finite; if it overflows in fp16, use --precision bf16 or fp32");
+        std::ranges::count(logits, kNever) == std::ssize(logits)
+            ? "the model's generation settings forbid every token; leave one of them out with --ignore-key"
+            : "the model's logits are not finite; if it overflows in fp16, use --precision bf16 or fp32");
   }
   if (sampling.temperature == 0) {
     return static_cast<std::int32_t>(std::ranges::find(logits, largest) - logits.begin());
   }
 
-  weigh(logits, largest, sampling);
+  weigh(logits, largest, sampling.temperature, sampling.top_h > 0 ? kTopHCandidates : sampling.top_k);
+  if (sampling.top_h > 0) keep_entropy(sampling.top_h);
+  if (sampling.top_k > 0) candidates_.resize(std::min(sampling.top_k, std::ssize(candidates_)));
   if (sampling.top_p < 1) keep_nucleus(sampling.top_p);
+  if (sampling.min_p > 0) drop_below(sampling.min_p);
+  if (sampling.typical_p < 1) keep_typical(sampling.typical_p);
+  if (const double epsilon = sampling.epsilon_cutoff; epsilon > 0 && epsilon < 1)
+    drop_below(epsilon * total_weight());
+  if (const double eta = sampling.eta_cutoff; eta > 0 && eta < 1)
+    drop_below(std::min(eta, std::sqrt(eta) * std::exp(-entropy())) * total_weight());
   double left = total_weight() * static_cast<double>(draw.bits() >> 11) * 0x1p-53;
   for (const Candidate& candidate : candidates_) {
     left -= candidate.weight;
@@ -70,18 +75,10 @@ std::int32_t Sampler::pick(std::span<float> logits, std::span<const std::int32_t
   return candidates_.back().id;
 }
 
-void Sampler::penalize(std::span<float> logits, std::span<const std::int32_t> history, float penalty) {
-  for (const std::int32_t id : history) {
-    if (!penalized_[id]) logits[id] = logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty;
-    penalized_[id] = true;
-  }
-  for (const std::int32_t id : history) penalized_[id] = false;
-}
-
 // Leaves the top k. Until their exponentials are taken, the weights are logits less the largest.
-void Sampler::weigh(std::span<const float> logits, float largest, const Sampling& sampling) {
-  const Index most = sampling.top_k > 0 ? std::min(sampling.top_k, std::ssize(logits)) : std::ssize(logits);
-  float least = std::max<double>(kNegligible * sampling.temperature, std::numeric_limits<float>::lowest());
+void Sampler::weigh(std::span<const float> logits, float largest, double temperature, Index top_k) {
+  const Index most = top_k > 0 ? std::min(top_k, std::ssize(logits)) : std::ssize(logits);
+  float least = std::max<double>(kNegligible * temperature, std::numeric_limits<float>::lowest());
   // Whenever there are twice too many, the bar rises to the last that stays.
   const auto prune = [&] {
     std::ranges::nth_element(candidates_, candidates_.begin() + most - 1, kLikelier);
@@ -97,10 +94,20 @@ void Sampler::weigh(std::span<const float> logits, float largest, const Sampling
   }
   if (std::ssize(candidates_) > most) prune();
   // The order that pruning leaves is the standard library's secret.
-  if (sampling.top_k > 0) std::ranges::sort(candidates_, kLikelier);
+  if (top_k > 0) std::ranges::sort(candidates_, kLikelier);
   for (Candidate& candidate : candidates_) {
-    candidate.weight = std::exp(static_cast<float>(candidate.weight / sampling.temperature));
+    candidate.weight = std::exp(static_cast<float>(candidate.weight / temperature));
   }
+}
+
+// The likeliest come first.
+void Sampler::keep_entropy(double share) {
+  const double total = total_weight();
+  double left = share * entropy();
+  const auto beyond = std::ranges::find_if(candidates_, [&](const Candidate& candidate) {
+    return (left += candidate.weight / total * std::log(candidate.weight / total)) < 0;
+  });
+  candidates_.erase(std::max(beyond, candidates_.begin() + 1), candidates_.end());
 }
 
 void Sampler::keep_nucleus(double share) {
@@ -113,6 +120,34 @@ void Sampler::keep_nucleus(double share) {
   const auto last = std::ranges::find_if(
       candidates_, [&](const Candidate& candidate) { return (sum += candidate.weight) >= share * total; });
   if (last != candidates_.end()) candidates_.erase(last + 1, candidates_.end());
+}
+
+void Sampler::keep_typical(double share) {
+  const double total = total_weight();
+  const double typical = total * std::exp(-entropy());  // the weight whose surprise is the entropy
+  const auto oddness = [&](const Candidate& candidate) {
+    return std::max(candidate.weight / typical, typical / candidate.weight);
+  };
+  std::ranges::stable_sort(candidates_, {}, oddness);
+  double sum = 0;
+  const auto last = std::ranges::find_if(
+      candidates_, [&](const Candidate& candidate) { return (sum += candidate.weight) >= share * total; });
+  if (last == candidates_.end()) return;
+  candidates_.erase(std::ranges::upper_bound(candidates_, oddness(*last), {}, oddness), candidates_.end());
+}
+
+// The likeliest always stays.
+void Sampler::drop_below(double weight) {
+  const double bar = std::min<double>(weight, std::ranges::max(candidates_, {}, &Candidate::weight).weight);
+  std::erase_if(candidates_, [&](const Candidate& candidate) { return candidate.weight < bar; });
+}
+
+double Sampler::entropy() const {
+  const double total = total_weight();
+  double sum = 0;
+  for (const Candidate& candidate : candidates_)
+    sum -= candidate.weight / total * std::log(candidate.weight / total);
+  return sum;
 }
 
 double Sampler::total_weight() const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <span>
 #include <vector>
 
@@ -8,12 +9,19 @@
 
 namespace lockstep::infer {
 
-// The rules apply in this order, as in transformers.
+// The logit of an id that must not come.
+inline constexpr float kNever = -std::numeric_limits<float>::infinity();
+
+// The rules apply in this order, as in transformers. Each sees the probabilities that those before it leave.
 struct Sampling {
-  double repetition_penalty = 1;  // shrinks the logits of the ids that have occurred
-  double temperature = 0;         // 0: the likeliest id
-  Index top_k = 0;                // keeps this many ids; 0: all
-  double top_p = 1;               // keeps the fewest that have this probability together
+  double temperature = 0;  // 0: the likeliest id
+  double top_h = 0;  // keeps the likeliest that have this share of the first 100's entropy at most; 0: all
+  Index top_k = 0;   // keeps this many ids; 0: all
+  double top_p = 1;  // keeps the fewest that have this probability together
+  double min_p = 0;  // drops those below this share of the likeliest's probability
+  double typical_p = 1;       // as top_p, beginning with those whose surprise is nearest to the entropy
+  double epsilon_cutoff = 0;  // drops those below this probability
+  double eta_cutoff = 0;      // likewise, with a lower bar where the entropy is high
   std::uint64_t seed = 0;
 };
 
@@ -27,9 +35,8 @@ class Sampler {
   // It never picks one of the `banned` ids.
   Sampler(Index vocabulary, std::vector<std::int32_t> banned);
 
-  // Overwrites `logits`. Throws if they are not numbers.
-  std::int32_t pick(std::span<float> logits, std::span<const std::int32_t> history, const Sampling& sampling,
-                    RandomKey draw);
+  // Overwrites `logits`. Throws if they are not numbers, or leave no id.
+  std::int32_t pick(std::span<float> logits, const Sampling& sampling, RandomKey draw);
 
  private:
   struct Candidate {
@@ -37,14 +44,16 @@ class Sampler {
     std::int32_t id;
   };
 
-  void penalize(std::span<float> logits, std::span<const std::int32_t> history, float penalty);
-  void weigh(std::span<const float> logits, float largest, const Sampling& sampling);
+  void weigh(std::span<const float> logits, float largest, double temperature, Index top_k);
+  void keep_entropy(double share);
   void keep_nucleus(double share);
+  void keep_typical(double share);
+  void drop_below(double weight);
   double total_weight() const;
+  double entropy() const;
 
   std::vector<std::int32_t> banned_;
   std::vector<Candidate> candidates_;
-  std::vector<bool> penalized_;
 };
 
 }  // namespace lockstep::infer

@@ -73,12 +73,14 @@ void read_gpt2(const JsonObject& config, Translation& keys) {
   expect(config, "scale_attn_by_inverse_layer_idx", false);
   expect(config, "add_cross_attention", false);
   keys.set("family", "gpt");
-  keys.require("layers", "n_layer");
-  keys.require("hidden", "n_embd");
-  keys.require("heads", "n_head");
+  // transformers takes Llama's names too, and lets them win.
+  const auto either = [&](const char* own, const char* alias) { return config.has(alias) ? alias : own; };
+  keys.require("layers", either("n_layer", "num_hidden_layers"));
+  keys.require("hidden", either("n_embd", "hidden_size"));
+  keys.require("heads", either("n_head", "num_attention_heads"));
   keys.take("ffn_hidden", "n_inner");
-  keys.take("sequence", "n_positions", "1024");
-  keys.take("max_positions", "n_positions", "1024");
+  keys.take("sequence", either("n_positions", "max_position_embeddings"), "1024");
+  keys.take("max_positions", either("n_positions", "max_position_embeddings"), "1024");
   keys.take("norm_epsilon", "layer_norm_epsilon", "1e-5");
   keys.set("activation", translate(config, "activation_function", "gelu_new",
                                    {{"gelu_new", "gelu-tanh"},
@@ -107,7 +109,8 @@ void read_rotary(const JsonObject& config, Translation& keys) {
   keys.require("rotary_factor", rope, "factor");
   keys.require("rotary_low_frequency", rope, "low_freq_factor");
   keys.require("rotary_high_frequency", rope, "high_freq_factor");
-  keys.require("rotary_original_positions", rope, "original_max_position_embeddings");
+  const std::string original = "original_max_position_embeddings";
+  keys.require("rotary_original_positions", config.has(original) ? config : rope, original);
 }
 
 // What Llama and Qwen2 share.
@@ -141,12 +144,22 @@ void read_llama(const JsonObject& config, Translation& keys) {
 void read_qwen2(const JsonObject& config, Translation& keys) {
   expect_language_model(config, "Qwen2ForCausalLM", "Qwen2Model");
   expect(config, "use_sliding_window", false);
+  read_llama_family(config, keys, "32768");
+  keys.set("biases", "qkv");
+}
+
+// transformers' cache follows these for any architecture, and forgets what lies outside a window.
+void expect_full_attention(const JsonObject& config, bool reads_window, Index context) {
   for (const json& type : config.at("layer_types")) {
     if (type != "full_attention")
       config.refuse("layer_types", R"(is not supported; use a model with "full_attention" in all layers)");
   }
-  read_llama_family(config, keys, "32768");
-  keys.set("biases", "qkv");
+  expect_none(config, "kv_sharing_modes", "whose layers have keys and values of their own");
+  if (!reads_window || config.has("layer_types")) return;
+  for (const char* window : {"sliding_window", "attention_chunk_size"}) {
+    if (config.has(window) && config.number(window) < static_cast<double>(context))
+      config.refuse(window, "is not supported; remove it if the model attends to its whole context");
+  }
 }
 
 }  // namespace
@@ -166,9 +179,16 @@ input::ModelShape read_config(const JsonObject& config, const std::string& sourc
   expect_none(config, "quantization_config", "with fp32, bf16 or fp16 weights");
   expect_none(config, "auto_map", "that needs no code of its own");
   expect_none(config, "pruned_heads", "with all its heads");
+  expect_none(config, "per_layer_config", "whose layers are all alike");
+  expect_none(config, "configuration_files", "that config.json itself describes");
+  expect_none(config, "transformers_weights", "whose weights have the usual file names");
   expect(config, "is_causal", true);
+  expect(config, "is_encoder_decoder", false);
   keys.require("vocabulary", "vocab_size");
-  return input::settle_shape(source, keys.keys());
+  input::ModelShape shape = input::settle_shape(source, keys.keys());
+  // Qwen2 has a switch for its window.
+  expect_full_attention(config, type != name_of(Architecture::qwen2), shape.settings.max_positions);
+  return shape;
 }
 
 }  // namespace lockstep::interchange

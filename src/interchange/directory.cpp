@@ -7,6 +7,7 @@
 #include <set>
 
 #include "core/error.hpp"
+#include "interchange/advice.hpp"
 #include "interchange/config.hpp"
 #include "interchange/tensor_names.hpp"
 #include "store/safetensors.hpp"
@@ -92,38 +93,41 @@ store::StoredMatrix matrix_of(const Found& found, const Counterpart& expected) {
           expected.rows.size(), expected.cols,     expected.is_transposed};
 }
 
-// Judged by rows from all over the two: training an untied pair leaves no row equal.
-bool look_equal(const store::StoredMatrix& first, const store::StoredMatrix& second) {
-  constexpr Index kRows = 16;
-  const auto row_of = [](const store::StoredMatrix& matrix, Index row) {
-    std::vector<std::byte> values(matrix.cols * sizeof(float));
-    store::read_block(matrix, row, 0, dense_tensor(values.data(), Precision::fp32, 1, matrix.cols));
+// Every row counts: tuning for a few new tokens changes only theirs.
+bool are_equal(const store::StoredMatrix& first, const store::StoredMatrix& second, Range rows) {
+  constexpr Index kBandRows = 256;
+  const auto band_of = [&](const store::StoredMatrix& matrix, Index row) {
+    const Index count = std::min(kBandRows, rows.end - row);
+    std::vector<std::byte> values(count * matrix.cols * sizeof(float));
+    store::read_block(matrix, row, 0, dense_tensor(values.data(), Precision::fp32, count, matrix.cols));
     return values;
   };
-  for (Index part = 0; part < kRows; ++part) {
-    const Index row = first.rows * part / kRows;
-    if (row_of(first, row) != row_of(second, row)) return false;
+  for (Index row = rows.begin; row < rows.end; row += kBandRows) {
+    if (band_of(first, row) != band_of(second, row)) return false;
   }
   return true;
 }
 
 // A tied table may be stored under either of its names, or under both.
-void drop_tied_output(const Counterpart& table, Tensors& tensors) {
+void drop_tied_output(const Counterpart& table, Tensors& tensors, const comm::Communicator& ranks) {
   const auto output = tensors.extract(kOutputName);
   if (!output) return;
   const Found& stored = tensors.emplace(without_prefix(table.name), output.mapped()).first->second;
-  if (!look_equal(matrix_of(stored, table), matrix_of(output.mapped(), table))) {
+  if (stored.entry.name == output.mapped().entry.name) return;
+  const Range rows = share_of(table.rows.size(), ranks.size(), ranks.rank());
+  if (!are_equal(matrix_of(stored, table), matrix_of(output.mapped(), table), rows)) {
     throw InputError(
         fmt::format(R"({} differs from {}, and {} ties them; set "tie_word_embeddings" to false)",
                     output.mapped().place(), table.name, kConfigFile));
   }
 }
 
-StoredWeights find_weights(const fs::path& directory, const model::Settings& settings) {
+StoredWeights find_weights(const fs::path& directory, const model::Settings& settings,
+                           const comm::Communicator& ranks) {
   Tensors tensors = find_tensors(directory);
   StoredWeights weights;
   for (const Counterpart& expected : counterparts(settings)) {
-    if (settings.tied && expected.parameter == kTokenTable) drop_tied_output(expected, tensors);
+    if (settings.tied && expected.parameter == kTokenTable) drop_tied_output(expected, tensors, ranks);
     const auto found = tensors.extract(without_prefix(expected.name));
     if (!found) {
       throw InputError(fmt::format("{} has no tensor {}, which its {} calls for; download or copy it again",
@@ -150,13 +154,15 @@ Precision usual_precision(const StoredWeights& weights) {
   return std::ranges::max_element(elements, {}, [](const auto& each) { return each.second; })->first;
 }
 
-// Older models have their special ids in config.json alone.
+// Older models have their settings in config.json. Beside a file of settings, only its special ids count.
 Generation find_generation(const fs::path& directory, const JsonObject& config) {
   const bool has_file = fs::exists(directory / kGenerationFile);
   nlohmann::json settings = nlohmann::json::object();
   if (has_file) settings = JsonObject::read(directory / kGenerationFile).members();
-  for (const char* name : kSpecialIds) {
-    if (config.has(name) && !settings.contains(name)) settings[name] = config.at(name);
+  for (const auto& item : config.members().items()) {
+    const std::string& key = item.key();
+    const bool counts = has_file ? std::ranges::count(kSpecialIds, key) > 0 : is_generation_key(key);
+    if (counts && config.has(key)) settings.emplace(key, item.value());
   }
   return read_generation(settings.dump(), (directory / (has_file ? kGenerationFile : kConfigFile)).string());
 }
@@ -170,12 +176,19 @@ std::unique_ptr<text::Tokenizer> find_tokenizer(const fs::path& directory) try {
 
 }  // namespace
 
-SavedModel open_directory(const fs::path& directory) {
+SavedModel open_directory(const fs::path& directory, const comm::Communicator& ranks) {
+  if (fs::exists(directory / kAdapterFile)) {
+    throw InputError(fmt::format(
+        "{} is a peft adapter's, which transformers would apply and Lockstep cannot; merge it with peft's "
+        "merge_and_unload() and save_pretrained() into a new directory, or move it away to use the base "
+        "model",
+        (directory / kAdapterFile).string()));
+  }
   const JsonObject config = JsonObject::read(directory / kConfigFile);
   SavedModel model{.path = directory,
                    .shape = read_config(config, directory.string()),
                    .generation = find_generation(directory, config)};
-  model.weights = find_weights(directory, model.settings());
+  model.weights = find_weights(directory, model.settings(), ranks);
   model.precision = usual_precision(model.weights);
   model.tokenizer = find_tokenizer(directory);
   return model;

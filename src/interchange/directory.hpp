@@ -9,12 +9,14 @@ namespace lockstep::interchange {
 
 // The names in a Hugging Face directory.
 constexpr const char* kConfigFile = "config.json";
+constexpr const char* kAdapterFile = "adapter_config.json";
 constexpr const char* kGenerationFile = "generation_config.json";
 using store::safetensors::kShardIndexFile;
 using store::safetensors::kWeightsFile;
 
-// On this rank alone. It reads the headers, and makes sure that the tensors are those that config.json
-// describes. Throws InputError.
-SavedModel open_directory(const std::filesystem::path& directory);
+// It reads the headers, and makes sure that the tensors are those that config.json describes. It sends no
+// messages: `ranks` only share the comparison of a tied table that is stored twice. Throws InputError.
+SavedModel open_directory(const std::filesystem::path& directory,
+                          const comm::Communicator& ranks = comm::Communicator::self());
 
 }  // namespace lockstep::interchange

@@ -22,24 +22,11 @@ std::vector<std::int32_t> stop_ids(const JsonObject& settings) {
   return ids;
 }
 
-std::optional<double> amount(const JsonObject& settings, const std::string& name) {
-  if (!settings.has(name)) return std::nullopt;
-  return settings.number(name);
-}
-
 }  // namespace
 
 Generation read_generation(const std::string& json, const std::string& place) {
   const JsonObject settings(text::parse_json(json), place);
-  Generation generation{.stop_ids = stop_ids(settings),
-                        .samples = settings.flag("do_sample", false),
-                        .temperature = amount(settings, "temperature"),
-                        .top_p = amount(settings, "top_p"),
-                        .repetition_penalty = amount(settings, "repetition_penalty"),
-                        .json = json};
-  if (const auto top_k = amount(settings, "top_k"))
-    generation.top_k = static_cast<Index>(std::clamp(*top_k, 0.0, kLargestId));
-  return generation;
+  return {stop_ids(settings), settings.at("do_sample") == true, json, place};
 }
 
 Generation with_stop_id(const Generation& generation, std::int32_t id) {

@@ -2,23 +2,18 @@
 
 #include <array>
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "core/index.hpp"
-
 namespace lockstep::interchange {
 
-// How a model's authors want it sampled: generation_config.json, which checkpoints pass on.
+// How a model's authors want it sampled: generation_config.json, which checkpoints pass on. Only
+// read_advice() judges its other keys.
 struct Generation {
   std::vector<std::int32_t> stop_ids;
-  bool samples = false;  // do_sample: otherwise greedy, whatever the values below
-  std::optional<double> temperature;
-  std::optional<Index> top_k;
-  std::optional<double> top_p;
-  std::optional<double> repetition_penalty;
-  std::string json = "{}";  // all of it, also what has no member here
+  bool samples = false;     // do_sample
+  std::string json = "{}";  // all of it
+  std::string place;        // for messages
 };
 
 // The members that config.json has too.

@@ -56,19 +56,23 @@ SavedModel open_checkpoint(const comm::Communicator& ranks, const fs::path& path
   return model;
 }
 
-SavedModel open_run(const comm::Communicator& ranks, const fs::path& run, const Log& log) {
+// Older weights would pass for the run's result, so the user must ask for them.
+SavedModel open_run(const comm::Communicator& ranks, const fs::path& run) {
   const std::vector<Index> steps = store::checkpoint_steps(ranks, run);
-  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-    const fs::path path = store::checkpoint_path(run, *step);
-    try {
-      return open_checkpoint(ranks, path);
-    } catch (const store::Damage& damage) {
-      log.warning("{} is damaged: {}; passing over it", path.string(), damage.what());
-    }
+  if (steps.empty()) {
+    throw InputError(fmt::format(
+        "the run in {} has no checkpoint yet; wait for one, or stop the run, which saves", run.string()));
   }
-  throw InputError(fmt::format("the run in {} has no {}", run.string(),
-                               steps.empty() ? "checkpoint yet; wait for one, or stop the run, which saves"
-                                             : "whole checkpoint; copy one into it"));
+  const fs::path newest = store::checkpoint_path(run, steps.back());
+  try {
+    return open_checkpoint(ranks, newest);
+  } catch (const store::Damage& damage) {
+    const std::string remedy =
+        steps.size() == 1 ? "copy a whole checkpoint into the run"
+                          : fmt::format("to use the one before it, give {} in place of {}",
+                                        store::checkpoint_path(run, steps.end()[-2]).string(), run.string());
+    throw InputError(fmt::format("{} is damaged: {}; {}", newest.string(), damage.what(), remedy));
+  }
 }
 
 enum class Kind { run, checkpoint, directory };
@@ -87,23 +91,23 @@ Kind kind_of(const fs::path& path) {
     throw refuse("is one file of a model");
   if (fs::is_regular_file(status)) return Kind::checkpoint;
   if (store::is_run(path)) return Kind::run;
-  if (fs::exists(path / kConfigFile)) return Kind::directory;
+  if (fs::exists(path / kConfigFile) || fs::exists(path / kAdapterFile)) return Kind::directory;
   throw refuse(fmt::format("has neither {} nor {}/", kConfigFile, store::kCheckpointsFolder));
 }
 
 }  // namespace
 
-SavedModel open_model(const comm::Communicator& ranks, const fs::path& path, const Log& log) {
+SavedModel open_model(const comm::Communicator& ranks, const fs::path& path, const Log& /*log*/) {
   Kind kind{};
   SavedModel model;
   fs::path checkpoint;
   ranks.agree(kAwaitedModel, [&] {
     kind = kind_of(path);
-    if (kind == Kind::directory) model = open_directory(path);
+    if (kind == Kind::directory) model = open_directory(path, ranks);
     if (kind == Kind::checkpoint) checkpoint = store::checkpoint_meant_by(path);
   });
   if (kind == Kind::directory) return model;
-  if (kind == Kind::run) return open_run(ranks, path, log);
+  if (kind == Kind::run) return open_run(ranks, path);
   try {
     return open_checkpoint(ranks, checkpoint);
   } catch (const store::Damage& damage) {

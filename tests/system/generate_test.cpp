@@ -1,10 +1,15 @@
 #include <gmock/gmock.h>
 
+#include <cmath>
 #include <filesystem>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "core/file.hpp"
+#include "support/model_files.hpp"
 #include "support/tiny_run.hpp"
+#include "text/tokenizer.hpp"
 
 namespace lockstep::testing {
 namespace {
@@ -63,17 +68,16 @@ TEST_F(Generate, AnswersAFileInItsOrder) {
   const std::string file =
       run().scratch().write("prompts.jsonl",
                             "\xEF\xBB\xBF{\"prompt\": \"the \", \"id\": \"long\", \"tokens\": 500}\r\n\r\n"
-                            R"({"prompt": "a run", "temperature": 0.2, "seed": 1, "note": 1}
+                            R"({"prompt": "a run", "temperature": 0.2, "seed": 1, "note": 1, "other": null}
          {"prompt": "a run", "temperature": 0.2, "seed": 2, "tokens": null, "top_p": NaN}
          {"prompt": "a run", "temperature": 0.2, "seed": 1, "stop": [" "]})");
-  const Outcome outcome = generate({"--prompts", file, "--tokens=30", "--batch=2"});
+  const Outcome outcome = generate({"--prompts", file, "--tokens=30", "--batch=2", "--ignore-key=note"});
   const std::vector<json> lines = lines_of(outcome);
   ASSERT_EQ(lines.size(), 4);
   EXPECT_EQ(lines[0]["id"], "long");
   EXPECT_EQ(lines[0]["ending"], "context");
   EXPECT_EQ(lines[0]["ids"].size(), 70 - 4 + 1);
   EXPECT_THAT(outcome.err, HasSubstr("1 text reached the end of the model's context of 70 tokens"));
-  EXPECT_THAT(outcome.err, HasSubstr(R"(keys that are ignored: "note")"));
   EXPECT_NE(lines[1]["ids"], lines[2]["ids"]);
 
   const std::string text = lines[1]["text"];
@@ -82,6 +86,13 @@ TEST_F(Generate, AnswersAFileInItsOrder) {
   EXPECT_EQ(generate({"--prompt=a run", "--temperature=0.2", "--seed=1", "--tokens=30"}).out, text);
   const std::string first_id = lines[0]["ids"][0].dump();
   EXPECT_EQ(lines_of(generate({"--prompt=the ", "--stop-id", first_id, "--json"})).at(0)["text"], "");
+}
+
+TEST_F(Generate, ALineWithTopKSamplesAsTheOptionDoes) {
+  const std::string file = run().scratch().write("top.jsonl", R"({"prompt": "a", "top_k": 30})");
+  const auto lines = lines_of(generate({"--prompts", file, "--tokens=20"}));
+  EXPECT_EQ(lines, lines_of(generate({"--prompt=a", "--tokens=20", "--json", "--top-k=30"})));
+  EXPECT_NE(lines, lines_of(generate({"--prompt=a", "--tokens=20", "--json"})));
 }
 
 TEST_F(Generate, RefusesBadRequests) {
@@ -93,6 +104,7 @@ TEST_F(Generate, RefusesBadRequests) {
   expect_refusal(generate({"--prompt=a", "--chat"}), "has no chat template");
   for (const auto& [line, message] :
        {std::pair(R"({"text": "a"})", R"(:2: it has neither "prompt" nor)"),
+        {R"({"prompt": "a", "max_tokens": 1, "n": 2})", "or add --ignore-key max_tokens,n"},
         {R"({"prompt": "a", "tokens": 1.5})", R"(:2: "tokens" is 1.5)"},
         {R"({"prompt": "a", "tokens": "3"})", "without quotes"},
         {R"({"prompt": "a", "temperature": Infinity})", "is 1e+308; use 0 (greedy) to"},
@@ -141,6 +153,70 @@ TEST_F(Generate, ChatsInTheModelsFormat) {
   const std::string file =
       scratch.write("chat.jsonl", R"({"messages": [{"role": "user", "content": "Hi"}]})");
   EXPECT_EQ(reply({"--prompts", file, "--system=Be"}), expected);
+  scratch.write("chat.jsonl", R"({"messages": [{"role": "assistant", "content": "", "tool_calls": [1]}]})");
+  expect_refusal(run_lockstep({"generate", scratch / "chat", "--prompts", file}),
+                 R"(a message has "tool_calls")");
+}
+
+// The recorded Llama, reading bytes, against what tools/make-transformers-reference got from transformers.
+class GenerationConfig : public Generate {
+ protected:
+  GenerationConfig() {
+    std::filesystem::copy(recorded_model("llama"), model.path());
+    for (const auto& [name, content] : text::open_tokenizer("bytes")->hugging_face_files())
+      model.write(name, content);
+  }
+
+  Outcome generate_with(const json& settings, const Words& options, const std::string& file = kFile) const {
+    std::filesystem::remove(model / kFile);
+    json content = json::parse(read_file(recorded_model("llama") / file));
+    content.update(settings);
+    model.write(file, content.dump());
+    return run_lockstep(Words{"generate", model.path(), "--precision=fp32", "--json"} + options);
+  }
+
+  static constexpr const char* kFile = "generation_config.json";
+  Scratch model;
+  json recorded = json::parse(read_file(recorded_model("generation.json")));
+};
+
+TEST_F(GenerationConfig, GivesTheTokensOfTransformers) {
+  ASSERT_FALSE(recorded["greedy"].empty());
+  for (const json& one : recorded["greedy"]) {
+    const Outcome outcome = generate_with(one["settings"], {"--prompt", one["prompt"]}, one["file"]);
+    EXPECT_EQ(lines_of(outcome).at(0)["ids"], one["ids"]) << one["settings"];
+  }
+}
+
+TEST_F(GenerationConfig, DrawsWithTheProbabilitiesOfTransformers) {
+  constexpr int kDraws = 3000;
+  std::string prompts;
+  for (int seed = 0; seed < kDraws; ++seed)
+    prompts += json{{"prompt", recorded["prompt"]}, {"seed", seed}}.dump() + '\n';
+  const Words options = {"--prompts", model.write("prompts.jsonl", prompts), "--tokens=1", "--batch=256"};
+  ASSERT_FALSE(recorded["sampled"].empty());
+  for (const json& one : recorded["sampled"]) {
+    SCOPED_TRACE(one["settings"].dump());
+    std::map<std::string, double> shares;
+    for (const json& line : lines_of(generate_with(one["settings"], options)))
+      shares[line["ids"][0].dump()] += 1.0 / kDraws;
+    EXPECT_EQ(shares.size(), one["probabilities"].size());
+    for (const auto& item : one["probabilities"].items()) {
+      const double expected = item.value();
+      EXPECT_NEAR(shares[item.key()], expected, 4 * std::sqrt(expected / kDraws)) << item.key();
+    }
+  }
+}
+
+TEST_F(GenerationConfig, GivesWayToTheCommandLine) {
+  const json settings = {{"num_beams", 4}, {"max_length", 3}, {"top_p", 7}};
+  const Words options = {"--prompt=abc", "--top-p=0.5"};
+  expect_refusal(generate_with(settings, options),
+                 R"(generation_config.json: generate does not support "num_beams" = 4)");
+  expect_refusal(generate_with(settings, options + Words{"--ignore-key=num_beams"}),
+                 R"("max_length" = 3; give --tokens)");
+  const Outcome outcome = generate_with(settings, options + Words{"--ignore-key=num_beams", "--tokens=5"});
+  EXPECT_EQ(lines_of(outcome).at(0)["ids"].size(), 5);
 }
 
 }  // namespace

@@ -150,9 +150,16 @@ TEST(Batcher, EachReplyIsAsItWouldBeAlone) {
     request.tokens = 1 + random() % 20;
     request.sampling = {.temperature = 0.5 * (random() % 4), .top_p = 0.95, .seed = random()};
     request.stop_ids = random_ids(8, random);
+    if (random() % 2 == 0) continue;
+    request.repetition_penalty = 1.5;
+    request.sampling.typical_p = 0.9;
+    request.rules = std::make_shared<LogitRules>(
+        LogitRules{.no_repeat_ngram_size = 2, .min_new_tokens = 3, .begin_suppress = random_ids(99, random)});
+    request.last_texts = {"a", "b"};
   }
   requests[1] = {.prompt = random_ids(kSequence - 2, random), .tokens = 20};
   requests[2].stop_ids = random_ids(10'000, random);
+  requests[2].rules = nullptr;
   const std::vector<Reply> alone = replies(tiny, requests, 1, kSequence);
   std::array<int, 3> endings{};
   for (const Reply& reply : alone) {

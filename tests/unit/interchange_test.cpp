@@ -1,10 +1,13 @@
 // Hugging Face directories in and out, and what model.from takes from them.
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include <fstream>
+#include <nlohmann/json.hpp>
 #include <random>
 
 #include "input/parameters.hpp"
+#include "interchange/advice.hpp"
 #include "interchange/describe.hpp"
 #include "interchange/directory.hpp"
 #include "interchange/export.hpp"
@@ -94,6 +97,20 @@ TEST(Config, ReadsTheOldSpellingAsTheNew) {
   EXPECT_EQ(copy.open().precision, Precision::bf16);
 }
 
+TEST(Config, FollowsTheKeysThatOverrideOthersInTransformers) {
+  const auto settings_with = [](const char* name, const char* patch) {
+    const Copy copy(name);
+    patch_json(copy.path() / "config.json", patch);
+    return copy.open().settings();
+  };
+  EXPECT_EQ(settings_with("gpt2", R"({"num_attention_heads": 7})").heads, 7);
+  EXPECT_EQ(settings_with("llama", R"({"original_max_position_embeddings": 8})").rotary_original_positions,
+            8);
+  // These windows leave nothing out.
+  EXPECT_NO_THROW(settings_with("llama", R"({"sliding_window": 32})"));
+  EXPECT_NO_THROW(settings_with("qwen2", R"({"sliding_window": 8, "layer_types": null})"));
+}
+
 TEST(Config, RefusesByNameWhatItWouldComputeDifferently) {
   for (const auto& [name, patch, words] : std::vector<std::array<std::string, 3>>{
            {"llama", R"({"model_type": "mistral"})", R"("model_type" = "mistral")"},
@@ -114,6 +131,11 @@ TEST(Config, RefusesByNameWhatItWouldComputeDifferently) {
            {"gpt2", R"({"scale_attn_weights": false})", "scale_attn_weights"},
            {"gpt2", R"({"activation_function": "relu"})", R"("activation_function" = "relu")"},
            {"gpt2", R"({"n_head": 0})", "n_head"},
+           {"llama", R"({"sliding_window": 8})", R"("sliding_window" = 8)"},
+           {"llama", R"({"layer_types": ["full_attention", "sliding_attention"]})", "layer_types"},
+           {"llama", R"({"per_layer_config": {"1": {"rms_norm_eps": 0.1}}})", "per_layer_config"},
+           {"llama", R"({"transformers_weights": "tuned.safetensors"})", "transformers_weights"},
+           {"llama", R"({"configuration_files": ["config.5.0.0.json"]})", "configuration_files"},
            // The tensors are not those of the configuration.
            {"gpt2", R"({"n_layer": 3})", "has no tensor transformer.h.2."},
            {"gpt2", R"({"n_layer": 1})", "is not part of the gpt2 model"},
@@ -140,6 +162,60 @@ TEST(Directory, TakesGpt2WithoutItsPrefixWithMasksAndWithItsTiedOutput) {
   EXPECT_EQ(all_weights(copy.open()), expected);
   copy.change_tensors([](RawTensors& tensors) { tensors["ln_f.bias"].type = "I32"; });
   EXPECT_THAT([&] { copy.open(); }, is_refused_with(R"("ln_f.bias" has the dtype I32)"));
+}
+
+TEST(Directory, FindsOneRowInWhichATiedOutputDiffers) {
+  const Copy copy("gpt2");
+  copy.change_tensors([](RawTensors& tensors) {
+    tensors["lm_head.weight"] = tensors["transformer.wte.weight"];
+    tensors["lm_head.weight"].bytes.back() ^= 1;
+  });
+  EXPECT_THAT([&] { copy.open(); }, is_refused_with("differs from transformer.wte.weight"));
+}
+
+TEST(Directory, RefusesAnAdapterWithOrWithoutItsBase) {
+  const Copy copy("llama");
+  std::ofstream(copy.path() / "adapter_config.json") << R"({"peft_type": "LORA"})";
+  const auto open = [&] { interchange::open_model(comm::Communicator::self(), copy.path(), Log(false)); };
+  EXPECT_THAT(open, is_refused_with("adapter_config.json is a peft adapter's"));
+  fs::remove(copy.path() / "config.json");
+  EXPECT_THAT(open, is_refused_with("merge_and_unload"));
+}
+
+TEST(Advice, RefusesByNameWhatItCannotFollowUnlessThatIsIgnored) {
+  const auto read = [](const std::string& json, const std::set<std::string>& ignored = {}) {
+    interchange::read_advice(interchange::read_generation(json, "file"), 100, ignored);
+  };
+  for (const auto& [key, value] :
+       std::vector<std::array<std::string, 2>>{{"num_beams", "4"},
+                                               {"num_return_sequences", "2"},
+                                               {"penalty_alpha", "0.6"},
+                                               {"guidance_scale", "1.5"},
+                                               {"dola_layers", R"("high")"},
+                                               {"force_words_ids", "[[1]]"},
+                                               {"token_healing", "true"},
+                                               {"max_time", "9"},
+                                               {"watermarking_config", "{}"},
+                                               {"cache_implementation", R"("quantized")"},
+                                               {"of_the_future", "1"},
+                                               // Malformed ones.
+                                               {"top_p", "1.5"},
+                                               {"min_p", R"("low")"},
+                                               {"max_new_tokens", "0"},
+                                               {"no_repeat_ngram_size", "2.5"},
+                                               {"suppress_tokens", "[100]"},
+                                               {"bad_words_ids", "[1, 2]"},
+                                               {"bad_words_ids", "[[]]"},
+                                               {"sequence_bias", "[[1, 2]]"},
+                                               {"stop_strings", R"([""])"},
+                                               {"exponential_decay_length_penalty", "2"}}) {
+    const std::string json = fmt::format(R"({{"{}": {}}})", key, value);
+    const auto read_all = [&] { read(json); };
+    EXPECT_THAT(read_all, is_refused_with("--ignore-key " + key));
+    EXPECT_NO_THROW(read(json, {key})) << key;
+  }
+  EXPECT_NO_THROW(read(R"({"num_beams": 1, "guidance_scale": 1.0, "max_time": null, "length_penalty": 2,
+                           "cache_implementation": "static", "do_sample": true, "penalty_alpha": 0.6})"));
 }
 
 TEST(Directory, FollowsLinksToShardsButNoNameThatLeavesIt) {
@@ -172,13 +248,13 @@ TEST(Export, ReturnsTheTensorsAndSettingsThatWereImported) {
     for (const Index shard_bytes : {1 << 30, 12'000}) {
       const Copy copy(name);
       patch_json(copy.path() / "generation_config.json",
-                 R"({"do_sample": true, "top_k": 20, "eos_token_id": [3, 9]})");
+                 R"({"do_sample": true, "num_beams": 4, "eos_token_id": [3, 9]})");
       export_to(copy.beside("out"), copy.open(), shard_bytes);
       EXPECT_EQ(read_weights(copy.beside("out")), read_weights(copy.path())) << name;
       EXPECT_EQ(fs::exists(copy.beside("out/model.safetensors")), shard_bytes == 1 << 30);
       const SavedModel exported = open_directory(copy.beside("out"));
       EXPECT_EQ(exported.shape.values, copy.open().shape.values);
-      EXPECT_EQ(exported.generation.top_k, 20);
+      EXPECT_EQ(nlohmann::json::parse(exported.generation.json).at("num_beams"), 4);
       EXPECT_THAT(exported.generation.stop_ids, ::testing::ElementsAre(3, 9));
     }
   }

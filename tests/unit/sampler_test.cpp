@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "infer/request.hpp"
 #include "infer/text_stream.hpp"
 
 namespace lockstep::infer {
@@ -25,7 +26,7 @@ std::vector<double> frequencies(const Sampling& sampling, const std::vector<std:
   std::vector<double> shares(4);
   for (int draw = 0; draw < kDraws; ++draw) {
     std::vector<float> copy = logits;
-    shares[sampler.pick(copy, {}, sampling, RandomKey(1).at(draw))] += 1.0 / kDraws;
+    shares[sampler.pick(copy, sampling, RandomKey(1).at(draw))] += 1.0 / kDraws;
   }
   return shares;
 }
@@ -60,7 +61,7 @@ TEST(Sampler, TopKFindsTheLikeliestAmongMany) {
   Sampler sampler(1000, {});
   std::vector<int> seen(5);
   for (int draw = 0; draw < 100; ++draw) {
-    const float logit = logits[sampler.pick(logits, {}, {.temperature = 1000, .top_k = 5}, RandomKey(draw))];
+    const float logit = logits[sampler.pick(logits, {.temperature = 1000, .top_k = 5}, RandomKey(draw))];
     ASSERT_GE(logit, 995);
     ++seen[static_cast<int>(logit) - 995];
   }
@@ -70,13 +71,16 @@ TEST(Sampler, TopKFindsTheLikeliestAmongMany) {
 TEST(Sampler, PenalizesEachIdOfTheHistoryOnce) {
   std::vector<float> logits = {4, -1, 3, 3};
   const std::vector<std::int32_t> history = {0, 1, 0};
-  EXPECT_EQ(Sampler(4, {}).pick(logits, history, {.repetition_penalty = 2}, {}), 2);
+  apply_rules({.repetition_penalty = 2}, history, logits);
   EXPECT_THAT(logits, ElementsAre(2, -2, 3, 3));
 }
 
 TEST(Sampler, RefusesLogitsThatAreNoNumbers) {
   std::vector<float> logits(20, std::nanf(""));
-  EXPECT_THROW(Sampler(20, {}).pick(logits, {}, {}, {}), std::runtime_error);
+  EXPECT_THROW(Sampler(20, {}).pick(logits, {}, {}), std::runtime_error);
+  std::ranges::fill(logits, kNever);
+  EXPECT_THAT([&] { Sampler(20, {}).pick(logits, {}, {}); },
+              ::testing::ThrowsMessage<std::runtime_error>(::testing::HasSubstr("forbid every token")));
 }
 
 std::vector<std::string> pieces(const std::vector<std::string>& tokens,

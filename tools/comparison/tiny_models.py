@@ -5,6 +5,8 @@ Each folder is what save_pretrained wrote, and two more files, computed in float
   outputs.safetensors      tokens [samples, sequence + 1], the first sample's logits, and the mean loss
   gradients.safetensors    of that loss, under the weights' names
 
+generation.json has what the Llama generates under each key of generation_config.json.
+
 Needs torch and transformers.
 """
 
@@ -15,6 +17,8 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig, PretrainedConfig, Qwen2Config
+
+from comparison.tiny_generation import record_generation
 
 SAMPLES = 2
 SEQUENCE = 19
@@ -88,3 +92,4 @@ def main() -> None:
     output = parser.parse_args().output
     for name, (config, dtype, largest_shard) in MODELS.items():
         record(output / name, config, dtype, largest_shard)
+    record_generation(output / "llama", output / "generation.json")
