@@ -6,6 +6,7 @@
 #include <cmath>
 #include <functional>
 #include <memory>
+#include <vector>
 
 #include "app/options.hpp"
 #include "core/error.hpp"
@@ -26,6 +27,7 @@ std::optional<EvalOptions> parse(const Invocation& invocation) {
   namespace po = boost::program_options;
   EvalOptions given;
   std::string precision;
+  std::string long_examples;
   Options options(
       "eval", "MODEL --data PREFIX [OPTIONS]",
       "Prints the mean loss and the perplexity over the data's consecutive whole windows of S + 1\n"
@@ -40,6 +42,8 @@ std::optional<EvalOptions> parse(const Invocation& invocation) {
                 "by default the run's, or a Hugging Face model's context");
   options.add()("windows", po::value<Index>()->value_name("N")->notifier([&](Index n) { given.windows = n; }),
                 "take only the first N");
+  options.add()("long-examples", po::value(&long_examples)->default_value("few")->value_name("WORD"),
+                "few: leave out the examples that do not fit, if they are 1% at most; drop: any number");
   options.add()("precision", po::value(&precision)->value_name("P"),
                 "fp32, bf16 or fp16; by default that of the run or of the stored weights");
   options.add()("shard", po::bool_switch(&given.shard),
@@ -52,6 +56,9 @@ std::optional<EvalOptions> parse(const Invocation& invocation) {
   if (given.sequence.value_or(1) < 1)
     options.refuse(fmt::format("--sequence {} is below 1", *given.sequence));
   if (given.windows.value_or(1) < 1) options.refuse(fmt::format("--windows {} is below 1", *given.windows));
+  given.drops_long_examples = long_examples == "drop";
+  if (long_examples != "few" && !given.drops_long_examples)
+    options.refuse(fmt::format("--long-examples {} is not one of few, drop", long_examples));
   given.model = operands->front();
   given.precision = options.precision(precision);
   return given;
@@ -67,32 +74,71 @@ model::Settings settings_for(const EvalOptions& given, const interchange::SavedM
   return settings;
 }
 
-void warn_of_omissions(const data::Dataset& dataset, Index sequence, const Log& log) {
-  if (const auto defect = dataset.defect()) log.warning("{}", *defect);
-  if (!dataset.has_mask()) return;
-  const data::Packing packing = data::plan_packing(dataset.index(), {0, dataset.index().entries()}, sequence);
+// The long examples are no fair sample, so a mean without many of them is not the dataset's.
+void check_lengths(const EvalOptions& given, const data::Dataset& dataset, const model::Settings& settings,
+                   const Log& log) {
+  const data::Packing packing =
+      data::plan_packing(dataset.index(), {0, dataset.index().entries()}, settings.sequence);
   if (packing.too_long == 0) return;
-  log.warning("left out {} of {} examples for having over {} tokens; --sequence {} would hold them all",
-              packing.too_long, packing.too_long + packing.examples, sequence + 1, packing.longest - 1);
+  const Index examples = packing.too_long + packing.examples;
+  const Index needed = packing.longest - 1;
+  const bool can_fit = needed <= settings.max_positions;
+  const std::string remedy = can_fit
+                                 ? fmt::format("--sequence {} would hold them all", needed)
+                                 : fmt::format("they need --sequence {}, beyond the model's context of {}",
+                                               needed, settings.max_positions);
+  if (100 * packing.too_long > examples && !given.drops_long_examples) {
+    throw InputError(fmt::format(
+        "{} of the {} examples in {} have over {} tokens; {}, and --long-examples drop leaves them out",
+        packing.too_long, examples, given.data, settings.sequence + 1, remedy));
+  }
+  log.warning("left out {} of {} examples for having over {} tokens; {}", packing.too_long, examples,
+              settings.sequence + 1, remedy);
 }
 
-std::unique_ptr<data::Samples> open_samples(const EvalOptions& given, const interchange::SavedModel& model,
-                                            const model::Settings& settings, const Log& log) {
+// The numbers of the first `most` packed samples that have a target.
+std::vector<Index> samples_with_targets(const data::Samples& samples, Index sequence, Index most) {
+  std::vector<std::int32_t> inputs(sequence);
+  std::vector<std::int32_t> targets(sequence);
+  std::vector<std::int32_t> positions(sequence);
+  std::vector<std::int32_t> first_visible(sequence);
+  std::vector<Index> numbers;
+  for (Index number = 0; number < samples.count() && std::ssize(numbers) < most; ++number) {
+    samples.read(number, {inputs, targets, positions, first_visible});
+    if (std::ranges::count(targets, data::kNoTarget) < sequence) numbers.push_back(number);
+  }
+  return numbers;
+}
+
+struct EvalSamples {
+  Index count = 0;
+  train::ReadSample read;
+};
+
+EvalSamples open_samples(const EvalOptions& given, const interchange::SavedModel& model,
+                         const model::Settings& settings, const Log& log) {
   const auto dataset = std::make_shared<const data::Dataset>(data::prefix_of(given.data));
   if (const auto& manifest = dataset->manifest()) {
     const auto tokenizer = text::tokenizer_from_json(manifest->tokenizer);
     if (const auto misfit = interchange::find_misfit(tokenizer.get(), model.tokenizer.get(), given.model))
       throw InputError(fmt::format("{} {}", given.data, *misfit));
   }
-  warn_of_omissions(*dataset, settings.sequence, log);
-  std::unique_ptr<data::Samples> samples =
+  if (const auto defect = dataset->defect()) log.warning("{}", *defect);
+  if (dataset->has_mask()) check_lengths(given, *dataset, settings, log);
+  const std::shared_ptr<const data::Samples> samples =
       data::in_file_order(dataset, settings.sequence, settings.vocabulary);
   if (samples->count() == 0) {
     throw InputError(
         fmt::format("{} has {}, and no whole window for a sequence of {}; choose another --sequence",
                     given.data, counted(dataset->tokens(), "token"), settings.sequence));
   }
-  return samples;
+  const Index most = std::min(samples->count(), given.windows.value_or(samples->count()));
+  if (!dataset->has_mask()) return {most, std::bind_front(&data::Samples::read, samples)};
+
+  const std::vector<Index> numbers = samples_with_targets(*samples, settings.sequence, most);
+  if (numbers.empty()) throw InputError(given.data + " has no response to predict; use other data");
+  return {std::ssize(numbers),
+          [=](Index number, const data::Sample& sample) { samples->read(numbers[number], sample); }};
 }
 
 void report(const Log& log, const train::Evaluation& evaluation, const train::Loss& loss, double seconds,
@@ -115,18 +161,16 @@ void eval_text(const Invocation& invocation, const EvalOptions& given, const int
   const comm::Communicator& ranks = invocation.ranks;
   train::Evaluation evaluation = evaluation_of(given, model);
   evaluation.model = settings_for(given, model);
-  std::unique_ptr<data::Samples> samples;
+  EvalSamples samples;
   ranks.agree("the others to open the data",
               [&] { samples = open_samples(given, model, evaluation.model, invocation.log); });
 
-  const Index count = std::min(samples->count(), given.windows.value_or(samples->count()));
-  evaluation.micro_batch = std::clamp<Index>(kMicroBatchTokens / evaluation.model.sequence, 1, count);
-  evaluation.read_sample = std::bind_front(&data::Samples::read, samples.get());
-  evaluation.groups = {{0, count}};
+  evaluation.micro_batch = std::clamp<Index>(kMicroBatchTokens / evaluation.model.sequence, 1, samples.count);
+  evaluation.read_sample = samples.read;
+  evaluation.groups = {{0, samples.count}};
   const train::Machine machine(ranks, "auto", evaluation.precision);
   const Stopwatch stopwatch;
   const train::Loss loss = train::evaluate(ranks, machine, evaluation).front();
-  if (loss.targets == 0) throw InputError(given.data + " has no response in these windows; use other data");
   check_finite(loss, evaluation.precision);
   report(invocation.log, evaluation, loss, stopwatch.seconds(), given.json);
 }

@@ -16,6 +16,7 @@ struct EvalOptions {
   std::optional<Index> sequence;
   std::optional<Index> windows;
   std::optional<Precision> precision;
+  bool drops_long_examples = false;
   bool shard = false;
   bool json = false;
 };

@@ -72,9 +72,10 @@ void print_table(const Log& log, const Scores& scores, double seconds) {
 
 void eval_images(const Invocation& invocation, const EvalOptions& given,
                  const interchange::SavedModel& model) {
-  if (given.sequence || given.windows) {
+  if (given.sequence || given.windows || given.drops_long_examples) {
+    const char* other = given.windows ? "windows" : "long-examples";
     throw InputError(fmt::format("--{} is for text, and {} classifies images; leave it out",
-                                 given.sequence ? "sequence" : "windows", given.model));
+                                 given.sequence ? "sequence" : other, given.model));
   }
   const comm::Communicator& ranks = invocation.ranks;
   const model::ConvnetSettings& sizes = model.settings().convnet;

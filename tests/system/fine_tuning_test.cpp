@@ -56,7 +56,8 @@ TEST_F(FineTuning, StartsFromTheSourceAndResumesWithoutIt) {
   ASSERT_EQ(lockstep({"export", "frozen", "--output", "same"}).status, 0);
   EXPECT_EQ(read_weights(path("same")), read_weights(path("source")));
 
-  patch_json(path("source/generation_config.json"), R"({"do_sample": true, "temperature": 0.7})");
+  patch_json(path("source/generation_config.json"),
+             R"({"do_sample": true, "temperature": 0.7, "num_beams": 4})");
   ASSERT_EQ(tiny_.train("whole").status, 0);
   ASSERT_EQ(tiny_.train("broken", {"--run.stop_after=1"}).status, 0);
   fs::remove_all(path("source"));
@@ -65,6 +66,9 @@ TEST_F(FineTuning, StartsFromTheSourceAndResumesWithoutIt) {
   EXPECT_EQ(tiny_.difference("whole", "broken"), "");
   ASSERT_EQ(lockstep({"export", "broken", "--output", "tuned"}).status, 0);
   EXPECT_EQ(json::parse(read_file(path("tuned/generation_config.json"))).at("temperature"), 0.7);
+  EXPECT_EQ(json::parse(read_file(path("tuned/generation_config.json"))).at("num_beams"), 4);
+  // The model's context, and not the run's sequence.
+  EXPECT_EQ(json::parse(read_file(path("tuned/tokenizer_config.json"))).at("model_max_length"), 32);
 
   const Outcome orphan = tiny_.train("new");
   EXPECT_EQ(orphan.status, 2);
@@ -113,12 +117,49 @@ TEST_F(FineTuning, EvalGivesTheLossOfTransformers) {
   EXPECT_NEAR(result.at("perplexity").get<double>() / std::exp(expected), 1, 1e-5);
 }
 
-TEST_F(FineTuning, EvalCountsTheExamplesThatItLeavesOut) {
+TEST_F(FineTuning, EvalLeavesOutOverOnePercentOfTheExamplesOnlyByChoice) {
   start_from("qwen2");
-  write_entries(path("chat"), {IdList(5, 1), IdList(30, 1), IdList(9, 1)}, /*masked=*/true);
-  const Outcome outcome = lockstep({"eval", "source", "--data=chat", "--sequence=8", "--json"});
-  EXPECT_EQ(json::parse(outcome.out).at("tokens"), 4 + 8);
-  EXPECT_THAT(outcome.err, HasSubstr("left out 1 of 3 examples for having over 9 tokens; --sequence 29"));
+  const Words command = {"eval", "source", "--data=chat", "--sequence=8", "--json"};
+  std::vector<IdList> examples(98, IdList(9, 1));
+  examples.emplace_back(30, 1);
+  write_entries(path("chat"), examples, /*masked=*/true);
+  const Outcome refused = lockstep(command);
+  EXPECT_EQ(refused.status, 2);
+  EXPECT_EQ(refused.out, "");
+  EXPECT_THAT(refused.err, HasSubstr("1 of the 99 examples in chat have over 9 tokens; --sequence 29 would"));
+  const Outcome chosen = lockstep(command + Words{"--long-examples", "drop"});
+  EXPECT_EQ(json::parse(chosen.out).at("tokens"), 98 * 8);
+  EXPECT_THAT(chosen.err, HasSubstr("left out 1 of 99 examples"));
+
+  examples.emplace_back(5, 1);
+  write_entries(path("chat"), examples, /*masked=*/true);
+  const Outcome few = lockstep(command);
+  EXPECT_EQ(json::parse(few.out).at("tokens"), 98 * 8 + 4);
+  EXPECT_THAT(few.err, HasSubstr("left out 1 of 100 examples"));
+}
+
+TEST_F(FineTuning, EvalCountsEachWindowOnceAndNoneWithoutTargets) {
+  start_from("qwen2");
+  // Even ids are not predicted.
+  write_entries(path("all"), {IdList(9, 2), IdList(9, 1), IdList(9, 4), IdList(9, 3), IdList(9, 5)}, true);
+  write_entries(path("some"), {IdList(9, 1), IdList(9, 3), IdList(9, 5)}, true);
+  const json expected = eval({"source", "--data=some", "--sequence=8"});
+  EXPECT_EQ(expected.at("windows"), 3);
+  EXPECT_EQ(expected.at("tokens"), 24);
+  EXPECT_EQ(eval({"source", "--data=all", "--sequence=8", "--windows=100"}, 2), expected);
+}
+
+TEST_F(FineTuning, OlderWeightsNeverStandInForADamagedCheckpoint) {
+  start_from("gpt2");
+  ASSERT_EQ(tiny_.train("run", {"--run.save_every=1"}).status, 0);
+  const std::vector<std::string> saved = tiny_.checkpoints("run");
+  fs::resize_file(saved.back(), fs::file_size(saved.back()) / 2);
+  const Outcome outcome = lockstep({"export", "run", "--output=out"});
+  EXPECT_EQ(outcome.status, 2);
+  EXPECT_THAT(outcome.err, HasSubstr("step-00000003.h5 is damaged"));
+  EXPECT_THAT(outcome.err, HasSubstr("give run/checkpoints/step-00000002.h5 in place of run"));
+  EXPECT_FALSE(fs::exists(path("out")));
+  EXPECT_EQ(lockstep({"export", saved.end()[-2], "--output=out"}).status, 0);
 }
 
 TEST_F(FineTuning, RefusesDataAndOptionsThatDoNotSuitTheModel) {
