@@ -26,10 +26,13 @@ constexpr std::string_view kAwaitedRoom = "the others to check their room for of
 }
 
 void check_offload_directory(const std::string& path, Index node_bytes, Index rank_bytes, int node_ranks) {
-  std::error_code unreadable;
-  if (!std::filesystem::is_directory(path, unreadable)) {
+  // The next job of a chain may get a node that has never had it.
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (!std::filesystem::is_directory(path, error)) {
     refuse_offload_path(fmt::format(
-        "is not a directory on {}; create it on every node, or name one that they all have", host_name()));
+        "is not a directory on {}, and cannot be made one; name a place that every node may write to",
+        host_name()));
   }
   if (aio::is_in_memory(path)) {
     refuse_offload_path(fmt::format(

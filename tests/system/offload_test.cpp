@@ -148,6 +148,13 @@ TEST_F(Offload, SaysWhichWeightsHaveGrownOnTheDisk) {
   EXPECT_EQ(run.train("disk", words + nvme() + stage(3)).err, in_memory.err);
 }
 
+TEST_F(Offload, MakesAMissingDirectory) {
+  const Outcome outcome =
+      run.train("run", {"--zero.offload=nvme", "--zero.offload_path=" + (disk / "a/b").string()});
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_EQ(std::filesystem::remove_all(disk / "a"), 2);
+}
+
 TEST_F(Offload, RefusesAPathThatCannotServe) {
   const auto refusal = [&](const Words& words) {
     const Outcome outcome = run.train("refused", Words{"--zero.offload=nvme"} + words);
@@ -156,7 +163,7 @@ TEST_F(Offload, RefusesAPathThatCannotServe) {
     return outcome.err;
   };
   EXPECT_THAT(refusal({}), HasSubstr("needs zero.offload_path"));
-  EXPECT_THAT(refusal({"--zero.offload_path=missing"}),
+  EXPECT_THAT(refusal({"--zero.offload_path=tiny.ini/below"}),
               AllOf(HasSubstr("zero.offload_path"), HasSubstr("is not a directory")));
   if (aio::is_in_memory("/dev/shm")) {
     EXPECT_THAT(refusal({"--zero.offload_path=/dev/shm"}), HasSubstr("(tmpfs)"));
