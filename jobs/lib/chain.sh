@@ -9,6 +9,8 @@
 
 # How often a job is tried again after it died without having saved a newer checkpoint.
 : "${retries:=3}"
+# Seconds before asking a scheduler again that did not answer.
+: "${patience:=10}"
 
 terminated=false
 was_terminated() { $terminated; } # whether this script received TERM or INT
@@ -26,43 +28,59 @@ train_and_resubmit() {
   fi
   mkdir -p -- "$run_dir" || return 2
 
-  # Counted beforehand: when this node fails, it is the scheduler that starts the script again.
-  local first_step attempt
+  # Counted beforehand: when this node fails, it is the scheduler that starts the script again. Only a step that
+  # the chain has not reached before starts the count anew, since a damaged checkpoint sets a run back.
+  local first_step furthest=-1 attempt=0
   first_step=$(saved_step "$run_dir")
-  attempt=$(($(attempts_from "$first_step" "$tally") + 1))
-  if ((attempt > retries + 1)); then
-    end_chain 1 "the job died $((attempt - 1)) times without getting past step $first_step"
+  if [[ -f $tally && $(<"$tally") =~ ^([0-9]+)\ ([0-9]+)$ ]]; then
+    furthest=${BASH_REMATCH[1]} attempt=${BASH_REMATCH[2]}
+  fi
+  local is_first=$((furthest < 0))
+  if ((first_step > furthest)); then furthest=$first_step attempt=0; fi
+  if ((++attempt > retries + 1)); then
+    end_chain 1 "the job died $((attempt - 1)) times without getting past step $furthest"
     return
   fi
-  echo "$first_step $attempt" >"$tally" || return 2
+  echo "$furthest $attempt" >"$tally" || return 2
 
-  local limit old_stamp code=0
+  local limit old_status old_metrics code=0
   limit=$(time_limit)
-  if [[ -n $limit ]]; then set -- "$@" "--run.walltime=$(as_clock $((limit > SECONDS ? limit - SECONDS : 1)))"; fi
-  old_stamp=$(stamp "$run_dir/status")
+  if [[ -n $limit ]]; then limit=$((limit > SECONDS ? limit - SECONDS : 1)); fi
+  export LOCKSTEP_TIME_LIMIT=$limit
+  old_status=$(stamp "$run_dir/status") old_metrics=$(stamp "$run_dir/metrics.csv")
   launch_and_wait "$program" train "$input" "--run.dir=$run_dir" "$@" || code=$?
 
   # A launcher's exit status means little after a signal, so the status file decides, if this attempt wrote it.
-  local status=untouched last_step
-  if [[ $(stamp "$run_dir/status") != "$old_stamp" ]]; then status=$(<"$run_dir/status"); fi
+  local status=untouched trained=false last_step
+  if [[ $(stamp "$run_dir/status") != "$old_status" ]]; then status=$(<"$run_dir/status"); fi
+  if [[ $(stamp "$run_dir/metrics.csv") != "$old_metrics" ]]; then trained=true; fi
   last_step=$(saved_step "$run_dir")
+  # The checkpoints that were there before the chain do not count.
+  if ((is_first && last_step < furthest)); then
+    furthest=-1
+    rm -f -- "$tally"
+  fi
+  # When all ranks fail alike they exit with 1, and would again. Anything else is one rank's or one node's trouble.
+  if [[ $status == failed ]] && ((code != 1 && code != 2)); then status=running; fi
 
   if ((code == 2)) && [[ $status != paused ]]; then
     end_chain 2 "the program refused its input; see its message"
   elif [[ $status == finished || $status == stopped ]]; then
     end_chain 0 "the run is $status at step $last_step"
-  elif [[ $status == untouched ]]; then
-    end_chain "$code" "nothing was trained"
-  elif [[ $status != paused && $status != running ]]; then
+  elif [[ $status != paused && $status != running && $status != untouched ]]; then
     end_chain 1 "the run has $status; see the program's message"
   elif was_cancelled; then
     end_chain 0 "the job was cancelled; the newest checkpoint is of step $last_step"
-  elif [[ $status == paused ]] && ((last_step == first_step)); then
-    end_chain 1 "the run paused without getting past step $first_step; ask for more time"
+  elif [[ $status == untouched ]] && ((code == 0)); then
+    end_chain 0 "nothing was trained"
+  elif [[ $status == paused ]] && $trained && ((last_step == first_step)); then
+    end_chain 1 "the run paused without saving anything past step $first_step; see the program's message"
+  elif ((last_step <= furthest && attempt > retries)); then
+    end_chain 1 "the job died $attempt times without getting past step $furthest"
   elif [[ $status == paused ]]; then
     continue_chain "the run is paused at step $last_step"
-  elif ((last_step == first_step && attempt > retries)); then
-    end_chain 1 "the job died $attempt times without getting past step $first_step"
+  elif [[ $status == untouched ]]; then
+    continue_chain "the launch failed with status $code before the run began"
   else
     continue_chain "the job died; the newest checkpoint is of step $last_step"
   fi
@@ -77,17 +95,20 @@ end_chain() {
 
 continue_chain() {
   say "$1. Resubmitting."
-  resubmit || end_chain 1 "the scheduler refused; submit the job again to go on"
+  insist resubmit || end_chain 1 "the scheduler refused; submit the job again to go on"
 }
 
+# insist COMMAND...: a busy scheduler often answers at the second try.
+insist() { "$@" || { sleep "$patience" && "$@"; } || { sleep "$patience" && "$@"; }; }
+
 # Any signal to this script reaches the launcher as USR1, the only one that all launchers pass on: srun answers
-# TERM by killing the ranks, and MPICH's mpiexec dies of USR2, which LSF sends to every process of a job.
+# TERM by killing the ranks, and MPICH's mpiexec dies of USR2, HUP and XCPU, which may go to the whole job.
 launch_and_wait() {
   local launcher code
-  trap 'kill -USR1 $! 2>/dev/null' USR1 USR2
+  trap 'kill -USR1 $! 2>/dev/null' USR1 USR2 HUP XCPU
   trap 'terminated=true; kill -USR1 $! 2>/dev/null' TERM INT
   (
-    trap '' USR1 USR2
+    trap '' USR1 USR2 HUP XCPU
     launch "$@"
   ) &
   launcher=$!
@@ -95,7 +116,7 @@ launch_and_wait() {
   while kill -0 "$launcher" 2>/dev/null; do wait "$launcher"; done
   wait "$launcher"
   code=$?
-  trap '' USR1 USR2
+  trap '' USR1 USR2 HUP XCPU
   trap 'terminated=true' TERM INT
   return "$code"
 }
@@ -111,12 +132,5 @@ saved_step() {
   echo "$step"
 }
 
-# attempts_from STEP TALLY: how many attempts in a row have started from that step.
-attempts_from() {
-  if [[ -f $2 && $(<"$2") =~ ^$1\ ([0-9]+)$ ]]; then echo "${BASH_REMATCH[1]}"; else echo 0; fi
-}
-
 # Changes whenever the file is written or replaced.
 stamp() { stat --format='%i %y' -- "$1" 2>/dev/null; }
-
-as_clock() { printf '%d:%02d:%02d' $(($1 / 3600)) $(($1 / 60 % 60)) $(($1 % 60)); }

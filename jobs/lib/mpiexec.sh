@@ -12,13 +12,14 @@ exec_mpiexec() {
   case $(mpiexec --version 2>&1) in
     *HYDRA*) # MPICH, MVAPICH
       options=(-f "$hosts" -ppn "$per_node" -bind-to "core:$threads") ;;
-    *Intel*)
-      options=(-f "$hosts" -ppn "$per_node" -genv I_MPI_PIN_DOMAIN "$threads:scatter") ;;
+    *Intel*) # A size in numbers would count hardware threads, and not cores.
+      options=(-f "$hosts" -ppn "$per_node" -genv I_MPI_PIN_DOMAIN auto:compact) ;;
     *OpenRTE* | *'Open MPI'* | *Spectrum*)
       options=(--hostfile "$hosts" --map-by "ppr:$per_node:node:PE=$threads" --bind-to core
-        -x OMP_NUM_THREADS -x OMP_PLACES -x OMP_PROC_BIND) ;;
-    'mpiexec version '*) # HPE Cray PALS
-      options=(--hostfile "$hosts" --ppn "$per_node" --depth "$threads" --cpu-bind depth) ;;
+        -x OMP_NUM_THREADS -x OMP_PLACES -x OMP_PROC_BIND)
+      if [[ -v LOCKSTEP_TIME_LIMIT ]]; then options+=(-x LOCKSTEP_TIME_LIMIT); fi ;;
+    'mpiexec version '*) # HPE Cray PALS, which would run a copy of the program, away from lockstep-cuda
+      options=(--hostfile "$hosts" --ppn "$per_node" --depth "$threads" --cpu-bind depth --no-transfer) ;;
     *)
       say "mpiexec is missing or of an unknown kind; load the MPI module, or define launch in the job script" >&2
       exit 2 ;;

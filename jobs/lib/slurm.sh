@@ -7,14 +7,20 @@ source "${BASH_SOURCE[0]%/*}/chain.sh"
 chain_id=${SLURM_JOB_ID:?submit this script with sbatch}
 
 launch() {
-  export OMP_NUM_THREADS=${SLURM_CPUS_PER_TASK:-1}
+  local cores=${SLURM_CPUS_PER_TASK:-${OMP_NUM_THREADS:-1}}
+  export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$cores}
+  # It may have come from the shell that submitted the job.
+  if [[ $OMP_NUM_THREADS != "$cores" ]]; then
+    say "OMP_NUM_THREADS is $OMP_NUM_THREADS, where a rank has $cores cores; unset it for a thread on each" >&2
+  fi
   # Where Slurm cannot bind the ranks, all of them would bind their threads to the same cores.
   if [[ $(scontrol show config | grep '^TaskPlugin ') == *affinity* ]]; then
     export OMP_PLACES=${OMP_PLACES:-cores} OMP_PROC_BIND=${OMP_PROC_BIND:-close}
   fi
   # Some versions of srun do not inherit --cpus-per-task from sbatch. When a rank dies, the program ends the job
   # at once if it can, and --wait if not; --kill-on-bad-exit would hold both up for Slurm's KillWait.
-  exec srun --cpus-per-task="$OMP_NUM_THREADS" --cpu-bind=cores --kill-on-bad-exit=0 --wait=10 "$@"
+  # For a program that some node cannot find, srun would exit with 2, as for bad input; sh makes that 127.
+  exec srun --cpus-per-task="$cores" --cpu-bind=cores --kill-on-bad-exit=0 --wait=10 sh -c 'exec "$@"' sh "$@"
 }
 
 time_limit() { :; }

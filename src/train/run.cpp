@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "batch/environment.hpp"
 #include "comm/world.hpp"
 #include "core/quantity.hpp"
 #include "train/attempt.hpp"
@@ -144,7 +145,9 @@ void run(const comm::Communicator& ranks, const Machine& machine, const DataSurv
     stepper->state().initialise(random_key(job, "weights"));
   }
   batch::StopRules stop_rules(
-      ranks, {directory.path(), job.run.walltime, job.run.stop_after, job.run.stop_every}, log);
+      ranks,
+      {directory.path(), batch::within_time_limit(job.run.walltime), job.run.stop_after, job.run.stop_every},
+      log);
   if (const auto stop = stop_rules.before_start()) return close(directory, job, stop, position.step, log);
 
   if (job.run.save) checkpoints.check_space(plan.checkpoint_bytes());

@@ -35,8 +35,8 @@ class JobScript : public ::testing::TestWithParam<std::string> {
         .directory = work_.path(),
         .environment = {
             fmt::format("PATH={}{}:{}:{}", kSchedulers, GetParam(), launcher_dir, std::getenv("PATH")),
-            "SPOOL=" + spool_.path().string(), "MPIEXEC_VERSION=" + mpiexec_version_}};
-    return Process({"bash", "-c", is_lsf() ? "bsub < job.sh" : "qsub job.sh"}, launch).wait();
+            "SPOOL=" + spool_.path().string(), "MPIEXEC_VERSION=" + mpiexec_version_, "patience=0"}};
+    return Process({"bash", "-c", is_lsf() ? "bsub < job.sh" : qsub_ + " job.sh"}, launch).wait();
   }
 
   // actors/lockstep explains the plot.
@@ -63,6 +63,7 @@ class JobScript : public ::testing::TestWithParam<std::string> {
   Scratch work_;
   Scratch spool_;
   std::string mpiexec_version_;
+  std::string qsub_ = "qsub";
 };
 
 TEST_P(JobScript, ResubmitsWhileTheRunPausesAndAdvances) {
@@ -71,12 +72,13 @@ TEST_P(JobScript, ResubmitsWhileTheRunPausesAndAdvances) {
   std::vector<std::string> left;
   for (const auto& file : std::filesystem::directory_iterator(work_ / kRunDir))
     left.push_back(file.path().filename());
-  EXPECT_THAT(left, ::testing::UnorderedElementsAre("checkpoints", "status"));
+  EXPECT_THAT(left, ::testing::UnorderedElementsAre("checkpoints", "metrics.csv", "status"));
   EXPECT_FALSE(std::filesystem::exists(work_ / "oops"));
 }
 
 TEST_P(JobScript, EndsTheChainOtherwise) {
-  expect_chain("paused 5\npaused 5\n", 2, 1, "without getting past step 5; ask for more time");
+  expect_chain("paused 5\npaused 5\n", 2, 1,
+               "without saving anything past step 5; see the program's message");
   expect_chain("stopped 6\n", 1, 0, "stopped at step 6");
   expect_chain("failed 7\n", 1, 1, "the run has failed; see the program's message");
   expect_chain("cancelled 8\n", 1, 0, "cancelled; the newest checkpoint is of step 8");
@@ -110,17 +112,84 @@ TEST_P(JobScript, RetriesABoundedNumberOfTimes) {
                "finished at step 9");
 }
 
+TEST_P(JobScript, GoesOnAfterTroubleThatMayPass) {
+  for (const std::string trouble :
+       {"never-starts", "pauses-at-once", "rank-hangs", "hung-up 1", "finds-scheduler-busy 2"}) {
+    std::filesystem::remove_all(work_ / kRunDir);
+    expect_chain(trouble + "\nfinished 9\n", 2, 0, "finished at step 9");
+  }
+}
+
+TEST_P(JobScript, NoTroubleRequeuesForEver) {
+  for (const char* plot : {"never-starts\n", "pauses-at-once\n", "rank-hangs\n"})
+    expect_chain(plot, 4, 1, "died 4 times without getting past step 0");
+  expect_chain("paused 9\nset-back 5\npaused 8\nset-back 5\npaused 8\nset-back 5\npaused 8\n", 5, 1,
+               "died 4 times without getting past step 9");
+  // But a chain may begin by going back.
+  expect_chain("set-back 1\npaused 2\npaused 3\npaused 4\npaused 5\nfinished 6\n", 6, 0,
+               "finished at step 6");
+}
+
+class PbsScript : public JobScript {};
+
+TEST_P(PbsScript, KeepsTheOptionsOfQsub) {
+  const std::string kept = "-A my project -q long -l select=3:ncpus=4:mpiprocs=1:ompthreads=4 -o my logs/out";
+  qsub_ =
+      "LIST=a,b qsub -a 1200 -A 'my project' -q long -l walltime=2:00:00 -l "
+      "select=3:ncpus=4:mpiprocs=1:ompthreads=4 -o 'my logs/out' -v 'NAME=two words,LIST'";
+  const Outcome outcome =
+      play("paused 1\npaused 2\nfinished 3\n", {{"# module load", "\necho \"[$NAME][$LIST]\""}});
+  EXPECT_EQ(starts(), 3) << outcome.out << outcome.err;
+  EXPECT_THAT(outcome.out.substr(outcome.out.rfind("Resubmitting")),
+              ContainsRegex(R"(\[two words\]\[a,b\].*OMP_NUM_THREADS=4 mpiexec -n 3 .*within 7... s)"));
+  EXPECT_THAT(read_file(spool_ / "arguments"),
+              ::testing::StartsWith(kept + " -l walltime=2:00:00 -v LOCKSTEP_CHAIN=7001.server,NAME,LIST -W "
+                                           "depend=afterany:7002.server /"));
+}
+
+INSTANTIATE_TEST_SUITE_P(, PbsScript, ::testing::Values("pbs"),
+                         [](const auto& scheduler) { return scheduler.param; });
+
+TEST(SlurmScript, KeepsTheUsersThreadsAndTheJobsCores) {
+  const Scratch work;
+  work.write("job.sh", edited_job_script("slurm-check.sh", {}));
+  for (const char* name : {"bin/srun", "bin/scontrol"}) {
+    std::filesystem::permissions(work.write(name, "#!/bin/sh\necho \"$OMP_NUM_THREADS threads $*\"\n"),
+                                 std::filesystem::perms::owner_all);
+  }
+  for (const auto& [asked, threads] : {std::pair<std::string, std::string>{"", "16"}, {"12", "12"}}) {
+    const Launch launch = {
+        .directory = work.path(),
+        .environment = {fmt::format("PATH={}:{}", work / "bin", std::getenv("PATH")), "SLURM_JOB_ID=1",
+                        "SLURM_CPUS_PER_TASK=16", "OMP_NUM_THREADS=" + asked}};
+    EXPECT_THAT(Process({"bash", "job.sh"}, launch).wait().out,
+                ::testing::StartsWith(threads + " threads --cpus-per-task=16 "));
+  }
+}
+
+TEST(TimeLimit, TheEarlierOfTheScriptsAndTheUsersHolds) {
+  const TinyRun run;
+  for (const auto& [limit, walltime] :
+       {std::pair<std::string, std::string>{"7230", "100h"}, {"360000", "7230s"}}) {
+    const Outcome outcome =
+        run.train(limit, {"--run.walltime=" + walltime}, {.environment = {"LOCKSTEP_TIME_LIMIT=" + limit}});
+    EXPECT_THAT(outcome.out, ContainsRegex("The job ends in [12] h"));
+  }
+}
+
 TEST_P(JobScript, PassesTheLayoutThePathsAndTheTimeLimit) {
   const std::string out = play("finished\n").out;
   EXPECT_THAT(out, ContainsRegex("OMP_NUM_THREADS=16 mpiexec -n 8 -f [^ ]+ -ppn 8 -bind-to core:16 "));
-  EXPECT_THAT(out, HasSubstr("<train><my input.ini><--run.dir=" + kRunDir + "><--run.walltime=1"));
-  EXPECT_THAT(out, ContainsRegex("walltime=(12:00:00|11:59:..)>\n"));
-  EXPECT_THAT(play("finished\n", {}, "gpu").out, HasSubstr("><--gpu><"));
-  EXPECT_THAT(play("", {{"dir=", "'my runs'"}}, "check").out, HasSubstr("<check><--dir><my runs>\n"));
+  EXPECT_THAT(out, HasSubstr("<train><my input.ini><--run.dir=" + kRunDir + "> within "));
+  EXPECT_THAT(out, ContainsRegex("within 43[12].. s\n"));
+  EXPECT_THAT(play("finished\n", {}, "gpu").out, HasSubstr("><--gpu> "));
+  EXPECT_THAT(play("", {{"dir=", "'my runs'"}}, "check").out, HasSubstr("<check><--dir><my runs> "));
 
   mpiexec_version_ = "mpiexec (IBM Spectrum MPI) 10.4.0";
   EXPECT_THAT(play("finished\n").out,
               HasSubstr("--map-by ppr:8:node:PE=16 --bind-to core -x OMP_NUM_THREADS"));
+  mpiexec_version_ = "Intel(R) MPI Library for Linux* OS";
+  EXPECT_THAT(play("finished\n").out, HasSubstr("I_MPI_PIN_DOMAIN auto:compact"));
   mpiexec_version_ = "something else";
   EXPECT_THAT(play("finished\n").err, HasSubstr("mpiexec is missing or of an unknown kind"));
   EXPECT_EQ(starts(), 1);

@@ -88,6 +88,24 @@ TEST_F(Slurm, AJobIsRequeuedAfterASignalButNotAfterScancel) {
   EXPECT_EQ(run_->difference_from_unbroken(), "");
 }
 
+// srun's own status for that is the one of bad input.
+TEST_F(Slurm, AProgramThatTheNodesCannotStartIsTriedAgain) {
+  const std::string program = run_->scratch().write("program", "#!/not/mounted\n");
+  std::filesystem::permissions(program, std::filesystem::perms::owner_all);
+  sbatch("1:00:00", program);
+  await("the job's end", [&] {
+    return std::filesystem::exists(run_->scratch() / fmt::format("slurm-{}.out", job_)) &&
+           log().find("esubmitting") != std::string::npos;
+  });
+  ASSERT_THAT(log(), HasSubstr("before the run began. Resubmitting"));
+  std::filesystem::remove(program);
+  std::filesystem::create_symlink(LOCKSTEP_PROGRAM, program);
+  run_->await_step_after(0);
+  output_of({"scancel", job_});
+  await_state("CANCELLED");
+  EXPECT_EQ(run_->status("run"), "paused");
+}
+
 TEST_F(Slurm, SrunPassesOnUsr1) {
   Process job = srun(mpi_type());
   run_->await_step_after(0);
