@@ -40,7 +40,11 @@ file(GLOB fuzz_targets CONFIGURE_DEPENDS fuzz/*_target.cpp)
 target_sources(unit-tests PRIVATE ${fuzz_targets})
 set_source_files_properties(${fuzz_targets} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # they use the same names
 target_link_libraries(system-tests PRIVATE GTest::gtest_main)
-add_dependencies(system-tests lockstep)
+add_library(driver-stand-in SHARED driver/libcuda.cpp)
+set_target_properties(driver-stand-in PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/driver)
+target_compile_definitions(system-tests PRIVATE LOCKSTEP_DRIVER_STAND_IN="${CMAKE_CURRENT_BINARY_DIR}/driver")
+add_dependencies(system-tests lockstep driver-stand-in)
 
 # The Python tools and the installed tree, used from outside.
 set(LOCKSTEP_PYTHON "" CACHE FILEPATH "A Python with h5py and matplotlib, for the tests of the tools")

@@ -62,11 +62,21 @@ namespace ops {
 
 bool is_gpu_program() { return true; }
 
-// A scheduler that shows each rank only its own GPU makes that one number 0.
-void choose_gpu(int place_on_node) {
+std::vector<std::string> visible_gpus() {
   int visible = 0;
   cuda::check(cudaGetDeviceCount(&visible));  // no GPU is an error
-  chosen_device = place_on_node % visible;
+  std::vector<std::string> addresses;
+  for (int number = 0; number < visible; ++number) {
+    cudaDeviceProp properties{};
+    cuda::check(cudaGetDeviceProperties(&properties, number));
+    addresses.push_back(fmt::format("{:04x}:{:02x}:{:02x}.0", properties.pciDomainID, properties.pciBusID,
+                                    properties.pciDeviceID));
+  }
+  return addresses;
+}
+
+void choose_gpu(int number) {
+  chosen_device = number;
   cuda::check(cudaSetDevice(chosen_device));
 }
 

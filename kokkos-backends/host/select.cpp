@@ -1,5 +1,6 @@
 #include "host/select.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <stdexcept>
 #include <string>
@@ -35,18 +36,27 @@ std::unique_ptr<Kernels> make_kernels(InstructionSet set) {
   return choice.make_kernels(choice.multiplier);
 }
 
-std::optional<double> measure_peak(InstructionSet set, double seconds) {
+std::optional<double> measure_peak(InstructionSet set, double seconds, Timing timing) {
   if (set == InstructionSet::portable) return std::nullopt;
   const host::Multiplier& multiplier = choice_of(set).multiplier;
   const host::Workers workers(1);
   std::atomic<Index> flops = 0;
+  std::atomic<Index> fastest_rates = 0;
   const Stopwatch watch;
   workers.run("host::peak", workers.count(), [&](Index /*task*/, float* /*scratch*/) {
-    double mine = 0;
-    while (watch.seconds() < seconds) mine += multiplier.exercise();
-    flops += static_cast<Index>(mine);
+    // A thread that starts late still needs a few moments to choose from.
+    constexpr int kLeastBursts = 8;
+    double fastest = 0;
+    for (int bursts = 0; bursts < kLeastBursts || watch.seconds() < seconds; ++bursts) {
+      const Stopwatch burst;
+      const double done = multiplier.exercise();
+      fastest = std::max(fastest, done / burst.seconds());
+      flops += static_cast<Index>(done);
+    }
+    fastest_rates += static_cast<Index>(fastest);
   });
-  return static_cast<double>(flops) / watch.seconds();
+  return timing == Timing::fastest ? static_cast<double>(fastest_rates)
+                                   : static_cast<double>(flops) / watch.seconds();
 }
 
 }  // namespace lockstep::ops

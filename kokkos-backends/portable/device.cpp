@@ -1,7 +1,5 @@
 #include "ops/device.hpp"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -56,9 +54,8 @@ Device::Device(int threads) {
 #endif
 #ifdef KOKKOS_ENABLE_OPENMP
   omp_set_dynamic(0);
-#pragma omp parallel num_threads(thread_count())
 #endif
-  flush_denormals_on_this_thread();
+  on_each_host_thread([](int /*thread*/) { flush_denormals_on_this_thread(); });
 }
 
 Device::~Device() { Kokkos::finalize(); }
@@ -95,22 +92,25 @@ double measure_bandwidth() {
   return fastest;
 }
 
-std::vector<int> usable_processors() {
-  std::vector<int> processors;
+std::vector<std::vector<int>> openmp_places() {
+  std::vector<std::vector<int>> places;
 #ifdef KOKKOS_ENABLE_OPENMP
+  if (omp_get_proc_bind() == omp_proc_bind_false) return places;
   for (int place = 0; place < omp_get_num_places(); ++place) {
-    const std::size_t known = processors.size();
-    processors.resize(known + omp_get_place_num_procs(place));
-    omp_get_place_proc_ids(place, processors.data() + known);
+    places.emplace_back(omp_get_place_num_procs(place));
+    omp_get_place_proc_ids(place, places.back().data());
   }
-  if (!processors.empty()) return processors;
 #endif
-  std::array<cpu_set_t, 8> mask{};  // 8192 processors
-  if (sched_getaffinity(0, sizeof(mask), mask.data()) != 0) return {0};
-  for (int processor = 0; processor < static_cast<int>(8 * sizeof(mask)); ++processor) {
-    if (CPU_ISSET_S(processor, sizeof(mask), mask.data())) processors.push_back(processor);
-  }
-  return processors;
+  return places;
+}
+
+void on_each_host_thread(const std::function<void(int)>& work) {
+#ifdef KOKKOS_ENABLE_OPENMP
+#pragma omp parallel num_threads(thread_count())
+  work(omp_get_thread_num());
+#else
+  work(0);
+#endif
 }
 
 void run_on_host_threads(const char* label, Index tasks, const std::function<void(Index)>& work) {

@@ -94,7 +94,8 @@ void wait_for_kernels() {}
 void* allocate_pinned(std::size_t bytes) { return ::operator new(bytes); }
 void free_pinned(void* memory) noexcept { ::operator delete(memory); }
 
-void choose_gpu(int /*place_on_node*/) {}
+std::vector<std::string> visible_gpus() { return {}; }
+void choose_gpu(int /*number*/) {}
 bool is_gpu_program() { return false; }
 std::optional<Gpu> gpu() { return std::nullopt; }
 Index peak_device_bytes() { return 0; }

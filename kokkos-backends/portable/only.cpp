@@ -9,6 +9,8 @@ std::unique_ptr<Kernels> make_kernels(InstructionSet /*set*/) {
   return std::make_unique<portable::Kernels>();
 }
 
-std::optional<double> measure_peak(InstructionSet /*set*/, double /*seconds*/) { return std::nullopt; }
+std::optional<double> measure_peak(InstructionSet /*set*/, double /*seconds*/, Timing /*timing*/) {
+  return std::nullopt;
+}
 
 }  // namespace lockstep::ops

@@ -1,44 +1,56 @@
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <chrono>
+#include <csignal>
 #include <exception>
 #include <initializer_list>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <thread>
 #include <vector>
 
 #include "app/commands.hpp"
 #include "app/target.hpp"
 #include "batch/launcher.hpp"
+#include "batch/launcher_process.hpp"
 #include "batch/signals.hpp"
 #include "comm/world.hpp"
 #include "core/error.hpp"
+#include "core/interruption.hpp"
 #include "input/text.hpp"
+#include "train/node.hpp"
 
 namespace lockstep::app {
 namespace {
+
+// What a command is run for.
+enum class Product { text, files, run };
 
 struct Command {
   std::string_view name;
   std::string_view summary;
   void (*run)(const Invocation&);
+  Product product;
   bool takes_gpu = false;
-  bool catches_signals = false;
 };
 
 const std::initializer_list<Command> kCommands = {
-    {"prepare", "turn text or JSON Lines into a dataset", prepare},
-    {"train", "train a model, or resume its run", train, /*takes_gpu=*/true, /*catches_signals=*/true},
-    {"pretrain_gpt", "the same, from Megatron-DeepSpeed's flags and JSON", pretrain_gpt, /*takes_gpu=*/true,
-     /*catches_signals=*/true},
-    {"plan", "predict a job's memory, traffic and time, and find the layouts that fit", plan},
-    {"eval", "measure a model's loss on a dataset", eval, /*takes_gpu=*/true},
-    {"generate", "continue a text, or a file of prompts", generate, /*takes_gpu=*/true},
-    {"export", "write a model as a Hugging Face directory", export_model},
-    {"inspect", "describe and verify a run, a checkpoint, a model or a dataset", inspect},
-    {"check", "test a cluster: ranks, messages, files and training", check, /*takes_gpu=*/true},
+    {"prepare", "turn text or JSON Lines into a dataset", prepare, Product::files},
+    {"train", "train a model, or resume its run", train, Product::run, /*takes_gpu=*/true},
+    {"pretrain_gpt", "the same, from Megatron-DeepSpeed's flags and JSON", pretrain_gpt, Product::run,
+     /*takes_gpu=*/true},
+    {"plan", "predict a job's memory, traffic and time, and find the layouts that fit", plan, Product::text},
+    {"eval", "measure a model's loss on a dataset", eval, Product::text, /*takes_gpu=*/true},
+    {"generate", "continue a text, or a file of prompts", generate, Product::text, /*takes_gpu=*/true},
+    {"export", "write a model as a Hugging Face directory", export_model, Product::files},
+    {"inspect", "describe and verify a run, a checkpoint, a model or a dataset", inspect, Product::text},
+    {"check", "test a cluster: ranks, messages, files and training", check, Product::text,
+     /*takes_gpu=*/true},
 };
 
 const Command* find_command(std::string_view name) {
@@ -73,29 +85,72 @@ void run(const comm::Communicator& ranks, const std::vector<std::string>& words)
   command_named(name).run({ranks, log, {words.begin() + 1, words.end()}});
 }
 
-}  // namespace
-}  // namespace lockstep::app
+Product product_of(const Command* command, const std::vector<std::string>& words) {
+  return command == nullptr || only_prints(words) ? Product::text : command->product;
+}
 
-int main(int argc, char** argv) {
-  const auto* command = lockstep::app::find_command(argc > 1 ? argv[1] : "");
-  if (command != nullptr && command->catches_signals) lockstep::batch::hold_stop_signals();
-  std::vector<std::string> words(argv + 1, argv + argc);
+// Or else the next file to be opened would take the number, and get the log. Writing to these fails.
+void fill_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (::fcntl(stream, F_GETFD) < 0) ::open("/dev/null", O_RDONLY);
+  }
+}
+
+// Returns the exit status.
+int report(const comm::World& world, const std::exception& error) {
+  // As after `| head`, which needs no message.
+  const auto* const system_error = dynamic_cast<const std::system_error*>(&error);
+  if (system_error != nullptr && system_error->code() == std::errc::broken_pipe && world.ranks().size() == 1)
+    return 128 + SIGPIPE;
+  // An interruption that has taken the command's files away has its own message.
+  defer_interruption().unlock();
+  const int status = dynamic_cast<const InputError*>(&error) != nullptr ? 2 : 1;
+  world.report_failure(error.what(), status);
+  return status;
+}
+
+int start(std::vector<std::string> words, char** argv) {
+  batch::hold_stop_signals();
+  fill_closed_streams();
+  const Command* const command = find_command(words.empty() ? "" : words.front());
+  const Product product = product_of(command, words);
   const bool takes_gpu = command != nullptr && command->takes_gpu;
-  const auto target_error = takes_gpu ? lockstep::app::choose_target(words, argv) : std::nullopt;
-  const lockstep::comm::World world;
-  if (const auto mismatch = lockstep::batch::find_launcher_mismatch(world.ranks())) {
-    if (mismatch->first_copy) lockstep::comm::print_error(mismatch->message);
+
+  // With OMP_PROC_BIND this thread already has a single core. The GPU program, and the threads of MPI and of
+  // the driver, would inherit that.
+  const Processors first_place = affinity_of();
+  bind_this_thread(train::usable_processors());
+  const auto target_error = takes_gpu ? choose_target(words, argv) : std::nullopt;
+  batch::answer_stop_signals(product == Product::run ? batch::OnSignal::pause : batch::OnSignal::end);
+  const comm::World world;
+  const comm::Communicator& ranks = world.ranks();
+  if (!ranks.is_root()) batch::let_first_rank_end_first();
+  if (ranks.is_root() && product == Product::run) batch::keep_launcher_pipes_open();
+  bind_this_thread(first_place);
+
+  if (const auto mismatch = batch::find_launcher_mismatch(ranks)) {
+    if (mismatch->first_copy) comm::print_error(mismatch->message);
     // A launcher kills all copies when one fails, so the others leave the first time to print.
     if (!mismatch->first_copy) std::this_thread::sleep_for(std::chrono::seconds(2));
     return 2;
   }
   try {
-    if (takes_gpu) lockstep::app::agree_on_target(world.ranks(), target_error);
-    lockstep::app::run(world.ranks(), words);
+    if (takes_gpu) agree_on_target(ranks, target_error);
+    run(ranks, words);
+    if (product == Product::text && Log::write_error() != 0)
+      throw std::system_error(Log::write_error(), std::generic_category(), "cannot write the output");
     return 0;
   } catch (const std::exception& error) {
-    const int status = dynamic_cast<const lockstep::InputError*>(&error) != nullptr ? 2 : 1;
-    world.report_failure(error.what(), status);
-    return status;
+    return report(world, error);
   }
+}
+
+}  // namespace
+}  // namespace lockstep::app
+
+int main(int argc, char** argv) {
+  const int status = lockstep::app::start({argv + 1, argv + argc}, argv);
+  // Too late for a signal to change the outcome.
+  lockstep::defer_interruption().release();
+  return status;
 }

@@ -88,7 +88,7 @@ void prepare(const Invocation& invocation) {
   } else if (!boost::iequals(format, "auto")) {
     options.refuse(fmt::format("--format {} is not one of text, jsonl, chat, auto", format));
   }
-  preparation.threads = train::choose_thread_count(invocation.ranks.split_by_node());
+  preparation.threads = train::take_cores(invocation.ranks.split_by_node(), invocation.log).threads;
 
   const Stopwatch stopwatch;
   const data::Prepared prepared = prepare_with_progress(preparation, invocation.ranks);

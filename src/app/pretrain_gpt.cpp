@@ -7,7 +7,6 @@
 
 #include "app/target.hpp"
 #include "app/train.hpp"
-#include "batch/signals.hpp"
 #include "core/error.hpp"
 #include "input/megatron/options.hpp"
 #include "input/megatron/translation.hpp"
@@ -68,7 +67,6 @@ void note_missing_gpu(const Log& log, bool prefers_gpus) {
 }  // namespace
 
 void pretrain_gpt(const Invocation& invocation) {
-  batch::catch_stop_signals();
   const Log& log = invocation.log;
   const auto given = [&](std::string_view flag) {
     return std::ranges::count(invocation.arguments, flag) > 0;

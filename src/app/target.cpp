@@ -17,20 +17,40 @@
 namespace lockstep::app {
 namespace {
 
+struct GpuProblem {
+  std::string text;  // with the remedy
+  bool has_gpus;     // the node, as far as one can tell
+};
+
 // Asks the driver's own library, whose numbers for errors never change.
-std::optional<std::string> find_driver_problem() {
+std::optional<GpuProblem> find_driver_problem() {
+  constexpr int kStubLibrary = 34;
   constexpr int kNoDevice = 100;
+  constexpr std::string_view kRemedy = "; ask the scheduler for a node with GPUs";
   void* const driver = dlopen("libcuda.so.1", RTLD_LAZY);
   const auto start =
       reinterpret_cast<int (*)(unsigned)>(driver == nullptr ? nullptr : dlsym(driver, "cuInit"));
-  if (start == nullptr) return fmt::format("{} has no NVIDIA driver (libcuda.so.1)", host_name());
-  const int status = start(0);
+  const int status = start == nullptr ? kStubLibrary : start(0);
   if (status == 0) return std::nullopt;
-  if (status != kNoDevice)
-    return fmt::format("the NVIDIA driver on {} does not start (CUDA error {})", host_name(), status);
+  if (status == kStubLibrary)
+    return GpuProblem{fmt::format("{} has no NVIDIA driver (libcuda.so.1){}", host_name(), kRemedy), false};
+  if (status != kNoDevice) {
+    return GpuProblem{
+        fmt::format("the NVIDIA driver on {} does not start (CUDA error {}){}", host_name(), status, kRemedy),
+        true};
+  }
   const char* const visible = std::getenv("CUDA_VISIBLE_DEVICES");
-  return fmt::format("no GPU is visible on {}{}", host_name(),
-                     visible == nullptr ? "" : fmt::format(", where CUDA_VISIBLE_DEVICES is `{}`", visible));
+  return GpuProblem{
+      fmt::format("no GPU is visible on {}{}{}", host_name(),
+                  visible == nullptr ? "" : fmt::format(", where CUDA_VISIBLE_DEVICES is `{}`", visible),
+                  kRemedy),
+      false};
+}
+
+std::optional<GpuProblem> find_handover_problem() {
+  if (std::optional<GpuProblem> problem = find_driver_problem()) return problem;
+  if (access(gpu_program().c_str(), X_OK) == 0) return std::nullopt;
+  return GpuProblem{fmt::format("there is no {}; build it with `tools/build-gpu`", gpu_program()), true};
 }
 
 // Megatron's default backend, nccl, means GPUs where there are any.
@@ -52,10 +72,14 @@ std::string gpu_program() {
 }
 
 std::optional<std::string> find_gpu_problem() {
-  if (const std::optional<std::string> problem = find_driver_problem())
-    return *problem + "; ask the scheduler for a node with GPUs";
-  if (access(gpu_program().c_str(), X_OK) == 0) return std::nullopt;
-  return fmt::format("there is no {}; build it with `tools/build-gpu`", gpu_program());
+  const std::optional<GpuProblem> problem = find_handover_problem();
+  return problem ? std::optional(problem->text) : std::nullopt;
+}
+
+bool only_prints(const std::vector<std::string>& words) {
+  return std::ranges::any_of(words, [](const std::string& word) {
+    return word == "--help" || word == "-h" || word == "--print-input";
+  });
 }
 
 std::optional<std::string> choose_target(std::vector<std::string>& words, char** argv) {
@@ -68,10 +92,16 @@ std::optional<std::string> choose_target(std::vector<std::string>& words, char**
   if (rehearses) ops::target = ops::Target::rehearsal;
   if (ops::is_gpu_program()) ops::target = ops::Target::gpu;
 
-  const bool only_help = std::ranges::count(words, "--help") + std::ranges::count(words, "-h") > 0;
-  if (ops::target != ops::Target::cpu || only_help || !(asked || prefers_gpus(words))) return std::nullopt;
-  if (const std::optional<std::string> problem = find_gpu_problem())
-    return asked ? std::optional(fmt::format("--gpu: {}, or leave --gpu out", *problem)) : std::nullopt;
+  if (ops::target != ops::Target::cpu || only_prints(words) || !(asked || prefers_gpus(words)))
+    return std::nullopt;
+  if (const std::optional<GpuProblem> problem = find_handover_problem()) {
+    if (asked) return fmt::format("--gpu: {}, or leave --gpu out", problem->text);
+    if (!problem->has_gpus) return std::nullopt;
+    return fmt::format(
+        "the nccl backend asks for this node's GPUs, but {}, or train on the CPU with --distributed-backend "
+        "gloo",
+        problem->text);
+  }
   execv(gpu_program().c_str(), argv);
   return fmt::format("--gpu: cannot start {}: {}", gpu_program(), std::strerror(errno));
 }

@@ -16,6 +16,9 @@ std::string gpu_program();
 // Why this process cannot hand over, and the remedy.
 std::optional<std::string> find_gpu_problem();
 
+// Whether the command only prints its help or its input, and needs no device.
+bool only_prints(const std::vector<std::string>& words);
+
 // Before MPI starts. Takes --gpu out of `words`, a command and its arguments, and sets ops::target, or
 // becomes the GPU program. Returns the error, which can be printed once only when MPI has started.
 std::optional<std::string> choose_target(std::vector<std::string>& words, char** argv);

@@ -5,7 +5,6 @@
 #include <optional>
 #include <utility>
 
-#include "batch/signals.hpp"
 #include "comm/world.hpp"
 #include "core/error.hpp"
 #include "forecast/search.hpp"
@@ -57,7 +56,6 @@ std::unique_ptr<train::DataSurvey> survey_data(const Invocation& invocation, inp
 }  // namespace
 
 void train(const Invocation& invocation) {
-  batch::catch_stop_signals();
   const auto given = [&](std::string_view flag) {
     return std::ranges::count(invocation.arguments, flag) > 0;
   };

@@ -2,10 +2,12 @@
 
 #include <cerrno>
 #include <cstdlib>
+#include <optional>
 #include <system_error>
 
 #include "check/checks.hpp"
 #include "core/host.hpp"
+#include "core/interruption.hpp"
 #include "core/quantity.hpp"
 #include "core/random.hpp"
 #include "core/stopwatch.hpp"
@@ -69,8 +71,13 @@ std::string write_and_read(const comm::Communicator& ranks, const fs::path& fold
 Findings files(const comm::Communicator& ranks, const fs::path& directory) {
   Findings findings{.facts = {fs::absolute(directory).lexically_normal()}};
   std::string folder;
+  std::optional<RemoveIfInterrupted> unfinished;
   try {
-    ranks.on_root("a folder to be made", [&] { folder = make_folder(directory); });
+    ranks.on_root("a folder to be made", [&] {
+      const auto deferred = defer_interruption();
+      folder = make_folder(directory);
+      unfinished.emplace(folder);
+    });
     folder = ranks.broadcast(folder, 0, "the folder's name");
     findings.facts.push_back(write_and_read(ranks, folder));
   } catch (const std::exception& error) {

@@ -1,5 +1,4 @@
-#include <fmt/format.h>
-#include <fmt/ranges.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
@@ -24,34 +23,18 @@ struct Rank {
   Index node_threads;
   Index node_cores;
   Index node_processors;
-  bool shares_processors;
   int gpu = -1;
   int ranks_on_gpu = 0;
 };
 
-// 0-3,8
-std::string as_ranges(const train::Processors& set) {
-  std::vector<std::string> ranges;
-  for (std::size_t first = 0, last = 0; first < set.size(); first = ++last) {
-    if (!set[first]) continue;
-    while (last + 1 < set.size() && set[last + 1]) ++last;
-    ranges.push_back(last == first ? fmt::format("{}", first) : fmt::format("{}-{}", first, last));
-  }
-  return fmt::format("{}", fmt::join(ranges, ","));
-}
-
 Rank describe_this_rank(const train::Machine& machine) {
   const comm::Communicator& node = machine.node();
-  const train::Processors mine = train::usable_processors();
+  const Processors mine = train::usable_processors();
   Rank rank{.threads = ops::thread_count(), .widest = ops::widest_instruction_set()};
   host_name().copy(rank.host.data(), rank.host.size() - 1);
-  as_ranges(mine).copy(rank.processors.data(), rank.processors.size() - 1);
+  format_processors(mine).copy(rank.processors.data(), rank.processors.size() - 1);
 
-  train::Processors seen;
-  for (const train::Processors& theirs : node.all_gather(mine, "the others' processors")) {
-    rank.shares_processors |= (seen & theirs).any();
-    seen |= theirs;
-  }
+  const Processors seen = union_of(node.all_gather(mine, "the others' processors"));
   rank.node_processors = seen.count();
   rank.node_cores = train::cores_of(seen).count();
   for (const Index threads : node.all_gather(rank.threads, "the others' threads"))
@@ -68,16 +51,10 @@ void judge(const std::vector<Rank>& all, const train::Machine& machine, Findings
     return rank == all.end() ? nullptr : &*rank;
   };
   if (const Rank* rank = first_that([](const Rank& r) { return r.node_threads > r.node_processors; })) {
-    findings.warnings.push_back(
-        fmt::format("{} runs {} on {}; start fewer ranks, lower OMP_NUM_THREADS, or give each rank its cores "
-                    "(srun --cpus-per-task, mpiexec -bind-to core:N)",
-                    rank->host.data(), counted(rank->node_threads, "thread"),
-                    counted(rank->node_processors, "processor")));
-  } else if (const Rank* unbound = first_that([](const Rank& r) { return r.shares_processors; })) {
-    findings.warnings.push_back(
-        fmt::format("ranks on {} may run on each other's cores; bind them (srun --cpu-bind=cores, mpiexec "
-                    "-bind-to core:N)",
-                    unbound->host.data()));
+    findings.warnings.push_back(fmt::format(
+        "{} runs {} on {}; start fewer ranks, lower OMP_NUM_THREADS, or ask the scheduler for more cores",
+        rank->host.data(), counted(rank->node_threads, "thread"),
+        counted(rank->node_processors, "processor")));
   }
   if (const Rank* rank = first_that([](const Rank& r) { return r.node_threads < r.node_cores; })) {
     findings.warnings.push_back(

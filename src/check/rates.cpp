@@ -198,9 +198,7 @@ std::vector<std::string> describe_rates(const forecast::Measured& measured) {
 }
 
 bool has_too_few_processors(const comm::Communicator& ranks, const train::Machine& machine) {
-  train::Processors all;
-  for (const train::Processors& theirs : machine.node().all_gather(train::usable_processors(), kAwaitedRates))
-    all |= theirs;
+  const Processors all = union_of(machine.node().all_gather(train::usable_processors(), kAwaitedRates));
   const bool crowded = ops::target == ops::Target::cpu &&
                        Index{ops::thread_count()} * machine.node().size() > static_cast<Index>(all.count());
   return ranks.max(crowded ? 1 : 0, kAwaitedRates) > 0;

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <sysexits.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -18,6 +19,7 @@
 
 #include "comm/world.hpp"
 #include "core/host.hpp"
+#include "core/interruption.hpp"
 #include "core/quantity.hpp"
 #include "core/stopwatch.hpp"
 
@@ -72,6 +74,7 @@ void Watchdog::check(std::string_view awaited, double waited) const {
 // The run is not marked as failed: as after any kill, the next attempt may well succeed.
 void Watchdog::check_neighbour(std::string_view awaited) const {
   if (!neighbour_ || ::kill(processes_[*neighbour_].id, 0) == 0 || errno != ESRCH) return;
+  if (is_interrupted()) return;  // by the signal that has ended the neighbour
   print_error(
       fmt::format("{} has died, with rank {} waiting for {}. If it was killed, look for a lack of memory "
                   "in the scheduler's or the system's log",
@@ -151,7 +154,7 @@ void Watchdog::end_job(const std::string& message) const {
   } catch (const std::exception& error) {
     print_error(error.what());
   }
-  abort_job(1);
+  abort_job(EX_TEMPFAIL);
 }
 
 }  // namespace lockstep::comm

@@ -10,6 +10,8 @@
 #include <cstdio>
 #include <system_error>
 
+#include "core/interruption.hpp"
+
 namespace lockstep {
 
 File::File(std::filesystem::path path, int open_flags)
@@ -61,6 +63,7 @@ void rename_durably(const std::filesystem::path& from, const std::filesystem::pa
 
 void replace_file(const std::filesystem::path& path, std::string_view content) {
   const std::filesystem::path partial = path.string() + ".partial";
+  const auto deferred = defer_interruption();
   try {
     const File file(partial, O_WRONLY | O_CREAT | O_TRUNC);
     file.write_at(0, std::as_bytes(std::span(content)));

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cerrno>
 #include <cstdio>
 #include <string>
 #include <utility>
@@ -23,15 +24,19 @@ class Log {
     print(stderr, "lockstep: warning: " + fmt::format(format, std::forward<Args>(args)...));
   }
 
+  // The errno of the last line that could not be written, or 0. That is no reason to end a run.
+  static int write_error() { return write_error_; }
+
  private:
-  // A log that cannot be written is no reason to end a run.
   void print(std::FILE* stream, const std::string& text) const {
     if (!prints_) return;
-    std::fputs((text + '\n').c_str(), stream);
-    std::fflush(stream);
+    const bool written = std::fputs((text + '\n').c_str(), stream) != EOF && std::fflush(stream) == 0;
+    if (!written && stream == stdout) write_error_ = errno;
   }
 
   bool prints_;
+  // Of all logs, as they have one stdout.
+  static inline int write_error_ = 0;
 };
 
 }  // namespace lockstep

@@ -154,6 +154,7 @@ void DatasetWriter::commit() {
 
   // Several renames are not one. The index goes first and returns last, so a crash between them leaves a
   // dataset that does not open, rather than a mixture of two that does.
+  const auto deferred = defer_interruption();
   std::filesystem::remove(prefix_ + ".idx");
   std::filesystem::remove(prefix_ + ".mask");
   for (Draft* draft : drafts) draft->publish();

@@ -10,6 +10,7 @@
 
 #include "core/file.hpp"
 #include "core/index.hpp"
+#include "core/interruption.hpp"
 #include "data/index_file.hpp"
 #include "data/manifest.hpp"
 #include "text/tokenizer.hpp"
@@ -63,6 +64,7 @@ class DatasetWriter {
    private:
     std::string path_;
     File file_;
+    RemoveIfInterrupted unfinished_{file_.path()};
     std::vector<std::byte> buffer_;
     Index written_ = 0;
     bool published_ = false;

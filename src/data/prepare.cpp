@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "core/error.hpp"
+#include "core/processors.hpp"
 #include "data/chunk_reader.hpp"
 #include "data/chunk_writer.hpp"
 #include "data/dataset.hpp"
@@ -85,6 +86,7 @@ void in_parallel([[maybe_unused]] int threads, const std::vector<std::function<v
   std::vector<std::exception_ptr> errors(tasks.size());
 #pragma omp parallel for schedule(dynamic) num_threads(threads)
   for (std::size_t task = 0; task < tasks.size(); ++task) {
+    bind_this_thread(own_processors);  // OpenMP's places are older than the rank's share of the node
     try {
       tasks[task]();
     } catch (...) {

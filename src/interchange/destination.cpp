@@ -49,7 +49,9 @@ Destination::Destination(const fs::path& path, bool overwrite) : given_(path), o
     if (!path_.has_filename()) path_ = path_.parent_path();
     check_replaceable();
     fs::create_directories(path_.parent_path());
+    const auto deferred = defer_interruption();
     draft_ = create_beside(path_, ".partial");
+    unfinished_.emplace(draft_);
   } catch (const fs::filesystem_error& error) {
     throw InputError(
         fmt::format("cannot write {}: {}; choose another --output", given_.string(), error.code().message()));
@@ -82,6 +84,7 @@ void Destination::publish() {
   File(draft_, O_RDONLY | O_DIRECTORY).sync();
   check_replaceable();
   // Network file systems cannot exchange two names. After a crash between the renames, both models exist.
+  const auto deferred = defer_interruption();
   fs::path old;
   if (fs::exists(path_) && !fs::is_empty(path_)) {
     old = create_beside(path_, ".old");
@@ -89,6 +92,7 @@ void Destination::publish() {
   }
   rename_durably(draft_, path_);
   draft_.clear();
+  unfinished_.reset();
   std::error_code ignored;
   if (!old.empty()) fs::remove_all(old, ignored);
 }

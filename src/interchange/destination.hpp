@@ -1,6 +1,9 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
+
+#include "core/interruption.hpp"
 
 namespace lockstep::interchange {
 
@@ -25,6 +28,7 @@ class Destination {
   std::filesystem::path given_;
   std::filesystem::path path_;
   std::filesystem::path draft_;
+  std::optional<RemoveIfInterrupted> unfinished_;
   bool overwrite_;
 };
 

@@ -26,8 +26,11 @@ std::string backend_version();
 // Bytes a second, read and written, of a loop over vectors far larger than the caches. It takes 1 GiB.
 double measure_bandwidth();
 
-// The processors that this process may run on, even if OpenMP has already bound its first thread to one.
-std::vector<int> usable_processors();
+// The processors of each place to which OpenMP binds threads; none if it does not.
+std::vector<std::vector<int>> openmp_places();
+
+// Calls work(thread) once on each of the host's threads. It must not throw.
+void on_each_host_thread(const std::function<void(int)>& work);
 
 // Calls work(task) for each task below `tasks`, on the host's threads, and throws what one of them threw.
 void run_on_host_threads(const char* label, Index tasks, const std::function<void(Index)>& work);

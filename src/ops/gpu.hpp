@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/precision.hpp"
 
@@ -21,8 +22,10 @@ inline Target target = Target::cpu;
 
 bool is_gpu_program();
 
-// Before the Device starts. The ranks of a node take the GPUs that they see in turn.
-void choose_gpu(int place_on_node);
+// The PCI addresses of those that this process sees, as Linux writes them; none in the CPU program.
+std::vector<std::string> visible_gpus();
+// One of those, before the Device starts.
+void choose_gpu(int number);
 
 struct Gpu {
   using Id = std::array<char, 16>;

@@ -6,6 +6,8 @@
 #include <future>
 #include <utility>
 
+#include "core/processors.hpp"
+
 namespace lockstep::store {
 
 // Runs `work` on a thread that takes no signals, and may call neither MPI nor HDF5. Destroying the future
@@ -25,7 +27,10 @@ auto in_background(Work work) {
     ~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }
   };
   const BlockedSignals blocked;
-  return std::async(std::launch::async, std::move(work));
+  return std::async(std::launch::async, [work = std::move(work)]() mutable {
+    bind_this_thread(own_processors);
+    return work();
+  });
 }
 
 }  // namespace lockstep::store

@@ -42,9 +42,9 @@ T sum_over(const comm::Communicator& ranks, T mine) {
   return std::accumulate(all.begin(), all.end(), T{});
 }
 
-ops::Device start_device(const comm::Communicator& node) {
-  ops::choose_gpu(node.rank());
-  return ops::Device(choose_thread_count(node));
+ops::Device start_device(const comm::Communicator& node, int threads) {
+  take_gpu(node);
+  return ops::Device(threads);
 }
 
 void refuse_missing_bf16(const comm::Communicator& ranks, Precision precision) {
@@ -79,10 +79,13 @@ double time_products(const ops::Kernels& kernels, Precision precision, double se
     return 2.0 * times * kSide * kSide * kSide;
   };
   multiply(1);
-  double flops = 0;
-  const Stopwatch watch;
-  while (watch.seconds() < seconds) flops += multiply(4);
-  return flops / watch.seconds();
+  double fastest = 0;
+  for (const Stopwatch watch; watch.seconds() < seconds;) {
+    const Stopwatch burst;
+    const double flops = multiply(4);
+    fastest = std::max(fastest, flops / burst.seconds());
+  }
+  return fastest;
 }
 
 }  // namespace
@@ -100,13 +103,17 @@ Machine::Machine(const comm::Communicator& ranks, std::string_view instruction_s
       instruction_set_(ops::target == ops::Target::cpu
                            ? ops::used_part(agree_on_instruction_set(ranks, instruction_set), precision)
                            : ops::InstructionSet::portable),
-      device_(start_device(node_)),
+      threads_(take_cores(node_, Log(ranks.is_root()))),
+      device_(start_device(node_, threads_.threads)),
       nodes_(sum_over<Index>(ranks, node_.is_root() ? 1 : 0)) {
+  bind_threads();
   constexpr double kSeconds = 0.04;
   if (ops::target == ops::Target::cpu) {
     kernels_ = ops::make_kernels(instruction_set_);
-    if (const std::optional<double> mine = ops::measure_peak(instruction_set_, kSeconds))
-      peak_ = sum_over(ranks, *mine);
+    // In its fastest moment a thread has a processor to itself, even if there are not enough of them.
+    if (const std::optional<double> mine =
+            ops::measure_peak(instruction_set_, kSeconds, ops::Timing::fastest))
+      peak_ = sum_over(ranks, *mine * std::min(1.0, threads_.processors / threads_.threads));
     return;
   }
   refuse_missing_bf16(ranks, precision);

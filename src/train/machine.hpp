@@ -8,6 +8,7 @@
 #include "comm/communicator.hpp"
 #include "ops/device.hpp"
 #include "ops/kernels.hpp"
+#include "train/placement.hpp"
 
 namespace lockstep::train {
 
@@ -55,6 +56,7 @@ class Machine {
  private:
   comm::Communicator node_;
   ops::InstructionSet instruction_set_;
+  ThreadCount threads_;
   ops::Device device_;
   std::optional<comm::Communicator> on_my_gpu_;
   std::string_view messages_;

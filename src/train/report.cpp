@@ -13,6 +13,8 @@ namespace {
 std::string describe_speed(const Job& job, double tokens_per_s, double flops_per_token,
                            std::optional<double> peak) {
   const double flops = tokens_per_s * flops_per_token;
+  // A run that beats the peak shows that its measurement was disturbed.
+  if (peak && flops > *peak) peak.reset();
   return fmt::format(
       "{:>6} {}s/s  {}", format_count(tokens_per_s), job.model.counted_noun(),
       peak ? fmt::format("{:2.0f}% of peak", 100 * flops / *peak) : format_count(flops) + "FLOP/s");

@@ -59,6 +59,7 @@ Process::Process(const std::vector<std::string>& command, const Launch& launch) 
   std::vector<std::string> words = {"env",
                                     "--chdir=" + launch.directory,
                                     "OMP_NUM_THREADS=" + std::to_string(launch.threads),
+                                    "OMP_DYNAMIC=false",
                                     "OMP_WAIT_POLICY=passive",
                                     "UCX_TLS=self,sm",
                                     "XDG_CACHE_HOME=" + output_ / "cache"};

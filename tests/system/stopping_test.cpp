@@ -130,7 +130,7 @@ TEST_F(Stopping, ARankThatHangsIsNamedOnce) {
   // It is the rank that does all other printing. The timeout must outlast a slow start on a busy machine.
   const Outcome outcome =
       interrupted(3, {"--run.hang_timeout=3s"}, [&](Process&) { ::kill(run_.process_of(0), SIGSTOP); });
-  EXPECT_NE(outcome.status, 0);
+  EXPECT_GT(outcome.status, 2) << "a job script would not try again";
   EXPECT_THAT(outcome.err, ContainsRegex("error: rank 0 on [^ ]+ hangs\n  waiting for [^:]+: rank [12] on "));
   EXPECT_EQ(occurrences(outcome.err, "lockstep: error"), 1) << outcome.err;
   EXPECT_EQ(run_.status("run"), "failed");
