@@ -31,7 +31,8 @@ std::vector<NamedToken> named_tokens(const json& config) {
   std::vector<NamedToken> named;
   const auto add = [&](std::string_view key, const json& value, bool may_be_new) {
     json token = value.is_string() ? json{{"content", value}} : value;
-    if (!member(token, "content").is_string() || token["content"] == "") return;
+    const json& content = member(token, "content");
+    if (!content.is_string() || content.get_ref<const std::string&>().empty()) return;
     token["special"] = true;
     named.push_back({std::string(key), std::move(token), may_be_new});
   };
