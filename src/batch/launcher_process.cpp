@@ -38,14 +38,16 @@ std::optional<pid_t> find_ancestor(std::initializer_list<std::string_view> names
 // Once the real reader is gone, a full pipe would hold up the launcher, and so the run.
 [[noreturn]] void empty_when_stuck(int pipe) {
   const int capacity = ::fcntl(pipe, F_GETPIPE_SZ);
+  std::chrono::milliseconds patience = std::chrono::seconds(10);
   for (int before = 0;;) {
-    std::this_thread::sleep_for(std::chrono::seconds(10));
+    std::this_thread::sleep_for(patience);
     int unread = 0;
     ::ioctl(pipe, FIONREAD, &unread);
     if (unread == before && unread > capacity / 2) {
       std::array<char, 4096> discarded{};
       while (::read(pipe, discarded.data(), discarded.size()) > 0) continue;
       unread = 0;
+      patience = std::chrono::milliseconds(20);
     }
     before = unread;
   }
