@@ -119,7 +119,7 @@ const Table& json_table() {
       {"offload_optimizer.device none|cpu|nvme", sets("zero.offload")},
       {"offload_param.device none|cpu|nvme", sets("zero.offload_weights")},
       {"cpu_offload BOOL, cpu_offload_param BOOL, cpu_offload_params BOOL", means("the old forms of those two, for cpu")},
-      {"offload_*.nvme_path DIR", means("zero.offload_path, which must exist; the optimizer's if they differ")},
+      {"offload_*.nvme_path DIR", means("zero.offload_path; the optimizer's if they differ")},
       {"offload_optimizer.buffer_count N", means("zero.offload_buffers")},
       {"offload_*.pin_memory BOOL, cpu_offload_use_pin_memory BOOL, offload_optimizer.pipeline_read BOOL, "
        "offload_optimizer.pipeline_write BOOL, offload_optimizer.fast_init BOOL",
