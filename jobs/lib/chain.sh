@@ -45,9 +45,10 @@ train_and_resubmit() {
 
   local limit old_status old_metrics code=0
   limit=$(time_limit)
-  if [[ -n $limit ]]; then limit=$((limit > SECONDS ? limit - SECONDS : 1)); fi
+  if [[ -n $limit ]]; then limit=$((limit > SECONDS ? limit - SECONDS : 0)); fi
   export LOCKSTEP_TIME_LIMIT=$limit
   old_status=$(stamp "$run_dir/status") old_metrics=$(stamp "$run_dir/metrics.csv")
+  rm -f -- "$run_dir/hung"
   launch_and_wait "$program" train "$input" "--run.dir=$run_dir" "$@" || code=$?
 
   # A launcher's exit status means little after a signal, so the status file decides, if this attempt wrote it.
@@ -60,8 +61,8 @@ train_and_resubmit() {
     furthest=-1
     rm -f -- "$tally"
   fi
-  # When all ranks fail alike they exit with 1, and would again. Anything else is one rank's or one node's trouble.
-  if [[ $status == failed ]] && ((code != 1 && code != 2)); then status=running; fi
+  # When all ranks fail alike they exit with 1, and would again. Anything else, and a hang, is one node's trouble.
+  if [[ $status == failed && (-e $run_dir/hung || $code != [12]) ]]; then status=running; fi
 
   if ((code == 2)) && [[ $status != paused ]]; then
     end_chain 2 "the program refused its input; see its message"

@@ -78,7 +78,7 @@ model::Settings settings_for(const EvalOptions& given, const interchange::SavedM
 void check_lengths(const EvalOptions& given, const data::Dataset& dataset, const model::Settings& settings,
                    const Log& log) {
   const data::Packing packing =
-      data::plan_packing(dataset.index(), {0, dataset.index().entries()}, settings.sequence);
+      data::plan_packing(dataset, {0, dataset.index().entries()}, settings.sequence);
   if (packing.too_long == 0) return;
   const Index examples = packing.too_long + packing.examples;
   const Index needed = packing.longest - 1;
@@ -195,8 +195,7 @@ void check_finite(const train::Loss& loss, Precision precision) {
 void eval(const Invocation& invocation) {
   const std::optional<EvalOptions> given = parse(invocation);
   if (!given) return;
-  const interchange::SavedModel model =
-      interchange::open_model(invocation.ranks, given->model, invocation.log);
+  const interchange::SavedModel model = interchange::open_model(invocation.ranks, given->model);
   (model.settings().takes_images() ? eval_images : eval_text)(invocation, *given, model);
 }
 

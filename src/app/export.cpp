@@ -38,7 +38,7 @@ void export_model(const Invocation& invocation) {
 
   const Log& log = invocation.log;
   const Stopwatch stopwatch;
-  const interchange::SavedModel model = interchange::open_model(invocation.ranks, operands->front(), log);
+  const interchange::SavedModel model = interchange::open_model(invocation.ranks, operands->front());
   if (model.settings().takes_images()) {
     throw InputError(
         fmt::format("{} is a convnet, for which transformers has no architecture; read /weights of its "

@@ -123,7 +123,7 @@ void generate(const Invocation& invocation) {
   const comm::Communicator& ranks = invocation.ranks;
   const Log& log = invocation.log;
   const Stopwatch loading;
-  const interchange::SavedModel model = interchange::open_model(ranks, options->model, log);
+  const interchange::SavedModel model = interchange::open_model(ranks, options->model);
   if (model.settings().takes_images()) {
     throw InputError(
         fmt::format("{} classifies images, and writes no text; `lockstep eval` runs it", options->model));

@@ -13,7 +13,9 @@
 #include "core/error.hpp"
 #include "core/file.hpp"
 #include "core/quantity.hpp"
+#include "data/dataset.hpp"
 #include "data/describe.hpp"
+#include "data/identify.hpp"
 #include "data/images.hpp"
 #include "interchange/describe.hpp"
 #include "interchange/directory.hpp"
@@ -36,6 +38,13 @@ void print_header(const Log& log, const store::CheckpointReader& reader) {
   log.line("  step        {} ({} applied)", header.step, counted(header.updates, "update"));
   log.line("  data        {} and {} read; fingerprint {}", counted(header.samples, "sample"),
            counted(header.tokens, "token"), header.data_fingerprint);
+  for (const data::DatasetPosition& part : header.history.data.blend)
+    log.line("              {} of {}, which holds {}", counted(part.samples, "sample"), part.prefix,
+             part.epoch);
+  if (const Index healthy = header.history.directory.retention.healthy;
+      !header.lacks_history && healthy != header.step)
+    log.line("  health      not sound; {}",
+             healthy > 0 ? fmt::format("that of step {} was", healthy) : "nor was any before it");
   log.line("  loss scale  {}", header.loss_scale.scale);
   log.line("  kernels     {}", header.kernels);
 
@@ -132,7 +141,7 @@ void inspect_run(const Invocation& invocation, const fs::path& run, Details deta
 
 void inspect_model(const Invocation& invocation, const fs::path& path, Details details) {
   const Log& log = invocation.log;
-  const interchange::SavedModel model = interchange::open_model(invocation.ranks, path, log);
+  const interchange::SavedModel model = interchange::open_model(invocation.ranks, path);
   log.line("{}", interchange::describe(model, details.tensors));
   if (details.input) {
     log.line("");
@@ -153,19 +162,25 @@ bool is_dataset(const fs::path& path) {
 void inspect(const Invocation& invocation) {
   namespace po = boost::program_options;
   Details details;
-  Options options(
-      "inspect", "PATH [OPTIONS]",
-      "Describes and verifies a run directory, a checkpoint file, a Hugging Face directory, a\n"
-      "dataset's prefix or a folder of images, and changes nothing. The exit status is 2 if it is\n"
-      "damaged. Ranks share the reading of weights.");
+  bool write_sums = false;
+  Options options("inspect", "PATH [OPTIONS]",
+                  "Describes and verifies a run directory, a checkpoint file, a Hugging Face directory, a\n"
+                  "dataset's prefix or a folder of images. The exit status is 2 if it is\n"
+                  "damaged. Ranks share the reading of weights.");
   options.add()("tensors", po::bool_switch(&details.tensors), "list each tensor's checksum and shape");
   options.add()("input", po::bool_switch(&details.input),
                 "print the parameter file that a checkpoint holds, or a model's keys");
+  options.add()("write-sums", po::bool_switch(&write_sums),
+                "give a dataset a PREFIX.sums, so that no run has to read it whole");
   const auto operands = options.parse(invocation);
   if (!operands) return;
   if (operands->size() != 1) options.refuse("give one run directory, checkpoint, model or dataset");
 
   const fs::path path = operands->front();
+  if (write_sums) {
+    invocation.ranks.on_root("the dataset to be verified", [&] { data::describe_dataset(path); });
+    data::write_checksums(invocation.ranks, data::prefix_of(path));
+  }
   if (store::is_run(path)) return inspect_run(invocation, path, details);
   if (fs::exists(path / interchange::kConfigFile)) return inspect_model(invocation, path, details);
   if (const bool has_images = data::ImageFiles::are_in(path); has_images || is_dataset(path)) {

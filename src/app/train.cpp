@@ -41,15 +41,10 @@ TrainingInput read_command_line(const Invocation& invocation) {
 std::unique_ptr<train::DataSurvey> survey_data(const Invocation& invocation, input::Parameters& parameters) {
   const comm::Communicator& ranks = invocation.ranks;
   const train::Job& job = parameters.job();
-  if (job.model.takes_images()) {
-    auto images = std::make_unique<train::ImageSurvey>(ranks, job);
-    parameters.settle_epoch(images->samples_per_epoch());
-    return images;
-  }
+  if (job.model.takes_images()) return std::make_unique<train::ImageSurvey>(ranks, job);
   std::optional<data::Corpus> corpus;
   ranks.agree("the others to open the data", [&] { corpus.emplace(job.data); });
   if (job.model_from.empty()) parameters.settle_vocabulary(corpus->vocabulary());
-  parameters.settle_epoch(train::take_census(ranks, *corpus, data::Split::train, job.model.sequence).samples);
   return std::make_unique<train::TextSurvey>(ranks, job, std::move(*corpus), invocation.log);
 }
 
@@ -77,7 +72,7 @@ TrainingInput settle_input(const Invocation& invocation, std::string_view text, 
                            const std::vector<std::string>& citations) {
   interchange::Origin origin;
   const auto find_shape = [&](const train::Job& job) {
-    origin = interchange::find_origin(invocation.ranks, job, invocation.log);
+    origin = interchange::find_origin(invocation.ranks, job);
     return origin.shape;
   };
   input::Parameters parameters(text, name, overrides, find_shape, citations);
@@ -92,10 +87,24 @@ void run_training(const Invocation& invocation, TrainingInput input) {
     const std::unique_ptr<train::DataSurvey> survey = survey_data(invocation, parameters);
     const train::Machine machine(ranks, parameters.job().run.instruction_set,
                                  parameters.job().train.precision, parameters.job().zero.reproducible);
-    train::Request request{parameters.job(), parameters.effective_text(),
-                           [&](std::string_view saved_input, Index step, bool data_changed) {
-                             return parameters.check_resume(saved_input, step, data_changed);
-                           }};
+    const auto with_steps = [&](Index steps) {
+      input::Parameters settled = parameters;
+      settled.settle_steps(steps);
+      return settled;
+    };
+    train::Request request{
+        .job = parameters.job(),
+        .with_steps =
+            [&](Index steps) {
+              const input::Parameters settled = with_steps(steps);
+              return train::Input{settled.job(), settled.effective_text()};
+            },
+        .check_resume = [&](Index steps,
+                            const train::Past& past) { return with_steps(steps).check_resume(past); },
+        .job_of =
+            [](const std::string& saved) {
+              return input::Parameters(saved, "the checkpoint's input", {}).job();
+            }};
     request.what_would_fit =
         std::bind_front(forecast::what_would_fit, parameters.job(),
                         forecast::Cluster{ranks.size(), machine.node().size(), ops::thread_count()});

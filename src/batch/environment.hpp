@@ -19,10 +19,4 @@ inline std::optional<Index> number_in_environment(const char* name) {
   return number;
 }
 
-// The earlier of run.walltime and the limit that a job script has found out, in seconds.
-inline std::optional<double> within_time_limit(std::optional<double> walltime) {
-  const std::optional<Index> limit = number_in_environment("LOCKSTEP_TIME_LIMIT");
-  return limit && (!walltime || *limit < *walltime) ? std::optional<double>(*limit) : walltime;
-}
-
 }  // namespace lockstep::batch

@@ -51,10 +51,10 @@ std::string write_and_read(const comm::Communicator& ranks, const fs::path& fold
   });
   const store::RunDirectory run(ranks, folder);
   const store::ShardedState mine = test_state(ranks, ranks.rank());
-  store::Checkpoints checkpoints(ranks, run, {}, Log(false));
+  store::Checkpoints checkpoints(ranks, run, Log(false));
   const Stopwatch writing;
   checkpoints.begin_save({.step = 1}, mine);
-  checkpoints.finish();
+  checkpoints.finish({});
   const double write_seconds = writing.seconds();
 
   // From the far side of the job, so that no node reads its own cache.

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <sysexits.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -154,7 +153,7 @@ void Watchdog::end_job(const std::string& message) const {
   } catch (const std::exception& error) {
     print_error(error.what());
   }
-  abort_job(EX_TEMPFAIL);
+  abort_job(1);
 }
 
 }  // namespace lockstep::comm

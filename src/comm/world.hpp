@@ -31,8 +31,7 @@ class World {
 };
 
 // From now on, a wait longer than `seconds` (0: none) names the ranks that hang and ends the job with status
-// 75, by which a job script knows that another try may succeed. The rank that reports, which can be any,
-// calls `before_abort` first; it must not communicate.
+// 1. The rank that reports, which can be any, calls `before_abort` first; it must not communicate.
 void set_hang_timeout(double seconds, std::function<void()> before_abort = {});
 
 // The same for the ranks on one host, and for no others.

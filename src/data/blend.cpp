@@ -4,8 +4,11 @@
 #include <array>
 #include <cmath>
 #include <numeric>
+#include <ranges>
+#include <utility>
 
 #include "data/numpy.hpp"
+#include "data/permutation.hpp"
 #include "data/settings.hpp"
 
 namespace lockstep::data {
@@ -40,6 +43,30 @@ void divide(std::span<const double> weights, Range parts, std::vector<Index>& le
   divide(weights, {middle, parts.end}, left_shares);
 }
 
+void count_leaves(std::span<const Index> left_shares, Range parts, Index samples,
+                  std::vector<Index>& counts) {
+  if (parts.size() == 1) {
+    counts[parts.begin] = samples;
+    return;
+  }
+  const Index middle = middle_of(parts);
+  const Index left = share_of_first(samples, left_shares[middle]);
+  count_leaves(left_shares, {parts.begin, middle}, left, counts);
+  count_leaves(left_shares, {middle, parts.end}, samples - left, counts);
+}
+
+// The place, in a part's first order, of its sample `number`. The latest reshuffle applies first, since it
+// draws from the order that the earlier ones left.
+Index reshuffled(Index number, Index epoch_samples, std::span<const Reshuffle> reshuffles) {
+  const Index epoch = number / epoch_samples;
+  for (const Reshuffle& reshuffle : reshuffles | std::views::reverse) {
+    const Range rest{std::max(reshuffle.from, epoch * epoch_samples), (epoch + 1) * epoch_samples};
+    const RandomKey key = RandomKey(reshuffle.seed).at("reshuffle").at(rest.begin);
+    if (number >= rest.begin) number = rest.begin + permute(number - rest.begin, rest.size(), key);
+  }
+  return number;
+}
+
 // Advances the parts' counts over `samples`, and returns the pick for the last of them.
 Pick deal(std::span<const double> shares, Range samples, Index* used) {
   Pick pick;
@@ -63,7 +90,7 @@ Pick deal(std::span<const double> shares, Range samples, Index* used) {
 Picker stream_picker(std::span<const double> weights) {
   std::vector<Index> left_shares(weights.size());
   divide(weights, {0, std::ssize(weights)}, left_shares);
-  return [left_shares](Index sample) {
+  const auto pick = [left_shares](Index sample) {
     Range parts{0, std::ssize(left_shares)};
     while (parts.size() > 1) {
       const Index middle = middle_of(parts);
@@ -74,6 +101,12 @@ Picker stream_picker(std::span<const double> weights) {
     }
     return Pick{parts.begin, sample};
   };
+  const auto counts = [left_shares](Index samples) {
+    std::vector<Index> given(left_shares.size());
+    count_leaves(left_shares, {0, std::ssize(given)}, samples, given);
+    return given;
+  };
+  return {pick, counts};
 }
 
 Picker megatron_picker(std::span<const double> weights, Index horizon, const IndexMemory& memory) {
@@ -92,12 +125,22 @@ Picker megatron_picker(std::span<const double> weights, Index horizon, const Ind
       deal(shares, {(row - 1) * kSamplesPerRow, row * kSamplesPerRow}, used + row * parts);
     }
   });
-  return [shares, index, parts, rows](Index sample) {
-    const Index row = std::min(sample / kSamplesPerRow, rows - 1);
-    std::array<Index, kMostParts> used{};
-    std::copy_n(reinterpret_cast<const Index*>(index.get()) + row * parts, parts, used.begin());
-    return deal(shares, {row * kSamplesPerRow, sample + 1}, used.data());
+  // Fills `used` with the counts after `samples`, from the last row before them.
+  const auto replay = [shares, index, parts, rows](Index samples, Index* used) {
+    const Index row = std::min(std::max<Index>(samples - 1, 0) / kSamplesPerRow, rows - 1);
+    std::copy_n(reinterpret_cast<const Index*>(index.get()) + row * parts, parts, used);
+    return deal(shares, {row * kSamplesPerRow, samples}, used);
   };
+  const auto pick = [replay](Index sample) {
+    std::array<Index, kMostParts> used{};
+    return replay(sample + 1, used.data());
+  };
+  const auto counts = [replay, parts](Index samples) {
+    std::vector<Index> used(parts);
+    replay(samples, used.data());
+    return used;
+  };
+  return {pick, counts};
 }
 
 std::vector<Index> megatron_requests(std::span<const double> weights, Index requested) {
@@ -106,6 +149,30 @@ std::vector<Index> megatron_requests(std::span<const double> weights, Index requ
   for (const double share : divided(weights, sum_in_order(weights)))
     requests.push_back(static_cast<Index>(std::ceil(static_cast<double>(requested) * share * kMargin)));
   return requests;
+}
+
+Blend::Blend(Position position, std::vector<std::unique_ptr<Samples>> parts, Picker picker, Index count)
+    : position_(std::move(position)),
+      parts_(std::move(parts)),
+      picker_(std::move(picker)),
+      count_(count),
+      firsts_(picker_.counts(position_.samples - position_.blend_start)) {
+  for (std::size_t at = 0; at < firsts_.size(); ++at) firsts_[at] = position_.blend[at].samples - firsts_[at];
+}
+
+void Blend::read(Index number, const Sample& sample) const {
+  const Pick pick = picker_.pick(number - position_.blend_start);
+  const Samples& part = *parts_[pick.part];
+  part.read(reshuffled(firsts_[pick.part] + pick.number, part.count(), position_.blend[pick.part].reshuffles),
+            sample);
+}
+
+Position Blend::position_after(Index samples) const {
+  Position position = position_;
+  position.samples = samples;
+  const std::vector<Index> given = picker_.counts(samples - position.blend_start);
+  for (std::size_t at = 0; at < given.size(); ++at) position.blend[at].samples = firsts_[at] + given[at];
+  return position;
 }
 
 }  // namespace lockstep::data

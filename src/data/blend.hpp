@@ -3,9 +3,9 @@
 #include <functional>
 #include <memory>
 #include <span>
-#include <utility>
 #include <vector>
 
+#include "data/position.hpp"
 #include "data/samples.hpp"
 
 namespace lockstep::data {
@@ -18,7 +18,11 @@ struct Pick {
 
 // Deals a blend's samples to its parts, in proportion to their weights and for ever: each part's numbers
 // count up from 0, and no pick depends on the length of the run.
-using Picker = std::function<Pick(Index sample)>;
+struct Picker {
+  std::function<Pick(Index sample)> pick;
+  // What each part has given of the first `samples`.
+  std::function<std::vector<Index>(Index samples)> counts;
+};
 
 // The stream order's, which needs no index. After any number of samples, each of P parts is within
 // ceil(log2 P) / 2 samples of its share.
@@ -32,22 +36,23 @@ Picker megatron_picker(std::span<const double> weights, Index horizon, const Ind
 // How many samples Megatron asks of each part when it needs `requested` of the blend.
 std::vector<Index> megatron_requests(std::span<const double> weights, Index requested);
 
+// A run's samples from `position` on, each from one part and in that part's own order.
 class Blend final : public Samples {
  public:
-  Blend(std::vector<std::unique_ptr<Samples>> parts, Picker picker, Index count)
-      : parts_(std::move(parts)), picker_(std::move(picker)), count_(count) {}
+  // `parts` are those of the position's blend, each from its first sample.
+  Blend(Position position, std::vector<std::unique_ptr<Samples>> parts, Picker picker, Index count);
 
   Index count() const override { return count_; }
-
-  void read(Index number, const Sample& sample) const override {
-    const Pick pick = picker_(number);
-    parts_[pick.part]->read(pick.number, sample);
-  }
+  void read(Index number, const Sample& sample) const override;
+  // Once the run has had `samples`.
+  Position position_after(Index samples) const;
 
  private:
+  Position position_;
   std::vector<std::unique_ptr<Samples>> parts_;
   Picker picker_;
   Index count_;
+  std::vector<Index> firsts_;  // what each part had given when this blend began
 };
 
 }  // namespace lockstep::data

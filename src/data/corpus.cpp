@@ -4,13 +4,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <set>
 #include <sstream>
 
 #include "core/error.hpp"
 #include "core/quantity.hpp"
-#include "core/random.hpp"
 #include "data/dataset.hpp"
 #include "data/megatron_order.hpp"
 
@@ -31,9 +29,9 @@ std::array<Index, 4> split_tokens(Index tokens, const std::array<double, 3>& sha
 }
 
 // Sets the ranges of `part` to share number `which` of its dataset.
-void cut(Part& part, Order order, const std::array<double, 3>& shares, std::size_t which) {
+void cut(Part& part, bool by_entries, const std::array<double, 3>& shares, std::size_t which) {
   const IndexFile& index = part.dataset->index();
-  if (order == Order::stream && !part.dataset->has_mask()) {
+  if (!by_entries) {
     const std::array<Index, 4> bounds = split_tokens(index.tokens(), shares);
     part.tokens = {bounds[which], bounds[which + 1]};
   } else {
@@ -41,32 +39,6 @@ void cut(Part& part, Order order, const std::array<double, 3>& shares, std::size
     part.entries = {bounds[which], bounds[which + 1]};
     part.tokens = index.tokens_of(part.entries);
   }
-}
-
-// Few and long runs, because a parallel file system charges by the request.
-std::uint64_t sampled_checksum(const Dataset& dataset, Index runs) {
-  constexpr Index kRunLength = 32768;
-  std::uint64_t sum = 0;
-  for (Index run = 0; run < runs; ++run) {
-    const Range share = share_of(dataset.tokens(), runs, run);
-    const Range positions{share.begin, std::min(share.end, share.begin + kRunLength)};
-    sum += dataset.checksum(positions) + dataset.mask_checksum(positions);
-  }
-  return sum;
-}
-
-std::string fingerprint_of(const std::vector<Part>& parts, const std::vector<double>& weights) {
-  const Index runs = std::max<Index>(64 / std::ssize(parts), 4);
-  const auto of_part = [&](const Part& part) {
-    return fmt::format("{}-{:016x}", part.dataset->tokens(), sampled_checksum(*part.dataset, runs));
-  };
-  if (parts.size() == 1) return of_part(parts.front());
-
-  const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
-  RandomKey hash;
-  for (std::size_t at = 0; at < parts.size(); ++at)
-    hash = hash.at(fmt::format("{} {}", weights[at] / total, of_part(parts[at])));
-  return fmt::format("blend-{:016x}", hash.bits());
 }
 
 }  // namespace
@@ -99,17 +71,21 @@ Corpus::Corpus(Settings settings) : settings_(std::move(settings)) {
 
 void Corpus::open(Split split) {
   const auto number = static_cast<std::size_t>(split);
-  const bool is_divided = !settings_.path.empty();
   std::vector<Part>& parts = parts_[number];
-  if (is_divided && split != Split::train) {
+  if (is_divided() && split != Split::train) {
     parts = parts_.front();
   } else {
     for (const std::string& prefix : source(split).prefixes)
       parts.push_back({prefix, std::make_shared<const Dataset>(prefix)});
   }
   for (Part& part : parts) {
-    cut(part, order(), is_divided ? settings_.split : std::array{1.0, 0.0, 0.0}, is_divided ? number : 0);
+    cut(part, cuts_entries(part), is_divided() ? settings_.split : std::array{1.0, 0.0, 0.0},
+        is_divided() ? number : 0);
   }
+}
+
+bool Corpus::cuts_entries(const Part& part) const {
+  return order() == Order::megatron || part.dataset->has_mask();
 }
 
 std::string Corpus::key(Split split) const {
@@ -125,15 +101,6 @@ Index Corpus::tokens(Split split) const {
   Index sum = 0;
   for (const Part& part : parts(split)) sum += part.tokens.size();
   return sum;
-}
-
-std::string Corpus::fingerprint() const {
-  std::string text = fingerprint_of(parts(Split::train), source(Split::train).weights);
-  for (const Split split : {Split::validation, Split::test}) {
-    if (!settings_.path.empty() || parts(split).empty()) continue;
-    text += fmt::format(" {}={}", key(split), fingerprint_of(parts(split), source(split).weights));
-  }
-  return text;
 }
 
 void Corpus::warn_of_defects() {

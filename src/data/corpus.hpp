@@ -33,6 +33,11 @@ class Corpus {
   explicit Corpus(Settings settings);
 
   Order order() const { return settings_.order; }
+  // Whether data.split divides data.path, or each split has files of its own.
+  bool is_divided() const { return !settings_.path.empty(); }
+  // Whether a part's samples depend on its index.
+  bool cuts_entries(const Part& part) const;
+  bool cuts_long_examples() const { return settings_.long_examples == LongExamples::cut; }
   // With the end-of-document id, if the rules need one.
   const DocumentRules& documents() const { return settings_.documents; }
 
@@ -46,11 +51,6 @@ class Corpus {
   std::optional<Index> vocabulary() const { return vocabulary_; }
   // Empty if the tokenizer is unknown.
   const std::string& tokenizer_json() const { return tokenizer_json_; }
-
-  // Tells a resumed run that its data has changed. It depends on the blends' shares, and on each dataset's
-  // number of tokens and the values of up to two million of them, evenly spread; not on the files' names,
-  // times or token types.
-  std::string fingerprint() const;
 
   // For the user: an index leaves out tokens, or data.tokenizer is not the one that made the data.
   const std::vector<std::string>& warnings() const { return warnings_; }

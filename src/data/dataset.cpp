@@ -79,7 +79,28 @@ Dataset::Dataset(const std::string& prefix)
                     "dataset, or else {}",
                     prefix, manifest_->tokens, index_.path(), tokens(), kRestore));
   }
-  if (manifest_ ? manifest_->loss_mask : !is_missing(prefix + ".mask")) open_mask(prefix + ".mask");
+  if ((manifest_ && manifest_->loss_mask) || !is_missing(prefix + ".mask")) open_mask(prefix + ".mask");
+  open_checksums(prefix + ".sums");
+}
+
+// One that is left from other files is of no use, and the dataset is then read whole, as any without it.
+void Dataset::open_checksums(const std::string& path) {
+  if (!ChecksumsFile::is_at(path)) return;
+  const ChecksumsHeader& header = checksums_.emplace(path).header();
+  const bool fits = header.content.tokens == tokens() &&
+                    header.bin_bytes == tokens() * bytes_per_token(index_.type()) &&
+                    header.mask_bytes == (mask_ ? tokens() : 0) &&
+                    (!manifest_ || header.content.ids == manifest_->checksum);
+  if (!fits) checksums_.reset();
+}
+
+std::optional<Content> Dataset::recorded_content() const {
+  if (!checksums_) return std::nullopt;
+  return checksums_->header().content;
+}
+
+std::string Dataset::stamp() const {
+  return fmt::format("{} {}{}", bin_.stamp(), index_.file().stamp(), mask_ ? " " + mask_->stamp() : "");
 }
 
 void Dataset::open_mask(const std::string& path) {
@@ -94,6 +115,7 @@ void Dataset::open_mask(const std::string& path) {
 }
 
 bool Dataset::is_predicted(Index position) const {
+  if (checksums_) checksums_->verify_mask(*mask_, {position, position + 1});
   const auto byte = mask_->load<std::uint8_t>(position);
   if (byte > 1) {
     throw InputError(
@@ -122,6 +144,8 @@ std::optional<std::string> Dataset::defect() const {
 }
 
 void Dataset::read(Index first, std::span<std::int32_t> ids, Index vocabulary) const {
+  if (const Index width = bytes_per_token(index_.type()); checksums_)
+    checksums_->verify_bin(bin_, {first * width, (first + std::ssize(ids)) * width});
   for_each_id(bin_, index_.type(), {first, first + std::ssize(ids)}, [&](Index position, Index id) {
     if (id < 0 || id >= vocabulary) refuse_id(position, id, vocabulary);
     ids[position - first] = static_cast<std::int32_t>(id);

@@ -60,6 +60,13 @@ const File& DatasetWriter::Draft::flush() {
   return file_;
 }
 
+void DatasetWriter::Draft::append(Draft& set_aside) {
+  const MappedFile file(set_aside.flush().path());
+  constexpr Index kPiece = 1 << 20;
+  for (Index at = 0; at < file.size(); at += kPiece)
+    append(std::as_bytes(std::span(file.bytes().substr(at, kPiece))));
+}
+
 void DatasetWriter::Draft::publish() {
   rename_durably(file_.path(), path_);
   published_ = true;
@@ -73,7 +80,9 @@ DatasetWriter::DatasetWriter(const std::string& prefix, const text::Tokenizer& t
       type_(type_for(tokenizer.vocabulary())),
       bin_(prefix + ".bin"),
       index_(prefix + ".idx"),
-      boundaries_(prefix + ".boundaries") {
+      boundaries_(prefix + ".boundaries"),
+      checksums_(prefix + ".sums") {
+  checksums_.append_value(ChecksumsHeader{});
   index_.append_value(IndexHeader{});
   boundaries_.append_value(Index{0});
 }
@@ -96,6 +105,7 @@ void DatasetWriter::append_to_entry(std::span<const std::int32_t> ids) {
     }
   });
   bin_.append(narrowed_);
+  checksums_.append(bin_blocks_.add(narrowed_));
   std::uint64_t checksum = 0;
   for (Index position = tokens(); const std::int32_t id : ids) checksum += checksum_term(position++, id);
   manifest_.checksum += checksum;
@@ -125,7 +135,10 @@ void DatasetWriter::add_boundary() {
 
 void DatasetWriter::append_mask(std::span<const std::uint8_t> mask) {
   if (!mask_) mask_.emplace(prefix_ + ".mask");
+  if (!mask_checksums_) mask_checksums_.emplace(prefix_ + ".mask-sums");
   mask_->append(std::as_bytes(mask));
+  mask_checksums_->append(mask_blocks_.add(std::as_bytes(mask)));
+  for (const std::uint8_t byte : mask) mask_checksum_ += checksum_term(mask_bytes_++, byte);
   manifest_.loss_mask = true;
 }
 
@@ -136,19 +149,29 @@ void DatasetWriter::complete_index() {
     index_.append_value(offset);
     offset += lengths.load<std::int32_t>(Index{sizeof(IndexHeader)} + 4 * entry) * bytes_per_token(type_);
   }
-  const MappedFile boundaries(boundaries_.flush().path());
-  for (Index at = 0; at < boundaries.size(); at += 8) index_.append_value(boundaries.load<Index>(at));
+  index_.append(boundaries_);
 
   const IndexHeader header{.type = type_, .entries = entries_, .boundaries = documents_ + 1};
   index_.flush().write_at(0, std::as_bytes(std::span(&header, 1)));
 }
 
+void DatasetWriter::complete_checksums() {
+  checksums_.append(bin_blocks_.finish());
+  if (mask_checksums_) checksums_.append(*mask_checksums_);
+  checksums_.append(mask_blocks_.finish());
+  const ChecksumsHeader header{.content = {tokens(), manifest_.checksum, mask_checksum_},
+                               .bin_bytes = tokens() * bytes_per_token(type_),
+                               .mask_bytes = mask_bytes_};
+  checksums_.flush().write_at(0, std::as_bytes(std::span(&header, 1)));
+}
+
 void DatasetWriter::commit() {
   complete_index();
+  complete_checksums();
   Draft manifest(prefix_ + ".json");
   const std::string json = to_json(manifest_);
   manifest.append(std::as_bytes(std::span(json)));
-  std::vector<Draft*> drafts = {&manifest, &bin_, &index_};
+  std::vector<Draft*> drafts = {&manifest, &checksums_, &bin_, &index_};
   if (mask_) drafts.insert(drafts.begin(), &*mask_);
   for (Draft* draft : drafts) draft->flush().sync();
 

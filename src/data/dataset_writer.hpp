@@ -11,6 +11,7 @@
 #include "core/file.hpp"
 #include "core/index.hpp"
 #include "core/interruption.hpp"
+#include "data/checksums.hpp"
 #include "data/index_file.hpp"
 #include "data/manifest.hpp"
 #include "text/tokenizer.hpp"
@@ -57,8 +58,10 @@ class DatasetWriter {
     void append_value(T value) {
       append(std::as_bytes(std::span(&value, 1)));
     }
+    void append(const std::vector<std::uint32_t>& values) { append(std::as_bytes(std::span(values))); }
     // Returns the file, with all that was appended in it.
     const File& flush();
+    void append(Draft& set_aside);
     void publish();
 
    private:
@@ -73,6 +76,7 @@ class DatasetWriter {
   void append_to_entry(std::span<const std::int32_t> ids);
   void add_boundary();
   void complete_index();
+  void complete_checksums();
 
   std::string prefix_;
   std::int32_t end_of_document_;
@@ -83,6 +87,11 @@ class DatasetWriter {
   Draft index_;       // the header and the lengths, until complete_index()
   Draft boundaries_;  // set aside, because they come last in the index
   std::optional<Draft> mask_;
+  Draft checksums_;                      // the header and those of the .bin, until complete_checksums()
+  std::optional<Draft> mask_checksums_;  // set aside, likewise
+  BlockChecksums bin_blocks_, mask_blocks_;
+  Index mask_bytes_ = 0;
+  std::uint64_t mask_checksum_ = 0;
   std::vector<std::byte> narrowed_;
 
   Index entries_ = 0;

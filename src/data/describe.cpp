@@ -85,8 +85,9 @@ std::string describe_dataset(const std::string& prefix) {
                             : "not recorded; set model.vocabulary or data.tokenizer");
   if (dataset.has_mask()) add("loss mask", verify_mask(dataset));
   if (const auto defect = dataset.defect()) add("warning", *defect);
-  add("verified", fmt::format("the index{}{}", dataset.has_mask() ? ", the mask" : "",
-                              manifest ? ", every id and the checksum" : " and every id"));
+  add("verified",
+      fmt::format("the index{}{}", dataset.has_mask() ? ", the mask" : "",
+                  manifest || dataset.recorded_content() ? ", every id and the checksums" : " and every id"));
   return lines;
 }
 

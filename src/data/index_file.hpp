@@ -55,6 +55,7 @@ class IndexFile {
  public:
   explicit IndexFile(std::string path);
 
+  const MappedFile& file() const { return file_; }
   const std::string& path() const { return file_.path(); }
   TokenType type() const { return header_.type; }
   Index entries() const { return header_.entries; }

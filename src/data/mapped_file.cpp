@@ -20,6 +20,8 @@ MappedFile::MappedFile(std::string path) : path_(std::move(path)) {
     if (::fstat(file.descriptor(), &status) != 0) file.fail("read");
     if (!S_ISREG(status.st_mode)) throw InputError(fmt::format("{} is not a regular file", path_));
     size_ = status.st_size;
+    stamp_ = fmt::format("{}:{}:{}.{}:{}.{}", status.st_ino, size_, status.st_mtim.tv_sec,
+                         status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
     if (size_ == 0) return;
     void* address = ::mmap(nullptr, size_, PROT_READ, MAP_SHARED, file.descriptor(), 0);
     if (address == MAP_FAILED) file.fail("map");

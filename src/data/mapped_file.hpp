@@ -19,6 +19,8 @@ class MappedFile {
 
   const std::string& path() const { return path_; }
   Index size() const { return size_; }
+  // Its inode, size and times when it was opened.
+  const std::string& stamp() const { return stamp_; }
   std::string_view bytes() const { return {data_, static_cast<std::size_t>(size_)}; }
 
   // The value at byte `offset`, which need not be aligned.
@@ -31,6 +33,7 @@ class MappedFile {
 
  private:
   std::string path_;
+  std::string stamp_;
   char* data_ = nullptr;
   Index size_ = 0;
 };

@@ -1,8 +1,12 @@
 #pragma once
 
 #include <memory>
+#include <span>
+#include <vector>
 
+#include "comm/communicator.hpp"
 #include "core/random.hpp"
+#include "data/blend.hpp"
 #include "data/corpus.hpp"
 #include "data/packing.hpp"
 #include "data/samples.hpp"
@@ -10,16 +14,19 @@
 // From a split of the corpus to its samples, in the order that data.order names.
 namespace lockstep::data {
 
-// What a split holds, over all its parts.
+// What a part holds, or a whole split.
 struct Census {
   Index samples = 0;      // in one epoch
+  Index tokens = 0;       // but those of examples that are left out
   Index empty_parts = 0;  // which give no sample
-  Index first_empty = 0;
-  Packing packing;  // of the parts with a loss mask
+  Packing packing;        // of the parts with a loss mask
 };
 
-// Takes constant time, except that it reads the lengths of instruction data.
-Census take_census(const Corpus& corpus, Split split, Index sequence);
+// Collective: one rank counts each part for all. It takes constant time, except that it reads the lengths of
+// instruction data.
+std::vector<Census> take_census(const comm::Communicator& ranks, const Corpus& corpus, Split split,
+                                Index sequence);
+Census total_of(std::span<const Census> parts);
 
 struct Sampling {
   Index sequence = 0;
@@ -28,13 +35,28 @@ struct Sampling {
 
   // For the megatron order:
   Index seed = 0;       // below 2^32
-  Index requested = 1;  // the order depends on it
+  Index requested = 1;  // the run's samples that it is made for
   Index horizon = 0;    // how many samples will be read, which changes nothing but speed
 };
 
-// Every number from 0 on can be read, also beyond count(). Empty parts are left out, and there must be
-// another. The result may outlive `corpus`.
-std::unique_ptr<Samples> open_samples(const Corpus& corpus, Split split, const Sampling& sampling,
-                                      const IndexMemory& memory = unshared_index);
+// A split's parts with their weights and places, before their first sample.
+std::vector<DatasetPosition> unread_blend(const Corpus& corpus, Split split);
+
+// The picker that `order` has for a blend. It is quick for the first `horizon` samples.
+Picker picker_of(Order order, const std::vector<DatasetPosition>& blend, Index horizon,
+                 const IndexMemory& memory = unshared_index);
+
+// Gives each part that has no megatron order yet its share of the `requested` samples.
+void request_megatron_orders(std::vector<DatasetPosition>& blend, bool is_weighted, Index requested);
+
+// Every number from the position's on can be read, or from 0 without one. No part may be empty. The result
+// may outlive `corpus`.
+std::unique_ptr<Blend> open_samples(const Corpus& corpus, Split split, const Sampling& sampling,
+                                    const IndexMemory& memory = unshared_index, Position position = {});
+
+// For an evaluation: those of the stream order's first `most` samples that are no repeats, from 0 to
+// count() - 1. Empty parts are left out.
+std::unique_ptr<Samples> open_distinct(const Corpus& corpus, Split split, const Sampling& sampling,
+                                       Index most, const IndexMemory& memory = unshared_index);
 
 }  // namespace lockstep::data

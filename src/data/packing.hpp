@@ -6,8 +6,8 @@
 #include "data/reader.hpp"
 #include "data/samples.hpp"
 
-// Instruction data: each entry is an example, and goes whole into a sample or not at all. An example of n
-// tokens takes n - 1 positions, since nothing is predicted from its last.
+// Instruction data: each entry is an example, and goes into one sample or none. An example of n tokens takes
+// n - 1 positions, since nothing is predicted from its last.
 namespace lockstep::data {
 
 struct Packing {
@@ -15,11 +15,12 @@ struct Packing {
   Index examples = 0;   // those that are packed
   Index positions = 0;  // that they take
   Index too_long = 0;   // examples that are left out
+  Index cut = 0;        // examples whose end is left out
   Index longest = 0;    // in tokens, of them all
 };
 
 // What PackedExamples would hold. Reads the entries' lengths; throws InputError if they are damaged.
-Packing plan_packing(const IndexFile& index, Range entries, Index sequence);
+Packing plan_packing(const Dataset& dataset, Range entries, Index sequence, bool cuts_long_examples = false);
 
 // Examples packed by best fit, the longest first, which depends on nothing but their lengths. None sees
 // another, each counts its positions from 0, and only the tokens that the loss mask marks are targets.

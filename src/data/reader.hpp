@@ -16,6 +16,7 @@ struct Reader {
   Index sequence = 0;
   Index vocabulary = 0;
   DocumentRules documents;
+  bool cuts_long_examples = false;
 
   void read(Index first_token, std::span<std::int32_t> ids) const {
     dataset->read(first_token, ids, vocabulary);

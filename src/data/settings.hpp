@@ -11,6 +11,9 @@ namespace lockstep::data {
 
 enum class Order { stream, megatron };
 
+// What becomes of examples that no sample can hold. `few` leaves them out, and refuses more than 1%.
+enum class LongExamples { few, drop, cut };
+
 constexpr Index kMostParts = 254;  // Megatron's limit
 
 // One dataset, or a blend of several.
@@ -51,6 +54,7 @@ struct Settings {
   std::optional<Index> order_samples;
   std::string tokenizer;  // for a dataset without PREFIX.json; may be empty
   DocumentRules documents;
+  LongExamples long_examples{};
   ImageSettings images;  // of the folder that `path` names, if the model takes images
 
   const Source& training_source() const { return path.empty() ? split_paths[0] : path; }

@@ -74,7 +74,7 @@ std::vector<Key> data_keys(Targets& targets) {
     {"data.path", source(data.path), required(), free,
      "The dataset's prefix, as in PREFIX.bin and PREFIX.idx; or weights and prefixes: 0.7 web 0.3 code. For "
      "a convnet, the folder of its images.",
-     {"data.train_path", unset()}},
+     {{"data.train_path"}, unset()}},
   };
   // clang-format on
 }
@@ -98,6 +98,8 @@ std::vector<Key> text_keys(Targets& targets) {
      "The order of samples: stream needs no index, and megatron is Megatron-DeepSpeed's, bit for bit."},
     {"data.order_samples", count(data.order_samples, 1, kMostRunTokens), unset("the run's samples"), free,
      "The training samples that a new run's megatron order is made for."},
+    {"data.long_examples", choice(data.long_examples, {"few", "drop", "cut"}), is("few"), guarded,
+     "Instruction examples that no sample holds: few leaves them out, and refuses more than 1% of a dataset; drop leaves out any number; cut keeps their beginnings."},
     {"data.tokenizer", path(data.tokenizer), unset(), free,
      "The tokenizer of a dataset without PREFIX.json; model.vocabulary alone will do too."},
     {"data.mask_eod_loss", flag(documents.mask_loss), is("false"), guarded,

@@ -97,6 +97,8 @@ Field duration(double& target) { return time_span(target, 0); }
 
 Field duration(std::optional<double>& target) { return time_span(target, 1); }
 
+Field duration_or_never(std::optional<double>& target) { return time_span(target, 0); }
+
 Field split(std::array<double, 3>& target) {
   return {"up to three numbers", [&target](std::string_view text) {
             target = parse_split(text);

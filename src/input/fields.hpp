@@ -34,8 +34,9 @@ Field real(std::optional<double>& target, double least, double most);
 Field counts(std::vector<Index>& target, Range length, Index least, Index most);
 Field reals(std::vector<double>& target, Range length, double least, double most);
 Field flag(bool& target);
-Field duration(double& target);                 // may be 0
-Field duration(std::optional<double>& target);  // if given, is not 0
+Field duration(double& target);                          // may be 0
+Field duration(std::optional<double>& target);           // if given, is not 0
+Field duration_or_never(std::optional<double>& target);  // may be 0
 Field split(std::array<double, 3>& target);
 Field path(std::string& target);
 Field key_names(std::vector<std::string>& target);

@@ -25,9 +25,9 @@ struct Default {
   std::function<std::string()> value;  // may read the keys that are declared earlier
 };
 
-// Another key that can be given instead of one, and what that one is then.
+// Other keys, of which one can be given instead of a key, and what that one is then.
 struct Alternative {
-  std::string_view key;
+  Words keys;
   Default absent;
 };
 
@@ -56,7 +56,7 @@ struct Targets {
   std::string file_name;
   train::Job job;
   std::vector<std::string> allow_changes;
-  Index samples_per_epoch = 0;  // until the data has been opened
+  Index steps = 1;  // where train.steps follows another key; 1 until that is settled
 };
 
 // Every key, section by section. The result refers to `targets`.

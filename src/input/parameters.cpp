@@ -12,9 +12,11 @@
 #include "input/entries.hpp"
 #include "input/inheritance.hpp"
 #include "input/keys.hpp"
+#include "input/sections.hpp"
 #include "input/settle.hpp"
 #include "input/text.hpp"
 #include "input/values.hpp"
+#include "train/batch_sizes.hpp"
 
 namespace lockstep::input {
 namespace {
@@ -67,8 +69,7 @@ Parameters::Parameters(std::string_view text, std::string file_name,
   for (std::size_t index = 0; index < citations.size(); ++index)
     on_command_line.at(index).citation = citations[index];
   for (Key& key : keys) {
-    if (const Key* other = find_key(key.alternative.key, keys))
-      choose_between(key, *other, in_file, on_command_line);
+    if (!key.alternative.keys.empty()) choose_among(key, keys, in_file, on_command_line);
   }
 
   const auto given = [&](const Key& key) { return deciding_entry(key, in_file, on_command_line); };
@@ -96,11 +97,12 @@ Parameters::Parameters(std::string_view text, std::string file_name,
   try {
     check_combination(targets.job);
     check_allowed_changes(targets.allow_changes, keys);
+    job_ = std::move(targets.job);
+    allow_changes_ = std::move(targets.allow_changes);
+    if (job_.train.samples) settle_steps(train::steps_of(job_.train, 0, 0, 0, 0));  // as for a new run
   } catch (const SettingError& error) {
     throw locate(error);
   }
-  job_ = std::move(targets.job);
-  allow_changes_ = std::move(targets.allow_changes);
 }
 
 void Parameters::settle_vocabulary(std::optional<Index> needed) {
@@ -125,16 +127,15 @@ void Parameters::settle_vocabulary(std::optional<Index> needed) {
   job_.model.vocabulary = *needed;
 }
 
-void Parameters::settle_epoch(Index samples) {
-  samples_per_epoch_ = samples;
-  if (!job_.train.epochs) return;
-  Targets targets{.job = job_, .samples_per_epoch = samples};
+void Parameters::settle_steps(Index steps) {
+  if (!job_.train.epochs && !job_.train.samples) return;
+  Targets targets{.job = job_, .steps = steps};
   std::vector<Key> keys = declare_keys(targets);
   for (Key& key : keys) {
-    if (!key.alternative.key.empty()) key.absent = key.alternative.absent;
+    if (!key.alternative.keys.empty()) key.absent = key.alternative.absent;
     const auto setting = std::ranges::find(settings_, key.name, &Setting::name);
     if (setting != settings_.end() &&
-        (setting->follows == "train.epochs" || setting->follows == "train.steps"))
+        (setting->follows == kOtherLengths || setting->follows == "train.steps"))
       *setting = settle(key, nullptr, file_name_);
   }
   job_ = targets.job;
@@ -147,7 +148,8 @@ std::string Parameters::effective_text() const {
   std::string text;
   std::string_view current_section;
   for (const Setting& setting : settings_) {
-    if (setting.value.empty()) continue;
+    // A permission is for the job that is given it.
+    if (setting.value.empty() || setting.name == "run.allow_changes") continue;
     const std::string_view section = setting.name.substr(0, setting.name.find('.'));
     if (section != current_section) text += fmt::format("{}[{}]\n", text.empty() ? "" : "\n", section);
     current_section = section;

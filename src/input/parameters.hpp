@@ -33,9 +33,9 @@ class Parameters {
   // Throws InputError if it is absent and unknown, or given and too small.
   void settle_vocabulary(std::optional<Index> needed);
 
-  // `samples` make one epoch of the training data. Where train.epochs is given, train.steps and what follows
-  // it mean nothing until then. Throws SettingError if the run is too long.
-  void settle_epoch(Index samples);
+  // Where train.steps follows train.epochs or train.samples, it and what follows it in turn depend on the
+  // data and on the run's past. Otherwise this does nothing. Throws SettingError if the run is too long.
+  void settle_steps(Index steps);
 
   // Every effective setting, as a parameter file that gives the same job. A value that follows another key
   // is shown in a comment, so that it still follows when that key is overridden.
@@ -44,17 +44,14 @@ class Parameters {
   // Adds the place and the value: "gpt2.ini:4: model.heads = 5 <problem>".
   InputError locate(const SettingError& error) const;
 
-  // Compares with the effective_text() in a checkpoint of `step`; settle the vocabulary first. Throws
-  // InputError naming each change that would silently alter the result. Returns notes on the other changes
-  // that matter.
-  std::vector<std::string> check_resume(std::string_view saved_text, Index step,
-                                        bool data_changed = false) const;
+  // Settle the vocabulary and the steps first. Throws InputError naming each change that would silently alter
+  // the result. Returns notes on the other changes that matter.
+  std::vector<std::string> check_resume(const train::Past& past) const;
 
  private:
   std::string file_name_;
   train::Job job_;
   std::vector<std::string> allow_changes_;
-  Index samples_per_epoch_ = 0;
   std::vector<Setting> settings_;  // one for each supported key, in the order of their declaration
 };
 

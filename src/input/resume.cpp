@@ -69,10 +69,10 @@ std::string refusal(const std::vector<std::string>& changes, const std::vector<s
 
 }  // namespace
 
-std::vector<std::string> Parameters::check_resume(std::string_view saved_text, Index step,
-                                                  bool data_changed) const {
-  Parameters saved(saved_text, "the checkpoint's input", {});
-  saved.settle_epoch(samples_per_epoch_);
+std::vector<std::string> Parameters::check_resume(const train::Past& past) const {
+  const Index step = past.step;
+  Parameters saved(past.input, "the checkpoint's input", {});
+  saved.settle_steps(past.planned_steps);
   std::vector<std::string> notes;
   std::vector<std::string> refused;
   std::vector<std::string_view> to_allow(allow_changes_.begin(), allow_changes_.end());
@@ -101,19 +101,15 @@ std::vector<std::string> Parameters::check_resume(std::string_view saved_text, I
       reshapes |= now.on_resume == OnResume::fixed;
     }
   }
-  // The data may move, so it is judged by its content and not by the paths.
-  const std::string data_key = job_.data.training_key();
-  const auto names_data = [](const std::string& name) {
-    return name.starts_with("data.") && name.ends_with("path");
-  };
-  if (data_changed && std::ranges::any_of(allow_changes_, names_data)) {
-    notes.push_back(fmt::format("the data changes after step {}, as run.allow_changes permits", step));
-  } else if (data_changed) {
-    refused.push_back(std::ranges::find(settings_, data_key, &Setting::name)->citation +
-                      (job_.data.path.empty() ? ", or its validation or test data," : "") +
-                      fmt::format(" holds other {}s than the run was trained on", job_.model.counted_noun()) +
-                      (job_.data.training_source().weights.empty() ? "" : ", or other shares of them"));
-    to_allow.push_back(data_key);
+  for (const train::DataChange& change : past.data_changes) {
+    if (std::ranges::count(allow_changes_, change.key) > 0) {
+      notes.push_back(fmt::format("the data changes after step {}, as run.allow_changes permits: {} {}", step,
+                                  change.key, change.finding));
+      continue;
+    }
+    refused.push_back(fmt::format("{} {}", std::ranges::find(settings_, change.key, &Setting::name)->citation,
+                                  change.finding));
+    if (std::ranges::count(to_allow, change.key) == 0) to_allow.push_back(change.key);
   }
   if (!refused.empty()) throw InputError(refusal(refused, to_allow, reshapes, step));
 

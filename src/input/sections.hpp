@@ -13,6 +13,8 @@ constexpr Index kMostVocabulary = 1 << 24;
 constexpr Index kMostSteps = 1'000'000'000'000;
 constexpr Index kMostRunTokens = 1'000'000'000'000'000'000;
 
+constexpr std::string_view kOtherLengths = "train.epochs or train.samples";
+
 std::vector<Key> model_keys(Targets& targets);
 std::vector<Key> transformer_keys(Targets& targets);
 std::vector<Key> convnet_keys(Targets& targets);

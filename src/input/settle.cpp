@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "core/error.hpp"
 #include "input/text.hpp"
 #include "input/values.hpp"
@@ -52,19 +54,25 @@ const Entry* deciding_entry(const Key& key, const std::vector<Entry>& in_file,
   return decides;
 }
 
-void choose_between(Key& key, const Key& other, std::vector<Entry>& in_file,
-                    const std::vector<Entry>& overrides) {
+void choose_among(Key& key, const std::vector<Key>& keys, std::vector<Entry>& in_file,
+                  const std::vector<Entry>& overrides) {
   const auto given = [&](const Key& which, const std::vector<Entry>& file) {
     const Entry* entry = deciding_entry(which, file, overrides);
     return entry != nullptr && !trim(entry->value).empty() ? entry : nullptr;
   };
-  if (given(key, {}) != nullptr || given(other, {}) != nullptr)
-    std::erase_if(in_file, [&](const Entry& entry) { return entry.key == &key || entry.key == &other; });
-  const Entry* instead = given(other, in_file);
-  if (instead == nullptr) return;
-  if (const Entry* entry = given(key, in_file))
-    throw InputError(fmt::format("{} contradicts {}; remove one of them", cite(*instead), cite(*entry)));
-  key.absent = key.alternative.absent;
+  std::vector<const Key*> rivals = {&key};
+  for (const std::string_view name : key.alternative.keys) rivals.push_back(find_key(name, keys));
+  if (std::ranges::any_of(rivals, [&](const Key* rival) { return given(*rival, {}) != nullptr; }))
+    std::erase_if(in_file, [&](const Entry& entry) { return std::ranges::count(rivals, entry.key) > 0; });
+  const Entry* chosen = nullptr;
+  for (const Key* rival : rivals) {
+    const Entry* entry = given(*rival, in_file);
+    if (entry == nullptr) continue;
+    if (chosen != nullptr)
+      throw InputError(fmt::format("{} contradicts {}; remove one of them", cite(*entry), cite(*chosen)));
+    chosen = entry;
+  }
+  if (chosen != nullptr && chosen->key != &key) key.absent = key.alternative.absent;
 }
 
 Setting settle(const Key& key, const Entry* entry, const std::string& file_name) {

@@ -14,9 +14,9 @@ namespace lockstep::input {
 const Entry* deciding_entry(const Key& key, const std::vector<Entry>& in_file,
                             const std::vector<Entry>& overrides);
 
-// Where a key's alternative is given, the key is no longer required. Of the two, an override beats the file.
-void choose_between(Key& key, const Key& other, std::vector<Entry>& in_file,
-                    const std::vector<Entry>& overrides);
+// Where a key's alternative is given, the key is no longer required. Among them, an override beats the file.
+void choose_among(Key& key, const std::vector<Key>& keys, std::vector<Entry>& in_file,
+                  const std::vector<Entry>& overrides);
 
 // Fills the key's target from `entry`, or else from its default.
 Setting settle(const Key& key, const Entry* entry, const std::string& file_name);

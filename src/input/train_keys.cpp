@@ -1,21 +1,11 @@
-#include <algorithm>
-#include <cmath>
-
 #include "core/error.hpp"
 #include "input/sections.hpp"
-#include "train/batch_sizes.hpp"
 
 namespace lockstep::input {
 namespace {
 
 constexpr Index kMostBatch = 1 << 20;
 constexpr Index kMostMicroBatchTokens = 1 << 24;
-
-Index steps_in_epochs(const train::Settings& train, Index samples_per_epoch) {
-  if (samples_per_epoch == 0) return 1;
-  const double samples = std::min(*train.epochs * static_cast<double>(samples_per_epoch), 1e18);
-  return train::BatchSizes(train).steps_in(std::max<Index>(std::llround(samples), 1) - 1) + 1;
-}
 
 }  // namespace
 
@@ -55,9 +45,11 @@ std::vector<Key> train_keys(Targets& targets) {
   return {
     {"train.steps", count(train.steps, 1, kMostSteps), required(), free,
      "Steps in the whole run, skipped ones included. Raise it to extend a run.",
-     {"train.epochs", follows("train.epochs", [&] { return steps_in_epochs(train, targets.samples_per_epoch); })}},
+     {{"train.epochs", "train.samples"}, follows(kOtherLengths, [&] { return targets.steps; })}},
     {"train.epochs", real(train.epochs, 1e-12, 1e6), unset(), free,
      "Passes over the training data, such as 2.5, instead of train.steps; rounded up to whole steps."},
+    {"train.samples", count(train.samples, 1, kMostRunTokens), unset(), free,
+     "Samples in the whole run, instead of train.steps; rounded down to whole steps."},
     {"train.tokens", count(train.tokens, 1, kMostRunTokens), unset(), free,
      "Ends the run at the step that reaches this many tokens, if that comes first. The schedule does not follow it.",
      {}, texts(targets)},

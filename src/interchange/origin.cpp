@@ -33,7 +33,7 @@ std::vector<fs::path> checkpoints_of(const comm::Communicator& ranks, const trai
 
 }  // namespace
 
-Origin find_origin(const comm::Communicator& ranks, const train::Job& job, const Log& log) {
+Origin find_origin(const comm::Communicator& ranks, const train::Job& job) {
   for (const fs::path& path : checkpoints_of(ranks, job.run)) {
     try {
       const store::CheckpointReader reader(ranks, path);
@@ -45,7 +45,7 @@ Origin find_origin(const comm::Communicator& ranks, const train::Job& job, const
       continue;  // the run reports it, and sets it aside
     }
   }
-  SavedModel source = open_model(ranks, job.model_from, log);
+  SavedModel source = open_model(ranks, job.model_from);
   return {source.shape, source.tokenizer, source.generation.json, std::move(source)};
 }
 

@@ -19,7 +19,7 @@ struct Origin {
 };
 
 // Collective. Of `job`, it needs only model.from, run.dir and run.resume_from.
-Origin find_origin(const comm::Communicator& ranks, const train::Job& job, const Log& log);
+Origin find_origin(const comm::Communicator& ranks, const train::Job& job);
 
 // Gives `request` its first weights, tokenizer and generation settings; `origin` must outlive it, and is
 // empty without model.from. Throws SettingError if the data does not suit the model.

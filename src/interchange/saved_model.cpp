@@ -97,7 +97,7 @@ Kind kind_of(const fs::path& path) {
 
 }  // namespace
 
-SavedModel open_model(const comm::Communicator& ranks, const fs::path& path, const Log& /*log*/) {
+SavedModel open_model(const comm::Communicator& ranks, const fs::path& path) {
   Kind kind{};
   SavedModel model;
   fs::path checkpoint;

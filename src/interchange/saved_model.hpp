@@ -48,6 +48,6 @@ struct SavedModel {
 
 // Collective, and throws on all ranks together. Every parameter is there and has its shape. A checkpoint's
 // weights are verified, with the ranks sharing the work; of a run, it takes the newest.
-SavedModel open_model(const comm::Communicator& ranks, const std::filesystem::path& path, const Log& log);
+SavedModel open_model(const comm::Communicator& ranks, const std::filesystem::path& path);
 
 }  // namespace lockstep::interchange

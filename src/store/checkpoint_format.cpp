@@ -34,11 +34,6 @@ void for_each_attribute(Header& header, Visit visit) {
   visit("input", header.input);
   visit("data_fingerprint", header.data_fingerprint);
   visit("kernels", header.kernels);
-}
-
-// Counters that are 0 where a file lacks them.
-template <class Header, class Visit>
-void for_each_optional_count(Header& header, Visit visit) {
   visit("skipped_samples", header.skipped_samples);
   visit("validation_samples", header.validation_samples);
   visit("ordered_samples", header.ordered_samples);
@@ -79,11 +74,10 @@ T read_field(const Handle& file, const char* name) {
   return hdf5::read_attribute<T>(file, name);
 }
 
-// A little more than the file is going to take.
 hdf5::FileSize estimate_size(const CheckpointHeader& header, const ShardedState& state) {
   Index metadata = 4096 + std::min(std::ssize(header.input), hdf5::kLongestAttribute);
-  Index data =
-      std::ssize(header.input) + std::ssize(header.tokenizer) + std::ssize(header.generation) + 65536;
+  Index data = std::ssize(header.input) + std::ssize(header.tokenizer) + std::ssize(header.generation) +
+               std::ssize(to_json_text(header.history)) + 65536;
   for (const ShardedTensor& tensor : state) {
     metadata += 512;
     data += element_count(tensor.shape) * Index{sizeof(float)} + 2 * std::ssize(tensor.path) + 64;
@@ -95,9 +89,8 @@ std::vector<Index> write_structure(const Handle& file, const CheckpointHeader& h
                                    const ShardedState& state) {
   write_field(file, "format", std::string(kFormatName));
   write_field(file, "format_version", kFormatVersion);
-  const auto write = [&](const char* name, const auto& value) { write_field(file, name, value); };
-  for_each_attribute(header, write);
-  for_each_optional_count(header, write);
+  for_each_attribute(header, [&](const char* name, const auto& value) { write_field(file, name, value); });
+  write_text(file, "history", to_json_text(header.history));
   write_text(file, "tokenizer", header.tokenizer);
   if (!header.generation.empty()) write_text(file, "generation", header.generation);
 
@@ -105,6 +98,7 @@ std::vector<Index> write_structure(const Handle& file, const CheckpointHeader& h
   for (const ShardedTensor& tensor : state) paths += tensor.path + '\n';
   write_text(file, "tensors", paths);
   const Handle checksums = hdf5::create_array<Checksum>(file, "checksums", std::array{std::ssize(state)});
+  const Handle save_time = hdf5::create_array<std::uint64_t>(file, "save_time", std::array{Index{2}});
 
   std::vector<Index> offsets;
   for (const ShardedTensor& tensor : state) {
@@ -112,6 +106,7 @@ std::vector<Index> write_structure(const Handle& file, const CheckpointHeader& h
         hdf5::offset_of<float>(hdf5::create_array<float>(file, tensor.path, tensor.shape)).value());
   }
   offsets.push_back(hdf5::offset_of<Checksum>(checksums).value());
+  offsets.push_back(hdf5::offset_of<std::uint64_t>(save_time).value());
   return offsets;
 }
 
@@ -156,10 +151,24 @@ std::vector<StoredTensor> read_tensor_list(const Handle& structure, const File& 
   return tensors;
 }
 
+// Nothing if it is spoilt, which is no reason to give up a checkpoint.
+std::optional<double> read_save_seconds(const Handle& structure, const File& file) {
+  const auto offset = hdf5::offset_of<std::uint64_t>(hdf5::open_dataset(structure, "save_time"));
+  if (!offset) return std::nullopt;
+  SaveTime time;
+  read_at(file, *offset, std::as_writable_bytes(std::span(&time, 1)));
+  if (time.complement != ~time.microseconds) return std::nullopt;
+  return 1e-6 * static_cast<double>(time.microseconds);
+}
+
 }  // namespace
 
 Index element_count(std::span<const Index> shape) {
   return std::accumulate(shape.begin(), shape.end(), Index{1}, std::multiplies<>());
+}
+
+Index estimate_bytes(const CheckpointHeader& header, const ShardedState& state) {
+  return estimate_size(header, state).total_bytes;
 }
 
 std::vector<Index> create_skeleton(const std::filesystem::path& path, const CheckpointHeader& header,
@@ -182,9 +191,11 @@ Contents read_contents(const File& file) {
     Contents contents{.format_version = read_version(structure, file.path())};
     for_each_attribute(contents.header,
                        [&]<class T>(const char* name, T& value) { value = read_field<T>(structure, name); });
-    for_each_optional_count(contents.header, [&](const char* name, Index& value) {
-      if (hdf5::has_attribute(structure, name)) value = read_field<Index>(structure, name);
-    });
+    contents.header.lacks_history = contents.format_version == 1;
+    if (!contents.header.lacks_history) {
+      contents.header.history = parse_history(read_text(structure, "history"));
+      contents.save_seconds = read_save_seconds(structure, file);
+    }
     contents.header.tokenizer = read_text(structure, "tokenizer");
     if (hdf5::has_dataset(structure, "generation"))
       contents.header.generation = read_text(structure, "generation");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -15,7 +16,7 @@
 namespace lockstep::store {
 
 // Raise it for any change that an older program would misread, and go on reading the older ones.
-constexpr Index kFormatVersion = 1;
+constexpr Index kFormatVersion = 2;
 
 // Ranks move their elements through a buffer of this many, which stays in the cache between copy and
 // checksum.
@@ -23,10 +24,19 @@ constexpr Index kBufferElements = Index{1} << 17;
 
 Index element_count(std::span<const Index> shape);
 
-// Writes all but the tensors' elements and checksums, and reserves the space for those. Returns the offset of
-// each tensor, and last that of the checksums.
+// Writes all but the elements, the checksums and the SaveTime, and reserves the space for those. Returns the
+// offset of each tensor, then that of the checksums, and last that of the SaveTime.
 std::vector<Index> create_skeleton(const std::filesystem::path& path, const CheckpointHeader& header,
                                    const ShardedState& state);
+
+// A little more than the file is going to take.
+Index estimate_bytes(const CheckpointHeader& header, const ShardedState& state);
+
+// How long the file took to write, which is known only after its header is.
+struct SaveTime {
+  std::uint64_t microseconds = 0;
+  std::uint64_t complement = ~microseconds;  // in place of a checksum
+};
 
 struct StoredTensor {
   std::string path;
@@ -39,6 +49,7 @@ struct Contents {
   Index format_version = 0;
   CheckpointHeader header;
   std::vector<StoredTensor> tensors;
+  std::optional<double> save_seconds;
 };
 
 // Reads and verifies all but the tensors' elements. Throws Damage; InputError for a checkpoint that this

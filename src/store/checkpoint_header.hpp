@@ -4,6 +4,7 @@
 
 #include "core/index.hpp"
 #include "core/loss_scale_state.hpp"
+#include "store/history.hpp"
 
 namespace lockstep::store {
 
@@ -27,6 +28,10 @@ struct CheckpointHeader {
   Index ordered_samples = 0;
   Index ordered_validation_samples = 0;
   std::string kernels;  // what computed the run so far, such as avx512
+
+  History history;
+  // Only in a file of format 1, whose `history` is empty until train/format_1.hpp works it out.
+  bool lacks_history = false;
 
   bool operator==(const CheckpointHeader&) const = default;
 };

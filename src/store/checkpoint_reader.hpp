@@ -20,6 +20,7 @@ class CheckpointReader {
 
   Index format_version() const { return contents_.format_version; }
   const CheckpointHeader& header() const { return contents_.header; }
+  std::optional<double> save_seconds() const { return contents_.save_seconds; }
   const std::vector<StoredTensor>& tensors() const { return contents_.tensors; }
   const std::shared_ptr<const File>& file() const { return file_; }
 

@@ -1,7 +1,5 @@
 #include "store/checkpoint_writer.hpp"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <chrono>
 #include <optional>
@@ -45,7 +43,7 @@ CheckpointWriter::CheckpointWriter(const comm::Communicator& ranks, std::filesys
       partial_(path_.string().append(kPartialSuffix)),
       state_(std::move(state)),
       on_durable_(std::move(on_durable)),
-      offsets_(state_.size() + 1),
+      offsets_(state_.size() + 2),
       checksums_(state_.size()) {
   const Stopwatch creation;
   try {
@@ -87,6 +85,7 @@ void CheckpointWriter::end_phase() {
   ranks_.agree(kAwaitedWrite, [&] { seconds_ += thread_.get(); });
   if (phase_ == Phase::writing) {
     checksums_ = combine(ranks_, checksums_);
+    microseconds_to_write_ = ranks_.max(static_cast<Index>(1e6 * seconds_), kAwaitedWrite);
     phase_ = Phase::publishing;
     start_phase(&CheckpointWriter::publish);
   } else {
@@ -144,8 +143,10 @@ void CheckpointWriter::write_stripes(ElementFile& file, std::size_t t) {
 
 void CheckpointWriter::publish() {
   if (!ranks_.is_root()) return;
-  const File file(partial_, O_WRONLY);
-  file.write_at(offsets_.back(), std::as_bytes(std::span(checksums_)));
+  ElementFile file(partial_);
+  const SaveTime time{static_cast<std::uint64_t>(microseconds_to_write_)};
+  file.write_bytes(offsets_[state_.size()], std::as_bytes(std::span(checksums_)), /*hurry=*/true);
+  file.write_bytes(offsets_.back(), std::as_bytes(std::span(&time, 1)), /*hurry=*/true);
   file.sync();
   rename_durably(partial_, path_);
   on_durable_();

@@ -18,7 +18,8 @@ class ElementFile;
 // One save in flight. It needs no copy of the state, and has three phases:
 //   1. The constructor: the root creates the file's skeleton under a temporary name.
 //   2. A thread on each rank writes and syncs that rank's elements.
-//   3. A thread on the root writes the checksums, syncs, renames the file, and calls `on_durable`.
+//   3. A thread on the root writes the checksums and the time, syncs, renames the file, and calls
+//   `on_durable`.
 // The constructor, poll and finish are collective and throw on all ranks together.
 class CheckpointWriter {
  public:
@@ -36,6 +37,8 @@ class CheckpointWriter {
     is_awaited_ = true;
     is_read_.wait(false);
   }
+  // Phase 3 has not begun.
+  bool is_writing() const { return phase_ == Phase::writing; }
   // Moves on if all ranks have ended the current phase, and tells whether the save is complete.
   bool poll();
   void finish();
@@ -62,6 +65,7 @@ class CheckpointWriter {
   std::vector<Checksum> checksums_;  // of this rank's parts in phase 2, of the whole tensors in phase 3
   enum class Phase { writing, publishing, complete } phase_ = Phase::writing;
   double seconds_ = 0;
+  Index microseconds_to_write_ = 0;  // phases 1 and 2, on the slowest rank
   std::atomic<bool> is_read_ = false;
   std::atomic<bool> is_awaited_ = false;
   std::atomic<bool> is_abandoned_ = false;

@@ -1,5 +1,6 @@
 #include "store/checkpoints.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -43,10 +44,6 @@ bool check_named(const fs::path& named, const fs::path& run, const std::vector<I
 // Outside checkpoints/, so that the run's progress is still known when that folder is gone.
 std::string latest_line(Index step) { return checkpoint_path("", step).string() + '\n'; }
 
-bool is_milestone(const Retention& retention, Index step) {
-  return retention.keep_every && step % *retention.keep_every == 0;
-}
-
 // The tensors of `state` that a checkpoint with this header has for this many ranks.
 ShardedState held(ShardedState state, const CheckpointHeader& header, int ranks) {
   if (header.error_ranks != ranks) std::erase_if(state, [](const auto& tensor) { return tensor.is_error; });
@@ -65,9 +62,8 @@ void clear_errors(const ShardedState& state) {
 
 }  // namespace
 
-Checkpoints::Checkpoints(const comm::Communicator& ranks, const RunDirectory& directory, Retention retention,
-                         const Log& log)
-    : ranks_(ranks), run_(directory.path()), retention_(retention), log_(log) {
+Checkpoints::Checkpoints(const comm::Communicator& ranks, const RunDirectory& directory, const Log& log)
+    : ranks_(ranks), run_(directory.path()), log_(log) {
   ranks_.on_root(kAwaitedCheckpoints, [&] {
     for (const Index step : checkpoint_steps(run_, kPartialSuffix)) {
       fs::remove(checkpoint_path(run_, step).concat(kPartialSuffix));
@@ -75,14 +71,12 @@ Checkpoints::Checkpoints(const comm::Communicator& ranks, const RunDirectory& di
   });
 }
 
-std::optional<CheckpointHeader> Checkpoints::newest_header(const std::string& named) {
-  std::optional<Start> start = use_newest(named, [](const CheckpointReader&) {});
-  if (!start) return std::nullopt;
-  return std::move(start->header);
+std::optional<Resumed> Checkpoints::newest(const std::string& named) {
+  return use_newest(named, [](const CheckpointReader&) {});
 }
 
-std::optional<CheckpointHeader> Checkpoints::restore(const ShardedState& state, const std::string& named) {
-  std::optional<Start> start = use_newest(named, [&](const CheckpointReader& reader) {
+std::optional<Resumed> Checkpoints::restore(const ShardedState& state, const std::string& named) {
+  std::optional<Resumed> start = use_newest(named, [&](const CheckpointReader& reader) {
     clear_errors(state);
     reader.load(held(state, reader.header(), ranks_.size()));
   });
@@ -94,16 +88,13 @@ std::optional<CheckpointHeader> Checkpoints::restore(const ShardedState& state, 
       }
       if (!named.empty())
         log_.line("The run has a checkpoint of its own, which comes before run.resume_from");
-    } else if (fs::exists(run_ / kMetricsFile)) {
-      log_.line("An earlier attempt in {} ended before its first checkpoint; starting again", run_.string());
     }
   });
-  if (!start) return std::nullopt;
-  log_.line("Resuming after step {} from {}", start->header.step, start->path.string());
-  return std::move(start->header);
+  if (start) log_.line("Resuming after step {} from {}", start->header.step, start->path.string());
+  return start;
 }
 
-std::optional<Checkpoints::Start> Checkpoints::use_newest(const std::string& named, const Use& use) {
+std::optional<Resumed> Checkpoints::use_newest(const std::string& named, const Use& use) {
   const std::vector<Index> steps = checkpoint_steps(ranks_, run_);
   bool newest_is_named = false;
   ranks_.agree(kAwaitedCheckpoints,
@@ -117,7 +108,7 @@ std::optional<Checkpoints::Start> Checkpoints::use_newest(const std::string& nam
         if (reader.header().step != *step)
           throw Damage(fmt::format("it holds step {}", reader.header().step));
         use(reader);
-        return Start{path, reader.header(), true};
+        return Resumed{path, reader.header(), true, reader.save_seconds()};
       } catch (const Damage& damage) {
         set_aside(path, damage.what());
       }
@@ -134,7 +125,7 @@ std::optional<Checkpoints::Start> Checkpoints::use_newest(const std::string& nam
   try {
     const CheckpointReader reader(ranks_, named);
     use(reader);
-    return Start{named, reader.header(), newest_is_named};
+    return Resumed{named, reader.header(), newest_is_named, reader.save_seconds()};
   } catch (const Damage& damage) {
     throw SettingError("run.resume_from",
                        fmt::format("is damaged: {}; name a whole checkpoint", damage.what()));
@@ -152,42 +143,65 @@ void Checkpoints::set_aside(const fs::path& path, const std::string& damage) con
   });
 }
 
-void Checkpoints::check_space(Index state_bytes) {
+void Checkpoints::claim_space(Index bytes, const Retention& retention) {
+  // The slack is for the run's small files, which are written around a save.
+  claimed_bytes_ = bytes + (Index{256} << 10);
   ranks_.on_root(kAwaitedCheckpoints, [&] {
-    const std::string size = format_bytes(state_bytes);
-    if (state_bytes > largest_file_bytes()) {
+    if (bytes > largest_file_bytes()) {
       throw SettingError("run.dir",
                          fmt::format("cannot take a checkpoint of {}, since files are limited to {}; "
                                      "raise `ulimit -f`",
-                                     size, format_bytes(largest_file_bytes())));
+                                     format_bytes(bytes), format_bytes(largest_file_bytes())));
     }
-    const std::optional<Index> free = free_bytes(run_ / kCheckpointsFolder);
-    if (!free) return;
-    if (*free < state_bytes) {
-      throw SettingError("run.dir", fmt::format("has {} free, and a checkpoint takes {}; free some space, or "
-                                                "choose another file system",
-                                                format_bytes(*free), size));
-    }
-    const Index replaceable = std::ranges::count_if(
-        checkpoint_steps(run_), [&](Index step) { return !is_milestone(retention_, step); });
-    if (*free / std::max<Index>(state_bytes, 1) + replaceable <= retention_.keep) {
-      log_.warning(
-          "{} has {} free, too little for run.keep = {} checkpoints of {} and the next one; free some "
-          "space, or lower run.keep",
-          run_.string(), format_bytes(*free), retention_.keep, size);
-    }
+    if (try_to_claim(claimed_bytes_) || !retention.expendable(checkpoint_steps(run_)).empty()) return;
+    throw SettingError(
+        "run.dir", fmt::format("has no room, or no quota, for a checkpoint of {}; free some space, or choose "
+                               "another file system",
+                               format_bytes(bytes)));
   });
 }
 
+// False only if the disk or the quota is full. Any other fault is left for the save to report.
+bool Checkpoints::try_to_claim(Index bytes) {
+  const fs::path path = checkpoint_path(run_, 0).concat(kPartialSuffix);
+  bool is_full = false;
+  try {
+    reserve(claim_.emplace(path, O_WRONLY | O_CREAT), bytes);
+  } catch (const std::system_error& error) {
+    claim_.reset();
+    is_full = error.code().value() == ENOSPC || error.code().value() == EDQUOT ||
+              free_bytes(run_).value_or(bytes) < bytes;
+  }
+  std::error_code ignored;
+  fs::remove(path, ignored);
+  return !is_full;
+}
+
+// The newest work is worth more than a spare checkpoint.
+void Checkpoints::make_room(Index bytes, const Retention& retention) {
+  if (!claim_) {
+    for (const Index step : retention.expendable(checkpoint_steps(run_))) {
+      if (try_to_claim(bytes)) break;
+      log_.warning("{} is full, so the checkpoint of step {} makes room; free some space to keep {}",
+                   run_.string(), step, retention.keep);
+      delete_checkpoint(step);
+    }
+  }
+  claim_.reset();
+}
+
 void Checkpoints::begin_save(const CheckpointHeader& header, const ShardedState& state) {
-  finish();
-  const auto on_durable = [this, step = header.step] {
-    delete_superseded(step);
+  const Retention& retention = header.history.directory.retention;
+  const auto on_durable = [this, step = header.step, rotates = header.history.loss.skipped_in_a_row == 0] {
+    if (rotates) {
+      for (const Index older : retention_.superseded(checkpoint_steps(run_))) delete_checkpoint(older);
+    }
     replace_file(run_ / kLatestFile, latest_line(step));
   };
   advance_save([&] {
-    save_.emplace(ranks_, checkpoint_path(run_, header.step), header, held(state, header, ranks_.size()),
-                  on_durable);
+    ShardedState tensors = held(state, header, ranks_.size());
+    ranks_.on_root(kAwaitedCheckpoints, [&] { make_room(estimate_bytes(header, tensors), retention); });
+    save_.emplace(ranks_, checkpoint_path(run_, header.step), header, std::move(tensors), on_durable);
     return false;
   });
 }
@@ -196,22 +210,29 @@ void Checkpoints::wait_until_read() {
   if (save_) save_->wait_until_read();
 }
 
-void Checkpoints::poll() {
-  if (save_) advance_save([&] { return save_->poll(); });
+std::optional<double> Checkpoints::poll(const Retention& retention) {
+  if (!save_) return std::nullopt;
+  follow(retention);
+  return advance_save([&] { return save_->poll(); });
 }
 
-void Checkpoints::finish() {
-  if (!save_) return;
-  advance_save([&] {
+std::optional<double> Checkpoints::finish(const Retention& retention) {
+  if (!save_) return std::nullopt;
+  follow(retention);
+  return advance_save([&] {
     save_->finish();
     return true;
   });
 }
 
+void Checkpoints::follow(const Retention& retention) {
+  if (save_ && save_->is_writing()) retention_ = retention;
+}
+
 // `advance` tells whether the save is complete.
-void Checkpoints::advance_save(const std::function<bool()>& advance) {
+std::optional<double> Checkpoints::advance_save(const std::function<bool()>& advance) {
   try {
-    if (!advance()) return;
+    if (!advance()) return std::nullopt;
   } catch (const std::exception& error) {
     save_.reset();
     throw std::runtime_error(fmt::format(
@@ -219,20 +240,17 @@ void Checkpoints::advance_save(const std::function<bool()>& advance) {
         error.what()));
   }
   const double seconds = std::ranges::max(ranks_.all_gather(save_->seconds(), kAwaitedCheckpoints));
-  longest_save_seconds_ = std::max(longest_save_seconds_, seconds);
   log_.line("Saved {} in {}", save_->path().string(), format_duration(seconds));
   save_.reset();
+  if (ranks_.is_root() && claimed_bytes_ > 0) try_to_claim(claimed_bytes_);
+  return seconds;
 }
 
-void Checkpoints::delete_superseded(Index newest) const {
-  const std::vector<Index> steps = checkpoint_steps(run_);
-  for (Index i = 0; i < std::ssize(steps) - retention_.keep && steps[i] < newest; ++i) {
-    if (is_milestone(retention_, steps[i])) continue;
-    const fs::path path = checkpoint_path(run_, steps[i]);
-    std::error_code error;
-    fs::remove(path, error);
-    if (error) log_.warning("cannot delete {}: {}", path.string(), error.message());
-  }
+void Checkpoints::delete_checkpoint(Index step) const {
+  const fs::path path = checkpoint_path(run_, step);
+  std::error_code error;
+  fs::remove(path, error);
+  if (error) log_.warning("cannot delete {}: {}", path.string(), error.message());
 }
 
 }  // namespace lockstep::store

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "comm/communicator.hpp"
+#include "core/file.hpp"
 #include "core/log.hpp"
 #include "store/checkpoint_header.hpp"
 #include "store/checkpoint_writer.hpp"
@@ -16,9 +17,12 @@ namespace lockstep::store {
 
 class CheckpointReader;
 
-struct Retention {
-  Index keep = 1;                   // the newest
-  std::optional<Index> keep_every;  // and those whose step is a multiple of this
+// The checkpoint that a job starts from.
+struct Resumed {
+  std::filesystem::path path;
+  CheckpointHeader header;
+  bool is_own = false;                 // in run.dir, and not run.resume_from's
+  std::optional<double> save_seconds;  // that it took
 };
 
 // A run's checkpoints: which one it resumes from, saving while it trains, and which ones it keeps.
@@ -27,51 +31,51 @@ struct Retention {
 class Checkpoints {
  public:
   // Removes what killed saves left behind.
-  Checkpoints(const comm::Communicator& ranks, const RunDirectory& directory, Retention retention,
-              const Log& log);
+  Checkpoints(const comm::Communicator& ranks, const RunDirectory& directory, const Log& log);
 
   // In these two, `named` is run.resume_from: a file to start from while the run has no checkpoint of its
   // own, or empty. They return nullopt for a fresh run, set damaged checkpoints aside, and throw InputError
   // if the run has had checkpoints and none is whole.
   //
-  // The header of the checkpoint that restore would try first. It reads no tensors.
-  std::optional<CheckpointHeader> newest_header(const std::string& named);
+  // The one that restore would try first. It reads no tensors.
+  std::optional<Resumed> newest(const std::string& named);
   // Loads each rank's `owned` ranges from the newest whole checkpoint. Errors that it lacks are zeroed.
-  std::optional<CheckpointHeader> restore(const ShardedState& state, const std::string& named);
+  std::optional<Resumed> restore(const ShardedState& state, const std::string& named);
 
-  // Throws if one more checkpoint does not fit, and warns if those that are to be kept do not.
-  void check_space(Index state_bytes);
+  // Claims the space of the next save, and again after each, so that nothing else can fill the disk. Throws
+  // if there is none, not even in place of the expendable checkpoints.
+  void claim_space(Index bytes, const Retention& retention);
 
-  // Returns quickly, after finishing a save that is still in flight.
+  // Returns quickly; no other save may be in flight. A full disk takes expendable checkpoints beforehand.
   void begin_save(const CheckpointHeader& header, const ShardedState& state);
+  bool is_saving() const { return save_.has_value(); }
   // Not collective. Returns once this rank's state has been read and may change.
   void wait_until_read();
-  // Moves a save in flight along. Without one, it does not communicate.
-  void poll();
-  // Returns once no save is in flight.
-  void finish();
-
-  // Not collective, but equal on all ranks: from beginning to durable, less any wait for a poll. At first 0.
-  double longest_save_seconds() const { return longest_save_seconds_; }
+  // The first moves a save along, and without one does not communicate. The second waits for it. They return
+  // the seconds of a save that they complete: from beginning to durable, less any wait for a poll. Once it is
+  // durable, what `retention` has superseded is deleted, unless the step before the save was skipped.
+  std::optional<double> poll(const Retention& retention);
+  std::optional<double> finish(const Retention& retention);
+  // Not collective. Gives up the claim.
+  void release_space() { claim_.reset(); }
 
  private:
   using Use = std::function<void(const CheckpointReader&)>;
-  struct Start {
-    std::filesystem::path path;
-    CheckpointHeader header;
-    bool is_own;
-  };
 
-  std::optional<Start> use_newest(const std::string& named, const Use& use);
+  std::optional<Resumed> use_newest(const std::string& named, const Use& use);
   void set_aside(const std::filesystem::path& path, const std::string& damage) const;
-  void delete_superseded(Index newest) const;
-  void advance_save(const std::function<bool()>& advance);
+  bool try_to_claim(Index bytes);
+  void make_room(Index bytes, const Retention& retention);
+  void delete_checkpoint(Index step) const;
+  void follow(const Retention& retention);
+  std::optional<double> advance_save(const std::function<bool()>& advance);
 
   const comm::Communicator& ranks_;
   std::filesystem::path run_;
-  Retention retention_;
   Log log_;
-  double longest_save_seconds_ = 0;
+  Index claimed_bytes_ = 0;
+  std::optional<File> claim_;  // on the root: a nameless file of that size
+  Retention retention_;        // the save's thread reads it, once it is publishing
   std::optional<CheckpointWriter> save_;
 };
 

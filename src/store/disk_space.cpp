@@ -30,7 +30,7 @@ void reserve(const File& file, Index bytes) {
     throw std::system_error(code, std::generic_category(),
                             "cannot reserve " + format_bytes(bytes) + " for " + file.path().string());
   };
-  // Going past this limit would raise SIGXFSZ, which kills.
+  // Here, since a file system that cannot reserve would not tell.
   if (bytes > largest_file_bytes()) fail(EFBIG);
 
   // Not posix_fallocate: where a file system cannot reserve, that writes to every block.

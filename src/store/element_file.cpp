@@ -1,6 +1,8 @@
 #include "store/element_file.hpp"
 
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -13,10 +15,20 @@ namespace {
 constexpr Index kBlock = Index{64} << 10;
 constexpr Index kBufferBytes = Index{4} << 20;
 
+bool is_on_nfs(const File& file) {
+  struct statfs system {};
+  return ::fstatfs(file.descriptor(), &system) == 0 && system.f_type == NFS_SUPER_MAGIC;
+}
+
 }  // namespace
 
+bool writes_directly(Range bytes, bool hurry, bool on_nfs) {
+  const bool is_whole_blocks = bytes.begin % kBlock == 0 && bytes.end % kBlock == 0;
+  return is_whole_blocks ? !hurry : on_nfs;
+}
+
 ElementFile::ElementFile(const std::filesystem::path& path)
-    : cached_(path, O_WRONLY), memory_(kBufferBytes + kBlock) {
+    : cached_(path, O_WRONLY), on_nfs_(is_on_nfs(cached_)), memory_(kBufferBytes + kBlock) {
   const auto address = static_cast<Index>(reinterpret_cast<std::uintptr_t>(memory_.data()));
   buffer_ = memory_.data() + (round_up(address, kBlock) - address);
   try {
@@ -38,9 +50,8 @@ std::span<float> ElementFile::room_at(Index offset, Index count) {
   return {reinterpret_cast<float*>(buffer_), static_cast<std::size_t>(ceil_div(bytes, kFloat))};
 }
 
-void ElementFile::write(Index offset, std::span<const float> room, bool hurry) {
-  const std::span<const std::byte> bytes = std::as_bytes(room);
-  if (direct_ && !hurry && offset % kBlock == 0 && bytes.size() % kBlock == 0) {
+void ElementFile::write_bytes(Index offset, std::span<const std::byte> bytes, bool hurry) {
+  if (direct_ && writes_directly({offset, offset + std::ssize(bytes)}, hurry, on_nfs_)) {
     try {
       return direct_->write_at(offset, bytes);
     } catch (const std::system_error& error) {

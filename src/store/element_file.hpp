@@ -9,6 +9,11 @@
 
 namespace lockstep::store {
 
+// Whether a write goes past the page cache. An NFS client may send a whole cached page for a part of one, and
+// so undo what another node has written to the rest; a direct write sends its own bytes alone, however
+// aligned.
+bool writes_directly(Range bytes, bool hurry, bool on_nfs);
+
 // A rank's way into a checkpoint's file, past the page cache where it can. Filling that cache takes processor
 // time from training, and counts against the job's memory.
 class ElementFile {
@@ -18,13 +23,17 @@ class ElementFile {
   // Room for the next elements, at most `count`, which belong at `offset`. Fill it, and call write.
   std::span<float> room_at(Index offset, Index count);
   // In a hurry they go into the page cache, and it returns without waiting for the disk.
-  void write(Index offset, std::span<const float> room, bool hurry);
+  void write(Index offset, std::span<const float> room, bool hurry) {
+    write_bytes(offset, std::as_bytes(room), hurry);
+  }
+  void write_bytes(Index offset, std::span<const std::byte> bytes, bool hurry);
 
   void sync() const { cached_.sync(); }
 
  private:
   File cached_;
   std::optional<File> direct_;  // if the file system allows it
+  bool on_nfs_;
   std::vector<std::byte> memory_;
   std::byte* buffer_;
 };

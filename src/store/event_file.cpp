@@ -98,7 +98,8 @@ fs::path cut_earlier_files(const fs::path& directory, const fs::path& run, Index
   std::set<fs::path, std::greater<>> earlier;  // the newest first
   for (const auto& entry : fs::directory_iterator(directory)) {
     const std::string name = entry.path().filename();
-    if (name.starts_with(kEventsPrefix) && name.find(owner) != std::string::npos)
+    // To a new run, any that are there are those of an earlier run of the same name.
+    if (resumed_x > 0 && name.starts_with(kEventsPrefix) && name.find(owner) != std::string::npos)
       earlier.insert(entry.path());
   }
   for (const fs::path& path : earlier) {
@@ -108,7 +109,10 @@ fs::path cut_earlier_files(const fs::path& directory, const fs::path& run, Index
     }
     fs::remove(path);
   }
-  return directory / fmt::format("{}{}{}{:015}", kEventsPrefix, std::time(nullptr), owner, resumed_x);
+  fs::path path;
+  for (std::time_t second = std::time(nullptr); path.empty() || fs::exists(path); ++second)
+    path = directory / fmt::format("{}{}{}{:015}", kEventsPrefix, second, owner, resumed_x);
+  return path;
 }
 
 }  // namespace

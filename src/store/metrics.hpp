@@ -19,7 +19,7 @@ struct MetricsRow {
   std::optional<float> valid_loss;
   double tokens_per_s = 0;
   std::optional<double> valid_accuracy;  // a classifier's, beside valid_loss
-  bool skipped = false;                  // not a column: such a row's grad_norm is not finite
+  bool skipped = false;                  // not a column: such a row's loss or grad_norm is not finite
 };
 
 // metrics.csv: one row for each step, however often the run was restarted.
@@ -31,7 +31,6 @@ class Metrics {
 
   // These two are not collective: they do nothing off the root, and may throw on it.
   void append(const MetricsRow& row);
-  // Call before a save, so that no checkpoint outlives the rows that led to it.
   void sync();
 
  private:

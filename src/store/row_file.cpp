@@ -34,8 +34,15 @@ RowFile::RowFile(const std::filesystem::path& path, std::string_view header, Ind
 }
 
 void RowFile::append(std::string_view text) {
-  file_.write_at(length_, std::as_bytes(std::span(text)));
-  length_ += std::ssize(text);
+  unwritten_ += text;
+  file_.write_at(length_, std::as_bytes(std::span(unwritten_)));
+  length_ += std::ssize(unwritten_);
+  unwritten_.clear();
+}
+
+void RowFile::sync() {
+  append("");
+  file_.sync();
 }
 
 }  // namespace lockstep::store

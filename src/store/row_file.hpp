@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 #include <string_view>
 
 #include "core/file.hpp"
@@ -14,13 +15,14 @@ class RowFile {
   // Drops the rows that an earlier attempt wrote beyond `resumed`, which is 0 for a fresh run.
   RowFile(const std::filesystem::path& path, std::string_view header, Index resumed);
 
-  // Whole lines.
+  // Whole lines. Those that cannot be written are kept, and tried again by the next call of either.
   void append(std::string_view text);
-  void sync() const { file_.sync(); }
+  void sync();
 
  private:
   File file_;
   Index length_;
+  std::string unwritten_;
 };
 
 }  // namespace lockstep::store

@@ -33,7 +33,8 @@ void create_writable(const std::filesystem::path& directory) {
 
 // A run would replace such a file, or hide the model that it belongs to.
 void refuse_others_files(const std::filesystem::path& directory) {
-  constexpr std::array<std::string_view, 7> kNames = {kInputFile,
+  constexpr std::array<std::string_view, 8> kNames = {kHungFile,
+                                                      kInputFile,
                                                       kMetricsFile,
                                                       kAttemptsFile,
                                                       kSummaryFile,
@@ -52,12 +53,16 @@ void refuse_others_files(const std::filesystem::path& directory) {
 }  // namespace
 
 RunDirectory::RunDirectory(const comm::Communicator& ranks, std::filesystem::path path)
-    : ranks_(ranks), path_(std::move(path)), status_path_(path_ / kStatusFile) {
+    : ranks_(ranks),
+      path_(std::move(path)),
+      status_path_(path_ / kStatusFile),
+      hung_path_(path_ / kHungFile) {
   ranks_.on_root(kAwaitedDirectory, [&] {
     try {
       create_writable(path_);
       refuse_others_files(path_);
       lock_.emplace(path_);
+      std::filesystem::remove(hung_path_);
       create_writable(path_ / kCheckpointsFolder);
     } catch (const std::system_error& error) {
       throw SettingError("run.dir",
@@ -74,6 +79,22 @@ RunDirectory::RunDirectory(const comm::Communicator& ranks, std::filesystem::pat
   });
 }
 
+std::optional<std::filesystem::path> RunDirectory::set_earlier_run_aside() {
+  namespace fs = std::filesystem;
+  std::optional<fs::path> folder;
+  ranks_.on_root(kAwaitedDirectory, [&] {
+    if (!fs::exists(path_ / kMetricsFile)) return;
+    for (int number = 1; !folder || !fs::create_directory(*folder); ++number)
+      folder = path_ / fmt::format("{}{}", kEarlierPrefix, number);
+    // The metrics go last, so that the next job takes over from one that is killed here.
+    for (const std::string_view name :
+         {kInputFile, kAttemptsFile, kSummaryFile, kTensorBoardFolder, kMetricsFile}) {
+      if (fs::exists(path_ / name)) fs::rename(path_ / name, *folder / name);
+    }
+  });
+  return folder;
+}
+
 void RunDirectory::set_status(Status status) { replace(kStatusFile, line_of(status)); }
 
 void RunDirectory::write_input(std::string_view text) { replace(kInputFile, text); }
@@ -88,6 +109,12 @@ void RunDirectory::mark_failed() noexcept {
   // Where even that write fails, an empty file is still no reason to resubmit.
   std::ignore = ::ftruncate(file, std::max<ssize_t>(::write(file, line.data(), line.size()), 0));
   ::close(file);
+}
+
+void RunDirectory::mark_hung() noexcept {
+  if (const int file = ::open(hung_path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666); file >= 0)
+    ::close(file);
+  mark_failed();
 }
 
 void RunDirectory::replace(std::string_view name, std::string_view content) {

@@ -9,23 +9,16 @@
 #include <utility>
 
 #include "core/error.hpp"
+#include "store/run_files.hpp"
 #include "train/batch_sizes.hpp"
 #include "train/diagnosis.hpp"
+#include "train/health.hpp"
 #include "train/node.hpp"
 
 namespace lockstep::train {
 namespace {
 
-constexpr std::string_view kRecorded = "metrics.csv to be written";
-constexpr std::string_view kGentlerUpdates = "a lower optimizer.lr or more optimizer.warmup_steps";
-
 bool is_multiple(Index step, Index period) { return period > 0 && step % period == 0; }
-
-// Until a save has been timed, assume a busy file system.
-double guess_save_seconds(const Plan& plan) {
-  constexpr double kBytesPerSecond = 100e6;
-  return 1 + plan.checkpoint_bytes() / kBytesPerSecond;
-}
 
 }  // namespace
 
@@ -33,46 +26,61 @@ Attempt::Attempt(const Parts& parts, store::CheckpointHeader position)
     : parts_(parts),
       position_(std::move(position)),
       loss_scale_(parts.job.train.loss_scale, parts.job.train.precision, position_.loss_scale),
+      read_(as_function(parts.data.training)),
       saved_step_(position_.step) {}
 
 std::optional<batch::Stop> Attempt::run() {
+  std::optional<batch::Stop> stop;
   try {
-    std::optional<batch::Stop> stop = loop();
-    if (saved_step_ != position_.step) begin_save();
-    parts_.clock.time(Phase::save, [&] { parts_.checkpoints.finish(); });
-    return stop;
+    stop = loop();
   } catch (const InputError&) {
-    // All ranks are here, since they agree on errors in the data, and a save in flight is still good.
-    parts_.checkpoints.finish();
+    // All ranks are here, since they agree on errors in the data, and the weights are sound.
+    try {
+      save_last_step();
+    } catch (const std::runtime_error& failure) {
+      parts_.log.warning("{}", failure.what());
+    }
     throw;
   }
+  save_last_step();
+  return stop;
 }
 
 std::optional<batch::Stop> Attempt::loop() {
-  const Job& job = parts_.job;
+  const RunSettings& run = parts_.job.run;
+  batch::StopRules& stop_rules = parts_.stop_rules;
   for (;;) {
     StepReport report = train_one_step();
     const Index step = position_.step;
-    const bool finished = job.train.is_finished(step, position_.tokens);
-    evaluate(report, finished);
+    const bool finished = parts_.job.train.is_finished(step, position_.tokens);
+    try {
+      evaluate(report, finished);
+    } catch (const InputError&) {
+      parts_.recorder.add(report);
+      throw;
+    }
+    parts_.clock.time(Phase::save,
+                      [&] { note_save(parts_.checkpoints.poll(position_.history.directory.retention)); });
+    const bool saves = is_multiple(step, run.save_every) || is_multiple(step, run.keep_every.value_or(0));
+    const batch::Verdict verdict =
+        finished ? batch::Verdict{} : stop_rules.after_step(step, durations(report.row, saves));
+    report.is_last = finished || verdict.stop;
 
-    std::optional<batch::Stop> stop;
-    if (!finished) stop = parts_.stop_rules.after_step(step, durations(report.row));
-    report.is_last = finished || stop;
-    parts_.ranks.agree(kRecorded, [&] {
-      parts_.metrics.append(report.row);
-      for (const auto& observer : parts_.observers) observer->add(report);
-    });
-    if (report.is_last) return stop;
-
+    parts_.recorder.add(report);
+    if (report.is_last) return verdict.stop;
+    watch_health();
     // For a report on the running job. It waits for the disk, so ever more rarely.
     if (tally_.steps == next_summary_) {
       write_summary();
       next_summary_ *= 10;
     }
-    parts_.clock.time(Phase::save, [&] { parts_.checkpoints.poll(); });
-    if (is_multiple(step, job.run.save_every) || is_multiple(step, job.run.keep_every.value_or(0)))
-      begin_save();
+    // To pause in time, a job has to know how long a save takes.
+    const bool measures =
+        run.save && stop_rules.has_deadline() && position_.history.directory.save_seconds.empty();
+    if (saves || verdict.save_is_due || measures) begin_save(/*is_timed=*/!saves);
+    if (!measures) continue;
+    finish_save();
+    if (auto stop = stop_rules.after_step(step, durations(report.row, false)).stop) return stop;
   }
 }
 
@@ -82,8 +90,9 @@ StepReport Attempt::train_one_step() {
   const Index samples = BatchSizes(parts_.job.train).after(position_.samples);
   const double scale = loss_scale_.value();
   const optim::Progress done = progress();
-  const Gradient gradient = parts_.stepper.compute_gradient(
-      parts_.data.training, {position_.samples, position_.samples + samples}, scale, done);
+  const Gradient gradient =
+      parts_.stepper.compute_gradient(read_, {position_.samples, position_.samples + samples}, scale, done);
+  review_checkpoint(gradient);
   const bool applied = accept(gradient);
   if (applied) {
     // A save reads the live weights and moments, beside the passes above.
@@ -128,19 +137,39 @@ optim::Progress Attempt::progress() const {
   return {position_.updates, position_.samples - position_.skipped_samples};
 }
 
+// The step after a save is the first to compute with its weights.
+void Attempt::review_checkpoint(const Gradient& gradient) {
+  store::History& history = position_.history;
+  store::Retention& retention = history.directory.retention;
+  if (retention.healthy != position_.step) return;
+  if (gradient.targets == 0 || history.loss.steps == 0 || is_sound_loss(history.loss, gradient.loss)) return;
+  const std::vector<Index> steps = store::checkpoint_steps(parts_.ranks, parts_.job.run.dir);
+  if (retention.healthy_before == 0 || std::ranges::count(steps, retention.healthy_before) > 0)
+    retention.healthy = std::exchange(retention.healthy_before, 0);
+}
+
 // Whether to apply the gradient or to skip the step. Every rank has the same loss and norm, so all agree.
 bool Attempt::accept(const Gradient& gradient) {
+  if (gradient.targets == 0) return false;
+  store::LossRecord& record = position_.history.loss;
   if (std::isfinite(gradient.loss) && std::isfinite(gradient.norm)) {
     loss_scale_.after_clean_step();
+    add_loss(record, gradient.loss);
     return true;
   }
+  ++record.skipped_in_a_row;
   if (loss_scale_.after_overflow()) return false;
 
   const Settings& settings = parts_.job.train;
   const std::string finding =
       fmt::format("in step {} the loss is {:.4g} and {}", position_.step + 1, gradient.loss,
                   describe_gradients(parts_.plan.model.parameters, gradient.squared_norms));
-  if (settings.precision != Precision::fp16) give_up(finding, kGentlerUpdates);
+  if (settings.precision != Precision::fp16) {
+    if (record.skipped_in_a_row > kMostSkippedInARow)
+      give_up(fmt::format("{}, as in the {} steps before", finding, kMostSkippedInARow), kGentlerUpdates);
+    parts_.log.warning("{}; the step is skipped", finding);
+    return false;
+  }
   if (settings.loss_scale.fixed > 0) {
     give_up(fmt::format("{}, as in the {} steps before", finding, settings.loss_scale.window),
             "a lower train.loss_scale, or 0 for a dynamic one");
@@ -149,79 +178,118 @@ bool Attempt::accept(const Gradient& gradient) {
           fmt::format("train.precision = bf16, a lower train.min_loss_scale, {}", kGentlerUpdates));
 }
 
-void Attempt::evaluate(StepReport& report, bool finished) {
-  const Data& data = parts_.data;
-  const Settings& settings = parts_.job.train;
-  // Megatron's evaluations grow with its batch.
-  report.evaluated_samples = data.validation_size.value_or(
-      settings.eval_batches * (data.validation_runs_on ? report.batch : settings.global_batch));
-  const auto validate = [&] {
-    const Index first = data.validation_runs_on ? position_.validation_samples : 0;
-    if (data.validation_runs_on) position_.validation_samples += report.evaluated_samples;
-    const Loss loss = loss_over(data.validation, {first, first + report.evaluated_samples}, "validation");
-    if (parts_.job.model.takes_images()) report.row.valid_accuracy = loss.accuracy();
-    return static_cast<float>(loss.mean());
-  };
-  if (data.validation && is_multiple(position_.step, settings.eval_every))
-    report.validation_loss = validate();
-  if (data.validation && finished) {
-    // The counter is saved as it was, so that an extended run validates as one that never ended.
-    const Index counter = position_.validation_samples;
-    report.closing_loss =
-        report.validation_loss && !data.validation_runs_on ? *report.validation_loss : validate();
-    position_.validation_samples = counter;
-  }
-  if (data.test && finished)
-    report.test_loss = static_cast<float>(loss_over(data.test, {0, report.evaluated_samples}, "test").mean());
-  report.row.valid_loss = report.validation_loss ? report.validation_loss : report.closing_loss;
+// A spike is told once, and a skipped step has told of itself.
+void Attempt::watch_health() {
+  const store::History& history = position_.history;
+  if (history.loss.skipped_in_a_row > 0) return;
+  const bool was_troubled =
+      std::exchange(is_troubled_, health_of(history.loss, parts_.job.train.precision) != Health::sound);
+  if (was_troubled || !is_troubled_) return;
+  parts_.log.warning("by step {} {}. {}", position_.step, describe_trouble(history.loss),
+                     describe_way_back(parts_.job.run.dir, history.directory.retention));
 }
 
-Loss Attempt::loss_over(const ReadSample& read, Range samples, std::string_view split) {
+void Attempt::evaluate(StepReport& report, bool finished) {
+  const HeldOut& validation = parts_.data.validation;
+  const HeldOut& test = parts_.data.test;
+  const Settings& settings = parts_.job.train;
+  // Megatron's evaluations grow with its batch.
+  report.validated_samples = validation.size.value_or(settings.eval_batches * report.batch);
+  report.tested_samples = test.size.value_or(settings.eval_batches * report.batch);
+  const auto validate = [&] {
+    const Index first = validation.size ? 0 : position_.validation_samples;
+    return loss_over(validation, {first, first + report.validated_samples}, &report.row.valid_accuracy);
+  };
+  const bool is_due = validation.read && is_multiple(position_.step, settings.eval_every);
+  if (is_due) {
+    report.validation_loss = validate();
+    if (!validation.size) position_.validation_samples += report.validated_samples;
+  }
+  // This one does not move the counter, so that an extended run validates as one that never ended.
+  if (validation.read && finished)
+    report.closing_loss = is_due && validation.size ? report.validation_loss : validate();
+  if (test.read && finished) report.test_loss = loss_over(test, {0, report.tested_samples});
+  report.row.valid_loss = report.validation_loss ? report.validation_loss : report.closing_loss;
+  if (report.row.valid_loss)
+    position_.history.loss.validation_is_lost = !std::isfinite(*report.row.valid_loss);
+}
+
+// Nothing if the samples have no targets.
+std::optional<float> Attempt::loss_over(const HeldOut& set, Range samples, std::optional<double>* accuracy) {
   const Stopwatch watch;
-  const Loss loss = parts_.stepper.evaluate(read, samples);
+  const Loss loss = parts_.stepper.evaluate(set.read, samples);
   longest_validation_ = std::max(longest_validation_, watch.seconds());
-  if (!std::isfinite(loss.sum))
-    give_up(fmt::format("after step {} the {} loss is {}", position_.step, split, loss.sum), kGentlerUpdates);
-  return loss;
+  if (loss.targets == 0) {
+    parts_.log.warning("the evaluation after step {} has no loss: its samples have nothing to predict",
+                       position_.step);
+    return std::nullopt;
+  }
+  if (accuracy != nullptr && parts_.job.model.takes_images()) *accuracy = loss.accuracy();
+  return static_cast<float>(loss.mean());
 }
 
 // Only a validation that follows the next step can delay the next chance to stop.
-batch::Durations Attempt::durations(const store::MetricsRow& row) const {
+batch::Durations Attempt::durations(const store::MetricsRow& row, bool is_about_to_save) const {
   const Settings& settings = parts_.job.train;
-  batch::Durations durations{.step = row.seconds, .save = parts_.checkpoints.longest_save_seconds()};
-  if (durations.save == 0) durations.save = guess_save_seconds(parts_.plan);
-  if (parts_.data.validation &&
-      (row.step + 1 == settings.steps || is_multiple(row.step + 1, settings.eval_every))) {
-    const auto size = parts_.data.validation_size;
-    const Index batches = size ? ceil_div(*size, settings.global_batch) : settings.eval_batches;
+  batch::Durations durations{.step = row.seconds,
+                             .save = position_.history.directory.save_time(),
+                             .is_saving = is_about_to_save || parts_.checkpoints.is_saving()};
+  const HeldOut& validation = parts_.data.validation;
+  if (validation.read && (row.step + 1 == settings.steps || is_multiple(row.step + 1, settings.eval_every))) {
+    const Index batches =
+        validation.size ? ceil_div(*validation.size, settings.global_batch) : settings.eval_batches;
     // A forward pass is a third of a step.
     durations.evaluation = longest_validation_ > 0 ? longest_validation_ : 0.5 * batches * row.seconds;
-    if (row.step + 1 == settings.steps && parts_.data.test) durations.evaluation *= 3;
+    if (row.step + 1 == settings.steps && parts_.data.test.read) durations.evaluation *= 3;
   }
   return durations;
 }
 
-void Attempt::begin_save() {
+void Attempt::begin_save(bool is_timed) {
   if (!parts_.job.run.save) return;
+  finish_save();
+  const Index step = position_.step;
+  store::History& history = position_.history;
+  history.data = parts_.data.training->position_after(position_.samples);
+  store::Retention& retention = history.directory.retention;
+  retention.mark_milestones({step}, parts_.job.run.keep_every);
+  if (is_timed) retention.mark_timed(step);
+  if (history.loss.skipped_in_a_row == 0 &&
+      health_of(history.loss, parts_.job.train.precision) == Health::sound)
+    retention.healthy_before = std::exchange(retention.healthy, step);
   parts_.clock.time(Phase::save, [&] {
-    parts_.ranks.agree(kRecorded, [&] {
-      parts_.metrics.sync();
-      for (const auto& observer : parts_.observers) observer->sync();
-    });
     parts_.checkpoints.begin_save(position_, parts_.state);
+    parts_.recorder.sync();  // the checkpoint gets its name only in a later call
   });
-  saved_step_ = position_.step;
+  parts_.stop_rules.saved();
+  saved_step_ = step;
   // All else was allocated before the first step, so a save is the peak.
   tally_.peak_rss_bytes = std::max(tally_.peak_rss_bytes, private_memory());
 }
 
+void Attempt::note_save(std::optional<double> seconds) {
+  if (seconds) position_.history.directory.add_save(*seconds);
+}
+
+void Attempt::finish_save() {
+  parts_.clock.time(Phase::save,
+                    [&] { note_save(parts_.checkpoints.finish(position_.history.directory.retention)); });
+}
+
+void Attempt::save_last_step() {
+  if (saved_step_ != position_.step) begin_save(/*is_timed=*/false);
+  finish_save();
+  parts_.checkpoints.release_space();
+  parts_.recorder.sync();
+}
+
 void Attempt::give_up(const std::string& finding, std::string_view remedy) {
-  parts_.checkpoints.finish();
+  finish_save();
   const std::string weights =
       describe_weights(parts_.ranks, parts_.plan.model.parameters, parts_.stepper.state());
-  const std::string kept =
-      saved_step_ > 0 ? fmt::format("The checkpoint of step {} is kept", saved_step_) : "Nothing was saved";
-  throw std::runtime_error(fmt::format("{}; {}. {}. Try {}", finding, weights, kept, remedy));
+  throw std::runtime_error(
+      fmt::format("{}; {}. {}. Try {}", finding, weights,
+                  describe_way_back(parts_.job.run.dir, position_.history.directory.retention), remedy));
 }
 
 Summary Attempt::write_summary() const {
@@ -230,7 +298,11 @@ Summary Attempt::write_summary() const {
   tally.phases = parts_.clock.seconds();
   const Summary summary =
       summarise(parts_.ranks, parts_.plan, parts_.machine, parts_.data.image_bytes, tally);
-  parts_.directory.write_summary(to_json(summary, parts_.job, parts_.plan, parts_.machine, position_.step));
+  try {
+    parts_.directory.write_summary(to_json(summary, parts_.job, parts_.plan, parts_.machine, position_.step));
+  } catch (const std::runtime_error& error) {
+    parts_.log.warning("{}; the run goes on without it", error.what());
+  }
   return summary;
 }
 

@@ -1,16 +1,13 @@
 #pragma once
 
-#include <memory>
 #include <optional>
-#include <span>
 #include <string>
 
 #include "batch/stop_rules.hpp"
 #include "optim/loss_scale.hpp"
 #include "store/checkpoints.hpp"
-#include "store/metrics.hpp"
 #include "train/data.hpp"
-#include "train/observer.hpp"
+#include "train/observers.hpp"
 #include "train/stepper.hpp"
 #include "train/summary.hpp"
 
@@ -30,8 +27,7 @@ class Attempt {
     PhaseClock& clock;
     const store::ShardedState& state;
     store::Checkpoints& checkpoints;
-    store::Metrics& metrics;
-    std::span<const std::unique_ptr<Observer>> observers;
+    Recorder& recorder;
     batch::StopRules& stop_rules;
     store::RunDirectory& directory;
   };
@@ -39,10 +35,11 @@ class Attempt {
   // `position` says where the run stands, and is the header of the checkpoints to come.
   Attempt(const Parts& parts, store::CheckpointHeader position);
 
-  // Does at least one step, and saves the last. Returns why it stopped, or nothing if the run is finished.
+  // Does at least one step, and saves the last, also before an error in the data. Returns why it stopped, or
+  // nothing if the run is finished.
   std::optional<batch::Stop> run();
 
-  Index step() const { return position_.step; }
+  const store::CheckpointHeader& position() const { return position_; }
   // Collective: summary.json, of the attempt so far.
   Summary write_summary() const;
 
@@ -50,17 +47,25 @@ class Attempt {
   std::optional<batch::Stop> loop();
   StepReport train_one_step();
   optim::Progress progress() const;
+  void review_checkpoint(const Gradient& gradient);
   bool accept(const Gradient& gradient);
+  void watch_health();
   void evaluate(StepReport& report, bool finished);
-  Loss loss_over(const ReadSample& read, Range samples, std::string_view split);
-  batch::Durations durations(const store::MetricsRow& row) const;
-  void begin_save();
+  std::optional<float> loss_over(const HeldOut& set, Range samples,
+                                 std::optional<double>* accuracy = nullptr);
+  batch::Durations durations(const store::MetricsRow& row, bool is_about_to_save) const;
+  void begin_save(bool is_timed);
+  void note_save(std::optional<double> seconds);
+  void finish_save();
+  void save_last_step();
   [[noreturn]] void give_up(const std::string& finding, std::string_view remedy);
 
   Parts parts_;
   store::CheckpointHeader position_;
   optim::LossScale loss_scale_;
+  ReadSample read_;
   Index saved_step_;
+  bool is_troubled_ = false;  // and has said so
   double longest_validation_ = 0;
   Tally tally_;
   Index next_summary_ = 10;  // in steps of this attempt

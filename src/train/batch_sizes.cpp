@@ -1,6 +1,7 @@
 #include "train/batch_sizes.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 namespace lockstep::train {
@@ -11,6 +12,7 @@ constexpr Index kNoLimit = std::numeric_limits<Index>::max();
 }  // namespace
 
 Index BatchSizes::after(Index samples) const {
+  samples += done_;
   if (!rampup_.start || samples > rampup_.samples) return full_;
   const Index increments = (full_ - *rampup_.start) / rampup_.increment;
   const double samples_per_size = static_cast<double>(rampup_.samples) / increments;
@@ -35,5 +37,18 @@ BatchSizes::Position BatchSizes::advance(Position limit) const {
 Index BatchSizes::samples_in(Index steps) const { return advance({steps, kNoLimit}).samples; }
 
 Index BatchSizes::steps_in(Index samples) const { return advance({kNoLimit, samples}).steps; }
+
+Index steps_of(const Settings& train, Index step, Index samples, Index epoch, Index of_blend) {
+  const BatchSizes sizes(train, samples);
+  if (train.samples)
+    return std::max<Index>(step + sizes.steps_in(std::max<Index>(*train.samples - samples, 0)), 1);
+  if (!train.epochs) return train.steps;
+  const Index wanted = std::llround(std::clamp(*train.epochs * static_cast<double>(epoch), 1.0, 1e18));
+  return wanted > of_blend ? step + sizes.steps_in(wanted - of_blend - 1) + 1 : step;
+}
+
+Index samples_at_end(const Settings& train, Index step, Index samples) {
+  return samples + BatchSizes(train, samples).samples_in(std::max<Index>(train.steps - step, 0));
+}
 
 }  // namespace lockstep::train

@@ -7,7 +7,9 @@ namespace lockstep::train {
 // The global batch of each step: train.global_batch, after Megatron's ramp-up if there is one.
 class BatchSizes {
  public:
-  explicit BatchSizes(const Settings& settings) : full_(settings.global_batch), rampup_(settings.rampup) {}
+  // Steps and samples count from where the run has had `done` samples.
+  explicit BatchSizes(const Settings& settings, Index done = 0)
+      : full_(settings.global_batch), rampup_(settings.rampup), done_(done) {}
 
   // Of the step that begins after `samples` samples.
   Index after(Index samples) const;
@@ -26,6 +28,14 @@ class BatchSizes {
 
   Index full_;
   Rampup rampup_;
+  Index done_;
 };
+
+// The step at which a run ends that is at `step` with `samples`: train.steps, or what train.samples or
+// train.epochs leave to do with today's batch. Its data holds `epoch` samples, and has given `of_blend`.
+Index steps_of(const Settings& train, Index step, Index samples, Index epoch, Index of_blend);
+
+// Likewise, the samples that it will have had by train.steps.
+Index samples_at_end(const Settings& train, Index step, Index samples);
 
 }  // namespace lockstep::train

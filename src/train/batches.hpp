@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <functional>
 #include <vector>
@@ -22,7 +23,7 @@ struct Loss {
   Index targets = 0;
   Index hits = 0;  // of a classifier: the targets that it found the likeliest
 
-  double mean() const { return targets > 0 ? sum / static_cast<double>(targets) : 0; }
+  double mean() const { return targets > 0 ? sum / static_cast<double>(targets) : NAN; }
   double accuracy() const { return static_cast<double>(hits) / static_cast<double>(targets); }
   Loss& operator+=(const Loss& other) {
     sum += other.sum;

@@ -1,49 +1,51 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "comm/communicator.hpp"
-#include "data/samples.hpp"
+#include "data/blend.hpp"
 #include "store/checkpoint_header.hpp"
 #include "train/batches.hpp"
 
 namespace lockstep::train {
 
+// The samples of a validation or a test.
+struct HeldOut {
+  ReadSample read;  // empty if the run has none
+  // Each evaluation takes this many, from 0 on. Without it each takes train.eval_batches batches as Megatron
+  // does, and a validation sees new ones, from CheckpointHeader::validation_samples on.
+  std::optional<Index> size;
+};
+
 // The samples of a run. Destroying it is collective.
 struct Data {
-  ReadSample training;
-  ReadSample validation;  // empty if the run does not validate
-  ReadSample test;        // empty if it has no closing test
-  // Whether each validation sees new samples, from CheckpointHeader::validation_samples on.
-  bool validation_runs_on = false;
-  // If it is given, each validation takes this many samples, and not train.eval_batches batches.
-  std::optional<Index> validation_size;
+  std::shared_ptr<const data::Blend> training;
+  HeldOut validation, test;
   Index image_bytes = 0;           // which each node holds once
+  std::string description;         // the lines of the opening log
   std::vector<std::string> notes;  // for the log
 };
 
-// A run's data of any kind, in two stages: an order may depend on the checkpoint, and what can be refused
-// should be refused before the run directory is touched. Making and destroying one are collective.
+// A run's data of any kind, in two stages, since its order depends on the checkpoint. Making and destroying
+// one, and these two stages, are collective.
 class DataSurvey {
  public:
   virtual ~DataSurvey() = default;
 
-  // The lines of the opening log.
-  virtual std::string describe() const = 0;
-  // Tells a resumed run that its data has changed.
-  virtual std::string fingerprint() const = 0;
   // For the checkpoints to carry; empty if there is none.
   virtual std::string tokenizer_json() const { return {}; }
 
-  // Collective; builds each index once on `node`, and throws SettingError before they would exceed
-  // `spare_bytes` there. Records in `position` how many samples the order is made for: what `saved` says, if
-  // it says.
-  virtual Data open(const comm::Communicator& node, Index spare_bytes, const store::CheckpointHeader& saved,
-                    store::CheckpointHeader& position) const = 0;
+  // Where a new run would begin. `scanned` is that of an earlier job's position.
+  virtual data::Position first_position(const std::map<std::string, std::string>& scanned) const = 0;
+  // The samples from `header` on, in which it records what an order is made for. It builds each index once on
+  // `node`, and throws SettingError before they would exceed `spare_bytes` there.
+  virtual Data open(const Settings& train, const comm::Communicator& node, Index spare_bytes,
+                    store::CheckpointHeader& header) const = 0;
 };
 
 inline ReadSample as_function(std::shared_ptr<const data::Samples> samples) {

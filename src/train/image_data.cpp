@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <optional>
 
 #include "comm/shared_memory.hpp"
@@ -76,30 +77,38 @@ data::Images ImageSurvey::load(const comm::Communicator& ranks, data::ImageSplit
   }
 }
 
-std::string ImageSurvey::describe() const {
-  const data::ImageSettings& settings = job_.data.images;
-  const auto samples = static_cast<double>(BatchSizes(job_.train).samples_in(job_.train.steps));
-  return fmt::format("data     {}: {} for training{}{}, {} for validation; the run is {:.3g} epochs",
-                     job_.data.path.text, counted(training_.count(), "image"),
-                     settings.flip ? ", flipped at random" : "",
-                     settings.crop > 0 ? fmt::format(", shifted by up to {}", settings.crop) : "",
-                     test_.count(), samples / training_.count());
+data::Position first_position_in_images(const Job& job, Index count, const std::string& training,
+                                        const std::string& test) {
+  return {.seed = job.train.seed,
+          .blend = {{.prefix = job.data.path.text, .identity = {training}, .epoch = count}},
+          .validation = test};
 }
 
-std::string ImageSurvey::fingerprint() const {
-  return fmt::format("{} test={}", training_.fingerprint(), test_.fingerprint());
+data::Position ImageSurvey::first_position(const std::map<std::string, std::string>& /*scanned*/) const {
+  return first_position_in_images(job_, training_.count(), training_.fingerprint(), test_.fingerprint());
 }
 
-Data ImageSurvey::open(const comm::Communicator& /*node*/, Index /*spare_bytes*/,
-                       const store::CheckpointHeader& /*saved*/,
-                       store::CheckpointHeader& /*position*/) const {
+Data ImageSurvey::open(const Settings& train, const comm::Communicator& /*node*/, Index /*spare_bytes*/,
+                       store::CheckpointHeader& header) const {
   const data::ImageSettings& settings = job_.data.images;
+  const data::Position& position = header.history.data;
+  std::vector<std::unique_ptr<data::Samples>> parts;
+  parts.push_back(data::shuffled_images(training_, settings, RandomKey(position.seed).at("training order"),
+                                        random_key(job_, "augmentation")));
   Data data{
-      .training = as_function(data::shuffled_images(training_, settings, random_key(job_, "training order"),
-                                                    random_key(job_, "augmentation"))),
-      .validation_size = test_.count(),
+      .training = std::make_shared<data::Blend>(position, std::move(parts),
+                                                data::stream_picker(std::array{1.0}), training_.count()),
+      .validation = {.size = test_.count()},
       .image_bytes = data::Images::bytes_for(training_.files()) + data::Images::bytes_for(test_.files())};
-  if (job_.train.eval_every > 0) data.validation = as_function(data::images_by_class(test_, settings));
+  if (train.eval_every > 0) data.validation.read = as_function(data::images_by_class(test_, settings));
+
+  const Index samples =
+      data.training->position_after(samples_at_end(train, header.step, header.samples)).blend_samples();
+  data.description = fmt::format(
+      "data     {}: {} for training{}{}, {} for validation; the run is {:.3g} epochs", job_.data.path.text,
+      counted(training_.count(), "image"), settings.flip ? ", flipped at random" : "",
+      settings.crop > 0 ? fmt::format(", shifted by up to {}", settings.crop) : "", test_.count(),
+      1.0 * samples / training_.count());
   return data;
 }
 

@@ -11,18 +11,19 @@ data::Images load_images(const comm::Communicator& ranks, const comm::Communicat
                          const std::string& folder, data::ImageSplit split,
                          const model::ConvnetSettings& model);
 
+// The last two are Images::fingerprint of the `count` training images, and of the test images.
+data::Position first_position_in_images(const Job& job, Index count, const std::string& training,
+                                        const std::string& test);
+
 // The images of data.path. Its test images are the validation set.
 class ImageSurvey final : public DataSurvey {
  public:
   // Throws SettingError.
   ImageSurvey(const comm::Communicator& ranks, const Job& job);
 
-  Index samples_per_epoch() const { return training_.count(); }
-
-  std::string describe() const override;
-  std::string fingerprint() const override;
-  Data open(const comm::Communicator& node, Index spare_bytes, const store::CheckpointHeader& saved,
-            store::CheckpointHeader& position) const override;
+  data::Position first_position(const std::map<std::string, std::string>& scanned) const override;
+  Data open(const Settings& train, const comm::Communicator& node, Index spare_bytes,
+            store::CheckpointHeader& header) const override;
 
  private:
   data::Images load(const comm::Communicator& ranks, data::ImageSplit split) const;

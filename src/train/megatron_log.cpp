@@ -37,12 +37,14 @@ void MegatronLog::add(const StepReport& report) {
     interval_ = {};
   }
 
-  const auto draw_from = [&](std::string_view set) {
-    return fmt::format(" on {}-sample draw from {} set", report.evaluated_samples, set);
+  const auto draw_from = [](std::string_view set, Index samples) {
+    return fmt::format(" on {}-sample draw from {} set", samples, set);
   };
   if (report.validation_loss) print_evaluation(row.step, "", *report.validation_loss);
-  if (report.closing_loss) print_evaluation(row.step, draw_from("validation"), *report.closing_loss);
-  if (report.test_loss) print_evaluation(row.step, draw_from("test"), *report.test_loss);
+  if (report.closing_loss)
+    print_evaluation(row.step, draw_from("validation", report.validated_samples), *report.closing_loss);
+  if (report.test_loss)
+    print_evaluation(row.step, draw_from("test", report.tested_samples), *report.test_loss);
 }
 
 void MegatronLog::print_iteration(const StepReport& report) const {

@@ -21,8 +21,9 @@ struct StepReport {
 
   // The evaluations that followed it: by train.eval_every, and the two that close a run.
   std::optional<float> validation_loss, closing_loss, test_loss;
-  Index evaluated_samples = 0;  // in each
-  bool is_last = false;         // of this attempt
+  Index validated_samples = 0;
+  Index tested_samples = 0;
+  bool is_last = false;  // of this attempt
 
   // As DeepSpeed's timers have them: waiting for gradients counts as backward, and for weights as forward.
   double milliseconds(Phase phase) const { return 1e3 * phases[static_cast<int>(phase)]; }
@@ -33,13 +34,12 @@ struct StepReport {
 // Capped as Megatron's is.
 inline double perplexity(double loss) { return std::exp(std::min(20.0, loss)); }
 
-// A log or a plot of a run. Only the root has any. They may throw, and do not communicate.
+// A log or a plot of a run. Only the root has any. They may throw std::system_error, and do not communicate.
 class Observer {
  public:
   virtual ~Observer() = default;
 
   virtual void add(const StepReport& report) = 0;
-  // Comes before a save, so that no checkpoint outlives the record of the steps that led to it.
   virtual void sync() {}
 };
 

@@ -1,7 +1,9 @@
 #include "train/plots.hpp"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 
+#include <cmath>
 #include <filesystem>
 #include <iterator>
 #include <system_error>
@@ -41,6 +43,25 @@ std::vector<DeepSpeedPlots::Series> deepspeed_series(const Job& job) {
   return series;
 }
 
+fs::path table_of(const fs::path& folder, const DeepSpeedPlots::Series& series) {
+  return folder / fmt::format("Train_Samples_{}.csv", series.name);
+}
+
+// `directory`, or else its first folder run-2, run-3, ... that has no such table. Creating that is the claim,
+// so runs that start together get folders of their own.
+fs::path claim_folder(const fs::path& directory, const DeepSpeedPlots::Series& series) {
+  for (int number = 1;; ++number) {
+    fs::path folder = number == 1 ? directory : directory / fmt::format("run-{}", number);
+    fs::create_directories(folder);
+    try {
+      const File claim(table_of(folder, series), O_WRONLY | O_CREAT | O_EXCL);
+      return folder;
+    } catch (const std::system_error& error) {
+      if (error.code() != std::errc::file_exists) throw;
+    }
+  }
+}
+
 }  // namespace
 
 MegatronPlots::MegatronPlots(const Job& job, const store::CheckpointHeader& start)
@@ -58,7 +79,7 @@ void MegatronPlots::add(const StepReport& report) {
     events_.add(tag, " vs tokens", row.tokens, value);
   };
   if (row.step % every_ == 0) {
-    plot("lm-loss-training/lm loss", row.loss);
+    if (std::isfinite(row.loss)) plot("lm-loss-training/lm loss", row.loss);
     plot("learning-rate/learning-rate", report.next_lr);
     plot("loss-scale/loss-scale", report.next_loss_scale);
     if (!report.row.skipped) plot("grad-norm/grad-norm", row.grad_norm);
@@ -77,7 +98,7 @@ void MegatronPlots::add(const StepReport& report) {
   events_.flush();
 }
 
-DeepSpeedPlots::DeepSpeedPlots(const Job& job, const store::CheckpointHeader& start)
+DeepSpeedPlots::DeepSpeedPlots(const Job& job, store::CheckpointHeader& start, const Log& log)
     : series_(deepspeed_series(job)) {
   const RunSettings& run = job.run;
   if (!run.monitor_tensorboard_dir.empty()) {
@@ -86,10 +107,18 @@ DeepSpeedPlots::DeepSpeedPlots(const Job& job, const store::CheckpointHeader& st
   }
   if (run.monitor_csv_dir.empty()) return;
   open_or_blame("run.monitor_csv_dir", [&] {
-    fs::create_directories(run.monitor_csv_dir);
+    store::DirectoryHistory& history = start.history.directory;
+    if (history.monitor_csv_dir != run.monitor_csv_dir) {
+      history.monitor_csv_folder = claim_folder(run.monitor_csv_dir, series_.front());
+      history.monitor_csv_dir = run.monitor_csv_dir;
+    }
+    if (history.monitor_csv_folder != run.monitor_csv_dir)
+      log.line("note     {} has another run's tables; this run's are in {}", run.monitor_csv_dir,
+               history.monitor_csv_folder);
+    fs::create_directories(history.monitor_csv_folder);
     for (const Series& each : series_) {
-      tables_.emplace_back(fs::path(run.monitor_csv_dir) / fmt::format("Train_Samples_{}.csv", each.name),
-                           fmt::format("step,{}\n", each.name), start.samples);
+      tables_.emplace_back(table_of(history.monitor_csv_folder, each), fmt::format("step,{}\n", each.name),
+                           start.samples);
     }
   });
 }
@@ -108,7 +137,7 @@ void DeepSpeedPlots::add(const StepReport& report) {
 
 void DeepSpeedPlots::sync() {
   if (events_) events_->sync();
-  for (const store::RowFile& table : tables_) table.sync();
+  for (store::RowFile& table : tables_) table.sync();
 }
 
 }  // namespace lockstep::train

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/log.hpp"
 #include "store/checkpoint_header.hpp"
 #include "store/event_file.hpp"
 #include "store/row_file.hpp"
@@ -30,7 +31,9 @@ class MegatronPlots : public Observer {
 // Against samples, to run.monitor_tensorboard_dir and run.monitor_csv_dir, whichever are given.
 class DeepSpeedPlots : public Observer {
  public:
-  DeepSpeedPlots(const Job& job, const store::CheckpointHeader& start);
+  // Where run.monitor_csv_dir has another run's tables, this run's go into a folder there, which `start`
+  // notes.
+  DeepSpeedPlots(const Job& job, store::CheckpointHeader& start, const Log& log);
 
   void add(const StepReport& report) override;
   void sync() override;

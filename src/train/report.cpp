@@ -109,8 +109,9 @@ void ProgressLog::add(const StepReport& report) {
   if (!first_ && !report.is_last && !row.valid_loss && row.step % job_.run.log_every != 0) return;
 
   const double step_seconds = seconds_ / steps_;
-  const std::string overflows =
-      skipped_ > 0 ? fmt::format("  {} skipped, loss scale {}", skipped_, report.next_loss_scale) : "";
+  std::string overflows = skipped_ > 0 ? fmt::format("  {} skipped", skipped_) : "";
+  if (skipped_ > 0 && job_.train.precision == Precision::fp16)
+    overflows += fmt::format(", loss scale {}", report.next_loss_scale);
   log_.line("step {:>{}}/{}  loss {:7.4f}  lr {:.2e}  norm {:6.3f}  {}  {} left{}", row.step,
             fmt::formatted_size("{}", job_.train.steps), job_.train.steps,
             steps_ > skipped_ ? loss_sum_ / (steps_ - skipped_) : row.loss, row.lr, row.grad_norm,

@@ -2,45 +2,24 @@
 
 #include <fmt/core.h>
 
-#include "batch/environment.hpp"
+#include <stdexcept>
+
 #include "comm/world.hpp"
 #include "core/quantity.hpp"
+#include "store/checkpoint_format.hpp"
+#include "store/run_files.hpp"
 #include "train/attempt.hpp"
 #include "train/attempt_record.hpp"
 #include "train/choose_topology.hpp"
+#include "train/health.hpp"
 #include "train/observers.hpp"
 #include "train/offload.hpp"
 #include "train/report.hpp"
 #include "train/saved_state.hpp"
+#include "train/start.hpp"
 
 namespace lockstep::train {
 namespace {
-
-// Throws unless the run can go on from `saved`, and returns what the user should know.
-std::vector<std::string> check_resume(const Request& request, const store::CheckpointHeader& saved,
-                                      const store::CheckpointHeader& now) {
-  std::vector<std::string> notes =
-      request.check_resume(saved.input, saved.step, saved.data_fingerprint != now.data_fingerprint);
-  if (saved.kernels != now.kernels) {
-    notes.push_back(
-        fmt::format("the run has used the {} kernels and now uses the {} ones, so its bits will differ from "
-                    "an unbroken run's; run.instruction_set pins them",
-                    saved.kernels, now.kernels));
-  }
-  return notes;
-}
-
-// The header's description of this attempt, at the step that `saved` has reached. The generation settings
-// stay those that the run began with, and so does the tokenizer if the data no longer names one.
-store::CheckpointHeader continued(store::CheckpointHeader saved, const store::CheckpointHeader& now) {
-  saved.input = now.input;
-  if (!now.tokenizer.empty()) saved.tokenizer = now.tokenizer;
-  saved.data_fingerprint = now.data_fingerprint;
-  saved.ordered_samples = now.ordered_samples;
-  saved.ordered_validation_samples = now.ordered_validation_samples;
-  saved.kernels = now.kernels;
-  return saved;
-}
 
 // Checkpoints::restore has zeroed any errors that the checkpoint does not have for this many ranks.
 void settle_errors(store::CheckpointHeader& position, const Plan& plan, const Log& log) {
@@ -63,9 +42,38 @@ void load_first_weights(const comm::Communicator& ranks, const ReadWeights& read
   state.share_owned_parts();
 }
 
-void close(store::RunDirectory& directory, const Job& job, const std::optional<batch::Stop>& stop, Index step,
-           const Log& log) {
+// A run that has come to its last step with a ruined model has failed.
+void judge_end(const Job& job, const store::CheckpointHeader& end, const Log& log) {
+  const store::History& history = end.history;
+  const Health health = health_of(history.loss, job.train.precision);
+  if (health == Health::sound) return;
+  const std::string finding = fmt::format("{}. {}", describe_trouble(history.loss),
+                                          describe_way_back(job.run.dir, history.directory.retention));
+  if (health == Health::risen) return log.warning("at the end of the run {}", finding);
+  throw std::runtime_error(fmt::format("the run has diverged by its last step, {}: {}. Try {}", end.step,
+                                       finding, kGentlerUpdates));
+}
+
+std::string_view key_of_length(const Settings& train, Index step) {
+  if (step < train.steps) return "train.tokens";
+  return train.epochs ? "train.epochs" : train.samples ? "train.samples" : "train.steps";
+}
+
+batch::StopLimits limits_of(const RunSettings& run) {
+  batch::StopLimits limits{{std::filesystem::path(run.dir) / store::kStopFile},
+                           run.walltime,
+                           run.stop_after,
+                           run.stop_every,
+                           run.save ? run.save_interval : 0.0};
+  if (!run.stop_file.empty()) limits.stop_files.emplace_back(run.stop_file);
+  return limits;
+}
+
+void close(store::RunDirectory& directory, const Job& job, const std::optional<batch::Stop>& stop,
+           const store::CheckpointHeader& end, const Log& log) {
+  const Index step = end.step;
   if (!stop) {
+    judge_end(job, end, log);
     directory.set_status(store::Status::finished);
     log.line("finished at step {}", step);
     return;
@@ -80,7 +88,7 @@ class FailureMark {
  public:
   FailureMark(store::RunDirectory& directory, double hang_timeout)
       : directory_(directory), hang_timeout_(hang_timeout) {
-    comm::set_hang_timeout(hang_timeout, [&directory] { directory.mark_failed(); });
+    comm::set_hang_timeout(hang_timeout, [&directory] { directory.mark_hung(); });
   }
   FailureMark(const FailureMark&) = delete;
   ~FailureMark() {
@@ -98,44 +106,45 @@ class FailureMark {
 void run(const comm::Communicator& ranks, const Machine& machine, const DataSurvey& survey,
          const Request& request, const Log& log) {
   // Whatever can be refused is refused before the run directory changes or memory is allocated.
-  const Job& job = request.job;
+  Job job = request.job;
   const Plan plan(job, choose_topology(ranks, job, log), ranks.rank());
   const std::vector<std::string> offload_lines = check_offload(ranks, machine, job, plan);
   const Index spare_bytes = check_memory(ranks, machine, job, plan, request.what_would_fit);
-  store::CheckpointHeader position{
-      .input = request.input,
-      .tokenizer = request.tokenizer,
-      .generation = request.generation,
-      .data_fingerprint =
-          ranks.broadcast(ranks.is_root() ? survey.fingerprint() : "", 0, "the data's fingerprint"),
-      .kernels = std::string(machine.kernels_name())};
-
+  std::optional<Start> settled;
+  std::filesystem::path settled_from;
+  const auto settle = [&](const std::optional<store::Resumed>& resumed) -> Start& {
+    const std::filesystem::path from = resumed ? resumed->path : "";
+    if (settled && from == settled_from) return *settled;
+    settled.reset();
+    settled_from = from;
+    return settled.emplace(settle_start(ranks, machine, survey, request, resumed, spare_bytes, log));
+  };
+  if (job.run.resume_from.empty() && store::checkpoint_steps(ranks, job.run.dir).empty())
+    settle(std::nullopt);
   store::RunDirectory directory(ranks, job.run.dir);
   PhaseClock clock;
   std::optional<Stepper> stepper;  // outlives the checkpoints, whose save reads its memory
-  store::Checkpoints checkpoints(ranks, directory, {job.run.keep, job.run.keep_every}, log);
-  const std::optional<store::CheckpointHeader> newest = checkpoints.newest_header(job.run.resume_from);
-  if (newest) check_resume(request, *newest, position);
-  const Data data =
-      survey.open(machine.node(), spare_bytes, newest.value_or(store::CheckpointHeader{}), position);
+  store::Checkpoints checkpoints(ranks, directory, log);
+  settle(checkpoints.newest(job.run.resume_from));
 
   const FailureMark failure_mark(directory, job.run.hang_timeout);
   stepper.emplace(ranks, job, plan, machine.kernels(), clock);
   const store::ShardedState state = saved_state(plan.sharding, job.optimizer, stepper->state());
-  const std::optional<store::CheckpointHeader> saved = checkpoints.restore(state, job.run.resume_from);
-  if (saved && job.train.is_finished(saved->step, saved->tokens)) {
+  // The newest checkpoint's tensors may prove damaged, and an older one has another past.
+  const std::optional<store::Resumed> resumed = checkpoints.restore(state, job.run.resume_from);
+  Start& start = settle(resumed);
+  job = start.job;
+  store::CheckpointHeader& position = start.header;
+  if (resumed && job.train.is_finished(position.step, position.tokens)) {
+    judge_end(job, position, log);
     directory.set_status(store::Status::finished);
     return log.line("The run in {} is finished, at step {}: nothing to do. A higher {} extends it",
-                    job.run.dir, saved->step,
-                    saved->step >= job.train.steps ? "train.steps" : "train.tokens");
+                    job.run.dir, position.step, key_of_length(job.train, position.step));
   }
-
-  print_opening(log, job, plan, largest_memory(ranks, plan), machine, survey.describe());
+  print_opening(log, job, plan, largest_memory(ranks, plan), machine, start.data.description);
   for (const std::string& line : offload_lines) log.line("{}", line);
-  for (const std::string& note : data.notes) log.line("note     {}", note);
-  if (saved) {
-    for (const std::string& note : check_resume(request, *saved, position)) log.line("note     {}", note);
-    position = continued(*saved, position);
+  for (const std::string& note : start.notes) log.line("note     {}", note);
+  if (resumed) {
     settle_errors(position, plan, log);
     stepper->state().share_owned_parts();
   } else if (!job.model_from.empty()) {
@@ -144,30 +153,30 @@ void run(const comm::Communicator& ranks, const Machine& machine, const DataSurv
   } else {
     stepper->state().initialise(random_key(job, "weights"));
   }
-  batch::StopRules stop_rules(
-      ranks,
-      {directory.path(), batch::within_time_limit(job.run.walltime), job.run.stop_after, job.run.stop_every},
-      log);
-  if (const auto stop = stop_rules.before_start()) return close(directory, job, stop, position.step, log);
 
-  if (job.run.save) checkpoints.check_space(plan.checkpoint_bytes());
-  std::vector<std::unique_ptr<Observer>> observers;
-  ranks.on_root("the logs to be opened", [&] {
-    observers = make_observers(log, job, plan, machine, position);
-    record_attempt(directory.path(), position.step, ranks.size(), machine);
-  });
-  directory.write_input(request.input);
+  batch::StopRules stop_rules(ranks, limits_of(job.run), log);
+  if (const auto stop = stop_rules.before_start()) return close(directory, job, stop, position, log);
+  if (job.run.save)
+    checkpoints.claim_space(store::estimate_bytes(position, state), position.history.directory.retention);
+  if (!resumed || !resumed->is_own) {
+    if (const auto folder = directory.set_earlier_run_aside())
+      log.line("An earlier job here left no checkpoint, so the run starts again; its records are in {}",
+               folder->string());
+  }
+  Recorder recorder(ranks, directory, log, job, plan, machine, position);
+  ranks.on_root("the logs to be opened",
+                [&] { record_attempt(directory.path(), position.step, ranks.size(), machine); });
+  directory.write_input(position.input);
   directory.set_status(store::Status::running);
-  store::Metrics metrics(ranks, directory, position.step, /*with_accuracy=*/job.model.takes_images());
   log.line("");
+
   clock = {};
-  Attempt attempt({ranks, log, job, plan, machine, data, *stepper, clock, state, checkpoints, metrics,
-                   observers, stop_rules, directory},
+  Attempt attempt({ranks, log, job, plan, machine, start.data, *stepper, clock, state, checkpoints, recorder,
+                   stop_rules, directory},
                   position);
   const std::optional<batch::Stop> stop = attempt.run();
-
   print_closing(log, job, attempt.write_summary());
-  close(directory, job, stop, attempt.step(), log);
+  close(directory, job, stop, attempt.position(), log);
 }
 
 }  // namespace lockstep::train

@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "comm/communicator.hpp"
@@ -15,13 +14,19 @@
 
 namespace lockstep::train {
 
-// A job, and what only the parts above this one know.
+struct Input {
+  Job job;
+  std::string text;  // every effective setting, as a parameter file
+};
+
+// A job, and what only the parts above this one know. In the first two functions `steps` is where the run
+// will end, which only its past can tell if train.steps follows another key.
 struct Request {
   Job job;
-  std::string input;  // every effective setting, as a parameter file
-  // Throws if a checkpoint with this input cannot be continued; returns notes on what has changed.
-  std::function<std::vector<std::string>(std::string_view saved_input, Index step, bool data_changed)>
-      check_resume;
+  std::function<Input(Index steps)> with_steps;
+  // Throws if that past cannot be continued; returns notes on what has changed.
+  std::function<std::vector<std::string>(Index steps, const Past& past)> check_resume;
+  std::function<Job(const std::string& saved_input)> job_of;
   ReadWeights first_weights;  // model.from's; empty for random ones
   std::string tokenizer;      // JSON, for the checkpoints to carry; may be empty
   std::string generation;     // likewise

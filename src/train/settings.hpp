@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/index.hpp"
 #include "core/precision.hpp"
@@ -24,8 +25,9 @@ struct Rampup {
 // [train]
 struct Settings {
   Index steps{};
-  std::optional<double> epochs;  // what `steps` was derived from
-  std::optional<Index> tokens;   // may end the run before `steps`
+  std::optional<double> epochs;  // `steps` follows this or `samples`, if either is given
+  std::optional<Index> samples;
+  std::optional<Index> tokens;  // may end the run before `steps`
   Index global_batch{};
   Index micro_batch{};
   Rampup rampup;
@@ -61,12 +63,14 @@ struct RunSettings {
   std::string tensorboard_dir;                           // empty: inside `dir`
   std::string monitor_tensorboard_dir, monitor_csv_dir;  // empty: none
   bool save{};
-  Index save_every{};  // 0: only when stopping
-  Index keep{};
+  Index save_every{};                   // 0: never by the count of steps
+  std::optional<double> save_interval;  // seconds; 0: never by the clock
+  std::optional<Index> keep;
   std::optional<Index> keep_every;
   std::optional<double> walltime;  // seconds
   std::optional<Index> stop_after;
   std::optional<Index> stop_every;
+  std::string stop_file;        // beside STOP in `dir`; empty: none
   double hang_timeout{};        // seconds; 0: wait for ever
   std::string instruction_set;  // auto, or one of ops::kInstructionSetNames
   bool shared_memory = true;
@@ -83,6 +87,20 @@ struct Job {
   zero::Settings zero;
   Parallel parallel;
   RunSettings run;
+};
+
+// What has changed behind a key, whose own value may be the same.
+struct DataChange {
+  std::string key;
+  std::string finding;  // continues "data.path = web "
+};
+
+// The run that a job would continue, for its input to be compared with.
+struct Past {
+  std::string input;  // every effective setting, as a parameter file
+  Index step = 0;
+  Index planned_steps = 0;  // where train.steps followed another key
+  std::vector<DataChange> data_changes;
 };
 
 }  // namespace lockstep::train

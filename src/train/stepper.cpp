@@ -23,6 +23,7 @@ Gradient Stepper::compute_gradient(const ReadSample& read, Range samples, double
   const Loss loss = runner_.train(state_.weights(), state_.gradients(), read, samples, loss_scale);
   Gradient gradient{
       .loss = loss.mean(),
+      .targets = loss.targets,
       .sum_to_mean = plan_.tokens_per_micro_batch / (std::max<Index>(loss.targets, 1) * loss_scale)};
   clock_.time(Phase::reduce, [&] { gradient.squared_norms = state_.squared_norms(); });
   const double squares = std::accumulate(gradient.squared_norms.begin(), gradient.squared_norms.end(), 0.0);

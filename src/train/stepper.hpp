@@ -10,6 +10,7 @@ namespace lockstep::train {
 // Of the mean loss over a global batch.
 struct Gradient {
   double loss;
+  Index targets;
   double norm;
   double sum_to_mean;                     // undoes the loss scale too
   std::span<const double> squared_norms;  // of the sum over micro-batches, by ParameterId

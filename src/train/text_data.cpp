@@ -3,20 +3,20 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <numeric>
+#include <set>
 
 #include "comm/shared_memory.hpp"
 #include "core/error.hpp"
 #include "core/host.hpp"
 #include "core/quantity.hpp"
+#include "data/dataset.hpp"
+#include "data/identify.hpp"
 #include "train/batch_sizes.hpp"
 
 namespace lockstep::train {
 namespace {
 
 using data::Split;
-
-Index samples_of(const Settings& train) { return BatchSizes(train).samples_in(train.steps); }
 
 // As Megatron counts them: one evaluation more than the run has periods.
 Index validation_samples_of(const Settings& train) {
@@ -33,23 +33,18 @@ std::string note_on_order(Index ordered, Index wanted, Index available, Index ne
   return note;
 }
 
-}  // namespace
-
-data::Census take_census(const comm::Communicator& ranks, const data::Corpus& corpus, Split split,
-                         Index sequence) {
-  constexpr std::string_view kAwaited = "rank 0 to count the samples";
-  data::Census census;
-  ranks.on_root(kAwaited, [&] { census = data::take_census(corpus, split, sequence); });
-  ranks.broadcast(std::as_writable_bytes(std::span(&census, 1)), 0, kAwaited);
-  return census;
+std::string_view purpose_of(Split split) {
+  return split == Split::train ? "training" : split == Split::test ? "test" : "validation";
 }
+
+}  // namespace
 
 TextSurvey::TextSurvey(const comm::Communicator& ranks, const Job& job, data::Corpus corpus, const Log& log)
     : ranks_(ranks),
       job_(job),
       corpus_(std::move(corpus)),
       log_(log),
-      training_(take_census(ranks, corpus_, Split::train, job.model.sequence)) {
+      census_{data::take_census(ranks, corpus_, Split::train, job.model.sequence)} {
   if (const auto end = corpus_.documents().end_id; end && *end >= job.model.vocabulary) {
     throw SettingError(
         "data.end_of_document",
@@ -58,22 +53,26 @@ TextSurvey::TextSurvey(const comm::Communicator& ranks, const Job& job, data::Co
   }
   check_training();
   for (const std::string& warning : corpus_.warnings()) log.warning("{}", warning);
-  warn_of_long_examples(training_.packing, "training");
   if (job.train.eval_every == 0) return;
-
-  const bool is_divided = !job.data.path.empty();
   const bool megatron = job.data.order == data::Order::megatron;
-  validates_ = (!is_divided || job.data.split[1] > 0) && can_evaluate(ranks, Split::validation);
-  tests_ = (!is_divided || (megatron && job.data.split[2] > 0)) && can_evaluate(ranks, Split::test);
+  if (!corpus_.is_divided() || job.data.split[1] > 0) survey_held_out(Split::validation);
+  if (!corpus_.is_divided() || (megatron && job.data.split[2] > 0)) survey_held_out(Split::test);
+}
+
+// Or the first, where each has a few tokens.
+const data::Part& TextSurvey::first_empty_part(Split split) const {
+  const auto empty = std::ranges::max_element(census(split), {}, &data::Census::empty_parts);
+  return corpus_.parts(split)[empty - census(split).begin()];
 }
 
 void TextSurvey::check_training() const {
-  if (training_.empty_parts == 0 && training_.samples > 0) return;
-  const data::Part& part = corpus_.parts(Split::train)[training_.first_empty];
-  if (part.dataset->has_mask() && training_.packing.too_long > 0) {
+  const data::Census total = data::total_of(census(Split::train));
+  if (total.empty_parts == 0 && total.samples > 0) return;
+  const data::Part& part = first_empty_part(Split::train);
+  if (part.dataset->has_mask() && total.packing.too_long > 0) {
     throw SettingError("model.sequence",
                        fmt::format("is too short for every training example of {}; {} would hold them all",
-                                   part.prefix, training_.packing.longest - 1));
+                                   part.prefix, total.packing.longest - 1));
   }
   throw SettingError(
       "model.sequence",
@@ -82,69 +81,113 @@ void TextSurvey::check_training() const {
           job_.model.sequence + 1, part.prefix, part.tokens.size()));
 }
 
-bool TextSurvey::can_evaluate(const comm::Communicator& ranks, Split split) const {
+void TextSurvey::survey_held_out(Split split) {
   const std::vector<data::Part>& parts = corpus_.parts(split);
-  const std::string_view purpose = split == Split::test ? "test" : "validation";
-  const data::Census census = take_census(ranks, corpus_, split, job_.model.sequence);
-  warn_of_long_examples(census.packing, purpose);
-  if (census.empty_parts == 0) return !parts.empty();
+  if (parts.empty()) return;
+  std::vector<data::Census>& counts = census_[static_cast<int>(split)];
+  counts = data::take_census(ranks_, corpus_, split, job_.model.sequence);
+  const data::Census total = data::total_of(counts);
+  if (total.empty_parts == 0 && total.samples > 0) return;
 
-  const data::Part& empty = parts[census.first_empty];
-  const std::string key = job_.data.path.empty() ? corpus_.key(split) : "data.split";
-  if (census.empty_parts == std::ssize(parts)) {
+  const data::Part& empty = first_empty_part(split);
+  const std::string_view purpose = purpose_of(split);
+  const bool megatron = job_.data.order == data::Order::megatron;
+  if (!corpus_.is_divided()) {
+    throw SettingError(
+        corpus_.key(split),
+        fmt::format("has no whole sample in {}, at model.sequence = {}; give it more data, or remove it",
+                    empty.prefix, job_.model.sequence));
+  }
+  if (total.samples == 0) {
     const std::string reason =
         parts.size() == 1 && empty.entries.empty() && !empty.dataset->has_mask()
             ? fmt::format("{}, and a sample takes {}", counted(empty.tokens.size(), "token"),
                           job_.model.sequence + 1)
             : "no whole sample";
-    const bool cuts_documents = job_.data.order == data::Order::megatron && !job_.data.path.empty();
-    log_.warning("there will be no {} loss: {} leaves it {}{}", purpose, key, reason,
-                 cuts_documents ? "; in Megatron's order it cuts only between documents" : "");
-    return false;
+    log_.warning("there will be no {} loss: data.split leaves it {}{}", purpose, reason,
+                 megatron ? "; in Megatron's order it cuts only between documents" : "");
+    return counts.clear();
   }
-  if (job_.data.order == data::Order::megatron) {
-    throw SettingError(key, fmt::format("leaves no {} data of {}, but some of other parts of the blend; give "
-                                        "that split more, or nothing",
-                                        purpose, empty.prefix));
+  if (megatron) {
+    throw SettingError("data.split",
+                       fmt::format("leaves no {} data of {}, but some of other parts of the blend; give "
+                                   "that split more, or nothing",
+                                   purpose, empty.prefix));
   }
-  log_.warning("the {} loss leaves out {} of the blend, such as {}, of which {} gives it no whole sample",
-               purpose, counted(census.empty_parts, "part"), empty.prefix, key);
-  return true;
-}
-
-void TextSurvey::warn_of_long_examples(const data::Packing& packing, std::string_view purpose) const {
-  if (packing.too_long == 0) return;
   log_.warning(
-      "left out {} of {} {} examples for having over {} tokens; model.sequence = {} would hold them all",
-      packing.too_long, packing.too_long + packing.examples, purpose, job_.model.sequence + 1,
-      packing.longest - 1);
+      "the {} loss leaves out {} of the blend, such as {}, of which data.split gives it no whole sample",
+      purpose, counted(total.empty_parts, "part"), empty.prefix);
 }
 
-std::string TextSurvey::describe() const {
-  const data::Source& source = corpus_.source(Split::train);
-  const std::vector<data::Part>& parts = corpus_.parts(Split::train);
-  const auto samples = static_cast<double>(samples_of(job_.train));
-  std::string lines = fmt::format(
-      "data     {}{}: {} tokens for training, {} for validation{}; the run is {:.3g} epochs",
-      parts.size() == 1 ? parts.front().prefix : fmt::format("a blend of {} datasets", parts.size()),
-      job_.data.order == data::Order::megatron ? " in Megatron's order" : "",
-      format_count(corpus_.tokens(Split::train)), format_count(corpus_.tokens(Split::validation)),
-      tests_ ? fmt::format(", {} for test", format_count(corpus_.tokens(Split::test))) : "",
-      samples / training_.samples);
-
-  const double total = std::accumulate(source.weights.begin(), source.weights.end(), 0.0);
-  for (std::size_t at = 0; parts.size() > 1 && at < parts.size(); ++at) {
-    const double share = source.weights[at] / total;
-    lines += fmt::format("\n         {:5.1f}% {}: {} tokens, seen {:.3g} times", 100 * share,
-                         parts[at].prefix, format_count(parts[at].tokens.size()),
-                         samples * share * job_.model.sequence / parts[at].tokens.size());
+// Each dataset is judged over all its splits, and only when it is new to the run.
+void TextSurvey::check_long_examples(const store::CheckpointHeader& header) const {
+  std::map<std::string, std::vector<data::Census>> by_prefix;
+  std::set<std::string> unseen;
+  for (const Split split : data::kSplits) {
+    for (std::size_t at = 0; at < census(split).size(); ++at) {
+      const std::string& prefix = corpus_.parts(split)[at].prefix;
+      by_prefix[prefix].push_back(census(split)[at]);
+      if (split == Split::train ? header.history.data.blend[at].samples == 0 : header.step == 0)
+        unseen.insert(prefix);
+    }
   }
-  if (const data::Packing& packing = training_.packing; packing.samples > 0) {
+  for (const auto& [prefix, counts] : by_prefix) {
+    const data::Packing packing = data::total_of(counts).packing;
+    const Index examples = packing.examples + packing.too_long;
+    if (job_.data.long_examples == data::LongExamples::few && 100 * packing.too_long > examples &&
+        unseen.contains(prefix)) {
+      throw SettingError(
+          "model.sequence",
+          fmt::format("is too short for {} of the {} examples of {}; {} would hold them all. To do "
+                      "without them or their ends, set data.long_examples to drop or cut",
+                      packing.too_long, examples, prefix, packing.longest - 1));
+    }
+    if (packing.too_long + packing.cut == 0) continue;
+    log_.warning(
+        "of the {} examples of {}, {} are left out{} for having over {} tokens; model.sequence = {} would "
+        "hold them all",
+        examples, prefix, packing.too_long, packing.cut > 0 ? fmt::format(" and {} cut", packing.cut) : "",
+        job_.model.sequence + 1, packing.longest - 1);
+  }
+}
+
+// Whether each part has its share of that many samples.
+bool TextSurvey::holds(Split split, Index samples) const {
+  const std::vector<Index> shares =
+      data::picker_of(data::Order::stream, data::unread_blend(corpus_, split), 0).counts(samples);
+  return std::ranges::equal(shares, census(split), std::less_equal(), {}, &data::Census::samples);
+}
+
+std::string TextSurvey::describe(const data::Position& end) const {
+  const auto tokens_of = [&](Split split) { return format_count(data::total_of(census(split)).tokens); };
+  std::string lines =
+      fmt::format("data     {}{}: {} tokens for training, {} for validation{}; the run is {:.3g} epochs",
+                  end.blend.size() == 1 ? end.blend.front().prefix
+                                        : fmt::format("a blend of {} datasets", end.blend.size()),
+                  job_.data.order == data::Order::megatron ? " in Megatron's order" : "",
+                  tokens_of(Split::train), tokens_of(Split::validation),
+                  census(Split::test).empty() ? "" : fmt::format(", {} for test", tokens_of(Split::test)),
+                  1.0 * end.blend_samples() / end.epoch());
+  double total = 0;
+  for (const data::DatasetPosition& part : end.blend) total += part.weight;
+  for (std::size_t at = 0; end.blend.size() > 1 && at < end.blend.size(); ++at) {
+    const data::DatasetPosition& part = end.blend[at];
+    const Index tokens = census(Split::train)[at].tokens;
+    lines += fmt::format(
+        "\n         {:5.1f}% {}: {} tokens, seen {:.3g} times", 100 * part.weight / total, part.prefix,
+        format_count(tokens),
+        part.epoch > 0 ? 1.0 * part.samples / part.epoch : 1.0 * part.samples * job_.model.sequence / tokens);
+  }
+  if (const data::Packing packing = data::total_of(census(Split::train)).packing; packing.samples > 0) {
     lines += fmt::format("\n         {} packed into {}, which are {:.1f}% full",
                          counted(packing.examples, "example"), counted(packing.samples, "sample"),
                          100.0 * packing.positions / (packing.samples * job_.model.sequence));
   }
   return lines;
+}
+
+data::Position TextSurvey::first_position(const std::map<std::string, std::string>& scanned) const {
+  return data::first_position(ranks_, corpus_, census(Split::train), job_.train.seed, scanned, log_);
 }
 
 // Returns what remains of `spare` once the node has an index of `bytes` more.
@@ -162,8 +205,9 @@ Index TextSurvey::reserve_index(const comm::Communicator& node, Index bytes, Ind
   return spare - needed;
 }
 
-Data TextSurvey::open(const comm::Communicator& node, Index spare_bytes, const store::CheckpointHeader& saved,
-                      store::CheckpointHeader& position) const {
+Data TextSurvey::open(const Settings& train, const comm::Communicator& node, Index spare_bytes,
+                      store::CheckpointHeader& header) const {
+  check_long_examples(header);
   Index replicated = 0;
   const data::IndexMemory on_node = [&](Index bytes, const std::function<void(std::byte*)>& build) {
     spare_bytes = reserve_index(node, bytes, spare_bytes);
@@ -171,35 +215,47 @@ Data TextSurvey::open(const comm::Communicator& node, Index spare_bytes, const s
     if (memory->is_replicated()) replicated += bytes;
     return std::shared_ptr<const std::byte>(memory, memory->data());
   };
-  const auto open_split = [&](Split split, std::string_view purpose, Index requested, Index horizon) {
-    return data::open_samples(corpus_, split,
-                              {job_.model.sequence, job_.model.vocabulary, random_key(job_, purpose),
-                               job_.train.seed, requested, horizon},
-                              on_node);
+  const auto sampling = [&](Split split, Index seed, Index requested, Index horizon) {
+    return data::Sampling{job_.model.sequence,
+                          job_.model.vocabulary,
+                          RandomKey(seed).at(fmt::format("{} order", purpose_of(split))),
+                          seed,
+                          requested,
+                          horizon};
   };
   const bool megatron = job_.data.order == data::Order::megatron;
-  // Returns how many samples the order is made for. The first attempt that needs the order decides.
-  const auto settle = [&](Index store::CheckpointHeader::*ordered, Index wanted) {
-    return position.*ordered = !megatron ? 0 : saved.*ordered > 0 ? saved.*ordered : wanted;
+  // The first attempt that needs a megatron order decides how many samples it is made for.
+  const auto settle = [&](Index& ordered, Index wanted) {
+    return ordered = !megatron ? 0 : ordered > 0 ? ordered : wanted;
   };
 
-  Data data{.validation_runs_on = megatron};
-  const Index needed = samples_of(job_.train);
+  Data data;
+  const data::Position& position = header.history.data;
+  const Index needed = samples_at_end(train, header.step, header.samples);
   const Index wanted = job_.data.order_samples.value_or(needed);
-  const Index ordered = settle(&store::CheckpointHeader::ordered_samples, wanted);
-  auto training = open_split(Split::train, "training order", ordered, saved.samples + needed);
+  const Index ordered = settle(header.ordered_samples, wanted);
+  data.training = data::open_samples(
+      corpus_, Split::train, sampling(Split::train, position.seed, ordered, needed), on_node, position);
   if (megatron && ordered != wanted)
-    data.notes.push_back(note_on_order(ordered, wanted, training->count(), needed));
-  data.training = as_function(std::move(training));
+    data.notes.push_back(note_on_order(ordered, wanted, data.training->count(), needed));
+  const Index most =
+      train.tokens ? std::max(ceil_div(*train.tokens, job_.model.sequence), header.samples) : needed;
+  data.description = describe(data.training->position_after(std::min(needed, most)));
 
-  const Index to_validate = validates_ ? validation_samples_of(job_.train) : 0;
-  const Index ordered_to_validate = settle(&store::CheckpointHeader::ordered_validation_samples, to_validate);
-  if (validates_) {
-    data.validation = as_function(open_split(Split::validation, "validation order", ordered_to_validate,
-                                             saved.validation_samples + to_validate));
-  }
-  if (const Index to_test = job_.train.eval_batches * job_.train.global_batch; tests_)
-    data.test = as_function(open_split(Split::test, "test order", to_test, to_test));
+  // Megatron's draws, unless one is larger than the set: a mean counts no sample twice.
+  const Index draw = train.eval_batches * train.global_batch;
+  const auto open_held_out = [&](Split split, Index requested, Index horizon) -> HeldOut {
+    if (census(split).empty()) return {};
+    const data::Sampling how = sampling(split, train.seed, requested, horizon);
+    if (megatron && holds(split, draw))
+      return {as_function(data::open_samples(corpus_, split, how, on_node))};
+    std::shared_ptr<const data::Samples> samples = data::open_distinct(corpus_, split, how, draw, on_node);
+    return {as_function(samples), samples->count()};
+  };
+  const Index to_validate = census(Split::validation).empty() ? 0 : validation_samples_of(train);
+  data.validation = open_held_out(Split::validation, settle(header.ordered_validation_samples, to_validate),
+                                  header.validation_samples + to_validate);
+  data.test = open_held_out(Split::test, draw, draw);
 
   if (replicated > 0) {
     log_.warning("/dev/shm has too little room, so each rank keeps its own copy of {} of the data's index",

@@ -6,35 +6,35 @@
 
 namespace lockstep::train {
 
-// Collective: one rank counts for all.
-data::Census take_census(const comm::Communicator& ranks, const data::Corpus& corpus, data::Split split,
-                         Index sequence);
-
 // The token datasets of a run.
 class TextSurvey final : public DataSurvey {
  public:
-  // Throws SettingError if the run cannot use the data, and warns of what it will leave out.
+  // Throws SettingError if the run cannot use the data.
   TextSurvey(const comm::Communicator& ranks, const Job& job, data::Corpus corpus, const Log& log);
 
-  std::string describe() const override;
-  std::string fingerprint() const override { return corpus_.fingerprint(); }
   std::string tokenizer_json() const override { return corpus_.tokenizer_json(); }
-  Data open(const comm::Communicator& node, Index spare_bytes, const store::CheckpointHeader& saved,
-            store::CheckpointHeader& position) const override;
+  data::Position first_position(const std::map<std::string, std::string>& scanned) const override;
+  Data open(const Settings& train, const comm::Communicator& node, Index spare_bytes,
+            store::CheckpointHeader& header) const override;
 
  private:
+  const std::vector<data::Census>& census(data::Split split) const {
+    return census_[static_cast<int>(split)];
+  }
+  const data::Part& first_empty_part(data::Split split) const;
   void check_training() const;
-  bool can_evaluate(const comm::Communicator& ranks, data::Split split) const;
-  void warn_of_long_examples(const data::Packing& packing, std::string_view purpose) const;
+  void survey_held_out(data::Split split);
+  void check_long_examples(const store::CheckpointHeader& header) const;
+  bool holds(data::Split split, Index samples) const;
+  std::string describe(const data::Position& end) const;
   Index reserve_index(const comm::Communicator& node, Index bytes, Index spare) const;
 
   const comm::Communicator& ranks_;
   const Job& job_;
   data::Corpus corpus_;
   const Log& log_;
-  data::Census training_;
-  bool validates_ = false;
-  bool tests_ = false;
+  // For each split, of each part; none for a split that the run does not use.
+  std::array<std::vector<data::Census>, 3> census_;
 };
 
 }  // namespace lockstep::train

@@ -4,6 +4,8 @@
 #include <fstream>
 #include <utility>
 
+#include "data/identify.hpp"
+
 namespace lockstep::testing {
 
 std::string index_of(char type, Index width, const std::vector<std::int32_t>& lengths) {
@@ -33,6 +35,12 @@ std::string write_entries(const std::string& prefix, const std::vector<IdList>& 
   std::filesystem::remove(prefix + ".mask");
   if (masked) std::ofstream(prefix + ".mask", std::ios::binary) << mask;
   return prefix;
+}
+
+std::string fingerprint_of(const data::Corpus& corpus) {
+  const comm::Communicator alone = comm::Communicator::self();
+  return first_position(alone, corpus, take_census(alone, corpus, data::Split::train, 1), 0, {}, Log(false))
+      .fingerprint();
 }
 
 OwnedSample::OwnedSample(const data::Samples& samples, Index number, Index sequence)

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "data/corpus.hpp"
 #include "data/samples.hpp"
 
 // Datasets spelt out byte by byte, so that the tests do not share the product's idea of the format.
@@ -21,6 +22,9 @@ std::string index_of(char type, Index width, const std::vector<std::int32_t>& le
 
 // Writes uint16 ids, and returns `prefix`. With `masked`, the odd ids are those to be predicted.
 std::string write_entries(const std::string& prefix, const std::vector<IdList>& entries, bool masked = false);
+
+// As a checkpoint would have it. It needs MPI.
+std::string fingerprint_of(const data::Corpus& corpus);
 
 // A sample that owns its memory.
 struct OwnedSample {

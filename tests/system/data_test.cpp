@@ -1,6 +1,8 @@
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include <filesystem>
+#include <nlohmann/json.hpp>
 #include <random>
 
 #include "support/dataset_files.hpp"
@@ -66,9 +68,64 @@ TEST_F(RunOnData, AMegatronBlendHasTheSameBitsOnAnyRanksAndWritesNothingBesideTh
 
 TEST_F(RunOnData, AStreamBlendWithInstructionDataHasTheSameBitsOnAnyRanks) {
   const Outcome outcome = expect_same_bits_on_other_ranks_and_resumed(
-      {"--data.train_path=1 corpus 2 chat", "--data.valid_path=chat"});
+      {"--data.train_path=1 corpus 2 chat", "--data.valid_path=chat", "--data.long_examples=drop"});
   EXPECT_THAT(outcome.out, HasSubstr("examples packed into"));
-  EXPECT_THAT(outcome.err, HasSubstr("of 40 training examples for having over 17 tokens"));
+  EXPECT_THAT(outcome.err, HasSubstr("are left out for having over 17 tokens"));
+}
+
+// 197 examples of 5 tokens, and 3 of 41, of which the last has its targets beyond the sequence.
+TEST_F(RunOnData, OverOnePercentOfLongExamplesAreRefusedUnlessTheyAreToBeDroppedOrCut) {
+  std::vector<IdList> examples(197, IdList(5, 1));
+  examples.insert(examples.end(), {IdList(41, 1), IdList(41, 1), IdList(41, 2)});
+  examples.back().back() = 1;
+  write_entries(run.scratch() / "chat", examples, /*masked=*/true);
+  const Words words = {"--data.path=chat", "--data.split=1", "--train.steps=1"};
+  const Outcome refused = train("run", words);
+  EXPECT_EQ(refused.status, 2);
+  EXPECT_THAT(refused.err, HasSubstr("too short for 3 of the 200 examples of chat; 40 would hold them all"));
+  EXPECT_FALSE(std::filesystem::exists(run.scratch() / "run"));
+  EXPECT_THAT(train("drop", words, {"--data.long_examples=drop"}).out,
+              AllOf(HasSubstr("985 tokens for training"), HasSubstr("197 examples packed into 50 samples")));
+  const Outcome cut = train("cut", words, {"--data.long_examples=cut"});
+  EXPECT_THAT(cut.out, HasSubstr("199 examples packed into 52 samples"));
+  EXPECT_THAT(cut.err, HasSubstr("1 are left out and 2 cut"));
+  examples.pop_back();
+  examples.push_back({1, 1});
+  write_entries(run.scratch() / "chat", examples, /*masked=*/true);
+  EXPECT_EQ(train("few", words).status, 0);
+}
+
+// `lockstep eval` takes each window once. The set has 5 of them, and a validation has room for 8.
+TEST_F(RunOnData, AValidationCountsNoSampleTwice) {
+  IdList ids;
+  for (const int id : {3, 50, 7, 120, 9}) ids.insert(ids.end(), 16, id);
+  ids.push_back(1);
+  write_entries(run.scratch() / "five", {ids});
+  for (const std::string order : {"stream", "megatron"}) {
+    ASSERT_EQ(train(order, {"--data.train_path=web", "--data.valid_path=five", "--data.order=" + order,
+                            "--model.init_std=0.5", "--train.steps=1", "--train.global_batch=8"})
+                  .status,
+              0);
+    const std::string json =
+        run_lockstep({"eval", run.scratch() / order, "--data", run.scratch() / "five", "--json"}).out;
+    EXPECT_NEAR(std::stod(run.column(order, "valid_loss").back()),
+                nlohmann::json::parse(json)["loss"].get<double>(), 1e-5)
+        << order;
+  }
+}
+
+TEST_F(RunOnData, WhatHasNoTargetsIsInNoMean) {
+  write_entries(run.scratch() / "half", {IdList(17, 1), IdList(17, 2)}, /*masked=*/true);
+  write_entries(run.scratch() / "none", {IdList(17, 2)}, /*masked=*/true);
+  const Outcome outcome = train(
+      "run", {"--data.train_path=half", "--data.valid_path=none", "--train.global_batch=1",
+              "--train.micro_batch=1", "--train.eval_every=100", "--optimizer.lr=0", "--model.dropout=0"});
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  const std::vector<std::string> losses = run.column("run", "loss");
+  EXPECT_EQ(std::ranges::count(losses, "nan"), 3);
+  const float loss = std::stof(losses[losses[0] == "nan" ? 1 : 0]);
+  EXPECT_THAT(outcome.out, HasSubstr(fmt::format("step 6/6  loss {:7.4f}", loss)));
+  EXPECT_EQ(run.column("run", "valid_loss").back(), "");
 }
 
 // Made for 60 samples, the order would have three epochs shuffled as one; made for 20, it has one.
@@ -122,6 +179,8 @@ TEST_F(RunOnData, WhatCannotWorkIsRefusedBeforeTheRunBegins) {
       {{"--data.order=megatron", "--data.path=1 web 1 corpus"}, "leaves no validation data of corpus"},
       {{"--data.path=1 web 1 absent"}, "absent.idx do not exist"},
       {{"--data.path=chat", "--model.sequence=1"}, "too short for every training example of chat"},
+      {{"--data.train_path=corpus", "--data.valid_path=web", "--model.sequence=1000"},
+       "data.valid_path = web has no whole sample"},
       {{"--data.end_of_document=300"}, "data.end_of_document = 300 is beyond the vocabulary"}};
   for (const auto& [words, message] : faults) {
     const Outcome outcome = train("run", words);

@@ -59,7 +59,7 @@ TEST(Kills, AtRandomMomentsLeaveTheBitsOfAnUnbrokenRun) {
   }
 
   const std::string steps = fmt::format("--train.steps={}", run.steps() + 3);
-  const Outcome last = run.train("run", {steps}, {.ranks = 2});
+  const Outcome last = run.train("run", {steps, "--run.keep=3"}, {.ranks = 2});
   ASSERT_EQ(run.status("run"), "finished") << last.err;
   ASSERT_EQ(run.train("unbroken", {steps}).status, 0);
   EXPECT_EQ(run.difference("run", "unbroken"), "");

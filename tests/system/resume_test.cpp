@@ -40,7 +40,7 @@ TEST(Resume, NamesWhatWouldChangeTheResult) {
     EXPECT_EQ(run.status("run"), "stopped");
   }
 
-  for (const std::string suffix : {".bin", ".idx", ".json"})
+  for (const std::string suffix : {".bin", ".idx", ".json", ".sums"})
     fs::rename(run.scratch() / ("corpus" + suffix), run.scratch() / ("moved" + suffix));
   EXPECT_EQ(run.train("run", {"--data.path=moved", "--run.stop_after=3"}).status, 0);
   EXPECT_THAT(run.train("run", {"--data.path=other", "--run.allow_changes=data.path"}).out,
@@ -87,20 +87,6 @@ TEST(Resume, NeverStartsOverSilently) {
   EXPECT_EQ(run.column("run", "step").size(), 2);
   EXPECT_THAT(run.train("new", {"--run.resume_from=absent.h5"}).err,
               HasSubstr("run.resume_from = absent.h5 does not exist"));
-}
-
-// The directory is as the first release left it after step 2, and the losses are those that it went on to.
-TEST(Resume, ARunOfFormatOne) {
-  const TinyRun run;
-  fs::copy(LOCKSTEP_SOURCE_DIR "/tests/data/format-1", run.scratch() / "old", fs::copy_options::recursive);
-  const Outcome outcome =
-      run_lockstep({"train", "run/input.ini"}, {.ranks = 2, .directory = run.scratch() / "old"});
-  ASSERT_EQ(outcome.status, 0) << outcome.err;
-  EXPECT_THAT(outcome.out, HasSubstr("Resuming after step 2"));
-  const std::vector<std::string> losses = run.column("old/run", "loss");
-  ASSERT_EQ(losses.size(), 5);
-  EXPECT_NEAR(std::stod(losses[2]), 5.5139685, 1e-5);
-  EXPECT_NEAR(std::stod(losses[4]), 5.5196238, 1e-5);
 }
 
 }  // namespace

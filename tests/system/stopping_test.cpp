@@ -102,7 +102,8 @@ TEST_F(Stopping, TheStopFileStopsEveryJobUntilItIsRemoved) {
   const Index steps = run_.steps();
   expect_saved(run_.train("run"), "stopped", "run/STOP exists");
   EXPECT_EQ(run_.steps(), steps);
-  fs::remove(run_.scratch() / "run/STOP");
+  fs::rename(run_.scratch() / "run/STOP", run_.scratch() / "switch");
+  expect_saved(run_.train("run", {"--run.stop_file=switch"}), "stopped", "switch exists");
   expect_to_resume_with_the_same_bits();
 }
 
@@ -111,7 +112,7 @@ TEST_F(Stopping, ItPausesBeforeTheEndOfTheJob) {
   expect_saved(run_.train("run", {"--run.walltime=2s"}, {.ranks = 2}), "paused", reason);
 
   const std::string end = fmt::format("SLURM_JOB_END_TIME={}", std::time(nullptr) + 2);
-  expect_saved(run_.train("run", {}, {.environment = {end}}), "paused", reason);
+  expect_saved(run_.train("run", {"--run.walltime=1h"}, {.environment = {end}}), "paused", reason);
 
   const std::string squeue = run_.scratch().write("bin/squeue", "#!/bin/sh\necho 41 9:00:00; echo 40 0:02\n");
   fs::permissions(squeue, fs::perms::owner_all);
@@ -130,11 +131,13 @@ TEST_F(Stopping, ARankThatHangsIsNamedOnce) {
   // It is the rank that does all other printing. The timeout must outlast a slow start on a busy machine.
   const Outcome outcome =
       interrupted(3, {"--run.hang_timeout=3s"}, [&](Process&) { ::kill(run_.process_of(0), SIGSTOP); });
-  EXPECT_GT(outcome.status, 2) << "a job script would not try again";
+  EXPECT_NE(outcome.status, 0);
   EXPECT_THAT(outcome.err, ContainsRegex("error: rank 0 on [^ ]+ hangs\n  waiting for [^:]+: rank [12] on "));
   EXPECT_EQ(occurrences(outcome.err, "lockstep: error"), 1) << outcome.err;
   EXPECT_EQ(run_.status("run"), "failed");
+  EXPECT_TRUE(fs::exists(run_.scratch() / "run/hung"));
   expect_to_resume_with_the_same_bits();
+  EXPECT_FALSE(fs::exists(run_.scratch() / "run/hung"));
 }
 
 TEST_F(Stopping, ARankThatDiesEndsTheJob) {

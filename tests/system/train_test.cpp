@@ -187,9 +187,12 @@ TEST(BadInput, ATokenBeyondTheVocabularyOnOneRankEndsAll) {
   std::string ids = read_file(run.scratch() / "corpus.bin");
   ids.replace(2000, 2, "\x39\x30");
   run.scratch().write("corpus.bin", ids);
-  expect_one_error(run.train("run", {"--train.steps=100", "--zero.stage=3"}, {.ranks = 3}), 2,
-                   AllOf(HasSubstr("corpus.bin"), HasSubstr("12345")));
+  for (const char* checksums : {"corpus.json", "corpus.sums"}) fs::remove(run.scratch() / checksums);
+  expect_one_error(
+      run.train("run", {"--train.steps=100", "--zero.stage=3", "--model.vocabulary=257"}, {.ranks = 3}), 2,
+      AllOf(HasSubstr("corpus.bin"), HasSubstr("12345")));
   EXPECT_EQ(run.status("run"), "failed");
+  EXPECT_THAT(run.checkpoints("run"), ElementsAre(EndsWith("0" + run.column("run", "step").back() + ".h5")));
 }
 
 TEST(BadInput, ADivergedRunNamesTheTensorAndKeepsItsCheckpoint) {
@@ -199,13 +202,15 @@ TEST(BadInput, ADivergedRunNamesTheTensorAndKeepsItsCheckpoint) {
                                     {"--optimizer.lr=100", "--optimizer.weight_decay=100", "--train.steps=30",
                                      "--train.eval_every=0", "--run.save_every=1"},
                                     {.ranks = 2});
-  expect_one_error(
-      outcome, 1,
-      AllOf(HasSubstr("the gradient of "), HasSubstr(" is not finite"), HasSubstr("lower optimizer.lr")));
+  EXPECT_EQ(outcome.status, 1);
+  const std::string error = outcome.err.substr(outcome.err.find("lockstep: error"));
+  EXPECT_EQ(error.rfind("lockstep: "), 0);
+  EXPECT_THAT(error, AllOf(HasSubstr("the gradient of "), HasSubstr(" is not finite"),
+                           HasSubstr("as in the 7 steps before"), HasSubstr("lower optimizer.lr")));
   EXPECT_EQ(run.status("run"), "failed");
-  const std::string last_step = run.column("run", "step").back();
-  EXPECT_THAT(outcome.err, HasSubstr("The checkpoint of step " + last_step + " is kept"));
-  EXPECT_THAT(run.checkpoints("run").back(), EndsWith("0" + last_step + ".h5"));
+  const std::string healthy = fs::path(run.checkpoints("run").front()).filename();
+  EXPECT_THAT(error, HasSubstr("--run.resume_from=run/checkpoints/" + healthy));
+  EXPECT_LT(std::stod(run.column("run", "loss").at(std::stoi(healthy.substr(5)))), 6);
   EXPECT_EQ(run_lockstep({"inspect", run.scratch() / "run"}).status, 0);
 }
 

@@ -22,47 +22,60 @@ class StopRulesTest : public ::testing::Test {
   static constexpr double kWalltime = 1e6;
 
   StopRules rules(std::optional<Index> stop_after = {}) const {
-    return {alone_, {.run_dir = run_.path(), .walltime = kWalltime, .stop_after = stop_after}, Log(false)};
+    return {
+        alone_, {.stop_files = {run_ / "STOP"}, .walltime = kWalltime, .stop_after = stop_after}, Log(false)};
   }
 
   comm::Communicator alone_ = comm::Communicator::self();
   testing::Scratch run_;
 };
 
-TEST_F(StopRulesTest, LeavesTimeForAStepAnEvaluationAndTwoSaves) {
-  EXPECT_FALSE(rules().after_step(1, {.step = 1e5, .evaluation = 1e5, .save = 1e5}));
-  for (const Durations& slow : {Durations{.step = 8e5}, {.evaluation = 8e5}, {.save = 4e5}}) {
-    const std::optional<Stop> stop = rules().after_step(1, slow);
-    ASSERT_TRUE(stop);
-    EXPECT_FALSE(stop->by_user);
-  }
+TEST_F(StopRulesTest, LeavesTimeForAStepAnEvaluationAndTheSavesAhead) {
+  EXPECT_FALSE(rules().after_step(1, {.step = 1e5, .evaluation = 1e5, .save = 4e5}).stop);
+  for (const Durations& slow :
+       {Durations{.step = 8e5}, {.evaluation = 8e5}, {.save = 8e5}, {.save = 4e5, .is_saving = true}})
+    EXPECT_FALSE(rules().after_step(1, slow).stop.value().by_user);
+}
+
+TEST_F(StopRulesTest, SavingByTheClockTakesAHundredthOfTheTime) {
+  EXPECT_EQ(usual_save_interval(0), 60);
+  EXPECT_EQ(usual_save_interval(18), 1800);
+  const auto is_due = [&](double interval, bool is_saving) {
+    return StopRules(alone_, {.save_interval = interval}, Log(false))
+        .after_step(1, {.is_saving = is_saving})
+        .save_is_due;
+  };
+  EXPECT_TRUE(is_due(1e-12, false));
+  EXPECT_FALSE(is_due(1e-12, true));
+  EXPECT_FALSE(is_due(0, false));
+  EXPECT_FALSE(is_due(kWalltime, false));
 }
 
 TEST_F(StopRulesTest, RemembersASlowStepForAWhile) {
   for (const Index quick_steps : {1, 100}) {
     StopRules stop_rules = rules();
     Index step = 1;
-    ASSERT_FALSE(stop_rules.after_step(step, {.step = 5e5}));
-    while (++step <= quick_steps) ASSERT_FALSE(stop_rules.after_step(step, {}));
-    EXPECT_EQ(stop_rules.after_step(step, {.evaluation = 4e5}).has_value(), quick_steps == 1);
+    ASSERT_FALSE(stop_rules.after_step(step, {.step = 5e5}).stop);
+    while (++step <= quick_steps) ASSERT_FALSE(stop_rules.after_step(step, {}).stop);
+    EXPECT_EQ(stop_rules.after_step(step, {.evaluation = 4e5}).stop.has_value(), quick_steps == 1);
   }
 }
 
 TEST_F(StopRulesTest, StopAfterStopsOnce) {
   StopRules first = rules(2);
   EXPECT_FALSE(first.before_start());
-  EXPECT_FALSE(first.after_step(1, {}));
-  EXPECT_TRUE(first.after_step(2, {}).value().by_user);
+  EXPECT_FALSE(first.after_step(1, {}).stop);
+  EXPECT_TRUE(first.after_step(2, {}).stop.value().by_user);
 
   StopRules resumed = rules(2);
   EXPECT_FALSE(resumed.before_start());
-  EXPECT_FALSE(resumed.after_step(3, {}));
+  EXPECT_FALSE(resumed.after_step(3, {}).stop);
 }
 
 TEST_F(StopRulesTest, TheStopFileOutranksTheClock) {
   run_.write("STOP", "");
   EXPECT_TRUE(rules().before_start().value().by_user);
-  EXPECT_TRUE(rules().after_step(1, {.step = kWalltime}).value().by_user);
+  EXPECT_TRUE(rules().after_step(1, {.step = kWalltime}).stop.value().by_user);
 }
 
 }  // namespace

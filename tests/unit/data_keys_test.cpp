@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "parameter_samples.hpp"
+#include "train/batch_sizes.hpp"
 
 namespace lockstep::input {
 namespace {
@@ -36,7 +37,7 @@ TEST(DataKeys, WhatDoesNotGoTogetherIsRefused) {
 TEST(DataKeys, EpochsAreRoundedUpToWholeStepsOfAGrowingBatch) {
   const auto steps = [](const Arguments& overrides) {
     Parameters parameters = load(kMinimal, overrides);
-    parameters.settle_epoch(80);
+    parameters.settle_steps(train::steps_of(parameters.job().train, 0, 0, /*epoch=*/80, 0));
     EXPECT_EQ(parameters.job().optimizer.decay_steps, parameters.job().train.steps);
     return parameters.job().train.steps;
   };
@@ -44,6 +45,7 @@ TEST(DataKeys, EpochsAreRoundedUpToWholeStepsOfAGrowingBatch) {
   EXPECT_EQ(steps({"--train.epochs=1.1"}), 11);
   EXPECT_EQ(steps({"--train.epochs=1.11"}), 12);
   EXPECT_EQ(steps({"--train.epochs=1e-9"}), 1);
+  EXPECT_EQ(steps({"--train.samples=95"}), 11);
   EXPECT_EQ(steps({"--train.epochs=1", "--train.rampup_start=4", "--train.rampup_increment=4",
                    "--train.rampup_samples=16"}),
             4 + 8);

@@ -13,6 +13,7 @@
 #include "data/dataset.hpp"
 #include "data/dataset_writer.hpp"
 #include "data/describe.hpp"
+#include "data/identify.hpp"
 #include "data/order.hpp"
 #include "data/permutation.hpp"
 #include "support/dataset_files.hpp"
@@ -128,7 +129,6 @@ TEST_F(Data, ReachesPastFourBillionTokens) {
 
   const Corpus corpus = open({kTokens - 3, 0, 3});
   EXPECT_EQ(corpus.tokens(Split::train), kTokens - 3);
-  EXPECT_THAT(corpus.fingerprint(), ::testing::StartsWith("6000000000-"));
   EXPECT_THAT(OwnedSample(*open_samples(corpus, Split::test, {2, 10}), 0, 2).window(), ElementsAre(7, 8, 9));
   EXPECT_EQ(open_samples(corpus, Split::train, {1, 10})->count(), kTokens - 4);
 }
@@ -181,7 +181,7 @@ TEST_F(Data, MutatedFilesAreReadOrRefused) {
       if (trial % 5 == 0) mutant.resize(random() % (whole.size() + 20));
       scratch.write(name, mutant);
       try {
-        open().fingerprint();
+        testing::fingerprint_of(open());
         describe_dataset(prefix);
         EXPECT_TRUE(name != "corpus.bin" || mutant.starts_with(whole));
       } catch (const InputError&) {
@@ -191,6 +191,39 @@ TEST_F(Data, MutatedFilesAreReadOrRefused) {
     EXPECT_GT(refused, 200) << name;
     scratch.write(name, whole);
   }
+}
+
+TEST_F(Data, AChangedBlockIsRefusedWhenItIsReadAndNoSooner) {
+  constexpr Index kTokens = 5 * kChecksumBlock / 2;
+  const auto write_chat = [&] {
+    DatasetWriter writer(prefix, *text::open_tokenizer("bytes"));
+    for (const Index count : {Index{3}, kTokens - 3}) {
+      writer.append(IdList(count, 1));
+      writer.append_mask(std::vector<std::uint8_t>(count, 1));
+    }
+    writer.end_document(/*with_id=*/false);
+    writer.commit();
+  };
+  write_chat();
+  const Dataset whole(prefix);
+  EXPECT_EQ(whole.recorded_content()->text(), scan_content(comm::Communicator::self(), whole).text());
+  EXPECT_THAT(describe_dataset(prefix), HasSubstr("the checksums"));
+  patch(".bin", 2 * kChecksumBlock, "\2");
+  patch(".mask", kTokens - 1, std::string(1, '\0'));
+  const Dataset dataset(prefix);
+  EXPECT_THAT(read(dataset, kChecksumBlock - 2, 2), ElementsAre(1, 1));
+  EXPECT_THAT([&] { read(dataset, kChecksumBlock - 2, 3); },
+              is_refused("corpus.bin is damaged: bytes 16384 to 24576"));
+  EXPECT_TRUE(dataset.is_predicted(2 * kChecksumBlock - 1));
+  EXPECT_THAT([&] { dataset.is_predicted(2 * kChecksumBlock); }, is_refused("corpus.mask is damaged"));
+}
+
+TEST_F(Data, AMaskBesideAPreparedDatasetCounts) {
+  write_prepared(counting(3));
+  const std::string unmasked = testing::fingerprint_of(open());
+  scratch.write("corpus.mask", std::string("\0\0\1\1", 4));
+  EXPECT_TRUE(Dataset(prefix).has_mask());
+  EXPECT_NE(testing::fingerprint_of(open()), unmasked);
 }
 
 TEST_F(Data, WritesMegatronsIndex) {
@@ -237,21 +270,21 @@ TEST_F(Data, KnowsItsTokenizerFromTheManifestOrTheSetting) {
 TEST_F(Data, TheFingerprintFollowsTheIdsAlone) {
   IdList ids = counting(1000);
   write<std::uint16_t>(8, ids);
-  const std::string fingerprint = open().fingerprint();
+  const std::string fingerprint = testing::fingerprint_of(open());
   EXPECT_EQ(fingerprint, "1000-89fa36b8510ebcef");
   write<std::int32_t>(4, ids);
-  EXPECT_EQ(open().fingerprint(), fingerprint);
+  EXPECT_EQ(testing::fingerprint_of(open()), fingerprint);
   std::swap(ids[998], ids[999]);
   write<std::int32_t>(4, ids);
-  EXPECT_NE(open().fingerprint(), fingerprint);
+  EXPECT_NE(testing::fingerprint_of(open()), fingerprint);
 }
 
 TEST_F(Data, EachEpochVisitsEveryWindowOfItsSplitInANewOrder) {
   write<std::uint16_t>(8, counting(1000));
   const Corpus corpus = open({70, 30, 0});
   EXPECT_EQ(corpus.tokens(Split::train), 700);
-  EXPECT_EQ(take_census(corpus, Split::test, 4).samples, 0);
-  EXPECT_EQ(take_census(corpus, Split::validation, 300).samples, 0);
+  EXPECT_EQ(take_census(comm::Communicator::self(), corpus, Split::test, 4).front().samples, 0);
+  EXPECT_EQ(take_census(comm::Communicator::self(), corpus, Split::validation, 300).front().samples, 0);
 
   const auto samples = open_samples(corpus, Split::validation, {4, 1000, RandomKey(1)});
   ASSERT_EQ(samples->count(), 74);

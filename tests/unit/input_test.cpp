@@ -33,9 +33,9 @@ TEST(Parameters, EachKeyReachesItsMember) {
   EXPECT_THAT((std::array{optimizer.lr, optimizer.min_lr, optimizer.beta1, optimizer.beta2, optimizer.epsilon,
                           optimizer.weight_decay, optimizer.clip, run.walltime.value(), run.hang_timeout}),
               ElementsAre(1.5e-4, 1e-5, 0.8, 0.95, 1e-9, 0.05, 0.7, 42900, 90));
-  EXPECT_THAT(
-      (std::array{run.log_every, run.save_every, run.keep, run.keep_every.value(), run.stop_after.value()}),
-      ElementsAre(7, 500, 6, 50000, 600));
+  EXPECT_THAT((std::array{run.log_every, run.save_every, run.keep.value(), run.keep_every.value(),
+                          run.stop_after.value()}),
+              ElementsAre(7, 500, 6, 50000, 600));
   EXPECT_THAT((std::array{data.path.text, data.tokenizer, run.dir, run.instruction_set, run.resume_from}),
               ElementsAre("my data/#1; new", "gpt2/", "runs/größe-😀", "avx2", "old/step-00000100.h5"));
 }

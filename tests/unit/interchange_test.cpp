@@ -176,7 +176,7 @@ TEST(Directory, FindsOneRowInWhichATiedOutputDiffers) {
 TEST(Directory, RefusesAnAdapterWithOrWithoutItsBase) {
   const Copy copy("llama");
   std::ofstream(copy.path() / "adapter_config.json") << R"({"peft_type": "LORA"})";
-  const auto open = [&] { interchange::open_model(comm::Communicator::self(), copy.path(), Log(false)); };
+  const auto open = [&] { interchange::open_model(comm::Communicator::self(), copy.path()); };
   EXPECT_THAT(open, is_refused_with("adapter_config.json is a peft adapter's"));
   fs::remove(copy.path() / "config.json");
   EXPECT_THAT(open, is_refused_with("merge_and_unload"));

@@ -39,7 +39,7 @@ std::string printed(const Job& job) {
                       .samples = 4 * step,
                       .next_lr = 4.6876e-6,
                       .next_loss_scale = 2048};
-    report.evaluated_samples = 40;
+    report.tested_samples = 40;
     if (step == 4) report.test_loss = 21;
     megatron.add(report);
   }
@@ -78,8 +78,7 @@ TEST(EventFile, EachStepAppearsOnceAfterRestartsAndOtherRunsStay) {
     }
   };
   attempt("other", 0, 1, 9);
-  attempt("mine", 0, 9, 0);
-  attempt("mine", 0, 3, 1);
+  attempt("mine", 0, 9, 1);
   attempt("mine", 3, 5, 2);
   attempt("mine", 2, 4, 3);
   for (const auto& entry : std::filesystem::directory_iterator(scratch / "events")) {

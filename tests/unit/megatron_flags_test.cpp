@@ -427,8 +427,8 @@ TEST_F(MegatronFlags, AResumedRunKeepsWhatFollowedFromItsRanks) {
   EXPECT_EQ(kept.lr, 1e-3);
   EXPECT_EQ(kept.decay_steps, 100);
   const std::string saved = read_file(scratch_ / "run/input.ini");
-  EXPECT_THROW(load("--train-iters 100 --lr 5").check_resume(saved, 8), InputError);
-  EXPECT_NO_THROW(load("--train-iters 100 --lr 5 --override-opt_param-scheduler").check_resume(saved, 8));
+  EXPECT_THROW(load("--train-iters 100 --lr 5").check_resume({saved, 8}), InputError);
+  EXPECT_NO_THROW(load("--train-iters 100 --lr 5 --override-opt_param-scheduler").check_resume({saved, 8}));
 }
 
 TEST_F(MegatronFlags, LoadNamesACheckpointOrIsRefusedAsUpstreams) {
@@ -490,9 +490,12 @@ TEST_F(MegatronFlags, ASentencePieceModelGivesTheVocabularyAndTheEndOfADocument)
 
 TEST_F(MegatronFlags, ARefusedResumeShowsTheKeyThatAFlagSets) {
   const std::string saved = load(kRun).effective_text();
-  EXPECT_THAT([&] { load("--train-iters 100 --lr 1e-3 --lr-warmup-fraction .1").check_resume(saved, 8); },
-              ::testing::ThrowsMessage<InputError>(HasSubstr(
-                  "--lr-warmup-fraction .1 (optimizer.warmup_steps = 10), but the checkpoint has 0")));
+  EXPECT_THAT(
+      [&] {
+        load("--train-iters 100 --lr 1e-3 --lr-warmup-fraction .1").check_resume({saved, 8});
+      },
+      ::testing::ThrowsMessage<InputError>(
+          HasSubstr("--lr-warmup-fraction .1 (optimizer.warmup_steps = 10), but the checkpoint has 0")));
 }
 
 TEST(MegatronTables, EachNameHasOneRowAndEachRowARealKey) {

@@ -82,7 +82,9 @@ TEST(MegatronOrder, GivesUpstreamsSamples) {
       const auto which = static_cast<std::size_t>(split);
       const json& expected = each[names[which]];
       SCOPED_TRACE(each["name"].get<std::string>() + " " + names[which]);
-      EXPECT_EQ(take_census(corpus, split, each["seq_length"]).empty_parts, expected.is_null() ? 1 : 0);
+      EXPECT_EQ(
+          total_of(take_census(comm::Communicator::self(), corpus, split, each["seq_length"])).empty_parts,
+          expected.is_null() ? 1 : 0);
       if (expected.is_null()) continue;
       const Sampling sampling{each["seq_length"], kAnyId, RandomKey(), each["seed"],
                               each["num_samples"][which]};
@@ -105,9 +107,9 @@ TEST(MegatronOrder, AnIndexThatDoesNotFitBesideTheModelIsRefused) {
   const Log log(false);
   const comm::Communicator alone = comm::Communicator::self();
   const train::TextSurvey survey(alone, job, corpus, log);
-  store::CheckpointHeader position;
-  EXPECT_TRUE(survey.open(alone, 76, {}, position).training);
-  EXPECT_THAT([&] { survey.open(alone, 75, {}, position); },
+  store::CheckpointHeader position{.history = {.data = survey.first_position({})}};
+  EXPECT_TRUE(survey.open(job.train, alone, 76, position).training);
+  EXPECT_THAT([&] { survey.open(job.train, alone, 75, position); },
               ::testing::ThrowsMessage<SettingError>(::testing::HasSubstr("--data.order=stream")));
 }
 
@@ -236,8 +238,8 @@ TEST(MegatronOrder, ABlendsPicksDoNotDependOnItsIndex) {
   const Picker indexed = megatron_picker(weights, 5000, unshared_index);
   const Picker from_the_start = megatron_picker(weights, 0, unshared_index);
   for (const Index sample : {0, 1023, 1024, 1025, 2048, 4999, 5120, 9000}) {
-    EXPECT_EQ(indexed(sample).part, from_the_start(sample).part);
-    EXPECT_EQ(indexed(sample).number, from_the_start(sample).number);
+    EXPECT_EQ(indexed.pick(sample).part, from_the_start.pick(sample).part);
+    EXPECT_EQ(indexed.pick(sample).number, from_the_start.pick(sample).number);
   }
 }
 

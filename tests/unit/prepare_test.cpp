@@ -280,7 +280,7 @@ TEST_F(Prepare, ReplacesOnlyADataset) {
   EXPECT_EQ(prepared("a.txt", "a"), "a|");
   EXPECT_EQ(read_file(scratch / "corpus.bin"), "a\0\0\1"s);
   EXPECT_EQ(prepared("a.txt", "b"), "b|");
-  EXPECT_EQ(files().size(), 4);
+  EXPECT_EQ(files().size(), 5);
 }
 
 TEST_F(Prepare, AnotherProgramsFilesAreReplacedOnlyIfAsked) {

@@ -62,13 +62,14 @@ TEST(StreamBlend, KeepsEveryPartNearItsShareAndSkipsNoSample) {
     const Picker pick_for = stream_picker(weights);
     std::vector<Index> used(parts);
     for (Index sample = 0; sample < 2000; ++sample) {
-      const Pick pick = pick_for(sample);
+      const Pick pick = pick_for.pick(sample);
+      ASSERT_EQ(pick_for.counts(sample), used);
       ASSERT_EQ(pick.number, used[pick.part]++);
       for (int part = 0; part < parts; ++part)
         ASSERT_NEAR(used[part], (sample + 1) * weights[part] / total, bound);
     }
   }
-  const Pick late = stream_picker(std::array{1.0, 3.0})(4'000'000'000'000'000'001);
+  const Pick late = stream_picker(std::array{1.0, 3.0}).pick(4'000'000'000'000'000'001);
   EXPECT_EQ(late.part, 0);
   EXPECT_EQ(late.number, 1'000'000'000'000'000'000);
 }
@@ -92,10 +93,10 @@ TEST(StreamBlend, TheFingerprintCoversEveryPartAndShare) {
   const std::string b = write_entries(scratch / "b", {counting(1, 9)});
   const std::string masked = write_entries(scratch / "masked", {counting(0, 9)}, true);
   const auto of = [](const Source& source) {
-    return Corpus({.path = source, .split = {1, 0, 0}}).fingerprint();
+    return testing::fingerprint_of(Corpus({.path = source, .split = {1, 0, 0}}));
   };
   const auto of_splits = [](std::array<Source, 3> paths) {
-    return Corpus({.split_paths = std::move(paths)}).fingerprint();
+    return testing::fingerprint_of(Corpus({.split_paths = std::move(paths)}));
   };
   EXPECT_EQ(of(blend({a}, {2})), of(a));
   EXPECT_EQ(of_splits({a}), of(a));
@@ -110,6 +111,18 @@ TEST(StreamBlend, TheFingerprintCoversEveryPartAndShare) {
                               of_splits({a, b}),
                               of_splits({a, {}, b})};
   EXPECT_EQ(different.size(), 9);
+}
+
+TEST(StreamBlend, AnEvaluationTakesEachPartsShareButNoSampleTwice) {
+  const testing::Scratch scratch;
+  const std::string small = write_entries(scratch / "small", {counting(0, 4)});
+  const std::string large = write_entries(scratch / "large", {counting(100, 101)});
+  const auto samples = open_distinct(Corpus({.path = blend({small, large}, {1, 1}), .split = {1, 0, 0}}),
+                                     Split::train, {1, kEveryId, RandomKey(1)}, 20);
+  ASSERT_EQ(samples->count(), 3 + 10);
+  std::set<std::int32_t> starts;
+  for (Index number = 0; number < 13; ++number) starts.insert(OwnedSample(*samples, number, 1).inputs[0]);
+  EXPECT_EQ(starts.size(), 13);
 }
 
 std::string prepared(const std::string& prefix, const text::Tokenizer& tokenizer, bool masked = false) {
@@ -202,8 +215,8 @@ TEST(InstructionData, ExamplesArePackedWholeAndApart) {
   EXPECT_THAT(sample.first_visible, ElementsAre(0, 0, 2, 2, 2, 2, 6, 7));
 
   const Corpus corpus({.path = prefix, .split = {1, 0, 0}});
-  EXPECT_EQ(take_census(corpus, Split::train, 8).packing.too_long, 1);
-  EXPECT_EQ(take_census(corpus, Split::train, 9).packing.too_long, 0);
+  EXPECT_EQ(take_census(comm::Communicator::self(), corpus, Split::train, 8).front().packing.too_long, 1);
+  EXPECT_EQ(take_census(comm::Communicator::self(), corpus, Split::train, 9).front().packing.too_long, 0);
 }
 
 TEST(InstructionData, AnEpochHoldsEachExampleOfItsSplitOnceWithLittleWaste) {
@@ -213,7 +226,8 @@ TEST(InstructionData, AnEpochHoldsEachExampleOfItsSplitOnceWithLittleWaste) {
   for (int example = 1; example <= 1000; ++example) examples.emplace_back(2 + random() % 150, example);
   const testing::Scratch scratch;
   const Corpus corpus({.path = write_entries(scratch / "chat", examples, true), .split = {9, 1, 0}});
-  const Packing packing = take_census(corpus, Split::train, kSequence).packing;
+  const Packing packing =
+      take_census(comm::Communicator::self(), corpus, Split::train, kSequence).front().packing;
   EXPECT_GT(packing.positions, 0.99 * packing.samples * kSequence);
 
   const auto samples = open_samples(corpus, Split::train, {kSequence, kEveryId, RandomKey(1)});

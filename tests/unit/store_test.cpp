@@ -13,6 +13,7 @@
 #include "core/random.hpp"
 #include "store/checkpoint_reader.hpp"
 #include "store/checkpoints.hpp"
+#include "store/element_file.hpp"
 #include "store/hdf5.hpp"
 #include "store/metrics.hpp"
 #include "store/run_files.hpp"
@@ -70,7 +71,12 @@ CheckpointHeader header_at(Index step) {
           "abc",
           640,
           80,
-          "avx2"};
+          "avx2",
+          {.data = {.samples = 8 * step,
+                    .blend = {{.prefix = "é", .weight = 0.1, .reshuffles = {{3, 4}}}},
+                    .scanned = {{"a", "b"}}},
+           .loss = {.recent = 1.0 / 3},
+           .directory = {.retention = {.milestones = {10, 20, 30}, .healthy = step}}}};
 }
 
 // Stands in for a full disk.
@@ -91,16 +97,17 @@ struct Store : ::testing::Test {
   void save(Index step) {
     const Tensors tensors(step);
     checkpoints.begin_save(header_at(step), tensors.state);
-    checkpoints.finish();
+    checkpoints.finish(header_at(step).history.directory.retention);
   }
   // The step that it resumed from, after checking what it loaded; 0 for a fresh run.
   Index restore(const std::string& named = "") {
     Tensors loaded(0);
-    const std::optional<CheckpointHeader> header = checkpoints.restore(loaded.state, named);
-    if (!header) return 0;
-    EXPECT_EQ(*header, header_at(header->step));
-    EXPECT_EQ(loaded.values, Tensors(header->step).values);
-    return header->step;
+    const std::optional<Resumed> resumed = checkpoints.restore(loaded.state, named);
+    if (!resumed) return 0;
+    const Index step = resumed->header.step;
+    EXPECT_EQ(resumed->header, header_at(step));
+    EXPECT_EQ(loaded.values, Tensors(step).values);
+    return step;
   }
   fs::path path_of(Index step) const { return checkpoint_path(run, step); }
   void damage_last_tensor(Index step) const {
@@ -112,7 +119,7 @@ struct Store : ::testing::Test {
   fs::path run = scratch / "run";
   comm::Communicator ranks = comm::Communicator::self();
   RunDirectory directory{ranks, run};
-  Checkpoints checkpoints{ranks, directory, {.keep = 3, .keep_every = 10}, Log(false)};
+  Checkpoints checkpoints{ranks, directory, Log(false)};
 };
 
 TEST(Checksum, AddsUpOverAnyPartitionAndNeverChanges) {
@@ -127,19 +134,21 @@ TEST(Checksum, AddsUpOverAnyPartitionAndNeverChanges) {
 
 TEST_F(Store, RestoresLongTensorsAndLongTextsUnderAnyPath) {
   RunDirectory dated(ranks, scratch / "10:30 run");
-  Checkpoints others(ranks, dated, {}, Log(false));
+  Checkpoints others(ranks, dated, Log(false));
   CheckpointHeader header = header_at(1);
   header.input = std::string(100000, 'i');
   header.tokenizer = std::string(3000000, 't');
   header.kernels = "";
   const Tensors saved(1, kBufferElements / 2 + 1);
   others.begin_save(header, saved.state);
-  others.finish();
+  const double seconds = others.finish({}).value();
 
   Tensors loaded(0, kBufferElements / 2 + 1);
-  EXPECT_TRUE(others.restore(loaded.state, "") == header);
+  const Resumed resumed = others.restore(loaded.state, "").value();
+  EXPECT_TRUE(resumed.header == header);
   EXPECT_TRUE(loaded.values == saved.values);
-  EXPECT_GT(others.longest_save_seconds(), 0);
+  EXPECT_GT(resumed.save_seconds, 0);
+  EXPECT_LE(resumed.save_seconds, seconds);
 }
 
 TEST_F(Store, ASaveOverlapsTheCallerAndIsNamedOnlyWhenWhole) {
@@ -150,12 +159,12 @@ TEST_F(Store, ASaveOverlapsTheCallerAndIsNamedOnlyWhenWhole) {
     read(arguments...);
   };
   checkpoints.begin_save(header_at(1), tensors.state);
-  checkpoints.poll();
+  checkpoints.poll({});
   EXPECT_THAT(checkpoint_steps(run), IsEmpty());
   go.set_value();
   checkpoints.wait_until_read();
   for (std::vector<float>& elements : tensors.values) std::ranges::fill(elements, -1);
-  while (checkpoints.longest_save_seconds() == 0) checkpoints.poll();
+  while (checkpoints.is_saving()) checkpoints.poll({});
   EXPECT_EQ(restore(), 1);
 }
 
@@ -166,6 +175,29 @@ TEST_F(Store, KeepsTheNewestAndTheMilestones) {
   EXPECT_EQ(read_file(run / "latest"), "checkpoints/step-00000035.h5\n");
 }
 
+TEST(Retention, SparesTheHealthyAndLetsTimedCheckpointsGiveWay) {
+  const std::vector<Index> steps = {1, 2, 3, 4, 5, 6};
+  const std::vector<std::pair<Retention, std::vector<Index>>> cases = {
+      {{.keep = 2, .healthy = 6}, {1, 2, 3, 4}},
+      {{.keep = 2, .milestones = {1}, .healthy = 3}, {2, 4}},
+      {{.keep = 1}, {2, 3, 4, 5}},
+      {{.keep = 3, .timed = {4, 5, 6}, .healthy = 6}, {4, 5, 1}},
+      {{.keep = 3, .timed = {2, 3, 4, 5, 6}, .healthy = 6}, {2, 3, 4}},
+      {{.keep = 3, .timed = {1, 2, 3, 4, 5}, .healthy = 6}, {1, 2, 3, 4, 5}}};
+  for (const auto& [retention, superseded] : cases) EXPECT_EQ(retention.superseded(steps), superseded);
+}
+
+TEST(ElementFile, OnNfsNoPartOfAPageGoesThroughTheCache) {
+  constexpr Index kPage = 64 << 10;
+  for (const bool hurry : {false, true}) {
+    for (const Range part : {Range{4, kPage}, {kPage, kPage + 4}, {8, 12}}) {
+      EXPECT_TRUE(writes_directly(part, hurry, /*on_nfs=*/true));
+      EXPECT_FALSE(writes_directly(part, hurry, /*on_nfs=*/false));
+    }
+    EXPECT_EQ(writes_directly({kPage, 3 * kPage}, hurry, /*on_nfs=*/true), !hurry);
+  }
+}
+
 TEST_F(Store, FallsBackPastDamageAndThenStopsForGood) {
   for (const Index step : {1, 2, 3}) save(step);
   fs::resize_file(path_of(3), fs::file_size(path_of(3)) - 1);
@@ -173,7 +205,7 @@ TEST_F(Store, FallsBackPastDamageAndThenStopsForGood) {
   hdf5::create_file(path_of(4), {2048, 2048}).close();
   scratch.write("run/checkpoints/step-00000005.h5", "");
   fs::copy_file(path_of(1), path_of(6));
-  EXPECT_EQ(checkpoints.newest_header("")->step, 2);
+  EXPECT_EQ(checkpoints.newest("")->header.step, 2);
   EXPECT_EQ(restore(), 1);
   EXPECT_THAT(checkpoint_steps(run, kDamagedSuffix), ElementsAre(2, 3, 4, 5, 6));
 
@@ -185,7 +217,7 @@ TEST_F(Store, FallsBackPastDamageAndThenStopsForGood) {
   }
   EXPECT_THAT(checkpoint_steps(run, ".damaged.2"), ElementsAre(2));
   fs::remove_all(run / kCheckpointsFolder);
-  EXPECT_THAT([&] { checkpoints.newest_header(""); }, fails_with<InputError>("no whole one is left"));
+  EXPECT_THAT([&] { checkpoints.newest(""); }, fails_with<InputError>("no whole one is left"));
 }
 
 TEST_F(Store, NoFlippedBitChangesWhatIsLoaded) {
@@ -246,14 +278,15 @@ TEST_F(Store, ANamedCheckpointIsOnlyTheStart) {
 
 TEST_F(Store, AFullDiskCostsNoEarlierCheckpoint) {
   for (const Index step : {1, 2, 3}) save(step);
-  EXPECT_THAT([&] { checkpoints.check_space(Index{1} << 60); }, fails_with<SettingError>("a checkpoint"));
+  EXPECT_THAT([&] { checkpoints.claim_space(Index{1} << 60, {.milestones = {2}}); },
+              fails_with<SettingError>("a checkpoint"));
   std::optional<FileSizeLimit> limit;
   Tensors tensors(4);
   tensors.state[5].read = [&](auto...) { limit.emplace(100); };
   checkpoints.begin_save(header_at(4), tensors.state);
   checkpoints.wait_until_read();
   const auto full = fails_with<std::runtime_error>("File too large");
-  const bool found_while_writing = ::testing::Value([&] { checkpoints.finish(); }, full);
+  const bool found_while_writing = ::testing::Value([&] { checkpoints.finish({}); }, full);
   const bool found_at_once = ::testing::Value([&] { save(4); }, full);
   limit.reset();  // This test's own output may be going to a file.
   EXPECT_TRUE(found_while_writing);
@@ -265,7 +298,7 @@ TEST_F(Store, AFullDiskCostsNoEarlierCheckpoint) {
 
 TEST_F(Store, RemovesWhatAKilledSaveLeft) {
   const std::string stale = scratch.write("run/checkpoints/step-00000007.h5.partial", "half");
-  EXPECT_FALSE(Checkpoints(ranks, directory, {}, Log(false)).newest_header(""));
+  EXPECT_FALSE(Checkpoints(ranks, directory, Log(false)).newest(""));
   EXPECT_FALSE(fs::exists(stale));
 }
 

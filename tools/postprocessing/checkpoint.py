@@ -14,7 +14,7 @@ import numpy as np
 from postprocessing.files import InputError
 from postprocessing.settings import Settings, parse_settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PIECE_ELEMENTS = 1 << 21
 # The attributes that say how a state came about, and are no part of it.
 HISTORY = {"format", "format_version", "input", "kernels", "data_fingerprint"}
@@ -126,8 +126,7 @@ def compare_tensor(name: str, a: Any, b: Any) -> TensorDifference | None:
 
 
 def compare_checkpoints(a: Header, b: Header) -> CheckpointDifferences:
-    # A counter that an older file lacks is 0.
-    values = {name: (a.counters.get(name, 0), b.counters.get(name, 0)) for name in a.counters | b.counters}
+    values = {name: (a.counters[name], b.counters[name]) for name in a.counters if name in b.counters}
     unmatched = {name: "only in A" for name in a.checksums if name not in b.checksums}
     unmatched |= {name: "only in B" for name in b.checksums if name not in a.checksums}
     tensors = []

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/index.hpp"
+#include "data/position.hpp"
+#include "store/retention.hpp"
+
+namespace lockstep::store {
+
+// How the training loss has fared; train/health.hpp judges it.
+struct LossRecord {
+  Index steps = 0;  // that `recent` has seen
+  double recent = 0;
+  double lowest = 0;  // of `recent`, after `lowest_steps` of those
+  Index lowest_steps = 0;
+  Index skipped_in_a_row = 0;       // for a loss or a gradient that was not finite
+  bool validation_is_lost = false;  // the latest was not finite
+
+  bool operator==(const LossRecord&) const = default;
+};
+
+// What holds only for the directory that the run was in, and so not for a branch of it.
+struct DirectoryHistory {
+  Retention retention;
+  // The latest saves, on `save_ranks` ranks.
+  std::vector<double> save_seconds;
+  Index save_ranks = 0;
+  // run.monitor_csv_dir, and where within it this run's rows are.
+  std::string monitor_csv_dir, monitor_csv_folder;
+
+  void add_save(double seconds);
+  // The longest of them, or 0.
+  double save_time() const;
+
+  bool operator==(const DirectoryHistory&) const = default;
+};
+
+// The part of a run's past that today's settings could only guess at.
+struct History {
+  data::Position data;
+  Index planned_steps = 0;  // train.steps, also where it followed from another key
+  LossRecord loss;
+  DirectoryHistory directory;
+
+  bool operator==(const History&) const = default;
+};
+
+std::string to_json_text(const History& history);
+// Throws Damage.
+History parse_history(const std::string& json);
+
+}  // namespace lockstep::store
