@@ -115,6 +115,14 @@ TEST_F(PretrainGpt, WithoutSaveEachTrialStartsAnewAndSavesNothing) {
     EXPECT_NE(entry.path().extension(), ".h5");
 }
 
+TEST_F(PretrainGpt, AKillSwitchStopsTheJobWhileItExists) {
+  const std::string kill_switch = run_.scratch().write("halt", "");
+  EXPECT_THAT(pretrain("--save job --kill-switch-file halt").out, HasSubstr("halt exists"));
+  EXPECT_EQ(run_.status("job"), "stopped");
+  std::filesystem::remove(kill_switch);
+  EXPECT_THAT(pretrain("--save job --kill-switch-file halt").out, HasSubstr("finished at step 4"));
+}
+
 TEST_F(PretrainGpt, LoadGoesOnElsewhereAndFinetuneStartsAnew) {
   pretrain("--save first --load first --save-interval 2");
   EXPECT_THAT(launch("--save branch --load frist"),

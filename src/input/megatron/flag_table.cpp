@@ -160,7 +160,8 @@ const Table& flag_table() {
       {"--exit-interval N", sets("run.stop_every")},
       {"--exit-duration-in-mins N", means("run.walltime: the run pauses just before, not just after")},
       {"--exit-signal-handler", idle("SIGTERM always saves and pauses")},
-      {"--kill-switch-file FILE, --adlr-autoresume, --adlr-autoresume-interval N",
+      {"--kill-switch-file FILE, --kill-switch-path FILE", sets("run.stop_file")},
+      {"--adlr-autoresume, --adlr-autoresume-interval N",
        idle("a signal, or a file STOP in the run directory, stops the run")},
     }},
     {"Flags: logs", "", {

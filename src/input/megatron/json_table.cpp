@@ -59,7 +59,7 @@ const Table& json_table() {
       {"fp16.hysteresis N", sets("train.hysteresis")},
       {"fp16.consecutive_hysteresis BOOL", sets("train.consecutive_hysteresis")},
       {"fp16.auto_cast BOOL, bf*16.immediate_grad_update BOOL", idle("it concerns DeepSpeed's engine")},
-      {"bf*16.check_grad_overflow BOOL", idle("in bf16, a gradient that is not finite ends the run")},
+      {"bf*16.check_grad_overflow BOOL", idle("a step whose gradient is not finite is always skipped")},
       {"fp16.fp16_master_weights_and_grads BOOL, bf*16.bf16_master_weights_and_grads BOOL, "
        "bf*16.bf16_optimizer_states BOOL", refused(kMasters, "false")},
     }},
