@@ -12,7 +12,7 @@ set(share ${CMAKE_INSTALL_DATADIR}/lockstep)
 file(RELATIVE_PATH bin_to_share ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/lockstep)
 
 install(DIRECTORY inputs DESTINATION ${share})
-install(FILES README.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
+install(FILES README.md CHANGELOG.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
 # Python follows the link in bin/, and finds the tools' package beside the script.

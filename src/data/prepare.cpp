@@ -58,7 +58,7 @@ void check_output(const std::string& prefix, bool overwrite) {
                                  (fs::path(prefix) / "corpus").string()));
   }
   if (const std::string meant = prefix_of(prefix); meant != prefix) {
-    throw InputError(fmt::format("--output {} is a prefix, to which .bin, .idx and .json are added; give {}",
+    throw InputError(fmt::format("--output {} is a prefix, to which .bin, .idx and others are added; give {}",
                                  prefix, meant));
   }
   const bool ours = is_manifest(prefix + ".json");

@@ -404,6 +404,7 @@ TEST_F(MegatronFlags, ReproduceUpstreamsLearningRates) {
 
 TEST_F(MegatronFlags, LengthsCountSamplesOrTokens) {
   EXPECT_EQ(load("--lr 1 --global-batch-size 8 --train-samples 420").job().train.steps, 52);
+  EXPECT_EQ(load("--lr 1 --global-batch-size 8 --train-samples 420").job().train.samples, 420);
   // Batches of 2 until 8 samples are done, of 4 until 16, and then of 6.
   EXPECT_EQ(
       load("--lr 1 --global-batch-size 6 --rampup-batch-size 2 2 16 --train-samples 40").job().train.steps,

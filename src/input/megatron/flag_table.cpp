@@ -68,7 +68,7 @@ const Table& flag_table() {
       {"--global-batch-size N", sets("train.global_batch", "", "by default a micro-batch for each rank")},
       {"--rampup-batch-size N...", means("the first batch, the increment, and the samples that the ramp takes")},
       {"--train-iters N", sets("train.steps")},
-      {"--train-samples N", means("the length of the run, in place of --train-iters")},
+      {"--train-samples N", means("train.samples: the length of the run, in place of --train-iters")},
       {"--train-tokens N", sets("train.tokens")},
       {"--seed N", sets("train.seed")},
       {"--eval-interval N", sets("train.eval_every")},

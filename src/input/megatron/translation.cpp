@@ -120,6 +120,12 @@ Translation translate(const std::vector<std::string>& words, int ranks) {
         translate_offload, translate_logs, translate_data, translate_tokenizer, refuse_ambiguities})
     apply_rule(rule, work);
   problems.throw_if_any();
+  // The rules have needed a new run's steps, but a resumed one may have had other batches.
+  if (const Item* samples = given.find("--train-samples");
+      samples != nullptr && !draft.is_overridden("train.steps")) {
+    draft.replace("train.steps", "", samples->citation);
+    draft.set("train.samples", samples->count(), *samples);
+  }
 
   Translation translation{.notes = draft.notes(),
                           .prefers_gpus = given.text("--distributed-backend", "nccl") == "nccl"};
