@@ -30,18 +30,20 @@ train_and_resubmit() {
 
   # Counted beforehand: when this node fails, it is the scheduler that starts the script again. Only a step that
   # the chain has not reached before starts the count anew, since a damaged checkpoint sets a run back.
-  local first_step furthest=-1 attempt=0
+  local first_step furthest=-1 attempt=0 progressed=0
   first_step=$(saved_step "$run_dir")
-  if [[ -f $tally && $(<"$tally") =~ ^([0-9]+)\ ([0-9]+)$ ]]; then
-    furthest=${BASH_REMATCH[1]} attempt=${BASH_REMATCH[2]}
+  if [[ -f $tally && $(<"$tally") =~ ^([0-9]+)\ ([0-9]+)\ ([01])$ ]]; then
+    furthest=${BASH_REMATCH[1]} attempt=${BASH_REMATCH[2]} progressed=${BASH_REMATCH[3]}
   fi
   local is_first=$((furthest < 0))
-  if ((first_step > furthest)); then furthest=$first_step attempt=0; fi
+  if ((first_step > furthest)); then furthest=$first_step attempt=0 progressed=$((!is_first)); fi
+  # A permission is for the change that the chain was submitted with, and not for any while it runs.
+  if ((progressed)); then set -- "$@" --run.allow_changes=; fi
   if ((++attempt > retries + 1)); then
     end_chain 1 "the job died $((attempt - 1)) times without getting past step $furthest"
     return
   fi
-  echo "$furthest $attempt" >"$tally" || return 2
+  echo "$furthest $attempt $progressed" >"$tally" || return 2
 
   local limit old_status old_metrics code=0
   limit=$(time_limit)

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <map>
@@ -45,6 +46,8 @@ void print_header(const Log& log, const store::CheckpointReader& reader) {
       !header.lacks_history && healthy != header.step)
     log.line("  health      not sound; {}",
              healthy > 0 ? fmt::format("that of step {} was", healthy) : "nor was any before it");
+  if (std::ranges::count(header.history.directory.retention.milestones, header.step) > 0)
+    log.line("  kept        as a milestone");
   log.line("  loss scale  {}", header.loss_scale.scale);
   log.line("  kernels     {}", header.kernels);
 

@@ -54,7 +54,7 @@ void prepare(const Invocation& invocation) {
       "or it is a chat:\n"
       "{\"messages\": [...]} or {\"prompt\": \"...\", \"response\": \"...\"}. Files may be gzipped.");
   options.add()("output,o", value(&preparation.prefix)->required()->value_name("PREFIX"),
-                "write PREFIX.bin, PREFIX.idx and PREFIX.json, and for chats PREFIX.mask");
+                "write PREFIX.bin, .idx, .json and .sums, and for chats PREFIX.mask");
   options.add()("tokenizer", value(&preparation.tokenizer)->default_value("bytes")->value_name("T"),
                 "a model's directory, a tokenizer.json, GPT-2's two files as VOCAB,MERGES, or bytes: ids 0 "
                 "to 255, and 256 ends a document");

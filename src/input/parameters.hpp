@@ -45,8 +45,8 @@ class Parameters {
   InputError locate(const SettingError& error) const;
 
   // Settle the vocabulary and the steps first. Throws InputError naming each change that would silently alter
-  // the result. Returns notes on the other changes that matter.
-  std::vector<std::string> check_resume(const train::Past& past) const;
+  // the result.
+  train::Resumption check_resume(const train::Past& past) const;
 
  private:
   std::string file_name_;

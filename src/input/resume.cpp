@@ -69,10 +69,22 @@ std::string refusal(const std::vector<std::string>& changes, const std::vector<s
 
 }  // namespace
 
-std::vector<std::string> Parameters::check_resume(const train::Past& past) const {
+train::Resumption Parameters::check_resume(const train::Past& past) const {
   const Index step = past.step;
   Parameters saved(past.input, "the checkpoint's input", {});
   saved.settle_steps(past.planned_steps);
+  // A file is read by every later job too, where a command line is typed for one.
+  const bool stands = std::ranges::find(settings_, "run.allow_changes", &Setting::name)
+                          ->citation.starts_with(file_name_ + ':');
+  std::vector<std::string> spent = past.spent_permissions;
+  std::erase_if(spent, [&](const std::string& key) { return std::ranges::count(allow_changes_, key) == 0; });
+  const auto permits = [&](std::string_view key) {
+    if (std::ranges::count(allow_changes_, key) == 0) return false;
+    if (!stands) return true;
+    spent.emplace_back(key);
+    return std::ranges::count(past.spent_permissions, key) == 0;
+  };
+
   std::vector<std::string> notes;
   std::vector<std::string> refused;
   std::vector<std::string_view> to_allow(allow_changes_.begin(), allow_changes_.end());
@@ -91,18 +103,18 @@ std::vector<std::string> Parameters::check_resume(const train::Past& past) const
       notes.push_back(fmt::format(
           "{} changes from {} to {} after step {}, so the rounding will differ from an unbroken run's",
           now.name, before.value, now.value, step));
-    } else if (std::ranges::count(allow_changes_, now.name) > 0) {
+    } else if (permits(now.name)) {
       notes.push_back(fmt::format("{} changes from {} to {} after step {}, as run.allow_changes permits",
                                   now.name, value_or_none(before), value_or_none(now), step));
       decay_was_reset |= now.name == "optimizer.decay_steps";
     } else {
       refused.push_back(describe_change(before, now));
-      to_allow.push_back(now.name);
+      if (std::ranges::count(to_allow, now.name) == 0) to_allow.push_back(now.name);
       reshapes |= now.on_resume == OnResume::fixed;
     }
   }
   for (const train::DataChange& change : past.data_changes) {
-    if (std::ranges::count(allow_changes_, change.key) > 0) {
+    if (permits(change.key)) {
       notes.push_back(fmt::format("the data changes after step {}, as run.allow_changes permits: {} {}", step,
                                   change.key, change.finding));
       continue;
@@ -113,13 +125,19 @@ std::vector<std::string> Parameters::check_resume(const train::Past& past) const
   }
   if (!refused.empty()) throw InputError(refusal(refused, to_allow, reshapes, step));
 
-  if (const Index before = saved.job_.train.steps; job_.train.steps != before) {
+  const train::Settings& train = job_.train;
+  const bool same_length = (train.epochs || train.samples) && train.epochs == saved.job_.train.epochs &&
+                           train.samples == saved.job_.train.samples;
+  if (const Index before = saved.job_.train.steps; same_length && train.steps != before) {
+    notes.push_back(fmt::format("the run's {} now end at step {}, not {}",
+                                train.epochs ? "epochs" : "samples", train.steps, before));
+  } else if (train.steps != before) {
     notes.push_back(note_on_length(before, job_.train.steps, step));
     const bool decays = job_.optimizer.schedule != optim::Decay::constant && !job_.optimizer.decay_samples;
     if (decays && job_.train.steps > step && !decay_was_reset)
       notes.push_back(note_on_schedule(saved.job_, job_));
   }
-  return notes;
+  return {notes, spent};
 }
 
 }  // namespace lockstep::input

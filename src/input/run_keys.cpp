@@ -70,7 +70,7 @@ std::vector<Key> run_keys(Targets& targets) {
     {"run.resume_from", path(run.resume_from), unset("the newest whole checkpoint in run.dir"), free,
      "A checkpoint file to resume from."},
     {"run.allow_changes", key_names(targets.allow_changes), unset(), free,
-     "Guarded keys and data paths that may differ from the checkpoint's, in this job only."},
+     "Guarded keys and data paths that may differ from the checkpoint's. In a file or a chain of jobs, each may change once."},
   };
   // clang-format on
 }

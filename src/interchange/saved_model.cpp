@@ -12,6 +12,7 @@
 #include "interchange/tensor_names.hpp"
 #include "store/checkpoint_reader.hpp"
 #include "store/run_files.hpp"
+#include "train/health.hpp"
 
 namespace lockstep::interchange {
 namespace {
@@ -57,6 +58,18 @@ SavedModel open_checkpoint(const comm::Communicator& ranks, const fs::path& path
 }
 
 // Older weights would pass for the run's result, so the user must ask for them.
+void refuse_diverged(const fs::path& run, const store::CheckpointHeader& newest) {
+  const store::History& history = newest.history;
+  const Precision precision = input::Parameters(newest.input, run.string(), {}).job().train.precision;
+  if (train::health_of(history.loss, precision) != train::Health::diverged) return;
+  const Index healthy = history.directory.retention.healthy;
+  throw InputError(fmt::format(
+      "the run in {} has diverged by step {}: {}; in its place give {}", run.string(), newest.step,
+      train::describe_trouble(history.loss),
+      healthy > 0 ? "the last healthy checkpoint, " + store::checkpoint_path(run, healthy).string()
+                  : "a file of its checkpoints"));
+}
+
 SavedModel open_run(const comm::Communicator& ranks, const fs::path& run) {
   const std::vector<Index> steps = store::checkpoint_steps(ranks, run);
   if (steps.empty()) {
@@ -65,6 +78,7 @@ SavedModel open_run(const comm::Communicator& ranks, const fs::path& run) {
   }
   const fs::path newest = store::checkpoint_path(run, steps.back());
   try {
+    refuse_diverged(run, store::CheckpointReader(ranks, newest).header());
     return open_checkpoint(ranks, newest);
   } catch (const store::Damage& damage) {
     const std::string remedy =

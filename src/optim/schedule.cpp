@@ -26,7 +26,7 @@ double megatron_rate(const Settings& settings, double done, double warmup, doubl
 }
 
 // WarmupLR, WarmupDecayLR and WarmupCosineLR, whose counter starts at -1.
-double deepspeed_rate(const Settings& settings, Index updates) {
+double deepspeed_rate(const Settings& settings, double updates) {
   const bool cosine = settings.schedule == Decay::cosine;
   if (updates == 0) return cosine ? 0 : settings.warmup_start_lr;
   const double done = updates - 1;
@@ -42,13 +42,28 @@ double deepspeed_rate(const Settings& settings, Index updates) {
                                                 : 1 - (settings.decay_steps - done) / length));
 }
 
+double paced(const Settings& settings, Index updates) {
+  const auto& [from, as] = settings.pace;
+  const auto end = static_cast<double>(settings.decay_steps);
+  if (from == 0 || updates >= settings.decay_steps) return static_cast<double>(updates);
+  return as + (end - as) * static_cast<double>(updates - from) / (end - static_cast<double>(from));
+}
+
 }  // namespace
 
+Pace pace_to(Index decay_steps, const Settings& before, Index updates) {
+  const Index warmup = before.warmup_steps;
+  const bool has_end = before.schedule == Decay::linear || before.schedule == Decay::cosine;
+  if (!has_end || updates <= warmup || updates >= std::min(decay_steps, before.decay_steps)) return {};
+  const double gone = (paced(before, updates) - warmup) / static_cast<double>(before.decay_steps - warmup);
+  return {updates, warmup + gone * static_cast<double>(decay_steps - warmup)};
+}
+
 double learning_rate(const Settings& settings, Progress done) {
-  if (settings.warmup != Warmup::megatron) return deepspeed_rate(settings, done.updates);
+  if (settings.warmup != Warmup::megatron) return deepspeed_rate(settings, paced(settings, done.updates));
   if (settings.decay_samples)
     return megatron_rate(settings, done.samples, settings.warmup_samples, *settings.decay_samples);
-  return megatron_rate(settings, done.updates, settings.warmup_steps, settings.decay_steps);
+  return megatron_rate(settings, paced(settings, done.updates), settings.warmup_steps, settings.decay_steps);
 }
 
 }  // namespace lockstep::optim

@@ -19,6 +19,14 @@ struct TrustBounds {
   std::optional<double> most;
 };
 
+// The decay goes on from update `from` as if that were update `as`, and still ends at Settings::decay_steps.
+struct Pace {
+  Index from = 0;
+  double as = 0;
+
+  bool operator==(const Pace&) const = default;
+};
+
 // [optimizer]
 struct Settings {
   Rule type{};
@@ -42,6 +50,7 @@ struct Settings {
   double weight_decay{};
   double clip{};                     // the largest global gradient norm; 0: no limit
   std::optional<Index> freeze_step;  // 1-bit Adam's, and only its: the updates before it compresses
+  Pace pace;                         // no key: it comes from the run's past
 };
 
 // What the rule needs memory for.

@@ -18,12 +18,13 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Position, samples, blend_start, seed, blend, 
 
 namespace lockstep::store {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossRecord, steps, recent, lowest, lowest_steps, skipped_in_a_row,
-                                   validation_is_lost)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossRecord, steps, recent, lowest, lowest_steps, last, jitter,
+                                   jitter_at_lowest, skipped_in_a_row, validation_is_lost)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Retention, keep, milestones, timed, healthy, healthy_before)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DirectoryHistory, retention, save_seconds, save_ranks, monitor_csv_dir,
-                                   monitor_csv_folder)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(History, data, planned_steps, loss, directory)
+                                   monitor_csv_folder, monitor_owner)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(History, data, planned_steps, paced_from, paced_as, spent_permissions,
+                                   loss, directory)
 
 // Few, so that one stall of the file system does not shorten every later job.
 void DirectoryHistory::add_save(double seconds) {

@@ -15,8 +15,11 @@ struct LossRecord {
   double recent = 0;
   double lowest = 0;  // of `recent`, after `lowest_steps` of those
   Index lowest_steps = 0;
+  double last = 0;
+  double jitter = 0;  // the mean distance from one step's loss to the next
+  double jitter_at_lowest = 0;
   Index skipped_in_a_row = 0;       // for a loss or a gradient that was not finite
-  bool validation_is_lost = false;  // the latest was not finite
+  bool validation_is_lost = false;  // the latest was that of no working model
 
   bool operator==(const LossRecord&) const = default;
 };
@@ -29,6 +32,7 @@ struct DirectoryHistory {
   Index save_ranks = 0;
   // run.monitor_csv_dir, and where within it this run's rows are.
   std::string monitor_csv_dir, monitor_csv_folder;
+  std::string monitor_owner;  // the run directory that claimed the folder, which tells a copy from a move
 
   void add_save(double seconds);
   // The longest of them, or 0.
@@ -41,6 +45,10 @@ struct DirectoryHistory {
 struct History {
   data::Position data;
   Index planned_steps = 0;  // train.steps, also where it followed from another key
+  // optim::Pace, where another batch or blend has moved that step.
+  Index paced_from = 0;
+  double paced_as = 0;
+  std::vector<std::string> spent_permissions;  // of a run.allow_changes that stands in the parameter file
   LossRecord loss;
   DirectoryHistory directory;
 

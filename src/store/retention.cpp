@@ -25,8 +25,8 @@ void Retention::mark_timed(Index step) {
 std::vector<Index> Retention::expendable(const std::vector<Index>& steps) const {
   std::vector<Index> others = steps;
   std::erase_if(others, [&](Index step) {
-    return step == steps.back() || step == (healthy > 0 ? healthy : steps.front()) ||
-           is_among(milestones, step);
+    return step == steps.back() || step == healthy_before ||
+           step == (healthy > 0 ? healthy : steps.front()) || is_among(milestones, step);
   });
   std::ranges::stable_partition(others, [&](Index step) { return is_among(timed, step); });
   return others;

@@ -7,9 +7,9 @@
 #include <functional>
 #include <stdexcept>
 #include <utility>
+#include <vector>
 
 #include "core/error.hpp"
-#include "store/run_files.hpp"
 #include "train/batch_sizes.hpp"
 #include "train/diagnosis.hpp"
 #include "train/health.hpp"
@@ -50,11 +50,13 @@ std::optional<batch::Stop> Attempt::loop() {
   const RunSettings& run = parts_.job.run;
   batch::StopRules& stop_rules = parts_.stop_rules;
   for (;;) {
+    const Evaluations evaluations = plan_evaluations();
+    check_samples(evaluations);
     StepReport report = train_one_step();
     const Index step = position_.step;
     const bool finished = parts_.job.train.is_finished(step, position_.tokens);
     try {
-      evaluate(report, finished);
+      evaluate(report, evaluations);
     } catch (const InputError&) {
       parts_.recorder.add(report);
       throw;
@@ -137,15 +139,14 @@ optim::Progress Attempt::progress() const {
   return {position_.updates, position_.samples - position_.skipped_samples};
 }
 
-// The step after a save is the first to compute with its weights.
+// The step after a save is the first to train with its weights.
 void Attempt::review_checkpoint(const Gradient& gradient) {
   store::History& history = position_.history;
   store::Retention& retention = history.directory.retention;
-  if (retention.healthy != position_.step) return;
-  if (gradient.targets == 0 || history.loss.steps == 0 || is_sound_loss(history.loss, gradient.loss)) return;
-  const std::vector<Index> steps = store::checkpoint_steps(parts_.ranks, parts_.job.run.dir);
-  if (retention.healthy_before == 0 || std::ranges::count(steps, retention.healthy_before) > 0)
-    retention.healthy = std::exchange(retention.healthy_before, 0);
+  if (retention.healthy != position_.step || retention.healthy == retention.healthy_before) return;
+  const Index before = std::exchange(retention.healthy_before, 0);
+  if (gradient.targets > 0 && history.loss.steps > 0 && !is_sound_loss(history.loss, gradient.loss))
+    retention.healthy = before;
 }
 
 // Whether to apply the gradient or to skip the step. Every rank has the same loss and norm, so all agree.
@@ -178,40 +179,74 @@ bool Attempt::accept(const Gradient& gradient) {
           fmt::format("train.precision = bf16, a lower train.min_loss_scale, {}", kGentlerUpdates));
 }
 
-// A spike is told once, and a skipped step has told of itself.
+// Once for each healthy checkpoint. A skipped step has told of itself.
 void Attempt::watch_health() {
   const store::History& history = position_.history;
-  if (history.loss.skipped_in_a_row > 0) return;
-  const bool was_troubled =
-      std::exchange(is_troubled_, health_of(history.loss, parts_.job.train.precision) != Health::sound);
-  if (was_troubled || !is_troubled_) return;
+  const store::Retention& retention = history.directory.retention;
+  if (history.loss.skipped_in_a_row > 0 ||
+      health_of(history.loss, parts_.job.train.precision) == Health::sound)
+    return;
+  if (std::exchange(warned_since_, retention.healthy) == retention.healthy) return;
   parts_.log.warning("by step {} {}. {}", position_.step, describe_trouble(history.loss),
-                     describe_way_back(parts_.job.run.dir, history.directory.retention));
+                     describe_way_back(parts_.job.run.dir, retention));
 }
 
-void Attempt::evaluate(StepReport& report, bool finished) {
-  const HeldOut& validation = parts_.data.validation;
-  const HeldOut& test = parts_.data.test;
+// Those that will follow the next step.
+Attempt::Evaluations Attempt::plan_evaluations() const {
   const Settings& settings = parts_.job.train;
+  const HeldOut& validation = parts_.data.validation;
+  const Index batch = BatchSizes(settings).after(position_.samples);
+  const bool finishes =
+      settings.is_finished(position_.step + 1, position_.tokens + batch * parts_.job.model.sequence);
   // Megatron's evaluations grow with its batch.
-  report.validated_samples = validation.size.value_or(settings.eval_batches * report.batch);
-  report.tested_samples = test.size.value_or(settings.eval_batches * report.batch);
-  const auto validate = [&] {
-    const Index first = validation.size ? 0 : position_.validation_samples;
-    return loss_over(validation, {first, first + report.validated_samples}, &report.row.valid_accuracy);
+  const auto draw = [&](const HeldOut& set, Index first) {
+    return set.size ? Range{0, *set.size} : Range{first, first + settings.eval_batches * batch};
   };
-  const bool is_due = validation.read && is_multiple(position_.step, settings.eval_every);
-  if (is_due) {
-    report.validation_loss = validate();
-    if (!validation.size) position_.validation_samples += report.validated_samples;
-  }
-  // This one does not move the counter, so that an extended run validates as one that never ended.
-  if (validation.read && finished)
-    report.closing_loss = is_due && validation.size ? report.validation_loss : validate();
-  if (test.read && finished) report.test_loss = loss_over(test, {0, report.tested_samples});
+  Evaluations planned;
+  if (validation.read && is_multiple(position_.step + 1, settings.eval_every))
+    planned.periodic = draw(validation, position_.validation_samples);
+  if (validation.read && finishes)
+    planned.closing = draw(validation, position_.validation_samples + planned.periodic.size());
+  if (parts_.data.test.read && finishes) planned.test = draw(parts_.data.test, 0);
+  return planned;
+}
+
+// A fault in them shows before the step, so that the run is saved where it can go on as if unbroken.
+void Attempt::check_samples(const Evaluations& planned) const {
+  if (parts_.job.model.takes_images() ||
+      (planned.periodic.empty() && planned.closing.empty() && planned.test.empty()))
+    return;
+  parts_.ranks.agree("the others to read their samples", [&] {
+    std::vector<std::int32_t> ids(parts_.job.model.sequence);
+    const auto read_share = [&](const HeldOut& set, Range samples) {
+      const Range mine = share_of(samples.size(), parts_.ranks.size(), parts_.ranks.rank());
+      for (Index number = mine.begin; number < mine.end; ++number)
+        set.read(samples.begin + number, {ids, ids, ids, ids});
+    };
+    read_share(parts_.data.validation, planned.periodic);
+    read_share(parts_.data.validation, planned.closing);
+    read_share(parts_.data.test, planned.test);
+  });
+}
+
+void Attempt::evaluate(StepReport& report, const Evaluations& planned) {
+  const HeldOut& validation = parts_.data.validation;
+  const auto validate = [&](Range samples) {
+    return loss_over(validation, samples, &report.row.valid_accuracy);
+  };
+  if (!planned.periodic.empty()) report.validation_loss = validate(planned.periodic);
+  // The closing one does not move the counter, so that an extended run validates as one that never ended.
+  if (!validation.size) position_.validation_samples += planned.periodic.size();
+  if (!planned.closing.empty())
+    report.closing_loss =
+        validation.size && !planned.periodic.empty() ? report.validation_loss : validate(planned.closing);
+  if (!planned.test.empty()) report.test_loss = loss_over(parts_.data.test, planned.test);
+  report.validated_samples = planned.closing.size();
+  report.tested_samples = planned.test.size();
   report.row.valid_loss = report.validation_loss ? report.validation_loss : report.closing_loss;
-  if (report.row.valid_loss)
-    position_.history.loss.validation_is_lost = !std::isfinite(*report.row.valid_loss);
+  if (!report.row.valid_loss) return;
+  add_validation(position_.history.loss, *report.row.valid_loss);
+  validated_step_ = position_.step;
 }
 
 // Nothing if the samples have no targets.
@@ -255,8 +290,10 @@ void Attempt::begin_save(bool is_timed) {
   retention.mark_milestones({step}, parts_.job.run.keep_every);
   if (is_timed) retention.mark_timed(step);
   if (history.loss.skipped_in_a_row == 0 &&
-      health_of(history.loss, parts_.job.train.precision) == Health::sound)
-    retention.healthy_before = std::exchange(retention.healthy, step);
+      health_of(history.loss, parts_.job.train.precision) == Health::sound) {
+    retention.healthy_before = validated_step_ == step ? step : retention.healthy;
+    retention.healthy = step;
+  }
   parts_.clock.time(Phase::save, [&] {
     parts_.checkpoints.begin_save(position_, parts_.state);
     parts_.recorder.sync();  // the checkpoint gets its name only in a later call

@@ -44,13 +44,20 @@ class Attempt {
   Summary write_summary() const;
 
  private:
+  // Their samples; empty for one that is not due.
+  struct Evaluations {
+    Range periodic, closing, test;
+  };
+
   std::optional<batch::Stop> loop();
   StepReport train_one_step();
   optim::Progress progress() const;
   void review_checkpoint(const Gradient& gradient);
   bool accept(const Gradient& gradient);
   void watch_health();
-  void evaluate(StepReport& report, bool finished);
+  Evaluations plan_evaluations() const;
+  void check_samples(const Evaluations& planned) const;
+  void evaluate(StepReport& report, const Evaluations& planned);
   std::optional<float> loss_over(const HeldOut& set, Range samples,
                                  std::optional<double>* accuracy = nullptr);
   batch::Durations durations(const store::MetricsRow& row, bool is_about_to_save) const;
@@ -65,7 +72,8 @@ class Attempt {
   optim::LossScale loss_scale_;
   ReadSample read_;
   Index saved_step_;
-  bool is_troubled_ = false;  // and has said so
+  Index validated_step_ = -1;
+  Index warned_since_ = -1;  // the healthy checkpoint that the last warning named
   double longest_validation_ = 0;
   Tally tally_;
   Index next_summary_ = 10;  // in steps of this attempt

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/quantity.hpp"
 #include "store/run_files.hpp"
@@ -18,17 +19,31 @@ double allowing_for_noise(double mean, Index steps) {
   return mean * (2 - static_cast<double>(std::min(steps, kRecentSteps)) / kRecentSteps);
 }
 
+// A running mean wanders by less than the jitter of single steps.
+double highest_sound_mean(const store::LossRecord& record) {
+  return 1.1 * allowing_for_noise(record.lowest, record.lowest_steps) + record.jitter_at_lowest + 0.05;
+}
+
 }  // namespace
 
 void add_loss(store::LossRecord& record, double loss) {
   ++record.steps;
   record.skipped_in_a_row = 0;
-  record.recent += (loss - record.recent) / static_cast<double>(std::min(record.steps, kRecentSteps));
+  const auto window = static_cast<double>(std::min(record.steps, kRecentSteps));
+  record.recent += (loss - record.recent) / window;
+  if (record.steps > 1) record.jitter += (std::abs(loss - record.last) - record.jitter) / window;
+  record.last = loss;
   if (record.steps == 1 || allowing_for_noise(record.recent, record.steps) <
                                allowing_for_noise(record.lowest, record.lowest_steps)) {
     record.lowest = record.recent;
     record.lowest_steps = record.steps;
+    record.jitter_at_lowest = record.jitter;
   }
+}
+
+// Overfitting raises it too, but not past 13, which is worse than a guess among 400,000 tokens.
+void add_validation(store::LossRecord& record, double loss) {
+  record.validation_is_lost = !(loss <= 2 * std::max(record.recent, 6.0) + 1);
 }
 
 void forget_level(store::LossRecord& record, Precision precision) {
@@ -36,7 +51,7 @@ void forget_level(store::LossRecord& record, Precision precision) {
 }
 
 bool is_sound_loss(const store::LossRecord& record, double loss) {
-  return loss <= 1.25 * allowing_for_noise(record.lowest, record.lowest_steps) + 0.5;
+  return loss <= highest_sound_mean(record) + 3 * record.jitter_at_lowest;
 }
 
 Health health_of(const store::LossRecord& record, Precision precision) {
@@ -44,11 +59,11 @@ Health health_of(const store::LossRecord& record, Precision precision) {
   // In fp16, overflows are how the loss scale finds its level.
   const Index skipped = precision == Precision::fp16 ? 0 : record.skipped_in_a_row;
   if (record.recent > 2 * lowest + 1 || skipped > 1 || record.validation_is_lost) return Health::diverged;
-  return is_sound_loss(record, record.recent) && skipped == 0 ? Health::sound : Health::risen;
+  return record.recent <= highest_sound_mean(record) && skipped == 0 ? Health::sound : Health::risen;
 }
 
 std::string describe_trouble(const store::LossRecord& record) {
-  if (record.validation_is_lost) return "the validation loss is not finite";
+  if (record.validation_is_lost) return "the validation loss is worse than guessing";
   if (record.skipped_in_a_row > 0)
     return fmt::format("the loss or the gradient was not finite in the last {}",
                        counted(record.skipped_in_a_row, "step"));
@@ -58,8 +73,9 @@ std::string describe_trouble(const store::LossRecord& record) {
 std::string describe_way_back(const std::string& run_dir, const store::Retention& retention) {
   if (retention.healthy == 0) return "No checkpoint was saved while the run was healthy";
   return fmt::format(
-      "The last healthy checkpoint, of step {}, is kept: branch from it with a new run.dir and "
-      "--run.resume_from={}",
+      "The last healthy checkpoint, of step {}, is kept until there is another: branch from it with a new "
+      "run.dir, "
+      "--run.resume_from={}, and --run.allow_changes for what you change",
       retention.healthy, store::checkpoint_path(run_dir, retention.healthy).string());
 }
 

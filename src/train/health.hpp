@@ -22,11 +22,12 @@ enum class Health {
 };
 
 void add_loss(store::LossRecord& record, double loss);
+void add_validation(store::LossRecord& record, double loss);
 // For other data, whose loss has another level. A run that is not sound stays so.
 void forget_level(store::LossRecord& record, Precision precision);
 
 Health health_of(const store::LossRecord& record, Precision precision);
-// Whether one step's loss would do for a sound mean.
+// Whether one step's loss is as a sound run's may be.
 bool is_sound_loss(const store::LossRecord& record, double loss);
 // Of a run that is not sound: "the loss has risen from 3.6 to 228".
 std::string describe_trouble(const store::LossRecord& record);

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <iterator>
 #include <system_error>
+#include <utility>
 
 #include "core/error.hpp"
 #include "store/run_files.hpp"
@@ -108,7 +109,9 @@ DeepSpeedPlots::DeepSpeedPlots(const Job& job, store::CheckpointHeader& start, c
   if (run.monitor_csv_dir.empty()) return;
   open_or_blame("run.monitor_csv_dir", [&] {
     store::DirectoryHistory& history = start.history.directory;
-    if (history.monitor_csv_dir != run.monitor_csv_dir) {
+    const std::string owner = std::exchange(history.monitor_owner, fs::canonical(run.dir));
+    const bool is_a_copy = owner != history.monitor_owner && fs::exists(owner);
+    if (history.monitor_csv_dir != run.monitor_csv_dir || is_a_copy) {
       history.monitor_csv_folder = claim_folder(run.monitor_csv_dir, series_.front());
       history.monitor_csv_dir = run.monitor_csv_dir;
     }

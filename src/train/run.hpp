@@ -24,8 +24,8 @@ struct Input {
 struct Request {
   Job job;
   std::function<Input(Index steps)> with_steps;
-  // Throws if that past cannot be continued; returns notes on what has changed.
-  std::function<std::vector<std::string>(Index steps, const Past& past)> check_resume;
+  // Throws if that past cannot be continued.
+  std::function<Resumption(Index steps, const Past& past)> check_resume;
   std::function<Job(const std::string& saved_input)> job_of;
   ReadWeights first_weights;  // model.from's; empty for random ones
   std::string tokenizer;      // JSON, for the checkpoints to carry; may be empty

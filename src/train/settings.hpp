@@ -101,6 +101,15 @@ struct Past {
   Index step = 0;
   Index planned_steps = 0;  // where train.steps followed another key
   std::vector<DataChange> data_changes;
+  std::vector<std::string> spent_permissions;
+};
+
+// What accepting a job's input has found.
+struct Resumption {
+  std::vector<std::string> notes;  // on the changes that matter
+  // The keys that the parameter file has permitted once, and that it does not permit again while it names
+  // them.
+  std::vector<std::string> spent_permissions;
 };
 
 }  // namespace lockstep::train

@@ -2,8 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <utility>
 
+#include "optim/schedule.hpp"
 #include "store/run_files.hpp"
 #include "text/tokenizer.hpp"
 #include "train/batch_sizes.hpp"
@@ -29,9 +31,17 @@ std::vector<DataChange> find_changes(const Request& request, const store::Checkp
   const data::Position& past = saved.history.data;
   std::vector<DataChange> changes;
   if (!data::is_same_blend(past.blend, fresh.blend)) {
-    changes.push_back({job.data.training_key(),
-                       fmt::format("holds other {}s than the run was trained on{}", job.model.counted_noun(),
-                                   fresh.blend.size() > 1 ? ", or other shares of them" : "")});
+    const auto unknown = std::ranges::find_if(fresh.blend, [&](const data::DatasetPosition& part) {
+      return std::ranges::count(past.blend, part.identity, &data::DatasetPosition::identity) == 0;
+    });
+    std::string finding =
+        fmt::format("holds other {}s than the run was trained on", job.model.counted_noun());
+    if (unknown == fresh.blend.end()) {
+      finding = "has the run's datasets in other shares or another order, or lacks one";
+    } else if (fresh.blend.size() > 1) {
+      finding += ", in " + unknown->prefix;
+    }
+    changes.push_back({job.data.training_key(), finding});
   }
   if (past.validation != fresh.validation) {
     changes.push_back({job.data.path.empty() ? "data.valid_path" : "data.path",
@@ -49,6 +59,19 @@ std::vector<DataChange> find_changes(const Request& request, const store::Checkp
                                                            fresh.end_of_document, past.end_of_document)});
   }
   return changes;
+}
+
+// The same epochs or samples in another number of steps are the same schedule, whose rate must not jump.
+optim::Pace pace_of(const Job& now, Job saved, const store::CheckpointHeader& header) {
+  const store::History& history = header.history;
+  const bool same_length = now.train.epochs == saved.train.epochs && now.train.samples == saved.train.samples;
+  const bool follows =
+      (now.train.epochs || now.train.samples) && now.optimizer.decay_steps == now.train.steps;
+  if (!same_length || !follows) return {};
+  saved.optimizer.pace = {history.paced_from, history.paced_as};
+  saved.optimizer.decay_steps = history.planned_steps;
+  if (now.train.steps == history.planned_steps) return saved.optimizer.pace;
+  return optim::pace_to(now.train.steps, saved.optimizer, header.updates);
 }
 
 // The earlier times say little about another number of ranks.
@@ -78,8 +101,15 @@ Start settle_start(const comm::Communicator& ranks, const Machine& machine, cons
 
   std::vector<std::string> notes;
   if (resumed) {
-    notes = request.check_resume(
-        steps, {header.input, header.step, history.planned_steps, find_changes(request, header, fresh)});
+    Resumption accepted =
+        request.check_resume(steps, {header.input, header.step, history.planned_steps,
+                                     find_changes(request, header, fresh), history.spent_permissions});
+    notes = std::move(accepted.notes);
+    history.spent_permissions = std::move(accepted.spent_permissions);
+    const optim::Pace pace = input.job.optimizer.pace =
+        pace_of(input.job, request.job_of(header.input), header);
+    history.paced_from = pace.from;
+    history.paced_as = pace.as;
     for (const std::string& prefix : next.recut)
       notes.push_back(
           fmt::format("{} is cut into other samples now, which may repeat what its epoch has had", prefix));

@@ -136,11 +136,11 @@ void TextSurvey::check_long_examples(const store::CheckpointHeader& header) cons
     const Index examples = packing.examples + packing.too_long;
     if (job_.data.long_examples == data::LongExamples::few && 100 * packing.too_long > examples &&
         unseen.contains(prefix)) {
-      throw SettingError(
-          "model.sequence",
-          fmt::format("is too short for {} of the {} examples of {}; {} would hold them all. To do "
-                      "without them or their ends, set data.long_examples to drop or cut",
-                      packing.too_long, examples, prefix, packing.longest - 1));
+      throw SettingError("model.sequence",
+                         fmt::format("is too short for {} of the {} examples of {}; {} would hold them all, "
+                                     "if the model's context allows. To do "
+                                     "without them or their ends, set data.long_examples to drop or cut",
+                                     packing.too_long, examples, prefix, packing.longest - 1));
     }
     if (packing.too_long + packing.cut == 0) continue;
     log_.warning(
@@ -242,19 +242,19 @@ Data TextSurvey::open(const Settings& train, const comm::Communicator& node, Ind
       train.tokens ? std::max(ceil_div(*train.tokens, job_.model.sequence), header.samples) : needed;
   data.description = describe(data.training->position_after(std::min(needed, most)));
 
-  // Megatron's draws, unless one is larger than the set: a mean counts no sample twice.
+  // Megatron's draws, unless it would shuffle several epochs together: a mean counts no sample twice.
   const Index draw = train.eval_batches * train.global_batch;
-  const auto open_held_out = [&](Split split, Index requested, Index horizon) -> HeldOut {
+  const auto open_held_out = [&](Split split, Index requested, Index total) -> HeldOut {
     if (census(split).empty()) return {};
-    const data::Sampling how = sampling(split, train.seed, requested, horizon);
-    if (megatron && holds(split, draw))
+    const data::Sampling how = sampling(split, train.seed, requested, total);
+    if (megatron && holds(split, std::max(requested, total)))
       return {as_function(data::open_samples(corpus_, split, how, on_node))};
     std::shared_ptr<const data::Samples> samples = data::open_distinct(corpus_, split, how, draw, on_node);
     return {as_function(samples), samples->count()};
   };
   const Index to_validate = census(Split::validation).empty() ? 0 : validation_samples_of(train);
-  data.validation = open_held_out(Split::validation, settle(header.ordered_validation_samples, to_validate),
-                                  header.validation_samples + to_validate);
+  data.validation =
+      open_held_out(Split::validation, settle(header.ordered_validation_samples, to_validate), to_validate);
   data.test = open_held_out(Split::test, draw, draw);
 
   if (replicated > 0) {

@@ -24,7 +24,7 @@ void read(std::string_view bytes) {
   const std::string text = parameters.effective_text();
   try {
     require(input::Parameters(text, "input.ini", {}).effective_text() == text, "input.ini gives itself");
-    require(parameters.check_resume({text, 1, parameters.job().train.steps}).empty(),
+    require(parameters.check_resume({text, 1, parameters.job().train.steps}).notes.empty(),
             "a run resumes from its own input.ini without notes");
   } catch (const InputError& error) {
     require(false, std::string("input.ini is accepted: ") + error.what());

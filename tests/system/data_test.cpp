@@ -114,6 +114,17 @@ TEST_F(RunOnData, AValidationCountsNoSampleTwice) {
   }
 }
 
+// Megatron would shuffle the set's epochs together, and each draw of 4 could have a window twice.
+TEST_F(RunOnData, MegatronsValidationsOfASmallSetAllHaveTheSameSamples) {
+  ASSERT_EQ(
+      train("run", {"--data.train_path=web", "--data.valid_path=web", "--data.order=megatron",
+                    "--optimizer.lr=0", "--train.global_batch=4", "--train.eval_every=1", "--train.steps=12"})
+          .status,
+      0);
+  const std::vector<std::string> losses = run.column("run", "valid_loss");
+  EXPECT_EQ(std::ranges::count(losses, losses.front()), 12);
+}
+
 TEST_F(RunOnData, WhatHasNoTargetsIsInNoMean) {
   write_entries(run.scratch() / "half", {IdList(17, 1), IdList(17, 2)}, /*masked=*/true);
   write_entries(run.scratch() / "none", {IdList(17, 2)}, /*masked=*/true);

@@ -63,7 +63,7 @@ TEST_F(FormatOne, ABlendGoesOnWhereItWasWithOtherWeightsAndMovedFiles) {
     fs::rename(run.scratch() / ("old/corpus" + suffix), run.scratch() / ("old/moved" + suffix));
   const Words words = {"train", "blend/input.ini", "--data.train_path=0.25 moved 0.75 code",
                        "--run.keep_every=", "--run.keep=1"};
-  EXPECT_THAT(lockstep(words).err, HasSubstr("or other shares of them"));
+  EXPECT_THAT(lockstep(words).err, HasSubstr("in other shares"));
   ASSERT_EQ(lockstep(words + Words{"--run.allow_changes=data.train_path"}).status, 0);
   // 8 and 4 of the first 12 samples, and then 2 and 6.
   const std::string out = lockstep({"inspect", "blend"}).out;

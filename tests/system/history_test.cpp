@@ -236,6 +236,22 @@ TEST(History, TheLengthHoldsWhenTheBatchChanges) {
   }
 }
 
+// A linear decay over 80 samples, of which the first job has had half.
+TEST(History, TheLearningRateGoesOnWhereItIsWhenTheBatchChanges) {
+  const TellingRun run;
+  const Words words = {"--data.path=d2", "--train.epochs=2", "--optimizer.schedule=linear",
+                       "--run.allow_changes=train.global_batch"};
+  ASSERT_EQ(run.train("run", words + Words{"--train.global_batch=2", "--run.stop_after=20"}).status, 0);
+  ASSERT_EQ(run.train("run", words + Words{"--train.global_batch=8", "--run.stop_after=22"}).status, 0);
+  ASSERT_EQ(run.train("run", words + Words{"--train.global_batch=8", "--run.stop_after=23"}).status, 0);
+  ASSERT_EQ(run.train("run", words + Words{"--train.global_batch=4"}).status, 0);
+  const std::vector<std::string> rates = run.column("run", "lr");
+  const std::vector<std::string> samples = run.column("run", "tokens");
+  ASSERT_EQ(rates.size(), 20 + 3 + 4);
+  for (std::size_t step = 1; step < rates.size(); ++step)
+    EXPECT_NEAR(std::stod(rates[step]), 0.01 * (1 - std::stod(samples[step - 1]) / 80), 1e-12) << step;
+}
+
 TEST(History, MilestonesAndTheNumberKeptOutliveTheirKeys) {
   const TinyRun run;
   const Words words = {"--train.steps=9", "--run.save_every=1", "--model.layers=1"};
@@ -337,6 +353,18 @@ TEST_F(OtherData, AnotherTokenizerIsRefused) {
   expect_refusal({"--data.path=bare", "--data.tokenizer=" LOCKSTEP_SOURCE_DIR "/tests/data/tokenizers/gpt2",
                   "--model.vocabulary=5000"},
                  "gives other ids");
+}
+
+TEST_F(OtherData, APermissionInTheFileCountsOnce) {
+  run.scratch().write("tiny.ini",
+                      read_file(run.scratch() / "tiny.ini") + "[run]\nallow_changes = data.path\n");
+  for (const int id : {1, 2, 2}) {
+    write_entries(run.scratch() / "a", {IdList(200, id)});
+    ASSERT_EQ(train({"--data.path=a"}).status, 0);
+  }
+  write_entries(run.scratch() / "a", {IdList(200, 3)});
+  expect_refusal({"--data.path=a"}, "pass --run.allow_changes=data.path");
+  EXPECT_EQ(train({"--data.path=a", "--run.allow_changes=data.path"}).status, 0);
 }
 
 TEST_F(OtherData, APermissionCoversItsKeyAndIsNotStored) {

@@ -93,6 +93,13 @@ TEST_P(JobScript, TheTimeLimitIsNoCancellation) {
   }
 }
 
+TEST_P(JobScript, WithdrawsAPermissionOnceTheChainHasSaved) {
+  const std::string out = play("paused 1\nfinished 2\n").out;
+  const std::size_t withdrawn = out.find("<--run.allow_changes=>");
+  EXPECT_NE(withdrawn, std::string::npos);
+  EXPECT_GT(withdrawn, out.find("Resubmitting"));
+}
+
 TEST_P(JobScript, NeverLoopsOnBadInputWhateverTheOldStatus) {
   expect_chain("refuses\n", 1, 2, "refused its input; see its message");
   for (const char* stale : {"paused\n", "running\n", "finished\n"}) {

@@ -15,6 +15,7 @@
 #include "support/endless_run.hpp"
 #include "support/event_files.hpp"
 #include "support/hdf5_file.hpp"
+#include "train/health.hpp"
 
 namespace lockstep::testing {
 namespace {
@@ -94,6 +95,51 @@ TEST(LostWork, ADivergingRunKeepsItsLastHealthyCheckpointAndFails) {
   EXPECT_LT(std::stod(losses.at(std::stoi(healthy.substr(5)))), std::stod(losses.front()));
   EXPECT_GT(std::stod(losses.back()), 3 * std::stod(losses.front()));
   EXPECT_THAT(run.train("run", words).err, HasSubstr("has diverged"));
+  const Outcome exported =
+      run_lockstep({"export", "run", "--output", "model"}, {.directory = run.scratch().path()});
+  EXPECT_EQ(exported.status, 2);
+  EXPECT_THAT(exported.err, HasSubstr("the last healthy checkpoint, run/checkpoints/" + healthy));
+}
+
+TEST(LostWork, TheLastUpdateOfAJobMayBeTheRuinousOne) {
+  for (const std::string validations : {"0", "41"}) {
+    const EndlessRun run;
+    const Words words = {"--run.keep=1", "--train.eval_every=" + validations};
+    const Words ruinous = {"--optimizer.lr=100", "--run.allow_changes=optimizer.lr"};
+    ASSERT_EQ(run.train("run", words + Words{"--run.stop_after=40"}).status, 0);
+    const Outcome ended = run.train("run", words + ruinous + Words{"--train.steps=41"});
+    EXPECT_EQ(ended.status, validations == "0" ? 0 : 1);
+    const Outcome extended = run.train("run", words + ruinous + Words{"--train.steps=43"});
+    EXPECT_THAT(extended.err, HasSubstr("--run.resume_from=run/checkpoints/" + checkpoint_name(40)));
+    EXPECT_THAT(run.checkpoints("run"), Contains(EndsWith(checkpoint_name(40))));
+  }
+}
+
+// The loss ends a third above its lowest, and stays there.
+TEST(LostWork, ACollapseToAPlateauIsNotHealthy) {
+  store::LossRecord record;
+  for (int step = 0; step < 400; ++step) {
+    train::add_loss(record, (step < 200 ? 2.4 : 3.2) + (step % 2 == 0 ? 0.08 : -0.08));
+    if (step >= 200 && step <= 230) continue;
+    ASSERT_EQ(train::health_of(record, Precision::fp32),
+              step < 200 ? train::Health::sound : train::Health::risen);
+  }
+}
+
+TEST(LostWork, ARunGoesOnAsIfUnbrokenOnceItsValidationDataIsMended) {
+  const TinyRun run;
+  const std::string ids = read_file(run.scratch() / "corpus.bin");
+  for (const std::string suffix : {".bin", ".idx", ".json", ".sums"})
+    fs::copy(run.scratch() / ("corpus" + suffix), run.scratch() / ("held" + suffix));
+  const Words words = {"--data.train_path=corpus", "--data.valid_path=held", "--data.order=megatron",
+                       "--train.eval_every=3"};
+  ASSERT_EQ(run.train("unbroken", words).status, 0);
+  run.scratch().write("held.bin", std::string(ids.size(), '\0'));
+  EXPECT_THAT(run.train("run", words, {.ranks = 2}).err, HasSubstr("held.bin is damaged"));
+  EXPECT_THAT(run.checkpoints("run"), ElementsAre(EndsWith(checkpoint_name(2))));
+  run.scratch().write("held.bin", ids);
+  ASSERT_EQ(run.train("run", words).status, 0);
+  EXPECT_EQ(run.difference("unbroken", "run"), "");
 }
 
 TEST(LostWork, SavesDuringSkippedStepsRotateNothingOut) {
@@ -180,7 +226,9 @@ TEST(LostWork, NoRunOverwritesAnothersRecords) {
   };
   ASSERT_EQ(run.train("a", shared + Words{"--run.stop_after=3"}).status, 0);
   ASSERT_EQ(run.train("b", shared + Words{"--run.stop_after=2"}).status, 0);
+  fs::copy(run.scratch() / "a", run.scratch() / "copy", fs::copy_options::recursive);
   ASSERT_EQ(run.train("a", shared + Words{"--run.stop_after=5"}).status, 0);
+  ASSERT_EQ(run.train("copy", shared + Words{"--run.stop_after=4"}).status, 0);
   ASSERT_EQ(run.train("b", shared + Words{"--run.stop_after=4"}).status, 0);
   EXPECT_EQ(rows("tables/Train_Samples_train_loss.csv"), 5);
   EXPECT_EQ(rows("tables/run-2/Train_Samples_train_loss.csv"), 4);
@@ -190,7 +238,7 @@ TEST(LostWork, NoRunOverwritesAnothersRecords) {
   EXPECT_EQ(rows("c/earlier-1/metrics.csv"), 3);
   EXPECT_EQ(rows("c/metrics.csv"), 2);
   EXPECT_THAT(read_file(run.scratch() / "c/earlier-1/input.ini"), HasSubstr("save = false"));
-  EXPECT_EQ(read_events(run.scratch() / "events")["Train/Samples/train_loss"].size(), 5 + 4 + 3 + 2);
+  EXPECT_EQ(read_events(run.scratch() / "events")["Train/Samples/train_loss"].size(), 5 + 1 + 4 + 3 + 2);
 }
 
 }  // namespace

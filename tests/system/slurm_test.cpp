@@ -133,28 +133,5 @@ TEST_F(Slurm, TasksWithoutMpiAreRefused) {
   EXPECT_FALSE(std::filesystem::exists(run_->scratch() / "run"));
 }
 
-// Takes a few minutes.
-TEST_F(Slurm, DISABLED_AOneMinuteJobRequeuesItselfUntilItIsDone) {
-  // The ranks sleep through most of each job, to leave the machine idle. The first job shows how many steps
-  // fit into the rest.
-  const std::string program = run_->scratch().write(
-      "late", "#!/bin/sh\nsleep 50\nexec " + shell_word(LOCKSTEP_PROGRAM) + " \"$@\" $(cat steps)\n");
-  std::filesystem::permissions(program, std::filesystem::perms::owner_all);
-  run_->scratch().write("steps", "");
-  sbatch("1:00", program);
-  run_->await_step_after(0);
-  await_state("PENDING");
-  const std::string steps = fmt::format("--train.steps={}", run_->steps() * 5 / 2);
-  run_->scratch().write("steps", steps);
-  await_state("COMPLETED", 1200);
-
-  EXPECT_EQ(run_->status("run"), "finished");
-  EXPECT_THAT(log(), ContainsRegex("time is nearly up.*Resubmitting.*the run is finished"));
-  EXPECT_THAT(log(), Not(HasSubstr("DUE TO TIME LIMIT")));
-  ASSERT_EQ(run_->train("unbroken", {steps}).status, 0);
-  EXPECT_EQ(run_->difference("run", "unbroken"), "");
-  fmt::print("{}", log());
-}
-
 }  // namespace
 }  // namespace lockstep::testing

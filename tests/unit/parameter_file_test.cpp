@@ -110,7 +110,7 @@ TEST(Parameters, MutatedFilesAreRefusedOrRoundTrip) {
     if (error_from([&] { effective = load(text).effective_text(); }) != "no error") continue;
     ++accepted;
     ASSERT_EQ(load(effective).effective_text(), effective) << text;
-    ASSERT_THAT(load(text).check_resume({effective, 1}), IsEmpty()) << text;
+    ASSERT_THAT(load(text).check_resume({effective, 1}).notes, IsEmpty()) << text;
   }
   EXPECT_GT(accepted, 100);  // or the round trip was hardly tried
 }

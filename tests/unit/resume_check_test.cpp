@@ -15,7 +15,7 @@ using ::testing::StartsWith;
 
 // Resumes at step 500 a run that `text` began.
 std::vector<std::string> resume(const std::string& text, const Arguments& overrides) {
-  return load(text, overrides).check_resume({.input = load(text).effective_text(), .step = 500});
+  return load(text, overrides).check_resume({.input = load(text).effective_text(), .step = 500}).notes;
 }
 
 TEST(ResumeCheck, FreeKeysAndRespellingsPassSilently) {
