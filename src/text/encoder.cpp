@@ -54,6 +54,40 @@ void Encoder::encode(std::string_view text, bool find_added, std::vector<std::in
   raw_.split(text, ids, [&](std::string_view raw) { normalized_.split(normalize(raw), ids, merge); });
 }
 
+void Encoder::encode_marked(std::string_view text, std::span<const Range> marked,
+                            std::vector<std::int32_t>& ids, std::vector<std::uint8_t>& marks) const {
+  std::string normal;
+  std::string storage;
+  std::vector<Range> ranges;
+  Index done = 0;
+  const auto advance = [&](Index end) {
+    const std::string_view raw = text.substr(done, end - done);
+    normal += definition_.nfc ? to_nfc(raw, storage) : raw;
+    done = end;
+    return std::ssize(normal);
+  };
+  for (const Range& range : marked) {
+    if (!range.empty()) ranges.push_back({advance(range.begin), advance(range.end)});
+  }
+  advance(std::ssize(text));
+
+  const std::size_t first = ids.size();
+  encode(text, /*find_added=*/true, ids);
+  const auto is_lacking = [&](Index at) {
+    return at < std::ssize(normal) &&
+           definition_.byte_ids[static_cast<unsigned char>(normal[at])] == kNoToken;
+  };
+  auto range = ranges.begin();
+  for (Index at = 0; const std::int32_t id : std::span(ids).subspan(first)) {
+    const std::string& token = definition_.tokens[id];
+    while (!definition_.unknown && is_lacking(at) && normal[at] != token.front()) ++at;
+    const Index end = at + (id == definition_.unknown && is_lacking(at) ? 1 : std::ssize(token));
+    while (range != ranges.end() && range->end <= at) ++range;
+    marks.push_back(range != ranges.end() && range->begin < end ? 1 : 0);
+    at = end;
+  }
+}
+
 bool Encoder::can_cut(std::string_view text, std::size_t at, Character before) const {
   const Character after = character_at(text, at);
   if (!merger_.is_bytewise() && !always_parts(definition_.splitting, before, after)) return false;

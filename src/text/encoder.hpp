@@ -6,10 +6,12 @@
 #include <functional>
 #include <map>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "core/index.hpp"
 #include "text/definition.hpp"
 #include "text/merger.hpp"
 
@@ -22,6 +24,10 @@ class Encoder {
   explicit Encoder(const Definition& definition);
 
   void encode(std::string_view text, bool find_added, std::vector<std::int32_t>& ids) const;
+  // Appends the ids, with added tokens found, and for each a 1 if it overlaps one of the sorted, disjoint
+  // ranges of bytes.
+  void encode_marked(std::string_view text, std::span<const Range> marked, std::vector<std::int32_t>& ids,
+                     std::vector<std::uint8_t>& marks) const;
 
   // See Tokenizer::last_cut.
   std::size_t last_cut(std::string_view text, std::size_t searched) const;

@@ -41,7 +41,7 @@ std::vector<std::int32_t> Tokenizer::stop_tokens() const {
   return ids;
 }
 
-void Tokenizer::encode(std::string_view text, std::vector<std::int32_t>& ids) const {
+void Tokenizer::encode(std::string_view text, std::vector<std::int32_t>& ids, bool /*continues*/) const {
   parts_->encoder.encode(text, /*find_added=*/!parts_->definition.as_megatron, ids);
 }
 
@@ -70,6 +70,13 @@ std::unique_ptr<Tokenizer> Tokenizer::with_usual_chat_template() const {
 
 std::string_view Tokenizer::decode(std::int32_t id) const {
   return id >= 0 && id < vocabulary() ? parts_->definition.tokens[id] : std::string_view();
+}
+
+std::string Tokenizer::decode_text(std::span<const std::int32_t> ids) const {
+  std::string bytes;
+  for (const std::int32_t id : ids) bytes += decode(id);
+  std::string_view rest = bytes;
+  return take_characters(rest, /*more=*/false);
 }
 
 bool Tokenizer::is_special(std::int32_t id) const {

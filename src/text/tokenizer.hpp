@@ -49,8 +49,9 @@ class Tokenizer {
   // generation_config.json.
   std::vector<std::int32_t> stop_tokens() const;
 
-  // Appends the ids of a document's text, without a begin or an end.
-  void encode(std::string_view text, std::vector<std::int32_t>& ids) const;
+  // Appends the ids of a document's text, without a begin or an end. A text that `continues` one at its
+  // last_cut() gets no prefix.
+  void encode(std::string_view text, std::vector<std::int32_t>& ids, bool continues = false) const;
   // The last place at which `text` can be cut so that its parts have the ids of the whole, whatever follows;
   // 0 if there is none. Its first `searched` bytes are not searched again.
   std::size_t last_cut(std::string_view text, std::size_t searched = 0) const;
@@ -67,6 +68,8 @@ class Tokenizer {
   // The bytes of an id, which may be part of a character. None for an id that has no token, as a model's
   // padding rows have not.
   std::string_view decode(std::int32_t id) const;
+  // As tokenizers' decode does with skip_special_tokens=False.
+  std::string decode_text(std::span<const std::int32_t> ids) const;
   // Such as the end of a document: what transformers' skip_special_tokens leaves out.
   bool is_special(std::int32_t id) const;
 
