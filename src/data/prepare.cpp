@@ -18,6 +18,7 @@
 #include "data/dataset.hpp"
 #include "data/dealer.hpp"
 #include "data/record.hpp"
+#include "text/conversation.hpp"
 
 namespace lockstep::data {
 namespace {
@@ -137,7 +138,9 @@ class Preparer {
     chats_ = begins_with_a_chat() || preparation_.format == Format::chat;
     if (chats_ && !tokenizer_->has_chat_template()) templated_ = tokenizer_->with_usual_chat_template();
     // A template that is refused is not the fault of the first line.
-    if (chats_) encoding().encode_chat({{{"user", "Hello"}}}, /*open_reply=*/true);
+    if (chats_)
+      encoding().encode_chat({.messages = nlohmann::ordered_json::array({text::message_of("user", "Hello")})},
+                             /*open_reply=*/true);
     writer_.emplace(preparation_, encoding(), chats_);
   }
 

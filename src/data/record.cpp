@@ -73,7 +73,7 @@ void refuse_tools(const json& object) {
   }
 }
 
-text::Message message_of(const json& message) {
+nlohmann::ordered_json message_of(const json& message) {
   if (!message.is_object()) {
     throw InputError(fmt::format(
         R"(a message is a JSON {}; write it as {{"role": "user", "content": "..."}})", message.type_name()));
@@ -84,7 +84,7 @@ text::Message message_of(const json& message) {
     throw InputError(
         fmt::format("the role {} is not one of system, user, assistant; rename it", text::excerpt(role)));
   }
-  return {role, string_at(message, "content")};
+  return text::message_of(role, string_at(message, "content"));
 }
 
 }  // namespace
@@ -98,7 +98,7 @@ std::optional<Format> format_of_record(std::string_view line, const std::string&
   return std::nullopt;
 }
 
-std::vector<text::Message> messages_of_record(std::string_view line) {
+text::Conversation messages_of_record(std::string_view line) {
   const json record = parse_record(line);
   if (!is_chat(record)) {
     throw InputError(
@@ -106,20 +106,24 @@ std::vector<text::Message> messages_of_record(std::string_view line) {
                     list_keys(record)));
   }
   refuse_tools(record);
-  std::vector<text::Message> messages;
-  if (!text::member(record, "system").is_null()) messages.push_back({"system", string_at(record, "system")});
+  text::Conversation conversation;
+  nlohmann::ordered_json& messages = conversation.messages;
+  if (!text::member(record, "system").is_null())
+    messages.push_back(text::message_of("system", string_at(record, "system")));
   if (const json& list = text::member(record, "messages"); !list.is_null()) {
     for (const json& message : list) messages.push_back(message_of(message));
   } else {
     const bool completion = record.contains("completion") && !record.contains("response");
-    messages.push_back({"user", string_at(record, "prompt")});
-    messages.push_back({"assistant", string_at(record, completion ? "completion" : "response")});
+    messages.push_back(text::message_of("user", string_at(record, "prompt")));
+    messages.push_back(
+        text::message_of("assistant", string_at(record, completion ? "completion" : "response")));
   }
-  if (std::ranges::find(messages, "assistant", &text::Message::role) == messages.end()) {
+  if (std::none_of(messages.begin(), messages.end(),
+                   [](auto& each) { return each["role"] == "assistant"; })) {
     throw InputError(
         "no message is the assistant's, so there is nothing to learn; add one, or remove the line");
   }
-  return messages;
+  return conversation;
 }
 
 std::vector<std::string> strings_of_record(std::string_view line, const std::string& key) {

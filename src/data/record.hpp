@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "data/prepare.hpp"
-#include "text/tokenizer.hpp"
+#include "text/conversation.hpp"
 
 // One line of a JSON Lines file. Errors are InputError, to which the caller adds the place.
 namespace lockstep::data {
@@ -18,6 +18,6 @@ std::optional<Format> format_of_record(std::string_view line, const std::string&
 std::vector<std::string> strings_of_record(std::string_view line, const std::string& key);
 
 // Its "messages", or its "prompt" and "response" after an optional "system". One at least is a reply.
-std::vector<text::Message> messages_of_record(std::string_view line);
+text::Conversation messages_of_record(std::string_view line);
 
 }  // namespace lockstep::data

@@ -11,6 +11,7 @@
 
 #include "core/error.hpp"
 #include "core/quantity.hpp"
+#include "text/conversation.hpp"
 #include "text/json.hpp"
 #include "text/reader.hpp"
 
@@ -56,17 +57,21 @@ void check_room(const Prompting& prompting, const Request& request) {
       request.prompt.size(), prompting.max_length));
 }
 
-Request request_for_chat(const Prompting& prompting, std::vector<text::Message> messages) {
-  if (prompting.system && messages.front().role != "system") {
-    messages.insert(messages.begin(), {"system", *prompting.system});
+Request request_for_chat(const Prompting& prompting, text::Conversation conversation) {
+  nlohmann::ordered_json& messages = conversation.messages;
+  if (prompting.system && messages.front()["role"] != "system") {
+    messages.insert(messages.begin(), text::message_of("system", *prompting.system));
   }
-  return with_prompt(prompting, prompting.tokenizer.encode_chat(messages, /*open_reply=*/true).ids);
+  return with_prompt(prompting, prompting.tokenizer.encode_chat(conversation, /*open_reply=*/true).ids);
 }
 
 Request request_for_text(const Prompting& prompting, std::string_view prompt) {
   if (prompt.empty()) throw InputError("the prompt is empty; give some text to continue");
   check_size(prompt);
-  if (prompting.chat) return request_for_chat(prompting, {{"user", std::string(prompt)}});
+  if (prompting.chat)
+    return request_for_chat(
+        prompting,
+        {.messages = nlohmann::ordered_json::array({text::message_of("user", std::string(prompt))})});
   return with_prompt(prompting, prompting.tokenizer.encode_prompt(prompt));
 }
 
@@ -125,21 +130,22 @@ const std::string& string_in(const json& value, std::string_view key) {
   return value.get_ref<const std::string&>();
 }
 
-std::vector<text::Message> messages_in(const json& list, const std::set<std::string>& ignored) {
+text::Conversation messages_in(const json& list, const std::set<std::string>& ignored) {
   const auto is_message = [](const json& item) { return item.contains("role") && item.contains("content"); };
   if (!list.is_array() || list.empty() || !std::all_of(list.begin(), list.end(), is_message)) {
     throw InputError(fmt::format(
         R"("messages" is {}; write it as [{{"role": "user", "content": "..."}}, ...])", shown(list)));
   }
-  std::vector<text::Message> messages;
+  text::Conversation conversation;
   for (const json& item : list) {
     Members message(item, ignored);
-    messages.push_back(
-        {string_in(message.take("role"), "role"), string_in(message.take("content"), "content")});
+    const json role = message.take("role");
+    const json content = message.take("content");
+    conversation.messages.push_back(text::message_of(string_in(role, "role"), string_in(content, "content")));
     message.refuse_rest("a message", "role and content");
-    check_size(messages.back().content);
+    check_size(string_in(content, "content"));
   }
-  return messages;
+  return conversation;
 }
 
 Request request_in(const Prompting& prompting, Members& line) {

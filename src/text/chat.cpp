@@ -6,6 +6,7 @@
 #include <array>
 
 #include "core/error.hpp"
+#include "text/conversation.hpp"
 
 namespace lockstep::text {
 namespace {
@@ -89,15 +90,22 @@ void ChatFormat::mark_last_reply(std::span<const Message> messages, Chat& chat) 
   std::fill_n(chat.is_response.begin() + (begin - so_far.begin()), end - begin, 1);
 }
 
-Chat ChatFormat::encode(std::span<const Message> messages, bool open_reply) const {
+Chat ChatFormat::encode(const Conversation& conversation, bool open_reply) const {
   if (!problem_.empty()) throw InputError(problem_);
+  if (!conversation.variables.empty()) throw InputError("tools and other variables are not supported");
+  std::vector<Message> messages;
+  for (const auto& message : conversation.messages) {
+    if (message.size() > 2) throw InputError("a message may have only a role and its content");
+    messages.push_back({message.at("role"), message.at("content")});
+  }
   if (messages.empty() || messages.size() > kMostMessages) {
     throw InputError(fmt::format("a chat has {} messages; give 1 to {}", messages.size(), kMostMessages));
   }
   Chat chat{.ids = ids_of(messages, open_reply)};
   chat.is_response.resize(chat.ids.size());
   for (std::size_t count = 1; count <= messages.size() && !open_reply; ++count) {
-    if (messages[count - 1].role == "assistant") mark_last_reply(messages.first(count), chat);
+    if (!conversation.is_learned.empty() && !conversation.is_learned[count - 1]) continue;
+    if (messages[count - 1].role == "assistant") mark_last_reply(std::span(messages).first(count), chat);
   }
   return chat;
 }

@@ -22,9 +22,14 @@ class ChatFormat {
   // The token after a reply, or kNoToken.
   std::int32_t end_of_turn() const { return end_of_turn_; }
 
-  Chat encode(std::span<const Message> messages, bool open_reply) const;
+  Chat encode(const Conversation& conversation, bool open_reply) const;
 
  private:
+  struct Message {
+    std::string role;
+    std::string content;
+  };
+
   std::string render(std::span<const Message> messages, bool open_reply) const;
   std::vector<std::int32_t> ids_of(std::span<const Message> messages, bool open_reply) const;
   void find_end_of_turn();

@@ -58,14 +58,18 @@ std::vector<std::int32_t> Tokenizer::encode_prompt(std::string_view text) const 
 
 bool Tokenizer::has_chat_template() const { return !parts_->definition.chat_template.empty(); }
 
-Chat Tokenizer::encode_chat(std::span<const Message> messages, bool open_reply) const {
-  return parts_->chat.encode(messages, open_reply);
+Chat Tokenizer::encode_chat(const Conversation& conversation, bool open_reply) const {
+  return parts_->chat.encode(conversation, open_reply);
+}
+
+std::unique_ptr<Tokenizer> Tokenizer::with_chat_template(std::string source) const {
+  nlohmann::json description = parse_json(json());
+  description["config"]["chat_template"] = std::move(source);
+  return std::make_unique<Tokenizer>(define(description));
 }
 
 std::unique_ptr<Tokenizer> Tokenizer::with_usual_chat_template() const {
-  nlohmann::json description = parse_json(json());
-  description["config"]["chat_template"] = usual_chat_template(parts_->definition);
-  return std::make_unique<Tokenizer>(define(description));
+  return with_chat_template(usual_chat_template(parts_->definition));
 }
 
 std::string_view Tokenizer::decode(std::int32_t id) const {

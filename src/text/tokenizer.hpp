@@ -13,15 +13,12 @@
 
 namespace lockstep::text {
 
-struct Message {
-  std::string role;  // system, user, assistant
-  std::string content;
-};
-
 struct Chat {
   std::vector<std::int32_t> ids;
   // For each id, 1 if it is part of an assistant's reply or is the token that ends one.
   std::vector<std::uint8_t> is_response;
+  // Fixed sentences on what the template did to the example.
+  std::vector<std::string> notes;
 };
 
 struct NamedFile {
@@ -29,6 +26,7 @@ struct NamedFile {
   std::string content;
 };
 
+struct Conversation;
 struct Definition;
 
 // Between UTF-8 text and ids. Any number of threads may use one at once. Errors are InputError.
@@ -61,7 +59,9 @@ class Tokenizer {
   bool has_chat_template() const;
   // As transformers' apply_chat_template does. With `open_reply`, the ids end where the assistant's next
   // reply begins, and no response is marked. Throws if there is no template, or one of an unknown kind.
-  Chat encode_chat(std::span<const Message> messages, bool open_reply) const;
+  Chat encode_chat(const Conversation& conversation, bool open_reply) const;
+  // The same tokenizer with another template.
+  std::unique_ptr<Tokenizer> with_chat_template(std::string source) const;
   // For a base model that is to learn to chat.
   std::unique_ptr<Tokenizer> with_usual_chat_template() const;
 

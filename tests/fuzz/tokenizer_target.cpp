@@ -1,5 +1,6 @@
 // Links: src/text/*.cpp src/text/jinja/*.cpp src/core/*.cpp -licuuc -lz
 #include "fuzz/target.hpp"
+#include "text/conversation.hpp"
 #include "text/tokenizer.hpp"
 
 namespace lockstep::testing {
@@ -34,8 +35,9 @@ void read(std::string_view bytes) {
   require(parts == whole, "a cut keeps the ids");
   for (const std::int32_t id : whole) require(id >= 0 && id < tokenizer->vocabulary(), "ids are tokens");
 
-  const text::Chat chat =
-      tokenizer->encode_chat({{{"user", "a"}, {"assistant", " aa"}}}, /*open_reply=*/false);
+  const text::Chat chat = tokenizer->encode_chat(
+      {.messages = {text::message_of("user", "a"), text::message_of("assistant", " aa")}},
+      /*open_reply=*/false);
   require(chat.ids.size() == chat.is_response.size(), "each id of a chat is marked");
 }
 

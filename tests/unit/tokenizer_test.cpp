@@ -9,6 +9,7 @@
 #include "core/error.hpp"
 #include "core/file.hpp"
 #include "support/scratch.hpp"
+#include "text/conversation.hpp"
 
 namespace lockstep::text {
 namespace {
@@ -78,14 +79,12 @@ TEST_P(Family, GivesTheIdsOfHuggingFaceAlsoWhenReopenedOrExported) {
 TEST_P(Family, FormatsChatsAsTransformersDoes) {
   EXPECT_EQ(tokenizer->has_chat_template(), !cases["chats"].empty());
   for (const json& recorded : cases["chats"]) {
-    std::vector<Message> messages;
-    for (const json& message : recorded["messages"])
-      messages.push_back({message["role"], message["content"]});
-    const Chat chat = tokenizer->encode_chat(messages, /*open_reply=*/false);
+    Conversation conversation{.messages = recorded["messages"]};
+    const Chat chat = tokenizer->encode_chat(conversation, /*open_reply=*/false);
     EXPECT_EQ(chat.ids, recorded["ids"].get<Ids>()) << decoded(*tokenizer, chat.ids);
     EXPECT_EQ(chat.is_response, recorded["mask"].get<std::vector<std::uint8_t>>());
-    messages.pop_back();
-    EXPECT_EQ(tokenizer->encode_chat(messages, /*open_reply=*/true).ids, recorded["prompt"].get<Ids>());
+    conversation.messages.erase(conversation.messages.size() - 1);
+    EXPECT_EQ(tokenizer->encode_chat(conversation, /*open_reply=*/true).ids, recorded["prompt"].get<Ids>());
     EXPECT_EQ(decoded(*tokenizer, tokenizer->stop_tokens()),
               GetParam() == "llama3" ? "<|endoftext|><|eot_id|>" : "<|endoftext|><|im_end|>");
   }
@@ -273,7 +272,12 @@ TEST_F(Altered, AnUnknownTemplateIsRefusedOnlyForChats) {
   for (const auto& [source, message] : templates) {
     const auto tokenizer = open("/config/chat_template", source);
     EXPECT_EQ(decoded(*tokenizer, encoded(*tokenizer, "text")), "text");
-    EXPECT_THAT([&] { tokenizer->encode_chat({{{"user", "a"}}}, true); }, is_refused(message));
+    EXPECT_THAT(
+        [&] {
+          tokenizer->encode_chat({.messages = nlohmann::ordered_json::array({message_of("user", "a")})},
+                                 true);
+        },
+        is_refused(message));
   }
 }
 
