@@ -13,6 +13,11 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(ICU 60 REQUIRED COMPONENTS uc)
 find_package(ZLIB REQUIRED)
+find_package(LibArchive 3.3.3 REQUIRED)
+
+find_path(LOCKSTEP_PROTOZERO_INCLUDE protozero/pbf_reader.hpp REQUIRED)
+add_library(lockstep_protozero INTERFACE)
+target_include_directories(lockstep_protozero SYSTEM INTERFACE ${LOCKSTEP_PROTOZERO_INCLUDE})
 
 option(LOCKSTEP_URING "Let offload reach the disk by io_uring, if liburing is found" ON)
 find_path(LOCKSTEP_URING_INCLUDE liburing.h)

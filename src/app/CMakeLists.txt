@@ -6,6 +6,7 @@ target_link_libraries(lockstep PRIVATE lockstep_forecast lockstep_infer ${CMAKE_
 # What --version says of the build.
 set(libraries "HDF5 ${HDF5_VERSION}, Boost ${Boost_VERSION}, fmt ${fmt_VERSION}, ICU ${ICU_VERSION}")
 string(APPEND libraries ", nlohmann-json ${nlohmann_json_VERSION}, zlib ${ZLIB_VERSION_STRING}")
+string(APPEND libraries ", libarchive ${LibArchive_VERSION}")
 get_directory_property(highway DIRECTORY ${PROJECT_SOURCE_DIR}/kokkos-backends DEFINITION hwy_VERSION)
 if(highway)
   string(APPEND libraries ", Highway ${highway}")

@@ -3,7 +3,7 @@ lockstep_library(data
           dataset.cpp dataset_writer.cpp dealer.cpp describe.cpp identify.cpp index_file.cpp manifest.cpp
           mapped_file.cpp megatron_order.cpp order.cpp packing.cpp position.cpp prepare.cpp record.cpp samples.cpp
           cifar_batch.cpp idx_file.cpp image_files.cpp image_samples.cpp images.cpp
-  PUBLIC lockstep_comm lockstep_core lockstep_text
+  PUBLIC lockstep_comm lockstep_core lockstep_records lockstep_text
   PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
 # Without it, prepare has one thread in each rank.
 find_package(OpenMP COMPONENTS CXX)

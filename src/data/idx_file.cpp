@@ -36,12 +36,13 @@ IdxFile::IdxFile(const std::filesystem::path& path, int rank)
     throw InputError(
         fmt::format("{} is an empty array, of {}; use other files", file_.path(), fmt::join(extents_, "x")));
 
-  // So that no memory is taken for what is not there. Deflate packs at most 1032 bytes into one.
+  // So that no memory is taken for what is not there. Deflate packs at most 1032 bytes into one, and nothing
+  // packs real images that well.
   const auto stored = static_cast<double>(stored_bytes_);
-  const bool is_gzip = file_.is_compressed();
-  const double most = is_gzip ? 1032 * stored : stored - 4 * (1 + rank);
-  if (elements > most) refuse_size(is_gzip ? "fewer" : fmt::format("only {:.0f}", most));
-  if (elements < most && !is_gzip) refuse_size(fmt::format("{:.0f}", most));
+  const bool is_compressed = file_.is_compressed();
+  const double most = is_compressed ? 1032 * stored : stored - 4 * (1 + rank);
+  if (elements > most) refuse_size(is_compressed ? "fewer" : fmt::format("only {:.0f}", most));
+  if (elements < most && !is_compressed) refuse_size(fmt::format("{:.0f}", most));
 }
 
 void IdxFile::check_magic(int rank) {
@@ -74,7 +75,7 @@ void IdxFile::check_magic(int rank) {
 
 void IdxFile::read(std::uint8_t* to, Index count) {
   if (const Index got = file_.read(to, count); got < count) refuse_size(fmt::format("only {}", got));
-  // This also makes zlib check its sum.
+  // This also checks a compressed file's sum.
   if (std::uint8_t beyond = 0; file_.read(&beyond, 1) > 0) refuse_size("more");
 }
 

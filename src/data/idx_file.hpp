@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "core/index.hpp"
-#include "text/gzip_file.hpp"
+#include "text/byte_stream.hpp"
 
 namespace lockstep::data {
 
-// An array of bytes in MNIST's format, gzipped or not: two zeros, a type, a rank, that many extents as
+// An array of bytes in MNIST's format, compressed or not: two zeros, a type, a rank, that many extents as
 // big-endian 32-bit numbers, and the elements. Errors are InputError.
 class IdxFile {
  public:
@@ -31,7 +31,7 @@ class IdxFile {
   [[noreturn]] void refuse_size(const std::string& found) const;
 
   Index stored_bytes_;  // first: it refuses a pipe, whose opening would wait for a writer
-  text::GzipFile file_;
+  text::ByteStream file_;
   std::vector<Index> extents_;
 };
 

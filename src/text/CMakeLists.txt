@@ -1,8 +1,10 @@
 lockstep_library(text
-  SOURCES added_tokens.cpp chat.cpp definition.cpp encoder.cpp gzip_file.cpp json.cpp merger.cpp pieces.cpp pipeline.cpp
-          reader.cpp sentencepiece.cpp spelling.cpp tokenizer.cpp tokenizer_files.cpp unicode.cpp
+  SOURCES added_tokens.cpp chat.cpp definition.cpp encoder.cpp json.cpp merger.cpp pieces.cpp pipeline.cpp
+          sentencepiece.cpp spelling.cpp tokenizer.cpp tokenizer_files.cpp unicode.cpp
           jinja/expression.cpp jinja/template.cpp jinja/value.cpp
   PUBLIC lockstep_core
   PRIVATE ICU::uc nlohmann_json::nlohmann_json ZLIB::ZLIB)
+target_sources(lockstep_text PRIVATE byte_stream.cpp encoding.cpp reader.cpp signatures.cpp)
+target_link_libraries(lockstep_text PRIVATE LibArchive::LibArchive)
 # g++ takes the files that are compiled together for headers, where a field of a private type would be a mistake.
 target_compile_options(lockstep_text PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)

@@ -3,56 +3,18 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "core/error.hpp"
 #include "core/quantity.hpp"
+#include "text/signatures.hpp"
 
 namespace lockstep::text {
-namespace {
 
-using namespace std::string_view_literals;
-
-struct Signature {
-  std::string_view start;
-  std::string_view verdict;  // continues "FILE is ..."
-};
-
-constexpr std::array kNotText = {
-    Signature{"\x1f\x8b"sv, "compressed twice; unpack it with `gunzip`"},
-    Signature{"\x28\xb5\x2f\xfd"sv, "compressed; unpack it with `unzstd`"},
-    Signature{"\xfd\x37zXZ"sv, "compressed; unpack it with `unxz`"},
-    Signature{"BZh91AY&SY"sv, "compressed; unpack it with `bunzip2`"},
-    Signature{"PK\x03\x04"sv, "a zip archive or an office document; unpack it, or save it as plain text"},
-    Signature{"PAR1\x15"sv, "a Parquet file; export it as JSON Lines"},
-    Signature{"%PDF-"sv, "a PDF file; extract its text, for example with `pdftotext`"},
-    Signature{"\xff\xfe\0\0"sv, "UTF-32; convert it with `iconv -f UTF-32 -t UTF-8`"},
-    Signature{"\0\0\xfe\xff"sv, "UTF-32; convert it with `iconv -f UTF-32 -t UTF-8`"}};
-
-}  // namespace
-
-Reader::Reader(std::string path) : file_(std::move(path)) {
-  std::string bytes = read_bytes();
-  for (const auto& [start, verdict] : kNotText) {
-    if (bytes.starts_with(start)) throw InputError(fmt::format("{} is {}", file_.path(), verdict));
-  }
-  if (bytes.starts_with("\xff\xfe")) utf16_.emplace(/*big_endian=*/false);
-  if (bytes.starts_with("\xfe\xff")) utf16_.emplace(/*big_endian=*/true);
-  decode(std::move(bytes));
-  if (piece_.starts_with("\xef\xbb\xbf")) consumed_ = 3;
-
-  // Text may hold a stray zero byte somewhere, but other files have them from the start.
-  if (const std::size_t zero = piece_.find('\0'); zero < 4096) {
-    throw InputError(fmt::format(
-        "{} does not look like text, for byte {} is zero; convert UTF-16 with `iconv -f UTF-16LE -t UTF-8`, "
-        "or remove stray zeros with `tr -d '\\0'`",
-        file_.path(), zero + 1));
-  }
-}
+Reader::Reader(std::string path) : file_(std::move(path)) { read_piece(); }
 
 std::string_view Reader::peek() {
-  while (consumed_ == piece_.size() && !at_end_) decode(read_bytes());
+  while (consumed_ == piece_.size() && !at_end_) read_piece();
   return std::string_view(piece_).substr(consumed_);
 }
 
@@ -79,30 +41,20 @@ bool Reader::next_line(std::string& line) {
   return true;
 }
 
-std::string Reader::read_bytes() {
-  std::string bytes(kPieceBytes, '\0');
-  bytes.resize(file_.read(bytes.data(), kPieceBytes));
+void Reader::read_piece() {
+  const std::string bytes = file_.read(kPieceBytes);
   at_end_ = bytes.size() < kPieceBytes;
-  return bytes;
-}
-
-void Reader::decode(std::string bytes) {
-  piece_ = utf16_ ? utf16_->decode(bytes) : std::move(bytes);
-  if (utf16_ && utf16_->is_damaged(at_end_))
-    throw InputError(
-        fmt::format("{} is UTF-16 with half a character in it; save it again, as UTF-8", file_.path()));
-  consumed_ = 0;
-  unify_line_ends();
-}
-
-void Reader::unify_line_ends() {
-  if (!after_carriage_return_ && piece_.find('\r') == std::string::npos) return;
-  std::size_t kept = 0;
-  for (const char letter : piece_) {
-    if (letter != '\n' || !after_carriage_return_) piece_[kept++] = letter == '\r' ? '\n' : letter;
-    after_carriage_return_ = letter == '\r';
+  const bool is_first = !transcoder_;
+  if (is_first) {
+    refuse_other_kinds(bytes, path());
+    transcoder_.emplace(bytes, "");
   }
-  piece_.resize(kept);
+  first_line_of_piece_ += count_line_ends(piece_);
+  piece_.clear();
+  consumed_ = 0;
+  transcoder_->append(bytes, at_end_, piece_);
+  if (is_first) refuse_zeros(piece_, path(), "save it as UTF-8");
+  require_valid(piece_, path(), first_line_of_piece_, transcoder_->encoding());
 }
 
 }  // namespace lockstep::text

@@ -6,14 +6,13 @@
 #include <string_view>
 
 #include "core/index.hpp"
-#include "core/utf16.hpp"
-#include "text/gzip_file.hpp"
+#include "text/byte_stream.hpp"
+#include "text/encoding.hpp"
 
 namespace lockstep::text {
 
-// Reads a text file or a pipe a piece at a time, the same whichever system saved it: gzip is unpacked, UTF-16
-// becomes UTF-8, a byte-order mark is dropped, and CRLF and CR become LF. Errors are InputError, and a file
-// that is not text is one.
+// Reads a text file or a pipe a piece at a time, unpacked and converted, so that it is the same whichever
+// system saved it. Errors are InputError, and a file that is not text is one.
 class Reader {
  public:
   static constexpr std::size_t kPieceBytes = 1 << 18;
@@ -22,7 +21,7 @@ class Reader {
   explicit Reader(std::string path);
 
   const std::string& path() const { return file_.path(); }
-  // Before unpacking, unless it is a pipe.
+  // Before unpacking.
   Index stored_bytes_read() const { return file_.stored_bytes_read(); }
 
   // The start of what is left to read: empty only at the end. Valid until the next call.
@@ -36,18 +35,15 @@ class Reader {
   Index line_number() const { return line_number_; }
 
  private:
-  std::string read_bytes();
-  void decode(std::string bytes);
-  void unify_line_ends();
+  void read_piece();
 
-  GzipFile file_;
+  ByteStream file_;
   bool at_end_ = false;
-  std::optional<Utf16Decoder> utf16_;
+  std::optional<Transcoder> transcoder_;
   std::string piece_;
+  Index first_line_of_piece_ = 1;
   std::size_t consumed_ = 0;
   Index line_number_ = 0;
-  // What a piece's end leaves undecided.
-  bool after_carriage_return_ = false;
 };
 
 }  // namespace lockstep::text

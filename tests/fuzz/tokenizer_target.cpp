@@ -1,4 +1,4 @@
-// Links: src/text/*.cpp src/text/jinja/*.cpp src/core/*.cpp -licuuc -lz
+// Links: src/text/*.cpp src/text/jinja/*.cpp src/core/*.cpp -larchive -licuuc -lz
 #include "fuzz/target.hpp"
 #include "text/conversation.hpp"
 #include "text/tokenizer.hpp"

@@ -2,7 +2,7 @@
 # Finds out what is missing, and gets it from the distribution. A need is the name of a program, of a CMake
 # package in $cmake_packages, `fortunes` or `libfuzzer`.
 
-cmake_packages=(MPI HDF5 Boost fmt nlohmann_json ICU ZLIB hwy uring GTest)
+cmake_packages=(MPI HDF5 Boost fmt nlohmann_json ICU ZLIB LibArchive protozero hwy uring GTest)
 
 # A home directory may be shared by machines with different systems.
 # shellcheck source=/dev/null
@@ -40,6 +40,8 @@ packages_for() {
     nlohmann_json:*) echo nlohmann-json3-dev ;;
     ICU:*) echo libicu-dev ;;
     ZLIB:*) echo zlib1g-dev ;;
+    LibArchive:*) echo libarchive-dev ;;
+    protozero:*) echo libprotozero-dev ;;
     hwy:*) echo libhwy-dev ;;
     uring:*) echo liburing-dev ;;
     GTest:*) echo libgtest-dev libgmock-dev ;;
@@ -63,6 +65,8 @@ describe_need() {
     HDF5) echo "a parallel HDF5 built on the MPI in use: load its module, or set HDF5_ROOT" ;;
     Boost) echo "Boost.Program_options" ;;
     ICU) echo "ICU 60 or newer" ;;
+    LibArchive) echo "libarchive 3.3.3 or newer" ;;
+    protozero) echo "protozero, which is only headers" ;;
     GTest) echo "Google Test and Google Mock" ;;
     hwy) echo "Highway 1.0 or newer, without which CPUs run only the slow portable kernels" ;;
     fortunes) echo "English text to train on: give a text file as the argument" ;;

@@ -59,7 +59,7 @@ export PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 
 # What every build needs, by the names of packages.sh.
 # shellcheck disable=SC2034
-build_needs=(c++ cmake ninja ccache curl xz MPI HDF5 Boost fmt nlohmann_json ICU ZLIB hwy uring)
+build_needs=(c++ cmake ninja ccache curl xz MPI HDF5 Boost fmt nlohmann_json ICU ZLIB LibArchive protozero hwy uring)
 
 # Sets $cudnn_frontend to NVIDIA's header-only C++ interface of cuDNN, which it publishes in a Python package.
 provide_cudnn_frontend() {
