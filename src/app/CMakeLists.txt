@@ -1,7 +1,7 @@
 add_executable(lockstep check.cpp eval.cpp eval_images.cpp export.cpp inspect.cpp main.cpp options.cpp prepare.cpp pretrain_gpt.cpp progress_bar.cpp train.cpp)
 target_link_libraries(lockstep PRIVATE lockstep_check lockstep_input lockstep_interchange lockstep_megatron lockstep_train Boost::program_options nlohmann_json::nlohmann_json)
 target_sources(lockstep PRIVATE generate.cpp generate_options.cpp generate_requests.cpp plan.cpp plan_options.cpp target.cpp)
-target_link_libraries(lockstep PRIVATE lockstep_forecast lockstep_infer ${CMAKE_DL_LIBS})
+target_link_libraries(lockstep PRIVATE lockstep_forecast lockstep_infer lockstep_prepare ${CMAKE_DL_LIBS})
 
 # What --version says of the build.
 set(libraries "HDF5 ${HDF5_VERSION}, Boost ${Boost_VERSION}, fmt ${fmt_VERSION}, ICU ${ICU_VERSION}")

@@ -40,7 +40,7 @@ struct Command {
 };
 
 const std::initializer_list<Command> kCommands = {
-    {"prepare", "turn text or JSON Lines into a dataset", prepare, Product::files},
+    {"prepare", "turn text, chats or tables into a dataset", prepare, Product::files},
     {"train", "train a model, or resume its run", train, Product::run, /*takes_gpu=*/true},
     {"pretrain_gpt", "the same, from Megatron-DeepSpeed's flags and JSON", pretrain_gpt, Product::run,
      /*takes_gpu=*/true},

@@ -1,8 +1,10 @@
-#include "data/prepare.hpp"
+#include "prepare/prepare.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
-#include <boost/algorithm/string/predicate.hpp>
+#include <boost/algorithm/string/case_conv.hpp>
+#include <map>
 
 #include "app/commands.hpp"
 #include "app/options.hpp"
@@ -17,26 +19,91 @@
 namespace lockstep::app {
 namespace {
 
-data::Prepared prepare_with_progress(data::Preparation preparation, const comm::Communicator& ranks) {
+prepare::Prepared prepare_with_progress(const prepare::Settings& settings, const comm::Communicator& ranks) {
   ProgressBar bar;
-  preparation.show_progress = [&](const data::Progress& progress) { bar.show(progress); };
-  return data::prepare(preparation, ranks);
+  return prepare::prepare(settings, ranks, [&](const prepare::Progress& progress) { bar.show(progress); });
 }
 
-void report(const data::Prepared& prepared, const std::string& prefix, double seconds, const Log& log) {
-  for (const std::string& warning : prepared.warnings) log.warning("{}", warning);
-  if (prepared.skipped > 0) log.line("Skipped {}.", counted(prepared.skipped, "empty document"));
-  const auto& examples = prepared.examples;
-  log.line("Wrote {} in {} to {}.bin, .idx{} and .json in {}.", counted(prepared.tokens, "token"),
-           counted(prepared.documents, examples ? "example" : "document"), prefix, examples ? ", .mask" : "",
-           format_duration(seconds));
-  if (!examples) return;
-  log.line("The responses, which alone count in the loss, have {}.",
-           counted(examples->response_tokens, "token"));
+std::string first_few(std::vector<std::string> names) {
+  constexpr std::size_t kMostNames = 40;
+  if (const std::size_t count = names.size(); count > kMostNames) {
+    names.resize(kMostNames);
+    names.push_back(fmt::format("and {} more", count - kMostNames));
+  }
+  return fmt::format("{}", fmt::join(names, ", "));
+}
+
+// "Alpaca (300), ShareGPT (2)"
+std::string list_counts(const std::map<std::string, Index>& counts) {
+  std::vector<std::string> items;
+  items.reserve(counts.size());
+  for (const auto& [name, count] : counts) items.push_back(fmt::format("{} ({})", name, count));
+  return first_few(items);
+}
+
+void report_inputs(const prepare::Prepared& prepared, const Log& log) {
+  const prepare::Findings& found = prepared.findings;
+  log.line("Files:    {}{}", list_counts(found.files),
+           prepared.readers > 1 ? fmt::format(", read by {} ranks", prepared.readers) : "");
+  if (!prepared.left_out.empty()) log.line("Not data: {}", first_few(prepared.left_out));
+  if (found.shapes.empty()) return;
+  log.line("Records:  {}", list_counts(found.shapes));
+  for (const bool used : {true, false}) {
+    std::vector<std::string> columns;
+    for (const auto& [column, is_used] : found.columns) {
+      if (is_used == used) columns.push_back(records::in_quotes(column));
+    }
+    if (!columns.empty()) log.line("{} {}", used ? "Columns: " : "Not used:", first_few(columns));
+  }
+  if (found.first_example.text.empty()) return;
+  log.line("The first is {}{}:\n{}", found.first_example.place,
+           prepared.kind == records::Kind::chats ? ", where what is learned stands between ⟦ and ⟧" : "",
+           found.first_example.text);
+}
+
+void report(const prepare::Prepared& prepared, const std::string& prefix, double seconds, const Log& log) {
+  const prepare::Findings& found = prepared.findings;
+  for (const prepare::Remark& bad : found.first_bad_records)
+    log.warning("skipped {}: {}", bad.place, bad.text);
+  if (prepared.got_a_template) {
+    log.warning(
+        "the tokenizer has no chat template, so it gets a plain one, which the dataset hands on to the "
+        "model");
+  }
+  report_inputs(prepared, log);
+  for (const auto& [note, count] : found.notes) log.line("In {}, {}.", counted(count, "record"), note);
+  if (found.bad_records > 0) {
+    log.line("Skipped {}{}.", counted(found.bad_records, "bad record"),
+             found.bad_records > std::ssize(found.first_bad_records)
+                 ? fmt::format(", of which the first {} are listed", found.first_bad_records.size())
+                 : "");
+  }
+  if (found.empty_documents > 0) log.line("Skipped {}.", counted(found.empty_documents, "empty document"));
+  const bool are_chats = prepared.kind == records::Kind::chats;
+  log.line("Wrote {} in {} to {}.bin, .idx{} and .json in {}.", counted(found.tokens, "token"),
+           counted(found.documents, are_chats ? "example" : "document"), prefix,
+           are_chats ? ", .mask, .sums" : ", .sums", format_duration(seconds));
+  if (!are_chats) return;
+  log.line("The responses, which alone count in the loss, have {}.", counted(found.response_tokens, "token"));
   log.line(
       "Half of the examples have at most {} tokens and 99% at most {}; the longest has {}, and needs "
       "model.sequence = {} or more.",
-      examples->median, examples->percentile_99, examples->longest, examples->longest - 1);
+      found.length_at(0.5), found.length_at(0.99), found.length_at(1), found.length_at(1) - 1);
+}
+
+void set_format(const Options& options, const std::string& given, prepare::Settings& settings) {
+  using records::Container;
+  const std::map<std::string, Container> containers = {
+      {"text", Container::text}, {"jsonl", Container::json_lines}, {"json", Container::json_lines},
+      {"csv", Container::csv},   {"tsv", Container::tsv},          {"parquet", Container::parquet}};
+  const std::string format = boost::to_lower_copy(given);
+  settings.are_chats = format == "chat";
+  if (containers.contains(format)) {
+    settings.container = containers.at(format);
+  } else if (format != "auto" && format != "chat") {
+    options.refuse(
+        fmt::format("--format {} is not one of auto, text, jsonl, json, csv, tsv, parquet, chat", given));
+  }
 }
 
 }  // namespace
@@ -44,55 +111,58 @@ void report(const data::Prepared& prepared, const std::string& prefix, double se
 void prepare(const Invocation& invocation) {
   using boost::program_options::bool_switch;
   using boost::program_options::value;
-  data::Preparation preparation;
+  prepare::Settings settings;
   std::string format;
+  std::vector<std::string> columns;
   bool no_end = false;
   Options options(
-      "prepare", "FILE... --output PREFIX [OPTIONS]",
-      "Turns text into a dataset, on all ranks and threads. A plain text file is one document. In a\n"
-      "JSON Lines file (.jsonl, .json, .ndjson) each line is one, as in {\"text\": \"...\"}, "
-      "or it is a chat:\n"
-      "{\"messages\": [...]} or {\"prompt\": \"...\", \"response\": \"...\"}. Files may be gzipped.");
-  options.add()("output,o", value(&preparation.prefix)->required()->value_name("PREFIX"),
+      "prepare", "FILE_OR_DIRECTORY... --output PREFIX [OPTIONS]",
+      "Turns text or chats into a dataset, on all ranks and threads. A plain text file is one document.\n"
+      "JSON Lines, JSON, CSV, TSV and Parquet hold records: documents, as in {\"text\": \"...\"}, or chats\n"
+      "as OpenAI, ShareGPT, Alpaca, Dolly and TRL write them. Files may be compressed.");
+  options.add()("output,o", value(&settings.prefix)->required()->value_name("PREFIX"),
                 "write PREFIX.bin, .idx, .json and .sums, and for chats PREFIX.mask");
-  options.add()("tokenizer", value(&preparation.tokenizer)->default_value("bytes")->value_name("T"),
+  options.add()("tokenizer", value(&settings.tokenizer)->default_value("bytes")->value_name("T"),
                 "a model's directory, a tokenizer.json, GPT-2's two files as VOCAB,MERGES, or bytes: ids 0 "
                 "to 255, and 256 ends a document");
+  options.add()("chat-template", value(&settings.chat_template)->value_name("FILE"),
+                "a Jinja template to use, and to hand on to the model, in place of the tokenizer's");
+  options.add()("columns", value(&columns)->value_name("FIELD=COLUMN,..."),
+                "other names, as in prompt=question,response=answer; COLUMN= leaves a column out");
+  options.add()("json-key", value<std::string>()->value_name("KEY")->notifier([&](const std::string& key) {
+    settings.columns.map(records::Field::text, key);
+  }),
+                "read documents from this column, which holds a string or a list of strings (default: text)");
   options.add()("format", value(&format)->default_value("auto")->value_name("F"),
-                "text, jsonl, chat, or auto: by each file's extension and the first record");
-  options.add()("json-key", value(&preparation.json_key)->default_value("text")->value_name("KEY"),
-                "the key that holds a string or a list of strings");
+                "text, jsonl, json, csv, tsv or parquet, for all files; chat: every record is one; auto: by "
+                "each file's content and name");
+  options.add()("encoding", value(&settings.encoding)->value_name("NAME"),
+                "of files that are not UTF-8 and have no byte-order mark, as in windows-1252");
+  options.add()("skip-bad", bool_switch(&settings.skip_bad),
+                "count and list bad records instead of stopping");
   options.add()("no-end-of-document", bool_switch(&no_end),
                 "do not put the end-of-document id after each document");
-  options.add()("keep-empty", bool_switch(&preparation.keep_empty),
+  options.add()("keep-empty", bool_switch(&settings.keep_empty),
                 "list empty documents in the index, as Megatron does");
-  options.add()("overwrite", bool_switch(&preparation.overwrite),
+  options.add()("overwrite", bool_switch(&settings.overwrite),
                 "replace files of those names even if prepare did not write them");
   const auto files = options.parse(invocation);
   if (!files) return;
   if (files->empty()) options.refuse("no input file given");
-  if (store::is_run(preparation.tokenizer) && !text::holds_tokenizer(preparation.tokenizer)) {
+  if (store::is_run(settings.tokenizer) && !text::holds_tokenizer(settings.tokenizer)) {
     throw InputError(fmt::format(
         "--tokenizer {0} is a run; `lockstep export {0} --output DIR` writes its tokenizer into DIR",
-        preparation.tokenizer));
+        settings.tokenizer));
   }
-  preparation.inputs = *files;
-  preparation.end_of_document = !no_end;
-
-  if (boost::iequals(format, "text")) {
-    preparation.format = data::Format::text;
-  } else if (boost::iequals(format, "jsonl")) {
-    preparation.format = data::Format::json_lines;
-  } else if (boost::iequals(format, "chat")) {
-    preparation.format = data::Format::chat;
-  } else if (!boost::iequals(format, "auto")) {
-    options.refuse(fmt::format("--format {} is not one of text, jsonl, chat, auto", format));
-  }
-  preparation.threads = train::take_cores(invocation.ranks.split_by_node(), invocation.log).threads;
+  settings.inputs = *files;
+  settings.end_of_document = !no_end;
+  for (const std::string& pairs : columns) settings.columns.map(pairs);
+  set_format(options, format, settings);
+  settings.threads = train::take_cores(invocation.ranks.split_by_node(), invocation.log).threads;
 
   const Stopwatch stopwatch;
-  const data::Prepared prepared = prepare_with_progress(preparation, invocation.ranks);
-  report(prepared, preparation.prefix, stopwatch.seconds(), invocation.log);
+  const prepare::Prepared prepared = prepare_with_progress(settings, invocation.ranks);
+  report(prepared, settings.prefix, stopwatch.seconds(), invocation.log);
 }
 
 }  // namespace lockstep::app

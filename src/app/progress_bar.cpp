@@ -19,7 +19,7 @@ constexpr int kWidth = 20;
 constexpr const char* kEraseLine = "\r\x1b[K";
 
 // [########............]  41%  1.20 GiB, 310 M tokens, 95.1 MiB/s, 18 s left
-std::string describe(const data::Progress& progress, double seconds) {
+std::string describe(const prepare::Progress& progress, double seconds) {
   const auto bytes = static_cast<double>(progress.bytes);
   std::string amounts = fmt::format("{}, {} tokens, {}/s", format_bytes(progress.bytes),
                                     format_count(static_cast<double>(progress.tokens)),
@@ -40,7 +40,7 @@ ProgressBar::~ProgressBar() {
   if (terminal_ && drawn_) std::fputs(kEraseLine, stderr);
 }
 
-void ProgressBar::show(const data::Progress& progress) {
+void ProgressBar::show(const prepare::Progress& progress) {
   const double seconds = stopwatch_.seconds();
   if (seconds < due_) return;
   due_ = seconds + (terminal_ ? kRedrawSeconds : std::min(seconds, kLongestSilence));

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/stopwatch.hpp"
-#include "data/prepare.hpp"
+#include "prepare/prepare.hpp"
 
 namespace lockstep::app {
 
@@ -14,7 +14,7 @@ class ProgressBar {
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar();
 
-  void show(const data::Progress& progress);
+  void show(const prepare::Progress& progress);
 
  private:
   Stopwatch stopwatch_;

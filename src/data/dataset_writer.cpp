@@ -1,76 +1,12 @@
 #include "data/dataset_writer.hpp"
 
-#include <fcntl.h>
-#include <fmt/core.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <cstring>
 #include <filesystem>
-#include <system_error>
-#include <utility>
 
-#include "core/error.hpp"
 #include "data/dataset.hpp"
-#include "data/mapped_file.hpp"
 
 namespace lockstep::data {
-namespace {
-
-// An empty file that is ours alone. What a killed process left under that name is reused.
-File create_exclusively(const std::filesystem::path& path) try {
-  if (path.has_parent_path()) std::filesystem::create_directories(path.parent_path());
-  File file(path, O_WRONLY | O_CREAT);
-  // Any other failure means a file system without locks, where we must do without.
-  if (::flock(file.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    throw InputError(
-        fmt::format("another process is writing {}; wait for it, or choose another --output", path.string()));
-  }
-  std::filesystem::resize_file(path, 0);
-  return file;
-} catch (const std::system_error& error) {
-  throw InputError(
-      fmt::format("cannot create {}: {}; choose another --output", path.string(), error.code().message()));
-}
-
-// Megatron's rule, so that the same ids give the same files.
-TokenType type_for(Index vocabulary) { return vocabulary < 65500 ? TokenType::uint16 : TokenType::int32; }
-
-}  // namespace
-
-DatasetWriter::Draft::Draft(std::string path)
-    : path_(std::move(path)), file_(create_exclusively(path_ + ".partial")) {}
-
-DatasetWriter::Draft::~Draft() {
-  if (!published_) ::unlink(file_.path().c_str());
-}
-
-void DatasetWriter::Draft::append(std::span<const std::byte> bytes) {
-  constexpr std::size_t kBytesPerWrite = 4 << 20;
-  buffer_.insert(buffer_.end(), bytes.begin(), bytes.end());
-  if (buffer_.size() >= kBytesPerWrite) flush();
-}
-
-const File& DatasetWriter::Draft::flush() {
-  file_.write_at(written_, buffer_);
-  written_ += std::ssize(buffer_);
-  buffer_.clear();
-  return file_;
-}
-
-void DatasetWriter::Draft::append(Draft& set_aside) {
-  const MappedFile file(set_aside.flush().path());
-  constexpr Index kPiece = 1 << 20;
-  for (Index at = 0; at < file.size(); at += kPiece)
-    append(std::as_bytes(std::span(file.bytes().substr(at, kPiece))));
-}
-
-void DatasetWriter::Draft::publish() {
-  rename_durably(file_.path(), path_);
-  published_ = true;
-}
 
 DatasetWriter::DatasetWriter(const std::string& prefix, const text::Tokenizer& tokenizer, Index longest_entry)
     : prefix_(prefix),
@@ -142,14 +78,22 @@ void DatasetWriter::append_mask(std::span<const std::uint8_t> mask) {
   manifest_.loss_mask = true;
 }
 
+void DatasetWriter::sync() {
+  for (Draft* draft : {&bin_, &index_, &boundaries_}) draft->flush().sync();
+  if (mask_) mask_->flush().sync();
+}
+
 void DatasetWriter::complete_index() {
-  const MappedFile lengths(index_.flush().path());
+  constexpr Index kLengths = sizeof(IndexHeader);
   Index offset = 0;
-  for (Index entry = 0; entry < entries_; ++entry) {
-    index_.append_value(offset);
-    offset += lengths.load<std::int32_t>(Index{sizeof(IndexHeader)} + 4 * entry) * bytes_per_token(type_);
-  }
-  index_.append(boundaries_);
+  read_in_pieces(index_.flush().path(), {kLengths, kLengths + 4 * entries_},
+                 [&](std::span<const std::byte> piece) {
+                   for_each_value<std::int32_t>(piece, [&](Index length) {
+                     index_.append_value(offset);
+                     offset += length * bytes_per_token(type_);
+                   });
+                 });
+  index_.append_file(boundaries_.flush().path());
 
   const IndexHeader header{.type = type_, .entries = entries_, .boundaries = documents_ + 1};
   index_.flush().write_at(0, std::as_bytes(std::span(&header, 1)));
@@ -157,7 +101,7 @@ void DatasetWriter::complete_index() {
 
 void DatasetWriter::complete_checksums() {
   checksums_.append(bin_blocks_.finish());
-  if (mask_checksums_) checksums_.append(*mask_checksums_);
+  if (mask_checksums_) checksums_.append_file(mask_checksums_->flush().path());
   checksums_.append(mask_blocks_.finish());
   const ChecksumsHeader header{.content = {tokens(), manifest_.checksum, mask_checksum_},
                                .bin_bytes = tokens() * bytes_per_token(type_),

@@ -8,10 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "core/file.hpp"
 #include "core/index.hpp"
-#include "core/interruption.hpp"
 #include "data/checksums.hpp"
+#include "data/draft.hpp"
 #include "data/index_file.hpp"
 #include "data/manifest.hpp"
 #include "text/tokenizer.hpp"
@@ -45,34 +44,15 @@ class DatasetWriter {
   void commit();
 
  private:
-  // PATH.partial, written in order through a buffer. It is removed unless published.
-  class Draft {
-   public:
-    explicit Draft(std::string path);
-    Draft(const Draft&) = delete;
-    Draft& operator=(const Draft&) = delete;
-    ~Draft();
+  friend class ParallelWriter;
 
-    void append(std::span<const std::byte> bytes);
-    template <class T>
-    void append_value(T value) {
-      append(std::as_bytes(std::span(&value, 1)));
-    }
-    void append(const std::vector<std::uint32_t>& values) { append(std::as_bytes(std::span(values))); }
-    // Returns the file, with all that was appended in it.
-    const File& flush();
-    void append(Draft& set_aside);
-    void publish();
+  // Megatron's rule, so that the same ids give the same files.
+  static TokenType type_for(Index vocabulary) {
+    return vocabulary < 65500 ? TokenType::uint16 : TokenType::int32;
+  }
 
-   private:
-    std::string path_;
-    File file_;
-    RemoveIfInterrupted unfinished_{file_.path()};
-    std::vector<std::byte> buffer_;
-    Index written_ = 0;
-    bool published_ = false;
-  };
-
+  // Lets other hosts read the drafts of the ids, the mask, the lengths and the boundaries.
+  void sync();
   void append_to_entry(std::span<const std::int32_t> ids);
   void add_boundary();
   void complete_index();

@@ -11,14 +11,14 @@
 
 #include "core/error.hpp"
 #include "core/quantity.hpp"
-#include "text/conversation.hpp"
+#include "records/messages.hpp"
 #include "text/json.hpp"
 #include "text/reader.hpp"
 
 namespace lockstep::infer {
 namespace {
 
-using nlohmann::json;
+using json = nlohmann::ordered_json;  // NOLINT(readability-identifier-naming): the library's spelling
 
 constexpr Index kLongestPrompt = Index{16} << 20;  // bytes
 constexpr Index kLargestFile = Index{1} << 30;     // bytes: all its prompts are held at once
@@ -84,7 +84,7 @@ class Members {
     for (const std::string& key : ignored) rest_.erase(key);
   }
 
-  bool has(const char* key) const { return !text::member(rest_, key).is_null(); }
+  bool has(const char* key) const { return rest_.contains(key) && !rest_[key].is_null(); }
 
   // Null if absent, as tables that are saved as JSON write it.
   json take(const char* key) {
@@ -130,22 +130,34 @@ const std::string& string_in(const json& value, std::string_view key) {
   return value.get_ref<const std::string&>();
 }
 
-text::Conversation messages_in(const json& list, const std::set<std::string>& ignored) {
-  const auto is_message = [](const json& item) { return item.contains("role") && item.contains("content"); };
-  if (!list.is_array() || list.empty() || !std::all_of(list.begin(), list.end(), is_message)) {
+// As `prepare` reads them.
+text::Conversation conversation_in(json messages, Members& line, const std::set<std::string>& ignored) {
+  if (!messages.is_array() || messages.empty()) {
     throw InputError(fmt::format(
-        R"("messages" is {}; write it as [{{"role": "user", "content": "..."}}, ...])", shown(list)));
+        R"("messages" is {}; write it as [{{"role": "user", "content": "..."}}, ...])", shown(messages)));
   }
-  text::Conversation conversation;
-  for (const json& item : list) {
-    Members message(item, ignored);
-    const json role = message.take("role");
-    const json content = message.take("content");
-    conversation.messages.push_back(text::message_of(string_in(role, "role"), string_in(content, "content")));
-    message.refuse_rest("a message", "role and content");
-    check_size(string_in(content, "content"));
+  for (json& message : messages) {
+    if (!message.is_object()) continue;
+    for (const std::string& key : ignored) message.erase(key);
   }
-  return conversation;
+  const records::Columns columns;
+  records::ColumnUse use;
+  records::ConversationBuilder builder(columns, use);
+  const std::string owner = "messages";
+  builder.add_messages({owner, messages}, /*are_learned=*/false);
+  json unused = json::object();
+  for (const auto& [key, is_used] : use) {
+    if (!is_used) unused[key.substr(owner.size() + 1)] = true;
+  }
+  Members(std::move(unused), {}).refuse_rest("a message", "role, content, reasoning_content or tool_calls");
+
+  json variables = json::object();
+  for (const char* key : {"tools", "documents", "chat_template_kwargs"}) variables[key] = line.take(key);
+  records::Fields fields(variables, columns);
+  builder.take_variables(fields);
+  for (const json& message : builder.conversation().messages)
+    check_size(string_in(message["content"], "content"));
+  return std::move(builder.conversation());
 }
 
 Request request_in(const Prompting& prompting, Members& line) {
@@ -156,8 +168,9 @@ Request request_in(const Prompting& prompting, Members& line) {
                                  prompt.is_null() ? "neither" : "both", prompt.is_null() ? "nor" : "and",
                                  kExample));
   }
-  Request request = prompt.is_null() ? request_for_chat(prompting, messages_in(messages, prompting.ignored))
-                                     : request_for_text(prompting, string_in(prompt, "prompt"));
+  Request request = prompt.is_null()
+                        ? request_for_chat(prompting, conversation_in(messages, line, prompting.ignored))
+                        : request_for_text(prompting, string_in(prompt, "prompt"));
   if (!line.has("tokens")) check_room(prompting, request);
   line.take_number("tokens", request.tokens);
   if (line.has("top_k") || line.has("top_p")) request.sampling.temperature = prompting.sampling_temperature;
@@ -177,7 +190,7 @@ Request request_in(const Prompting& prompting, Members& line) {
 json object_in(const std::string& line) {
   json record;
   try {
-    record = text::parse_json(line);
+    record = text::parse_record(line).value;
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}; {}", error.what(), kExample));
   }

@@ -1,8 +1,12 @@
 #include "text/json.hpp"
 
 #include <fmt/core.h>
+#include <unicode/utf16.h>
 
+#include <charconv>
+#include <cstdint>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "core/error.hpp"
@@ -12,12 +16,35 @@ namespace {
 
 constexpr int kDeepestNesting = 256;
 constexpr std::string_view kNan = "NaN";
+constexpr std::size_t kEscape = 6;  // the bytes of \uXXXX
 
-// Limits the nesting. Python writes two words that JSON lacks: Infinity becomes a number as good as that, and
-// the places of NaN are returned.
-std::vector<std::size_t> make_parsable(std::string& text) {
+[[noreturn]] void refuse_nesting() {
+  throw InputError(fmt::format("JSON nested over {} deep", kDeepestNesting));
+}
+
+// The library would take it for the end, and drop what follows.
+void refuse_zero_byte(std::string_view text) {
+  if (const std::size_t zero = text.find('\0'); zero != std::string_view::npos)
+    throw InputError(fmt::format("invalid JSON at byte {} (a zero byte)", zero + 1));
+}
+
+// Of the escape \uXXXX at `at`; 0 if there is none.
+unsigned escaped_unit(std::string_view text, std::size_t at) {
+  unsigned unit = 0;
+  if (at + kEscape <= text.size() && text.substr(at, 2) == "\\u")
+    std::from_chars(&text[at + 2], text.data() + at + kEscape, unit, 16);
+  return unit;
+}
+
+struct Repairs {
+  std::vector<std::size_t> nans;  // their places
+  bool half_a_character = false;
+};
+
+// Limits the nesting, and replaces what Python writes and JSON lacks, except NaN.
+Repairs make_parsable(std::string& text) {
   constexpr std::string_view kInfinity = "Infinity";
-  std::vector<std::size_t> nans;
+  Repairs repairs;
   int depth = 0;
   bool in_string = false;
   for (std::size_t at = 0; at < text.size(); ++at) {
@@ -25,19 +52,26 @@ std::vector<std::size_t> make_parsable(std::string& text) {
     if (letter == '"') {
       in_string = !in_string;
     } else if (in_string) {
-      if (letter == '\\') ++at;
+      if (letter != '\\') continue;
+      const unsigned unit = escaped_unit(text, at);
+      if (U16_IS_LEAD(unit) && U16_IS_TRAIL(escaped_unit(text, at + kEscape))) {
+        at += kEscape;
+      } else if (U16_IS_SURROGATE(unit)) {
+        text.replace(at, kEscape, "\\ufffd");
+        repairs.half_a_character = true;
+      }
+      ++at;
     } else if (letter == '[' || letter == '{') {
-      if (++depth > kDeepestNesting)
-        throw InputError(fmt::format("JSON nested over {} deep", kDeepestNesting));
+      if (++depth > kDeepestNesting) refuse_nesting();
     } else if (letter == ']' || letter == '}') {
       --depth;
     } else if (letter == 'N' && text.compare(at, kNan.size(), kNan) == 0) {
-      nans.push_back(at);
+      repairs.nans.push_back(at);
     } else if (letter == 'I' && text.compare(at, kInfinity.size(), kInfinity) == 0) {
       text.replace(at, kInfinity.size(), "1e308   ");
     }
   }
-  return nans;
+  return repairs;
 }
 
 // Tables write NaN for a missing value. Each makes the text a byte longer.
@@ -58,23 +92,126 @@ std::string_view reason(std::string_view message) {
   return dash == std::string_view::npos ? message : message.substr(dash + 3);
 }
 
-}  // namespace
-
-nlohmann::json parse_json(std::string text) {
-  // The library would take it for the end, and drop what follows.
-  if (const std::size_t zero = text.find('\0'); zero != std::string::npos) {
-    throw InputError(fmt::format("invalid JSON at byte {} (a zero byte)", zero + 1));
-  }
-  const std::vector<std::size_t> nans = make_parsable(text);
-  if (!nans.empty()) text = with_nulls(text, nans);
+// Calls `parse` with the text as the library can read it, and puts its errors into a user's words.
+template <class Parse>
+auto parse_repaired(std::string text, Parse parse) {
+  const Repairs repairs = make_parsable(text);
+  if (!repairs.nans.empty()) text = with_nulls(text, repairs.nans);
   try {
-    return nlohmann::json::parse(text);
+    return parse(text, repairs);
   } catch (const nlohmann::json::parse_error& error) {
     std::size_t byte = error.byte;
-    for (const std::size_t nan : nans) byte -= nan + kNan.size() < byte ? 1 : 0;
+    for (const std::size_t nan : repairs.nans) byte -= nan + kNan.size() < byte ? 1 : 0;
     throw InputError(fmt::format("invalid JSON at byte {} ({})", byte, reason(error.what())));
   } catch (const nlohmann::json::out_of_range&) {
     throw InputError("a JSON number beyond 1e308");
+  }
+}
+
+// Takes the library's parsing events. Its own builder would keep every value, and takes quadratic time over
+// ordered keys.
+class RecordBuilder {
+ public:
+  using Json = nlohmann::ordered_json;
+
+  explicit RecordBuilder(const std::function<bool(std::string_view)>& keeps) : keeps_(keeps) {}
+
+  Json parse(std::string_view text) {
+    Json::sax_parse(text, this);
+    return std::move(root_);
+  }
+
+  bool null() { return add(nullptr); }
+  bool boolean(bool value) { return add(value); }
+  bool number_integer(std::int64_t value) { return add(value); }
+  bool number_unsigned(std::uint64_t value) { return add(value); }
+  bool number_float(double value, const std::string& /*spelling*/) { return add(value); }
+  bool string(std::string& value) {
+    if (!skipping_) return add(std::move(value));
+    return add(value.empty() && skipped_depth_ == 0 ? Json() : Json(true));
+  }
+  static bool binary(Json::binary_t& /*value*/) { return false; }
+  bool start_object(std::size_t /*size*/) { return open(true); }
+  bool start_array(std::size_t /*size*/) { return open(false); }
+  bool end_object() { return close(); }
+  bool end_array() { return close(); }
+  bool key(std::string& name) {
+    if (skipping_) return true;
+    skipping_ = open_.size() == 1 && keeps_ && !keeps_(name);
+    has_skipped_a_value_ = false;
+    open_.back().keys.push_back(name);
+    return true;
+  }
+  template <class Error>
+  bool parse_error(std::size_t /*byte*/, const std::string& /*token*/, const Error& error) {
+    throw error;  // NOLINT(misc-throw-by-value-catch-by-reference): the library's way to keep its type
+  }
+
+ private:
+  struct Open {
+    bool is_object;
+    std::vector<std::string> keys;
+    Json::array_t values;
+  };
+
+  bool add(Json value) {
+    constexpr std::size_t kMostValues = 1 << 22;
+    if (skipped_depth_ > 0) return has_skipped_a_value_ = true;
+    if (++values_ > kMostValues) throw InputError(fmt::format("JSON with over {} values", kMostValues));
+    if (std::exchange(skipping_, false) && !value.is_null()) value = true;
+    (open_.empty() ? root_ : open_.back().values.emplace_back()) = std::move(value);
+    return true;
+  }
+
+  bool open(bool is_object) {
+    if (std::ssize(open_) + skipped_depth_ == kDeepestNesting) refuse_nesting();
+    if (skipping_) {
+      ++skipped_depth_;
+    } else {
+      open_.push_back({is_object});
+    }
+    return true;
+  }
+
+  bool close() {
+    if (skipping_) return --skipped_depth_ > 0 || add(has_skipped_a_value_ ? Json(true) : Json());
+    Open closed = std::move(open_.back());
+    open_.pop_back();
+    if (!closed.is_object) return add(std::move(closed.values));
+    Json::object_t members;
+    members.reserve(closed.keys.size());
+    for (std::size_t at = 0; at < closed.keys.size(); ++at)
+      members.emplace_back(std::move(closed.keys[at]), std::move(closed.values[at]));
+    return add(std::move(members));
+  }
+
+  const std::function<bool(std::string_view)>& keeps_;
+  Json root_;
+  std::vector<Open> open_;
+  std::size_t values_ = 0;
+  bool skipping_ = false;
+  bool has_skipped_a_value_ = false;
+  int skipped_depth_ = 0;
+};
+
+}  // namespace
+
+nlohmann::json parse_json(std::string text) {
+  refuse_zero_byte(text);
+  return parse_repaired(std::move(text), [](const std::string& repaired, const Repairs& /*repairs*/) {
+    return nlohmann::json::parse(repaired);
+  });
+}
+
+ParsedRecord parse_record(std::string_view text, const std::function<bool(std::string_view)>& keeps) {
+  refuse_zero_byte(text);
+  // Few rows need a repair, and looking for one would slow all of them.
+  try {
+    return {RecordBuilder(keeps).parse(text)};
+  } catch (const nlohmann::json::exception&) {
+    return parse_repaired(std::string(text), [&](std::string_view repaired, const Repairs& repairs) {
+      return ParsedRecord{RecordBuilder(keeps).parse(repaired), repairs.half_a_character};
+    });
   }
 }
 

@@ -153,9 +153,9 @@ TEST_F(Generate, ChatsInTheModelsFormat) {
   const std::string file =
       scratch.write("chat.jsonl", R"({"messages": [{"role": "user", "content": "Hi"}]})");
   EXPECT_EQ(reply({"--prompts", file, "--system=Be"}), expected);
-  scratch.write("chat.jsonl", R"({"messages": [{"role": "assistant", "content": "", "tool_calls": [1]}]})");
+  scratch.write("chat.jsonl", R"({"messages": [{"role": "assistant", "content": "", "prefix": true}]})");
   expect_refusal(run_lockstep({"generate", scratch / "chat", "--prompts", file}),
-                 R"(a message has "tool_calls")");
+                 R"(a message has "prefix")");
 }
 
 // The recorded Llama, reading bytes, against what tools/make-transformers-reference got from transformers.

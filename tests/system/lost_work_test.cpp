@@ -62,8 +62,9 @@ TEST(LostWork, ARunSavesByTheClockWithoutPushingOutItsSeries) {
   EXPECT_THAT(run.checkpoints("run"),
               AllOf(Contains(EndsWith(checkpoint_name(2))), Contains(EndsWith(checkpoint_name(3)))));
   ASSERT_EQ(run.train("run", {fmt::format("--run.stop_after={}", run.steps() + 1)}).status, 0);
+  // The last one by the clock stays until the newest weights have been used.
   EXPECT_THAT(run.checkpoints("run"), ElementsAre(EndsWith(checkpoint_name(2)), EndsWith(checkpoint_name(3)),
-                                                  EndsWith(checkpoint_name(run.steps()))));
+                                                  ::testing::_, EndsWith(checkpoint_name(run.steps()))));
   EXPECT_EQ(run.difference_from_unbroken(), "");
 }
 

@@ -1,7 +1,8 @@
 """Runs `lockstep prepare` and Hugging Face's tokenizers in turn on the same cores, and compares their ids.
 
 Lockstep's time is that of the whole command, from its start to the synced files. The peer's is only that of
-encode_batch_fast, on documents that are in memory. Needs tokenizers and numpy, and Debian's dict-gcide.
+encode_batch_fast, on documents that are in memory. Needs tokenizers, pyarrow and numpy, GNU time, and Debian's
+dict-gcide.
 """
 
 import argparse
@@ -16,6 +17,8 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
@@ -23,6 +26,7 @@ from comparison.unicode_sample import every_character, mixed_text
 
 DOCUMENT_LINES = 100
 BATCH = 1000
+CONTAINERS = ("jsonl", "jsonl.zst", "parquet")
 
 
 def dictionary(path: Path) -> list[str]:
@@ -46,48 +50,65 @@ def run_peer(tokenizer: Tokenizer, documents: list[str]) -> tuple[float, NDArray
     return seconds, np.concatenate(ids)
 
 
-def run_lockstep(command: list[str | Path], prefix: Path) -> tuple[float, NDArray[np.int32]]:
+def write_files(documents: list[str], stem: Path) -> list[Path]:
+    """One for each of CONTAINERS. The Parquet file has a single row group, as pandas writes it."""
+    paths = [stem.with_suffix("." + container) for container in CONTAINERS]
+    lines = "".join(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in documents).encode()
+    paths[0].write_bytes(lines)
+    with pa.CompressedOutputStream(str(paths[1]), "zstd") as stream:
+        stream.write(lines)
+    pq.write_table(pa.table({"text": documents}), paths[2])
+    return paths
+
+
+def run_lockstep(program: Path, corpus: Path, tokenizer: Path) -> tuple[float, float]:
+    """Returns the seconds and the peak of resident memory in MiB. The dataset is `ids`, beside the corpus."""
+    output = ["--output", corpus.with_name("ids"), "--no-end-of-document"]
+    peak = corpus.with_name("peak")
+    command = ["time", "-f", "%M", "-o", peak, program, "prepare", corpus, "--tokenizer", tokenizer, *output]
     start = time.perf_counter()
-    subprocess.run([*command, "--output", prefix], check=True, stdout=subprocess.DEVNULL)
-    seconds = time.perf_counter() - start
+    subprocess.run([str(word) for word in command], check=True, capture_output=True)
+    return time.perf_counter() - start, int(peak.read_text()) / 1024
+
+
+def read_ids(prefix: Path) -> NDArray[np.int32]:
     narrow = json.loads(prefix.with_suffix(".json").read_bytes())["vocabulary"] < 65500
-    return seconds, np.fromfile(prefix.with_suffix(".bin"), "<u2" if narrow else "<i4").astype(np.int32)
+    return np.fromfile(prefix.with_suffix(".bin"), "<u2" if narrow else "<i4").astype(np.int32)
 
 
-def compare(name: str, documents: list[str], arguments: argparse.Namespace, scratch: Path) -> bool:
-    corpus = scratch / "documents.jsonl"
-    lines = (json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in documents)
-    corpus.write_text("".join(lines), encoding="utf-8")
-    command = [
-        arguments.program,
-        "prepare",
-        corpus,
-        "--tokenizer",
-        arguments.tokenizer,
-        "--no-end-of-document",
-    ]
-    tokenizer = Tokenizer.from_file(str(arguments.tokenizer / "tokenizer.json"))
-
-    ours, theirs, same = [], [], True
+def compare(name: str, documents: list[str], directory: Path, arguments: argparse.Namespace, scratch: Path) -> bool:
+    files = write_files(documents, scratch / "documents")
+    tokenizer = Tokenizer.from_file(str(directory / "tokenizer.json"))
+    ours: dict[Path, list[float]] = {file: [] for file in files}
+    theirs, same = [], True
     for _ in range(arguments.rounds):
-        our_seconds, our_ids = run_lockstep(command, scratch / "corpus")
         their_seconds, their_ids = run_peer(tokenizer, documents)
-        ours.append(our_seconds)
         theirs.append(their_seconds)
-        same = same and np.array_equal(our_ids, their_ids)
+        for file in files:
+            ours[file].append(run_lockstep(arguments.program, file, directory)[0])
+            same = same and np.array_equal(read_ids(scratch / "ids"), their_ids)
     megabytes = sum(len(text.encode()) for text in documents) / 1e6
-    our_rate, their_rate = megabytes / statistics.median(ours), megabytes / statistics.median(theirs)
-    print(
-        f"| {name} | {megabytes:.1f} | {len(their_ids):,} | {'the same' if same else 'DIFFERENT'} "
-        f"| {our_rate:.1f} | {their_rate:.1f} | {our_rate / their_rate:.1f} |",
-        flush=True,
-    )
+    peer = statistics.median(theirs)
+    medians = [statistics.median(seconds) for seconds in ours.values()]
+    cells = " | ".join(f"{megabytes / seconds:.1f} ({peer / seconds:.1f})" for seconds in medians)
+    verdict = "the same" if same else "DIFFERENT"
+    print(f"| {directory.name} | {name}, {megabytes:.0f} MB | {verdict} | {megabytes / peer:.1f} | {cells} |", flush=True)
     return same
+
+
+def measure_memory(documents: list[str], arguments: argparse.Namespace, scratch: Path) -> None:
+    print(f"\n| Peak memory, MiB | {' | '.join(CONTAINERS)} |\n" + "|---" * 4 + "|")
+    for copies in (1, 10):
+        # Numbered, or Parquet's dictionary would hold each once.
+        texts = [f"{copy} {text}" for copy in range(copies) for text in documents]
+        files = write_files(texts, scratch / "documents")
+        peaks = (run_lockstep(arguments.program, file, arguments.tokenizers[0])[1] for file in files)
+        print(f"| {files[0].stat().st_size / 1e6:.0f} MB | {' | '.join(f'{peak:.0f}' for peak in peaks)} |")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tokenizer", type=Path, help="a model's directory, with tokenizer.json")
+    parser.add_argument("tokenizers", type=Path, nargs="+", help="models' directories, with tokenizer.json")
     parser.add_argument("--program", type=Path, default=Path(__file__).parents[2] / "build/bin/lockstep")
     parser.add_argument("--dictionary", type=Path, default=Path("/usr/share/dictd/gcide.dict.dz"))
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
@@ -95,8 +116,14 @@ def main() -> int:
     arguments = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = os.environ["RAYON_NUM_THREADS"] = str(arguments.threads)
 
-    print("| Text | MB | Tokens | Ids | Lockstep, MB/s | tokenizers, MB/s | Ratio |\n" + "|---" * 7 + "|")
+    print("MB/s, and in brackets the ratio to tokenizers.\n")
+    print(f"| Tokenizer | Text | Ids | tokenizers | {' | '.join(CONTAINERS)} |\n" + "|---" * 7 + "|")
     texts = {"dict-gcide": dictionary(arguments.dictionary), "many scripts": many_scripts()}
     with tempfile.TemporaryDirectory() as scratch:
-        same = [compare(name, documents, arguments, Path(scratch)) for name, documents in texts.items()]
+        same = [
+            compare(name, documents, directory, arguments, Path(scratch))
+            for directory in arguments.tokenizers
+            for name, documents in texts.items()
+        ]
+        measure_memory(texts["dict-gcide"], arguments, Path(scratch))
     return 0 if all(same) else 1

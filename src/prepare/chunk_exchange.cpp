@@ -1,4 +1,4 @@
-#include "data/dealer.hpp"
+#include "prepare/chunk_exchange.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -7,11 +7,11 @@
 #include <type_traits>
 #include <utility>
 
-namespace lockstep::data {
+namespace lockstep::prepare {
 namespace {
 
 constexpr int kTag = 0;
-constexpr int kChunksPerThread = 4;
+constexpr int kChunksPerThread = 8;
 // Rank 0 holds a round's text and ids, and cannot read fast enough for more threads than this.
 constexpr std::size_t kMostChunks = 256;
 // From this many threads on, reading and writing take all the time of two.
@@ -19,7 +19,7 @@ constexpr int kManyThreads = 8;
 
 // Items as the bytes of their parts, each vector and string after its length.
 template <class Item>
-class Parcel {
+class Packed {
  public:
   void put(Item& item) {
     item.each_part([&](const auto&... parts) { (put_part(parts), ...); });
@@ -78,7 +78,7 @@ class Parcel {
 
 }  // namespace
 
-Dealer::Dealer(const comm::Communicator& ranks, int threads) : ranks_(ranks) {
+ChunkExchange::ChunkExchange(const comm::Communicator& ranks, int threads) : ranks_(ranks) {
   std::vector<int> workers = ranks.all_gather(threads, "the others' thread counts");
   if (std::accumulate(workers.begin(), workers.end(), 0) >= kManyThreads)
     workers[0] = std::max(workers[0] - 2, 0);
@@ -90,41 +90,41 @@ Dealer::Dealer(const comm::Communicator& ranks, int threads) : ranks_(ranks) {
   }
 }
 
-std::vector<Chunk> Dealer::deal(std::vector<Chunk> all) {
-  std::vector<Parcel<Chunk>> parcels(ranks_.is_root() ? ranks_.size() : 1);
+std::vector<Chunk> ChunkExchange::scatter(std::vector<Chunk> all) {
+  std::vector<Packed<Chunk>> packed(ranks_.is_root() ? ranks_.size() : 1);
   std::vector<Chunk> mine;
   comm::Pending pending;
-  dealt_ = all.size();
+  scattered_ = all.size();
   for (std::size_t chunk = 0; chunk < all.size(); ++chunk) {
     if (owners_[chunk] == 0) {
       mine.push_back(std::move(all[chunk]));
     } else {
-      parcels[owners_[chunk]].put(all[chunk]);
+      packed[owners_[chunk]].put(all[chunk]);
     }
   }
-  for (int rank = 1; rank < std::ssize(parcels); ++rank) parcels[rank].send(ranks_, rank, pending);
-  if (!ranks_.is_root()) parcels[0].receive(ranks_, 0, pending);
+  for (int rank = 1; rank < std::ssize(packed); ++rank) packed[rank].send(ranks_, rank, pending);
+  if (!ranks_.is_root()) packed[0].receive(ranks_, 0, pending);
   pending.wait("text to encode");
-  while (!parcels[0].empty()) mine.push_back(parcels[0].take());
+  while (!packed[0].empty()) mine.push_back(packed[0].take());
   return mine;
 }
 
-std::vector<EncodedChunk> Dealer::collect(std::vector<EncodedChunk> mine) const {
-  std::vector<Parcel<EncodedChunk>> parcels(ranks_.is_root() ? ranks_.size() : 1);
+std::vector<EncodedChunk> ChunkExchange::gather(std::vector<EncodedChunk> mine) const {
+  std::vector<Packed<EncodedChunk>> packed(ranks_.is_root() ? ranks_.size() : 1);
   comm::Pending pending;
   if (!ranks_.is_root()) {
-    for (EncodedChunk& chunk : mine) parcels[0].put(chunk);
-    parcels[0].send(ranks_, 0, pending);
+    for (EncodedChunk& chunk : mine) packed[0].put(chunk);
+    packed[0].send(ranks_, 0, pending);
   }
-  for (int rank = 1; rank < std::ssize(parcels); ++rank) parcels[rank].receive(ranks_, rank, pending);
+  for (int rank = 1; rank < std::ssize(packed); ++rank) packed[rank].receive(ranks_, rank, pending);
   pending.wait("encoded text");
 
   std::vector<EncodedChunk> all;
   auto own = mine.begin();
-  for (const int owner : std::span(owners_).first(dealt_)) {
-    all.push_back(owner == 0 ? std::move(*own++) : parcels[owner].take());
+  for (const int owner : std::span(owners_).first(scattered_)) {
+    all.push_back(owner == 0 ? std::move(*own++) : packed[owner].take());
   }
   return all;
 }
 
-}  // namespace lockstep::data
+}  // namespace lockstep::prepare

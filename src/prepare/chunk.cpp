@@ -1,0 +1,168 @@
+#include "prepare/chunk.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <new>
+#include <string_view>
+
+#include "core/error.hpp"
+#include "core/quantity.hpp"
+#include "prepare/preview.hpp"
+
+namespace lockstep::prepare {
+namespace {
+
+using Of = EncodedChunk::Boundary::Of;
+
+// Takes what comes before `end`, and that.
+std::string_view take_until(std::string_view& text, char end) {
+  const std::string_view taken = text.substr(0, text.find(end));
+  text.remove_prefix(std::min(taken.size() + 1, text.size()));
+  return taken;
+}
+
+bool is_blank_row(std::string_view row) { return row.find_first_not_of(" \t") == std::string_view::npos; }
+
+std::vector<std::string> unread_columns_of(const Chunk& chunk) {
+  std::vector<std::string> columns;
+  for (std::string_view rest = chunk.unread_columns; !rest.empty();)
+    columns.emplace_back(take_until(rest, '\0'));
+  return columns;
+}
+
+// The encoding of one chunk.
+class Encoding {
+ public:
+  Encoding(const ChunkEncoder& encoder, const Chunk& chunk, Findings& findings)
+      : encoder_(encoder), tokenizer_(encoder.tokenizer), chunk_(chunk), findings_(findings) {}
+
+  EncodedChunk run() {
+    encoded_.ids.reserve(std::min<std::size_t>(chunk_.text.size() / 2, 1 << 20));
+    if (chunk_.is_plain()) {
+      add_plain_text();
+    } else if (!chunk_.problem.empty()) {
+      reject(chunk_.problem);
+    } else {
+      for (std::string_view rest = chunk_.text; !rest.empty() && encoded_.error.empty(); ++row_) {
+        if (const std::string_view row = take_until(rest, '\n'); !is_blank_row(row)) add_row(row);
+      }
+    }
+    return std::move(encoded_);
+  }
+
+ private:
+  Remark remark(std::string text) const {
+    return {chunk_.place.input, row_, records::place_of(chunk_.path, chunk_.place.container, row_),
+            std::move(text)};
+  }
+
+  void fail(const std::string& problem) { encoded_.error = fmt::format("{}: {}", remark("").place, problem); }
+
+  void reject(const std::string& problem) {
+    if (!encoder_.settings.skip_bad) return fail(problem + ". --skip-bad leaves such records out");
+    ++findings_.bad_records;
+    if (findings_.first_bad_records.size() < Findings::kMostListed)
+      findings_.first_bad_records.push_back(remark(problem));
+  }
+
+  void add_boundary(Of of) { encoded_.boundaries.push_back({std::ssize(encoded_.ids), of}); }
+
+  void begin_text() {
+    if (const auto begin = tokenizer_.begin_of_text()) encoded_.ids.push_back(*begin);
+  }
+
+  void add_plain_text() try {
+    if (!chunk_.problem.empty()) return fail(chunk_.problem);
+    if (encoder_.kind == records::Kind::chats && !chunk_.text.empty()) {
+      return fail(
+          "plain text cannot join chats in one dataset; prepare it on its own, or give --format if it holds "
+          "records");
+    }
+    if (chunk_.place.first && !chunk_.text.empty()) begin_text();
+    tokenizer_.encode(chunk_.text, encoded_.ids);
+    if (chunk_.place.last) add_boundary(Of::document);
+  } catch (const InputError& error) {
+    fail(std::string("in this line or a later one, ") + error.what());
+  }
+
+  // The last entry stays open, for the end-of-document id belongs to it.
+  void add_document(const std::vector<std::string>& entries) {
+    bool begun = false;
+    for (const std::string& entry : entries) {
+      if (entry.empty()) continue;
+      if (std::exchange(begun, true)) {
+        add_boundary(Of::entry);
+      } else {
+        begin_text();
+      }
+      tokenizer_.encode(entry, encoded_.ids);
+    }
+  }
+
+  void add_chat(const text::Chat& chat) {
+    encoded_.ids.insert(encoded_.ids.end(), chat.ids.begin(), chat.ids.end());
+    encoded_.mask.insert(encoded_.mask.end(), chat.is_response.begin(), chat.is_response.end());
+    findings_.response_tokens += std::ranges::count(chat.is_response, 1);
+    ++findings_.examples_by_length[std::ssize(chat.ids)];
+    for (const std::string& note : chat.notes) ++findings_.notes[note];
+  }
+
+  void add_row(std::string_view row) {
+    const std::size_t first_id = encoded_.ids.size();
+    const std::size_t first_boundary = encoded_.boundaries.size();
+    try {
+      records::Record record(row, encoder_.settings.columns, unread_columns_);
+      if (encoder_.kind == records::Kind::chats) {
+        add_chat(tokenizer_.encode_chat(record.conversation(findings_.columns), /*open_reply=*/false));
+      } else {
+        add_document(record.texts(findings_.columns));
+      }
+      add_boundary(Of::document);
+      ++findings_.shapes[std::string(record.shape())];
+      for (const std::string_view note : record.notes()) ++findings_.notes[std::string(note)];
+    } catch (const InputError& error) {
+      encoded_.ids.resize(first_id);
+      encoded_.boundaries.resize(first_boundary);
+      return reject(error.what());
+    } catch (const std::bad_alloc&) {
+      // Not skipped: the result would depend on the machine.
+      return fail(fmt::format("the memory is too small for this record of {}; ask for more, or shorten it",
+                              format_bytes(std::ssize(row))));
+    }
+    if (!encoder_.shows_example || !findings_.first_example.text.empty()) return;
+    const std::span<const std::uint8_t> mask = encoded_.mask;
+    findings_.first_example = remark(preview(tokenizer_, std::span(encoded_.ids).subspan(first_id),
+                                             mask.subspan(std::min(first_id, mask.size()))));
+  }
+
+  const ChunkEncoder& encoder_;
+  const text::Tokenizer& tokenizer_;
+  const Chunk& chunk_;
+  Findings& findings_;
+  std::vector<std::string> unread_columns_ = unread_columns_of(chunk_);
+  Index row_ = chunk_.place.first_row;
+  EncodedChunk encoded_;
+};
+
+}  // namespace
+
+std::optional<records::Kind> kind_of(const Chunk& chunk, const records::Columns& columns) {
+  if (chunk.is_plain()) return chunk.text.empty() ? std::nullopt : std::optional(records::Kind::documents);
+  for (std::string_view rest = chunk.text; !rest.empty();) {
+    const std::string_view row = take_until(rest, '\n');
+    try {
+      if (const auto kind = is_blank_row(row) ? std::nullopt : records::Record(row, columns).kind())
+        return kind;
+    } catch (const InputError&) {      // NOLINT(bugprone-empty-catch): encoding the row reports it
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): likewise
+    }
+  }
+  return std::nullopt;
+}
+
+EncodedChunk ChunkEncoder::encode(const Chunk& chunk, Findings& findings) const {
+  return Encoding(*this, chunk, findings).run();
+}
+
+}  // namespace lockstep::prepare

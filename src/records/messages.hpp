@@ -1,0 +1,37 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "records/columns.hpp"
+#include "text/conversation.hpp"
+
+namespace lockstep::records {
+
+// Puts together a conversation in transformers' form, from messages as OpenAI, ShareGPT and their kin write
+// them. Errors are InputError, to which the caller adds the place.
+class ConversationBuilder {
+ public:
+  // Keeps references.
+  ConversationBuilder(const Columns& columns, ColumnUse& use) : columns_(columns), use_(use) {}
+
+  void add(std::string_view role, std::string content, bool is_learned = false);
+  // A list of messages, or of pairs of a prompt and its reply. A message's own weight overrides
+  // `are_learned`.
+  void add_messages(const Fields::Cell& list, bool are_learned);
+  // A record's tools, documents and chat_template_kwargs. Call it after the messages.
+  void take_variables(Fields& record);
+
+  bool is_share_gpt() const { return is_share_gpt_; }
+  text::Conversation& conversation() { return conversation_; }
+
+ private:
+  void add_message(nlohmann::ordered_json& object, const std::string& owner, bool is_learned);
+
+  const Columns& columns_;
+  ColumnUse& use_;
+  text::Conversation conversation_;
+  bool is_share_gpt_ = false;
+};
+
+}  // namespace lockstep::records
