@@ -26,7 +26,8 @@ DatasetWriter::DatasetWriter(const std::string& prefix, const text::Tokenizer& t
 void DatasetWriter::append(std::span<const std::int32_t> ids) {
   while (!ids.empty()) {
     if (tokens() - entry_start_ == longest_entry_) end_entry();
-    const Index count = std::min(std::ssize(ids), longest_entry_ - (tokens() - entry_start_));
+    constexpr Index kMostAtOnce = 1 << 20;  // they are copied
+    const Index count = std::min({std::ssize(ids), longest_entry_ - (tokens() - entry_start_), kMostAtOnce});
     append_to_entry(ids.first(count));
     ids = ids.subspan(count);
   }

@@ -11,6 +11,7 @@ namespace lockstep::testing {
 namespace {
 
 using namespace std::string_literals;
+using ::testing::AllOf;
 using ::testing::HasSubstr;
 
 TEST(PrepareCommand, WritesTheSameFilesOnAnyNumberOfRanks) {
@@ -174,6 +175,18 @@ TEST(PrepareCommand, ABrokenLineIsReportedOnce) {
   EXPECT_THAT(outcome.err, HasSubstr("a.jsonl:2:"));
   EXPECT_EQ(std::ranges::count(outcome.err, '\n'), 1);
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(scratch.path()), {}), 1);
+}
+
+// Its ids alone take more than the limit.
+TEST(PrepareCommand, ARecordThatTheMemoryCannotHoldIsNamed) {
+  const Scratch scratch;
+  scratch.write("a.jsonl", R"({"text": ")" + std::string(150 << 20, 'a') + "\"}\n");
+  const Outcome outcome = Process({"bash", "-c", R"(ulimit -d 600000; exec "$@")", "bash", LOCKSTEP_PROGRAM,
+                                   "prepare", "a.jsonl", "-o", "x", "--skip-bad"},
+                                  {.directory = scratch.path()})
+                              .wait();
+  EXPECT_EQ(outcome.status, 2);
+  EXPECT_THAT(outcome.err, AllOf(HasSubstr("a.jsonl"), HasSubstr("the memory is too small")));
 }
 
 TEST(PrepareCommand, NeedsOverwriteForFilesThatItDidNotWrite) {
