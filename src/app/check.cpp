@@ -39,8 +39,8 @@ void check(const Invocation& invocation) {
   comm::set_hang_timeout(kPatience);
   const comm::Communicator& ranks = invocation.ranks;
   // bf16 is the precision that uses all of an instruction set, but some GPUs lack it.
-  const train::Machine machine(ranks, "auto",
-                               ops::target == ops::Target::cpu ? Precision::bf16 : Precision::fp16);
+  const plan::Machine machine(ranks, "auto",
+                              ops::target == ops::Target::cpu ? Precision::bf16 : Precision::fp16);
   Index warnings = 0;
   Index faults = 0;
   const auto print = [&](std::string_view title, const check::Findings& findings) {

@@ -12,9 +12,9 @@
 #include "core/error.hpp"
 #include "core/quantity.hpp"
 #include "core/stopwatch.hpp"
-#include "data/dataset.hpp"
-#include "data/packing.hpp"
 #include "data/samples.hpp"
+#include "data/tokens/dataset.hpp"
+#include "data/tokens/packing.hpp"
 #include "interchange/origin.hpp"
 
 namespace lockstep::app {
@@ -112,7 +112,7 @@ std::vector<Index> samples_with_targets(const data::Samples& samples, Index sequ
 
 struct EvalSamples {
   Index count = 0;
-  train::ReadSample read;
+  engine::ReadSample read;
 };
 
 EvalSamples open_samples(const EvalOptions& given, const interchange::SavedModel& model,
@@ -141,7 +141,7 @@ EvalSamples open_samples(const EvalOptions& given, const interchange::SavedModel
           [=](Index number, const data::Sample& sample) { samples->read(numbers[number], sample); }};
 }
 
-void report(const Log& log, const train::Evaluation& evaluation, const train::Loss& loss, double seconds,
+void report(const Log& log, const train::Evaluation& evaluation, const engine::Loss& loss, double seconds,
             bool as_json) {
   const double perplexity = std::exp(loss.mean());
   if (as_json) {
@@ -168,9 +168,9 @@ void eval_text(const Invocation& invocation, const EvalOptions& given, const int
   evaluation.micro_batch = std::clamp<Index>(kMicroBatchTokens / evaluation.model.sequence, 1, samples.count);
   evaluation.read_sample = samples.read;
   evaluation.groups = {{0, samples.count}};
-  const train::Machine machine(ranks, "auto", evaluation.precision);
+  const plan::Machine machine(ranks, "auto", evaluation.precision);
   const Stopwatch stopwatch;
-  const train::Loss loss = train::evaluate(ranks, machine, evaluation).front();
+  const engine::Loss loss = train::evaluate(ranks, machine, evaluation).front();
   check_finite(loss, evaluation.precision);
   report(invocation.log, evaluation, loss, stopwatch.seconds(), given.json);
 }
@@ -184,7 +184,7 @@ train::Evaluation evaluation_of(const EvalOptions& given, const interchange::Sav
           .read_weights = std::bind_front(&interchange::SavedModel::read_held, &model)};
 }
 
-void check_finite(const train::Loss& loss, Precision precision) {
+void check_finite(const engine::Loss& loss, Precision precision) {
   if (std::isfinite(loss.sum)) return;
   throw std::runtime_error(fmt::format("the loss is {}; {}", loss.mean(),
                                        precision == Precision::fp16

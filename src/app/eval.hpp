@@ -23,7 +23,7 @@ struct EvalOptions {
 
 // All but the samples and their micro-batches.
 train::Evaluation evaluation_of(const EvalOptions& given, const interchange::SavedModel& model);
-void check_finite(const train::Loss& loss, Precision precision);
+void check_finite(const engine::Loss& loss, Precision precision);
 
 void eval_images(const Invocation& invocation, const EvalOptions& given,
                  const interchange::SavedModel& model);

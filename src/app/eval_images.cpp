@@ -7,7 +7,7 @@
 #include "core/error.hpp"
 #include "core/quantity.hpp"
 #include "core/stopwatch.hpp"
-#include "data/image_samples.hpp"
+#include "data/images/image_samples.hpp"
 #include "train/image_data.hpp"
 
 namespace lockstep::app {
@@ -17,9 +17,9 @@ namespace {
 constexpr Index kMicroBatchPixels = 16'384;
 
 struct Scores {
-  std::vector<train::Loss> by_class;
+  std::vector<engine::Loss> by_class;
   std::vector<std::string> names;  // of the classes that have one
-  train::Loss total;
+  engine::Loss total;
   Precision precision;
 };
 
@@ -37,7 +37,7 @@ data::Images test_images(const comm::Communicator& ranks, const comm::Communicat
 void print_json(const Log& log, const Scores& scores) {
   using Json = nlohmann::ordered_json;
   Json classes = Json::array();
-  for (const train::Loss& loss : scores.by_class) {
+  for (const engine::Loss& loss : scores.by_class) {
     const std::size_t label = classes.size();
     classes.push_back({{"label", label},
                        {"name", label < scores.names.size() ? Json(scores.names[label]) : Json()},
@@ -59,7 +59,7 @@ void print_table(const Log& log, const Scores& scores, double seconds) {
   log.line("accuracy    {:.4f}", scores.total.accuracy());
   log.line("\nclass   images  correct  accuracy");
   for (std::size_t label = 0; label < scores.by_class.size(); ++label) {
-    const train::Loss& loss = scores.by_class[label];
+    const engine::Loss& loss = scores.by_class[label];
     log.line("{:5}{:9}{:9}{:>10}{}", label, loss.targets, loss.hits,
              loss.targets > 0 ? fmt::format("{:.4f}", loss.accuracy()) : "-",
              label < scores.names.size() ? "  " + scores.names[label] : "");
@@ -80,7 +80,7 @@ void eval_images(const Invocation& invocation, const EvalOptions& given,
   const comm::Communicator& ranks = invocation.ranks;
   const model::ConvnetSettings& sizes = model.settings().convnet;
   train::Evaluation evaluation = evaluation_of(given, model);
-  const train::Machine machine(ranks, "auto", evaluation.precision);
+  const plan::Machine machine(ranks, "auto", evaluation.precision);
   const data::Images images = test_images(ranks, machine.node(), given, sizes);
 
   evaluation.micro_batch = std::clamp<Index>(kMicroBatchPixels / sizes.image.area(), 1, 64);
@@ -95,7 +95,7 @@ void eval_images(const Invocation& invocation, const EvalOptions& given,
   const Stopwatch stopwatch;
   Scores scores{
       train::evaluate(ranks, machine, evaluation), images.files().class_names(), {}, evaluation.precision};
-  for (const train::Loss& loss : scores.by_class) scores.total += loss;
+  for (const engine::Loss& loss : scores.by_class) scores.total += loss;
   check_finite(scores.total, evaluation.precision);
   given.json ? print_json(invocation.log, scores) : print_table(invocation.log, scores, stopwatch.seconds());
 }

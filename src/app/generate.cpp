@@ -18,8 +18,8 @@
 #include "infer/weights.hpp"
 #include "interchange/saved_model.hpp"
 #include "ops/gpu.hpp"
-#include "train/choose_topology.hpp"
-#include "train/machine.hpp"
+#include "plan/choose_topology.hpp"
+#include "plan/machine.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -57,10 +57,10 @@ void print_replies(const GenerateOptions& options, const interchange::SavedModel
 }
 
 // The most slots that every rank has the memory for.
-Index slots_that_fit(const comm::Communicator& ranks, const train::Machine& machine,
+Index slots_that_fit(const comm::Communicator& ranks, const plan::Machine& machine,
                      const std::function<infer::Plan(std::optional<Index> available)>& plan_within) {
   constexpr std::string_view kAwaited = "the others to check their memory";
-  const train::Room room = machine.room();
+  const plan::Room room = machine.room();
   Index slots = 0;
   ranks.agree(kAwaited, [&] {
     slots = plan_within(room.available ? std::optional(*room.available / room.sharers.size()) : std::nullopt)
@@ -79,7 +79,7 @@ void answer(const comm::Communicator& ranks, const GenerateOptions& options,
   ranks.broadcast(std::as_writable_bytes(std::span(&capacity, 1)), 0, kAwaitedPrompts);
 
   const Precision precision = options.precision.value_or(model.precision);
-  const train::Machine machine(ranks, "auto", precision);
+  const plan::Machine machine(ranks, "auto", precision);
   const auto plan_for = [&](const comm::Topology& topology, std::optional<Index> available) {
     return infer::make_plan(model.settings(), precision, capacity, available, {ranks.rank(), topology});
   };
@@ -87,7 +87,7 @@ void answer(const comm::Communicator& ranks, const GenerateOptions& options,
     return comm::MessageMemory{.own = infer::Decoder::shared_bytes(plan_for(topology, {}).model, capacity)};
   };
   const comm::Topology topology =
-      train::share_if_room(ranks, shared_memory, [&](const std::string& note) { log.warning("{}", note); });
+      plan::share_if_room(ranks, shared_memory, [&](const std::string& note) { log.warning("{}", note); });
   const Index slots = slots_that_fit(ranks, machine, std::bind_front(plan_for, topology));
   if (slots < capacity.slots) log.warning("there is memory for a batch of {} only", slots);
   capacity.slots = slots;

@@ -23,7 +23,7 @@
 #include "core/error.hpp"
 #include "core/interruption.hpp"
 #include "input/text.hpp"
-#include "train/node.hpp"
+#include "plan/node.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -119,7 +119,7 @@ int start(std::vector<std::string> words, char** argv) {
   // With OMP_PROC_BIND this thread already has a single core. The GPU program, and the threads of MPI and of
   // the driver, would inherit that.
   const Processors first_place = affinity_of();
-  bind_this_thread(train::usable_processors());
+  bind_this_thread(plan::usable_processors());
   const auto target_error = takes_gpu ? choose_target(words, argv) : std::nullopt;
   batch::answer_stop_signals(product == Product::run ? batch::OnSignal::pause : batch::OnSignal::end);
   const comm::World world;

@@ -7,19 +7,19 @@
 #include "app/plan_options.hpp"
 #include "app/train.hpp"
 #include "core/quantity.hpp"
-#include "data/corpus.hpp"
-#include "data/images.hpp"
+#include "data/images/images.hpp"
+#include "data/tokens/corpus.hpp"
 #include "forecast/measure.hpp"
 #include "forecast/report.hpp"
 #include "ops/gpu.hpp"
-#include "train/node.hpp"
+#include "plan/node.hpp"
 
 namespace lockstep::app {
 namespace {
 
 // Where the vocabulary is known, the data may be on a file system that only the compute nodes have.
 void settle_from_data(input::Parameters& parameters, const Log& log) {
-  const train::Job& job = parameters.job();
+  const Job& job = parameters.job();
   if (job.model.takes_images()) return;
   std::optional<data::Corpus> corpus;
   try {
@@ -34,7 +34,7 @@ void settle_from_data(input::Parameters& parameters, const Log& log) {
   if (job.model_from.empty()) parameters.settle_vocabulary(corpus->vocabulary());
 }
 
-Index image_bytes_of(const train::Job& job, const Log& log) {
+Index image_bytes_of(const Job& job, const Log& log) {
   if (!job.model.takes_images()) return 0;
   try {
     return data::Images::bytes_for({job.data.path.text, data::ImageSplit::train}) +
@@ -59,7 +59,7 @@ void settle_rates(const PlanRequest& request, forecast::Report& report) {
   forecast::Cluster& cluster = report.cluster;
   if (!request.has_threads) {
     const Index cores = checked ? Index{checked->cluster.ranks_per_node} * checked->cluster.threads
-                                : static_cast<Index>(train::cores_of(train::usable_processors()).count());
+                                : static_cast<Index>(plan::cores_of(plan::usable_processors()).count());
     cluster.threads =
         static_cast<int>(std::clamp<Index>(cores / cluster.ranks_per_node, 1, kMostPlannedThreads));
   }

@@ -12,9 +12,9 @@
 #include "core/error.hpp"
 #include "core/quantity.hpp"
 #include "core/stopwatch.hpp"
+#include "plan/node.hpp"
 #include "store/run_files.hpp"
 #include "text/tokenizer.hpp"
-#include "train/node.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -158,7 +158,7 @@ void prepare(const Invocation& invocation) {
   settings.end_of_document = !no_end;
   for (const std::string& pairs : columns) settings.columns.map(pairs);
   set_format(options, format, settings);
-  settings.threads = train::take_cores(invocation.ranks.split_by_node(), invocation.log).threads;
+  settings.threads = plan::take_cores(invocation.ranks.split_by_node(), invocation.log).threads;
 
   const Stopwatch stopwatch;
   const prepare::Prepared prepared = prepare_with_progress(settings, invocation.ranks);

@@ -8,14 +8,14 @@
 #include "app/target.hpp"
 #include "app/train.hpp"
 #include "core/error.hpp"
-#include "input/megatron/options.hpp"
-#include "input/megatron/translation.hpp"
+#include "megatron/options.hpp"
+#include "megatron/translation.hpp"
 #include "ops/gpu.hpp"
 
 namespace lockstep::app {
 namespace {
 
-namespace megatron = input::megatron;
+namespace megatron = megatron;
 
 constexpr std::string_view kPretrainUsage =
     R"(Usage: [mpiexec -n RANKS] lockstep pretrain_gpt FLAGS... [--section.key=value ...] [--print-input] [--gpu]

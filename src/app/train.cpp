@@ -38,14 +38,14 @@ TrainingInput read_command_line(const Invocation& invocation) {
 }
 
 // Opens the data, and settles the keys that follow from it.
-std::unique_ptr<train::DataSurvey> survey_data(const Invocation& invocation, input::Parameters& parameters) {
+std::unique_ptr<train::DataSource> open_data(const Invocation& invocation, input::Parameters& parameters) {
   const comm::Communicator& ranks = invocation.ranks;
-  const train::Job& job = parameters.job();
-  if (job.model.takes_images()) return std::make_unique<train::ImageSurvey>(ranks, job);
+  const Job& job = parameters.job();
+  if (job.model.takes_images()) return std::make_unique<train::ImageSource>(ranks, job);
   std::optional<data::Corpus> corpus;
   ranks.agree("the others to open the data", [&] { corpus.emplace(job.data); });
   if (job.model_from.empty()) parameters.settle_vocabulary(corpus->vocabulary());
-  return std::make_unique<train::TextSurvey>(ranks, job, std::move(*corpus), invocation.log);
+  return std::make_unique<train::TextSource>(ranks, job, std::move(*corpus), invocation.log);
 }
 
 }  // namespace
@@ -71,7 +71,7 @@ TrainingInput settle_input(const Invocation& invocation, std::string_view text, 
                            const std::vector<std::string>& overrides,
                            const std::vector<std::string>& citations) {
   interchange::Origin origin;
-  const auto find_shape = [&](const train::Job& job) {
+  const auto find_shape = [&](const Job& job) {
     origin = interchange::find_origin(invocation.ranks, job);
     return origin.shape;
   };
@@ -84,9 +84,9 @@ void run_training(const Invocation& invocation, TrainingInput input) {
   input::Parameters& parameters = input.parameters;
   try {
     comm::set_hang_timeout(parameters.job().run.hang_timeout);
-    const std::unique_ptr<train::DataSurvey> survey = survey_data(invocation, parameters);
-    const train::Machine machine(ranks, parameters.job().run.instruction_set,
-                                 parameters.job().train.precision, parameters.job().zero.reproducible);
+    const std::unique_ptr<train::DataSource> source = open_data(invocation, parameters);
+    const plan::Machine machine(ranks, parameters.job().run.instruction_set, parameters.job().train.precision,
+                                parameters.job().zero.reproducible);
     const auto with_steps = [&](Index steps) {
       input::Parameters settled = parameters;
       settled.settle_steps(steps);
@@ -108,8 +108,8 @@ void run_training(const Invocation& invocation, TrainingInput input) {
     request.what_would_fit =
         std::bind_front(forecast::what_would_fit, parameters.job(),
                         forecast::Cluster{ranks.size(), machine.node().size(), ops::thread_count()});
-    interchange::pass_on(input.origin, *survey, request, invocation.log);
-    train::run(ranks, machine, *survey, request, invocation.log);
+    interchange::pass_on(input.origin, *source, request, invocation.log);
+    train::run(ranks, machine, *source, request, invocation.log);
   } catch (const SettingError& error) {
     throw parameters.locate(error);
   }

@@ -11,7 +11,7 @@
 
 namespace lockstep::check {
 
-Findings gpu_messages(const comm::Communicator& ranks, const train::Machine& machine) {
+Findings gpu_messages(const comm::Communicator& ranks, const plan::Machine& machine) {
   // No number of ranks divides it evenly.
   const Index count = (ops::target == ops::Target::gpu ? 1 << 24 : 1 << 15) + 3;
   const comm::Topology apart(ranks.size(), 1);

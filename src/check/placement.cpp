@@ -8,7 +8,7 @@
 #include "core/host.hpp"
 #include "core/quantity.hpp"
 #include "ops/gpu.hpp"
-#include "train/node.hpp"
+#include "plan/node.hpp"
 
 namespace lockstep::check {
 namespace {
@@ -27,16 +27,16 @@ struct Rank {
   int ranks_on_gpu = 0;
 };
 
-Rank describe_this_rank(const train::Machine& machine) {
+Rank describe_this_rank(const plan::Machine& machine) {
   const comm::Communicator& node = machine.node();
-  const Processors mine = train::usable_processors();
+  const Processors mine = plan::usable_processors();
   Rank rank{.threads = ops::thread_count(), .widest = ops::widest_instruction_set()};
   host_name().copy(rank.host.data(), rank.host.size() - 1);
   format_processors(mine).copy(rank.processors.data(), rank.processors.size() - 1);
 
   const Processors seen = union_of(node.all_gather(mine, "the others' processors"));
   rank.node_processors = seen.count();
-  rank.node_cores = train::cores_of(seen).count();
+  rank.node_cores = plan::cores_of(seen).count();
   for (const Index threads : node.all_gather(rank.threads, "the others' threads"))
     rank.node_threads += threads;
   if (const std::optional<ops::Gpu> gpu = ops::gpu()) rank.gpu = gpu->number;
@@ -45,7 +45,7 @@ Rank describe_this_rank(const train::Machine& machine) {
   return rank;
 }
 
-void judge(const std::vector<Rank>& all, const train::Machine& machine, Findings& findings) {
+void judge(const std::vector<Rank>& all, const plan::Machine& machine, Findings& findings) {
   const auto first_that = [&](const auto& is_so) {
     const auto rank = std::ranges::find_if(all, is_so);
     return rank == all.end() ? nullptr : &*rank;
@@ -87,7 +87,7 @@ void judge(const std::vector<Rank>& all, const train::Machine& machine, Findings
 
 }  // namespace
 
-Findings placement(const comm::Communicator& ranks, const train::Machine& machine) {
+Findings placement(const comm::Communicator& ranks, const plan::Machine& machine) {
   const std::vector<Rank> all = ranks.all_gather(describe_this_rank(machine), "the others' places");
   Findings findings;
   findings.facts.push_back(fmt::format("{} on {}; {}", counted(ranks.size(), "rank"),

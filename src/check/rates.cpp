@@ -11,7 +11,7 @@
 #include "forecast/measure.hpp"
 #include "ops/gpu.hpp"
 #include "ops/stream.hpp"
-#include "train/node.hpp"
+#include "plan/node.hpp"
 #include "zero/storage.hpp"
 
 namespace lockstep::check {
@@ -40,7 +40,7 @@ double time_together(const comm::Communicator& ranks, int calls, const Call& cal
 }
 
 // By allreduces on each node, in which a rank's part of the others' values comes in and goes out.
-void measure_link(const train::Machine& machine, Rates& rates) {
+void measure_link(const plan::Machine& machine, Rates& rates) {
   const comm::Communicator& node = machine.node();
   const bool on_cpus = ops::target == ops::Target::cpu;
   const Index bytes = full_size(Index{on_cpus ? 4 : 128} << 20);
@@ -149,7 +149,7 @@ Rates slowest_of(const comm::Communicator& ranks, const Rates& mine) {
 }
 
 // All ranks work at once, as in a run.
-forecast::Measured measure_all(const comm::Communicator& ranks, const train::Machine& machine,
+forecast::Measured measure_all(const comm::Communicator& ranks, const plan::Machine& machine,
                                const std::filesystem::path& disk, Findings& findings) {
   const bool on_cpus = ops::target == ops::Target::cpu;
   const int per_node = static_cast<int>(ranks.max(machine.node().size(), kAwaitedRates));
@@ -197,8 +197,8 @@ std::vector<std::string> describe_rates(const forecast::Measured& measured) {
   return lines;
 }
 
-bool has_too_few_processors(const comm::Communicator& ranks, const train::Machine& machine) {
-  const Processors all = union_of(machine.node().all_gather(train::usable_processors(), kAwaitedRates));
+bool has_too_few_processors(const comm::Communicator& ranks, const plan::Machine& machine) {
+  const Processors all = union_of(machine.node().all_gather(plan::usable_processors(), kAwaitedRates));
   const bool crowded = ops::target == ops::Target::cpu &&
                        Index{ops::thread_count()} * machine.node().size() > static_cast<Index>(all.count());
   return ranks.max(crowded ? 1 : 0, kAwaitedRates) > 0;
@@ -206,7 +206,7 @@ bool has_too_few_processors(const comm::Communicator& ranks, const train::Machin
 
 }  // namespace
 
-Findings rates(const comm::Communicator& ranks, const train::Machine& machine,
+Findings rates(const comm::Communicator& ranks, const plan::Machine& machine,
                const std::filesystem::path& disk, const std::filesystem::path& file) {
   if (has_too_few_processors(ranks, machine))
     return {.facts = {"not measured, since there are more threads than processors"}};

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "check/checks.hpp"
-#include "train/choose_topology.hpp"
-#include "train/stepper.hpp"
+#include "engine/engine.hpp"
+#include "plan/choose_topology.hpp"
 
 namespace lockstep::check {
 namespace {
@@ -15,7 +15,7 @@ constexpr Index kSteps = 8;
 constexpr double kKnownLoss = 3.187955;
 constexpr double kRounding = 1e-4;
 
-train::Job small_job() {
+Job small_job() {
   return {.model = {.layers = 2,
                     .hidden = 96,
                     .heads = 3,
@@ -49,16 +49,16 @@ void read_sample(Index number, const data::Sample& sample) {
 }
 
 double last_loss(const comm::Communicator& ranks, const ops::Kernels& kernels) {
-  const train::Job job = small_job();
-  const train::Plan plan(job, train::choose_topology(ranks, job, Log(false)), ranks.rank());
-  train::PhaseClock clock;
-  train::Stepper stepper(ranks, job, plan, kernels, clock);
-  stepper.state().initialise(train::random_key(job, "weights"));
+  const Job job = small_job();
+  const plan::Plan plan(job, plan::choose_topology(ranks, job, Log(false)), ranks.rank());
+  engine::PhaseClock clock;
+  engine::Engine engine(ranks, job, plan, kernels, clock);
+  engine.state().initialise(plan::random_key(job, "weights"));
   double loss = 0;
   for (Index step = 0; step < kSteps; ++step) {
     const Range samples{step * job.train.global_batch, (step + 1) * job.train.global_batch};
-    const train::Gradient gradient = stepper.compute_gradient(read_sample, samples);
-    stepper.update(gradient, {step, samples.begin});
+    const engine::Gradient gradient = engine.compute_gradient(read_sample, samples);
+    engine.update(gradient, {step, samples.begin});
     loss = gradient.loss;
   }
   return loss;
@@ -66,7 +66,7 @@ double last_loss(const comm::Communicator& ranks, const ops::Kernels& kernels) {
 
 }  // namespace
 
-Findings training(const comm::Communicator& ranks, const train::Machine& machine) {
+Findings training(const comm::Communicator& ranks, const plan::Machine& machine) {
   const double together = last_loss(ranks, machine.kernels());
   const std::vector<double> alone =
       ranks.all_gather(last_loss(comm::Communicator::self(), machine.kernels()), "the others to train");

@@ -1,8 +1,8 @@
 #include "data/samples.hpp"
 
-#include "data/dataset.hpp"
-#include "data/packing.hpp"
-#include "data/stream.hpp"
+#include "data/tokens/dataset.hpp"
+#include "data/tokens/packing.hpp"
+#include "data/tokens/stream.hpp"
 
 namespace lockstep::data {
 

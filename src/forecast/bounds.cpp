@@ -7,19 +7,19 @@
 #include "forecast/step.hpp"
 #include "ops/gpu.hpp"
 #include "optim/optimizer.hpp"
-#include "train/fit.hpp"
+#include "plan/fit.hpp"
 
 namespace lockstep::forecast {
 
-Bounds::Profile Bounds::profile(train::Job job) const {
+Bounds::Profile Bounds::profile(Job job) const {
   const Index samples = job.train.global_batch;
   const int parts = static_cast<int>(job.parallel.tensor);
   job.train.micro_batch = job.train.global_batch = std::clamp<Index>(16384 / job.model.sequence, 1, samples);
-  job.train.recompute = train::Recompute::none;
+  job.train.recompute = Recompute::none;
   job.parallel.pipeline = 1;
   job.zero = {};
   const comm::Topology topology(parts, shares_memory(job) ? cluster_.ranks_per_node : 1);
-  std::optional<train::Plan> plan;
+  std::optional<plan::Plan> plan;
   try {
     plan.emplace(job, topology, parts - 1);
   } catch (const SettingError&) {
@@ -40,20 +40,20 @@ Bounds::Profile Bounds::profile(train::Job job) const {
     profile.largest_group = std::max<double>(profile.largest_group, layout.whole(group).size());
   // Less the part that goes with the parameters.
   profile.process_bytes =
-      train::peak_bytes(*plan, cluster_.threads) - plan->memory().total() - profile.elements / 1024;
+      plan::peak_bytes(*plan, cluster_.threads) - plan->memory().total() - profile.elements / 1024;
   return profile;
 }
 
-std::optional<Bounds::Least> Bounds::of(const train::Job& job, int ranks) {
+std::optional<Bounds::Least> Bounds::of(const Job& job, int ranks) {
   cluster_.ranks = ranks;
   const auto [parts, stages] = job.parallel;
   if (!profiles_.contains(parts)) profiles_[parts] = profile(job);
   const Profile& whole = profiles_[parts];
   if (stages > whole.units) return std::nullopt;
-  const comm::Mesh mesh = train::mesh_of(job, cluster_.ranks);
+  const comm::Mesh mesh = plan::mesh_of(job, cluster_.ranks);
   const double samples = job.train.micro_batch;
-  const Index rounds = train::Deal{job.train.global_batch / job.train.micro_batch, mesh.data}.rounds();
-  const bool recomputes = job.train.recompute == train::Recompute::full;
+  const Index rounds = plan::BatchPlan{job.train.global_batch / job.train.micro_batch, mesh.data}.rounds();
+  const bool recomputes = job.train.recompute == Recompute::full;
   const optim::Footprint optimizer = optim::footprint(job.optimizer);
   const Precision precision = job.train.precision;
 

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "forecast/rates.hpp"
-#include "train/settings.hpp"
+#include "plan/job.hpp"
 
 namespace lockstep::forecast {
 
@@ -21,7 +21,7 @@ class Bounds {
   Bounds(const Cluster& cluster, const Rates& rates) : cluster_(cluster), rates_(rates) {}
 
   // For layouts of one job, on any number of such nodes. Nothing if its model cannot be split so.
-  std::optional<Least> of(const train::Job& job, int ranks);
+  std::optional<Least> of(const Job& job, int ranks);
 
  private:
   // Of one part of the whole model, in a large micro-batch.
@@ -36,7 +36,7 @@ class Bounds {
     double forward_seconds = 0;
     double seconds = 0;
   };
-  Profile profile(train::Job job) const;
+  Profile profile(Job job) const;
 
   Cluster cluster_;
   const Rates& rates_;

@@ -3,9 +3,9 @@
 #include <functional>
 #include <utility>
 
+#include "engine/passes.hpp"
 #include "forecast/kernel_clock.hpp"
 #include "forecast/kernel_work.hpp"
-#include "train/passes.hpp"
 
 namespace lockstep::forecast {
 namespace {
@@ -17,7 +17,7 @@ Memory unread(Index bytes) {
 
 }  // namespace
 
-DryRun::DryRun(const train::Job& job, const train::Plan& plan, const Group& parts, const Cluster& cluster,
+DryRun::DryRun(const Job& job, const plan::Plan& plan, const Group& parts, const Cluster& cluster,
                const Rates& rates)
     : plan_(plan),
       parts_(parts),
@@ -37,16 +37,16 @@ DryRun::DryRun(const train::Job& job, const train::Plan& plan, const Group& part
   }
 }
 
-Memory DryRun::at(train::MemoryPlan::Slot slot) const { return unread(plan_.training.memory.bytes(slot)); }
+Memory DryRun::at(plan::MemoryPlan::Slot slot) const { return unread(plan_.training.memory.bytes(slot)); }
 
-Cost DryRun::cost_of(const train::action::Forward& action) {
-  train::run_pass(action, {.kernels = *kernels_, .batch = batch_, .weights = weights_, .peers = this},
-                  std::bind_front(&DryRun::at, this));
+Cost DryRun::cost_of(const plan::action::Forward& action) {
+  engine::run_pass(action, {.kernels = *kernels_, .batch = batch_, .weights = weights_, .peers = this},
+                   std::bind_front(&DryRun::at, this));
   return take_cost(Part::forward);
 }
 
-Cost DryRun::cost_of(const train::action::Backward& action) {
-  train::run_pass(
+Cost DryRun::cost_of(const plan::action::Backward& action) {
+  engine::run_pass(
       action,
       {.kernels = *kernels_, .batch = batch_, .weights = weights_, .gradients = gradients_, .peers = this},
       std::bind_front(&DryRun::at, this));

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "forecast/group.hpp"
-#include "train/plan.hpp"
+#include "plan/plan.hpp"
 
 namespace lockstep::forecast {
 
@@ -13,15 +13,15 @@ namespace lockstep::forecast {
 class DryRun final : private comm::Collectives {
  public:
   // The arguments must outlive it. `parts` are the ranks that share the plan's layers.
-  DryRun(const train::Job& job, const train::Plan& plan, const Group& parts, const Cluster& cluster,
+  DryRun(const Job& job, const plan::Plan& plan, const Group& parts, const Cluster& cluster,
          const Rates& rates);
   DryRun(const DryRun&) = delete;
 
-  Cost cost_of(const train::action::Forward& action);
-  Cost cost_of(const train::action::Backward& action);
+  Cost cost_of(const plan::action::Forward& action);
+  Cost cost_of(const plan::action::Backward& action);
 
  private:
-  Memory at(train::MemoryPlan::Slot slot) const;
+  Memory at(plan::MemoryPlan::Slot slot) const;
   Cost take_cost(Part computing);
   comm::Ticket exchange(const Transfer& transfer);
 
@@ -35,7 +35,7 @@ class DryRun final : private comm::Collectives {
   void wait(comm::Ticket /*ticket*/, std::string_view /*awaited*/) override {}
   void finish() override {}
 
-  const train::Plan& plan_;
+  const plan::Plan& plan_;
   const Group& parts_;
   double kernel_seconds_ = 0;
   std::unique_ptr<ops::Kernels> kernels_;

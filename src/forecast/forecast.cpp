@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "forecast/step.hpp"
-#include "train/fit.hpp"
+#include "plan/fit.hpp"
 
 namespace lockstep::forecast {
 namespace {
@@ -17,11 +17,11 @@ struct StageLoad {
   double activations = 0;  // of all the micro-batches that it holds at once
 };
 
-std::vector<StageLoad> stage_loads(const train::Job& job, const train::Plan& plan) {
+std::vector<StageLoad> stage_loads(const Job& job, const plan::Plan& plan) {
   const model::Model& model = plan.model;
   std::vector<StageLoad> loads;
-  for (const Range units : train::stage_units(model, job.train.recompute, plan.mesh.pipeline)) {
-    const double held = std::min(plan.mesh.pipeline - std::ssize(loads), plan.deal.rounds());
+  for (const Range units : plan::stage_units(model, job.train.recompute, plan.mesh.pipeline)) {
+    const double held = std::min(plan.mesh.pipeline - std::ssize(loads), plan.batch_plan.rounds());
     StageLoad& load = loads.emplace_back();
     for (Index unit = units.begin; unit < units.end; ++unit) {
       load.flops += model.unit_flops[unit];
@@ -93,10 +93,10 @@ Cost slowest_stage(const std::map<int, RankStep>& steps, const std::vector<Stage
 
 }  // namespace
 
-Forecast make_forecast(const train::Job& job, const Cluster& cluster, const Rates& rates,
+Forecast make_forecast(const Job& job, const Cluster& cluster, const Rates& rates,
                        std::optional<Index> most_bytes) {
   const comm::Topology topology(cluster.ranks, shares_memory(job) ? cluster.ranks_per_node : 1);
-  const comm::Mesh mesh = train::mesh_of(job, cluster.ranks);
+  const comm::Mesh mesh = plan::mesh_of(job, cluster.ranks);
   Forecast forecast;
   std::vector<StageLoad> loads;
   std::map<int, RankStep> steps;
@@ -104,14 +104,14 @@ Forecast make_forecast(const train::Job& job, const Cluster& cluster, const Rate
     const int stage = *stages.begin();
     // Where a size does not divide, the last share is among the larger.
     const int rank = mesh.rank_at(mesh.tensor - 1, mesh.data - 1, stage);
-    const auto plan = std::make_shared<const train::Plan>(job, topology, rank);
+    const auto plan = std::make_shared<const plan::Plan>(job, topology, rank);
     ++forecast.plans_made;
-    if (const Index peak = train::peak_bytes(*plan, cluster.threads); peak > forecast.peak_bytes) {
+    if (const Index peak = plan::peak_bytes(*plan, cluster.threads); peak > forecast.peak_bytes) {
       forecast.plan = plan;
       forecast.peak_bytes = peak;
     }
     if (most_bytes && forecast.peak_bytes > *most_bytes) return forecast;
-    const train::MemoryUse memory = plan->memory();
+    const plan::MemoryUse memory = plan->memory();
     forecast.host_bytes = std::max(forecast.host_bytes, memory.host.total());
     forecast.disk_bytes = std::max(forecast.disk_bytes, memory.disk.total());
     steps[stage] = walk_step(job, *plan, rank, cluster, rates);
@@ -119,7 +119,7 @@ Forecast make_forecast(const train::Job& job, const Cluster& cluster, const Rate
     loads = stage_loads(job, *plan);
     stages.merge(telling_stages(loads));
   }
-  forecast.step = slowest_stage(steps, loads, forecast.plan->deal.rounds());
+  forecast.step = slowest_stage(steps, loads, forecast.plan->batch_plan.rounds());
   return forecast;
 }
 

@@ -5,22 +5,22 @@
 
 #include "forecast/rates.hpp"
 #include "forecast/timeline.hpp"
-#include "train/plan.hpp"
+#include "plan/plan.hpp"
 
 namespace lockstep::forecast {
 
 // What a job would take, from the plans of the few ranks that have the most to hold or to do.
 struct Forecast {
-  std::shared_ptr<const train::Plan> plan;  // of the rank with the most memory
-  Index peak_bytes = 0;                     // of that rank
-  Index host_bytes = 0, disk_bytes = 0;     // the most that any rank offloads
-  Cost step;  // the slowest stage's time, and the most bytes that any rank moves
+  std::shared_ptr<const plan::Plan> plan;  // of the rank with the most memory
+  Index peak_bytes = 0;                    // of that rank
+  Index host_bytes = 0, disk_bytes = 0;    // the most that any rank offloads
+  Cost step;                               // the slowest stage's time, and the most bytes that any rank moves
   int plans_made = 0;
 };
 
 // Throws SettingError if the job cannot run on the cluster. If some rank needs more than `most_bytes`, it
 // stops there, without the step.
-Forecast make_forecast(const train::Job& job, const Cluster& cluster, const Rates& rates,
+Forecast make_forecast(const Job& job, const Cluster& cluster, const Rates& rates,
                        std::optional<Index> most_bytes = {});
 
 }  // namespace lockstep::forecast

@@ -13,7 +13,6 @@
 namespace lockstep::forecast {
 namespace {
 
-using train::Job;
 using zero::Home;
 
 // The parts of a layer fill a node evenly, or whole nodes.
@@ -77,7 +76,7 @@ std::vector<Choice> layout_of(const Job& job) {
   return {{"parallel.tensor", std::to_string(job.parallel.tensor)},
           {"parallel.pipeline", std::to_string(job.parallel.pipeline)},
           {"zero.stage", std::to_string(job.zero.stage)},
-          {"train.recompute", job.train.recompute == train::Recompute::full ? "full" : "none"},
+          {"train.recompute", job.train.recompute == Recompute::full ? "full" : "none"},
           {"zero.offload", name_of(job.zero.offload.optimizer)},
           {"zero.offload_weights", name_of(job.zero.offload.weights)},
           {"zero.offload_path", job.zero.offload.path},
@@ -137,7 +136,7 @@ std::vector<Job> layouts_of(const Job& job, const Cluster& cluster, const Keys& 
   vary(
       "train.recompute", [](Job & j) -> auto& { return j.train.recompute; },
       [](const Job&) {
-        return std::array{train::Recompute::none, train::Recompute::full};
+        return std::array{Recompute::none, Recompute::full};
       });
   return jobs;
 }

@@ -8,11 +8,11 @@
 #include <deque>
 
 #include "forecast/kernel_work.hpp"
-#include "model/carver.hpp"
+#include "model/arena.hpp"
 #include "ops/device.hpp"
 #include "ops/gpu.hpp"
 #include "ops/stream.hpp"
-#include "train/node.hpp"
+#include "plan/node.hpp"
 
 namespace lockstep::forecast {
 namespace {
@@ -23,8 +23,8 @@ class Operands {
   Operands(const ops::Kernels& kernels, Precision precision) : kernels_(kernels), shape_{1, 1, precision} {}
 
   Tensor matrix(Index rows, Index cols) {
-    const Index bytes = model::measure(shape_, [&](model::Carver& carver) { carver.tensor(rows, cols); });
-    const Tensor matrix = model::Carver(shape_, allocate(bytes)).tensor(rows, cols);
+    const Index bytes = model::measure(shape_, [&](model::Arena& arena) { arena.tensor(rows, cols); });
+    const Tensor matrix = model::Arena(shape_, allocate(bytes)).tensor(rows, cols);
     // Drawing every element would take longer than the measurement.
     const Vector<float> values = floats(cols + rows);
     kernels_.fill_normal(RandomKey(rows).at(cols), 0, 0, 1, values);
@@ -168,7 +168,7 @@ Measured probe_this_host(Precision precision, std::string_view instruction_set) 
   Rates rates{.memory_bandwidth = {bandwidth}};
   const Index side = set == ops::InstructionSet::portable ? 128 : 576;
   measure_kernels_of_size(*kernels, precision, side, bandwidth, kTiming, rates);
-  return {.device = fmt::format("{}, {} kernels", train::processor_name(), ops::name_of(set)),
+  return {.device = fmt::format("{}, {} kernels", plan::processor_name(), ops::name_of(set)),
           .rates = {{precision, rates}}};
 }
 

@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "core/quantity.hpp"
+#include "logging/report.hpp"
 #include "ops/gpu.hpp"
-#include "train/batch_sizes.hpp"
-#include "train/fit.hpp"
-#include "train/report.hpp"
+#include "plan/batch_sizes.hpp"
+#include "plan/fit.hpp"
 
 namespace lockstep::forecast {
 namespace {
@@ -25,7 +25,7 @@ struct Amount {
 };
 
 std::vector<Amount> memory_by_kind(const Report& report) {
-  const train::MemoryUse memory = report.forecast.plan->memory();
+  const plan::MemoryUse memory = report.forecast.plan->memory();
   return {
       {"weights", "weights", memory.weights},
       {"masters", "master weights", memory.masters},
@@ -74,9 +74,9 @@ double tokens_per_second(const Report& report) {
 
 // Nothing if its length depends on the data.
 std::optional<double> run_seconds(const Report& report) {
-  const train::Settings& train = report.job.train;
+  const TrainSettings& train = report.job.train;
   if (train.epochs) return std::nullopt;
-  double tokens = 1.0 * train::BatchSizes(train).samples_in(train.steps) * report.job.model.sequence;
+  double tokens = 1.0 * plan::BatchSizes(train).samples_in(train.steps) * report.job.model.sequence;
   if (train.tokens) tokens = std::min<double>(tokens, *train.tokens);
   return tokens / tokens_per_second(report);
 }
@@ -87,7 +87,7 @@ std::string format_seconds(double seconds) {
 }
 
 // The stage is always there, so that a line is never empty.
-std::vector<std::string> overrides_for(const train::Job& from, const train::Job& to) {
+std::vector<std::string> overrides_for(const Job& from, const Job& to) {
   std::vector<Choice> changes = changes_between(from, to);
   if (changes.empty()) changes.push_back({"zero.stage", std::to_string(to.zero.stage)});
   std::vector<std::string> words;
@@ -108,7 +108,7 @@ void print_amounts(const Log& log, const std::vector<Amount>& amounts) {
 
 void print_bytes(const Log& log, const Report& report) {
   const Forecast& forecast = report.forecast;
-  const train::Stage& stage = forecast.plan->stage;
+  const plan::Stage& stage = forecast.plan->stage;
   log.line("\nMemory of the largest rank{}{}", ops::target == ops::Target::gpu ? "'s GPU" : "",
            stage.count > 1 ? fmt::format(", in stage {} of {}", stage.number + 1, stage.count) : "");
   print_amounts(log, memory_by_kind(report));
@@ -188,13 +188,13 @@ void print_layouts(const Log& log, const Report& report) {
 
 }  // namespace
 
-Index Report::own_image_bytes() const { return train::own_image_bytes(image_bytes, cluster.ranks_per_node); }
+Index Report::own_image_bytes() const { return plan::own_image_bytes(image_bytes, cluster.ranks_per_node); }
 
 void print_report(const Log& log, const Report& report) {
-  const train::Plan& plan = *report.forecast.plan;
-  train::print_model(log, report.job, plan);
-  train::print_layout(log, report.job, plan, report.cluster.nodes(), report.cluster.threads);
-  train::print_idle_ranks(log, report.job, plan);
+  const plan::Plan& plan = *report.forecast.plan;
+  logging::print_model(log, report.job, plan);
+  logging::print_layout(log, report.job, plan, report.cluster.nodes(), report.cluster.threads);
+  logging::print_idle_ranks(log, report.job, plan);
   print_bytes(log, report);
   print_time(log, report);
   print_rates(log, report);
@@ -204,7 +204,7 @@ void print_report(const Log& log, const Report& report) {
 std::string to_json(const Report& report) {
   using Json = nlohmann::ordered_json;
   const Forecast& forecast = report.forecast;
-  const train::Plan& plan = *forecast.plan;
+  const plan::Plan& plan = *forecast.plan;
   const auto object_of = [](const std::vector<Amount>& amounts) {
     Json object;
     for (const Amount& amount : amounts) object[std::string(amount.name)] = amount.bytes;
@@ -230,8 +230,8 @@ std::string to_json(const Report& report) {
                  {"data", plan.mesh.data},
                  {"tensor", plan.mesh.tensor},
                  {"pipeline", plan.mesh.pipeline},
-                 {"rounds", plan.deal.rounds()},
-                 {"idle_ranks", plan.deal.idle_ranks() * plan.mesh.tensor * plan.mesh.pipeline}}},
+                 {"rounds", plan.batch_plan.rounds()},
+                 {"idle_ranks", plan.batch_plan.idle_ranks() * plan.mesh.tensor * plan.mesh.pipeline}}},
                {"peak_bytes_per_rank", forecast.peak_bytes},
                {"memory", object_of(memory_by_kind(report))},
                {"offloaded_bytes_per_rank", object_of(offloaded(report))},

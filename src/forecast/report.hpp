@@ -10,7 +10,7 @@ namespace lockstep::forecast {
 
 // All that `lockstep plan` has found.
 struct Report {
-  train::Job job;
+  Job job;
   std::string input;  // every effective setting, as a parameter file
   Cluster cluster;
   Rates rates;

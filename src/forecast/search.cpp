@@ -18,17 +18,17 @@ constexpr Index kMostEffort = 250'000;
 constexpr Index kRanksPerEffort = 50;
 
 struct Hope {
-  const train::Job* job;
+  const Job* job;
   double least_seconds;
 };
 
 // All of a layout but its micro-batch.
-auto outline_of(const train::Job& job) {
+auto outline_of(const Job& job) {
   return std::tuple(job.parallel.tensor, job.parallel.pipeline, job.zero.stage, job.train.recompute,
                     job.zero.offload.optimizer, job.zero.offload.weights);
 }
 
-bool only_offloads_more(const train::Job& job, const train::Job& than) {
+bool only_offloads_more(const Job& job, const Job& than) {
   const zero::Offload& more = job.zero.offload;
   const zero::Offload& less = than.zero.offload;
   if (std::pair(more.optimizer, more.weights) <= std::pair(less.optimizer, less.weights)) return false;
@@ -36,11 +36,11 @@ bool only_offloads_more(const train::Job& job, const train::Job& than) {
          job.zero.stage >= than.zero.stage && job.train.recompute == than.train.recompute;
 }
 
-Fitting search_layouts(const train::Job& job, const Cluster& cluster, const Rates& rates, const Wish& wish,
+Fitting search_layouts(const Job& job, const Cluster& cluster, const Rates& rates, const Wish& wish,
                        Bounds& bounds, Index& effort) {
-  const std::vector<train::Job> jobs = layouts_of(job, cluster, wish.held, wish.disk);
+  const std::vector<Job> jobs = layouts_of(job, cluster, wish.held, wish.disk);
   std::vector<Hope> hopes;
-  for (const train::Job& candidate : jobs) {
+  for (const Job& candidate : jobs) {
     const std::optional<Bounds::Least> least = bounds.of(candidate, cluster.ranks);
     if (least && least->bytes <= wish.bytes_per_rank) hopes.push_back({&candidate, least->seconds});
   }
@@ -50,7 +50,7 @@ Fitting search_layouts(const train::Job& job, const Cluster& cluster, const Rate
   std::vector<Fitting::Layout>& best = fitting.layouts;
   std::vector<Hope> fitted;
   // Offloading may pay for itself with a larger micro-batch.
-  const auto is_needless = [&](const train::Job& layout, double seconds) {
+  const auto is_needless = [&](const Job& layout, double seconds) {
     return std::ranges::any_of(fitted, [&](const Hope& other) {
       return only_offloads_more(layout, *other.job) &&
              (layout.train.micro_batch <= other.job->train.micro_batch || seconds >= other.least_seconds);
@@ -83,13 +83,13 @@ Fitting search_layouts(const train::Job& job, const Cluster& cluster, const Rate
 
 }  // namespace
 
-Fitting find_layouts(const train::Job& job, const Cluster& cluster, const Rates& rates, const Wish& wish) {
+Fitting find_layouts(const Job& job, const Cluster& cluster, const Rates& rates, const Wish& wish) {
   Bounds bounds(cluster, rates);
   Index effort = 0;
   return search_layouts(job, cluster, rates, wish, bounds, effort);
 }
 
-std::string what_would_fit(const train::Job& job, Cluster cluster, Index bytes_per_rank) {
+std::string what_would_fit(const Job& job, Cluster cluster, Index bytes_per_rank) {
   constexpr int kMostRanks = 1 << 16;
   Rates rates;
   assume_the_rest(rates, job.train.precision, cluster);

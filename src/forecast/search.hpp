@@ -17,7 +17,7 @@ struct Wish {
 
 struct Fitting {
   struct Layout {
-    train::Job job;
+    Job job;
     Index peak_bytes;
     Index host_bytes, disk_bytes;  // offloaded
     double seconds;
@@ -30,10 +30,10 @@ struct Fitting {
 };
 
 // Plans the layouts in the order of the least time that they could take, until the rest cannot compete.
-Fitting find_layouts(const train::Job& job, const Cluster& cluster, const Rates& rates, const Wish& wish);
+Fitting find_layouts(const Job& job, const Cluster& cluster, const Rates& rates, const Wish& wish);
 
 // For a job that does not fit: "it would fit with zero.stage = 3", or on how many ranks. The rates are
 // assumed.
-std::string what_would_fit(const train::Job& job, Cluster cluster, Index bytes_per_rank);
+std::string what_would_fit(const Job& job, Cluster cluster, Index bytes_per_rank);
 
 }  // namespace lockstep::forecast

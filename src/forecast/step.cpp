@@ -11,7 +11,7 @@
 namespace lockstep::forecast {
 namespace {
 
-using namespace train::action;
+using namespace plan::action;
 using zero::Home;
 using zero::Kept;
 
@@ -19,7 +19,7 @@ constexpr double kFloatBytes = sizeof(float);
 
 class Walker {
  public:
-  Walker(const train::Job& job, const train::Plan& plan, int rank, const Cluster& cluster, const Rates& rates)
+  Walker(const Job& job, const plan::Plan& plan, int rank, const Cluster& cluster, const Rates& rates)
       : job_(job),
         plan_(plan),
         sharding_(plan.sharding),
@@ -38,11 +38,11 @@ class Walker {
     RankStep step;
     share_weights();
     step.closing = timeline_.take_cost();
-    const Index rounds = plan_.deal.rounds();
+    const Index rounds = plan_.batch_plan.rounds();
     step.rounds = walk_round(0);
     if (rounds > 2) step.rounds.add(walk_round(1), static_cast<double>(rounds - 2));
     if (rounds > 1) step.rounds.add(walk_round(rounds - 1));
-    for (const train::Action& action : plan_.training.closing) std::visit(*this, action);
+    for (const plan::Action& action : plan_.training.closing) std::visit(*this, action);
     add_up_norms();
     update();
     step.closing.add(timeline_.take_cost());
@@ -115,10 +115,10 @@ class Walker {
   void move(Part part, double bytes) { timeline_.spend(part, bytes / bandwidth_); }
 
   Cost walk_round(Index number) {
-    round_ = plan_.deal.round(number);
+    round_ = plan_.batch_plan.round(number);
     passes_done_ = 0;
     for (const auto* actions : {&plan_.training.forward, &plan_.training.backward}) {
-      for (const train::Action& action : *actions) std::visit(*this, action);
+      for (const plan::Action& action : *actions) std::visit(*this, action);
     }
     return timeline_.take_cost();
   }
@@ -223,8 +223,8 @@ class Walker {
     timeline_.wait(Part::offload, timeline_.start(Part::update, streaming));
   }
 
-  const train::Job& job_;
-  const train::Plan& plan_;
+  const Job& job_;
+  const plan::Plan& plan_;
   const zero::Sharding& sharding_;
   const Cluster& cluster_;
   const Rates& rates_;
@@ -242,11 +242,11 @@ class Walker {
 
 }  // namespace
 
-RankStep walk_step(const train::Job& job, const train::Plan& plan, int rank, const Cluster& cluster,
+RankStep walk_step(const Job& job, const plan::Plan& plan, int rank, const Cluster& cluster,
                    const Rates& rates) {
   return Walker(job, plan, rank, cluster, rates).walk();
 }
 
-bool shares_memory(const train::Job& job) { return ops::target == ops::Target::cpu && job.run.shared_memory; }
+bool shares_memory(const Job& job) { return ops::target == ops::Target::cpu && job.run.shared_memory; }
 
 }  // namespace lockstep::forecast

@@ -2,7 +2,7 @@
 
 #include "forecast/rates.hpp"
 #include "forecast/timeline.hpp"
-#include "train/plan.hpp"
+#include "plan/plan.hpp"
 
 namespace lockstep::forecast {
 
@@ -14,10 +14,10 @@ struct RankStep {
 
 // Walks the plan's schedule as train::Runner does, with a clock in place of kernels and messages. `plan` is
 // that of `rank`, which is taken to have a micro-batch in every round.
-RankStep walk_step(const train::Job& job, const train::Plan& plan, int rank, const Cluster& cluster,
+RankStep walk_step(const Job& job, const plan::Plan& plan, int rank, const Cluster& cluster,
                    const Rates& rates);
 
 // Whether the job's ranks will read each other's memory, given room in /dev/shm.
-bool shares_memory(const train::Job& job);
+bool shares_memory(const Job& job);
 
 }  // namespace lockstep::forecast

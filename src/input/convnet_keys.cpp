@@ -2,7 +2,7 @@
 
 #include "core/error.hpp"
 #include "core/quantity.hpp"
-#include "data/image_files.hpp"
+#include "data/images/image_files.hpp"
 #include "input/sections.hpp"
 #include "input/text.hpp"
 #include "input/values.hpp"
@@ -115,7 +115,7 @@ std::vector<Key> image_keys(Targets& targets) {
   // clang-format on
 }
 
-void check_convnet(const train::Job& job) {
+void check_convnet(const Job& job) {
   const model::ConvnetSettings& model = job.model.convnet;
   const auto check_length = [](const char* key, Index length, Index wanted, std::string_view noun) {
     if (length == 1 || length == wanted) return;
@@ -146,7 +146,7 @@ void check_convnet(const train::Job& job) {
   }
   if (!job.data.path.weights.empty())
     throw SettingError("data.path", "is a blend, which is for text; give one folder of images");
-  if (job.run.log_format != train::LogFormat::lockstep)
+  if (job.run.log_format != LogFormat::lockstep)
     throw SettingError("run.log_format", "is for the families gpt and llama; use lockstep");
 }
 

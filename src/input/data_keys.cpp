@@ -115,7 +115,7 @@ std::vector<Key> text_keys(Targets& targets) {
   // clang-format on
 }
 
-void check_data(const train::Job& job) {
+void check_data(const Job& job) {
   const data::Settings& data = job.data;
   if (!data.path.empty() && !(data.split_paths[1].empty() && data.split_paths[2].empty())) {
     throw SettingError(data.split_paths[1].empty() ? "data.test_path" : "data.valid_path",

@@ -22,7 +22,7 @@ std::vector<Key> declare_keys(Targets& targets) {
   return keys;
 }
 
-void check_combination(const train::Job& job) {
+void check_combination(const Job& job) {
   job.model.takes_images() ? check_convnet(job) : check_transformer(job);
   check_data(job);
   check_train(job);

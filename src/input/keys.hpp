@@ -7,7 +7,7 @@
 
 #include "input/fields.hpp"
 #include "input/setting.hpp"
-#include "train/settings.hpp"
+#include "plan/job.hpp"
 
 namespace lockstep::input {
 
@@ -54,7 +54,7 @@ struct Key {
 // What the keys fill, and what their defaults read.
 struct Targets {
   std::string file_name;
-  train::Job job;
+  Job job;
   std::vector<std::string> allow_changes;
   Index steps = 1;  // where train.steps follows another key; 1 until that is settled
 };
@@ -63,6 +63,6 @@ struct Targets {
 std::vector<Key> declare_keys(Targets& targets);
 
 // Throws SettingError where values that are each in range do not go together.
-void check_combination(const train::Job& job);
+void check_combination(const Job& job);
 
 }  // namespace lockstep::input

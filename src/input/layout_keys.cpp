@@ -10,7 +10,7 @@ std::vector<Key> layout_keys(Targets& targets) {
   zero::Settings& zero = targets.job.zero;
   zero::Offload& offload = zero.offload;
   const Words homes = {"none", "cpu", "nvme"};
-  train::Parallel& parallel = targets.job.parallel;
+  Parallel& parallel = targets.job.parallel;
   constexpr Index kMostParts = 4096;
 
   // clang-format off
@@ -53,7 +53,7 @@ std::vector<Key> layout_keys(Targets& targets) {
   // clang-format on
 }
 
-void check_zero(const train::Job& job) {
+void check_zero(const Job& job) {
   const zero::Offload& offload = job.zero.offload;
   if (!offload.path.empty()) return;
   constexpr const char* kRemedy = "needs zero.offload_path; set that to a directory on a fast local disk";
@@ -62,7 +62,7 @@ void check_zero(const train::Job& job) {
     throw SettingError("zero.offload_weights", kRemedy);
 }
 
-void check_parallel(const train::Job& job) {
+void check_parallel(const Job& job) {
   if (job.model.takes_images() && job.parallel.tensor > 1) {
     throw SettingError("parallel.tensor",
                        "splits heads and feed-forward layers, which a convnet does not have; use 1, and more "

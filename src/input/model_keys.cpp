@@ -158,7 +158,7 @@ std::vector<Key> transformer_keys(Targets& targets) {
   // clang-format on
 }
 
-void check_transformer(const train::Job& job) {
+void check_transformer(const Job& job) {
   const model::Settings& model = job.model;
   check_heads(model);
   if (model.sequence > model.max_positions) {

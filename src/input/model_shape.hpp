@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "train/settings.hpp"
+#include "plan/job.hpp"
 
 namespace lockstep::input {
 
@@ -16,7 +16,7 @@ struct ModelShape {
 };
 
 // The shape of model.from. Of the job, only that key, run.dir and run.resume_from are settled.
-using FindShape = std::function<ModelShape(const train::Job& job)>;
+using FindShape = std::function<ModelShape(const Job& job)>;
 
 // A key's value in a file that is not a parameter file.
 struct Translated {

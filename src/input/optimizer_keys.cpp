@@ -37,7 +37,7 @@ void check_rule(const optim::Settings& optimizer) {
   }
 }
 
-void check_compression(const train::Job& job) {
+void check_compression(const Job& job) {
   const optim::Settings& optimizer = job.optimizer;
   if (optimizer.type != optim::Rule::one_bit_adam) return;
   if (job.zero.stage != 0) {
@@ -58,7 +58,7 @@ void check_compression(const train::Job& job) {
 
 std::vector<Key> optimizer_keys(Targets& targets) {
   using enum OnResume;
-  const train::Settings& train = targets.job.train;
+  const TrainSettings& train = targets.job.train;
   optim::Settings& optimizer = targets.job.optimizer;
 
   // clang-format off
@@ -116,7 +116,7 @@ std::vector<Key> optimizer_keys(Targets& targets) {
   // clang-format on
 }
 
-void check_optimizer(const train::Job& job) {
+void check_optimizer(const Job& job) {
   const optim::Settings& optimizer = job.optimizer;
   check_rule(optimizer);
   check_compression(job);

@@ -16,7 +16,7 @@
 #include "input/settle.hpp"
 #include "input/text.hpp"
 #include "input/values.hpp"
-#include "train/batch_sizes.hpp"
+#include "plan/batch_sizes.hpp"
 
 namespace lockstep::input {
 namespace {
@@ -99,7 +99,7 @@ Parameters::Parameters(std::string_view text, std::string file_name,
     check_allowed_changes(targets.allow_changes, keys);
     job_ = std::move(targets.job);
     allow_changes_ = std::move(targets.allow_changes);
-    if (job_.train.samples) settle_steps(train::steps_of(job_.train, 0, 0, 0, 0));  // as for a new run
+    if (job_.train.samples) settle_steps(plan::steps_of(job_.train, 0, 0, 0, 0));  // as for a new run
   } catch (const SettingError& error) {
     throw locate(error);
   }

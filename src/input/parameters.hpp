@@ -9,7 +9,8 @@
 #include "core/index.hpp"
 #include "input/model_shape.hpp"
 #include "input/setting.hpp"
-#include "train/settings.hpp"
+#include "plan/job.hpp"
+#include "train/past.hpp"
 
 namespace lockstep::input {
 
@@ -26,7 +27,7 @@ class Parameters {
   Parameters(std::string_view text, std::string file_name, const std::vector<std::string>& overrides,
              const FindShape& find_shape = {}, const std::vector<std::string>& citations = {});
 
-  const train::Job& job() const { return job_; }
+  const Job& job() const { return job_; }
   ModelShape shape() const;
 
   // `needed` is what the dataset's tokenizer needs, if that is known. Fills in an absent model.vocabulary.
@@ -50,7 +51,7 @@ class Parameters {
 
  private:
   std::string file_name_;
-  train::Job job_;
+  Job job_;
   std::vector<std::string> allow_changes_;
   std::vector<Setting> settings_;  // one for each supported key, in the order of their declaration
 };

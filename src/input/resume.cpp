@@ -19,7 +19,7 @@ std::string note_on_length(Index before, Index now, Index step) {
 }
 
 // What a new train.steps does to the learning rate, where optimizer.decay_steps is the same or follows it.
-std::string note_on_schedule(const train::Job& before, const train::Job& now) {
+std::string note_on_schedule(const Job& before, const Job& now) {
   const Index old_end = before.optimizer.decay_steps;
   const Index new_end = now.optimizer.decay_steps;
   if (new_end == old_end) {
@@ -125,7 +125,7 @@ train::Resumption Parameters::check_resume(const train::Past& past) const {
   }
   if (!refused.empty()) throw InputError(refusal(refused, to_allow, reshapes, step));
 
-  const train::Settings& train = job_.train;
+  const TrainSettings& train = job_.train;
   const bool same_length = (train.epochs || train.samples) && train.epochs == saved.job_.train.epochs &&
                            train.samples == saved.job_.train.samples;
   if (const Index before = saved.job_.train.steps; same_length && train.steps != before) {

@@ -21,7 +21,7 @@ Default named_after(const std::string& file_name) {
 
 std::vector<Key> run_keys(Targets& targets) {
   using enum OnResume;
-  train::RunSettings& run = targets.job.run;
+  RunSettings& run = targets.job.run;
 
   // clang-format off
   return {

@@ -26,14 +26,14 @@ std::vector<Key> optimizer_keys(Targets& targets);
 std::vector<Key> layout_keys(Targets& targets);
 std::vector<Key> run_keys(Targets& targets);
 
-void check_transformer(const train::Job& job);
-void check_convnet(const train::Job& job);  // and its data
-void check_data(const train::Job& job);
-void check_train(const train::Job& job);
-void check_rampup(const train::Settings& train);  // a part of check_train
-void check_optimizer(const train::Job& job);
-void check_zero(const train::Job& job);
-void check_parallel(const train::Job& job);
+void check_transformer(const Job& job);
+void check_convnet(const Job& job);  // and its data
+void check_data(const Job& job);
+void check_train(const Job& job);
+void check_rampup(const TrainSettings& train);  // a part of check_train
+void check_optimizer(const Job& job);
+void check_zero(const Job& job);
+void check_parallel(const Job& job);
 
 inline Default required() { return {Default::Kind::required, "required"}; }
 

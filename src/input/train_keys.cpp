@@ -9,8 +9,8 @@ constexpr Index kMostMicroBatchTokens = 1 << 24;
 
 }  // namespace
 
-void check_rampup(const train::Settings& train) {
-  const train::Rampup& rampup = train.rampup;
+void check_rampup(const TrainSettings& train) {
+  const Rampup& rampup = train.rampup;
   if (!rampup.start) {
     if (rampup.samples > 0)
       throw SettingError("train.rampup_samples", "needs train.rampup_start; give that too, or remove it");
@@ -38,7 +38,7 @@ void check_rampup(const train::Settings& train) {
 
 std::vector<Key> train_keys(Targets& targets) {
   using enum OnResume;
-  train::Settings& train = targets.job.train;
+  TrainSettings& train = targets.job.train;
   optim::ScaleSettings& scale = train.loss_scale;
 
   // clang-format off
@@ -92,9 +92,9 @@ std::vector<Key> train_keys(Targets& targets) {
   // clang-format on
 }
 
-void check_train(const train::Job& job) {
+void check_train(const Job& job) {
   const model::Settings& model = job.model;
-  const train::Settings& train = job.train;
+  const TrainSettings& train = job.train;
   if (const Index excess = train.global_batch % train.micro_batch; excess != 0) {
     throw SettingError(
         "train.global_batch",

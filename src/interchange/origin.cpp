@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 constexpr std::string_view kAwaitedOrigin = "the run's checkpoints";
 
 // In the order in which the run is going to try them.
-std::vector<fs::path> checkpoints_of(const comm::Communicator& ranks, const train::RunSettings& run) {
+std::vector<fs::path> checkpoints_of(const comm::Communicator& ranks, const RunSettings& run) {
   std::vector<fs::path> paths;
   for (const Index step : store::checkpoint_steps(ranks, run.dir))
     paths.push_back(store::checkpoint_path(run.dir, step));
@@ -33,7 +33,7 @@ std::vector<fs::path> checkpoints_of(const comm::Communicator& ranks, const trai
 
 }  // namespace
 
-Origin find_origin(const comm::Communicator& ranks, const train::Job& job) {
+Origin find_origin(const comm::Communicator& ranks, const Job& job) {
   for (const fs::path& path : checkpoints_of(ranks, job.run)) {
     try {
       const store::CheckpointReader reader(ranks, path);
@@ -49,8 +49,8 @@ Origin find_origin(const comm::Communicator& ranks, const train::Job& job) {
   return {source.shape, source.tokenizer, source.generation.json, std::move(source)};
 }
 
-void pass_on(const Origin& origin, const train::DataSurvey& data, train::Request& request, const Log& log) {
-  const train::Job& job = request.job;
+void pass_on(const Origin& origin, const train::DataSource& data, train::Request& request, const Log& log) {
+  const Job& job = request.job;
   request.tokenizer = data.tokenizer_json();
   request.generation = origin.generation;
   if (job.model_from.empty()) return;

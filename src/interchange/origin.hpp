@@ -19,11 +19,11 @@ struct Origin {
 };
 
 // Collective. Of `job`, it needs only model.from, run.dir and run.resume_from.
-Origin find_origin(const comm::Communicator& ranks, const train::Job& job);
+Origin find_origin(const comm::Communicator& ranks, const Job& job);
 
 // Gives `request` its first weights, tokenizer and generation settings; `origin` must outlive it, and is
 // empty without model.from. Throws SettingError if the data does not suit the model.
-void pass_on(const Origin& origin, const train::DataSurvey& data, train::Request& request, const Log& log);
+void pass_on(const Origin& origin, const train::DataSource& data, train::Request& request, const Log& log);
 
 // Why a dataset that `data` made is of no use to the model, in words that follow the dataset's name. Nothing
 // if it is, or if either tokenizer is unknown.

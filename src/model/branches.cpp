@@ -56,17 +56,15 @@ BranchEnd::BranchEnd(ParameterList& parameters, const std::string& name, const S
       outputs_(split.shares(settings.hidden)),
       is_cut_by_outputs_(split.only_decodes && !split.is_whole()) {}
 
-BranchEnd::Gathering BranchEnd::gathering(Carver& carver) const {
-  const BatchShape& shape = carver.shape();
-  return {carver.per_token(inner_.width),
-          carver.bytes(shape.tokens() * std::max(inner_.width, outputs_.width) *
-                       bytes_per_element(shape.precision))};
+BranchEnd::Gathering BranchEnd::gathering(Arena& arena) const {
+  const BatchShape& shape = arena.shape();
+  return {arena.per_token(inner_.width), arena.bytes(shape.tokens() * std::max(inner_.width, outputs_.width) *
+                                                     bytes_per_element(shape.precision))};
 }
 
-Memory BranchEnd::messages(Carver& carver) const {
-  return carver.bytes(is_cut_by_outputs_
-                          ? measure(carver.shape(), [&](Carver& counter) { gathering(counter); })
-                          : exchange_.scratch_bytes());
+Memory BranchEnd::messages(Arena& arena) const {
+  return arena.bytes(is_cut_by_outputs_ ? measure(arena.shape(), [&](Arena& counter) { gathering(counter); })
+                                        : exchange_.scratch_bytes());
 }
 
 // Cut by its inputs, the product yields one term of y. Dropout is linear, so each part applies the same mask.
@@ -84,8 +82,8 @@ void BranchEnd::finish(const Pass& pass, ConstTensor inner, ConstTensor x, const
 
 void BranchEnd::finish_by_outputs(const Pass& pass, ConstTensor inner, ConstTensor x, Tensor y,
                                   Memory messages) const {
-  Carver carver({1, y.rows, y.precision}, messages);
-  const Gathering room = gathering(carver);
+  Arena arena({1, y.rows, y.precision}, messages);
+  const Gathering room = gathering(arena);
   const Range mine = outputs_.of(exchange_.part());
   exchange_.gather_columns(pass, inner_, inner, room.inner, room.packed);
   forward(pass, room.inner, y.slice_cols(mine), {.residual = x.slice_cols(mine)});
@@ -111,20 +109,19 @@ AttentionBranch::AttentionBranch(ParameterList& parameters, const std::string& l
                            settings.heads * sequence_),
       dropout_(dropout_key, layer + ".attention", settings.dropout, sequence_) {}
 
-AttentionBranch::Saved AttentionBranch::saved(Carver& carver) const {
-  return {carver.per_token(qkv_width()), carver.per_token(query_width()),
-          carver.floats(carver.shape().tokens() * heads_.queries.size())};
+AttentionBranch::Saved AttentionBranch::saved(Arena& arena) const {
+  return {arena.per_token(qkv_width()), arena.per_token(query_width()),
+          arena.floats(arena.shape().tokens() * heads_.queries.size())};
 }
 
 // Heads of a size of their own may be wider or narrower than the stream, and each buffer holds both in turn.
-BranchScratch AttentionBranch::scratch(Carver& carver) const {
-  const Index tokens = carver.shape().tokens();
-  return {carver.per_token(std::max(hidden_, query_width())),
-          carver.per_token(std::max(hidden_, qkv_width())),
-          carver.floats(std::max(ops::layer_norm_scratch(tokens, hidden_),
-                                 ops::attention_scratch(tokens, heads_.queries.size(), heads_.kv.size(),
-                                                        head_size_, carver.shape().precision))),
-          out_.messages(carver)};
+BranchScratch AttentionBranch::scratch(Arena& arena) const {
+  const Index tokens = arena.shape().tokens();
+  return {arena.per_token(std::max(hidden_, query_width())), arena.per_token(std::max(hidden_, qkv_width())),
+          arena.floats(std::max(ops::layer_norm_scratch(tokens, hidden_),
+                                ops::attention_scratch(tokens, heads_.queries.size(), heads_.kv.size(),
+                                                       head_size_, arena.shape().precision))),
+          out_.messages(arena)};
 }
 
 template <class TensorType>
@@ -228,13 +225,13 @@ MlpBranch::MlpBranch(ParameterList& parameters, const std::string& layer, const 
             settings, split, exchange),
       dropout_(dropout_key, layer + ".mlp", settings.dropout, settings.sequence) {}
 
-MlpBranch::Saved MlpBranch::saved(Carver& carver) const {
-  return {carver.per_token(ffn_hidden_), gate_ ? carver.per_token(ffn_hidden_) : Tensor{}};
+MlpBranch::Saved MlpBranch::saved(Arena& arena) const {
+  return {arena.per_token(ffn_hidden_), gate_ ? arena.per_token(ffn_hidden_) : Tensor{}};
 }
 
-BranchScratch MlpBranch::scratch(Carver& carver) const {
-  return {carver.per_token(hidden_), carver.per_token(ffn_hidden_),
-          carver.floats(ops::layer_norm_scratch(carver.shape().tokens(), hidden_)), down_.messages(carver)};
+BranchScratch MlpBranch::scratch(Arena& arena) const {
+  return {arena.per_token(hidden_), arena.per_token(ffn_hidden_),
+          arena.floats(ops::layer_norm_scratch(arena.shape().tokens(), hidden_)), down_.messages(arena)};
 }
 
 void MlpBranch::forward(const Pass& pass, ConstTensor x, const Saved& saved, const BranchScratch& scratch,

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "model/carver.hpp"
+#include "model/arena.hpp"
 #include "model/layers.hpp"
 #include "model/rotary.hpp"
 #include "model/settings.hpp"
@@ -32,7 +32,7 @@ class BranchEnd : public Linear {
             const Settings& settings, const Split& split, const Exchange& exchange);
 
   // For this, and for the branch's backward pass.
-  Memory messages(Carver& carver) const;
+  Memory messages(Arena& arena) const;
   // y = x + dropout(inner weight^T + bias), on every part.    inner: [tokens, this part's inner width]
   void finish(const Pass& pass, ConstTensor inner, ConstTensor x, const DropoutSite& dropout, Tensor y,
               Memory messages) const;
@@ -42,7 +42,7 @@ class BranchEnd : public Linear {
     Tensor inner;  // of all parts
     Memory packed;
   };
-  Gathering gathering(Carver& carver) const;
+  Gathering gathering(Arena& arena) const;
   void finish_by_outputs(const Pass& pass, ConstTensor inner, ConstTensor x, Tensor y, Memory messages) const;
 
   Exchange exchange_;
@@ -62,8 +62,8 @@ class AttentionBranch {
   AttentionBranch(ParameterList& parameters, const std::string& layer, const Settings& settings,
                   const Split& split, const Exchange& exchange, RandomKey dropout_key);
 
-  Saved saved(Carver& carver) const;
-  BranchScratch scratch(Carver& carver) const;
+  Saved saved(Arena& arena) const;
+  BranchScratch scratch(Arena& arena) const;
   // Elements: a key and a value.
   Index cached_per_position() const { return 2 * kv_width(); }
 
@@ -108,8 +108,8 @@ class MlpBranch {
   MlpBranch(ParameterList& parameters, const std::string& layer, const Settings& settings, const Split& split,
             const Exchange& exchange, RandomKey dropout_key);
 
-  Saved saved(Carver& carver) const;
-  BranchScratch scratch(Carver& carver) const;
+  Saved saved(Arena& arena) const;
+  BranchScratch scratch(Arena& arena) const;
 
   // Fills only `saved` if y is empty.
   void forward(const Pass& pass, ConstTensor x, const Saved& saved, const BranchScratch& scratch,

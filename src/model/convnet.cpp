@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "model/carver.hpp"
+#include "model/arena.hpp"
 #include "model/layers.hpp"
 
 namespace lockstep::model {
@@ -18,10 +18,10 @@ struct Features {
 
   // Empty if `memory` is.
   Tensor in(Memory memory) const {
-    return memory.empty() ? Tensor{} : Carver(batch, memory).tensor(batch.samples, width);
+    return memory.empty() ? Tensor{} : Arena(batch, memory).tensor(batch.samples, width);
   }
   Index bytes() const {
-    return measure(batch, [&](Carver& carver) { carver.tensor(batch.samples, width); });
+    return measure(batch, [&](Arena& arena) { arena.tensor(batch.samples, width); });
   }
 };
 
@@ -45,9 +45,9 @@ class ConvolutionLayer final : public Unit {
   std::vector<GroupId> groups() const override { return {group_}; }
 
   Footprint footprint() const override {
-    const Index scratch_bytes = measure(x_.batch, [&](Carver& carver) { scratch(carver); });
+    const Index scratch_bytes = measure(x_.batch, [&](Arena& arena) { scratch(arena); });
     return {.output = y_.bytes(),
-            .saved = measure(x_.batch, [&](Carver& carver) { saved(carver); }),
+            .saved = measure(x_.batch, [&](Arena& arena) { saved(arena); }),
             .forward_scratch = scratch_bytes,
             .backward_scratch = scratch_bytes};
   }
@@ -89,21 +89,21 @@ class ConvolutionLayer final : public Unit {
   Index places() const { return x_.batch.samples * layer_.convolved().area(); }
   bool rounds_pixels() const { return is_first_ && x_.batch.precision != Precision::fp32; }
 
-  Saved saved(Carver& carver) const {
-    return {carver.tensor(layer_.patch_size(), places()), carver.integers(y_.batch.samples * y_.width)};
+  Saved saved(Arena& arena) const {
+    return {arena.tensor(layer_.patch_size(), places()), arena.integers(y_.batch.samples * y_.width)};
   }
-  Scratch scratch(Carver& carver) const {
+  Scratch scratch(Arena& arena) const {
     const Index samples = x_.batch.samples;
-    return {carver.tensor(layer_.filters, places()), carver.tensor(rounds_pixels() ? samples : 0, x_.width),
-            carver.tensor(dropout_.drops() ? samples : 0, y_.width)};
+    return {arena.tensor(layer_.filters, places()), arena.tensor(rounds_pixels() ? samples : 0, x_.width),
+            arena.tensor(dropout_.drops() ? samples : 0, y_.width)};
   }
   Saved saved(const Pass& pass) const {
-    Carver carver(x_.batch, pass.saved);
-    return saved(carver);
+    Arena arena(x_.batch, pass.saved);
+    return saved(arena);
   }
   Scratch scratch(const Pass& pass) const {
-    Carver carver(x_.batch, pass.scratch);
-    return scratch(carver);
+    Arena arena(x_.batch, pass.scratch);
+    return scratch(arena);
   }
 
   ConstTensor input(const Pass& pass, Tensor buffer) const {

@@ -20,7 +20,7 @@ Tensor as_one_row(Tensor matrix) {
 // Rounded up to equal shares, so that it is enough for any shorter message too.
 Index scratch_for(const comm::Line& line, const BatchShape& batch, Index hidden) {
   if (line.ranks() == 1) return 0;
-  const Index elements = as_one_row(Carver(batch).per_token(hidden)).cols;
+  const Index elements = as_one_row(Arena(batch).per_token(hidden)).cols;
   return comm::scratch_bytes(line.topology, line.rank, round_up(elements, Index{64} * line.ranks()),
                              batch.precision);
 }

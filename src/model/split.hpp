@@ -1,7 +1,7 @@
 #pragma once
 
 #include "comm/mesh.hpp"
-#include "model/carver.hpp"
+#include "model/arena.hpp"
 #include "model/settings.hpp"
 #include "model/unit.hpp"
 
@@ -58,7 +58,7 @@ class Exchange {
 
   // For add_up.
   Index scratch_bytes() const { return scratch_bytes_; }
-  // Replaces each part's term, which has a Carver's stride, with the sum of them all.
+  // Replaces each part's term, which has a Arena's stride, with the sum of them all.
   void add_up(const Pass& pass, Tensor term, Memory scratch) const;
   // Fills `whole` with every part's columns. This part's are `mine`, which may lie in their place already.
   // All rows travel together through `packed`, which is as large as `whole`, or one by one if it is empty.

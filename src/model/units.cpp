@@ -68,23 +68,23 @@ Block::Block(ParameterList& parameters, const std::string& name, const Settings&
       attention_(parameters, name, settings, split, exchange_, dropout_key),
       mlp_(parameters, name, settings, split, exchange_, dropout_key) {}
 
-Block::Saved Block::saved(Carver& carver) const {
-  return {attention_.saved(carver), carver.per_token(stream_.hidden), mlp_.saved(carver)};
+Block::Saved Block::saved(Arena& arena) const {
+  return {attention_.saved(arena), arena.per_token(stream_.hidden), mlp_.saved(arena)};
 }
 
 template <class Branch>
 BranchScratch Block::scratch(const Branch& branch, const Pass& pass) const {
-  Carver carver(stream_.of(pass).batch, pass.scratch);
-  return branch.scratch(carver);
+  Arena arena(stream_.of(pass).batch, pass.scratch);
+  return branch.scratch(arena);
 }
 
 Footprint Block::footprint() const {
   const Index scratch_bytes =
-      std::max(measure(stream_.batch, [&](Carver& carver) { attention_.scratch(carver); }),
-               measure(stream_.batch, [&](Carver& carver) { mlp_.scratch(carver); }));
+      std::max(measure(stream_.batch, [&](Arena& arena) { attention_.scratch(arena); }),
+               measure(stream_.batch, [&](Arena& arena) { mlp_.scratch(arena); }));
   return {
       .output = stream_.bytes(),
-      .saved = measure(stream_.batch, [&](Carver& carver) { saved(carver); }),
+      .saved = measure(stream_.batch, [&](Arena& arena) { saved(arena); }),
       .forward_scratch = scratch_bytes,
       .backward_scratch = scratch_bytes,
       .decoding_scratch = scratch_bytes,
@@ -93,15 +93,15 @@ Footprint Block::footprint() const {
 
 void Block::forward(const Pass& pass) const {
   const Stream stream = stream_.of(pass);
-  Carver carver(stream.batch, pass.saved);
-  const Saved kept = saved(carver);
+  Arena arena(stream.batch, pass.saved);
+  const Saved kept = saved(arena);
   attention_.forward(pass, stream.in(pass.input), kept.attention, scratch(attention_, pass), kept.between);
   mlp_.forward(pass, kept.between, kept.mlp, scratch(mlp_, pass), stream.in(pass.output));
 }
 
 void Block::backward(const Pass& pass) const {
-  Carver carver(stream_.batch, pass.saved);
-  const Saved kept = saved(carver);
+  Arena arena(stream_.batch, pass.saved);
+  const Saved kept = saved(arena);
   const Tensor d_x = stream_.in(pass.d_input);
   mlp_.backward(pass, kept.between, kept.mlp, scratch(mlp_, pass), stream_.in(pass.d_output), d_x);
   attention_.backward(pass, stream_.in(pass.input), kept.attention, scratch(attention_, pass), d_x, d_x);
@@ -130,16 +130,15 @@ Head::Head(ParameterList& parameters, const Settings& settings, const Stream& st
       table_(settings.tied ? tokens
                            : add_table(parameters, "output.weight", settings.vocabulary, settings, split)) {}
 
-Head::Scratch Head::scratch(Carver& carver) const {
+Head::Scratch Head::scratch(Arena& arena) const {
   const Index summaries = exchange_.parts() > 1 ? exchange_.parts() * chunk_ : 0;
-  return {carver.per_token(stream_.hidden), carver.tensor(chunk_, table_.rows.size()),
-          carver.floats(ops::layer_norm_scratch(stream_.batch.tokens(), stream_.hidden)),
-          carver.bytes(summaries * Index{sizeof(ops::LogitSummary)}),
-          carver.bytes(exchange_.scratch_bytes())};
+  return {arena.per_token(stream_.hidden), arena.tensor(chunk_, table_.rows.size()),
+          arena.floats(ops::layer_norm_scratch(stream_.batch.tokens(), stream_.hidden)),
+          arena.bytes(summaries * Index{sizeof(ops::LogitSummary)}), arena.bytes(exchange_.scratch_bytes())};
 }
 
 Footprint Head::footprint() const {
-  const Index bytes = measure(stream_.batch, [&](Carver& carver) { scratch(carver); });
+  const Index bytes = measure(stream_.batch, [&](Arena& arena) { scratch(arena); });
   return {.forward_scratch = bytes, .backward_scratch = bytes, .decoding_scratch = stream_.bytes()};
 }
 
@@ -184,13 +183,13 @@ void Head::predict(const Pass& pass, Tensor logits) const {
 
 void Head::forward(const Pass& pass) const {
   if (pass.decoding != nullptr) return predict(pass, pass.decoding->logits);
-  Carver carver(stream_.batch, pass.scratch);
-  for_each_chunk(pass, scratch(carver), [](Range /*tokens*/, ConstTensor /*d_logits*/) {});
+  Arena arena(stream_.batch, pass.scratch);
+  for_each_chunk(pass, scratch(arena), [](Range /*tokens*/, ConstTensor /*d_logits*/) {});
 }
 
 void Head::backward(const Pass& pass) const {
-  Carver carver(stream_.batch, pass.scratch);
-  const Scratch buffers = scratch(carver);
+  Arena arena(stream_.batch, pass.scratch);
+  const Scratch buffers = scratch(arena);
   for_each_chunk(pass, buffers, [&](Range tokens, ConstTensor d_logits) {
     const Tensor normed = buffers.normed.slice_rows(tokens);
     pass.kernels.matmul({transposed(d_logits), plain(normed), pass.gradients[table_.weight],

@@ -20,10 +20,10 @@ struct Stream {
   }
   // Empty if `memory` is.
   Tensor in(Memory memory) const {
-    return memory.empty() ? Tensor{} : Carver(batch, memory).per_token(hidden);
+    return memory.empty() ? Tensor{} : Arena(batch, memory).per_token(hidden);
   }
   Index bytes() const {
-    return measure(batch, [&](Carver& carver) { carver.per_token(hidden); });
+    return measure(batch, [&](Arena& arena) { arena.per_token(hidden); });
   }
 };
 
@@ -73,7 +73,7 @@ class Block final : public Unit {
     Tensor between;  // the stream between the branches
     MlpBranch::Saved mlp;
   };
-  Saved saved(Carver& carver) const;
+  Saved saved(Arena& arena) const;
   // The branches take turns in the same scratch memory.
   template <class Branch>
   BranchScratch scratch(const Branch& branch, const Pass& pass) const;
@@ -106,7 +106,7 @@ class Head final : public Unit {
     Memory summaries;  // [parts, chunk] of ops::LogitSummary
     Memory messages;
   };
-  Scratch scratch(Carver& carver) const;
+  Scratch scratch(Arena& arena) const;
   void predict(const Pass& pass, Tensor logits) const;
   // Fills in these tokens' losses, and replaces their logits with the gradient.
   void cross_entropy(const Pass& pass, Range tokens, Tensor logits, Memory summaries) const;

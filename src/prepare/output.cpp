@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "core/error.hpp"
-#include "data/dataset.hpp"
+#include "data/tokens/dataset.hpp"
 
 namespace lockstep::prepare {
 namespace {

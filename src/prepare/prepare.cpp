@@ -10,7 +10,7 @@
 
 #include "core/error.hpp"
 #include "core/processors.hpp"
-#include "data/parallel_writer.hpp"
+#include "data/tokens/parallel_writer.hpp"
 #include "prepare/chunk_exchange.hpp"
 #include "prepare/chunk_reader.hpp"
 #include "prepare/groups.hpp"

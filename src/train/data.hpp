@@ -9,14 +9,14 @@
 
 #include "comm/communicator.hpp"
 #include "data/blend.hpp"
+#include "engine/batches.hpp"
 #include "store/checkpoint_header.hpp"
-#include "train/batches.hpp"
 
 namespace lockstep::train {
 
 // The samples of a validation or a test.
 struct HeldOut {
-  ReadSample read;  // empty if the run has none
+  engine::ReadSample read;  // empty if the run has none
   // Each evaluation takes this many, from 0 on. Without it each takes train.eval_batches batches as Megatron
   // does, and a validation sees new ones, from CheckpointHeader::validation_samples on.
   std::optional<Index> size;
@@ -33,9 +33,9 @@ struct Data {
 
 // A run's data of any kind, in two stages, since its order depends on the checkpoint. Making and destroying
 // one, and these two stages, are collective.
-class DataSurvey {
+class DataSource {
  public:
-  virtual ~DataSurvey() = default;
+  virtual ~DataSource() = default;
 
   // For the checkpoints to carry; empty if there is none.
   virtual std::string tokenizer_json() const { return {}; }
@@ -44,11 +44,11 @@ class DataSurvey {
   virtual data::Position first_position(const std::map<std::string, std::string>& scanned) const = 0;
   // The samples from `header` on, in which it records what an order is made for. It builds each index once on
   // `node`, and throws SettingError before they would exceed `spare_bytes` there.
-  virtual Data open(const Settings& train, const comm::Communicator& node, Index spare_bytes,
+  virtual Data open(const TrainSettings& train, const comm::Communicator& node, Index spare_bytes,
                     store::CheckpointHeader& header) const = 0;
 };
 
-inline ReadSample as_function(std::shared_ptr<const data::Samples> samples) {
+inline engine::ReadSample as_function(std::shared_ptr<const data::Samples> samples) {
   return std::bind_front(&data::Samples::read, std::move(samples));
 }
 

@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include "core/error.hpp"
-#include "train/choose_topology.hpp"
-#include "train/runner.hpp"
+#include "engine/runner.hpp"
+#include "plan/choose_topology.hpp"
 
 namespace lockstep::train {
 namespace {
@@ -22,12 +22,13 @@ Job job_of(const Evaluation& evaluation, int ranks, bool sharded) {
   return job;
 }
 
-Job job_that_fits(const comm::Communicator& ranks, const Machine& machine, const Evaluation& evaluation) {
-  const Room room = machine.room();
+Job job_that_fits(const comm::Communicator& ranks, const plan::Machine& machine,
+                  const Evaluation& evaluation) {
+  const plan::Room room = machine.room();
   Index needed = 0;
   const auto fits = [&](const Job& job) {
-    const Plan plan(job, ranks.size(), ranks.rank());
-    const MemoryUse memory = plan.memory();
+    const plan::Plan plan(job, ranks.size(), ranks.rank());
+    const plan::MemoryUse memory = plan.memory();
     needed = room.needed(memory.weights + memory.batches + plan.evaluation.memory.bytes());
     return room.has(needed);
   };
@@ -46,21 +47,21 @@ Job job_that_fits(const comm::Communicator& ranks, const Machine& machine, const
   return sharded;
 }
 
-comm::MessageMemory message_memory(const Plan& plan) {
+comm::MessageMemory message_memory(const plan::Plan& plan) {
   comm::MessageMemory memory = plan.sharding.message_memory();
   memory.own += plan.evaluation.memory.bytes();
   return memory;
 }
 
 // Each rank reads its shard, and receives the others' if it keeps them too.
-void load(const comm::Communicator& ranks, const zero::Sharding& sharding, const ReadWeights& read,
+void load(const comm::Communicator& ranks, const zero::Sharding& sharding, const engine::ReadWeights& read,
           zero::Weights& weights) {
   const zero::Layout& layout = sharding.layout();
   ranks.agree("the others to read their weights", [&] {
     for (model::GroupId group = 0; group < layout.group_count(); ++group) {
       layout.for_each_tensor(group, sharding.owned(group), [&](const zero::Segment& segment) {
-        load_weights(read, layout.parameters()[segment.parameter], segment.in_tensor, sharding.precision(),
-                     weights.kept().at(group, segment.in_group));
+        engine::load_weights(read, layout.parameters()[segment.parameter], segment.in_tensor,
+                             sharding.precision(), weights.kept().at(group, segment.in_group));
       });
     }
   });
@@ -69,19 +70,19 @@ void load(const comm::Communicator& ranks, const zero::Sharding& sharding, const
 
 }  // namespace
 
-std::vector<Loss> evaluate(const comm::Communicator& ranks, const Machine& machine,
-                           const Evaluation& evaluation) {
+std::vector<engine::Loss> evaluate(const comm::Communicator& ranks, const plan::Machine& machine,
+                                   const Evaluation& evaluation) {
   const Job job = job_that_fits(ranks, machine, evaluation);
-  const Plan plan(job, choose_topology(ranks, job, Log(false), message_memory), ranks.rank());
+  const plan::Plan plan(job, plan::choose_topology(ranks, job, Log(false), message_memory), ranks.rank());
   comm::Transport transport(ranks, plan.topology, message_memory(plan), machine.kernels());
   zero::Storage storage(ranks, plan.sharding);
   zero::Weights weights(transport, transport.collectives(ranks), storage, plan.sharding);
   load(ranks, plan.sharding, evaluation.read_weights, weights);
-  PhaseClock clock;
+  engine::PhaseClock clock;
   const comm::Axes axes(ranks, plan.mesh);
-  Runner runner(axes, transport, job, plan, machine.kernels(), clock,
-                transport.allocate("train::workspace", plan.evaluation.memory.bytes()));
-  std::vector<Loss> losses;
+  engine::Runner runner(axes, transport, job, plan, machine.kernels(), clock,
+                        transport.allocate("train::workspace", plan.evaluation.memory.bytes()));
+  std::vector<engine::Loss> losses;
   losses.reserve(evaluation.groups.size());
   for (const Range samples : evaluation.groups)
     losses.push_back(runner.evaluate(weights, evaluation.read_sample, samples));

@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "train/batches.hpp"
-#include "train/machine.hpp"
-#include "train/read_weights.hpp"
+#include "engine/batches.hpp"
+#include "engine/read_weights.hpp"
+#include "plan/machine.hpp"
 
 namespace lockstep::train {
 
@@ -14,14 +14,14 @@ struct Evaluation {
   Precision precision{};
   Index micro_batch = 1;
   bool shard_weights = false;  // also where each rank has room for all of them
-  ReadWeights read_weights;
-  ReadSample read_sample;
+  engine::ReadWeights read_weights;
+  engine::ReadSample read_sample;
   std::vector<Range> groups;  // of samples, each with a loss of its own
 };
 
 // Collective. The ranks share the samples and hold only working weights, sharded if they do not fit
 // otherwise. The result has the same bits on any number of ranks. Throws InputError if memory is short.
-std::vector<Loss> evaluate(const comm::Communicator& ranks, const Machine& machine,
-                           const Evaluation& evaluation);
+std::vector<engine::Loss> evaluate(const comm::Communicator& ranks, const plan::Machine& machine,
+                                   const Evaluation& evaluation);
 
 }  // namespace lockstep::train

@@ -9,10 +9,10 @@
 
 #include "core/error.hpp"
 #include "core/random.hpp"
-#include "data/dataset.hpp"
-#include "data/identify.hpp"
+#include "data/tokens/dataset.hpp"
+#include "data/tokens/identify.hpp"
+#include "plan/batch_sizes.hpp"
 #include "store/run_files.hpp"
-#include "train/batch_sizes.hpp"
 #include "train/image_data.hpp"
 
 namespace lockstep::train {
@@ -126,7 +126,7 @@ store::History history_of_format_1(const comm::Communicator& ranks, const store:
                                      : position_in_text(ranks, header, saved, now, log)};
   history.data.samples = header.samples;
   history.planned_steps =
-      steps_of(saved.train, /*step=*/0, /*samples=*/0, history.data.epoch(), /*of_blend=*/0);
+      plan::steps_of(saved.train, /*step=*/0, /*samples=*/0, history.data.epoch(), /*of_blend=*/0);
   history.loss.skipped_in_a_row = header.loss_scale.overflows_in_a_row;
 
   store::DirectoryHistory& directory = history.directory;

@@ -4,8 +4,8 @@
 
 #include "comm/communicator.hpp"
 #include "core/log.hpp"
+#include "plan/job.hpp"
 #include "store/checkpoint_header.hpp"
-#include "train/settings.hpp"
 
 namespace lockstep::train {
 

@@ -10,9 +10,9 @@
 #include "core/error.hpp"
 #include "core/host.hpp"
 #include "core/quantity.hpp"
-#include "data/image_samples.hpp"
-#include "train/batch_sizes.hpp"
-#include "train/node.hpp"
+#include "data/images/image_samples.hpp"
+#include "plan/batch_sizes.hpp"
+#include "plan/node.hpp"
 
 namespace lockstep::train {
 namespace {
@@ -43,7 +43,7 @@ data::Images load_images(const comm::Communicator& ranks, const comm::Communicat
   const Index bytes = data::Images::bytes_for(files.value());
   const Index needed = bytes * comm::SharedMemory::copies(node, bytes);
   ranks.agree("the others to check their memory", [&] {
-    const Index available = node.is_root() ? available_memory().value_or(needed) : needed;
+    const Index available = node.is_root() ? plan::available_memory().value_or(needed) : needed;
     if (needed <= available) return;
     throw InputError(fmt::format("the images of {} need {} on {}, where {} is available; use fewer",
                                  files->file_of_images(), format_bytes(needed), host_name(),
@@ -61,13 +61,13 @@ data::Images load_images(const comm::Communicator& ranks, const comm::Communicat
   return images.value();
 }
 
-ImageSurvey::ImageSurvey(const comm::Communicator& ranks, const Job& job)
+ImageSource::ImageSource(const comm::Communicator& ranks, const Job& job)
     : job_(job),
       node_(ranks.split_by_node()),
       training_(load(ranks, data::ImageSplit::train)),
       test_(load(ranks, data::ImageSplit::test)) {}
 
-data::Images ImageSurvey::load(const comm::Communicator& ranks, data::ImageSplit split) const {
+data::Images ImageSource::load(const comm::Communicator& ranks, data::ImageSplit split) const {
   try {
     return load_images(ranks, node_, job_.data.path.text, split, job_.model.convnet);
   } catch (const SettingError&) {
@@ -84,17 +84,17 @@ data::Position first_position_in_images(const Job& job, Index count, const std::
           .validation = test};
 }
 
-data::Position ImageSurvey::first_position(const std::map<std::string, std::string>& /*scanned*/) const {
+data::Position ImageSource::first_position(const std::map<std::string, std::string>& /*scanned*/) const {
   return first_position_in_images(job_, training_.count(), training_.fingerprint(), test_.fingerprint());
 }
 
-Data ImageSurvey::open(const Settings& train, const comm::Communicator& /*node*/, Index /*spare_bytes*/,
+Data ImageSource::open(const TrainSettings& train, const comm::Communicator& /*node*/, Index /*spare_bytes*/,
                        store::CheckpointHeader& header) const {
   const data::ImageSettings& settings = job_.data.images;
   const data::Position& position = header.history.data;
   std::vector<std::unique_ptr<data::Samples>> parts;
   parts.push_back(data::shuffled_images(training_, settings, RandomKey(position.seed).at("training order"),
-                                        random_key(job_, "augmentation")));
+                                        plan::random_key(job_, "augmentation")));
   Data data{
       .training = std::make_shared<data::Blend>(position, std::move(parts),
                                                 data::stream_picker(std::array{1.0}), training_.count()),
@@ -103,7 +103,7 @@ Data ImageSurvey::open(const Settings& train, const comm::Communicator& /*node*/
   if (train.eval_every > 0) data.validation.read = as_function(data::images_by_class(test_, settings));
 
   const Index samples =
-      data.training->position_after(samples_at_end(train, header.step, header.samples)).blend_samples();
+      data.training->position_after(plan::samples_at_end(train, header.step, header.samples)).blend_samples();
   data.description = fmt::format(
       "data     {}: {} for training{}{}, {} for validation; the run is {:.3g} epochs", job_.data.path.text,
       counted(training_.count(), "image"), settings.flip ? ", flipped at random" : "",

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/images.hpp"
+#include "data/images/images.hpp"
 #include "train/data.hpp"
 
 namespace lockstep::train {
@@ -16,13 +16,13 @@ data::Position first_position_in_images(const Job& job, Index count, const std::
                                         const std::string& test);
 
 // The images of data.path. Its test images are the validation set.
-class ImageSurvey final : public DataSurvey {
+class ImageSource final : public DataSource {
  public:
   // Throws SettingError.
-  ImageSurvey(const comm::Communicator& ranks, const Job& job);
+  ImageSource(const comm::Communicator& ranks, const Job& job);
 
   data::Position first_position(const std::map<std::string, std::string>& scanned) const override;
-  Data open(const Settings& train, const comm::Communicator& node, Index spare_bytes,
+  Data open(const TrainSettings& train, const comm::Communicator& node, Index spare_bytes,
             store::CheckpointHeader& header) const override;
 
  private:

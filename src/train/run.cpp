@@ -6,15 +6,15 @@
 
 #include "comm/world.hpp"
 #include "core/quantity.hpp"
+#include "logging/attempt_record.hpp"
+#include "logging/recorder.hpp"
+#include "logging/report.hpp"
+#include "plan/choose_topology.hpp"
+#include "plan/offload.hpp"
 #include "store/checkpoint_format.hpp"
 #include "store/run_files.hpp"
-#include "train/attempt.hpp"
-#include "train/attempt_record.hpp"
-#include "train/choose_topology.hpp"
 #include "train/health.hpp"
-#include "train/observers.hpp"
-#include "train/offload.hpp"
-#include "train/report.hpp"
+#include "train/loop.hpp"
 #include "train/saved_state.hpp"
 #include "train/start.hpp"
 
@@ -22,21 +22,22 @@ namespace lockstep::train {
 namespace {
 
 // Checkpoints::restore has zeroed any errors that the checkpoint does not have for this many ranks.
-void settle_errors(store::CheckpointHeader& position, const Plan& plan, const Log& log) {
+void settle_errors(store::CheckpointHeader& position, const plan::Plan& plan, const Log& log) {
   const bool compresses = !plan.sharding.signs().empty();
-  if (position.error_ranks == 0 || (compresses && position.error_ranks == plan.deal.ranks)) return;
+  if (position.error_ranks == 0 || (compresses && position.error_ranks == plan.batch_plan.ranks)) return;
   if (compresses) {
     log.line("note     1-bit Adam's error buffers were saved by {}, and start from zero on {}",
-             counted(position.error_ranks, "rank"), plan.deal.ranks);
+             counted(position.error_ranks, "rank"), plan.batch_plan.ranks);
   }
   position.error_ranks = 0;
 }
 
-void load_first_weights(const comm::Communicator& ranks, const ReadWeights& read,
+void load_first_weights(const comm::Communicator& ranks, const engine::ReadWeights& read,
                         const model::ParameterList& parameters, zero::State& state) {
   ranks.agree("the others to read their weights", [&] {
     for (const zero::OwnedPart& part : state.owned_parts()) {
-      load_weights(read, parameters[part.parameter], part.elements, Precision::fp32, part.weights.extent);
+      engine::load_weights(read, parameters[part.parameter], part.elements, Precision::fp32,
+                           part.weights.extent);
     }
   });
   state.share_owned_parts();
@@ -54,7 +55,7 @@ void judge_end(const Job& job, const store::CheckpointHeader& end, const Log& lo
                                        finding, kGentlerUpdates));
 }
 
-std::string_view key_of_length(const Settings& train, Index step) {
+std::string_view key_of_length(const TrainSettings& train, Index step) {
   if (step < train.steps) return "train.tokens";
   return train.epochs ? "train.epochs" : train.samples ? "train.samples" : "train.steps";
 }
@@ -103,13 +104,13 @@ class FailureMark {
 
 }  // namespace
 
-void run(const comm::Communicator& ranks, const Machine& machine, const DataSurvey& survey,
+void run(const comm::Communicator& ranks, const plan::Machine& machine, const DataSource& source,
          const Request& request, const Log& log) {
   // Whatever can be refused is refused before the run directory changes or memory is allocated.
   Job job = request.job;
-  const Plan plan(job, choose_topology(ranks, job, log), ranks.rank());
-  const std::vector<std::string> offload_lines = check_offload(ranks, machine, job, plan);
-  const Index spare_bytes = check_memory(ranks, machine, job, plan, request.what_would_fit);
+  const plan::Plan plan(job, plan::choose_topology(ranks, job, log), ranks.rank());
+  const std::vector<std::string> offload_lines = plan::check_offload(ranks, machine, job, plan);
+  const Index spare_bytes = plan::check_memory(ranks, machine, job, plan, request.what_would_fit);
   std::optional<Start> settled;
   std::filesystem::path settled_from;
   const auto settle = [&](const std::optional<store::Resumed>& resumed) -> Start& {
@@ -117,19 +118,19 @@ void run(const comm::Communicator& ranks, const Machine& machine, const DataSurv
     if (settled && from == settled_from) return *settled;
     settled.reset();
     settled_from = from;
-    return settled.emplace(settle_start(ranks, machine, survey, request, resumed, spare_bytes, log));
+    return settled.emplace(settle_start(ranks, machine, source, request, resumed, spare_bytes, log));
   };
   if (job.run.resume_from.empty() && store::checkpoint_steps(ranks, job.run.dir).empty())
     settle(std::nullopt);
   store::RunDirectory directory(ranks, job.run.dir);
-  PhaseClock clock;
-  std::optional<Stepper> stepper;  // outlives the checkpoints, whose save reads its memory
+  engine::PhaseClock clock;
+  std::optional<engine::Engine> engine;  // outlives the checkpoints, whose save reads its memory
   store::Checkpoints checkpoints(ranks, directory, log);
   settle(checkpoints.newest(job.run.resume_from));
 
   const FailureMark failure_mark(directory, job.run.hang_timeout);
-  stepper.emplace(ranks, job, plan, machine.kernels(), clock);
-  const store::ShardedState state = saved_state(plan.sharding, job.optimizer, stepper->state());
+  engine.emplace(ranks, job, plan, machine.kernels(), clock);
+  const store::ShardedState state = saved_state(plan.sharding, job.optimizer, engine->state());
   // The newest checkpoint's tensors may prove damaged, and an older one has another past.
   const std::optional<store::Resumed> resumed = checkpoints.restore(state, job.run.resume_from);
   Start& start = settle(resumed);
@@ -141,17 +142,17 @@ void run(const comm::Communicator& ranks, const Machine& machine, const DataSurv
     return log.line("The run in {} is finished, at step {}: nothing to do. A higher {} extends it",
                     job.run.dir, position.step, key_of_length(job.train, position.step));
   }
-  print_opening(log, job, plan, largest_memory(ranks, plan), machine, start.data.description);
+  logging::print_opening(log, job, plan, plan::largest_memory(ranks, plan), machine, start.data.description);
   for (const std::string& line : offload_lines) log.line("{}", line);
   for (const std::string& note : start.notes) log.line("note     {}", note);
   if (resumed) {
     settle_errors(position, plan, log);
-    stepper->state().share_owned_parts();
+    engine->state().share_owned_parts();
   } else if (!job.model_from.empty()) {
     log.line("from     {}", job.model_from);
-    load_first_weights(ranks, request.first_weights, plan.model.parameters, stepper->state());
+    load_first_weights(ranks, request.first_weights, plan.model.parameters, engine->state());
   } else {
-    stepper->state().initialise(random_key(job, "weights"));
+    engine->state().initialise(plan::random_key(job, "weights"));
   }
 
   batch::StopRules stop_rules(ranks, limits_of(job.run), log);
@@ -163,19 +164,19 @@ void run(const comm::Communicator& ranks, const Machine& machine, const DataSurv
       log.line("An earlier job here left no checkpoint, so the run starts again; its records are in {}",
                folder->string());
   }
-  Recorder recorder(ranks, directory, log, job, plan, machine, position);
+  logging::Recorder recorder(ranks, directory, log, job, plan, machine, position);
   ranks.on_root("the logs to be opened",
-                [&] { record_attempt(directory.path(), position.step, ranks.size(), machine); });
+                [&] { logging::record_attempt(directory.path(), position.step, ranks.size(), machine); });
   directory.write_input(position.input);
   directory.set_status(store::Status::running);
   log.line("");
 
   clock = {};
-  Attempt attempt({ranks, log, job, plan, machine, start.data, *stepper, clock, state, checkpoints, recorder,
-                   stop_rules, directory},
-                  position);
+  TrainingLoop attempt({ranks, log, job, plan, machine, start.data, *engine, clock, state, checkpoints,
+                        recorder, stop_rules, directory},
+                       position);
   const std::optional<batch::Stop> stop = attempt.run();
-  print_closing(log, job, attempt.write_summary());
+  logging::print_closing(log, job, attempt.write_summary());
   close(directory, job, stop, attempt.position(), log);
 }
 

@@ -6,11 +6,12 @@
 
 #include "comm/communicator.hpp"
 #include "core/log.hpp"
+#include "engine/read_weights.hpp"
+#include "plan/fit.hpp"
+#include "plan/job.hpp"
+#include "plan/machine.hpp"
 #include "train/data.hpp"
-#include "train/fit.hpp"
-#include "train/machine.hpp"
-#include "train/read_weights.hpp"
-#include "train/settings.hpp"
+#include "train/past.hpp"
 
 namespace lockstep::train {
 
@@ -27,14 +28,14 @@ struct Request {
   // Throws if that past cannot be continued.
   std::function<Resumption(Index steps, const Past& past)> check_resume;
   std::function<Job(const std::string& saved_input)> job_of;
-  ReadWeights first_weights;  // model.from's; empty for random ones
-  std::string tokenizer;      // JSON, for the checkpoints to carry; may be empty
-  std::string generation;     // likewise
-  WhatWouldFit what_would_fit;
+  engine::ReadWeights first_weights;  // model.from's; empty for random ones
+  std::string tokenizer;              // JSON, for the checkpoints to carry; may be empty
+  std::string generation;             // likewise
+  plan::WhatWouldFit what_would_fit;
 };
 
 // One attempt at the run in run.dir: from its newest checkpoint until it finishes or is told to stop.
-void run(const comm::Communicator& ranks, const Machine& machine, const DataSurvey& survey,
+void run(const comm::Communicator& ranks, const plan::Machine& machine, const DataSource& source,
          const Request& request, const Log& log);
 
 }  // namespace lockstep::train

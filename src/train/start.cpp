@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "optim/schedule.hpp"
+#include "plan/batch_sizes.hpp"
 #include "store/run_files.hpp"
 #include "text/tokenizer.hpp"
-#include "train/batch_sizes.hpp"
 #include "train/format_1.hpp"
 #include "train/health.hpp"
 
@@ -83,7 +83,7 @@ void carry_over(store::DirectoryHistory& directory, const store::Resumed& resume
 
 }  // namespace
 
-Start settle_start(const comm::Communicator& ranks, const Machine& machine, const DataSurvey& survey,
+Start settle_start(const comm::Communicator& ranks, const plan::Machine& machine, const DataSource& source,
                    const Request& request, const std::optional<store::Resumed>& resumed, Index spare_bytes,
                    const Log& log) {
   const Job& asked = request.job;
@@ -92,11 +92,11 @@ Start settle_start(const comm::Communicator& ranks, const Machine& machine, cons
   if (std::exchange(header.lacks_history, false))
     history = history_of_format_1(ranks, header, request.job_of(header.input), asked, log);
 
-  const data::Position fresh = survey.first_position(history.data.scanned);
+  const data::Position fresh = source.first_position(history.data.scanned);
   const data::Continuation next =
       resumed ? data::continue_at(history.data, fresh) : data::Continuation{fresh};
-  const Index steps = steps_of(asked.train, header.step, header.samples, next.position.epoch(),
-                               next.position.blend_samples());
+  const Index steps = plan::steps_of(asked.train, header.step, header.samples, next.position.epoch(),
+                                     next.position.blend_samples());
   Input input = request.with_steps(steps);
 
   std::vector<std::string> notes;
@@ -137,7 +137,7 @@ Start settle_start(const comm::Communicator& ranks, const Machine& machine, cons
   retention.keep = asked.run.keep.value_or(retention.keep);
   retention.mark_milestones(store::checkpoint_steps(ranks, asked.run.dir), asked.run.keep_every);
 
-  Data data = survey.open(input.job.train, machine.node(), spare_bytes, header);
+  Data data = source.open(input.job.train, machine.node(), spare_bytes, header);
   notes.insert(notes.begin(), data.notes.begin(), data.notes.end());
   return {std::move(input.job), std::move(header), std::move(data), std::move(notes)};
 }

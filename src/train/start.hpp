@@ -19,7 +19,7 @@ struct Start {
 
 // Collective. Throws InputError unless the run can go on from `resumed`, or begin without one. It changes no
 // file. `spare_bytes` is what the node has left for the data's index.
-Start settle_start(const comm::Communicator& ranks, const Machine& machine, const DataSurvey& survey,
+Start settle_start(const comm::Communicator& ranks, const plan::Machine& machine, const DataSource& source,
                    const Request& request, const std::optional<store::Resumed>& resumed, Index spare_bytes,
                    const Log& log);
 

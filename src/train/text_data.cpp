@@ -9,9 +9,9 @@
 #include "core/error.hpp"
 #include "core/host.hpp"
 #include "core/quantity.hpp"
-#include "data/dataset.hpp"
-#include "data/identify.hpp"
-#include "train/batch_sizes.hpp"
+#include "data/tokens/dataset.hpp"
+#include "data/tokens/identify.hpp"
+#include "plan/batch_sizes.hpp"
 
 namespace lockstep::train {
 namespace {
@@ -19,7 +19,7 @@ namespace {
 using data::Split;
 
 // As Megatron counts them: one evaluation more than the run has periods.
-Index validation_samples_of(const Settings& train) {
+Index validation_samples_of(const TrainSettings& train) {
   const double evaluations = train.steps / train.eval_every + 1;  // NOLINT(bugprone-integer-division)
   return static_cast<Index>(std::min(evaluations * train.eval_batches * train.global_batch, 1e18));
 }
@@ -39,7 +39,7 @@ std::string_view purpose_of(Split split) {
 
 }  // namespace
 
-TextSurvey::TextSurvey(const comm::Communicator& ranks, const Job& job, data::Corpus corpus, const Log& log)
+TextSource::TextSource(const comm::Communicator& ranks, const Job& job, data::Corpus corpus, const Log& log)
     : ranks_(ranks),
       job_(job),
       corpus_(std::move(corpus)),
@@ -60,12 +60,12 @@ TextSurvey::TextSurvey(const comm::Communicator& ranks, const Job& job, data::Co
 }
 
 // Or the first, where each has a few tokens.
-const data::Part& TextSurvey::first_empty_part(Split split) const {
+const data::Part& TextSource::first_empty_part(Split split) const {
   const auto empty = std::ranges::max_element(census(split), {}, &data::Census::empty_parts);
   return corpus_.parts(split)[empty - census(split).begin()];
 }
 
-void TextSurvey::check_training() const {
+void TextSource::check_training() const {
   const data::Census total = data::total_of(census(Split::train));
   if (total.empty_parts == 0 && total.samples > 0) return;
   const data::Part& part = first_empty_part(Split::train);
@@ -81,7 +81,7 @@ void TextSurvey::check_training() const {
           job_.model.sequence + 1, part.prefix, part.tokens.size()));
 }
 
-void TextSurvey::survey_held_out(Split split) {
+void TextSource::survey_held_out(Split split) {
   const std::vector<data::Part>& parts = corpus_.parts(split);
   if (parts.empty()) return;
   std::vector<data::Census>& counts = census_[static_cast<int>(split)];
@@ -120,7 +120,7 @@ void TextSurvey::survey_held_out(Split split) {
 }
 
 // Each dataset is judged over all its splits, and only when it is new to the run.
-void TextSurvey::check_long_examples(const store::CheckpointHeader& header) const {
+void TextSource::check_long_examples(const store::CheckpointHeader& header) const {
   std::map<std::string, std::vector<data::Census>> by_prefix;
   std::set<std::string> unseen;
   for (const Split split : data::kSplits) {
@@ -152,13 +152,13 @@ void TextSurvey::check_long_examples(const store::CheckpointHeader& header) cons
 }
 
 // Whether each part has its share of that many samples.
-bool TextSurvey::holds(Split split, Index samples) const {
+bool TextSource::holds(Split split, Index samples) const {
   const std::vector<Index> shares =
       data::picker_of(data::Order::stream, data::unread_blend(corpus_, split), 0).counts(samples);
   return std::ranges::equal(shares, census(split), std::less_equal(), {}, &data::Census::samples);
 }
 
-std::string TextSurvey::describe(const data::Position& end) const {
+std::string TextSource::describe(const data::Position& end) const {
   const auto tokens_of = [&](Split split) { return format_count(data::total_of(census(split)).tokens); };
   std::string lines =
       fmt::format("data     {}{}: {} tokens for training, {} for validation{}; the run is {:.3g} epochs",
@@ -186,12 +186,12 @@ std::string TextSurvey::describe(const data::Position& end) const {
   return lines;
 }
 
-data::Position TextSurvey::first_position(const std::map<std::string, std::string>& scanned) const {
+data::Position TextSource::first_position(const std::map<std::string, std::string>& scanned) const {
   return data::first_position(ranks_, corpus_, census(Split::train), job_.train.seed, scanned, log_);
 }
 
 // Returns what remains of `spare` once the node has an index of `bytes` more.
-Index TextSurvey::reserve_index(const comm::Communicator& node, Index bytes, Index spare) const {
+Index TextSource::reserve_index(const comm::Communicator& node, Index bytes, Index spare) const {
   const Index needed = bytes * comm::SharedMemory::copies(node, bytes);
   ranks_.agree("the others to check their memory", [&] {
     if (!node.is_root() || needed <= spare) return;
@@ -205,7 +205,7 @@ Index TextSurvey::reserve_index(const comm::Communicator& node, Index bytes, Ind
   return spare - needed;
 }
 
-Data TextSurvey::open(const Settings& train, const comm::Communicator& node, Index spare_bytes,
+Data TextSource::open(const TrainSettings& train, const comm::Communicator& node, Index spare_bytes,
                       store::CheckpointHeader& header) const {
   check_long_examples(header);
   Index replicated = 0;
@@ -231,7 +231,7 @@ Data TextSurvey::open(const Settings& train, const comm::Communicator& node, Ind
 
   Data data;
   const data::Position& position = header.history.data;
-  const Index needed = samples_at_end(train, header.step, header.samples);
+  const Index needed = plan::samples_at_end(train, header.step, header.samples);
   const Index wanted = job_.data.order_samples.value_or(needed);
   const Index ordered = settle(header.ordered_samples, wanted);
   data.training = data::open_samples(

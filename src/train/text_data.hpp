@@ -1,20 +1,20 @@
 #pragma once
 
 #include "core/log.hpp"
-#include "data/order.hpp"
+#include "data/tokens/order.hpp"
 #include "train/data.hpp"
 
 namespace lockstep::train {
 
 // The token datasets of a run.
-class TextSurvey final : public DataSurvey {
+class TextSource final : public DataSource {
  public:
   // Throws SettingError if the run cannot use the data.
-  TextSurvey(const comm::Communicator& ranks, const Job& job, data::Corpus corpus, const Log& log);
+  TextSource(const comm::Communicator& ranks, const Job& job, data::Corpus corpus, const Log& log);
 
   std::string tokenizer_json() const override { return corpus_.tokenizer_json(); }
   data::Position first_position(const std::map<std::string, std::string>& scanned) const override;
-  Data open(const Settings& train, const comm::Communicator& node, Index spare_bytes,
+  Data open(const TrainSettings& train, const comm::Communicator& node, Index spare_bytes,
             store::CheckpointHeader& header) const override;
 
  private:

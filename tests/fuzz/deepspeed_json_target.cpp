@@ -1,8 +1,8 @@
-// Links: src/input/megatron/given.cpp src/input/megatron/hjson.cpp src/input/megatron/options.cpp
-// Links: src/input/megatron/*_table.cpp src/input/text.cpp src/input/values.cpp src/core/*.cpp
+// Links: src/megatron/given.cpp src/megatron/hjson.cpp src/megatron/options.cpp
+// Links: src/megatron/*_table.cpp src/input/text.cpp src/input/values.cpp src/core/*.cpp
 #include "fuzz/target.hpp"
-#include "input/megatron/given.hpp"
 #include "input/text.hpp"
+#include "megatron/given.hpp"
 
 namespace lockstep::testing {
 namespace {
@@ -23,14 +23,14 @@ csv_monitor: {job_name: '''
 }
 
 void read(std::string_view bytes) {
-  input::megatron::Problems problems;
-  input::megatron::Given given({}, problems);
+  megatron::Problems problems;
+  megatron::Given given({}, problems);
   for (const std::string& note : given.add_json(bytes, "fuzz.json", problems))
     require(input::is_printable(note), "a note is one line of text");
   for (const std::string& problem : problems.all())
     require(problem.starts_with("fuzz.json:") && input::is_printable(problem),
             "a problem is one line, with its file");
-  for (const input::megatron::Item& item : given.items()) {
+  for (const megatron::Item& item : given.items()) {
     require(!item.values.empty() && item.row != nullptr, "a key has a value and a row");
     require(item.citation.starts_with("fuzz.json:") && input::is_printable(item.citation),
             "a key is cited in one line, with its file");

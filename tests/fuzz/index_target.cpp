@@ -1,11 +1,12 @@
-// Links: src/data/dataset.cpp src/data/index_file.cpp src/data/manifest.cpp
-// Links: src/data/mapped_file.cpp src/data/megatron_order.cpp src/data/packing.cpp src/data/samples.cpp
-// Links: src/core/*.cpp src/text/json.cpp tests/support/dataset_files.cpp tests/support/scratch.cpp
+// Links: src/data/tokens/dataset.cpp src/data/tokens/index_file.cpp src/data/tokens/manifest.cpp
+// Links: src/data/mapped_file.cpp src/data/tokens/megatron_order.cpp src/data/tokens/packing.cpp
+// src/data/samples.cpp Links: src/core/*.cpp src/text/json.cpp tests/support/dataset_files.cpp
+// tests/support/scratch.cpp
 #include <filesystem>
 #include <fstream>
 
-#include "data/megatron_order.hpp"
-#include "data/packing.hpp"
+#include "data/tokens/megatron_order.hpp"
+#include "data/tokens/packing.hpp"
 #include "fuzz/target.hpp"
 #include "support/dataset_files.hpp"
 #include "support/scratch.hpp"

@@ -1,4 +1,4 @@
-// Links: src/input/*.cpp src/core/*.cpp src/train/batch_sizes.cpp
+// Links: src/input/*.cpp src/core/*.cpp src/plan/batch_sizes.cpp
 #include "core/file.hpp"
 #include "fuzz/target.hpp"
 #include "input/parameters.hpp"

@@ -4,7 +4,7 @@
 #include <fstream>
 #include <utility>
 
-#include "data/identify.hpp"
+#include "data/tokens/identify.hpp"
 
 namespace lockstep::testing {
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "data/corpus.hpp"
 #include "data/samples.hpp"
+#include "data/tokens/corpus.hpp"
 
 // Datasets spelt out byte by byte, so that the tests do not share the product's idea of the format.
 namespace lockstep::testing {

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/file.hpp"
-#include "data/dataset_writer.hpp"
+#include "data/tokens/dataset_writer.hpp"
 #include "support/dataset_files.hpp"
 #include "support/model_files.hpp"
 #include "support/tiny_run.hpp"

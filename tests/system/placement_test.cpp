@@ -9,8 +9,8 @@
 #include <set>
 
 #include "core/file.hpp"
+#include "plan/node.hpp"
 #include "support/endless_run.hpp"
-#include "train/node.hpp"
 
 namespace lockstep::testing {
 namespace {
@@ -21,7 +21,7 @@ using ::testing::HasSubstr;
 class TwoCores : public ::testing::Test {
  protected:
   void SetUp() override {
-    const Processors cores = train::cores_of(affinity_of()) & affinity_of();
+    const Processors cores = plan::cores_of(affinity_of()) & affinity_of();
     for (std::size_t core = 0; core < cores.size() && cores_.size() < 2; ++core) {
       if (cores[core]) cores_.push_back(std::to_string(core));
     }

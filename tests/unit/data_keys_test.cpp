@@ -2,7 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "parameter_samples.hpp"
-#include "train/batch_sizes.hpp"
+#include "plan/batch_sizes.hpp"
 
 namespace lockstep::input {
 namespace {
@@ -37,7 +37,7 @@ TEST(DataKeys, WhatDoesNotGoTogetherIsRefused) {
 TEST(DataKeys, EpochsAreRoundedUpToWholeStepsOfAGrowingBatch) {
   const auto steps = [](const Arguments& overrides) {
     Parameters parameters = load(kMinimal, overrides);
-    parameters.settle_steps(train::steps_of(parameters.job().train, 0, 0, /*epoch=*/80, 0));
+    parameters.settle_steps(plan::steps_of(parameters.job().train, 0, 0, /*epoch=*/80, 0));
     EXPECT_EQ(parameters.job().optimizer.decay_steps, parameters.job().train.steps);
     return parameters.job().train.steps;
   };

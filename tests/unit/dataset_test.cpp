@@ -10,12 +10,12 @@
 
 #include "core/error.hpp"
 #include "core/file.hpp"
-#include "data/dataset.hpp"
-#include "data/dataset_writer.hpp"
-#include "data/describe.hpp"
-#include "data/identify.hpp"
-#include "data/order.hpp"
 #include "data/permutation.hpp"
+#include "data/tokens/dataset.hpp"
+#include "data/tokens/dataset_writer.hpp"
+#include "data/tokens/describe.hpp"
+#include "data/tokens/identify.hpp"
+#include "data/tokens/order.hpp"
 #include "support/dataset_files.hpp"
 #include "support/scratch.hpp"
 

@@ -6,9 +6,9 @@
 #include "forecast/bounds.hpp"
 #include "forecast/search.hpp"
 #include "input/parameters.hpp"
+#include "plan/fit.hpp"
 #include "support/process.hpp"
 #include "support/scratch.hpp"
-#include "train/fit.hpp"
 
 namespace lockstep::forecast {
 namespace {
@@ -17,7 +17,7 @@ using testing::operator+;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 
-train::Job job_to_plan(const testing::Words& overrides = {}) {
+Job job_to_plan(const testing::Words& overrides = {}) {
   const std::string path = LOCKSTEP_SOURCE_DIR "/inputs/small.ini";
   return input::Parameters(input::read_parameter_file(path), path, overrides).job();
 }
@@ -37,7 +37,7 @@ Rates ideal_rates() {
   return rates;
 }
 
-double bytes_on(Channel channel, const train::Job& job, const Cluster& cluster) {
+double bytes_on(Channel channel, const Job& job, const Cluster& cluster) {
   return make_forecast(job, cluster, usual_rates(cluster)).step.bytes[static_cast<int>(channel)] *
          cluster.ranks_per_node;
 }
@@ -100,9 +100,9 @@ TEST(Forecast, CountsTheModelsProducts) {
 TEST(Forecast, HasThePipelinesBubble) {
   for (const int rounds : {1, 2, 4, 16}) {
     const auto seconds = [&](int stages) {
-      const train::Job job = job_to_plan(
-          {"--model.layers=12", "--model.vocabulary=2", "--train.micro_batch=1",
-           fmt::format("--train.global_batch={}", rounds), fmt::format("--parallel.pipeline={}", stages)});
+      const Job job = job_to_plan({"--model.layers=12", "--model.vocabulary=2", "--train.micro_batch=1",
+                                   fmt::format("--train.global_batch={}", rounds),
+                                   fmt::format("--parallel.pipeline={}", stages)});
       return make_forecast(job, {stages, stages, 1}, ideal_rates()).step.total();
     };
     for (const int stages : {2, 6})
@@ -113,9 +113,9 @@ TEST(Forecast, HasThePipelinesBubble) {
 // The bytes for each parameter are those of docs/communication.md.
 TEST(Forecast, HasTheTrafficOfEachStage) {
   const auto sent = [](const testing::Words& overrides, int ranks_per_node) {
-    const train::Job job =
+    const Job job =
         job_to_plan(overrides + testing::Words{"--train.micro_batch=1", "--train.global_batch=512"});
-    const double parameters = train::Plan(job, 1, 0).model.parameters.elements();
+    const double parameters = plan::Plan(job, 1, 0).model.parameters.elements();
     const Cluster cluster{64 * ranks_per_node, ranks_per_node, 1};
     return bytes_on(Channel::network, job, cluster) / parameters;
   };
@@ -128,12 +128,13 @@ TEST(Forecast, HasTheTrafficOfEachStage) {
 
 TEST(Forecast, HasTheDiskTrafficOfTheSharding) {
   for (const char* stage : {"--zero.stage=2", "--zero.stage=3"}) {
-    const train::Job job =
+    const Job job =
         job_to_plan({stage, "--zero.offload=nvme", "--zero.offload_path=.", "--train.micro_batch=2"});
-    const train::Plan plan(job, 1, 0);
+    const plan::Plan plan(job, 1, 0);
     const zero::Offloaded disk = plan.sharding.kept_in(zero::Home::disk);
     // Each round reads the weights for both passes, and reads and writes the sums, but the first reads none.
-    const Index in_passes = 2 * plan.deal.rounds() * (disk.weights + disk.gradient_sums) - disk.gradient_sums;
+    const Index in_passes =
+        2 * plan.batch_plan.rounds() * (disk.weights + disk.gradient_sums) - disk.gradient_sums;
     EXPECT_NEAR(bytes_on(Channel::disk, job, {1, 1, 1}) / (in_passes + plan.sharding.disk_bytes_in_update()),
                 1, 0.05);
   }
@@ -145,14 +146,14 @@ TEST(Forecast, FindsTheLargestRankWithoutPlanningAll) {
     const int tensor = 1 + random() % 2;
     const int pipeline = 1 + random() % 6;
     const Cluster cluster{static_cast<int>(tensor * pipeline * (1 + random() % 3)), 2, 1};
-    const train::Job job = job_to_plan(
+    const Job job = job_to_plan(
         {fmt::format("--parallel.tensor={}", tensor), fmt::format("--parallel.pipeline={}", pipeline),
          fmt::format("--model.layers={}", 6 + random() % 9), fmt::format("--zero.stage={}", random() % 4),
          fmt::format("--train.recompute={}", random() % 2 == 0 ? "none" : "full"), "--model.vocabulary=1001",
          "--train.micro_batch=1"});
     Index largest = 0;
     for (int rank = 0; rank < cluster.ranks; ++rank)
-      largest = std::max(largest, train::peak_bytes(train::Plan(job, {cluster.ranks, 2}, rank), 1));
+      largest = std::max(largest, plan::peak_bytes(plan::Plan(job, {cluster.ranks, 2}, rank), 1));
     EXPECT_NEAR(1.0 * make_forecast(job, cluster, usual_rates(cluster)).peak_bytes / largest, 1, 0.02)
         << trial;
   }
@@ -161,11 +162,11 @@ TEST(Forecast, FindsTheLargestRankWithoutPlanningAll) {
 TEST(Search, SkipsNothingThatCouldWin) {
   const Cluster cluster{4, 2, 8};
   const Rates rates = usual_rates(cluster);
-  const train::Job job = job_to_plan({"--model.layers=6", "--model.vocabulary=3000"});
+  const Job job = job_to_plan({"--model.layers=6", "--model.vocabulary=3000"});
   constexpr Index kRoom = Index{95} << 20;
   Bounds bounds(cluster, rates);
   double fastest = 1e9;
-  for (const train::Job& layout : layouts_of(job, cluster, {}, "/tmp")) {
+  for (const Job& layout : layouts_of(job, cluster, {}, "/tmp")) {
     const Forecast forecast = make_forecast(layout, cluster, rates);
     const Bounds::Least least = bounds.of(layout, cluster.ranks).value();
     EXPECT_LE(least.bytes, forecast.peak_bytes);
@@ -180,7 +181,7 @@ TEST(Search, SkipsNothingThatCouldWin) {
 }
 
 TEST(Search, TellsAJobThatDoesNotFitWhatWould) {
-  const train::Job job = job_to_plan({"--model.hidden=1024", "--train.micro_batch=1"});
+  const Job job = job_to_plan({"--model.hidden=1024", "--train.micro_batch=1"});
   const auto advice = [&](Index mebibytes) { return what_would_fit(job, {2, 2, 1}, mebibytes << 20); };
   EXPECT_THAT(advice(580), ::testing::StartsWith("it would fit with "));
   EXPECT_THAT(advice(330), ::testing::StartsWith("it would fit on 4 ranks, 2 a node, with "));

@@ -1,4 +1,4 @@
-#include "input/megatron/hjson.hpp"
+#include "megatron/hjson.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -10,7 +10,7 @@
 
 #include "core/error.hpp"
 
-namespace lockstep::input::megatron {
+namespace lockstep::megatron {
 namespace {
 
 using ::testing::HasSubstr;
@@ -126,4 +126,4 @@ TEST(Hjson, ErrorsNameTheLine) {
 }
 
 }  // namespace
-}  // namespace lockstep::input::megatron
+}  // namespace lockstep::megatron

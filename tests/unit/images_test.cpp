@@ -1,4 +1,4 @@
-#include "data/images.hpp"
+#include "data/images/images.hpp"
 
 #include <gmock/gmock.h>
 
@@ -6,7 +6,7 @@
 
 #include "core/error.hpp"
 #include "core/file.hpp"
-#include "data/image_samples.hpp"
+#include "data/images/image_samples.hpp"
 #include "input/parameters.hpp"
 #include "model/model.hpp"
 #include "support/image_files.hpp"

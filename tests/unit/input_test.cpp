@@ -28,7 +28,7 @@ TEST(Parameters, EachKeyReachesItsMember) {
   EXPECT_THAT((std::array{train.steps, train.global_batch, train.micro_batch, train.seed, train.eval_every,
                           train.eval_batches, optimizer.warmup_steps, optimizer.decay_steps, zero.stage}),
               ElementsAre(200000, 24, 4, INT64_MAX, 50, 5, 3200, 320000, 1));
-  EXPECT_EQ(train.recompute, train::Recompute::full);
+  EXPECT_EQ(train.recompute, Recompute::full);
   EXPECT_EQ(optimizer.schedule, optim::Decay::inverse_square_root);
   EXPECT_THAT((std::array{optimizer.lr, optimizer.min_lr, optimizer.beta1, optimizer.beta2, optimizer.epsilon,
                           optimizer.weight_decay, optimizer.clip, run.walltime.value(), run.hang_timeout}),
@@ -41,7 +41,7 @@ TEST(Parameters, EachKeyReachesItsMember) {
 }
 
 TEST(Parameters, AbsentKeysFollowOthers) {
-  const train::Job job = job_with("model.dropout = 0.25");
+  const Job job = job_with("model.dropout = 0.25");
   EXPECT_EQ(job.model.ffn_hidden, 48);
   EXPECT_EQ(job.model.attention_dropout, 0.25);
   EXPECT_EQ(job.optimizer.decay_steps, 1000);
@@ -128,10 +128,9 @@ TEST(Parameters, BoundsProductsOfSizesButAdmitsATrillionParameters) {
 }
 
 TEST(Parameters, OverridesWin) {
-  const train::Job job =
-      load(kComplete + "train.epochs = 3", {"--train.steps=5", "--train.steps", "10", "--run.dir", "a #b",
-                                            "--run.stop_after=", "--train.epochs="})
-          .job();
+  const Job job = load(kComplete + "train.epochs = 3", {"--train.steps=5", "--train.steps", "10", "--run.dir",
+                                                        "a #b", "--run.stop_after=", "--train.epochs="})
+                      .job();
   EXPECT_EQ(job.train.steps, 10);  // shorter than the warm-up
   EXPECT_EQ(job.run.dir, "a #b");
   EXPECT_FALSE(job.run.stop_after);

@@ -304,7 +304,7 @@ TEST(Export, NamesTheSettingsThatNoArchitectureHas) {
 input::Parameters starting_from(const std::string& name, std::vector<std::string> overrides) {
   overrides.insert(overrides.end(), {"--data.path=corpus", "--train.steps=1", "--optimizer.lr=1"});
   return {"[model]\nfrom = " + recorded_model(name).string(), "tune.ini", overrides,
-          [](const train::Job& job) { return open_directory(job.model_from).shape; }};
+          [](const Job& job) { return open_directory(job.model_from).shape; }};
 }
 
 TEST(ModelFrom, GivesTheShapeKeysTheirDefaults) {

@@ -4,10 +4,10 @@
 #include <filesystem>
 
 #include "input/parameters.hpp"
+#include "logging/megatron_log.hpp"
 #include "store/event_file.hpp"
 #include "support/event_files.hpp"
 #include "support/scratch.hpp"
-#include "train/megatron_log.hpp"
 
 namespace lockstep::train {
 namespace {
@@ -24,21 +24,21 @@ Job logged_job(const std::vector<std::string>& overrides) {
 // Of steps 1 to 4, of which the first two overflow.
 std::string printed(const Job& job) {
   const Log log(true);
-  MegatronLog megatron(log, job, 4);
+  logging::MegatronLog megatron(log, job, 4);
   ::testing::internal::CaptureStdout();
   Index step = 0;
   for (const float loss : {NAN, 11.0F, 10.5F, 10.0F}) {
     ++step;
-    StepReport report{.row = {.step = step,
-                              .tokens = 4096 * step,
-                              .loss = loss,
-                              .grad_norm = 2.5,
-                              .seconds = 0.25,
-                              .skipped = step <= 2},
-                      .batch = 4,
-                      .samples = 4 * step,
-                      .next_lr = 4.6876e-6,
-                      .next_loss_scale = 2048};
+    logging::StepReport report{.row = {.step = step,
+                                       .tokens = 4096 * step,
+                                       .loss = loss,
+                                       .grad_norm = 2.5,
+                                       .seconds = 0.25,
+                                       .skipped = step <= 2},
+                               .batch = 4,
+                               .samples = 4 * step,
+                               .next_lr = 4.6876e-6,
+                               .next_loss_scale = 2048};
     report.tested_samples = 40;
     if (step == 4) report.test_loss = 21;
     megatron.add(report);

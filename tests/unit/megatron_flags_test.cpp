@@ -7,15 +7,15 @@
 
 #include "core/file.hpp"
 #include "input/entries.hpp"
-#include "input/megatron/options.hpp"
-#include "input/megatron/translation.hpp"
 #include "input/parameters.hpp"
 #include "input/text.hpp"
+#include "megatron/options.hpp"
+#include "megatron/translation.hpp"
 #include "optim/schedule.hpp"
 #include "support/scratch.hpp"
 #include "text/sentencepiece.hpp"
 
-namespace lockstep::input::megatron {
+namespace lockstep::megatron {
 namespace {
 
 using ::testing::AllOf;
@@ -32,19 +32,19 @@ constexpr std::string_view kRun = "--train-iters 100 --lr 1e-3 ";
 class MegatronFlags : public ::testing::Test {
  protected:
   // In `flags`, @ stands for the scratch directory.
-  Parameters load(std::string_view flags, std::string_view json = "", int ranks = 1) {
+  input::Parameters load(std::string_view flags, std::string_view json = "", int ranks = 1) {
     std::vector<std::string> words = {"--save", scratch_ / "run"};
     if (!json.empty())
       words.insert(words.end(), {"--deepspeed", "--deepspeed_config", scratch_.write("ds.json", json)});
     const std::string line = fmt::format("{}{}", kModel, flags);
-    for (const std::string_view word : split_words(line))
+    for (const std::string_view word : input::split_words(line))
       words.push_back(word.starts_with('@') ? scratch_ / word.substr(1) : std::string(word));
     const Translation translation = translate(words, ranks);
     notes_ = translation.notes;
     return {"", "pretrain_gpt", translation.overrides, {}, translation.citations};
   }
 
-  train::Job job(std::string_view flags, std::string_view json = "", int ranks = 1) {
+  Job job(std::string_view flags, std::string_view json = "", int ranks = 1) {
     return load(fmt::format("{}{}", kRun, flags), json, ranks).job();
   }
 
@@ -58,7 +58,7 @@ class MegatronFlags : public ::testing::Test {
   }
 
   // As far as the front end looks into one.
-  void pretend_a_run(const std::string& name, const Parameters& parameters) const {
+  void pretend_a_run(const std::string& name, const input::Parameters& parameters) const {
     std::filesystem::create_directories(scratch_ / (name + "/checkpoints"));
     scratch_.write(name + "/checkpoints/step-00000004.h5", "");
     scratch_.write(name + "/checkpoints/step-00000008.h5", "");
@@ -76,7 +76,7 @@ TEST_F(MegatronFlags, AnEmptyOverrideOnlyUnsetsAKeyThatMayBeUnset) {
 }
 
 TEST_F(MegatronFlags, ARampUpMayComeFromOverrides) {
-  const Parameters parameters = load(
+  const input::Parameters parameters = load(
       "--lr 1 --global-batch-size 6 --train-samples 40 --train.rampup_start=2 --train.rampup_samples=16");
   EXPECT_EQ(parameters.job().train.steps, 10);
 }
@@ -93,7 +93,7 @@ TEST_F(MegatronFlags, BucketSizesSteerTheMessages) {
 }
 
 TEST_F(MegatronFlags, DefaultsAreUpstreams) {
-  const train::Job plain = job("--fp16", "", 4);
+  const Job plain = job("--fp16", "", 4);
   EXPECT_EQ(plain.model.vocabulary, 50304);
   EXPECT_EQ(plain.model.dropout, 0.1);
   EXPECT_EQ(plain.model.attention_dropout, 0.1);
@@ -136,13 +136,13 @@ TEST_F(MegatronFlags, LlamasFlagsMakeALlama) {
 
 TEST_F(MegatronFlags, TheJsonFillsInWhatTheFlagsLeaveOut) {
   // Without --lr, upstream could not run the job, and so cannot read it otherwise.
-  const train::Job filled = load("--train-iters 100 --bf16", R"({
+  const Job filled = load("--train-iters 100 --bf16", R"({
     "train_batch_size": 1.6e1, "gradient_accumulation_steps": "auto", "gradient_clipping": 0.5, // and
     "bf16": {"enabled": "auto"}, "fp16": {"enabled": false}, "_notes": "none", "aio": {"single_submit": true},
     "optimizer": {"type": "adamW", "params": {"lr": 0.001, "betas": [0.8, 0.95]}},
     "zero_optimization": {"stage": 3, "offload_param": {"pin_memory": true}},
     "csv_monitor": {"enabled": true, "output_path": "plots"},})")
-                                .job();
+                         .job();
   EXPECT_EQ(filled.train.global_batch, 16);
   EXPECT_EQ(filled.train.precision, Precision::bf16);
   EXPECT_EQ(filled.optimizer.clip, 0.5);
@@ -368,8 +368,10 @@ TEST_F(MegatronFlags, WhatUpstreamIgnoresChangesNoNewRunUnasked) {
 TEST(MegatronJobs, WithoutSaveOnlyATrialKeepsNothing) {
   const auto run_of = [](std::string_view flags) {
     const std::string line = fmt::format("{}{}{}", kModel, kRun, flags);
-    const std::vector<std::string_view> words = split_words(line);
-    return Parameters("", "pretrain_gpt", translate({words.begin(), words.end()}, 1).overrides).job().run;
+    const std::vector<std::string_view> words = input::split_words(line);
+    return input::Parameters("", "pretrain_gpt", translate({words.begin(), words.end()}, 1).overrides)
+        .job()
+        .run;
   };
   EXPECT_FALSE(run_of("").save);
   EXPECT_FALSE(run_of("--train-iters 5000 --exit-interval 100").save);
@@ -380,7 +382,7 @@ TEST(MegatronJobs, WithoutSaveOnlyATrialKeepsNothing) {
 
 TEST_F(MegatronFlags, ReproduceUpstreamsLearningRates) {
   const auto cases = nlohmann::json::parse(read_file(LOCKSTEP_SOURCE_DIR "/tests/data/megatron/lr.json"));
-  const auto expect_rates = [](const train::Job& job, const nlohmann::json& recorded) {
+  const auto expect_rates = [](const Job& job, const nlohmann::json& recorded) {
     for (std::size_t at = 0; at < recorded["lr"].size(); ++at) {
       const Index updates = recorded["updates_done"][at];
       const double expected = recorded["lr"][at];
@@ -409,7 +411,7 @@ TEST_F(MegatronFlags, LengthsCountSamplesOrTokens) {
   EXPECT_EQ(
       load("--lr 1 --global-batch-size 6 --rampup-batch-size 2 2 16 --train-samples 40").job().train.steps,
       10);
-  const train::Job by_tokens = job("--train-tokens 640 --lr-decay-tokens 960 --lr-warmup-tokens 64");
+  const Job by_tokens = job("--train-tokens 640 --lr-decay-tokens 960 --lr-warmup-tokens 64");
   EXPECT_EQ(by_tokens.optimizer.decay_steps, 30);
   EXPECT_EQ(by_tokens.optimizer.warmup_steps, 2);
   EXPECT_FALSE(by_tokens.train.is_finished(19, 608));
@@ -471,7 +473,7 @@ TEST_F(MegatronFlags, ASentencePieceModelGivesTheVocabularyAndTheEndOfADocument)
   const std::string model = read_file(LOCKSTEP_SOURCE_DIR "/tests/data/tokenizers/sentencepiece.model");
   scratch_.write("tokenizer.model", model);
   const auto sizes = [&](const std::string& flags) {
-    const train::Job found = job("--make-vocab-size-divisible-by 1 --tokenizer-type " + flags);
+    const Job found = job("--make-vocab-size-divisible-by 1 --tokenizer-type " + flags);
     return std::pair(found.model.vocabulary, found.data.documents.end_id.value());
   };
   using Sizes = std::pair<Index, Index>;
@@ -500,8 +502,8 @@ TEST_F(MegatronFlags, ARefusedResumeShowsTheKeyThatAFlagSets) {
 }
 
 TEST(MegatronTables, EachNameHasOneRowAndEachRowARealKey) {
-  Targets targets;
-  const std::vector<Key> keys = declare_keys(targets);
+  input::Targets targets;
+  const std::vector<input::Key> keys = input::declare_keys(targets);
   for (const Table* table : {&flag_table(), &json_table()}) {
     std::vector<std::string> names;
     for (const Option& option : options_of(*table)) {
@@ -509,7 +511,7 @@ TEST(MegatronTables, EachNameHasOneRowAndEachRowARealKey) {
       names.push_back(option.name);
       EXPECT_EQ(option.name.starts_with("--"), table == &flag_table()) << option.name;
       const std::string_view key = option.row->treatment.key;
-      EXPECT_TRUE(key.empty() || find_key(key, keys) != nullptr) << key;
+      EXPECT_TRUE(key.empty() || input::find_key(key, keys) != nullptr) << key;
     }
   }
 }
@@ -524,4 +526,4 @@ TEST(MegatronTables, AreInTheManual) {
 }
 
 }  // namespace
-}  // namespace lockstep::input::megatron
+}  // namespace lockstep::megatron

@@ -1,5 +1,5 @@
 // The expected values are Megatron-DeepSpeed's own; see tests/data/megatron.
-#include "data/megatron_order.hpp"
+#include "data/tokens/megatron_order.hpp"
 
 #include <fcntl.h>
 #include <gmock/gmock.h>
@@ -11,12 +11,12 @@
 #include "core/error.hpp"
 #include "core/file.hpp"
 #include "data/blend.hpp"
-#include "data/numpy.hpp"
-#include "data/order.hpp"
+#include "data/tokens/numpy.hpp"
+#include "data/tokens/order.hpp"
+#include "engine/batches.hpp"
 #include "input/values.hpp"
 #include "support/dataset_files.hpp"
 #include "support/scratch.hpp"
-#include "train/batches.hpp"
 #include "train/text_data.hpp"
 
 namespace lockstep::data {
@@ -96,7 +96,7 @@ TEST(MegatronOrder, GivesUpstreamsSamples) {
 // 8 bytes for each of 9 samples, and 4 for the one entry.
 TEST(MegatronOrder, AnIndexThatDoesNotFitBesideTheModelIsRefused) {
   const testing::Scratch scratch;
-  train::Job job;
+  Job job;
   job.data = {.path = testing::write_entries(scratch / "text", {IdList(37, 1)}),
               .split = {1, 0, 0},
               .order = Order::megatron};
@@ -106,10 +106,10 @@ TEST(MegatronOrder, AnIndexThatDoesNotFitBesideTheModelIsRefused) {
   const Corpus corpus(job.data);
   const Log log(false);
   const comm::Communicator alone = comm::Communicator::self();
-  const train::TextSurvey survey(alone, job, corpus, log);
-  store::CheckpointHeader position{.history = {.data = survey.first_position({})}};
-  EXPECT_TRUE(survey.open(job.train, alone, 76, position).training);
-  EXPECT_THAT([&] { survey.open(job.train, alone, 75, position); },
+  const train::TextSource source(alone, job, corpus, log);
+  store::CheckpointHeader position{.history = {.data = source.first_position({})}};
+  EXPECT_TRUE(source.open(job.train, alone, 76, position).training);
+  EXPECT_THAT([&] { source.open(job.train, alone, 75, position); },
               ::testing::ThrowsMessage<SettingError>(::testing::HasSubstr("--data.order=stream")));
 }
 
@@ -176,13 +176,13 @@ TEST(MegatronOrder, DealsSamplesToRanksAsUpstreamDoes) {
   const json cases = recorded("indexing.json")["sampler"];
   for (const json& each : cases) {
     const Index size = each["micro_batch"];
-    const train::Deal deal{.ranks = each["data_parallel"]};
-    for (Index rank = 0; rank < deal.ranks; ++rank) {
+    const plan::BatchPlan batch_plan{.ranks = each["data_parallel"]};
+    for (Index rank = 0; rank < batch_plan.ranks; ++rank) {
       Index round = 0;
       for (const json& micro_batch : each["by_rank"][rank]) {
         std::vector<Index> samples(size);
         std::iota(samples.begin(), samples.end(),
-                  each["consumed"].get<Index>() + deal.micro_batch_of(round++, rank) * size);
+                  each["consumed"].get<Index>() + batch_plan.micro_batch_of(round++, rank) * size);
         EXPECT_EQ(samples, micro_batch.get<std::vector<Index>>());
       }
     }

@@ -8,10 +8,10 @@
 #include <numeric>
 
 #include "core/error.hpp"
+#include "engine/engine.hpp"
 #include "input/parameters.hpp"
 #include "kernel_fixture.hpp"
 #include "model/describe.hpp"
-#include "train/stepper.hpp"
 
 namespace lockstep::testing {
 namespace {
@@ -38,7 +38,7 @@ clip = 0
 
 using Keys = std::vector<std::string>;  // of [model]
 
-train::Job job_with(Keys keys) {
+Job job_with(Keys keys) {
   for (std::string& key : keys) key.insert(0, "--model.");
   return input::Parameters(kInput, "a.ini", keys).job();
 }
@@ -128,19 +128,19 @@ void read_documents(Index number, const data::Sample& sample) {
 // A step along a tensor's gradient must change the loss by the gradient's norm times the step's length.
 void expect_gradients_to_be_slopes(const Keys& keys) {
   SCOPED_TRACE(fmt::to_string(fmt::join(keys, " ")));
-  const train::Job job = job_with(keys);
+  const Job job = job_with(keys);
   const auto kernels = ops::make_kernels(ops::widest_instruction_set());
   const comm::Communicator self = comm::Communicator::self();
-  const train::Plan plan(job, 1, 0);
-  train::PhaseClock clock;
-  train::Stepper stepper(self, job, plan, *kernels, clock);
-  stepper.state().initialise(RandomKey(4));
-  const std::vector<zero::OwnedPart> parts = stepper.state().owned_parts();
+  const plan::Plan plan(job, 1, 0);
+  engine::PhaseClock clock;
+  engine::Engine engine(self, job, plan, *kernels, clock);
+  engine.state().initialise(RandomKey(4));
+  const std::vector<zero::OwnedPart> parts = engine.state().owned_parts();
 
   std::vector<std::vector<float>> weights(parts.size());
   for (std::size_t i = 0; i < parts.size(); ++i) weights[i] = on_host(parts[i].weights);
-  stepper.compute_gradient(read_documents, {0, 2});  // leaves the buffers dirty
-  stepper.update(stepper.compute_gradient(read_documents, {0, 2}), {0, 0});
+  engine.compute_gradient(read_documents, {0, 2});  // leaves the buffers dirty
+  engine.update(engine.compute_gradient(read_documents, {0, 2}), {0, 0});
   for (std::size_t i = 0; i < parts.size(); ++i) parts[i].weights.write(0, weights[i]);
 
   for (std::size_t i = 0; i < parts.size(); ++i) {
@@ -151,7 +151,7 @@ void expect_gradients_to_be_slopes(const Keys& keys) {
       std::vector<float> moved = weights[i];
       for (std::size_t j = 0; j < moved.size(); ++j) moved[j] += step * moment[j] / length;
       parts[i].weights.write(0, moved);
-      return stepper.evaluate(read_documents, {0, 2}).mean();
+      return engine.evaluate(read_documents, {0, 2}).mean();
     };
     const double slope = (loss_at(0.01) - loss_at(-0.01)) / 0.02;
     EXPECT_NEAR(slope * (1 - job.optimizer.beta1) / length, 1, 2e-3)

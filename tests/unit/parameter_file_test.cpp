@@ -126,7 +126,7 @@ TEST(Parameters, RandomValuesSurviveTheEffectiveTextExactly) {
       dir.insert(random() % 2 == 0 ? 0 : dir.size(), letters[random() % letters.size()]);
     const Parameters first = load(kMinimal, {"--optimizer.lr", fmt::format("{:.20e}", lr), "--run.dir", dir,
                                              "--run.hang_timeout", timeout});
-    const train::Job second = load(first.effective_text()).job();
+    const Job second = load(first.effective_text()).job();
     ASSERT_EQ(second.optimizer.lr, lr);
     ASSERT_EQ(second.run.dir, dir);
     ASSERT_EQ(second.run.hang_timeout, first.job().run.hang_timeout);

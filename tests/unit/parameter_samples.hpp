@@ -97,7 +97,7 @@ inline Parameters load(const std::string& text, const Arguments& overrides = {})
   return {text, "in/a.ini", overrides};
 }
 
-inline train::Job job_with(const std::string& line) { return load(kMinimal + line).job(); }
+inline Job job_with(const std::string& line) { return load(kMinimal + line).job(); }
 
 template <class Function>
 std::string error_from(Function function) {

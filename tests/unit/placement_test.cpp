@@ -1,4 +1,4 @@
-#include "train/placement.hpp"
+#include "plan/placement.hpp"
 
 #include <gmock/gmock.h>
 
@@ -6,7 +6,7 @@
 
 #include "ops/kernels.hpp"
 
-namespace lockstep::train {
+namespace lockstep::plan {
 namespace {
 
 using Lists = std::vector<std::string>;
@@ -121,4 +121,4 @@ TEST(Peak, IsNotLoweredByOtherWork) {
 }
 
 }  // namespace
-}  // namespace lockstep::train
+}  // namespace lockstep::plan

@@ -4,9 +4,9 @@
 
 #include "input/parameters.hpp"
 #include "optim/schedule.hpp"
-#include "train/plan.hpp"
+#include "plan/plan.hpp"
 
-namespace lockstep::train {
+namespace lockstep::plan {
 namespace {
 
 Job gpt2(const std::vector<std::string>& overrides) {
@@ -121,4 +121,4 @@ TEST(Plan, ActivationsGrowLinearlyAndRecomputationShrinksThem) {
 }
 
 }  // namespace
-}  // namespace lockstep::train
+}  // namespace lockstep::plan

@@ -9,7 +9,7 @@
 
 #include "core/error.hpp"
 #include "core/file.hpp"
-#include "data/dataset.hpp"
+#include "data/tokens/dataset.hpp"
 #include "prepare/groups.hpp"
 #include "support/scratch.hpp"
 #include "text/tokenizer.hpp"

@@ -1,13 +1,13 @@
 // Ten steps against PyTorch's, which tools/make-reference recorded.
+#include "engine/engine.hpp"
 #include "input/parameters.hpp"
 #include "kernel_fixture.hpp"
 #include "support/hdf5_file.hpp"
-#include "train/stepper.hpp"
 
 namespace lockstep::testing {
 namespace {
 
-train::ReadSample samples_of(const Hdf5File& reference, Index sequence, bool masked) {
+engine::ReadSample samples_of(const Hdf5File& reference, Index sequence, bool masked) {
   const auto mask = [&](const char* name) {
     return masked ? reference.integers(name) : std::vector<std::int32_t>{};
   };
@@ -21,7 +21,7 @@ train::ReadSample samples_of(const Hdf5File& reference, Index sequence, bool mas
   };
 }
 
-train::ReadSample images_of(const Hdf5File& reference) {
+engine::ReadSample images_of(const Hdf5File& reference) {
   return [pixels = reference.floats("pixels"), labels = reference.integers("labels")](
              Index number, const data::Sample& sample) {
     std::copy_n(&pixels[number * sample.pixels.size()], sample.pixels.size(), sample.pixels.begin());
@@ -32,15 +32,15 @@ train::ReadSample images_of(const Hdf5File& reference) {
 void expect_agreement(const ops::Kernels& kernels, const std::string& file, bool masked,
                       double gradient_error, double loss_error = 5e-7) {
   const Hdf5File reference(LOCKSTEP_SOURCE_DIR "/tests/data/" + file);
-  const train::Job job = input::Parameters(reference.text("input"), "reference", {}).job();
-  const train::ReadSample read =
+  const Job job = input::Parameters(reference.text("input"), "reference", {}).job();
+  const engine::ReadSample read =
       job.model.takes_images() ? images_of(reference) : samples_of(reference, job.model.sequence, masked);
 
   const comm::Communicator self = comm::Communicator::self();
-  const train::Plan plan(job, 1, 0);
-  train::PhaseClock clock;
-  train::Stepper stepper(self, job, plan, kernels, clock);
-  const std::vector<zero::OwnedPart> parts = stepper.state().owned_parts();
+  const plan::Plan plan(job, 1, 0);
+  engine::PhaseClock clock;
+  engine::Engine engine(self, job, plan, kernels, clock);
+  const std::vector<zero::OwnedPart> parts = engine.state().owned_parts();
   const auto name = [&](const zero::OwnedPart& part) { return plan.model.parameters[part.parameter].name; };
   ASSERT_EQ(parts.size(), reference.names_in("initial").size());
   for (const zero::OwnedPart& part : parts) {
@@ -48,20 +48,20 @@ void expect_agreement(const ops::Kernels& kernels, const std::string& file, bool
     ASSERT_EQ(std::ssize(initial), part.weights.size());
     part.weights.write(0, initial);
   }
-  EXPECT_NEAR(stepper.evaluate(read, {0, job.train.global_batch}).mean() / reference.floats("loss")[0], 1,
+  EXPECT_NEAR(engine.evaluate(read, {0, job.train.global_batch}).mean() / reference.floats("loss")[0], 1,
               loss_error);
   if (job.model.takes_images()) {
-    EXPECT_EQ(stepper.evaluate(read, {0, job.train.steps * job.train.global_batch}).hits,
+    EXPECT_EQ(engine.evaluate(read, {0, job.train.steps * job.train.global_batch}).hits,
               reference.integers("hits")[0]);
   }
 
   ASSERT_EQ(job.train.steps, 10);
   for (Index step = 0; step < job.train.steps; ++step) {
     const Range samples{step * job.train.global_batch, (step + 1) * job.train.global_batch};
-    const train::Gradient gradient = stepper.compute_gradient(read, samples);
+    const engine::Gradient gradient = engine.compute_gradient(read, samples);
     EXPECT_NEAR(gradient.loss / reference.floats("loss")[step], 1, loss_error) << step;
     EXPECT_NEAR(gradient.norm / reference.floats("grad_norm")[step], 1, 2e-6) << step;
-    stepper.update(gradient, {step, samples.begin});
+    engine.update(gradient, {step, samples.begin});
     EXPECT_FLOAT_EQ(optim::learning_rate(job.optimizer, {step, samples.begin}), reference.floats("lr")[step])
         << step;
     if (step > 0) continue;
@@ -83,24 +83,24 @@ void expect_agreement(const ops::Kernels& kernels, const std::string& file, bool
 
 void expect_same_updates(const ops::Kernels& kernels, const Hdf5File& reference,
                          const std::string& optimizer) {
-  const train::Job job = input::Parameters(reference.text(optimizer), "reference", {}).job();
-  const train::ReadSample read = samples_of(reference, job.model.sequence, /*masked=*/false);
+  const Job job = input::Parameters(reference.text(optimizer), "reference", {}).job();
+  const engine::ReadSample read = samples_of(reference, job.model.sequence, /*masked=*/false);
   const std::string results = "optimizers/" + optimizer;
 
   const comm::Communicator self = comm::Communicator::self();
-  const train::Plan plan(job, 1, 0);
-  train::PhaseClock clock;
-  train::Stepper stepper(self, job, plan, kernels, clock);
-  const std::vector<zero::OwnedPart> parts = stepper.state().owned_parts();
+  const plan::Plan plan(job, 1, 0);
+  engine::PhaseClock clock;
+  engine::Engine engine(self, job, plan, kernels, clock);
+  const std::vector<zero::OwnedPart> parts = engine.state().owned_parts();
   const auto name = [&](const zero::OwnedPart& part) { return plan.model.parameters[part.parameter].name; };
   for (const zero::OwnedPart& part : parts) part.weights.write(0, reference.floats("initial/" + name(part)));
 
   ASSERT_EQ(job.train.steps, 10);
   for (Index step = 0; step < job.train.steps; ++step) {
     const Range samples{step * job.train.global_batch, (step + 1) * job.train.global_batch};
-    const train::Gradient gradient = stepper.compute_gradient(read, samples);
+    const engine::Gradient gradient = engine.compute_gradient(read, samples);
     EXPECT_NEAR(gradient.loss / reference.floats(results + "/loss")[step], 1, 5e-7) << step;
-    stepper.update(gradient, {step, samples.begin});
+    engine.update(gradient, {step, samples.begin});
   }
   // How far the weights have moved is judged, since SGD changes them little.
   std::vector<double> actual, expected;

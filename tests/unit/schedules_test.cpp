@@ -9,7 +9,7 @@
 #include "core/random.hpp"
 #include "optim/loss_scale.hpp"
 #include "optim/schedule.hpp"
-#include "train/batch_sizes.hpp"
+#include "plan/batch_sizes.hpp"
 
 namespace lockstep::testing {
 namespace {
@@ -100,7 +100,7 @@ TEST(LossScale, AFixedOneSkipsAWindowOfStepsAndOtherPrecisionsNone) {
 TEST(BatchSizes, RampUpAsMegatrons) {
   const json known = upstream("indexing.json")["rampup"];
   const json& ramp = known["rampup_batch_size"];
-  const train::BatchSizes sizes(
+  const plan::BatchSizes sizes(
       {.global_batch = known["global_batch_size"], .rampup = {ramp[0].get<Index>(), ramp[1], ramp[2]}});
   Index samples = 0;
   for (const Index size : known["batch_of_iteration"]) {
@@ -115,8 +115,8 @@ TEST(BatchSizes, CountAsSteppingThroughThemDoes) {
     const auto draw = [&](Index which, Index most) -> Index {
       return 1 + RandomKey(trial).at(which).bits() % most;
     };
-    const train::Rampup rampup{draw(0, 9), draw(1, 5), draw(2, 900)};
-    const train::BatchSizes sizes(
+    const Rampup rampup{draw(0, 9), draw(1, 5), draw(2, 900)};
+    const plan::BatchSizes sizes(
         {.global_batch = *rampup.start + rampup.increment * draw(3, 7), .rampup = rampup});
     for (Index steps = 0, samples = 0; steps < 150; samples += sizes.after(samples), ++steps) {
       ASSERT_EQ(sizes.samples_in(steps), samples);

@@ -1,4 +1,4 @@
-#include "train/stage.hpp"
+#include "plan/stage.hpp"
 
 #include <gtest/gtest.h>
 
@@ -8,7 +8,7 @@
 
 #include "core/random.hpp"
 
-namespace lockstep::train {
+namespace lockstep::plan {
 namespace {
 
 double cost_of(std::span<const double> costs) { return std::accumulate(costs.begin(), costs.end(), 0.0); }
@@ -71,4 +71,4 @@ TEST(Mesh, KeepsTensorRanksOnANodeAndStagesApart) {
 }
 
 }  // namespace
-}  // namespace lockstep::train
+}  // namespace lockstep::plan

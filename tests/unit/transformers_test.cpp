@@ -3,14 +3,14 @@
 #include <functional>
 #include <numeric>
 
+#include "engine/engine.hpp"
+#include "engine/read_weights.hpp"
 #include "input/parameters.hpp"
 #include "interchange/directory.hpp"
 #include "kernel_fixture.hpp"
 #include "model/model.hpp"
 #include "support/model_files.hpp"
 #include "support/scratch.hpp"
-#include "train/read_weights.hpp"
-#include "train/stepper.hpp"
 
 namespace lockstep::testing {
 namespace {
@@ -121,27 +121,26 @@ TEST_P(Transformers, AgreesOnTheLossAndEveryGradient) {
     const std::vector<std::int32_t> tokens(recorded.begin(), recorded.end());
 
     // With these, the first moment after one update is the gradient.
-    const train::Job job =
-        input::Parameters(
-            "", "test",
-            {"--model.from=saved", "--model.sequence=19", "--data.path=unused", "--train.steps=1",
-             "--train.global_batch=2", "--optimizer.lr=0", "--optimizer.beta1=0", "--optimizer.clip=0"},
-            [&](const train::Job& /*job*/) { return saved.shape; })
-            .job();
+    const Job job = input::Parameters("", "test",
+                                      {"--model.from=saved", "--model.sequence=19", "--data.path=unused",
+                                       "--train.steps=1", "--train.global_batch=2", "--optimizer.lr=0",
+                                       "--optimizer.beta1=0", "--optimizer.clip=0"},
+                                      [&](const Job& /*job*/) { return saved.shape; })
+                        .job();
     const comm::Communicator self = comm::Communicator::self();
-    const train::Plan plan(job, 1, 0);
-    train::PhaseClock clock;
-    train::Stepper stepper(self, job, plan, kernels(), clock);
-    const std::vector<zero::OwnedPart> parts = stepper.state().owned_parts();
+    const plan::Plan plan(job, 1, 0);
+    engine::PhaseClock clock;
+    engine::Engine engine(self, job, plan, kernels(), clock);
+    const std::vector<zero::OwnedPart> parts = engine.state().owned_parts();
     for (const zero::OwnedPart& part : parts)
       part.weights.write(0, floats_of(saved, plan.model.parameters[part.parameter]));
 
-    const train::ReadSample read = [&](Index number, const data::Sample& sample) {
+    const engine::ReadSample read = [&](Index number, const data::Sample& sample) {
       sample.fill(std::span(tokens).subspan(number * (kSequence + 1), kSequence + 1));
     };
-    const train::Gradient gradient = stepper.compute_gradient(read, {0, kSamples});
+    const engine::Gradient gradient = engine.compute_gradient(read, {0, kSamples});
     EXPECT_NEAR(gradient.loss / outputs.at("loss").floats().at(0), 1, 5e-7);
-    stepper.update(gradient, {});
+    engine.update(gradient, {});
     ASSERT_EQ(parts.size(), gradients.weights.size());
     for (const zero::OwnedPart& part : parts) {
       const model::Parameter& parameter = plan.model.parameters[part.parameter];

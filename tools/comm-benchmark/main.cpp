@@ -13,7 +13,7 @@
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "core/stopwatch.hpp"
-#include "train/machine.hpp"
+#include "plan/machine.hpp"
 
 namespace lockstep::benchmark {
 namespace {
@@ -84,7 +84,7 @@ class Race {
 };
 
 void run(const comm::Communicator& ranks) {
-  const train::Machine machine(ranks, "auto", Precision::fp32);
+  const plan::Machine machine(ranks, "auto", Precision::fp32);
   const comm::Topology topology = comm::topology_of(ranks);
   const Index scratch_bytes = comm::scratch_bytes(topology, ranks.rank(), kLargest / 4, Precision::fp32);
   comm::Transport transport(ranks, topology, {.own = kLargest + scratch_bytes}, machine.kernels());

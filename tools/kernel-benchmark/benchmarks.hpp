@@ -4,20 +4,20 @@
 #include <vector>
 
 #include "comm/communicator.hpp"
-#include "train/machine.hpp"
-#include "train/settings.hpp"
+#include "plan/job.hpp"
+#include "plan/machine.hpp"
 
 namespace lockstep::benchmark {
 
 // Each kernel's time within real training steps, beside the least that the processor or the memory allows.
-void time_step(const comm::Communicator& ranks, const train::Machine& machine, const train::Job& job);
+void time_step(const comm::Communicator& ranks, const plan::Machine& machine, const Job& job);
 
 // The share of peak of two jobs' steps, on the first one's kernels and for its number of steps.
-void compare_models(const comm::Communicator& ranks, const train::Machine& machine, const train::Job& first,
-                    const train::Job& second);
+void compare_models(const comm::Communicator& ranks, const plan::Machine& machine, const Job& first,
+                    const Job& second);
 
 // The model's matrix products beside those of each library that is installed.
-void compare_libraries(const train::Machine& machine, const train::Job& job);
+void compare_libraries(const plan::Machine& machine, const Job& job);
 
 // Bytes a second of only reading a gigabyte on all threads, which is what bounds decoding.
 double measure_reading();

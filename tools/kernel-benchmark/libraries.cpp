@@ -8,7 +8,7 @@
 
 #include "benchmarks.hpp"
 #include "core/stopwatch.hpp"
-#include "model/carver.hpp"
+#include "model/arena.hpp"
 
 namespace lockstep::benchmark {
 namespace {
@@ -61,22 +61,22 @@ std::vector<Contender> installed_libraries() {
 struct Layer {
   Tensor x, d_x, y, weight, d_weight;
 
-  Layer(model::Carver& carver, Index in, Index out)
-      : x(carver.per_token(in)),
-        d_x(carver.per_token(in)),
-        y(carver.per_token(out)),
-        weight(dense(carver, out, in)),
-        d_weight(dense(carver, out, in)) {}
+  Layer(model::Arena& arena, Index in, Index out)
+      : x(arena.per_token(in)),
+        d_x(arena.per_token(in)),
+        y(arena.per_token(out)),
+        weight(dense(arena, out, in)),
+        d_weight(dense(arena, out, in)) {}
 
-  static Tensor dense(model::Carver& carver, Index rows, Index cols) {
-    return dense_tensor(reinterpret_cast<std::byte*>(carver.floats(rows * cols).data), Precision::fp32, rows,
+  static Tensor dense(model::Arena& arena, Index rows, Index cols) {
+    return dense_tensor(reinterpret_cast<std::byte*>(arena.floats(rows * cols).data), Precision::fp32, rows,
                         cols);
   }
 };
 
 }  // namespace
 
-void compare_libraries(const train::Machine& machine, const train::Job& job) {
+void compare_libraries(const plan::Machine& machine, const Job& job) {
   const ops::Kernels& kernels = machine.kernels();
   std::vector<Contender> contenders = installed_libraries();
   contenders.insert(contenders.begin(),
@@ -95,12 +95,12 @@ void compare_libraries(const train::Machine& machine, const train::Job& job) {
                                 {ffn, hidden},
                                 {hidden, job.model.vocabulary}}) {
     const model::BatchShape shape{1, tokens, Precision::fp32};
-    model::Carver counter(shape);
+    model::Arena counter(shape);
     Layer layer(counter, in, out);
     const ops::Allocation memory("benchmark::layer", counter.used());
     kernels.fill_normal(RandomKey(1), 0, 0, 1, vector_of<float>(memory.memory()));
-    model::Carver carver(shape, memory.memory());
-    layer = Layer(carver, in, out);
+    model::Arena arena(shape, memory.memory());
+    layer = Layer(arena, in, out);
     const double flops = 6.0 * tokens * in * out;
     const Index repeats = 1 + static_cast<Index>(0.1 * *machine.peak() / flops);
     std::vector<std::vector<double>> shares(contenders.size());

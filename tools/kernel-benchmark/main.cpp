@@ -19,11 +19,11 @@ constexpr const char* kUsage = R"(usage, on one rank with OMP_NUM_THREADS thread
   kernel-benchmark pair INPUT INPUT [--section.key=value ...] the share of peak of two models, in alternate steps
   kernel-benchmark libraries INPUT [--section.key=value ...]  matrix products beside oneDNN, OpenBLAS and BLIS)";
 
-void require_tuned_kernels(const train::Machine& machine) {
+void require_tuned_kernels(const plan::Machine& machine) {
   if (!machine.peak()) throw InputError("there is no peak to measure against without the tuned kernels");
 }
 
-train::Job read_job(const std::string& path, const std::vector<std::string>& overrides) {
+Job read_job(const std::string& path, const std::vector<std::string>& overrides) {
   input::Parameters parameters(input::read_parameter_file(path), path, overrides);
   parameters.settle_vocabulary(std::nullopt);
   return parameters.job();
@@ -32,13 +32,13 @@ train::Job read_job(const std::string& path, const std::vector<std::string>& ove
 void run(const comm::Communicator& ranks, const std::vector<std::string>& words) {
   if (words.empty() || ranks.size() > 1) throw InputError(kUsage);
   if (words[0] == "peak") {
-    const train::Machine machine(ranks, words.size() > 1 ? words[1] : "auto",
-                                 words.size() > 2 && words[2] == "bf16" ? Precision::bf16 : Precision::fp32);
+    const plan::Machine machine(ranks, words.size() > 1 ? words[1] : "auto",
+                                words.size() > 2 && words[2] == "bf16" ? Precision::bf16 : Precision::fp32);
     require_tuned_kernels(machine);
     return fmt::print("{:.6g}\n", *ops::measure_peak(machine.instruction_set(), 1));
   }
   if (words[0] == "reading") {
-    const train::Machine machine(ranks, "auto", Precision::fp32);
+    const plan::Machine machine(ranks, "auto", Precision::fp32);
     return fmt::print("{:.6g}\n", measure_reading());
   }
   const bool pair = words[0] == "pair";
@@ -46,8 +46,8 @@ void run(const comm::Communicator& ranks, const std::vector<std::string>& words)
   if (std::ssize(words) < first_override || (!pair && words[0] != "step" && words[0] != "libraries"))
     throw InputError(kUsage);
   const std::vector<std::string> overrides(words.begin() + first_override, words.end());
-  const train::Job job = read_job(words[1], overrides);
-  const train::Machine machine(ranks, job.run.instruction_set, job.train.precision);
+  const Job job = read_job(words[1], overrides);
+  const plan::Machine machine(ranks, job.run.instruction_set, job.train.precision);
   require_tuned_kernels(machine);
   if (pair) return compare_models(ranks, machine, job, read_job(words[2], overrides));
   words[0] == "step" ? time_step(ranks, machine, job) : compare_libraries(machine, job);

@@ -9,8 +9,8 @@
 namespace lockstep::benchmark {
 
 // A shared machine's speed drifts by more than two models differ, so they take turns step by step.
-void compare_models(const comm::Communicator& ranks, const train::Machine& machine, const train::Job& first,
-                    const train::Job& second) {
+void compare_models(const comm::Communicator& ranks, const plan::Machine& machine, const Job& first,
+                    const Job& second) {
   std::array<RandomSteps, 2> models{{{ranks, first, machine.kernels()}, {ranks, second, machine.kernels()}}};
   std::array<std::vector<double>, 2> seconds;
   std::vector<double> peaks;

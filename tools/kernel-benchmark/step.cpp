@@ -156,7 +156,7 @@ class TimedKernels final : public ops::Kernels {
 
 }  // namespace
 
-void time_step(const comm::Communicator& ranks, const train::Machine& machine, const train::Job& job) {
+void time_step(const comm::Communicator& ranks, const plan::Machine& machine, const Job& job) {
   const double bandwidth = ops::measure_bandwidth();
   Totals totals;
   const TimedKernels kernels(machine.kernels(), job.model.vocabulary, totals);

@@ -1,0 +1,78 @@
+#include "data/tokens/manifest.hpp"
+
+#include <fmt/core.h>
+
+#include <filesystem>
+#include <limits>
+
+#include "core/error.hpp"
+#include "core/quantity.hpp"
+#include "data/mapped_file.hpp"
+#include "data/tokens/index_file.hpp"
+#include "text/json.hpp"
+
+namespace lockstep::data {
+namespace {
+
+constexpr int kFormatVersion = 1;
+constexpr Index kLargestManifest = Index{256} << 20;
+
+Index count_at(const nlohmann::json& object, const char* key, Index least, Index most) {
+  const auto value = object.find(key);
+  if (value == object.end() || !value->is_number_unsigned() || *value < least || *value > most) {
+    throw InputError(fmt::format(R"("{}" is not a whole number from {} to {})", key, least, most));
+  }
+  return *value;
+}
+
+std::uint64_t checksum_at(const nlohmann::json& object) {
+  const auto value = object.find("checksum");
+  const std::string digits = value != object.end() && value->is_string() ? value->get<std::string>() : "";
+  if (digits.size() != 16 || digits.find_first_not_of("0123456789abcdef") != std::string::npos) {
+    throw InputError(R"("checksum" is not 16 hexadecimal digits)");
+  }
+  return std::stoull(digits, nullptr, 16);
+}
+
+}  // namespace
+
+bool is_manifest(const std::string& path) {
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(path, ignored)) return false;
+  return MappedFile(path).bytes().substr(0, 256).find(R"("lockstep_dataset")") != std::string_view::npos;
+}
+
+std::optional<Manifest> read_manifest(const std::string& path) {
+  if (!is_manifest(path)) return std::nullopt;
+  const MappedFile file(path);
+  try {
+    if (file.size() > kLargestManifest) throw InputError("it is over " + format_bytes(kLargestManifest));
+    const nlohmann::json object = text::parse_json(std::string(file.bytes()));
+    if (const Index version = count_at(object, "lockstep_dataset", 1, 1000); version != kFormatVersion) {
+      throw InputError(fmt::format("a newer Lockstep wrote it, in format {}", version));
+    }
+    if (!object.contains("tokenizer")) throw InputError(R"(it has no "tokenizer")");
+    return Manifest{.tokens = count_at(object, "tokens", 0, std::numeric_limits<Index>::max()),
+                    .checksum = checksum_at(object),
+                    .vocabulary = count_at(object, "vocabulary", 1, std::numeric_limits<std::int32_t>::max()),
+                    .tokenizer = object.at("tokenizer").dump(),
+                    .loss_mask = object.contains("loss_mask") && object.at("loss_mask") == true};
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{} cannot be read: {}; {}", path, error.what(), kRestore));
+  }
+}
+
+std::string to_json(const Manifest& manifest) {
+  return fmt::format(R"({{
+  "lockstep_dataset": {},
+  "tokens": {},
+  "checksum": "{:016x}",
+  "vocabulary": {},{}
+  "tokenizer": {}
+}}
+)",
+                     kFormatVersion, manifest.tokens, manifest.checksum, manifest.vocabulary,
+                     manifest.loss_mask ? "\n  \"loss_mask\": true," : "", manifest.tokenizer);
+}
+
+}  // namespace lockstep::data

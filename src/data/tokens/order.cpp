@@ -1,0 +1,179 @@
+#include "data/tokens/order.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "data/tokens/megatron_order.hpp"
+#include "data/tokens/stream.hpp"
+
+namespace lockstep::data {
+namespace {
+
+using SampleList = std::vector<std::unique_ptr<Samples>>;
+
+// The first counts[p] samples of each part p, one part after another.
+class Heads final : public Samples {
+ public:
+  Heads(SampleList parts, const std::vector<Index>& counts) : parts_(std::move(parts)), ends_(counts.size()) {
+    std::partial_sum(counts.begin(), counts.end(), ends_.begin());
+  }
+
+  Index count() const override { return ends_.empty() ? 0 : ends_.back(); }
+  void read(Index number, const Sample& sample) const override {
+    const auto part = std::ranges::upper_bound(ends_, number) - ends_.begin();
+    parts_[part]->read(number - (part == 0 ? 0 : ends_[part - 1]), sample);
+  }
+
+ private:
+  SampleList parts_;
+  std::vector<Index> ends_;
+};
+
+Reader reader_of(const Corpus& corpus, const Part& part, const Sampling& sampling) {
+  return {part.dataset, sampling.sequence, sampling.vocabulary, corpus.documents(),
+          corpus.cuts_long_examples()};
+}
+
+std::vector<double> weights_of(const std::vector<DatasetPosition>& blend) {
+  std::vector<double> weights(blend.size());
+  std::ranges::transform(blend, weights.begin(), &DatasetPosition::weight);
+  return weights;
+}
+
+std::unique_ptr<Samples> open_stream(const Reader& reader, const Part& part, const DatasetPosition& position,
+                                     const Sampling& sampling, const IndexMemory& memory) {
+  std::unique_ptr<Samples> samples;
+  if (reader.dataset->has_mask()) {
+    samples = std::make_unique<PackedExamples>(reader, part.entries, memory);
+  } else {
+    samples = std::make_unique<Windows>(reader, part.tokens);
+  }
+  return std::make_unique<Epochs>(
+      std::move(samples), position.place < 0 ? sampling.key : sampling.key.at("part").at(position.place));
+}
+
+std::unique_ptr<Samples> open_megatron(const Reader& reader, const Part& part,
+                                       const DatasetPosition& position, const Sampling& sampling,
+                                       const IndexMemory& memory) {
+  auto samples = std::make_unique<MegatronSamples>(reader, part.entries, position.ordered,
+                                                   static_cast<std::uint32_t>(sampling.seed), memory);
+  return std::make_unique<Epochs>(std::move(samples), sampling.key.at(std::max<Index>(position.place, 0)),
+                                  Epochs::First::as_given);
+}
+
+void add(Packing& sum, const Packing& more) {
+  sum.samples += more.samples;
+  sum.examples += more.examples;
+  sum.positions += more.positions;
+  sum.too_long += more.too_long;
+  sum.cut += more.cut;
+  sum.longest = std::max(sum.longest, more.longest);
+}
+
+Census census_of(const Corpus& corpus, const Part& part, Index sequence) {
+  Census census{.samples = whole_windows(part.tokens.size(), sequence), .tokens = part.tokens.size()};
+  if (part.dataset->has_mask()) {
+    census.packing = plan_packing(*part.dataset, part.entries, sequence, corpus.cuts_long_examples());
+    census.samples = census.packing.samples;
+    census.tokens = census.packing.positions + census.packing.examples;
+  }
+  // Megatron's windows run on from one epoch into the next, so a single token will do.
+  census.empty_parts =
+      (corpus.order() == Order::megatron ? part.tokens.empty() : census.samples == 0) ? 1 : 0;
+  return census;
+}
+
+}  // namespace
+
+std::vector<Census> take_census(const comm::Communicator& ranks, const Corpus& corpus, Split split,
+                                Index sequence) {
+  constexpr std::string_view kAwaited = "rank 0 to count the samples";
+  std::vector<Census> parts(corpus.parts(split).size());
+  ranks.on_root(kAwaited, [&] {
+    for (std::size_t at = 0; at < parts.size(); ++at)
+      parts[at] = census_of(corpus, corpus.parts(split)[at], sequence);
+  });
+  ranks.broadcast(std::as_writable_bytes(std::span(parts)), 0, kAwaited);
+  return parts;
+}
+
+Census total_of(std::span<const Census> parts) {
+  Census total;
+  for (const Census& part : parts) {
+    total.samples += part.samples;
+    total.tokens += part.tokens;
+    total.empty_parts += part.empty_parts;
+    add(total.packing, part.packing);
+  }
+  return total;
+}
+
+std::vector<DatasetPosition> unread_blend(const Corpus& corpus, Split split) {
+  const std::vector<Part>& parts = corpus.parts(split);
+  std::vector<DatasetPosition> blend;
+  for (Index at = 0; at < std::ssize(parts); ++at) {
+    const std::vector<double>& weights = corpus.source(split).weights;
+    blend.push_back({.prefix = parts[at].prefix,
+                     .weight = weights.empty() ? 1 : weights[at],
+                     .place = parts.size() == 1 ? -1 : at});
+  }
+  return blend;
+}
+
+Picker picker_of(Order order, const std::vector<DatasetPosition>& blend, Index horizon,
+                 const IndexMemory& memory) {
+  if (order == Order::stream || blend.size() == 1) return stream_picker(weights_of(blend));
+  return megatron_picker(weights_of(blend), horizon, memory);
+}
+
+void request_megatron_orders(std::vector<DatasetPosition>& blend, bool is_weighted, Index requested) {
+  const std::vector<Index> requests =
+      is_weighted ? megatron_requests(weights_of(blend), requested) : std::vector{requested};
+  for (std::size_t at = 0; at < blend.size(); ++at) {
+    if (blend[at].ordered == 0) blend[at].ordered = std::max<Index>(blend[at].samples + requests[at], 1);
+  }
+}
+
+std::unique_ptr<Blend> open_samples(const Corpus& corpus, Split split, const Sampling& sampling,
+                                    const IndexMemory& memory, Position position) {
+  if (position.blend.empty()) position.blend = unread_blend(corpus, split);
+  const bool megatron = corpus.order() == Order::megatron;
+  const bool is_weighted = !corpus.source(split).weights.empty();
+  if (megatron) {
+    request_megatron_orders(
+        position.blend, is_weighted,
+        std::max(sampling.requested, position.samples > 0 ? sampling.horizon : 0) - position.samples);
+  }
+  SampleList opened;
+  Index count = 0;
+  for (std::size_t at = 0; at < position.blend.size(); ++at) {
+    const Part& part = corpus.parts(split)[at];
+    opened.push_back((megatron ? open_megatron : open_stream)(reader_of(corpus, part, sampling), part,
+                                                              position.blend[at], sampling, memory));
+    count += megatron && is_weighted ? position.blend[at].ordered : opened.back()->count();
+  }
+  Picker picker = picker_of(corpus.order(), position.blend,
+                            std::max(sampling.requested, sampling.horizon) - position.blend_start, memory);
+  return std::make_unique<Blend>(std::move(position), std::move(opened), std::move(picker), count);
+}
+
+std::unique_ptr<Samples> open_distinct(const Corpus& corpus, Split split, const Sampling& sampling,
+                                       Index most, const IndexMemory& memory) {
+  const std::vector<DatasetPosition> blend = unread_blend(corpus, split);
+  SampleList opened;
+  std::vector<double> weights;
+  for (std::size_t at = 0; at < blend.size(); ++at) {
+    const Part& part = corpus.parts(split)[at];
+    auto samples = open_stream(reader_of(corpus, part, sampling), part, blend[at], sampling, memory);
+    if (samples->count() == 0 || blend[at].weight == 0) continue;
+    weights.push_back(blend[at].weight);
+    opened.push_back(std::move(samples));
+  }
+  std::vector<Index> counts = opened.empty() ? std::vector<Index>() : stream_picker(weights).counts(most);
+  for (std::size_t at = 0; at < counts.size(); ++at) counts[at] = std::min(counts[at], opened[at]->count());
+  return std::make_unique<Heads>(std::move(opened), counts);
+}
+
+}  // namespace lockstep::data

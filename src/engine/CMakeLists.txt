@@ -1,0 +1,3 @@
+lockstep_library(engine
+  SOURCES batches.cpp engine.cpp runner.cpp
+  PUBLIC lockstep_plan)

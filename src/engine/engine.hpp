@@ -1,0 +1,47 @@
+#pragma once
+
+#include <span>
+
+#include "engine/runner.hpp"
+#include "zero/state.hpp"
+
+namespace lockstep::engine {
+
+// Of the mean loss over a global batch.
+struct Gradient {
+  double loss;
+  Index targets;
+  double norm;
+  double sum_to_mean;                     // undoes the loss scale too
+  std::span<const double> squared_norms;  // of the sum over micro-batches, by ParameterId
+};
+
+// Carries out a plan. It allocates all its memory at once, and every call is collective.
+class Engine {
+ public:
+  // The arguments must outlive it.
+  Engine(const comm::Communicator& ranks, const Job& job, const plan::Plan& plan, const ops::Kernels& kernels,
+         PhaseClock& clock);
+
+  zero::State& state() { return state_; }
+
+  // A training step is these two, on at most train.global_batch samples. Weights and moments change only in
+  // the second.
+  Gradient compute_gradient(const ReadSample& read, Range samples, double loss_scale = 1,
+                            optim::Progress done = {});
+  void update(const Gradient& gradient, optim::Progress done);
+
+  // Any number of samples, without dropout.
+  Loss evaluate(const ReadSample& read, Range samples);
+
+ private:
+  const Job& job_;
+  const plan::Plan& plan_;
+  PhaseClock& clock_;
+  comm::Axes axes_;
+  comm::Transport transport_;
+  Runner runner_;
+  zero::State state_;
+};
+
+}  // namespace lockstep::engine

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "core/log.hpp"
+#include "logging/observer.hpp"
+#include "plan/job.hpp"
+
+// The lines of Megatron and DeepSpeed, character for character: people have parsers for them.
+namespace lockstep::logging {
+
+// The iteration and validation lines.
+class MegatronLog : public Observer {
+ public:
+  MegatronLog(const Log& log, const Job& job, int ranks) : log_(log), job_(job), ranks_(ranks) {}
+
+  void add(const StepReport& report) override;
+
+ private:
+  // Since the line before.
+  struct Interval {
+    Index steps = 0;
+    Index skipped = 0;
+    Index not_finite = 0;
+    double loss_sum = 0;  // of the steps that were not skipped
+    double seconds = 0;
+  };
+
+  void print_iteration(const StepReport& report) const;
+  void print_evaluation(Index step, std::string_view draw, float loss) const;
+
+  const Log& log_;
+  const Job& job_;
+  int ranks_;
+  Interval interval_;
+};
+
+// What run.log_timers and run.deepspeed_log_every ask for.
+class DeepSpeedLog : public Observer {
+ public:
+  DeepSpeedLog(const Log& log, const Job& job) : log_(log), job_(job) {}
+
+  void add(const StepReport& report) override;
+
+ private:
+  const Log& log_;
+  const Job& job_;
+};
+
+}  // namespace lockstep::logging

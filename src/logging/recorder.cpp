@@ -1,0 +1,69 @@
+#include "logging/recorder.hpp"
+
+#include <system_error>
+#include <utility>
+
+#include "core/error.hpp"
+#include "logging/megatron_log.hpp"
+#include "logging/plots.hpp"
+#include "logging/report.hpp"
+
+namespace lockstep::logging {
+
+Recorder::Recorder(const comm::Communicator& ranks, const store::RunDirectory& directory, const Log& log,
+                   const Job& job, const plan::Plan& plan, const plan::Machine& machine,
+                   store::CheckpointHeader& start)
+    : log_(log), metrics_(ranks, directory, start.step, /*with_accuracy=*/job.model.takes_images()) {
+  // A new run has nothing to lose, and its user should hear of a wrong path at once.
+  const auto open = [&](const std::function<std::unique_ptr<Observer>()>& make) {
+    try {
+      observers_.push_back(make());
+    } catch (const SettingError& error) {
+      if (start.step == 0) throw;
+      log.warning("{}; the run goes on without it", error.what());
+    }
+  };
+  // Only the root writes a checkpoint's header, so the others need not learn of the monitor's folder.
+  ranks.on_root("the logs to be opened", [&] {
+    observers_.push_back(std::make_unique<DeepSpeedLog>(log, job));
+    if (job.run.log_format == LogFormat::lockstep) {
+      observers_.push_back(
+          std::make_unique<ProgressLog>(log, job, plan.model.flops_per_token, machine.peak()));
+    } else {
+      observers_.push_back(std::make_unique<MegatronLog>(log, job, plan.mesh.ranks()));
+    }
+    if (job.run.tensorboard_every > 0) open([&] { return std::make_unique<MegatronPlots>(job, start); });
+    if (!job.run.monitor_tensorboard_dir.empty() || !job.run.monitor_csv_dir.empty())
+      open([&] { return std::make_unique<DeepSpeedPlots>(job, start, log); });
+  });
+}
+
+void Recorder::add(const StepReport& report) {
+  write([&] { metrics_.append(report.row); }, [&](Observer& observer) { observer.add(report); });
+}
+
+void Recorder::sync() {
+  write([&] { metrics_.sync(); }, &Observer::sync);
+}
+
+void Recorder::write(const std::function<void()>& to_metrics,
+                     const std::function<void(Observer&)>& to_observer) {
+  try {
+    to_metrics();
+    metrics_are_late_ = false;
+  } catch (const std::system_error& error) {
+    if (!std::exchange(metrics_are_late_, true))
+      log_.warning("{}; the run goes on, and keeps trying", error.what());
+  }
+  std::erase_if(observers_, [&](const std::unique_ptr<Observer>& observer) {
+    try {
+      to_observer(*observer);
+      return false;
+    } catch (const std::system_error& error) {
+      log_.warning("{}; the job goes on without that file", error.what());
+      return true;
+    }
+  });
+}
+
+}  // namespace lockstep::logging

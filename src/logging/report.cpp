@@ -1,0 +1,146 @@
+#include "logging/report.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "core/quantity.hpp"
+#include "core/version.hpp"
+#include "model/describe.hpp"
+
+namespace lockstep::logging {
+namespace {
+
+std::string describe_speed(const Job& job, double tokens_per_s, double flops_per_token,
+                           std::optional<double> peak) {
+  const double flops = tokens_per_s * flops_per_token;
+  // A run that beats the peak shows that its measurement was disturbed.
+  if (peak && flops > *peak) peak.reset();
+  return fmt::format(
+      "{:>6} {}s/s  {}", format_count(tokens_per_s), job.model.counted_noun(),
+      peak ? fmt::format("{:2.0f}% of peak", 100 * flops / *peak) : format_count(flops) + "FLOP/s");
+}
+
+std::string describe_mesh(const comm::Mesh& mesh) {
+  if (!mesh.splits_model()) return "";
+  return fmt::format("data {} x tensor {} x pipeline {}, ", mesh.data, mesh.tensor, mesh.pipeline);
+}
+
+// The first and last stages also have the model's two ends.
+void print_stages(const Log& log, const Job& job, const plan::Plan& plan) {
+  const Index stages = plan.mesh.pipeline;
+  if (stages == 1) return;
+  std::vector<Index> layers;
+  for (const Range units : plan::stage_units(plan.model, job.train.recompute, plan.mesh.pipeline))
+    layers.push_back(units.size());
+  --layers.front();
+  --layers.back();
+  log.line("stages   of {} layers, each idle for {:.0f}% of a step or more", fmt::join(layers, " + "),
+           100.0 * (stages - 1) / (plan.batch_plan.rounds() + stages - 1));
+}
+
+void print_memory(const Log& log, const plan::MemoryUse& memory) {
+  std::string kept;
+  for (const auto& [kind, bytes] : {std::pair{"weights", memory.weights},
+                                    {"master weights", memory.masters},
+                                    {"moments", memory.moments},
+                                    {"gradient sums", memory.gradient_sums}}) {
+    if (bytes > 0) kept += fmt::format("{} {}, ", kind, format_bytes(bytes));
+  }
+  log.line("memory   {} a rank: {}workspace {}", format_bytes(memory.total()), kept,
+           format_bytes(memory.workspace + memory.batches + memory.offload_buffers));
+}
+
+void print_long_warmup(const Log& log, const Job& job) {
+  if (job.optimizer.warmup_steps < job.train.steps) return;
+  log.line("note     the run ends during its warm-up of {}, and never reaches optimizer.lr",
+           counted(job.optimizer.warmup_steps, "step"));
+}
+
+}  // namespace
+
+void print_model(const Log& log, const Job& job, const plan::Plan& plan) {
+  log.line("model    {}", model::describe_shape(job.model, plan.model.parameters.elements()));
+  log.line("         {}", model::describe_layers(job.model));
+}
+
+void print_layout(const Log& log, const Job& job, const plan::Plan& plan, Index nodes, Index threads) {
+  const model::Settings& model = job.model;
+  log.line("step     {}{} in micro-batches of {}, over {}",
+           model.takes_images() ? "" : fmt::format("{} tokens: ", job.train.global_batch * model.sequence),
+           counted(job.train.global_batch, "sample"), job.train.micro_batch,
+           counted(plan.batch_plan.rounds(), "round"));
+  log.line("layout   {} of {} on {}, {}ZeRO stage {}, {}", counted(plan.mesh.ranks(), "rank"),
+           counted(threads, "thread"), counted(nodes, "node"), describe_mesh(plan.mesh), job.zero.stage,
+           job.train.recompute == Recompute::full ? "full recomputation" : "no recomputation");
+  print_stages(log, job, plan);
+}
+
+void print_idle_ranks(const Log& log, const Job& job, const plan::Plan& plan) {
+  if (plan.batch_plan.idle_ranks() == 0) return;
+  const int ranks_per_replica = plan.mesh.tensor * plan.mesh.pipeline;
+  log.line(
+      "note     {} of {} ranks will sit out the last round; a train.global_batch that is a multiple of {} "
+      "keeps all busy",
+      plan.batch_plan.idle_ranks() * ranks_per_replica, plan.mesh.ranks(),
+      plan.batch_plan.ranks * job.train.micro_batch);
+}
+
+void print_opening(const Log& log, const Job& job, const plan::Plan& plan, const plan::MemoryUse& largest,
+                   const plan::Machine& machine, std::string_view data_lines) {
+  log.line("Lockstep {}, run directory {}", version(), job.run.dir);
+  print_model(log, job, plan);
+  log.line("{}", data_lines);
+  print_layout(log, job, plan, machine.nodes(), ops::thread_count());
+  log.line("device   {}{}", machine.describe(),
+           machine.peak() ? fmt::format("; measured peak {}FLOP/s", format_count(*machine.peak())) : "");
+  print_memory(log, largest);
+  print_idle_ranks(log, job, plan);
+  print_long_warmup(log, job);
+}
+
+ProgressLog::ProgressLog(const Log& log, const Job& job, double flops_per_token, std::optional<double> peak)
+    : log_(log), job_(job), flops_per_token_(flops_per_token), peak_(peak) {}
+
+void ProgressLog::add(const StepReport& report) {
+  const store::MetricsRow& row = report.row;
+  ++steps_;
+  skipped_ += row.skipped ? 1 : 0;
+  loss_sum_ += row.skipped ? 0 : row.loss;
+  seconds_ += row.seconds;
+  if (!first_ && !report.is_last && !row.valid_loss && row.step % job_.run.log_every != 0) return;
+
+  const double step_seconds = seconds_ / steps_;
+  std::string overflows = skipped_ > 0 ? fmt::format("  {} skipped", skipped_) : "";
+  if (skipped_ > 0 && job_.train.precision == Precision::fp16)
+    overflows += fmt::format(", loss scale {}", report.next_loss_scale);
+  log_.line("step {:>{}}/{}  loss {:7.4f}  lr {:.2e}  norm {:6.3f}  {}  {} left{}", row.step,
+            fmt::formatted_size("{}", job_.train.steps), job_.train.steps,
+            steps_ > skipped_ ? loss_sum_ / (steps_ - skipped_) : row.loss, row.lr, row.grad_norm,
+            describe_speed(job_, report.batch * job_.model.sequence / step_seconds, flops_per_token_, peak_),
+            format_duration(step_seconds * (job_.train.steps - row.step)), overflows);
+  if (row.valid_loss) {
+    log_.line("validation loss {:.4f}{} after step {}", *row.valid_loss,
+              row.valid_accuracy ? fmt::format(", accuracy {:.4f}", *row.valid_accuracy) : "", row.step);
+  }
+  if (report.test_loss) log_.line("test loss {:.4f} after step {}", *report.test_loss, row.step);
+  first_ = false;
+  steps_ = skipped_ = 0;
+  loss_sum_ = seconds_ = 0;
+}
+
+void print_closing(const Log& log, const Job& job, const Summary& summary) {
+  double total = 0;
+  for (const Spread& phase : summary.phases) total += phase.mean;
+  log.line("\n{:<10}{:>10}{:>10}{:>10}{:>8}", "seconds", "min", "mean", "max", "share");
+  for (std::size_t phase = 0; phase < summary.phases.size(); ++phase) {
+    const Spread& spread = summary.phases[phase];
+    if (static_cast<engine::Phase>(phase) == engine::Phase::pipeline && spread.max == 0) continue;
+    log.line("{:<10}{:10.2f}{:10.2f}{:10.2f}{:7.1f}%", engine::kPhaseNames[phase], spread.min, spread.mean,
+             spread.max, 100 * spread.mean / total);
+  }
+  log.line("\n{} in {}: {}  {} on the largest rank", counted(summary.steps, "step"), format_duration(total),
+           describe_speed(job, summary.tokens_per_s, summary.flops_per_token, summary.peak_flops_per_s),
+           format_bytes(summary.peak_device_bytes > 0 ? summary.peak_device_bytes : summary.peak_rss_bytes));
+}
+
+}  // namespace lockstep::logging

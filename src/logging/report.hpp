@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "core/log.hpp"
+#include "logging/observer.hpp"
+#include "logging/summary.hpp"
+#include "plan/machine.hpp"
+#include "plan/plan.hpp"
+
+// What a person reads in a terminal or a batch log.
+namespace lockstep::logging {
+
+// The parts of the opening that `lockstep plan` prints too.
+void print_model(const Log& log, const Job& job, const plan::Plan& plan);
+void print_layout(const Log& log, const Job& job, const plan::Plan& plan, Index nodes, Index threads);
+void print_idle_ranks(const Log& log, const Job& job, const plan::Plan& plan);
+
+void print_opening(const Log& log, const Job& job, const plan::Plan& plan, const plan::MemoryUse& largest,
+                   const plan::Machine& machine, std::string_view data_lines);
+
+// A line for an attempt's first step, every run.log_every steps, and each step with a validation loss. Loss
+// and speed are means over the steps since the line before.
+class ProgressLog : public Observer {
+ public:
+  ProgressLog(const Log& log, const Job& job, double flops_per_token, std::optional<double> peak);
+
+  void add(const StepReport& report) override;
+
+ private:
+  const Log& log_;
+  const Job& job_;
+  double flops_per_token_;
+  std::optional<double> peak_;
+  bool first_ = true;
+  Index steps_ = 0;
+  Index skipped_ = 0;
+  double loss_sum_ = 0;
+  double seconds_ = 0;
+};
+
+void print_closing(const Log& log, const Job& job, const Summary& summary);
+
+}  // namespace lockstep::logging

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/phases.hpp"
+#include "plan/machine.hpp"
+#include "plan/plan.hpp"
+
+namespace lockstep::logging {
+
+// Over the ranks.
+struct Spread {
+  double min;
+  double mean;
+  double max;
+};
+
+// What one rank has measured since the attempt began.
+struct Tally {
+  Index tokens = 0;
+  Index steps = 0;
+  double step_seconds = 0;  // without validation
+  Index peak_rss_bytes = 0;
+  engine::PhaseSeconds phases{};
+};
+
+// Of one attempt.
+struct Summary {
+  Index steps;
+  double tokens_per_s;
+  double flops_per_token;
+  std::optional<double> peak_flops_per_s;
+  Index peak_rss_bytes;
+  Index peak_device_bytes;
+  Index planned_peak_bytes;  // as `lockstep plan` predicts it
+  plan::MemoryUse memory;    // as planned for the rank that has the most
+  std::vector<Spread> phases;
+};
+
+// Collective. `image_bytes` are the data's.
+Summary summarise(const comm::Communicator& ranks, const plan::Plan& plan, const plan::Machine& machine,
+                  Index image_bytes, const Tally& mine);
+
+// summary.json. `step` is the last one done.
+std::string to_json(const Summary& summary, const Job& job, const plan::Plan& plan,
+                    const plan::Machine& machine, Index step);
+
+}  // namespace lockstep::logging

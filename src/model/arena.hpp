@@ -1,0 +1,68 @@
+#pragma once
+
+#include "core/view.hpp"
+
+namespace lockstep::model {
+
+// The sizes of a micro-batch that every layer needs.
+struct BatchShape {
+  Index samples;
+  Index sequence;
+  Precision precision;
+
+  Index tokens() const { return samples * sequence; }
+};
+
+// Cuts borrowed memory into activations. Without memory it only counts, so the code that lays a unit's
+// buffers out is also the code that plans their size.
+class Arena {
+ public:
+  explicit Arena(const BatchShape& shape, Memory memory = {}) : shape_(shape), memory_(memory) {}
+
+  // [tokens, cols]
+  Tensor per_token(Index cols) { return tensor(shape_.tokens(), cols); }
+
+  // Rows are an odd number of cache lines apart. At a power of two, a column would fall into a few cache
+  // sets.
+  Tensor tensor(Index rows, Index cols) {
+    const Index element = bytes_per_element(shape_.precision);
+    const Index row_bytes = (ceil_div(cols * element, kLine) | 1) * kLine;
+    return {take(rows * row_bytes), shape_.precision, rows, cols, row_bytes / element};
+  }
+
+  Vector<float> floats(Index count) { return vector<float>(count); }
+  Vector<std::int32_t> integers(Index count) { return vector<std::int32_t>(count); }
+
+  Memory bytes(Index count) { return {take(round_up(count, kLine)), count}; }
+
+  const BatchShape& shape() const { return shape_; }
+  Index used() const { return used_; }
+
+ private:
+  static constexpr Index kLine = 64;
+
+  template <class T>
+  Vector<T> vector(Index count) {
+    return {reinterpret_cast<T*>(take(round_up(count * Index{sizeof(T)}, kLine))), count};
+  }
+
+  std::byte* take(Index bytes) {
+    std::byte* const start = memory_.empty() ? nullptr : memory_.data + used_;
+    used_ += bytes;
+    return start;
+  }
+
+  BatchShape shape_;
+  Memory memory_;
+  Index used_ = 0;
+};
+
+// The bytes that carve(Arena&) takes.
+template <class Carve>
+Index measure(const BatchShape& shape, const Carve& carve) {
+  Arena counter(shape);
+  carve(counter);
+  return counter.used();
+}
+
+}  // namespace lockstep::model

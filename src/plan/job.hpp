@@ -1,0 +1,92 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/index.hpp"
+#include "core/precision.hpp"
+#include "data/settings.hpp"
+#include "model/settings.hpp"
+#include "optim/settings.hpp"
+#include "zero/settings.hpp"
+
+namespace lockstep {
+
+enum class Recompute { none, full };
+
+// The global batch grows from `start` in equal increments, over `samples` samples.
+struct Rampup {
+  std::optional<Index> start;
+  Index increment{};
+  Index samples{};
+};
+
+// [train]
+struct TrainSettings {
+  Index steps{};
+  std::optional<double> epochs;  // `steps` follows this or `samples`, if either is given
+  std::optional<Index> samples;
+  std::optional<Index> tokens;  // may end the run before `steps`
+  Index global_batch{};
+  Index micro_batch{};
+  Rampup rampup;
+  Precision precision{};
+  optim::ScaleSettings loss_scale;
+  Recompute recompute{};
+  Index seed{};
+  Index eval_every{};  // 0: never
+  Index eval_batches{};
+
+  bool is_finished(Index steps_done, Index tokens_done) const {
+    return steps_done >= steps || (tokens && tokens_done >= *tokens);
+  }
+};
+
+// [parallel]. The ranks that are left over are data-parallel.
+struct Parallel {
+  Index tensor = 1;
+  Index pipeline = 1;
+};
+
+// megatron_deepspeed lacks the fields that Megatron cannot get from DeepSpeed's engine.
+enum class LogFormat { lockstep, megatron, megatron_deepspeed };
+
+// [run]
+struct RunSettings {
+  std::string dir;
+  Index log_every{};
+  LogFormat log_format{};
+  bool log_timers{};
+  std::optional<Index> deepspeed_log_every;
+  Index tensorboard_every{};                             // 0: never
+  std::string tensorboard_dir;                           // empty: inside `dir`
+  std::string monitor_tensorboard_dir, monitor_csv_dir;  // empty: none
+  bool save{};
+  Index save_every{};                   // 0: never by the count of steps
+  std::optional<double> save_interval;  // seconds; 0: never by the clock
+  std::optional<Index> keep;
+  std::optional<Index> keep_every;
+  std::optional<double> walltime;  // seconds
+  std::optional<Index> stop_after;
+  std::optional<Index> stop_every;
+  std::string stop_file;        // beside STOP in `dir`; empty: none
+  double hang_timeout{};        // seconds; 0: wait for ever
+  std::string instruction_set;  // auto, or one of ops::kInstructionSetNames
+  bool shared_memory = true;
+  std::string resume_from;  // a checkpoint file; empty: the newest whole one in `dir`
+};
+
+// All that a parameter file says.
+struct Job {
+  model::Settings model;
+  std::string model_from;  // empty: start from random weights
+  data::Settings data;
+  TrainSettings train;
+  optim::Settings optimizer;
+  zero::Settings zero;
+  Parallel parallel;
+  RunSettings run;
+};
+
+}  // namespace lockstep

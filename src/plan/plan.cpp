@@ -1,0 +1,67 @@
+#include "plan/plan.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/error.hpp"
+#include "model/model.hpp"
+#include "optim/optimizer.hpp"
+
+namespace lockstep::plan {
+
+Index bytes_per_sample(const model::Settings& model) {
+  const Index words = 5 * model.sequence + model.convnet.image.size() + (model.takes_images() ? 1 : 0);
+  return 2 * words * Index{sizeof(float)};
+}
+
+comm::Mesh mesh_of(const Job& job, int ranks) {
+  const auto [tensor, pipeline] = job.parallel;
+  if (ranks % (tensor * pipeline) != 0) {
+    const bool blames_tensor = ranks % tensor != 0;
+    throw SettingError(
+        blames_tensor ? "parallel.tensor" : "parallel.pipeline",
+        fmt::format(
+            "needs, with {} = {}, a multiple of {} ranks, and the job has {}; change one of the three",
+            blames_tensor ? "parallel.pipeline" : "parallel.tensor", blames_tensor ? pipeline : tensor,
+            tensor * pipeline, ranks));
+  }
+  return {static_cast<int>(tensor), static_cast<int>(ranks / (tensor * pipeline)),
+          static_cast<int>(pipeline)};
+}
+
+Plan::Plan(const Job& job, const comm::Topology& all_ranks, int rank)
+    : topology(all_ranks),
+      mesh(mesh_of(job, topology.ranks())),
+      tensor(mesh.tensor_line(topology, rank)),
+      batch_plan{job.train.global_batch / job.train.micro_batch, mesh.data},
+      tokens_per_micro_batch(job.train.micro_batch * job.model.sequence),
+      batch_bytes(batch_plan.rounds() * job.train.micro_batch * bytes_per_sample(job.model)),
+      model(model::make_model(job.model, job.train.micro_batch, job.train.precision,
+                              random_key(job, "dropout"), {tensor})),
+      stage(take_stage(model, job.train.recompute, mesh, topology, rank)),
+      sharding(model.parameters, job.zero, job.train.precision, optim::footprint(job.optimizer),
+               {mesh.data_line(topology, rank), batch_plan.rounds(), mesh.splits_model()}),
+      training(schedule_training(model, stage, sharding, job.train.recompute)),
+      evaluation(schedule_evaluation(model, stage, sharding)) {}
+
+MemoryUse Plan::memory() const {
+  const zero::Offloaded kept = sharding.kept_in(zero::Home::device);
+  return {.weights = kept.weights,
+          .masters = kept.masters,
+          .moments = kept.moments + sharding.signs().bytes(sharding.place().rank),
+          .gradient_sums = kept.gradient_sums + sharding.local_sum_bytes(),
+          .workspace = std::max(training.memory.bytes(), evaluation.memory.bytes()),
+          .batches = batch_bytes,
+          .offload_buffers = kept.buffers,
+          .host = sharding.kept_in(zero::Home::host),
+          .disk = sharding.kept_in(zero::Home::disk)};
+}
+
+comm::MessageMemory Plan::message_memory() const {
+  comm::MessageMemory shared = sharding.message_memory();
+  shared.own += memory().workspace;
+  return shared;
+}
+
+}  // namespace lockstep::plan

@@ -1,0 +1,263 @@
+#include "plan/schedule.hpp"
+
+#include <algorithm>
+#include <deque>
+#include <utility>
+
+namespace lockstep::plan {
+namespace {
+
+using namespace action;
+
+struct Visit {
+  Index unit;
+  bool backward;
+};
+
+// Weights are fetched zero.prefetch_depth visits ahead of their use, and a gradient may travel during the
+// zero.reduce_depth visits after its own. An offloaded sum is fetched with the weights of the visit that
+// completes its term, and has one more visit to be stored.
+class Builder {
+ public:
+  Builder(const model::Model& model, const Stage& stage, const zero::Sharding& sharding, bool keep_saved,
+          Index lag)
+      : model_(model),
+        stage_(stage),
+        sharding_(sharding),
+        keep_saved_(keep_saved),
+        units_(model.units.size()),
+        groups_(model.parameters.group_count()),
+        schedule_{.lag = lag} {}
+
+  Schedule build(const std::vector<Visit>& visits) && {
+    for (const Visit& visit : visits) {
+      if (!visit.backward) continue;
+      units_[visit.unit].goes_backward = true;
+      for (const GroupId group : model_.units[visit.unit]->groups())
+        groups_[group].writers_ahead = ++groups_[group].writers_left;
+    }
+    const Index turn = std::ranges::find_if(visits, &Visit::backward) - visits.begin();
+    Index fetched = 0;
+    for (Index i = 0; i < std::ssize(visits); ++i) {
+      const Visit& visit = visits[i];
+      if (i == turn) list_ = &schedule_.backward;
+      // With a lag, either half may run without the other.
+      const Index horizon = schedule_.lag > 0 && i < turn ? turn : std::ssize(visits);
+      while (fetched < horizon && fetched <= i + sharding_.settings().prefetch_depth)
+        prefetch(visits[fetched++]);
+      if (i == 0 && !stage_.is_first()) receive_input();
+      if (i == turn && !stage_.is_last()) receive_d_output();
+      for (const GroupId group : weights_read(visit)) emit(Acquire{group});
+      visit.backward ? backward(visit.unit) : forward(visit.unit);
+      release(visit);
+      if (visit.backward) send_gradients(visit.unit);
+    }
+    finish_gradients(0);
+    release_sums(storing_);
+    close_step(/*trains=*/visits.back().backward);
+    memory().place();
+    return std::move(schedule_);
+  }
+
+ private:
+  struct UnitState {
+    bool goes_backward = false;
+    Slot input, saved;
+  };
+  struct GroupState {
+    int readers = 0;        // visits that its weights were fetched for
+    int writers_left = 0;   // visits that have yet to add to its gradient
+    int writers_ahead = 0;  // those that have not been prefetched for
+    bool gradient_begun = false;
+    Slot weights, gradient, inbox, fetched_sum;
+  };
+
+  MemoryPlan& memory() { return schedule_.memory; }
+  void emit(const Action& action) { list_->push_back(action); }
+  Index input_bytes(Index unit) const { return unit > 0 ? model_.units[unit - 1]->footprint().output : 0; }
+
+  // From a round's forward pass to its backward pass. With a lag, several rounds are between the two at once.
+  Slot open_carried(Index bytes) {
+    if (schedule_.lag == 0) return memory().open(bytes);
+    return memory().open_ring(bytes, std::min(schedule_.lag + 1, sharding_.place().rounds));
+  }
+
+  // The neighbour may take what is in it as late as the next beat.
+  Slot open_outbox(comm::Way way, Index bytes) {
+    emit(AwaitSent{way});
+    return memory().open_ring(bytes, 1);
+  }
+
+  void receive_input() {
+    const Index first = stage_.units.begin;
+    units_[first].input = open_carried(input_bytes(first));
+    emit(Receive{comm::Way::forward, units_[first].input});
+  }
+
+  void receive_d_output() {
+    d_output_ = memory().open(input_bytes(stage_.units.end));
+    emit(Receive{comm::Way::backward, d_output_});
+  }
+
+  std::vector<GroupId> weights_read(const Visit& visit) const {
+    const model::Unit& unit = *model_.units[visit.unit];
+    return !visit.backward || unit.backward_reads_weights() ? unit.groups() : std::vector<GroupId>{};
+  }
+
+  void prefetch(const Visit& visit) {
+    for (const GroupId group : weights_read(visit)) {
+      if (groups_[group].readers++ > 0) continue;
+      groups_[group].weights = memory().open(sharding_.loans(group).gathered);
+      emit(Prefetch{group, groups_[group].weights});
+    }
+    if (!visit.backward || !sharding_.offloads_weights()) return;
+    for (const GroupId group : model_.units[visit.unit]->groups()) {
+      if (--groups_[group].writers_ahead > 0) continue;
+      groups_[group].fetched_sum = memory().open(sharding_.loans(group).fetched_sum);
+      emit(FetchSum{group, groups_[group].fetched_sum});
+    }
+  }
+
+  void release(const Visit& visit) {
+    for (const GroupId group : weights_read(visit)) {
+      if (--groups_[group].readers > 0) continue;
+      emit(Release{group});
+      memory().close(groups_[group].weights);
+    }
+  }
+
+  // Opens the unit's saved memory, and leaves it open.
+  void run_forward(Index index, Slot output) {
+    const model::Unit& unit = *model_.units[index];
+    const model::Footprint footprint = unit.footprint();
+    units_[index].saved = keep_saved_ ? open_carried(footprint.saved) : memory().open(footprint.saved);
+    const Slot scratch = memory().open(footprint.forward_scratch);
+    emit(Forward{&unit, units_[index].input, output, units_[index].saved, scratch});
+    memory().close(scratch);
+  }
+
+  void forward(Index index) {
+    const bool leaves = index + 1 == stage_.units.end && !stage_.is_last();
+    const Index bytes = input_bytes(index + 1);
+    const Slot output = leaves ? open_outbox(comm::Way::forward, bytes) : open_carried(bytes);
+    if (index + 1 < stage_.units.end) units_[index + 1].input = output;
+    run_forward(index, output);
+    if (leaves) emit(Send{comm::Way::forward, output});
+    if (!keep_saved_) memory().close(units_[index].saved);
+    if (!units_[index].goes_backward) memory().close(units_[index].input);
+  }
+
+  void backward(Index index) {
+    const model::Unit& unit = *model_.units[index];
+    if (!keep_saved_ && unit.footprint().saved > 0) run_forward(index, {});
+    bool adds_to_tied = false;
+    for (const GroupId group : unit.groups()) {
+      if (std::exchange(groups_[group].gradient_begun, true)) {
+        adds_to_tied = true;
+        continue;
+      }
+      groups_[group].gradient = memory().open(sharding_.loans(group).gradient);
+      emit(BeginGradient{group, groups_[group].gradient});
+    }
+    const bool leaves = index == stage_.units.begin && !stage_.is_first();
+    const Slot d_input =
+        leaves ? open_outbox(comm::Way::backward, input_bytes(index)) : memory().open(input_bytes(index));
+    const Slot scratch = memory().open(unit.footprint().backward_scratch);
+    emit(
+        Backward{&unit, units_[index].input, d_output_, d_input, units_[index].saved, scratch, adds_to_tied});
+    if (leaves) emit(Send{comm::Way::backward, d_input});
+    for (const Slot slot : {scratch, units_[index].saved, units_[index].input, d_output_})
+      memory().close(slot);
+    d_output_ = d_input;
+  }
+
+  void send_gradients(Index index) {
+    travelling_.emplace_back();
+    for (const GroupId group : model_.units[index]->groups()) {
+      GroupState& state = groups_[group];
+      if (--state.writers_left > 0) continue;
+      const zero::Loans loans = sharding_.loans(group);
+      const Slot message = memory().open(loans.message);
+      state.inbox = memory().open(loans.inbox);
+      emit(SendGradient{group, message, state.inbox, memory().open(loans.sum)});
+      // What travels is the rounded copy, if there is one.
+      if (loans.message > 0) memory().close(std::exchange(state.gradient, message));
+      travelling_.back().push_back(group);
+    }
+    finish_gradients(sharding_.settings().reduce_depth);
+  }
+
+  void finish_gradients(Index visits_left_travelling) {
+    const std::vector<GroupId> stored = std::exchange(storing_, {});
+    for (; std::ssize(travelling_) > visits_left_travelling; travelling_.pop_front()) {
+      for (const GroupId group : travelling_.front()) {
+        emit(FinishGradient{group});
+        memory().close(groups_[group].gradient);
+        memory().close(groups_[group].inbox);
+        if (sharding_.offloads_weights()) storing_.push_back(group);
+      }
+    }
+    release_sums(stored);
+  }
+
+  void release_sums(const std::vector<GroupId>& groups) {
+    for (const GroupId group : groups) {
+      emit(ReleaseSum{group});
+      memory().close(groups_[group].fetched_sum);
+    }
+  }
+
+  void close_step(bool trains) {
+    list_ = &schedule_.closing;
+    if (!stage_.is_last()) emit(AwaitSent{comm::Way::forward});
+    if (trains && !stage_.is_first()) emit(AwaitSent{comm::Way::backward});
+    memory().close_rings();
+    if (!trains) return;
+    for (const GroupId group : stage_.tied) {
+      const Index elements = sharding_.owned(group).size();
+      const Slot message = memory().open(elements * Index{sizeof(float)} + aio::kPage);
+      const Slot scratch = memory().open(
+          comm::scratch_bytes(stage_.ends.topology, stage_.ends.rank, elements, Precision::fp32));
+      emit(JoinTied{group, message, scratch});
+      memory().close(message);
+      memory().close(scratch);
+    }
+    schedule_.update = memory().open(sharding_.update_loan());
+  }
+
+  const model::Model& model_;
+  const Stage& stage_;
+  const zero::Sharding& sharding_;
+  bool keep_saved_;
+  std::vector<UnitState> units_;
+  std::vector<GroupState> groups_;
+  Slot d_output_;
+  std::deque<std::vector<GroupId>> travelling_;  // by visit
+  std::vector<GroupId> storing_;
+  Schedule schedule_;
+  std::vector<Action>* list_ = &schedule_.forward;
+};
+
+std::vector<Visit> forward_through(Range units) {
+  std::vector<Visit> visits;
+  visits.reserve(units.size());
+  for (Index unit = units.begin; unit < units.end; ++unit) visits.push_back({unit, false});
+  return visits;
+}
+
+}  // namespace
+
+Schedule schedule_training(const model::Model& model, const Stage& stage, const zero::Sharding& sharding,
+                           Recompute recompute) {
+  const auto [begin, end] = stage.units;
+  std::vector<Visit> visits = forward_through({begin, stage.is_last() ? end - 1 : end});
+  for (Index unit = end - 1; unit >= begin; --unit) visits.push_back({unit, true});
+  const Index lag = stage.count - 1 - stage.number;
+  return Builder(model, stage, sharding, recompute == Recompute::none, lag).build(visits);
+}
+
+Schedule schedule_evaluation(const model::Model& model, const Stage& stage, const zero::Sharding& sharding) {
+  return Builder(model, stage, sharding, /*keep_saved=*/false, /*lag=*/0).build(forward_through(stage.units));
+}
+
+}  // namespace lockstep::plan

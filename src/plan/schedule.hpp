@@ -1,0 +1,95 @@
+#pragma once
+
+#include <variant>
+#include <vector>
+
+#include "comm/pipe.hpp"
+#include "model/unit.hpp"
+#include "plan/job.hpp"
+#include "plan/memory_plan.hpp"
+#include "plan/stage.hpp"
+#include "zero/sharding.hpp"
+
+namespace lockstep::plan {
+
+// What a rank does with one micro-batch, and the memory that it lends for each thing.
+namespace action {
+
+using model::GroupId;
+using Slot = MemoryPlan::Slot;
+
+struct Prefetch {
+  GroupId group;
+  Slot weights;
+};
+struct Acquire {
+  GroupId group;
+};
+struct Release {
+  GroupId group;
+};
+struct Forward {
+  const model::Unit* unit;
+  Slot input, output, saved, scratch;
+};
+struct Backward {
+  const model::Unit* unit;
+  Slot input, d_output, d_input, saved, scratch;
+  bool adds_to_tied;
+};
+struct FetchSum {
+  GroupId group;
+  Slot sum;
+};
+struct ReleaseSum {
+  GroupId group;
+};
+struct BeginGradient {
+  GroupId group;
+  Slot gradient;
+};
+struct SendGradient {
+  GroupId group;
+  Slot message, inbox, sum;
+};
+struct FinishGradient {
+  GroupId group;
+};
+struct Send {
+  comm::Way way;
+  Slot bytes;
+};
+struct AwaitSent {
+  comm::Way way;
+};
+struct Receive {
+  comm::Way way;
+  Slot bytes;
+};
+struct JoinTied {
+  GroupId group;
+  Slot message, scratch;
+};
+
+}  // namespace action
+
+using Action =
+    std::variant<action::Prefetch, action::Acquire, action::Release, action::Forward, action::Backward,
+                 action::FetchSum, action::ReleaseSum, action::BeginGradient, action::SendGradient,
+                 action::FinishGradient, action::Send, action::AwaitSent, action::Receive, action::JoinTied>;
+
+// A step is a row of beats, and then the closing. Beat t runs round t forward, and round t - lag backward,
+// as far as those exist. The lag is the number of later stages, which makes a pipeline's schedule one
+// forward, one backward. The actions are the same on all ranks of a stage; only the sizes differ.
+struct Schedule {
+  Index lag = 0;
+  std::vector<Action> forward, backward, closing;
+  MemoryPlan::Slot update;  // for the update that follows the last round
+  MemoryPlan memory;
+};
+
+Schedule schedule_training(const model::Model& model, const Stage& stage, const zero::Sharding& sharding,
+                           Recompute recompute);
+Schedule schedule_evaluation(const model::Model& model, const Stage& stage, const zero::Sharding& sharding);
+
+}  // namespace lockstep::plan

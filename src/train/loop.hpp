@@ -1,0 +1,82 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "batch/stop_rules.hpp"
+#include "engine/engine.hpp"
+#include "logging/recorder.hpp"
+#include "logging/summary.hpp"
+#include "optim/loss_scale.hpp"
+#include "store/checkpoints.hpp"
+#include "train/data.hpp"
+
+namespace lockstep::train {
+
+// The loop of a run: step, validate, record, save, and see whether to stop.
+class TrainingLoop {
+ public:
+  struct Parts {
+    const comm::Communicator& ranks;
+    const Log& log;
+    const Job& job;
+    const plan::Plan& plan;
+    const plan::Machine& machine;
+    const Data& data;
+    engine::Engine& engine;
+    engine::PhaseClock& clock;
+    const store::ShardedState& state;
+    store::Checkpoints& checkpoints;
+    logging::Recorder& recorder;
+    batch::StopRules& stop_rules;
+    store::RunDirectory& directory;
+  };
+
+  // `position` says where the run stands, and is the header of the checkpoints to come.
+  TrainingLoop(const Parts& parts, store::CheckpointHeader position);
+
+  // Does at least one step, and saves the last, also before an error in the data. Returns why it stopped, or
+  // nothing if the run is finished.
+  std::optional<batch::Stop> run();
+
+  const store::CheckpointHeader& position() const { return position_; }
+  // Collective: summary.json, of the attempt so far.
+  logging::Summary write_summary() const;
+
+ private:
+  // Their samples; empty for one that is not due.
+  struct Evaluations {
+    Range periodic, closing, test;
+  };
+
+  std::optional<batch::Stop> loop();
+  logging::StepReport train_one_step();
+  optim::Progress progress() const;
+  void review_checkpoint(const engine::Gradient& gradient);
+  bool accept(const engine::Gradient& gradient);
+  void watch_health();
+  Evaluations plan_evaluations() const;
+  void check_samples(const Evaluations& planned) const;
+  void evaluate(logging::StepReport& report, const Evaluations& planned);
+  std::optional<float> loss_over(const HeldOut& set, Range samples,
+                                 std::optional<double>* accuracy = nullptr);
+  batch::Durations durations(const store::MetricsRow& row, bool is_about_to_save) const;
+  void begin_save(bool is_timed);
+  void note_save(std::optional<double> seconds);
+  void finish_save();
+  void save_last_step();
+  [[noreturn]] void give_up(const std::string& finding, std::string_view remedy);
+
+  Parts parts_;
+  store::CheckpointHeader position_;
+  optim::LossScale loss_scale_;
+  engine::ReadSample read_;
+  Index saved_step_;
+  Index validated_step_ = -1;
+  Index warned_since_ = -1;  // the healthy checkpoint that the last warning named
+  double longest_validation_ = 0;
+  logging::Tally tally_;
+  Index next_summary_ = 10;  // in steps of this attempt
+};
+
+}  // namespace lockstep::train
