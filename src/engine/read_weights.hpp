@@ -6,7 +6,7 @@
 
 #include "core/view.hpp"
 #include "model/parameter.hpp"
-#include "zero/extent.hpp"
+#include "zero/storage.hpp"
 
 namespace lockstep::engine {
 
@@ -14,7 +14,7 @@ namespace lockstep::engine {
 using ReadWeights = std::function<void(const model::Parameter& parameter, Range elements, Precision precision,
                                        std::byte* to)>;
 
-// Brings them into their home, a piece at a time.
+// Brings them into their tier, a piece at a time.
 inline void load_weights(const ReadWeights& read, const model::Parameter& parameter, Range elements,
                          Precision precision, const zero::Extent& to) {
   constexpr Index kPiece = Index{1} << 21;

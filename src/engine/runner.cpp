@@ -12,7 +12,7 @@ namespace {
 using namespace plan::action;
 
 // Carries out the actions of one round.
-struct Performer {
+struct Executor {
   const plan::MemoryPlan& memory;
   Memory workspace;
   zero::Weights& weights;
@@ -42,7 +42,7 @@ struct Performer {
     clock.time(Phase::forward, [&] {
       run_pass(action,
                {.kernels = kernels, .batch = *batch, .weights = weights.tensors(), .peers = tensor_group},
-               std::bind_front(&Performer::at, this));
+               std::bind_front(&Executor::at, this));
     });
   }
   void operator()(const Backward& action) const {
@@ -54,7 +54,7 @@ struct Performer {
                 .weights = weights.tensors(),
                 .gradients = gradients->tensors(),
                 .peers = tensor_group},
-               std::bind_front(&Performer::at, this));
+               std::bind_front(&Executor::at, this));
     });
   }
 
@@ -109,20 +109,20 @@ void Runner::run_rounds(zero::Weights& weights, zero::Gradients* gradients, doub
   const bool training = gradients != nullptr;
   const plan::Schedule& schedule = training ? plan_.training : plan_.evaluation;
   const plan::BatchPlan& batch_plan = batches_.batch_plan();
-  const auto perform = [&](const std::vector<plan::Action>& actions, Index number) {
+  const auto execute = [&](const std::vector<plan::Action>& actions, Index number) {
     if (actions.empty() || number < 0 || number >= batch_plan.rounds()) return;
-    Performer performer{schedule.memory, workspace(),   weights,
-                        gradients,       kernels_,      clock_,
-                        pipe_,           tensor_group_, batch_plan.round(number)};
-    if (axes_.data().rank() < performer.round.active_ranks)
-      performer.batch = batches_.micro_batch(number, training, loss_scale);
-    for (const plan::Action& action : actions) std::visit(performer, action);
+    Executor executor{schedule.memory, workspace(),   weights,
+                      gradients,       kernels_,      clock_,
+                      pipe_,           tensor_group_, batch_plan.round(number)};
+    if (axes_.data().rank() < executor.round.active_ranks)
+      executor.batch = batches_.micro_batch(number, training, loss_scale);
+    for (const plan::Action& action : actions) std::visit(executor, action);
   };
-  for (Index beat = 0; beat < batch_plan.rounds() + schedule.lag; ++beat) {
-    perform(schedule.forward, beat);
-    perform(schedule.backward, beat - schedule.lag);
+  for (Index tick = 0; tick < batch_plan.rounds() + schedule.lag; ++tick) {
+    execute(schedule.forward, tick);
+    execute(schedule.backward, tick - schedule.lag);
   }
-  perform(schedule.closing, batch_plan.rounds() - 1);
+  execute(schedule.closing, batch_plan.rounds() - 1);
 }
 
 Loss Runner::train(zero::Weights& weights, zero::Gradients& gradients, const ReadSample& read, Range samples,

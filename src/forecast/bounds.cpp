@@ -28,7 +28,7 @@ Bounds::Profile Bounds::profile(Job job) const {
   const Cost cost = walk_step(job, *plan, parts - 1, cluster_, rates_).rounds;
   const double batch = job.train.micro_batch;
   Profile profile{.units = std::ssize(plan->model.units),
-                  .elements = 1.0 * plan->sharding.elements(zero::Kept::whole),
+                  .elements = 1.0 * plan->sharding.elements(zero::Placement::replicated),
                   .forward_seconds = cost[Part::forward] / batch,
                   .seconds = (cost[Part::forward] + cost[Part::backward] + cost[Part::tensor]) / batch};
   for (const auto& unit : plan->model.units) {
@@ -67,8 +67,8 @@ std::optional<Bounds::Least> Bounds::of(const Job& job, int ranks) {
   const double activations =
       std::max(in_flight, 0.0) * samples * (whole.input_bytes + (recomputes ? 0 : whole.saved_bytes));
   const zero::Offload& offload = job.zero.offload;
-  const auto stays = [](zero::Home home) {
-    return home == zero::Home::device || (home == zero::Home::host && ops::target == ops::Target::cpu);
+  const auto stays = [](zero::Tier tier) {
+    return tier == zero::Tier::device || (tier == zero::Tier::host && ops::target == ops::Target::cpu);
   };
   const double own_state = state / (job.zero.stage > 0 ? mesh.data : 1);
   const double own_weights = job.zero.stage < 3 ? weights : stays(offload.weights) ? weights / mesh.data : 0;
@@ -90,7 +90,7 @@ std::optional<Bounds::Least> Bounds::of(const Job& job, int ranks) {
   double round = replicas.reduce_scatter({elements, precision, comm::Order::any}).seconds_on_channels();
   if (job.zero.stage == 3) round += 1.5 * replicas.all_gather(weights).seconds_on_channels();
   const double traffic = optimizer.compresses ? 0 : round * (sends_each_round ? rounds : 1);
-  const double on_disk = offload.optimizer == zero::Home::disk ? own_state * cluster_.ranks_per_node : 0;
+  const double on_disk = offload.optimizer == zero::Tier::disk ? own_state * cluster_.ranks_per_node : 0;
   return Least{bytes, std::max(computing, traffic) + 2 * on_disk / rates_.disk_bandwidth.value};
 }
 

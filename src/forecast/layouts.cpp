@@ -13,7 +13,7 @@
 namespace lockstep::forecast {
 namespace {
 
-using zero::Home;
+using zero::Tier;
 
 // The parts of a layer fill a node evenly, or whole nodes.
 std::vector<Index> tensor_sizes(const Cluster& cluster) {
@@ -43,21 +43,21 @@ std::vector<Index> zero_stages(const Job& job, Index replicas) {
   return job.zero.reproducible || replicas == 1 ? std::vector<Index>{2, 3} : std::vector<Index>{1, 2, 3};
 }
 
-const char* name_of(Home home) { return std::array{"none", "cpu", "nvme"}[static_cast<int>(home)]; }
+const char* name_of(Tier tier) { return std::array{"none", "cpu", "nvme"}[static_cast<int>(tier)]; }
 
 // From the least offloaded to the most. Weights leave the device only at stage 3, and after the moments.
 std::vector<zero::Offload> offloads(const Job& job, const std::string& disk) {
   std::vector<zero::Offload> choices;
-  for (const Home home : {Home::device, Home::host, Home::disk}) {
-    if (home == Home::host && ops::target == ops::Target::cpu) continue;
+  for (const Tier tier : {Tier::device, Tier::host, Tier::disk}) {
+    if (tier == Tier::host && ops::target == ops::Target::cpu) continue;
     zero::Offload offload = job.zero.offload;
-    offload.optimizer = home;
-    if (home == Home::disk && offload.path.empty()) offload.path = disk;
-    if (home == Home::host || job.zero.stage < 3) {
-      if (job.zero.stage == 3) offload.weights = Home::device;
+    offload.optimizer = tier;
+    if (tier == Tier::disk && offload.path.empty()) offload.path = disk;
+    if (tier == Tier::host || job.zero.stage < 3) {
+      if (job.zero.stage == 3) offload.weights = Tier::device;
       choices.push_back(offload);
     }
-    offload.weights = home;
+    offload.weights = tier;
     if (job.zero.stage == 3) choices.push_back(offload);
   }
   return choices;
@@ -130,7 +130,7 @@ std::vector<Job> layouts_of(const Job& job, const Cluster& cluster, const Keys& 
   }
   std::erase_if(jobs, [&](const Job& j) {
     const bool shards_nothing =
-        j.zero.stage == 3 && replicas(j) == 1 && j.zero.offload.weights == Home::device;
+        j.zero.stage == 3 && replicas(j) == 1 && j.zero.offload.weights == Tier::device;
     return (shards_nothing && !held.contains("zero.stage")) || !is_accepted(j);
   });
   vary(

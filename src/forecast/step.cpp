@@ -12,8 +12,8 @@ namespace lockstep::forecast {
 namespace {
 
 using namespace plan::action;
-using zero::Home;
-using zero::Kept;
+using zero::Placement;
+using zero::Tier;
 
 constexpr double kFloatBytes = sizeof(float);
 
@@ -55,7 +55,7 @@ class Walker {
     if (sharding_.offloads_weights())
       times.weights_fetched = start_move(sharding_.owned(action.group).size() * weight_bytes());
     times.gathers_late = sharding_.offloads_weights() && sharding_.place().topology.nodes() == 1;
-    if (sharding_.weights() == Kept::shard && !times.gathers_late) gather_weights(action.group);
+    if (sharding_.weights() == Placement::sharded && !times.gathers_late) gather_weights(action.group);
   }
   void operator()(const Acquire& action) {
     GroupTimes& times = times_[action.group];
@@ -149,10 +149,10 @@ class Walker {
       transfer[Channel::pcie] = {pcie_bytes, pcie_bytes / rates_.pcie_bandwidth.value};
     return transfer;
   }
-  // Between the device and the home of weights and sums.
+  // Between the device and the tier of weights and sums.
   double start_move(double bytes) {
     return timeline_.start(Part::offload,
-                           offloading(sharding_.weights_home() == Home::disk ? bytes : 0, bytes));
+                           offloading(sharding_.weights_tier() == Tier::disk ? bytes : 0, bytes));
   }
   void move_sum(model::GroupId group) {
     times_[group].sum_moved = start_move(sharding_.owned(group).size() * kFloatBytes);
@@ -160,7 +160,7 @@ class Walker {
 
   // What the update before this step has started.
   void share_weights() {
-    if (sharding_.weights() != Kept::whole || sharding_.moments() == Kept::whole) return;
+    if (sharding_.weights() != Placement::replicated || sharding_.moments() == Placement::replicated) return;
     for (model::GroupId group = 0; group < std::ssize(times_); ++group) {
       if (elements_of(group) > 0) gather_weights(group);
     }
@@ -191,7 +191,7 @@ class Walker {
     constexpr double kSecondsPerBlock = 1.5e-9;
     constexpr double kSecondsPerTensor = 8e-9;
     constexpr double kMeetings = 4;  // over the samples, the losses, the norms and whether to stop
-    const double blocks = 1.0 * sharding_.elements(Kept::whole) / ops::kBlock;
+    const double blocks = 1.0 * sharding_.elements(Placement::replicated) / ops::kBlock;
     const double tensors = 1.0 * plan_.model.parameters.count() * plan_.mesh.data;
     timeline_.finish(Part::reduce, replicas_.all_gather(blocks * kFloatBytes));
     timeline_.spend(Part::reduce, blocks * kSecondsPerBlock + tensors * kSecondsPerTensor +
@@ -205,14 +205,14 @@ class Walker {
       move(Part::reduce, 7 * elements * kFloatBytes);
       for (int leg = 0; leg < 2; ++leg)
         timeline_.finish(Part::reduce, replicas_.all_gather(sharding_.signs().sign_bytes()));
-    } else if (sharding_.moments() == Kept::whole) {
+    } else if (sharding_.moments() == Placement::replicated) {
       timeline_.finish(Part::update, replicas_.all_gather(elements * kFloatBytes));
     }
     // It reads the sum, and reads and writes the weight and the moments.
     double floats = 3 + 2 * moments;
     if (sharding_.measures_updates()) floats += 2 + moments;
-    const double rounded = sharding_.masters() == Kept::nothing ? 0 : weight_bytes();
-    const bool on_host = sharding_.update_side() == Home::host;
+    const double rounded = sharding_.masters() == Placement::none ? 0 : weight_bytes();
+    const bool on_host = sharding_.update_tier() == Tier::host;
     const double bandwidth = on_host ? rates_.host_bandwidth.value / cluster_.ranks_per_node : bandwidth_;
 
     // What is offloaded streams past the update. Sums and weights cross if they do not live where it runs.

@@ -9,7 +9,7 @@ std::vector<Key> layout_keys(Targets& targets) {
   using enum OnResume;
   zero::Settings& zero = targets.job.zero;
   zero::Offload& offload = zero.offload;
-  const Words homes = {"none", "cpu", "nvme"};
+  const Words tiers = {"none", "cpu", "nvme"};
   Parallel& parallel = targets.job.parallel;
   constexpr Index kMostParts = 4096;
 
@@ -25,10 +25,10 @@ std::vector<Key> layout_keys(Targets& targets) {
      "The most elements of a gradient in one message between nodes."},
     {"zero.gather_bucket", count(zero.buckets.gather, kLeastBucket, kMostBucket), is("262144"), free,
      "The most weights in one message between nodes."},
-    {"zero.offload", choice(offload.optimizer, homes), is("none"), free,
+    {"zero.offload", choice(offload.optimizer, tiers), is("none"), free,
      "Where master weights and moments are kept: in the device's memory, in a GPU's host, or in files."},
-    {"zero.offload_weights", choice(offload.weights, homes),
-     follows("zero.offload, if that is nvme", [&] { return offload.optimizer == zero::Home::disk ? "nvme" : "none"; }), free,
+    {"zero.offload_weights", choice(offload.weights, tiers),
+     follows("zero.offload, if that is nvme", [&] { return offload.optimizer == zero::Tier::disk ? "nvme" : "none"; }), free,
      "At stage 3, where weights and gradient sums are kept."},
     {"zero.offload_path", path(offload.path), unset(), free,
      "For nvme: a directory that every node has, on a fast local disk."},
@@ -57,8 +57,8 @@ void check_zero(const Job& job) {
   const zero::Offload& offload = job.zero.offload;
   if (!offload.path.empty()) return;
   constexpr const char* kRemedy = "needs zero.offload_path; set that to a directory on a fast local disk";
-  if (offload.optimizer == zero::Home::disk) throw SettingError("zero.offload", kRemedy);
-  if (offload.weights == zero::Home::disk && job.zero.stage == 3)
+  if (offload.optimizer == zero::Tier::disk) throw SettingError("zero.offload", kRemedy);
+  if (offload.weights == zero::Tier::disk && job.zero.stage == 3)
     throw SettingError("zero.offload_weights", kRemedy);
 }
 

@@ -25,7 +25,7 @@ struct Parameter {
   std::vector<Index> shape;  // of the whole tensor, whatever the mesh
   Initial initial;
   Selection held;        // this rank's part, where the first extent counts the rows
-  bool is_copy = false;  // another part of the model holds the same, and speaks for both in norms and files
+  bool is_copy = false;  // of what another part of the model holds, which alone counts in norms and files
 
   Index whole_size() const {
     Index product = 1;
@@ -45,16 +45,16 @@ struct Parameter {
   bool decays() const { return shape.size() > 1; }
 };
 
-// How a group's gradient is written. One that is added up from parts stays in fp32 until it is sent, so that
-// it is rounded only once, like the others.
-enum class Formed { at_once, in_parts };
+// In which a group's gradient is written. One that is added up from parts stays in fp32 until it is sent, so
+// that it is rounded only once, like the others.
+enum class GradientType { as_weights, fp32 };
 
 // A model's parameters, in groups: the tensors that are fetched together and whose gradients travel together.
 class ParameterList {
  public:
   // The parameters added from now on belong to a new group.
-  GroupId begin_group(Formed formed = Formed::at_once) {
-    formed_.push_back(formed);
+  GroupId begin_group(GradientType type = GradientType::as_weights) {
+    gradient_types_.push_back(type);
     groups_.push_back({count(), count()});
     return group_count() - 1;
   }
@@ -66,11 +66,11 @@ class ParameterList {
     return add({std::move(name), std::move(shape), initial});
   }
 
-  // For the parts of a split model but the first, which speaks for all that is not divided.
+  // For the parts of a split model but the first, which has the originals of all that is not divided.
   void mark_whole_ones_copies() {
     for (Parameter& parameter : parameters_) parameter.is_copy = parameter.held.is_whole();
   }
-  // For a stage of a pipeline: a group that only other stages use, and one that an earlier stage speaks for.
+  // For a stage of a pipeline: a group that only other stages use, and one that an earlier stage has too.
   void give_up(GroupId group) {
     for (ParameterId id = groups_[group].begin; id < groups_[group].end; ++id)
       parameters_[id].held = Selection::none();
@@ -83,7 +83,7 @@ class ParameterList {
   Index group_count() const { return std::ssize(groups_); }
   const Parameter& operator[](ParameterId id) const { return parameters_[id]; }
   Range members(GroupId group) const { return groups_[group]; }
-  Formed formed(GroupId group) const { return formed_[group]; }
+  GradientType gradient_type(GroupId group) const { return gradient_types_[group]; }
 
   // Of the whole model.
   Index elements() const {
@@ -95,7 +95,7 @@ class ParameterList {
  private:
   std::vector<Parameter> parameters_;
   std::vector<Range> groups_;
-  std::vector<Formed> formed_;
+  std::vector<GradientType> gradient_types_;
 };
 
 }  // namespace lockstep::model

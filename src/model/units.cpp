@@ -13,7 +13,7 @@ Table add_table(ParameterList& parameters, const std::string& name, Index rows, 
                 const Split& split) {
   const Range share = split.share(rows);
   const Index hidden = settings.hidden;
-  return {parameters.begin_group(Formed::in_parts),
+  return {parameters.begin_group(GradientType::fp32),
           parameters.add({.name = name,
                           .shape = {rows, hidden},
                           .initial = {.deviation = static_cast<float>(settings.init_std)},

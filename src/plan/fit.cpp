@@ -26,7 +26,8 @@ Index process_bytes(const Plan& plan, Index threads) {
   constexpr Index kProgram = 8 * kMebibyte;  // with MPI, and a buffer for saving
   constexpr Index kThreadScratch = 4 * kMebibyte;
   // For the norms, every rank receives a float for each block.
-  const Index norms = plan.sharding.elements(zero::Kept::whole) / ops::kBlock * Index{sizeof(float)};
+  const Index norms =
+      plan.sharding.elements(zero::Placement::replicated) / ops::kBlock * Index{sizeof(float)};
   return kProgram + threads * kThreadScratch + norms;
 }
 

@@ -70,7 +70,7 @@ std::string try_disk(const zero::Offload& offload) {
   }
 }
 
-std::string describe_offloaded(const zero::Offloaded& bytes, std::string_view place) {
+std::string describe_offloaded(const zero::TierBytes& bytes, std::string_view place) {
   std::vector<std::string> parts;
   for (const auto& [name, size] :
        {std::pair{"weights", bytes.weights}, std::pair{"master weights", bytes.masters},
@@ -87,7 +87,7 @@ std::string describe_offloaded(const zero::Offloaded& bytes, std::string_view pl
 std::vector<std::string> check_offload(const comm::Communicator& ranks, const Machine& machine,
                                        const Job& job, const Plan& plan) {
   const zero::Offload& offload = job.zero.offload;
-  if (offload.optimizer == zero::Home::device && offload.weights == zero::Home::device) return {};
+  if (offload.optimizer == zero::Tier::device && offload.weights == zero::Tier::device) return {};
   // Read before the exchange below, after which a neighbour could be allocating.
   const std::optional<Index> available = available_memory();
   const MemoryUse mine = plan.memory();
@@ -107,7 +107,7 @@ std::vector<std::string> check_offload(const comm::Communicator& ranks, const Ma
                                      format_bytes(on_host), host_name(),
                                      counted(machine.node().size(), "rank"), format_bytes(*available)));
     }
-    if (!plan.sharding.uses(zero::Home::disk)) return;
+    if (!plan.sharding.uses(zero::Tier::disk)) return;
     check_offload_directory(offload.path, on_disk, mine.disk.total(), machine.node().size());
     route = try_disk(offload);
   });
@@ -120,9 +120,9 @@ std::vector<std::string> check_offload(const comm::Communicator& ranks, const Ma
   if (most.disk.total() > 0)
     lines.push_back(describe_offloaded(most.disk, fmt::format("{} ({})", offload.path, route)));
   if (ops::target == ops::Target::cpu &&
-      (offload.optimizer == zero::Home::host || offload.weights == zero::Home::host))
+      (offload.optimizer == zero::Tier::host || offload.weights == zero::Tier::host))
     lines.emplace_back("note     offloading to the cpu changes nothing here, where the CPU is the device");
-  if (job.zero.stage < 3 && offload.weights != zero::Home::device && offload.weights != offload.optimizer)
+  if (job.zero.stage < 3 && offload.weights != zero::Tier::device && offload.weights != offload.optimizer)
     lines.emplace_back("note     zero.offload_weights has no effect below stage 3");
   return lines;
 }

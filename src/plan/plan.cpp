@@ -46,7 +46,7 @@ Plan::Plan(const Job& job, const comm::Topology& all_ranks, int rank)
       evaluation(schedule_evaluation(model, stage, sharding)) {}
 
 MemoryUse Plan::memory() const {
-  const zero::Offloaded kept = sharding.kept_in(zero::Home::device);
+  const zero::TierBytes kept = sharding.bytes_in(zero::Tier::device);
   return {.weights = kept.weights,
           .masters = kept.masters,
           .moments = kept.moments + sharding.signs().bytes(sharding.place().rank),
@@ -54,8 +54,8 @@ MemoryUse Plan::memory() const {
           .workspace = std::max(training.memory.bytes(), evaluation.memory.bytes()),
           .batches = batch_bytes,
           .offload_buffers = kept.buffers,
-          .host = sharding.kept_in(zero::Home::host),
-          .disk = sharding.kept_in(zero::Home::disk)};
+          .host = sharding.bytes_in(zero::Tier::host),
+          .disk = sharding.bytes_in(zero::Tier::disk)};
 }
 
 comm::MessageMemory Plan::message_memory() const {

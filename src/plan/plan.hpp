@@ -31,8 +31,8 @@ struct MemoryUse {
   Index workspace;      // activations, and weights and gradients on their way
   Index batches;
   Index offload_buffers;
-  zero::Offloaded host;  // of a GPU
-  zero::Offloaded disk;
+  zero::TierBytes host;  // of a GPU
+  zero::TierBytes disk;
 
   Index total() const {
     return weights + masters + moments + gradient_sums + workspace + batches + offload_buffers;

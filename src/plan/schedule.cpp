@@ -82,7 +82,7 @@ class Builder {
     return memory().open_ring(bytes, std::min(schedule_.lag + 1, sharding_.place().rounds));
   }
 
-  // The neighbour may take what is in it as late as the next beat.
+  // The neighbour may take what is in it as late as the next tick.
   Slot open_outbox(comm::Way way, Index bytes) {
     emit(AwaitSent{way});
     return memory().open_ring(bytes, 1);
@@ -107,13 +107,13 @@ class Builder {
   void prefetch(const Visit& visit) {
     for (const GroupId group : weights_read(visit)) {
       if (groups_[group].readers++ > 0) continue;
-      groups_[group].weights = memory().open(sharding_.loans(group).gathered);
+      groups_[group].weights = memory().open(sharding_.workspace(group).gathered);
       emit(Prefetch{group, groups_[group].weights});
     }
     if (!visit.backward || !sharding_.offloads_weights()) return;
     for (const GroupId group : model_.units[visit.unit]->groups()) {
       if (--groups_[group].writers_ahead > 0) continue;
-      groups_[group].fetched_sum = memory().open(sharding_.loans(group).fetched_sum);
+      groups_[group].fetched_sum = memory().open(sharding_.workspace(group).fetched_sum);
       emit(FetchSum{group, groups_[group].fetched_sum});
     }
   }
@@ -156,7 +156,7 @@ class Builder {
         adds_to_tied = true;
         continue;
       }
-      groups_[group].gradient = memory().open(sharding_.loans(group).gradient);
+      groups_[group].gradient = memory().open(sharding_.workspace(group).gradient);
       emit(BeginGradient{group, groups_[group].gradient});
     }
     const bool leaves = index == stage_.units.begin && !stage_.is_first();
@@ -172,25 +172,25 @@ class Builder {
   }
 
   void send_gradients(Index index) {
-    travelling_.emplace_back();
+    in_flight_.emplace_back();
     for (const GroupId group : model_.units[index]->groups()) {
       GroupState& state = groups_[group];
       if (--state.writers_left > 0) continue;
-      const zero::Loans loans = sharding_.loans(group);
-      const Slot message = memory().open(loans.message);
-      state.inbox = memory().open(loans.inbox);
-      emit(SendGradient{group, message, state.inbox, memory().open(loans.sum)});
+      const zero::WorkspaceBytes bytes = sharding_.workspace(group);
+      const Slot message = memory().open(bytes.message);
+      state.inbox = memory().open(bytes.inbox);
+      emit(SendGradient{group, message, state.inbox, memory().open(bytes.sum)});
       // What travels is the rounded copy, if there is one.
-      if (loans.message > 0) memory().close(std::exchange(state.gradient, message));
-      travelling_.back().push_back(group);
+      if (bytes.message > 0) memory().close(std::exchange(state.gradient, message));
+      in_flight_.back().push_back(group);
     }
     finish_gradients(sharding_.settings().reduce_depth);
   }
 
-  void finish_gradients(Index visits_left_travelling) {
+  void finish_gradients(Index visits_in_flight) {
     const std::vector<GroupId> stored = std::exchange(storing_, {});
-    for (; std::ssize(travelling_) > visits_left_travelling; travelling_.pop_front()) {
-      for (const GroupId group : travelling_.front()) {
+    for (; std::ssize(in_flight_) > visits_in_flight; in_flight_.pop_front()) {
+      for (const GroupId group : in_flight_.front()) {
         emit(FinishGradient{group});
         memory().close(groups_[group].gradient);
         memory().close(groups_[group].inbox);
@@ -222,7 +222,7 @@ class Builder {
       memory().close(message);
       memory().close(scratch);
     }
-    schedule_.update = memory().open(sharding_.update_loan());
+    schedule_.update = memory().open(sharding_.update_workspace());
   }
 
   const model::Model& model_;
@@ -232,7 +232,7 @@ class Builder {
   std::vector<UnitState> units_;
   std::vector<GroupState> groups_;
   Slot d_output_;
-  std::deque<std::vector<GroupId>> travelling_;  // by visit
+  std::deque<std::vector<GroupId>> in_flight_;  // by visit
   std::vector<GroupId> storing_;
   Schedule schedule_;
   std::vector<Action>* list_ = &schedule_.forward;

@@ -12,7 +12,7 @@
 
 namespace lockstep::plan {
 
-// What a rank does with one micro-batch, and the memory that it lends for each thing.
+// What a rank does with one micro-batch, and the workspace that each action uses.
 namespace action {
 
 using model::GroupId;
@@ -78,7 +78,7 @@ using Action =
                  action::FetchSum, action::ReleaseSum, action::BeginGradient, action::SendGradient,
                  action::FinishGradient, action::Send, action::AwaitSent, action::Receive, action::JoinTied>;
 
-// A step is a row of beats, and then the closing. Beat t runs round t forward, and round t - lag backward,
+// A step is a row of ticks, and then the closing. Tick t runs round t forward, and round t - lag backward,
 // as far as those exist. The lag is the number of later stages, which makes a pipeline's schedule one
 // forward, one backward. The actions are the same on all ranks of a stage; only the sizes differ.
 struct Schedule {

@@ -61,7 +61,7 @@ void load(const comm::Communicator& ranks, const zero::Sharding& sharding, const
     for (model::GroupId group = 0; group < layout.group_count(); ++group) {
       layout.for_each_tensor(group, sharding.owned(group), [&](const zero::Segment& segment) {
         engine::load_weights(read, layout.parameters()[segment.parameter], segment.in_tensor,
-                             sharding.precision(), weights.kept().at(group, segment.in_group));
+                             sharding.precision(), weights.buffer().at(group, segment.in_group));
       });
     }
   });

@@ -22,7 +22,7 @@ store::ShardedTensor sharded_tensor(std::string path, std::vector<Index> shape, 
 zero::Stored stored(Vector<float> on_device) { return {zero::on_device(comm::bytes_of(row_of(on_device)))}; }
 
 void add_errors(store::ShardedState& tensors, const model::Parameter& parameter, const zero::Errors& errors,
-                const zero::Place& place) {
+                const zero::DataParallel& place) {
   std::vector<Index> by_rank = parameter.shape;
   by_rank.insert(by_rank.begin(), place.ranks());
   const Range mine{place.rank * parameter.size(), (place.rank + 1) * parameter.size()};

@@ -13,13 +13,13 @@ Range blocks_of(const Segment& segment) {
 
 }  // namespace
 
-BlockNorms::BlockNorms(const char* label, const comm::Axes& axes, const Layout& layout, Home side)
+BlockNorms::BlockNorms(const char* label, const comm::Axes& axes, const Layout& layout, Tier tier)
     : axes_(axes),
       ranks_(axes.data()),
       layout_(layout),
-      side_(side),
+      tier_(tier),
       blocks_per_rank_(ranks_.max(number_blocks(), "the others to allocate their memory")),
-      squares_(label, side == Home::device ? blocks_per_rank_ * Index{sizeof(float)} : 0),
+      squares_(label, tier == Tier::device ? blocks_per_rank_ * Index{sizeof(float)} : 0),
       my_squares_(blocks_per_rank_),
       all_squares_(blocks_per_rank_ * ranks_.size()),
       squared_norms_(layout.parameters().count()) {}
@@ -45,7 +45,7 @@ Vector<float> BlockNorms::squares_of(const Segment& segment) {
 
 // Shards follow each other in the order of the ranks, so each tensor's blocks are added in their own order.
 std::span<const double> BlockNorms::add_up(std::string_view awaited) {
-  if (side_ == Home::device) ops::copy_to_host(squares(), my_squares_.data());
+  if (tier_ == Tier::device) ops::copy_to_host(squares(), my_squares_.data());
   ranks_.all_gather<float>(my_squares_, all_squares_, awaited);
   std::ranges::fill(squared_norms_, 0.0);
   for (int rank = 0; rank < ranks_.size(); ++rank) {

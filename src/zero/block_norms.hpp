@@ -16,8 +16,8 @@ namespace lockstep::zero {
 // and then over the ranks that split the model.
 class BlockNorms {
  public:
-  // Collective. The arguments must outlive it. `side` is where the sums are formed.
-  BlockNorms(const char* label, const comm::Axes& axes, const Layout& layout, Home side = Home::device);
+  // Collective. The arguments must outlive it. `tier` is where the sums are formed.
+  BlockNorms(const char* label, const comm::Axes& axes, const Layout& layout, Tier tier = Tier::device);
 
   // Where the sums go: for this rank's shard of a group, or for whole blocks of a tensor in that shard.
   Vector<float> squares_of(GroupId group) { return squares().slice(groups_[group]); }
@@ -29,7 +29,7 @@ class BlockNorms {
 
  private:
   Vector<float> squares() {
-    return side_ == Home::host ? Vector<float>{my_squares_.data(), blocks_per_rank_}
+    return tier_ == Tier::host ? Vector<float>{my_squares_.data(), blocks_per_rank_}
                                : vector_of<float>(squares_.memory());
   }
   Index number_blocks();
@@ -37,7 +37,7 @@ class BlockNorms {
   const comm::Axes& axes_;
   const comm::Communicator& ranks_;
   const Layout& layout_;
-  Home side_;
+  Tier tier_;
   std::vector<Range> groups_;   // among this rank's blocks
   std::vector<Index> origins_;  // where each tensor's first block would lie among them
   Index blocks_per_rank_;       // the most that any rank has

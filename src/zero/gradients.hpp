@@ -7,7 +7,7 @@
 #include "comm/transport.hpp"
 #include "ops/kernels.hpp"
 #include "zero/block_norms.hpp"
-#include "zero/holding.hpp"
+#include "zero/sharded_buffer.hpp"
 
 namespace lockstep::zero {
 
@@ -22,8 +22,8 @@ struct Round {
 // shards, and they add in the order of k: the sum is ((g0 + g1) + g2) + ... for any number of ranks. Unless
 // the settings give that up, as Sharding::local_sums and Sharding::order say.
 //
-// All ranks make the same calls in the same order, also in a round that they sit out. Loans have the sizes in
-// Sharding::loans.
+// All ranks make the same calls in the same order, also in a round that they sit out. Buffers have the sizes
+// in Sharding::workspace.
 class Gradients {
  public:
   Gradients(const comm::Axes& axes, comm::Transport& transport, comm::Collectives& collectives,
@@ -37,35 +37,36 @@ class Gradients {
   bool stay_local() const { return local_; }
 
   // Offloaded sums only: fetch comes before ready, and release after finish, which starts to store the sum.
-  void fetch_sum(GroupId group, const Round& round, Memory loan);
+  void fetch_sum(GroupId group, const Round& round, Memory buffer);
   void release_sum(GroupId group) { storage_.wait(groups_[group].moving); }
 
-  void begin(GroupId group, const Round& round, Memory gradient_loan);
-  void ready(GroupId group, const Round& round, Memory message_loan, Memory inbox_loan, Memory sum_loan);
-  // Waits until the terms are added. That ends the loans above but the last.
+  void begin(GroupId group, const Round& round, Memory gradient_buffer);
+  void ready(GroupId group, const Round& round, Memory message_buffer, Memory inbox_buffer,
+             Memory sum_buffer);
+  // Waits until the terms are added. That ends the buffers above but the last.
   void finish(GroupId group);
   // After the last round, for a group that both `ends` of a pipeline have: adds each one's sum to the
   // other's.
-  void join(GroupId group, comm::Collectives& ends, Memory message_loan, Memory scratch_loan);
+  void join(GroupId group, comm::Collectives& ends, Memory message_buffer, Memory scratch_buffer);
 
   // After the last round: this rank's shard of the sum, and the sum's squared norm by ParameterId.
-  const Holding& sums() const { return sums_; }
+  const ShardedBuffer& sums() const { return sums_; }
   std::span<const double> squared_norms() { return norms_.add_up("the gradient's norm"); }
   // In their place, if gradients stay local. A rank that sat out every round has no sum.
   bool has_own_sum() const { return has_own_sum_; }
-  const Holding& own_sums() const { return local_sums_; }
+  const ShardedBuffer& own_sums() const { return local_sums_; }
 
  private:
   struct Group {
     Piece gradient;
     Piece sum;                   // where terms are added
     std::vector<Range> tensors;  // in this rank's shard, counted from its beginning
-    comm::Ticket travelling;
-    Storage::Ticket moving;  // between `sum` and its home
+    comm::Ticket reducing;
+    Storage::Request moving;  // between `sum` and its tier
   };
 
   // The sums in which this round's gradient is formed, if it is their first term and needs no rounding.
-  const Holding* formed_in(const Round& round) const;
+  const ShardedBuffer* formed_in(const Round& round) const;
   void add_locally(GroupId group, const Round& round) const;
 
   const comm::Communicator& ranks_;
@@ -73,8 +74,8 @@ class Gradients {
   Storage& storage_;
   const Sharding& sharding_;
   const ops::Kernels& kernels_;
-  Holding sums_;
-  Holding local_sums_;
+  ShardedBuffer sums_;
+  ShardedBuffer local_sums_;
   std::vector<Tensor> tensors_;
   std::vector<Group> groups_;
   bool local_ = false;

@@ -9,11 +9,11 @@
 namespace lockstep::zero {
 
 // Where state is kept. The device is what the kernels work on: a GPU, or the CPU, whose host is itself.
-enum class Home { device, host, disk };
+enum class Tier { device, host, disk };
 
 struct Offload {
-  Home optimizer = Home::device;  // master weights and moments
-  Home weights = Home::device;    // at stage 3, with the gradient sums
+  Tier optimizer = Tier::device;  // master weights and moments
+  Tier weights = Tier::device;    // at stage 3, with the gradient sums
   std::string path;
   Index buffers = 4;
   Index piece = Index{1} << 20;  // the elements that an update takes at a time

@@ -21,27 +21,28 @@ State::State(const comm::Axes& axes, comm::Transport& transport, const Sharding&
       storage_(axes.all(), sharding),
       weights_(transport, collectives_, storage_, sharding),
       masters_(sharding, sharding.masters(), Precision::fp32,
-               storage_.allocate("zero::masters", sharding.optimizer_home(), sharding.master_bytes())),
+               storage_.allocate("zero::masters", sharding.optimizer_tier(), sharding.master_bytes())),
       moments_(sharding, sharding.moments(), Precision::fp32,
-               storage_.allocate("zero::moments", sharding.optimizer_home(), sharding.moment_bytes()),
+               storage_.allocate("zero::moments", sharding.optimizer_tier(), sharding.moment_bytes()),
                sharding.moment_count()),
       gradients_(axes, transport, collectives_, storage_, sharding, kernels),
-      gathered_sums_(sharding, Kept::nothing, Precision::fp32, {}),
-      to_device_(storage_, sharding, Home::device),
-      to_host_(storage_, sharding, Home::host) {
+      gathered_sums_(sharding, Placement::none, Precision::fp32, {}),
+      to_device_(storage_, sharding, Tier::device),
+      to_host_(storage_, sharding, Tier::host) {
   if (!sharding.signs().empty()) signs_.emplace(ranks_, transport, collectives_, sharding, kernels);
   if (sharding.measures_updates()) {
-    measures_.emplace(Measures{{"zero::weight_squares", axes, sharding.layout(), sharding.update_side()},
-                               {"zero::direction_squares", axes, sharding.layout(), sharding.update_side()}});
+    measures_.emplace(Measures{{"zero::weight_squares", axes, sharding.layout(), sharding.update_tier()},
+                               {"zero::direction_squares", axes, sharding.layout(), sharding.update_tier()}});
   }
 }
 
 template <class Visit>
-void State::for_each_slice(Home side, Kept kept, Range groups, const Uses& uses, const Visit& visit) {
+void State::for_each_slice(Tier tier, Placement placement, Range groups, const Accesses& accesses,
+                           const Visit& visit) {
   const Layout& layout = sharding_.layout();
-  const auto visit_tensors = [&](GroupId group, Range range, const Conveyor::Pieces& pieces) {
-    const auto floats = [&](int cargo, Range part) {
-      return pieces[cargo].range.empty() ? Vector<float>{} : pieces[cargo].floats(part);
+  const auto visit_tensors = [&](GroupId group, Range range, const OffloadPipeline::Pieces& pieces) {
+    const auto floats = [&](int operand, Range part) {
+      return pieces[operand].range.empty() ? Vector<float>{} : pieces[operand].floats(part);
     };
     layout.for_each_tensor(group, range, [&](const Segment& segment) {
       const Range part = segment.in_group;
@@ -56,21 +57,21 @@ void State::for_each_slice(Home side, Kept kept, Range groups, const Uses& uses,
                          .norms = measures_ ? measures_->of(segment.parameter) : optim::SquaredNorms{},
                          .signs = signs_ ? signs_->of(segment.parameter).slice(packets_of(segment))
                                          : Vector<ops::SignPacket>{},
-                         .is_on_host = side == Home::host});
+                         .is_on_host = side == Tier::host});
     });
   };
-  (side == Home::host ? to_host_ : to_device_)
-      .run(kept, groups,
-           {uses.sums,
-            {masters(), uses.masters},
-            {moments_, sharding_.moment_count() > 0 ? uses.moments : Cargo::none},
-            {weights_.kept(), has_masters() ? uses.rounded : Cargo::none}},
+  (tier == Tier::host ? to_host_ : to_device_)
+      .run(placement, groups,
+           {accesses.sums,
+            {masters(), accesses.masters},
+            {moments_, sharding_.moment_count() > 0 ? accesses.moments : Operand::none},
+            {weights_.buffer(), has_masters() ? accesses.rounded : Operand::none}},
            visit_tensors);
 }
 
 void State::initialise(RandomKey key) {
-  const Uses uses{.sums = {gradients_.sums(), Cargo::none}, .masters = Cargo::written};
-  for_each_slice(Home::device, Kept::shard, all_groups(), uses,
+  const Accesses accesses{.sums = {gradients_.sums(), Operand::none}, .masters = Operand::written};
+  for_each_slice(Tier::device, Placement::sharded, all_groups(), accesses,
                  [&](const Segment& segment, const optim::Slice& slice) {
                    const model::Parameter& parameter = sharding_.layout().parameters()[segment.parameter];
                    const RandomKey own_key = key.at(parameter.name);
@@ -91,8 +92,9 @@ std::span<const double> State::squared_norms() {
 void State::measure(const optim::Update& update) {
   if (!measures_) return;
   Measures& measures = *measures_;
-  const Uses uses{.sums = {gradients_.sums(), Cargo::read}, .masters = Cargo::read, .moments = Cargo::read};
-  for_each_slice(sharding_.update_side(), Kept::shard, all_groups(), uses,
+  const Accesses accesses{
+      .sums = {gradients_.sums(), Operand::read}, .masters = Operand::read, .moments = Operand::read};
+  for_each_slice(sharding_.update_tier(), Placement::sharded, all_groups(), accesses,
                  [&](const Segment& segment, const optim::Slice& slice) {
                    update.measure(
                        kernels_, slice,
@@ -106,37 +108,39 @@ void State::measure(const optim::Update& update) {
 void State::exchange_signs(const optim::Update& update) {
   if (!signs_) return;
   Signs& signs = *signs_;
-  const Uses uses{.sums = {gradients_.own_sums(), gradients_.has_own_sum() ? Cargo::read : Cargo::none},
-                  .moments = Cargo::read};
-  for_each_slice(Home::device, Kept::whole, all_groups(), uses,
+  const Accesses accesses{
+      .sums = {gradients_.own_sums(), gradients_.has_own_sum() ? Operand::read : Operand::none},
+      .moments = Operand::read};
+  for_each_slice(Tier::device, Placement::replicated, all_groups(), accesses,
                  [&](const Segment& segment, const optim::Slice& slice) {
                    update.propose(slice, signs.errors(segment.parameter).worker.slice(segment.in_tensor));
                  });
   signs.average();
 }
 
-void State::update(const optim::Update& update, Memory loan) {
-  const auto apply = [&](Home side, Range groups, const Cargo& sums) {
+void State::update(const optim::Update& update, Memory buffer) {
+  const auto apply = [&](Tier tier, Range groups, const Operand& sums) {
     for_each_slice(
-        side, sharding_.moments(), groups, {sums, Cargo::changed, Cargo::changed, Cargo::written},
+        side, sharding_.moments(), groups, {sums, Operand::changed, Operand::changed, Operand::written},
         [&](const Segment& /*segment*/, const optim::Slice& slice) { update.apply(kernels_, slice); });
   };
-  if (update.is_compressed()) return apply(Home::device, all_groups(), {gradients_.own_sums(), Cargo::none});
-  if (sharding_.moments() != Kept::whole)
-    return apply(sharding_.update_side(), all_groups(), {gradients_.sums(), Cargo::read});
+  if (update.is_compressed())
+    return apply(Tier::device, all_groups(), {gradients_.own_sums(), Operand::none});
+  if (sharding_.moments() != Placement::replicated)
+    return apply(sharding_.update_tier(), all_groups(), {gradients_.sums(), Operand::read});
 
   const Layout& layout = sharding_.layout();
   for (GroupId group = 0; group < layout.group_count(); ++group) {
-    const Piece sum{loan.data, layout.whole(group)};
+    const Piece sum{buffer.data, layout.whole(group)};
     collectives_.wait(start_gather(collectives_, layout, group, gradients_.sums().of(group), sum),
                       "gradient sums");
     gathered_sums_.move_to(group, sum);
-    apply(sharding_.update_side(), {group, group + 1}, {gathered_sums_, Cargo::read});
+    apply(sharding_.update_tier(), {group, group + 1}, {gathered_sums_, Operand::read});
   }
 }
 
 void State::share_update() {
-  if (sharding_.moments() == Kept::whole) return;
+  if (sharding_.moments() == Placement::replicated) return;
   for (GroupId group = 0; group < sharding_.layout().group_count(); ++group) weights_.share(group);
 }
 
@@ -164,14 +168,15 @@ std::vector<Errors> State::errors() const {
 void State::share_owned_parts() {
   storage_.flush();
   if (has_masters()) {
-    to_device_.run(Kept::shard, all_groups(), {{masters_, Cargo::read}, {weights_.kept(), Cargo::written}},
-                   [&](GroupId /*group*/, Range range, const Conveyor::Pieces& pieces) {
+    to_device_.run(Placement::sharded, all_groups(),
+                   {{masters_, Operand::read}, {weights_.buffer(), Operand::written}},
+                   [&](GroupId /*group*/, Range range, const OffloadPipeline::Pieces& pieces) {
                      kernels_.convert(pieces[0].row(range), pieces[1].row(range));
                    });
   }
   for (GroupId group = 0; group < sharding_.layout().group_count(); ++group) weights_.share(group);
   collectives_.finish();
-  if (sharding_.moments() == Kept::whole) share_optimizer_state();
+  if (sharding_.moments() == Placement::replicated) share_optimizer_state();
 }
 
 // It travels only this once, so it has no place in the window.
@@ -186,9 +191,9 @@ void State::share_optimizer_state() {
     };
     apart.start(comm::AllGather{piece.row(range).slice_cols(parts(apart.rank())), piece.row(range), parts});
   };
-  to_device_.run(Kept::whole, all_groups(),
-                 {{masters_, has_masters() ? Cargo::changed : Cargo::none}, {moments_, Cargo::changed}},
-                 [&](GroupId group, Range range, const Conveyor::Pieces& pieces) {
+  to_device_.run(Placement::replicated, all_groups(),
+                 {{masters_, has_masters() ? Operand::changed : Operand::none}, {moments_, Operand::changed}},
+                 [&](GroupId group, Range range, const OffloadPipeline::Pieces& pieces) {
                    if (has_masters()) share(group, range, pieces[0]);
                    for (Index moment = 0; moment < sharding_.moment_count(); ++moment)
                      share(group, range, pieces[1].copy(moment));

@@ -6,8 +6,8 @@
 #include "comm/axes.hpp"
 #include "core/random.hpp"
 #include "optim/optimizer.hpp"
-#include "zero/conveyor.hpp"
 #include "zero/gradients.hpp"
+#include "zero/offload_pipeline.hpp"
 #include "zero/signs.hpp"
 #include "zero/weights.hpp"
 
@@ -42,8 +42,9 @@ class State {
   void measure(const optim::Update& update);
   // Comes before a compressed update.
   void exchange_signs(const optim::Update& update);
-  // `loan` has Sharding::update_loan bytes. Then call share_update, which starts what acquire will wait for.
-  void update(const optim::Update& update, Memory loan);
+  // `buffer` has Sharding::update_workspace bytes. Then call share_update, which starts what acquire will
+  // wait for.
+  void update(const optim::Update& update, Memory buffer);
   void share_update();
 
   // By ParameterId. After writing to them, call share_owned_parts.
@@ -59,18 +60,19 @@ class State {
     optim::SquaredNorms of(ParameterId id) const { return {weights.of(id), directions.of(id)}; }
   };
 
-  // What a pass of an update does with each holding.
-  struct Uses {
-    Cargo sums;
-    Cargo::Use masters, moments, rounded;
+  // What a pass of an update does with each buffer.
+  struct Accesses {
+    Operand sums;
+    Operand::Access masters, moments, rounded;
   };
 
-  bool has_masters() const { return sharding_.masters() != Kept::nothing; }
-  const Holding& masters() const { return has_masters() ? masters_ : weights_.kept(); }
+  bool has_masters() const { return sharding_.masters() != Placement::none; }
+  const ShardedBuffer& masters() const { return has_masters() ? masters_ : weights_.buffer(); }
   Range all_groups() const { return {0, sharding_.layout().group_count()}; }
-  // Calls visit(Segment, optim::Slice) for what is `kept` of `groups`, in memory that `side` can reach.
+  // Calls visit(Segment, optim::Slice) for this `placement` of `groups`, in memory that `tier` can reach.
   template <class Visit>
-  void for_each_slice(Home side, Kept kept, Range groups, const Uses& uses, const Visit& visit);
+  void for_each_slice(Tier tier, Placement placement, Range groups, const Accesses& accesses,
+                      const Visit& visit);
   void share_optimizer_state();
 
   const comm::Communicator& ranks_;
@@ -79,11 +81,11 @@ class State {
   const ops::Kernels& kernels_;
   Storage storage_;
   Weights weights_;
-  Holding masters_;
-  Holding moments_;
+  ShardedBuffer masters_;
+  ShardedBuffer moments_;
   Gradients gradients_;
-  Holding gathered_sums_;  // where a rank updates more than its shard, one group at a time
-  Conveyor to_device_, to_host_;
+  ShardedBuffer gathered_sums_;  // where a rank updates more than its shard, one group at a time
+  OffloadPipeline to_device_, to_host_;
   std::optional<Signs> signs_;
   std::optional<Measures> measures_;
 };

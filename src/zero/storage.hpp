@@ -3,26 +3,62 @@
 #include <array>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "aio/queue.hpp"
 #include "comm/communicator.hpp"
 #include "ops/device.hpp"
 #include "ops/stream.hpp"
-#include "zero/extent.hpp"
 #include "zero/sharding.hpp"
 
 namespace lockstep::zero {
 
-// From the first page boundary in `memory` on, where direct I/O can reach it. Sharding's loans allow for
+// Consecutive bytes in one of the tiers.
+struct Extent {
+  Tier tier = Tier::device;
+  Range bytes;  // from one of these:
+  std::byte* base = nullptr;
+  const aio::ScratchFile* file = nullptr;
+
+  Extent slice(Range part) const {
+    return {tier, {bytes.begin + part.begin, bytes.begin + part.end}, base, file};
+  }
+  // Unless it is on disk.
+  Memory memory() const { return {base + bytes.begin, bytes.size()}; }
+
+  // To and from the host's memory, at once and on any thread. Storage::flush must follow a write.
+  void read(std::byte* to) const;
+  void write(const std::byte* from) const;
+};
+
+inline Extent on_device(Memory memory) { return {Tier::device, {0, memory.size}, memory.data}; }
+
+// An extent of fp32 numbers.
+struct Stored {
+  Extent extent;
+
+  Index size() const { return extent.bytes.size() / Index{sizeof(float)}; }
+  Extent at(Index first, Index count) const {
+    return extent.slice({first * Index{sizeof(float)}, (first + count) * Index{sizeof(float)}});
+  }
+  void read(Index first, std::span<float> to) const {
+    at(first, std::ssize(to)).read(std::as_writable_bytes(to).data());
+  }
+  void write(Index first, std::span<const float> from) const {
+    at(first, std::ssize(from)).write(std::as_bytes(from).data());
+  }
+};
+
+// From the first page boundary in `memory` on, where direct I/O can reach it. Sharding::workspace allows for
 // that.
 Memory whole_pages(Memory memory);
 
-// A rank's room in every home, and the moves between them. What goes to or from the disk is whole pages.
+// A rank's room in every tier, and the moves between them. What goes to or from the disk is whole pages.
 class Storage {
  public:
   // Stands for a move that has been started. The default one is finished.
-  struct Ticket {
+  struct Request {
     Index number = -1;
   };
 
@@ -31,12 +67,12 @@ class Storage {
   Storage(const Storage&) = delete;
 
   // Zeroed, beginning on a page, and lasting as long as this does.
-  Extent allocate(const char* label, Home home, Index bytes);
+  Extent allocate(const char* label, Tier tier, Index bytes);
 
   // A move follows the kernels that were launched before it. Both sides belong to it until it is waited for.
-  Ticket start(const Extent& from, const Extent& to);
+  Request start(const Extent& from, const Extent& to);
   // For that move and all earlier ones. Throws if the disk has failed.
-  void wait(Ticket ticket);
+  void wait(Request request);
   void finish() { wait({in_flight_.end - 1}); }
 
   // Between Extent::write and the next move.
@@ -45,24 +81,24 @@ class Storage {
  private:
   struct Move {
     // For the second leg of a move from the disk to a GPU.
-    Memory staged, destination;
+    Memory bounced, destination;
     ops::Event copied;
   };
   // Host memory through which one move between the disk and a GPU passes.
-  struct Staging {
+  struct BounceBuffer {
     Memory memory;
-    Ticket user;
+    Request user;
   };
 
-  Memory take_staging(Index bytes);
-  void start_copy(Move& move, Memory from, Memory to, Home destination);
+  Memory take_bounce_buffer(Index bytes);
+  void start_copy(Move& move, Memory from, Memory to, Tier destination);
 
   std::vector<ops::Allocation> on_device_;
   std::vector<ops::PinnedVector<std::byte>> on_host_;
   std::optional<aio::ScratchFile> file_;
   Range unused_;  // of the file
-  std::vector<Staging> stagings_;
-  Index stagings_taken_ = 0;
+  std::vector<BounceBuffer> bounces_;
+  Index bounces_taken_ = 0;
   ops::Stream stream_;
   ops::Event kernels_launched_;
   std::array<Move, aio::Queue::kSlots> moves_;

@@ -8,8 +8,8 @@ namespace {
 Extent room_for_weights(comm::Transport& transport, Storage& storage, const Sharding& sharding) {
   constexpr const char* kLabel = "zero::weights";
   if (sharding.offloads_weights())
-    return storage.allocate(kLabel, sharding.weights_home(), sharding.weight_bytes());
-  return on_device(sharding.weights() == Kept::in_common
+    return storage.allocate(kLabel, sharding.weights_tier(), sharding.weight_bytes());
+  return on_device(sharding.weights() == Placement::node_shared
                        ? transport.common()
                        : transport.allocate(kLabel, sharding.weight_bytes()));
 }
@@ -21,24 +21,24 @@ Weights::Weights(comm::Transport& transport, comm::Collectives& collectives, Sto
     : collectives_(collectives),
       storage_(storage),
       sharding_(sharding),
-      kept_(sharding, sharding.weights(), sharding.precision(),
-            room_for_weights(transport, storage, sharding)),
+      buffer_(sharding, sharding.weights(), sharding.precision(),
+              room_for_weights(transport, storage, sharding)),
       tensors_(sharding.layout().parameters().count()),
       arriving_(sharding.layout().group_count()) {
   fetches_.reserve(arriving_.size());
 }
 
-void Weights::prefetch(GroupId group, Memory loan) {
+void Weights::prefetch(GroupId group, Memory buffer) {
   const Layout& layout = sharding_.layout();
-  Piece whole{loan.data, layout.whole(group), sharding_.precision()};
+  Piece whole{buffer.data, layout.whole(group), sharding_.precision()};
   if (sharding_.offloads_weights()) {
-    whole.data = whole_pages(loan).data;
+    whole.data = whole_pages(buffer).data;
     fetches_.push_back(
-        {group, whole, storage_.start(kept_.all(group), on_device(whole.at(kept_.range(group))))});
-  } else if (sharding_.weights() == Kept::shard) {
-    arriving_[group] = start_gather(collectives_, layout, group, kept_.of(group), whole);
+        {group, whole, storage_.start(buffer_.all(group), on_device(whole.at(buffer_.range(group))))});
+  } else if (sharding_.weights() == Placement::sharded) {
+    arriving_[group] = start_gather(collectives_, layout, group, buffer_.of(group), whole);
   } else {
-    whole = kept_.of(group);
+    whole = buffer_.of(group);
   }
   layout.bind(group, whole.all(), sharding_.precision(), tensors_);
 }
@@ -67,9 +67,9 @@ void Weights::release(GroupId group) {
 // Weights that are in common do not move, and the gather only says when they are whole. No rank is still
 // reading the old ones, since all have met for the gradient's norm.
 void Weights::share(GroupId group) {
-  if (sharding_.weights() != Kept::shard)
+  if (sharding_.weights() != Placement::sharded)
     arriving_[group] =
-        start_gather(collectives_, sharding_.layout(), group, kept_.of(group), kept_.of(group));
+        start_gather(collectives_, sharding_.layout(), group, buffer_.of(group), buffer_.of(group));
 }
 
 }  // namespace lockstep::zero

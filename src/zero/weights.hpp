@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "comm/transport.hpp"
-#include "zero/holding.hpp"
+#include "zero/sharded_buffer.hpp"
 
 namespace lockstep::zero {
 
@@ -17,12 +17,12 @@ class Weights {
   // By ParameterId. A group's entries are valid from acquire to release.
   std::span<const Tensor> tensors() const { return tensors_; }
 
-  // `loan` has Loans::gathered bytes.
-  void prefetch(GroupId group, Memory loan);
+  // `buffer` has WorkspaceBytes::gathered bytes.
+  void prefetch(GroupId group, Memory buffer);
   void acquire(GroupId group);
   void release(GroupId group);
 
-  const Holding& kept() const { return kept_; }
+  const ShardedBuffer& buffer() const { return buffer_; }
   // After each rank has written its shard. The next acquire waits for the others'.
   void share(GroupId group);
 
@@ -31,7 +31,7 @@ class Weights {
   struct Fetch {
     GroupId group;
     Piece whole;
-    Storage::Ticket shard;
+    Storage::Request shard;
   };
 
   void gather_oldest_fetch();
@@ -39,7 +39,7 @@ class Weights {
   comm::Collectives& collectives_;
   Storage& storage_;
   const Sharding& sharding_;
-  Holding kept_;
+  ShardedBuffer buffer_;
   std::vector<Tensor> tensors_;
   std::vector<Fetch> fetches_;          // oldest first
   std::vector<comm::Ticket> arriving_;  // by group

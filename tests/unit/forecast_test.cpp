@@ -131,7 +131,7 @@ TEST(Forecast, HasTheDiskTrafficOfTheSharding) {
     const Job job =
         job_to_plan({stage, "--zero.offload=nvme", "--zero.offload_path=.", "--train.micro_batch=2"});
     const plan::Plan plan(job, 1, 0);
-    const zero::Offloaded disk = plan.sharding.kept_in(zero::Home::disk);
+    const zero::TierBytes disk = plan.sharding.bytes_in(zero::Tier::disk);
     // Each round reads the weights for both passes, and reads and writes the sums, but the first reads none.
     const Index in_passes =
         2 * plan.batch_plan.rounds() * (disk.weights + disk.gradient_sums) - disk.gradient_sums;

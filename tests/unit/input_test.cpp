@@ -113,8 +113,8 @@ TEST(Parameters, ABadLineIsNamedWithItsCause) {
 TEST(Parameters, OffloadToADiskNeedsAPathAndTakesTheWeightsAlong) {
   EXPECT_THAT(error_of(kMinimal, {"--zero.offload=nvme"}), HasSubstr("needs zero.offload_path"));
   EXPECT_EQ(load(kMinimal, {"--zero.offload=nvme", "--zero.offload_path=/fast"}).job().zero.offload.weights,
-            zero::Home::disk);
-  EXPECT_EQ(load(kMinimal, {"--zero.offload=cpu"}).job().zero.offload.weights, zero::Home::device);
+            zero::Tier::disk);
+  EXPECT_EQ(load(kMinimal, {"--zero.offload=cpu"}).job().zero.offload.weights, zero::Tier::device);
 }
 
 TEST(Parameters, BoundsProductsOfSizesButAdmitsATrillionParameters) {

@@ -8,7 +8,7 @@
 
 #include "ops/kernels.hpp"
 #include "support/matrices.hpp"
-#include "zero/extent.hpp"
+#include "zero/storage.hpp"
 
 namespace lockstep::testing {
 

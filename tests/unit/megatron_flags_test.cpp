@@ -158,7 +158,7 @@ TEST_F(MegatronFlags, TheJsonFillsInWhatTheFlagsLeaveOut) {
 }
 
 TEST_F(MegatronFlags, TheOffloadBlocksAreHonoured) {
-  using zero::Home;
+  using zero::Tier;
   const zero::Offload both = job("--cpu-optimizer", R"({
     "aio": {"block_size": 262144, "queue_depth": 16, "thread_count": 2},
     "zero_optimization": {"stage": 3,
@@ -167,22 +167,22 @@ TEST_F(MegatronFlags, TheOffloadBlocksAreHonoured) {
                                  .zero.offload;
   EXPECT_EQ(
       std::tuple(both.optimizer, both.weights, both.path, both.buffers, both.io.block_bytes, both.io.depth),
-      std::tuple(Home::disk, Home::disk, "/fast", 6, 262144, 32));
+      std::tuple(Tier::disk, Tier::disk, "/fast", 6, 262144, 32));
   EXPECT_THAT(notes_, Contains(HasSubstr("/other is not used")));
 
-  const auto homes = [&](std::string_view blocks) {
+  const auto tiers = [&](std::string_view blocks) {
     const zero::Offload offload =
         job("", fmt::format(R"({{"zero_optimization": {{"stage": 3, {}}}}})", blocks)).zero.offload;
     return std::tuple(offload.optimizer, offload.weights, offload.path);
   };
-  EXPECT_EQ(homes(R"("offload_optimizer": {"device": "nvme", "nvme_path": "/fast"})"),
-            std::tuple(Home::disk, Home::device, "/fast"));
-  EXPECT_EQ(homes(R"("offload_optimizer": {"device": "cpu", "nvme_path": "/unused"},
+  EXPECT_EQ(tiers(R"("offload_optimizer": {"device": "nvme", "nvme_path": "/fast"})"),
+            std::tuple(Tier::disk, Tier::device, "/fast"));
+  EXPECT_EQ(tiers(R"("offload_optimizer": {"device": "cpu", "nvme_path": "/unused"},
                      "offload_param": {"device": "nvme", "nvme_path": "/fast"})"),
-            std::tuple(Home::host, Home::disk, "/fast"));
-  EXPECT_EQ(homes(R"("cpu_offload": true, "cpu_offload_params": true)"),
-            std::tuple(Home::host, Home::host, ""));
-  EXPECT_EQ(homes(R"("cpu_offload": false)"), std::tuple(Home::device, Home::device, ""));
+            std::tuple(Tier::host, Tier::disk, "/fast"));
+  EXPECT_EQ(tiers(R"("cpu_offload": true, "cpu_offload_params": true)"),
+            std::tuple(Tier::host, Tier::host, ""));
+  EXPECT_EQ(tiers(R"("cpu_offload": false)"), std::tuple(Tier::device, Tier::device, ""));
 }
 
 TEST_F(MegatronFlags, OneBitAdamsBlockIsHonoured) {
