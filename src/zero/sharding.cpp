@@ -90,7 +90,7 @@ TierBytes Sharding::bytes_in(Tier tier) const {
 // The device has staging buffers even if it does not update: it draws the first weights, and rounds restored
 // ones.
 Index Sharding::staging_bytes(Tier tier) const {
-  if (tier != Tier::device && side != update_tier()) return 0;
+  if (tier != Tier::device && tier != update_tier()) return 0;
   constexpr Index kFloat = sizeof(float);
   Index bytes = 0;
   if (weights_tier() != tier) bytes += bytes_per_element(precision_) + kFloat;

@@ -57,7 +57,7 @@ void State::for_each_slice(Tier tier, Placement placement, Range groups, const A
                          .norms = measures_ ? measures_->of(segment.parameter) : optim::SquaredNorms{},
                          .signs = signs_ ? signs_->of(segment.parameter).slice(packets_of(segment))
                                          : Vector<ops::SignPacket>{},
-                         .is_on_host = side == Tier::host});
+                         .is_on_host = tier == Tier::host});
     });
   };
   (tier == Tier::host ? to_host_ : to_device_)
@@ -121,7 +121,7 @@ void State::exchange_signs(const optim::Update& update) {
 void State::update(const optim::Update& update, Memory buffer) {
   const auto apply = [&](Tier tier, Range groups, const Operand& sums) {
     for_each_slice(
-        side, sharding_.moments(), groups, {sums, Operand::changed, Operand::changed, Operand::written},
+        tier, sharding_.moments(), groups, {sums, Operand::changed, Operand::changed, Operand::written},
         [&](const Segment& /*segment*/, const optim::Slice& slice) { update.apply(kernels_, slice); });
   };
   if (update.is_compressed())
