@@ -11,7 +11,7 @@
 namespace lockstep::testing {
 
 // A reader of files that users bring. tests/fuzz/NAME_target.cpp defines one as `const FuzzTarget kTarget`,
-// and names what it needs in lines that begin with `// Links:`. tools/fuzz hands it to libFuzzer, and the
+// and names what it needs in lines that begin with `// Links:`. tests/fuzz/run hands it to libFuzzer, and the
 // unit tests give it seeded mutations.
 class FuzzTarget {
  public:

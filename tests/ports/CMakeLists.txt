@@ -1,4 +1,4 @@
-# What tools/test-ports builds for another processor: the tests of the kernels and of the shared-memory
+# What tests/ports/run builds for another processor: the tests of the kernels and of the shared-memory
 # protocol, which need neither MPI nor HDF5, and on request the program.
 cmake_minimum_required(VERSION 3.21)
 project(lockstep_ports LANGUAGES C CXX)

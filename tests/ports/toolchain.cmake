@@ -1,4 +1,4 @@
-# Cross-compiles with clang against a tree of Debian's packages. tools/test-ports sets the variables.
+# Cross-compiles with clang against a tree of Debian's packages. tests/ports/run sets the variables.
 set(CMAKE_SYSTEM_NAME Linux)
 string(REGEX REPLACE "-.*" "" CMAKE_SYSTEM_PROCESSOR "$ENV{LOCKSTEP_TRIPLE}")
 set(CMAKE_SYSROOT "$ENV{LOCKSTEP_SYSROOT}")

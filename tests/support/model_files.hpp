@@ -9,7 +9,7 @@
 
 namespace lockstep::testing {
 
-// gpt2, llama or qwen2, as tools/make-transformers-reference wrote it.
+// gpt2, llama or qwen2, as `tools/reference transformers` wrote it.
 inline std::filesystem::path recorded_model(const std::string& name) {
   return std::filesystem::path(LOCKSTEP_SOURCE_DIR) / "tests/data/transformers" / name;
 }

@@ -158,7 +158,7 @@ TEST_F(Generate, ChatsInTheModelsFormat) {
                  R"(a message has "prefix")");
 }
 
-// The recorded Llama, reading bytes, against what tools/make-transformers-reference got from transformers.
+// The recorded Llama, reading bytes, against what `tools/reference transformers` got from transformers.
 class GenerationConfig : public Generate {
  protected:
   GenerationConfig() {

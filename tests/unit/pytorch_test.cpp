@@ -1,4 +1,4 @@
-// Ten steps against PyTorch's, which tools/make-reference recorded.
+// Ten steps against PyTorch's, which `tools/reference pytorch` recorded.
 #include "engine/engine.hpp"
 #include "input/parameters.hpp"
 #include "kernel_fixture.hpp"

@@ -1,5 +1,5 @@
 // Tiny GPT-2, Llama and Qwen2 models against values from transformers, which
-// tools/make-transformers-reference wrote.
+// `tools/reference transformers` wrote.
 #include <functional>
 #include <numeric>
 

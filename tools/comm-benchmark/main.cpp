@@ -21,7 +21,7 @@ namespace {
 constexpr const char* kUsage = R"(usage: mpiexec -n RANKS comm-benchmark
 Prints, as CSV, the median seconds of an fp32 allreduce in place, from 4 KiB to 256 MiB: Lockstep's and MPI's.
 `fresh` data has just been written by its rank, as in training. `resting` data stays wherever the last allreduce
-left it, as in most MPI benchmarks. tools/benchmark-communication adds gloo and DeepSpeed.)";
+left it, as in most MPI benchmarks. tools/benchmark communication adds gloo and DeepSpeed.)";
 
 constexpr Index kSmallest = Index{4} << 10;
 constexpr Index kLargest = Index{256} << 20;

@@ -1,1 +1,1 @@
-"""Lockstep beside PyTorch and DeepSpeed: the code behind tools/benchmark and tools/make-reference."""
+"""Lockstep beside PyTorch and DeepSpeed: the code behind tools/benchmark and tools/reference."""

@@ -1,6 +1,6 @@
 """Time Lockstep beside PyTorch, DeepSpeed and the processor's peak, on the same cores.
 
-Suites:
+Studies:
   peers      workloads S and M (GPT-2 124M) against the peers; the default
   shapes     sizes that no kernel was tuned for
   families   S and M as a GPT and as a Llama with grouped-query attention
@@ -26,7 +26,7 @@ and oneDNN in a trial at the start. PyTorch uses DDP with bucket views, and redu
 compiled code is checked for vector instructions. Recomputing peers get the settings, and the allocator,
 that need the least memory.
 
-Writes results.json, results.md and a plot for each suite.
+Writes results.json, results.md and a plot.
 """
 
 import argparse
@@ -58,7 +58,7 @@ def parse_arguments() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("--suites", nargs="+", choices=SUITES, default=["peers"], metavar="SUITE", help="see above")
+    add("suite", nargs="?", choices=SUITES, default="peers", metavar="STUDY", help="see above")
     add(
         "--workloads", nargs="+", default=["*"], metavar="PATTERN", help="only these, such as S or 'hidden-*'"
     )
@@ -83,7 +83,7 @@ def matching(option: str, patterns: list[str], names: list[str]) -> set[str]:
 
 
 def select_trials(arguments: argparse.Namespace) -> list[Trial]:
-    trials = [trial for suite in dict.fromkeys(arguments.suites) for trial in SUITES[suite](arguments.cores)]
+    trials = list(SUITES[arguments.suite](arguments.cores))
     if arguments.ranks is not None:
         matching("--ranks", [str(arguments.ranks)], [str(trial.ranks) for trial in trials])
         trials = [trial for trial in trials if trial.ranks == arguments.ranks]
@@ -161,7 +161,7 @@ def benchmark(arguments: argparse.Namespace) -> int:
     output.mkdir(parents=True, exist_ok=True)
 
     about = {
-        "Command": f"`{shlex.join(['tools/benchmark', *sys.argv[1:]])}`",
+        "Command": f"`{shlex.join(['tools/benchmark', 'training', *sys.argv[1:]])}`",
         "Processor": f"{len(cores)} cores of {processor_name()}, instruction set {arguments.instruction_set}",
     }
     peers = None
@@ -180,8 +180,10 @@ def main() -> int:
     try:
         return benchmark(parse_arguments())
     except (UsageError, LaunchError, OSError) as error:
-        print(f"benchmark: {error}", file=sys.stderr)
+        print(f"benchmark training: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
-        print("\nbenchmark: interrupted; --redraw can report the results.json so far", file=sys.stderr)
+        print(
+            "\nbenchmark training: interrupted; --redraw can report the results.json so far", file=sys.stderr
+        )
         return 1

@@ -111,7 +111,7 @@ def main() -> int:
                         runs.append(time_lockstep(lockstep, data, run_dir))
                     print(f"round {number}, {name}: {1e3 * runs[-1][0]:.3f} ms a step", file=sys.stderr)
     except (LaunchError, OSError) as error:
-        print(f"benchmark-classifier: {error}", file=sys.stderr)
+        print(f"benchmark classifier: {error}", file=sys.stderr)
         return 1
     print(f"{RANKS} cores of {processor_name()}; {peers.about()['Peers']}\n")
     print_table(timings)

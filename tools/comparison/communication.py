@@ -1,6 +1,6 @@
 """Time Lockstep's collectives beside MPI, gloo and DeepSpeed, and what they cost a step.
 
-Suites, each on a pinned rank per core:
+Studies, each on a pinned rank per core:
   allreduce  fp32 in place from 4 KiB to 256 MiB. Fresh data has just been written by its rank; resting data
              stays where the last call left it, as in most MPI benchmarks
   step       ZeRO stage 3: the share of a step in communication, and the step beside independent one-rank jobs
@@ -8,7 +8,7 @@ Suites, each on a pinned rank per core:
   overlap    two hosts in network namespaces, on a link that is slowed until a step's traffic takes as long as
              the step does on one node. Hidden is the share of that time by which the step does not grow
 
-Contenders take turns, and a time is the median over all rounds. Prints a table for each suite.
+Contenders take turns, and a time is the median over all rounds. Prints a table for each study.
 """
 
 import argparse
@@ -208,7 +208,7 @@ def parse_arguments() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("suites", nargs="+", choices=SUITES, metavar="SUITE", help="see above")
+    add("suites", nargs="+", choices=SUITES, metavar="STUDY", help="see above")
     add("--workloads", nargs="+", choices=WORKLOADS, metavar="NAME", help=", ".join(WORKLOADS))
     add("--ranks", type=int, default=2, metavar="N", help="an even number (default: 2)")
     add("--rounds", type=int, default=3, metavar="N", help="launches of each contender (default: 3)")
@@ -235,6 +235,6 @@ def main() -> int:
             for suite in options.suites:
                 print(table(SUITES[suite](Bench(options, lockstep, Path(scratch)))), end="\n\n", flush=True)
     except LaunchError as error:
-        print(f"benchmark-communication: {error}", file=sys.stderr)
+        print(f"benchmark communication: {error}", file=sys.stderr)
         return 1
     return 0

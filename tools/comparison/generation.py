@@ -146,7 +146,7 @@ def main() -> int:
     try:
         return benchmark(parse_arguments())
     except (UsageError, LaunchError, OSError) as error:
-        print(f"benchmark-generation: {error}", file=sys.stderr)
+        print(f"benchmark generation: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 1

@@ -134,6 +134,6 @@ def main() -> int:
             for line in studies[arguments.study](lockstep, Path(scratch)):
                 print(line, flush=True)
     except (LaunchError, OSError) as error:
-        print(f"benchmark-growth: {error}", file=sys.stderr)
+        print(f"benchmark growth: {error}", file=sys.stderr)
         return 1
     return 0

@@ -145,7 +145,7 @@ def main() -> int:
         print(f"The disk reads {reads / 1e9:.1f} GB/s and writes {writes / 1e9:.1f} GB/s.\n", flush=True)
         {"speed": bench.speed, "deep": bench.deep, "large": bench.large}[options.suite]()
     except (LaunchError, OSError) as error:
-        print(f"benchmark-offload: {error}", file=sys.stderr)
+        print(f"benchmark offload: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 1

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Time lockstep-report and lockstep-compare on made-up runs of a thousand and of a million steps."""
 
 import argparse
@@ -11,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-TOOLS = Path(__file__).resolve().parent
+TOOLS = Path(__file__).resolve().parents[1]
 
 
 def write_run(run: Path, steps: int) -> None:
@@ -56,7 +55,3 @@ def main() -> None:
             )
             metrics_kib, page_kib = (file.stat().st_size >> 10 for file in (run / "metrics.csv", page))
             print(f"| {steps:,} | {metrics_kib:,} KiB | {report} | {page_kib} KiB | {compare} |")
-
-
-if __name__ == "__main__":
-    main()
