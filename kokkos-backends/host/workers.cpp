@@ -2,7 +2,7 @@
 
 #include <Kokkos_Core.hpp>
 
-#include "ops/interlude.hpp"
+#include "ops/progress_hook.hpp"
 
 namespace lockstep::host {
 
@@ -31,7 +31,7 @@ Workers::Workers(Index scratch_floats)
 void Workers::run_erased(const char* label, Index tasks, const void* work, Call call) const {
   float* const scratch = vector_of<float>(scratch_.memory()).data;
   // A launch would take longer than a small message's sum.
-  if (tasks == 1 && ops::interlude == nullptr) return call(work, 0, scratch);
+  if (tasks == 1 && ops::progress_hook == nullptr) return call(work, 0, scratch);
   const Index threads = std::min(count_, tasks);
   for (Index thread = 0; thread < threads; ++thread) shares_[thread].reset(share_of(tasks, threads, thread));
 
@@ -43,11 +43,11 @@ void Workers::run_erased(const char* label, Index tasks, const void* work, Call 
       Share& share = shares_[(thread + step) % threads];
       for (Index task = share.take(step == 0); task >= 0; task = share.take(step == 0)) {
         call(work, task, scratch + thread * scratch_floats_);
-        if (ops::interlude != nullptr) ops::interlude->between_tasks();
+        if (ops::progress_hook != nullptr) ops::progress_hook->between_tasks();
       }
     }
   });
-  if (ops::interlude != nullptr) ops::interlude->between_kernels();
+  if (ops::progress_hook != nullptr) ops::progress_hook->between_kernels();
 }
 
 }  // namespace lockstep::host

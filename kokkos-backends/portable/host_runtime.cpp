@@ -30,27 +30,27 @@ struct Copy {
 };
 
 // The stream of the kernels has none.
-struct Backlog {
+struct DeferredCopies {
   std::vector<Copy> copies;
   Index done = 0;
 };
 
-struct Mark {
-  Backlog* backlog = nullptr;
+struct StreamPosition {
+  DeferredCopies* deferred = nullptr;
   Index copies = 0;
 };
 
 void carry_out(const Copy& copy) { copy_bytes_to_host(copy.from, copy.to, copy.bytes); }
 
 void give(void* stream, const Copy& copy) {
-  stream == nullptr ? carry_out(copy) : static_cast<Backlog*>(stream)->copies.push_back(copy);
+  stream == nullptr ? carry_out(copy) : static_cast<DeferredCopies*>(stream)->copies.push_back(copy);
 }
 
 }  // namespace
 
-Stream::Stream() : handle_(new Backlog) {}
+Stream::Stream() : handle_(new DeferredCopies) {}
 Stream::~Stream() {
-  if (owned_) delete static_cast<Backlog*>(handle_);
+  if (owned_) delete static_cast<DeferredCopies*>(handle_);
 }
 
 const Stream& Stream::of_kernels() {
@@ -71,21 +71,22 @@ void Stream::copy_to_device(std::span<const std::byte> host, Memory to) const {
   give(handle_, {host.data(), to.data, to.size});
 }
 
-Event::Event() : handle_(new Mark) {}
-Event::~Event() { delete static_cast<Mark*>(handle_); }
+Event::Event() : handle_(new StreamPosition) {}
+Event::~Event() { delete static_cast<StreamPosition*>(handle_); }
 
 void Event::record(const Stream& stream) {
-  auto* const backlog = static_cast<Backlog*>(stream.handle());
-  *static_cast<Mark*>(handle_) = {backlog, backlog ? backlog->done + std::ssize(backlog->copies) : 0};
+  auto* const deferred = static_cast<DeferredCopies*>(stream.handle());
+  *static_cast<StreamPosition*>(handle_) = {deferred,
+                                            deferred ? deferred->done + std::ssize(deferred->copies) : 0};
 }
 
 // Each question gets one copy done, and the answer is no.
 bool Event::done() const {
-  const auto [backlog, copies] = *static_cast<const Mark*>(handle_);
-  if (backlog == nullptr || backlog->done >= copies) return true;
-  carry_out(backlog->copies.front());
-  backlog->copies.erase(backlog->copies.begin());
-  ++backlog->done;
+  const auto [deferred, copies] = *static_cast<const StreamPosition*>(handle_);
+  if (deferred == nullptr || deferred->done >= copies) return true;
+  carry_out(deferred->copies.front());
+  deferred->copies.erase(deferred->copies.begin());
+  ++deferred->done;
   return false;
 }
 

@@ -60,10 +60,11 @@ void print_replies(const GenerateOptions& options, const interchange::SavedModel
 Index slots_that_fit(const comm::Communicator& ranks, const plan::Machine& machine,
                      const std::function<infer::Plan(std::optional<Index> available)>& plan_within) {
   constexpr std::string_view kAwaited = "the others to check their memory";
-  const plan::Room room = machine.room();
+  const plan::MemoryBudget budget = machine.memory_budget();
   Index slots = 0;
   ranks.agree(kAwaited, [&] {
-    slots = plan_within(room.available ? std::optional(*room.available / room.sharers.size()) : std::nullopt)
+    slots = plan_within(budget.available ? std::optional(*budget.available / budget.sharers.size())
+                                         : std::nullopt)
                 .capacity.slots;
   });
   return -ranks.max(-slots, kAwaited);

@@ -90,13 +90,13 @@ void plan_job(const PlanRequest& request, const input::Parameters& parameters, c
   if (request.bytes_per_rank) {
     const Index images =
         ops::target == ops::Target::cpu ? report.image_bytes / report.cluster.ranks_per_node : 0;
-    const forecast::Wish wish{*request.bytes_per_rank - images, request.overridden_keys(),
-                              forecast::kUsualDisk};
-    report.fitting = forecast::find_layouts(report.job, report.cluster, report.rates, wish);
+    const forecast::SearchLimits limits{*request.bytes_per_rank - images, request.overridden_keys(),
+                                        forecast::kUsualDisk};
+    report.fitting = forecast::find_layouts(report.job, report.cluster, report.rates, limits);
     for (forecast::Fitting::Layout& layout : report.fitting.layouts)
       layout.peak_bytes += report.own_image_bytes();
     if (report.fitting.layouts.empty())
-      report.advice = forecast::what_would_fit(report.job, report.cluster, wish.bytes_per_rank);
+      report.advice = forecast::what_would_fit(report.job, report.cluster, limits.bytes_per_rank);
   }
   if (request.json) return log.line("{}", forecast::to_json(report));
   forecast::print_report(log, report);

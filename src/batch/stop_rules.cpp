@@ -55,7 +55,7 @@ StopRules::StopRules(const comm::Communicator& ranks, StopLimits limits, const L
 
 std::optional<Stop> StopRules::before_start() { return vote(kGoOn).stop; }
 
-Verdict StopRules::after_step(Index step, const Durations& durations) {
+StopDecision StopRules::after_step(Index step, const Durations& durations) {
   if (limits_.stop_after == step)
     return {Stop{.by_user = true, .reason = fmt::format("run.stop_after = {}", step)}};
   if (const std::optional<Index> every = limits_.stop_every; every && step % *every == 0)
@@ -94,7 +94,7 @@ bool StopRules::out_of_time(const Durations& durations) {
   return kProcessAge.seconds() + 1.5 * work + margin > *end_;
 }
 
-Verdict StopRules::vote(Index mine) {
+StopDecision StopRules::vote(Index mine) {
   const Index last_rank = ranks_.size() - 1;
   if (const int signal = received_stop_signal()) mine = kSignal + NSIG * (last_rank - ranks_.rank()) + signal;
   if (const std::optional<Index> which = stop_file_seen()) mine = kStopFile + *which;

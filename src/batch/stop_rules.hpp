@@ -38,7 +38,7 @@ struct Durations {
 // In seconds: saving then takes 1% of the time, but comes at most once a minute.
 double usual_save_interval(double save_seconds);
 
-struct Verdict {
+struct StopDecision {
   std::optional<Stop> stop;
   bool save_is_due = false;  // by the clock
 };
@@ -53,7 +53,7 @@ class StopRules {
   bool has_deadline() const { return has_deadline_; }
   // Time does not count here: every attempt gets to do one step.
   std::optional<Stop> before_start();
-  Verdict after_step(Index step, const Durations& durations);
+  StopDecision after_step(Index step, const Durations& durations);
   // Restarts the clock of the next save.
   void saved();
 
@@ -61,7 +61,7 @@ class StopRules {
   std::optional<Index> stop_file_seen();
   bool out_of_time(const Durations& durations);
   bool save_is_due(const Durations& durations) const;
-  Verdict vote(Index mine);
+  StopDecision vote(Index mine);
 
   const comm::Communicator& ranks_;
   StopLimits limits_;

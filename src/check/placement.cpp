@@ -40,7 +40,7 @@ Rank describe_this_rank(const plan::Machine& machine) {
   for (const Index threads : node.all_gather(rank.threads, "the others' threads"))
     rank.node_threads += threads;
   if (const std::optional<ops::Gpu> gpu = ops::gpu()) rank.gpu = gpu->number;
-  rank.ranks_on_gpu = rank.gpu < 0 ? 0 : machine.room().sharers.size();
+  rank.ranks_on_gpu = rank.gpu < 0 ? 0 : machine.memory_budget().sharers.size();
   rank.peak_per_thread = ops::measure_peak(machine.instruction_set(), 0.2).value_or(0) / rank.threads;
   return rank;
 }

@@ -17,10 +17,10 @@ Vector<Byte> bytes_of(BasicTensor<Byte> tensor) {
 }
 
 // The elements of a message that each rank owns. They follow each other in the order of the ranks.
-using Parts = std::function<Range(int rank)>;
+using Partition = std::function<Range(int rank)>;
 
 // As an allreduce divides its values.
-Parts even_parts(Index elements, int ranks);
+Partition even_partition(Index elements, int ranks);
 
 enum class Order {
   by_rank,  // ((t0 + t1) + t2) + ...: the same bits on any topology
@@ -31,7 +31,7 @@ enum class Order {
 struct ReduceScatter {
   ConstTensor term;  // shared; only its precision counts from rank `contributors` on
   int contributors;  // at least 1
-  Parts parts;
+  Partition parts;
   Vector<float> sum;  // this rank's part
   bool accumulate = false;
   Order order = Order::by_rank;
@@ -47,7 +47,7 @@ struct ReduceScatter {
 struct AllGather {
   ConstTensor mine;  // shared
   Tensor whole;      // shared
-  Parts parts;
+  Partition parts;
 };
 
 // In place: summed in fp32 in the order of the ranks, and rounded once, to nearest even.
@@ -68,11 +68,12 @@ struct MessageMemory {
 };
 
 // What one rank has to lend. These need no job, so that memory can be planned.
-Index inbox_bytes(const Topology& topology, int rank, const Parts& parts, Precision precision, Order order);
+Index inbox_bytes(const Topology& topology, int rank, const Partition& parts, Precision precision,
+                  Order order);
 Index scratch_bytes(const Topology& topology, int rank, Index elements, Precision precision);
 
 // Stands for a collective that has been started. The default one is finished.
-struct Ticket {
+struct Request {
   Index number = -1;
 };
 
@@ -85,17 +86,17 @@ class Collectives {
   virtual int rank() const = 0;
   virtual const Topology& topology() const = 0;
 
-  virtual Ticket start(const ReduceScatter& operands) = 0;
-  virtual Ticket start(const AllGather& operands) = 0;
-  virtual Ticket start(const Allreduce& operands) = 0;
-  virtual Ticket start(const Broadcast& operands) = 0;
+  virtual Request start(const ReduceScatter& operands) = 0;
+  virtual Request start(const AllGather& operands) = 0;
+  virtual Request start(const Allreduce& operands) = 0;
+  virtual Request start(const Broadcast& operands) = 0;
 
   // Does what can be done without waiting.
   virtual void progress() = 0;
   // `awaited` completes "waiting for ...", in the report of a rank that hangs.
-  virtual void wait(Ticket ticket, std::string_view awaited) = 0;
+  virtual void wait(Request request, std::string_view awaited) = 0;
   // Until an AllGather's `whole` can be read. That can be a message's time before the others confirm theirs.
-  virtual void wait_to_read(Ticket ticket, std::string_view awaited) { wait(ticket, awaited); }
+  virtual void wait_to_read(Request request, std::string_view awaited) { wait(request, awaited); }
   // Waits for all that has been started. During an error it soon gives up, since the others may never come.
   virtual void finish() = 0;
 };

@@ -5,7 +5,7 @@
 namespace lockstep::comm {
 
 // The ranks that differ in only one coordinate of a mesh.
-struct Line {
+struct ProcessGroup {
   int rank;  // among them
   Topology topology;
 
@@ -28,10 +28,10 @@ struct Mesh {
   int rank_at(int part, int replica, int stage) const { return (stage * data + replica) * tensor + part; }
 
   // Through `rank`, where `all` says which of the job's ranks share memory.
-  Line tensor_line(const Topology& all, int rank) const;
-  Line data_line(const Topology& all, int rank) const;
+  ProcessGroup tensor_group(const Topology& all, int rank) const;
+  ProcessGroup data_group(const Topology& all, int rank) const;
   // It and its counterpart in another stage.
-  Line stage_pair(const Topology& all, int rank, int other_stage) const;
+  ProcessGroup stage_pair(const Topology& all, int rank, int other_stage) const;
 };
 
 }  // namespace lockstep::comm

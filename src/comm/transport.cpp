@@ -16,7 +16,7 @@ namespace lockstep::comm {
 namespace {
 
 constexpr Index kAlignment = 4096;
-// For the boards of a few groups, and the gaps between allocations.
+// For the flags of a few groups, and the gaps between allocations.
 constexpr Index kSpare = 48 * kAlignment;
 
 class KernelArithmetic final : public Arithmetic {
@@ -62,11 +62,11 @@ Transport::Transport(const Communicator& ranks, const Topology& topology, Messag
     window_->claim(share_of(common_.size, node_->size(), node_->rank(), Index{2} << 20));
     window_->claim(unused_);
   });
-  if (topology.nodes() > 1 && ops::target == ops::Target::cpu) ops::interlude = this;
+  if (topology.nodes() > 1 && ops::target == ops::Target::cpu) ops::progress_hook = this;
 }
 
 Transport::~Transport() {
-  ops::interlude = outer_interlude_;
+  ops::progress_hook = outer_hook_;
   for (const std::unique_ptr<Engine>& group : groups_) group->finish();
   for (const std::unique_ptr<Collectives>& group : gpu_groups_) group->finish();
   if (groups_.size() + gpu_groups_.size() > 1) while_waiting = nullptr;
@@ -100,13 +100,13 @@ Collectives& Transport::collectives(const Communicator& group, Buckets buckets) 
     return *gpu_groups_.emplace_back(std::make_unique<StreamCollectives>(group, *arithmetic_));
   Topology topology(group.all_gather(node_number_, "the others' places"));
   const Memory window = window_ ? window_->memory() : Memory{};
-  const Index mine = window_ ? allocate("comm::board", Board::kBytesPerRank).data - window.data : 0;
-  const std::vector<Index> boards = group.all_gather(mine, "the others' places");
+  const Index mine = window_ ? allocate("comm::flags", SharedFlags::kBytesPerRank).data - window.data : 0;
+  const std::vector<Index> flag_offsets = group.all_gather(mine, "the others' places");
   const Range node = topology.members(topology.node_of(group.rank()));
-  Board board(window, std::span(boards).subspan(node.begin, node.size()), node, group.rank());
+  SharedFlags flags(window, std::span(flag_offsets).subspan(node.begin, node.size()), node, group.rank());
   return *groups_.emplace_back(std::make_unique<Engine>(
-      Member{std::move(topology), group.rank(), std::move(board),
-             std::make_unique<MpiNetwork>(group.duplicate()), *arithmetic_, buckets}));
+      RankState{std::move(topology), group.rank(), std::move(flags),
+                std::make_unique<MpiNetwork>(group.duplicate()), *arithmetic_, buckets}));
 }
 
 }  // namespace lockstep::comm

@@ -10,8 +10,8 @@
 #include "comm/window.hpp"
 #include "core/stopwatch.hpp"
 #include "ops/device.hpp"
-#include "ops/interlude.hpp"
 #include "ops/kernels.hpp"
+#include "ops/progress_hook.hpp"
 
 namespace lockstep::comm {
 
@@ -24,7 +24,7 @@ Topology topology_of(const Communicator& ranks);
 // How a job's collectives travel: in place through a window on each node of `topology`, and by MPI between
 // those nodes. A rank that is alone on its node gets ordinary memory. While there is a network, the kernels
 // stop by to keep it going. GPUs share no memory, so there each rank is a node, and gpu/ does the rest.
-class Transport final : private ops::Interlude {
+class Transport final : private ops::ProgressHook {
  public:
   // Collective, as is the destructor. `kernels` must outlive it.
   Transport(const Communicator& ranks, const Topology& topology, MessageMemory memory,
@@ -55,7 +55,7 @@ class Transport final : private ops::Interlude {
   std::unique_ptr<Arithmetic> arithmetic_;
   std::vector<std::unique_ptr<Engine>> groups_;
   std::vector<std::unique_ptr<Collectives>> gpu_groups_;
-  ops::Interlude* outer_interlude_ = ops::interlude;
+  ops::ProgressHook* outer_hook_ = ops::progress_hook;
   Stopwatch since_bytes_moved_;
 };
 

@@ -25,7 +25,7 @@
 namespace lockstep::comm {
 namespace {
 
-constexpr int kCallTag = 0;
+constexpr int kPollTag = 0;
 constexpr int kAnswerTag = 1;
 constexpr double kSecondsToAnswer = 3;
 constexpr unsigned kSecondsForLastWords = 10;
@@ -65,9 +65,9 @@ void Watchdog::check(std::string_view awaited, double waited) const {
   Answer answer{};
   awaited.copy(answer.data(), answer.size() - 1);
   Pending sent;
-  if (answer_a_call(answer, sent)) await_the_end(answer, sent);
-  // Higher ranks are more patient, or thousands that began to wait together would all call each other.
-  if (waited > timeout_ + 0.25 * std::log2(1 + ranks_.rank())) call_the_roll(answer, waited);
+  if (answer_a_poll(answer, sent)) await_the_end(answer, sent);
+  // Higher ranks are more patient, or thousands that began to wait together would all poll each other.
+  if (waited > timeout_ + 0.25 * std::log2(1 + ranks_.rank())) poll_all_ranks(answer, waited);
 }
 
 // The run is not marked as failed: as after any kill, the next attempt may well succeed.
@@ -81,29 +81,29 @@ void Watchdog::check_neighbour(std::string_view awaited) const {
   abort_job(1);
 }
 
-// Returns the caller, if there was one.
-std::optional<int> Watchdog::answer_a_call(const Answer& answer, Pending& sent) const {
+// Returns the rank that polls, if one does.
+std::optional<int> Watchdog::answer_a_poll(const Answer& answer, Pending& sent) const {
   int called = 0;
   MPI_Status call;
-  MPI_Iprobe(MPI_ANY_SOURCE, kCallTag, ranks_.handle(), &called, &call);
+  MPI_Iprobe(MPI_ANY_SOURCE, kPollTag, ranks_.handle(), &called, &call);
   if (called == 0) return std::nullopt;
-  MPI_Recv(nullptr, 0, MPI_BYTE, call.MPI_SOURCE, kCallTag, ranks_.handle(), MPI_STATUS_IGNORE);
+  MPI_Recv(nullptr, 0, MPI_BYTE, call.MPI_SOURCE, kPollTag, ranks_.handle(), MPI_STATUS_IGNORE);
   ranks_.send(std::as_bytes(std::span(answer)), call.MPI_SOURCE, kAnswerTag, sent);
   return call.MPI_SOURCE;
 }
 
-void Watchdog::call_the_roll(const Answer& answer, double waited) const {
+void Watchdog::poll_all_ranks(const Answer& answer, double waited) const {
   std::vector<Answer> answers(ranks_.size());
   answers[ranks_.rank()] = answer;
   Pending messages;
   for (int rank = 0; rank < ranks_.size(); ++rank) {
     if (rank == ranks_.rank()) continue;
     ranks_.receive(std::as_writable_bytes(std::span(answers[rank])), rank, kAnswerTag, messages);
-    MPI_Isend(nullptr, 0, MPI_BYTE, rank, kCallTag, ranks_.handle(), messages.add());
+    MPI_Isend(nullptr, 0, MPI_BYTE, rank, kPollTag, ranks_.handle(), messages.add());
   }
   for (const Stopwatch calling; calling.seconds() < kSecondsToAnswer; nap()) {
-    // Of several callers, the lowest reports.
-    const std::optional<int> rival = answer_a_call(answer, messages);
+    // Of several that poll, the lowest reports.
+    const std::optional<int> rival = answer_a_poll(answer, messages);
     if (rival && *rival < ranks_.rank()) await_the_end(answer, messages);
     messages.test();
   }
@@ -112,7 +112,7 @@ void Watchdog::call_the_roll(const Answer& answer, double waited) const {
 
 void Watchdog::await_the_end(const Answer& answer, Pending& sent) const {
   for (const Stopwatch waiting; waiting.seconds() < 3 * (kSecondsToAnswer + kSecondsForLastWords); nap()) {
-    answer_a_call(answer, sent);
+    answer_a_poll(answer, sent);
     sent.test();
   }
   end_job(fmt::format("the job hangs, with {} waiting for {}", name({ranks_.rank()}), answer.data()));

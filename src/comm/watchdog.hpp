@@ -17,8 +17,8 @@ namespace lockstep::comm {
 // Ends a job in which a wait has become hopeless, and names the ranks to blame. It has no thread and sends
 // nothing in a healthy job: it works in the time of ranks that are waiting anyway.
 //
-// The first rank whose wait passes the timeout calls the roll. All that are waiting answer with what for, and
-// those that stay silent are the ones that hang. A rank that has died is noticed at once, by a neighbour on
+// The first rank whose wait passes the timeout polls all ranks. All that are waiting answer with what for,
+// and those that stay silent are the ones that hang. A rank that has died is slotd at once, by a neighbour on
 // its node: srun would leave the others waiting, or only ask them to end.
 class Watchdog {
  public:
@@ -40,8 +40,8 @@ class Watchdog {
   };
 
   void check_neighbour(std::string_view awaited) const;
-  std::optional<int> answer_a_call(const Answer& answer, Pending& sent) const;
-  [[noreturn]] void call_the_roll(const Answer& answer, double waited) const;
+  std::optional<int> answer_a_poll(const Answer& answer, Pending& sent) const;
+  [[noreturn]] void poll_all_ranks(const Answer& answer, double waited) const;
   [[noreturn]] void await_the_end(const Answer& answer, Pending& sent) const;
   std::string describe(const std::vector<Answer>& answers, double waited) const;
   std::string name(const std::vector<int>& ranks) const;

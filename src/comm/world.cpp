@@ -43,7 +43,7 @@ Communicator host_by_host(Communicator launched) {
 
 // MPICH 4.0 can hang in MPI_Finalize over UCX's TCP: a rank waits for a word from each rank that it has sent
 // to, and these may have stopped listening. None stops early if all have sent to all, and begin together.
-void take_leave(const Communicator& ranks) {
+void send_to_all_before_finalize(const Communicator& ranks) {
   constexpr int kMostRanks = 256;  // larger jobs have other networks
   if (!several_hosts || ranks.size() > kMostRanks) return;
   std::vector<std::byte> words(ranks.size());
@@ -96,7 +96,7 @@ World::~World() {
   hang_check = nullptr;
   watchdog.reset();
   ranks_->barrier("the end of the job");
-  take_leave(*ranks_);
+  send_to_all_before_finalize(*ranks_);
   ranks_.reset();
   failed_.reset();
   MPI_Finalize();

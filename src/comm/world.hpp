@@ -17,7 +17,7 @@ class World {
   World& operator=(const World&) = delete;
   ~World();
 
-  // Numbered host by host, however the launcher has dealt them. Its rank 0 stays rank 0.
+  // Numbered host by host, however the launcher has placed them. Its rank 0 stays rank 0.
   const Communicator& ranks() const { return *ranks_; }
 
   // Prints why the job cannot go on. If all ranks call this at about the same time, one prints and all

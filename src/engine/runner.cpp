@@ -77,13 +77,13 @@ struct Executor {
   }
 
   void operator()(const Send& action) const {
-    if (batch) clock.time(Phase::pipeline, [&] { pipe.send(action.way, at(action.bytes)); });
+    if (batch) clock.time(Phase::pipeline, [&] { pipe.send(action.direction, at(action.bytes)); });
   }
   void operator()(const AwaitSent& action) const {
-    clock.time(Phase::pipeline, [&] { pipe.await_sent(action.way); });
+    clock.time(Phase::pipeline, [&] { pipe.await_sent(action.direction); });
   }
   void operator()(const Receive& action) const {
-    if (batch) clock.time(Phase::pipeline, [&] { pipe.receive(action.way, at(action.bytes)); });
+    if (batch) clock.time(Phase::pipeline, [&] { pipe.receive(action.direction, at(action.bytes)); });
   }
   void operator()(const JoinTied& action) const {
     clock.time(Phase::pipeline,

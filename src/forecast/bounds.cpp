@@ -25,7 +25,7 @@ Bounds::Profile Bounds::profile(Job job) const {
   } catch (const SettingError&) {
     return {};
   }
-  const Cost cost = walk_step(job, *plan, parts - 1, cluster_, rates_).rounds;
+  const Cost cost = simulate_step(job, *plan, parts - 1, cluster_, rates_).rounds;
   const double batch = job.train.micro_batch;
   Profile profile{.units = std::ssize(plan->model.units),
                   .elements = 1.0 * plan->sharding.elements(zero::Placement::replicated),

@@ -59,24 +59,24 @@ Cost DryRun::take_cost(Part computing) {
 }
 
 // A unit waits for each of its collectives at once.
-comm::Ticket DryRun::exchange(const Transfer& transfer) {
+comm::Request DryRun::exchange(const Transfer& transfer) {
   timeline_.finish(Part::tensor, transfer);
   return {};
 }
 
-comm::Ticket DryRun::start(const comm::ReduceScatter& operands) {
+comm::Request DryRun::start(const comm::ReduceScatter& operands) {
   return exchange(parts_.reduce_scatter({1.0 * operands.term.cols, operands.term.precision}));
 }
 
-comm::Ticket DryRun::start(const comm::AllGather& operands) {
+comm::Request DryRun::start(const comm::AllGather& operands) {
   return exchange(parts_.all_gather(size_of(operands.whole)));
 }
 
-comm::Ticket DryRun::start(const comm::Allreduce& operands) {
+comm::Request DryRun::start(const comm::Allreduce& operands) {
   return exchange(parts_.allreduce(operands.values.cols, operands.values.precision));
 }
 
-comm::Ticket DryRun::start(const comm::Broadcast& operands) {
+comm::Request DryRun::start(const comm::Broadcast& operands) {
   return exchange(parts_.all_gather(size_of(operands.values)));
 }
 

@@ -23,16 +23,16 @@ class DryRun final : private comm::Collectives {
  private:
   Memory at(plan::MemoryPlan::Slot slot) const;
   Cost take_cost(Part computing);
-  comm::Ticket exchange(const Transfer& transfer);
+  comm::Request exchange(const Transfer& transfer);
 
   int rank() const override { return plan_.tensor.rank; }
   const comm::Topology& topology() const override { return plan_.tensor.topology; }
-  comm::Ticket start(const comm::ReduceScatter& operands) override;
-  comm::Ticket start(const comm::AllGather& operands) override;
-  comm::Ticket start(const comm::Allreduce& operands) override;
-  comm::Ticket start(const comm::Broadcast& operands) override;
+  comm::Request start(const comm::ReduceScatter& operands) override;
+  comm::Request start(const comm::AllGather& operands) override;
+  comm::Request start(const comm::Allreduce& operands) override;
+  comm::Request start(const comm::Broadcast& operands) override;
   void progress() override {}
-  void wait(comm::Ticket /*ticket*/, std::string_view /*awaited*/) override {}
+  void wait(comm::Request /*request*/, std::string_view /*awaited*/) override {}
   void finish() override {}
 
   const plan::Plan& plan_;

@@ -69,16 +69,16 @@ Cost with_bubbles(const RankStep& step, int stage, std::span<const double> round
 }
 
 Cost slowest_stage(const std::map<int, RankStep>& steps, const std::vector<StageLoad>& loads, Index rounds) {
-  double walked_seconds = 0;
-  double walked_flops = 0;
+  double simulated_seconds = 0;
+  double simulated_flops = 0;
   for (const auto& [stage, step] : steps) {
-    walked_seconds += step.rounds.total();
-    walked_flops += loads[stage].flops;
+    simulated_seconds += step.rounds.total();
+    simulated_flops += loads[stage].flops;
   }
   std::vector<double> round_seconds;
   for (int stage = 0; stage < std::ssize(loads); ++stage) {
     const double seconds = steps.contains(stage) ? steps.at(stage).rounds.total()
-                                                 : walked_seconds * loads[stage].flops / walked_flops;
+                                                 : simulated_seconds * loads[stage].flops / simulated_flops;
     round_seconds.push_back(seconds / rounds);
   }
   Cost slowest;
@@ -114,7 +114,7 @@ Forecast make_forecast(const Job& job, const Cluster& cluster, const Rates& rate
     const plan::MemoryUse memory = plan->memory();
     forecast.host_bytes = std::max(forecast.host_bytes, memory.host.total());
     forecast.disk_bytes = std::max(forecast.disk_bytes, memory.disk.total());
-    steps[stage] = walk_step(job, *plan, rank, cluster, rates);
+    steps[stage] = simulate_step(job, *plan, rank, cluster, rates);
     if (stage > 0) continue;
     loads = stage_loads(job, *plan);
     stages.merge(telling_stages(loads));

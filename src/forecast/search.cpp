@@ -17,7 +17,7 @@ namespace {
 constexpr Index kMostEffort = 250'000;
 constexpr Index kRanksPerEffort = 50;
 
-struct Hope {
+struct Candidate {
   const Job* job;
   double least_seconds;
 };
@@ -36,57 +36,58 @@ bool only_offloads_more(const Job& job, const Job& than) {
          job.zero.stage >= than.zero.stage && job.train.recompute == than.train.recompute;
 }
 
-Fitting search_layouts(const Job& job, const Cluster& cluster, const Rates& rates, const Wish& wish,
+Fitting search_layouts(const Job& job, const Cluster& cluster, const Rates& rates, const SearchLimits& limits,
                        Bounds& bounds, Index& effort) {
-  const std::vector<Job> jobs = layouts_of(job, cluster, wish.held, wish.disk);
-  std::vector<Hope> hopes;
-  for (const Job& candidate : jobs) {
-    const std::optional<Bounds::Least> least = bounds.of(candidate, cluster.ranks);
-    if (least && least->bytes <= wish.bytes_per_rank) hopes.push_back({&candidate, least->seconds});
+  const std::vector<Job> jobs = layouts_of(job, cluster, limits.held, limits.disk);
+  std::vector<Candidate> candidates;
+  for (const Job& layout : jobs) {
+    const std::optional<Bounds::Least> least = bounds.of(layout, cluster.ranks);
+    if (least && least->bytes <= limits.bytes_per_rank) candidates.push_back({&layout, least->seconds});
   }
-  std::ranges::stable_sort(hopes, {}, &Hope::least_seconds);
+  std::ranges::stable_sort(candidates, {}, &Candidate::least_seconds);
 
   Fitting fitting;
   std::vector<Fitting::Layout>& best = fitting.layouts;
-  std::vector<Hope> fitted;
+  std::vector<Candidate> fitted;
   // Offloading may pay for itself with a larger micro-batch.
   const auto is_needless = [&](const Job& layout, double seconds) {
-    return std::ranges::any_of(fitted, [&](const Hope& other) {
+    return std::ranges::any_of(fitted, [&](const Candidate& other) {
       return only_offloads_more(layout, *other.job) &&
              (layout.train.micro_batch <= other.job->train.micro_batch || seconds >= other.least_seconds);
     });
   };
-  for (const Hope& hope : hopes) {
-    if (std::ssize(best) == wish.layouts && hope.least_seconds >= best.back().seconds) break;
-    const auto rival = std::ranges::find_if(
-        best, [&](const Fitting::Layout& layout) { return outline_of(layout.job) == outline_of(*hope.job); });
-    if (rival != best.end() && rival->seconds <= hope.least_seconds) continue;
-    if (is_needless(*hope.job, hope.least_seconds)) continue;
+  for (const Candidate& candidate : candidates) {
+    if (std::ssize(best) == limits.layouts && candidate.least_seconds >= best.back().seconds) break;
+    const auto rival = std::ranges::find_if(best, [&](const Fitting::Layout& layout) {
+      return outline_of(layout.job) == outline_of(*candidate.job);
+    });
+    if (rival != best.end() && rival->seconds <= candidate.least_seconds) continue;
+    if (is_needless(*candidate.job, candidate.least_seconds)) continue;
     if (effort > kMostEffort) {
       ++fitting.untried;
       continue;
     }
-    const Forecast forecast = make_forecast(*hope.job, cluster, rates, wish.bytes_per_rank);
+    const Forecast forecast = make_forecast(*candidate.job, cluster, rates, limits.bytes_per_rank);
     effort +=
         forecast.plans_made * (forecast.plan->model.parameters.count() + cluster.ranks / kRanksPerEffort);
-    if (forecast.peak_bytes > wish.bytes_per_rank) continue;
+    if (forecast.peak_bytes > limits.bytes_per_rank) continue;
     const double seconds = forecast.step.total();
-    fitted.push_back({hope.job, seconds});
-    if (is_needless(*hope.job, seconds) || (rival != best.end() && rival->seconds <= seconds)) continue;
+    fitted.push_back({candidate.job, seconds});
+    if (is_needless(*candidate.job, seconds) || (rival != best.end() && rival->seconds <= seconds)) continue;
     if (rival != best.end()) best.erase(rival);
     best.insert(std::ranges::upper_bound(best, seconds, {}, &Fitting::Layout::seconds),
-                {*hope.job, forecast.peak_bytes, forecast.host_bytes, forecast.disk_bytes, seconds});
-    if (std::ssize(best) > wish.layouts) best.pop_back();
+                {*candidate.job, forecast.peak_bytes, forecast.host_bytes, forecast.disk_bytes, seconds});
+    if (std::ssize(best) > limits.layouts) best.pop_back();
   }
   return fitting;
 }
 
 }  // namespace
 
-Fitting find_layouts(const Job& job, const Cluster& cluster, const Rates& rates, const Wish& wish) {
+Fitting find_layouts(const Job& job, const Cluster& cluster, const Rates& rates, const SearchLimits& limits) {
   Bounds bounds(cluster, rates);
   Index effort = 0;
-  return search_layouts(job, cluster, rates, wish, bounds, effort);
+  return search_layouts(job, cluster, rates, limits, bounds, effort);
 }
 
 std::string what_would_fit(const Job& job, Cluster cluster, Index bytes_per_rank) {

@@ -8,7 +8,7 @@
 
 namespace lockstep::forecast {
 
-struct Wish {
+struct SearchLimits {
   Index bytes_per_rank;
   Keys held;
   std::string disk;    // for offloading, if the job names none; may be empty
@@ -30,7 +30,7 @@ struct Fitting {
 };
 
 // Plans the layouts in the order of the least time that they could take, until the rest cannot compete.
-Fitting find_layouts(const Job& job, const Cluster& cluster, const Rates& rates, const Wish& wish);
+Fitting find_layouts(const Job& job, const Cluster& cluster, const Rates& rates, const SearchLimits& limits);
 
 // For a job that does not fit: "it would fit with zero.stage = 3", or on how many ranks. The rates are
 // assumed.

@@ -17,9 +17,9 @@ using zero::Tier;
 
 constexpr double kFloatBytes = sizeof(float);
 
-class Walker {
+class StepSimulator {
  public:
-  Walker(const Job& job, const plan::Plan& plan, int rank, const Cluster& cluster, const Rates& rates)
+  StepSimulator(const Job& job, const plan::Plan& plan, int rank, const Cluster& cluster, const Rates& rates)
       : job_(job),
         plan_(plan),
         sharding_(plan.sharding),
@@ -34,14 +34,14 @@ class Walker {
         times_(sharding_.layout().group_count()) {}
 
   // All rounds between the first and the last are alike.
-  RankStep walk() && {
+  RankStep simulate() && {
     RankStep step;
     share_weights();
     step.closing = timeline_.take_cost();
     const Index rounds = plan_.batch_plan.rounds();
-    step.rounds = walk_round(0);
-    if (rounds > 2) step.rounds.add(walk_round(1), static_cast<double>(rounds - 2));
-    if (rounds > 1) step.rounds.add(walk_round(rounds - 1));
+    step.rounds = simulate_round(0);
+    if (rounds > 2) step.rounds.add(simulate_round(1), static_cast<double>(rounds - 2));
+    if (rounds > 1) step.rounds.add(simulate_round(rounds - 1));
     for (const plan::Action& action : plan_.training.closing) std::visit(*this, action);
     add_up_norms();
     update();
@@ -86,7 +86,8 @@ class Walker {
   void operator()(const Send& /*action*/) {}
   void operator()(const AwaitSent& /*action*/) {}
   void operator()(const Receive& action) {
-    const Group pair = with_stage(plan_.stage.number + (action.way == comm::Way::forward ? -1 : 1));
+    const Group pair =
+        with_stage(plan_.stage.number + (action.direction == comm::Direction::forward ? -1 : 1));
     timeline_.finish(Part::pipeline, pair.send(plan_.training.memory.bytes(action.bytes)));
   }
   void operator()(const JoinTied& action) {
@@ -114,7 +115,7 @@ class Walker {
   bool compresses() const { return !sharding_.signs().empty(); }
   void move(Part part, double bytes) { timeline_.spend(part, bytes / bandwidth_); }
 
-  Cost walk_round(Index number) {
+  Cost simulate_round(Index number) {
     round_ = plan_.batch_plan.round(number);
     passes_done_ = 0;
     for (const auto* actions : {&plan_.training.forward, &plan_.training.backward}) {
@@ -242,9 +243,9 @@ class Walker {
 
 }  // namespace
 
-RankStep walk_step(const Job& job, const plan::Plan& plan, int rank, const Cluster& cluster,
-                   const Rates& rates) {
-  return Walker(job, plan, rank, cluster, rates).walk();
+RankStep simulate_step(const Job& job, const plan::Plan& plan, int rank, const Cluster& cluster,
+                       const Rates& rates) {
+  return StepSimulator(job, plan, rank, cluster, rates).simulate();
 }
 
 bool shares_memory(const Job& job) { return ops::target == ops::Target::cpu && job.run.shared_memory; }

@@ -14,8 +14,8 @@ struct RankStep {
 
 // Walks the plan's schedule as train::Runner does, with a clock in place of kernels and messages. `plan` is
 // that of `rank`, which is taken to have a micro-batch in every round.
-RankStep walk_step(const Job& job, const plan::Plan& plan, int rank, const Cluster& cluster,
-                   const Rates& rates);
+RankStep simulate_step(const Job& job, const plan::Plan& plan, int rank, const Cluster& cluster,
+                       const Rates& rates);
 
 // Whether the job's ranks will read each other's memory, given room in /dev/shm.
 bool shares_memory(const Job& job);

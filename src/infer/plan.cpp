@@ -32,7 +32,7 @@ Index most_ranks(const model::Settings& settings) {
 }
 
 Plan make_plan(model::Settings settings, Precision precision, const Capacity& capacity,
-               std::optional<Index> available, const comm::Line& team) {
+               std::optional<Index> available, const comm::ProcessGroup& team) {
   settings.sequence = capacity.tokens;
   Plan plan{
       model::make_model(settings, /*micro_batch=*/1, precision, RandomKey(), {team, /*only_decodes=*/true}),

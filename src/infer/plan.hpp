@@ -24,7 +24,8 @@ Capacity capacity_for(const model::Settings& settings, std::span<const Request> 
 // Of one rank of `team`, with fewer slots if `available` bytes hold no more. Throws InputError if they do not
 // hold one.
 Plan make_plan(model::Settings settings, Precision precision, const Capacity& capacity,
-               std::optional<Index> available = {}, const comm::Line& team = {0, comm::Topology(1, 1)});
+               std::optional<Index> available = {},
+               const comm::ProcessGroup& team = {0, comm::Topology(1, 1)});
 
 // That can share the model.
 Index most_ranks(const model::Settings& settings);

@@ -86,10 +86,10 @@ void print_idle_ranks(const Log& log, const Job& job, const plan::Plan& plan) {
 }
 
 void print_opening(const Log& log, const Job& job, const plan::Plan& plan, const plan::MemoryUse& largest,
-                   const plan::Machine& machine, std::string_view data_lines) {
+                   const plan::Machine& machine, std::string_view data_groups) {
   log.line("Lockstep {}, run directory {}", version(), job.run.dir);
   print_model(log, job, plan);
-  log.line("{}", data_lines);
+  log.line("{}", data_groups);
   print_layout(log, job, plan, machine.nodes(), ops::thread_count());
   log.line("device   {}{}", machine.describe(),
            machine.peak() ? fmt::format("; measured peak {}FLOP/s", format_count(*machine.peak())) : "");
@@ -130,10 +130,10 @@ void ProgressLog::add(const StepReport& report) {
 
 void print_closing(const Log& log, const Job& job, const Summary& summary) {
   double total = 0;
-  for (const Spread& phase : summary.phases) total += phase.mean;
+  for (const MinMeanMax& phase : summary.phases) total += phase.mean;
   log.line("\n{:<10}{:>10}{:>10}{:>10}{:>8}", "seconds", "min", "mean", "max", "share");
   for (std::size_t phase = 0; phase < summary.phases.size(); ++phase) {
-    const Spread& spread = summary.phases[phase];
+    const MinMeanMax& spread = summary.phases[phase];
     if (static_cast<engine::Phase>(phase) == engine::Phase::pipeline && spread.max == 0) continue;
     log.line("{:<10}{:10.2f}{:10.2f}{:10.2f}{:7.1f}%", engine::kPhaseNames[phase], spread.min, spread.mean,
              spread.max, 100 * spread.mean / total);

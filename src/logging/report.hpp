@@ -18,7 +18,7 @@ void print_layout(const Log& log, const Job& job, const plan::Plan& plan, Index 
 void print_idle_ranks(const Log& log, const Job& job, const plan::Plan& plan);
 
 void print_opening(const Log& log, const Job& job, const plan::Plan& plan, const plan::MemoryUse& largest,
-                   const plan::Machine& machine, std::string_view data_lines);
+                   const plan::Machine& machine, std::string_view data_groups);
 
 // A line for an attempt's first step, every run.log_every steps, and each step with a validation loss. Loss
 // and speed are means over the steps since the line before.

@@ -11,22 +11,22 @@
 namespace lockstep::logging {
 
 Summary summarise(const comm::Communicator& ranks, const plan::Plan& plan, const plan::Machine& machine,
-                  Index image_bytes, const Tally& mine) {
-  const std::vector<Tally> all = ranks.all_gather(mine, "the others' timers");
+                  Index image_bytes, const RankTotals& mine) {
+  const std::vector<RankTotals> all = ranks.all_gather(mine, "the others' timers");
   const Index planned =
       plan::peak_bytes(plan, ops::thread_count()) + plan::own_image_bytes(image_bytes, machine.node().size());
   Summary summary{.steps = mine.steps,
                   .tokens_per_s = mine.tokens / all.front().step_seconds,
                   .flops_per_token = plan.model.flops_per_token,
                   .peak_flops_per_s = machine.peak(),
-                  .peak_rss_bytes = std::ranges::max(all, {}, &Tally::peak_rss_bytes).peak_rss_bytes,
+                  .peak_rss_bytes = std::ranges::max(all, {}, &RankTotals::peak_rss_bytes).peak_rss_bytes,
                   .peak_device_bytes = ranks.max(ops::peak_device_bytes(), "the others' timers"),
                   .planned_peak_bytes = ranks.max(planned, "the others' plans"),
                   .memory = plan::largest_memory(ranks, plan)};
   for (std::size_t phase = 0; phase < mine.phases.size(); ++phase) {
-    Spread spread{mine.phases[phase], 0, mine.phases[phase]};
-    for (const Tally& tally : all) {
-      const double seconds = tally.phases[phase];
+    MinMeanMax spread{mine.phases[phase], 0, mine.phases[phase]};
+    for (const RankTotals& totals : all) {
+      const double seconds = totals.phases[phase];
       spread = {std::min(spread.min, seconds), spread.mean + seconds / ranks.size(),
                 std::max(spread.max, seconds)};
     }
@@ -40,7 +40,7 @@ std::string to_json(const Summary& summary, const Job& job, const plan::Plan& pl
   using Json = nlohmann::ordered_json;
   Json phases;
   for (std::size_t phase = 0; phase < summary.phases.size(); ++phase) {
-    const Spread& spread = summary.phases[phase];
+    const MinMeanMax& spread = summary.phases[phase];
     phases[std::string(engine::kPhaseNames[phase])] = {
         {"min", spread.min}, {"mean", spread.mean}, {"max", spread.max}};
   }

@@ -11,14 +11,14 @@
 namespace lockstep::logging {
 
 // Over the ranks.
-struct Spread {
+struct MinMeanMax {
   double min;
   double mean;
   double max;
 };
 
 // What one rank has measured since the attempt began.
-struct Tally {
+struct RankTotals {
   Index tokens = 0;
   Index steps = 0;
   double step_seconds = 0;  // without validation
@@ -36,12 +36,12 @@ struct Summary {
   Index peak_device_bytes;
   Index planned_peak_bytes;  // as `lockstep plan` predicts it
   plan::MemoryUse memory;    // as planned for the rank that has the most
-  std::vector<Spread> phases;
+  std::vector<MinMeanMax> phases;
 };
 
 // Collective. `image_bytes` are the data's.
 Summary summarise(const comm::Communicator& ranks, const plan::Plan& plan, const plan::Machine& machine,
-                  Index image_bytes, const Tally& mine);
+                  Index image_bytes, const RankTotals& mine);
 
 // summary.json. `step` is the last one done.
 std::string to_json(const Summary& summary, const Job& job, const plan::Plan& plan,

@@ -18,7 +18,7 @@ Tensor as_one_row(Tensor matrix) {
 }
 
 // Rounded up to equal shares, so that it is enough for any shorter message too.
-Index scratch_for(const comm::Line& line, const BatchShape& batch, Index hidden) {
+Index scratch_for(const comm::ProcessGroup& line, const BatchShape& batch, Index hidden) {
   if (line.ranks() == 1) return 0;
   const Index elements = as_one_row(Arena(batch).per_token(hidden)).cols;
   return comm::scratch_bytes(line.topology, line.rank, round_up(elements, Index{64} * line.ranks()),
@@ -82,7 +82,7 @@ void Exchange::gather_columns(const Pass& pass, const Shares& shares, ConstTenso
                               Memory packed) const {
   if (parts_ == 1) return;
   if (whole.rows == 1 || packed.empty()) {
-    comm::Ticket last;
+    comm::Request last;
     for (Index row = 0; row < whole.rows; ++row) {
       last =
           pass.peers->start(comm::AllGather{mine.slice_rows({row, row + 1}), whole.slice_rows({row, row + 1}),

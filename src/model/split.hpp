@@ -27,7 +27,7 @@ struct Heads {
 
 // Which part this rank has. By default there is only one.
 struct Split {
-  comm::Line line{0, comm::Topology(1, 1)};
+  comm::ProcessGroup line{0, comm::Topology(1, 1)};
   // A model without a backward pass is split in another way. Every matrix is cut by its outputs, so no sum is
   // cut and the bits are those of one rank; and two parts may hold the same key/value head.
   bool only_decodes = false;

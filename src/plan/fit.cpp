@@ -20,7 +20,7 @@ Index process_bytes(const Plan& plan, Index threads) {
   if (ops::target == ops::Target::gpu) {
     constexpr Index kProductWorkspace = 32 * kMebibyte;
     constexpr Index kAttentionWorkspace = 1280 * kMebibyte;
-    return Room::kGpuReserve + kProductWorkspace +
+    return MemoryBudget::kGpuReserve + kProductWorkspace +
            (plan.sharding.precision() == Precision::fp32 ? 0 : kAttentionWorkspace);
   }
   constexpr Index kProgram = 8 * kMebibyte;  // with MPI, and a buffer for saving
@@ -44,22 +44,22 @@ Index own_image_bytes(Index image_bytes, int ranks_on_node) {
 // The process has by now taken most of what it needs beside the plan.
 Index check_memory(const comm::Communicator& ranks, const Machine& machine, const Job& job, const Plan& plan,
                    const WhatWouldFit& what_would_fit) {
-  const Room room = machine.room();
-  const Index needed = room.needed(plan.memory().total());
+  const MemoryBudget budget = machine.memory_budget();
+  const Index needed = budget.needed(plan.memory().total());
   ranks.agree("the others to check their memory", [&] {
-    if (room.has(needed)) return;
-    const Index available = room.available.value_or(0);
+    if (budget.has(needed)) return;
+    const Index available = budget.available.value_or(0);
     throw SettingError(
         job.model.takes_images() ? "model.channels" : "model.hidden",
         fmt::format(
             "makes, with {}, a model of {} parameters that needs {}; {}",
             counted(job.model.takes_images() ? std::ssize(plan.model.units) : job.model.layers, "layer"),
-            format_count(plan.model.parameters.elements()), room.describe_lack(needed),
-            what_would_fit(available / room.sharers.size() + process_bytes(plan, ops::thread_count()))));
+            format_count(plan.model.parameters.elements()), budget.describe_lack(needed),
+            what_would_fit(available / budget.sharers.size() + process_bytes(plan, ops::thread_count()))));
   });
   constexpr Index kUnknown = std::numeric_limits<Index>::max();
   if (ops::target == ops::Target::gpu) return available_memory().value_or(kUnknown);
-  return room.available.value_or(kUnknown) - needed;
+  return budget.available.value_or(kUnknown) - needed;
 }
 
 MemoryUse largest_memory(const comm::Communicator& ranks, const Plan& plan) {

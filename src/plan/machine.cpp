@@ -90,9 +90,9 @@ double time_products(const ops::Kernels& kernels, Precision precision, double se
 
 }  // namespace
 
-Index Room::needed(Index mine) const { return sum_over(sharers, mine); }
+Index MemoryBudget::needed(Index mine) const { return sum_over(sharers, mine); }
 
-std::string Room::describe_lack(Index bytes) const {
+std::string MemoryBudget::describe_lack(Index bytes) const {
   return fmt::format("{} for the {} on {}, where {} is available", format_bytes(bytes),
                      counted(sharers.size(), "rank"), place, format_bytes(available.value_or(0)));
 }
@@ -143,10 +143,10 @@ std::string Machine::describe() const {
                      messages_.empty() ? "" : "; messages by ", messages_);
 }
 
-Room Machine::room() const {
+MemoryBudget Machine::memory_budget() const {
   const std::optional<ops::Gpu> gpu = ops::gpu();
   if (!gpu || !on_my_gpu_) return {node_, available_memory(), host_name()};
-  return {*on_my_gpu_, std::max<Index>(gpu->free_bytes - on_my_gpu_->size() * Room::kGpuReserve, 0),
+  return {*on_my_gpu_, std::max<Index>(gpu->free_bytes - on_my_gpu_->size() * MemoryBudget::kGpuReserve, 0),
           fmt::format("GPU {} of {}", gpu->number, host_name())};
 }
 

@@ -13,7 +13,7 @@
 namespace lockstep::plan {
 
 // The memory that kernels work in: a node's, or a GPU's.
-struct Room {
+struct MemoryBudget {
   // What a rank's libraries take of a GPU when they are first used: their code, and NCCL's buffers.
   static constexpr Index kGpuReserve = Index{1} << 30;
 
@@ -51,7 +51,7 @@ class Machine {
   std::string describe() const;
 
   // As it is now.
-  Room room() const;
+  MemoryBudget memory_budget() const;
 
  private:
   comm::Communicator node_;

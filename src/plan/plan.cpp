@@ -33,7 +33,7 @@ comm::Mesh mesh_of(const Job& job, int ranks) {
 Plan::Plan(const Job& job, const comm::Topology& all_ranks, int rank)
     : topology(all_ranks),
       mesh(mesh_of(job, topology.ranks())),
-      tensor(mesh.tensor_line(topology, rank)),
+      tensor(mesh.tensor_group(topology, rank)),
       batch_plan{job.train.global_batch / job.train.micro_batch, mesh.data},
       tokens_per_micro_batch(job.train.micro_batch * job.model.sequence),
       batch_bytes(batch_plan.rounds() * job.train.micro_batch * bytes_per_sample(job.model)),
@@ -41,7 +41,7 @@ Plan::Plan(const Job& job, const comm::Topology& all_ranks, int rank)
                               random_key(job, "dropout"), {tensor})),
       stage(take_stage(model, job.train.recompute, mesh, topology, rank)),
       sharding(model.parameters, job.zero, job.train.precision, optim::footprint(job.optimizer),
-               {mesh.data_line(topology, rank), batch_plan.rounds(), mesh.splits_model()}),
+               {mesh.data_group(topology, rank), batch_plan.rounds(), mesh.splits_model()}),
       training(schedule_training(model, stage, sharding, job.train.recompute)),
       evaluation(schedule_evaluation(model, stage, sharding)) {}
 

@@ -62,7 +62,7 @@ struct Plan {
 
   comm::Topology topology;  // of all the job's ranks
   comm::Mesh mesh;
-  comm::Line tensor;
+  comm::ProcessGroup tensor;
   BatchPlan batch_plan;
   Index tokens_per_micro_batch;
   Index batch_bytes;

@@ -83,20 +83,20 @@ class Builder {
   }
 
   // The neighbour may take what is in it as late as the next tick.
-  Slot open_outbox(comm::Way way, Index bytes) {
-    emit(AwaitSent{way});
+  Slot open_outbox(comm::Direction direction, Index bytes) {
+    emit(AwaitSent{direction});
     return memory().open_ring(bytes, 1);
   }
 
   void receive_input() {
     const Index first = stage_.units.begin;
     units_[first].input = open_carried(input_bytes(first));
-    emit(Receive{comm::Way::forward, units_[first].input});
+    emit(Receive{comm::Direction::forward, units_[first].input});
   }
 
   void receive_d_output() {
     d_output_ = memory().open(input_bytes(stage_.units.end));
-    emit(Receive{comm::Way::backward, d_output_});
+    emit(Receive{comm::Direction::backward, d_output_});
   }
 
   std::vector<GroupId> weights_read(const Visit& visit) const {
@@ -139,10 +139,10 @@ class Builder {
   void forward(Index index) {
     const bool leaves = index + 1 == stage_.units.end && !stage_.is_last();
     const Index bytes = input_bytes(index + 1);
-    const Slot output = leaves ? open_outbox(comm::Way::forward, bytes) : open_carried(bytes);
+    const Slot output = leaves ? open_outbox(comm::Direction::forward, bytes) : open_carried(bytes);
     if (index + 1 < stage_.units.end) units_[index + 1].input = output;
     run_forward(index, output);
-    if (leaves) emit(Send{comm::Way::forward, output});
+    if (leaves) emit(Send{comm::Direction::forward, output});
     if (!keep_saved_) memory().close(units_[index].saved);
     if (!units_[index].goes_backward) memory().close(units_[index].input);
   }
@@ -160,12 +160,12 @@ class Builder {
       emit(BeginGradient{group, groups_[group].gradient});
     }
     const bool leaves = index == stage_.units.begin && !stage_.is_first();
-    const Slot d_input =
-        leaves ? open_outbox(comm::Way::backward, input_bytes(index)) : memory().open(input_bytes(index));
+    const Slot d_input = leaves ? open_outbox(comm::Direction::backward, input_bytes(index))
+                                : memory().open(input_bytes(index));
     const Slot scratch = memory().open(unit.footprint().backward_scratch);
     emit(
         Backward{&unit, units_[index].input, d_output_, d_input, units_[index].saved, scratch, adds_to_tied});
-    if (leaves) emit(Send{comm::Way::backward, d_input});
+    if (leaves) emit(Send{comm::Direction::backward, d_input});
     for (const Slot slot : {scratch, units_[index].saved, units_[index].input, d_output_})
       memory().close(slot);
     d_output_ = d_input;
@@ -209,8 +209,8 @@ class Builder {
 
   void close_step(bool trains) {
     list_ = &schedule_.closing;
-    if (!stage_.is_last()) emit(AwaitSent{comm::Way::forward});
-    if (trains && !stage_.is_first()) emit(AwaitSent{comm::Way::backward});
+    if (!stage_.is_last()) emit(AwaitSent{comm::Direction::forward});
+    if (trains && !stage_.is_first()) emit(AwaitSent{comm::Direction::backward});
     memory().close_rings();
     if (!trains) return;
     for (const GroupId group : stage_.tied) {

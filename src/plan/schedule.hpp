@@ -56,14 +56,14 @@ struct FinishGradient {
   GroupId group;
 };
 struct Send {
-  comm::Way way;
+  comm::Direction direction;
   Slot bytes;
 };
 struct AwaitSent {
-  comm::Way way;
+  comm::Direction direction;
 };
 struct Receive {
-  comm::Way way;
+  comm::Direction direction;
   Slot bytes;
 };
 struct JoinTied {

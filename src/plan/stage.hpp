@@ -16,7 +16,7 @@ struct Stage {
   Range units;
   // Groups that the other end of the pipeline has too, and which ranks those two are.
   std::vector<model::GroupId> tied;
-  comm::Line ends;
+  comm::ProcessGroup ends;
 
   bool is_first() const { return number == 0; }
   bool is_last() const { return number == count - 1; }

@@ -24,13 +24,13 @@ Job job_of(const Evaluation& evaluation, int ranks, bool sharded) {
 
 Job job_that_fits(const comm::Communicator& ranks, const plan::Machine& machine,
                   const Evaluation& evaluation) {
-  const plan::Room room = machine.room();
+  const plan::MemoryBudget budget = machine.memory_budget();
   Index needed = 0;
   const auto fits = [&](const Job& job) {
     const plan::Plan plan(job, ranks.size(), ranks.rank());
     const plan::MemoryUse memory = plan.memory();
-    needed = room.needed(memory.weights + memory.batches + plan.evaluation.memory.bytes());
-    return room.has(needed);
+    needed = budget.needed(memory.weights + memory.batches + plan.evaluation.memory.bytes());
+    return budget.has(needed);
   };
   if (Job whole = job_of(evaluation, ranks.size(), /*sharded=*/false);
       !evaluation.shard_weights && ranks.max(fits(whole) ? 0 : 1, kAwaited) == 0) {
@@ -40,7 +40,7 @@ Job job_that_fits(const comm::Communicator& ranks, const plan::Machine& machine,
   const bool sharded_fits = fits(sharded);
   ranks.agree(kAwaited, [&] {
     if (sharded_fits) return;
-    throw InputError(fmt::format("the evaluation needs {}; use more nodes{}{}", room.describe_lack(needed),
+    throw InputError(fmt::format("the evaluation needs {}; use more nodes{}{}", budget.describe_lack(needed),
                                  evaluation.model.takes_images() ? "" : ", a shorter --sequence",
                                  evaluation.precision == Precision::fp32 ? ", or --precision bf16" : ""));
   });

@@ -92,7 +92,7 @@ data::Position position_in_text(const comm::Communicator& ranks, const store::Ch
   ranks.agree(kAwaitedRecognition, [&] { opened.emplace(settings); });
   const data::Corpus& corpus = opened.value();
   data::Position position = data::first_position(
-      ranks, corpus, data::take_census(ranks, corpus, data::Split::train, saved.model.sequence),
+      ranks, corpus, data::count_samples(ranks, corpus, data::Split::train, saved.model.sequence),
       saved.train.seed, {}, log);
 
   // What was not found keeps its old fingerprint, which nothing matches: the data has changed.

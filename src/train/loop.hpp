@@ -16,7 +16,7 @@ namespace lockstep::train {
 // The loop of a run: step, validate, record, save, and see whether to stop.
 class TrainingLoop {
  public:
-  struct Parts {
+  struct Components {
     const comm::Communicator& ranks;
     const Log& log;
     const Job& job;
@@ -33,7 +33,7 @@ class TrainingLoop {
   };
 
   // `position` says where the run stands, and is the header of the checkpoints to come.
-  TrainingLoop(const Parts& parts, store::CheckpointHeader position);
+  TrainingLoop(const Components& components, store::CheckpointHeader position);
 
   // Does at least one step, and saves the last, also before an error in the data. Returns why it stopped, or
   // nothing if the run is finished.
@@ -67,7 +67,7 @@ class TrainingLoop {
   void save_last_step();
   [[noreturn]] void give_up(const std::string& finding, std::string_view remedy);
 
-  Parts parts_;
+  Components components_;
   store::CheckpointHeader position_;
   optim::LossScale loss_scale_;
   engine::ReadSample read_;
@@ -75,7 +75,7 @@ class TrainingLoop {
   Index validated_step_ = -1;
   Index warned_since_ = -1;  // the healthy checkpoint that the last warning named
   double longest_validation_ = 0;
-  logging::Tally tally_;
+  logging::RankTotals totals_;
   Index next_summary_ = 10;  // in steps of this attempt
 };
 

@@ -44,7 +44,7 @@ TextSource::TextSource(const comm::Communicator& ranks, const Job& job, data::Co
       job_(job),
       corpus_(std::move(corpus)),
       log_(log),
-      census_{data::take_census(ranks, corpus_, Split::train, job.model.sequence)} {
+      counts_{data::count_samples(ranks, corpus_, Split::train, job.model.sequence)} {
   if (const auto end = corpus_.documents().end_id; end && *end >= job.model.vocabulary) {
     throw SettingError(
         "data.end_of_document",
@@ -61,12 +61,12 @@ TextSource::TextSource(const comm::Communicator& ranks, const Job& job, data::Co
 
 // Or the first, where each has a few tokens.
 const data::Part& TextSource::first_empty_part(Split split) const {
-  const auto empty = std::ranges::max_element(census(split), {}, &data::Census::empty_parts);
-  return corpus_.parts(split)[empty - census(split).begin()];
+  const auto empty = std::ranges::max_element(counts(split), {}, &data::Counts::empty_parts);
+  return corpus_.parts(split)[empty - counts(split).begin()];
 }
 
 void TextSource::check_training() const {
-  const data::Census total = data::total_of(census(Split::train));
+  const data::Counts total = data::total_of(counts(Split::train));
   if (total.empty_parts == 0 && total.samples > 0) return;
   const data::Part& part = first_empty_part(Split::train);
   if (part.dataset->has_mask() && total.packing.too_long > 0) {
@@ -84,9 +84,9 @@ void TextSource::check_training() const {
 void TextSource::survey_held_out(Split split) {
   const std::vector<data::Part>& parts = corpus_.parts(split);
   if (parts.empty()) return;
-  std::vector<data::Census>& counts = census_[static_cast<int>(split)];
-  counts = data::take_census(ranks_, corpus_, split, job_.model.sequence);
-  const data::Census total = data::total_of(counts);
+  std::vector<data::Counts>& held = counts_[static_cast<int>(split)];
+  held = data::count_samples(ranks_, corpus_, split, job_.model.sequence);
+  const data::Counts total = data::total_of(held);
   if (total.empty_parts == 0 && total.samples > 0) return;
 
   const data::Part& empty = first_empty_part(split);
@@ -106,7 +106,7 @@ void TextSource::survey_held_out(Split split) {
             : "no whole sample";
     log_.warning("there will be no {} loss: data.split leaves it {}{}", purpose, reason,
                  megatron ? "; in Megatron's order it cuts only between documents" : "");
-    return counts.clear();
+    return held.clear();
   }
   if (megatron) {
     throw SettingError("data.split",
@@ -121,12 +121,12 @@ void TextSource::survey_held_out(Split split) {
 
 // Each dataset is judged over all its splits, and only when it is new to the run.
 void TextSource::check_long_examples(const store::CheckpointHeader& header) const {
-  std::map<std::string, std::vector<data::Census>> by_prefix;
+  std::map<std::string, std::vector<data::Counts>> by_prefix;
   std::set<std::string> unseen;
   for (const Split split : data::kSplits) {
-    for (std::size_t at = 0; at < census(split).size(); ++at) {
+    for (std::size_t at = 0; at < counts(split).size(); ++at) {
       const std::string& prefix = corpus_.parts(split)[at].prefix;
-      by_prefix[prefix].push_back(census(split)[at]);
+      by_prefix[prefix].push_back(counts(split)[at]);
       if (split == Split::train ? header.history.data.blend[at].samples == 0 : header.step == 0)
         unseen.insert(prefix);
     }
@@ -155,30 +155,30 @@ void TextSource::check_long_examples(const store::CheckpointHeader& header) cons
 bool TextSource::holds(Split split, Index samples) const {
   const std::vector<Index> shares =
       data::picker_of(data::Order::stream, data::unread_blend(corpus_, split), 0).counts(samples);
-  return std::ranges::equal(shares, census(split), std::less_equal(), {}, &data::Census::samples);
+  return std::ranges::equal(shares, counts(split), std::less_equal(), {}, &data::Counts::samples);
 }
 
 std::string TextSource::describe(const data::Position& end) const {
-  const auto tokens_of = [&](Split split) { return format_count(data::total_of(census(split)).tokens); };
+  const auto tokens_of = [&](Split split) { return format_count(data::total_of(counts(split)).tokens); };
   std::string lines =
       fmt::format("data     {}{}: {} tokens for training, {} for validation{}; the run is {:.3g} epochs",
                   end.blend.size() == 1 ? end.blend.front().prefix
                                         : fmt::format("a blend of {} datasets", end.blend.size()),
                   job_.data.order == data::Order::megatron ? " in Megatron's order" : "",
                   tokens_of(Split::train), tokens_of(Split::validation),
-                  census(Split::test).empty() ? "" : fmt::format(", {} for test", tokens_of(Split::test)),
+                  counts(Split::test).empty() ? "" : fmt::format(", {} for test", tokens_of(Split::test)),
                   1.0 * end.blend_samples() / end.epoch());
   double total = 0;
   for (const data::DatasetPosition& part : end.blend) total += part.weight;
   for (std::size_t at = 0; end.blend.size() > 1 && at < end.blend.size(); ++at) {
     const data::DatasetPosition& part = end.blend[at];
-    const Index tokens = census(Split::train)[at].tokens;
+    const Index tokens = counts(Split::train)[at].tokens;
     lines += fmt::format(
         "\n         {:5.1f}% {}: {} tokens, seen {:.3g} times", 100 * part.weight / total, part.prefix,
         format_count(tokens),
         part.epoch > 0 ? 1.0 * part.samples / part.epoch : 1.0 * part.samples * job_.model.sequence / tokens);
   }
-  if (const data::Packing packing = data::total_of(census(Split::train)).packing; packing.samples > 0) {
+  if (const data::Packing packing = data::total_of(counts(Split::train)).packing; packing.samples > 0) {
     lines += fmt::format("\n         {} packed into {}, which are {:.1f}% full",
                          counted(packing.examples, "example"), counted(packing.samples, "sample"),
                          100.0 * packing.positions / (packing.samples * job_.model.sequence));
@@ -187,7 +187,7 @@ std::string TextSource::describe(const data::Position& end) const {
 }
 
 data::Position TextSource::first_position(const std::map<std::string, std::string>& scanned) const {
-  return data::first_position(ranks_, corpus_, census(Split::train), job_.train.seed, scanned, log_);
+  return data::first_position(ranks_, corpus_, counts(Split::train), job_.train.seed, scanned, log_);
 }
 
 // Returns what remains of `spare` once the node has an index of `bytes` more.
@@ -245,14 +245,14 @@ Data TextSource::open(const TrainSettings& train, const comm::Communicator& node
   // Megatron's draws, unless it would shuffle several epochs together: a mean counts no sample twice.
   const Index draw = train.eval_batches * train.global_batch;
   const auto open_held_out = [&](Split split, Index requested, Index total) -> HeldOut {
-    if (census(split).empty()) return {};
+    if (counts(split).empty()) return {};
     const data::Sampling how = sampling(split, train.seed, requested, total);
     if (megatron && holds(split, std::max(requested, total)))
       return {as_function(data::open_samples(corpus_, split, how, on_node))};
     std::shared_ptr<const data::Samples> samples = data::open_distinct(corpus_, split, how, draw, on_node);
     return {as_function(samples), samples->count()};
   };
-  const Index to_validate = census(Split::validation).empty() ? 0 : validation_samples_of(train);
+  const Index to_validate = counts(Split::validation).empty() ? 0 : validation_samples_of(train);
   data.validation =
       open_held_out(Split::validation, settle(header.ordered_validation_samples, to_validate), to_validate);
   data.test = open_held_out(Split::test, draw, draw);

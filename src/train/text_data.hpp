@@ -18,8 +18,8 @@ class TextSource final : public DataSource {
             store::CheckpointHeader& header) const override;
 
  private:
-  const std::vector<data::Census>& census(data::Split split) const {
-    return census_[static_cast<int>(split)];
+  const std::vector<data::Counts>& counts(data::Split split) const {
+    return counts_[static_cast<int>(split)];
   }
   const data::Part& first_empty_part(data::Split split) const;
   void check_training() const;
@@ -34,7 +34,7 @@ class TextSource final : public DataSource {
   data::Corpus corpus_;
   const Log& log_;
   // For each split, of each part; none for a split that the run does not use.
-  std::array<std::vector<data::Census>, 3> census_;
+  std::array<std::vector<data::Counts>, 3> counts_;
 };
 
 }  // namespace lockstep::train

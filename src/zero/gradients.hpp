@@ -61,7 +61,7 @@ class Gradients {
     Piece gradient;
     Piece sum;                   // where terms are added
     std::vector<Range> tensors;  // in this rank's shard, counted from its beginning
-    comm::Ticket reducing;
+    comm::Request reducing;
     Storage::Request moving;  // between `sum` and its tier
   };
 

@@ -35,7 +35,7 @@ class Layout {
   // In elements. There are gaps between tensors, which are sent along but never read.
   Range whole(GroupId group) const;
   Range shard(GroupId group, int rank) const;
-  comm::Parts shards(GroupId group) const {
+  comm::Partition shards(GroupId group) const {
     return [this, group](int rank) { return shard(group, rank); };
   }
 

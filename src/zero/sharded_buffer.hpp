@@ -28,8 +28,8 @@ struct Piece {
 };
 
 // Starts to fill `whole` with every rank's shard. This rank's is in `mine`, which may be `whole` itself.
-inline comm::Ticket start_gather(comm::Collectives& collectives, const Layout& layout, GroupId group,
-                                 const Piece& mine, const Piece& whole) {
+inline comm::Request start_gather(comm::Collectives& collectives, const Layout& layout, GroupId group,
+                                  const Piece& mine, const Piece& whole) {
   if (whole.range.empty()) return {};  // another stage's
   return collectives.start(
       comm::AllGather{mine.row(layout.shard(group, collectives.rank())), whole.row(), layout.shards(group)});

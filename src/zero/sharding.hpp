@@ -10,7 +10,7 @@
 namespace lockstep::zero {
 
 // This rank's place among the data-parallel ranks, and the rounds of micro-batches in a step.
-struct DataParallel : comm::Line {
+struct DataParallel : comm::ProcessGroup {
   Index rounds;
   bool beside_others = false;  // a node may also have ranks with other parts of the model
 };

@@ -117,7 +117,7 @@ void Signs::average() {
 
   // A gather only copies, so packets can pass for fp32 numbers.
   constexpr Index kWords = sizeof(SignPacket) / sizeof(float);
-  const comm::Parts parts = [this](int rank) {
+  const comm::Partition parts = [this](int rank) {
     return Range{layout_.share(rank).begin * kWords, layout_.share(rank).end * kWords};
   };
   const Tensor words =

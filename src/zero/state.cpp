@@ -184,7 +184,7 @@ void State::share_optimizer_state() {
   comm::Transport transport(ranks_, comm::Topology(ranks_.size(), 1), {}, kernels_);
   comm::Collectives& apart = transport.collectives(ranks_);
   const auto share = [&](GroupId group, Range range, const Piece& piece) {
-    const comm::Parts parts = [&layout = sharding_.layout(), group, range](int rank) {
+    const comm::Partition parts = [&layout = sharding_.layout(), group, range](int rank) {
       const Range shard = layout.shard(group, rank);
       return Range{std::clamp(shard.begin, range.begin, range.end) - range.begin,
                    std::clamp(shard.end, range.begin, range.end) - range.begin};

@@ -41,8 +41,8 @@ class Weights {
   const Sharding& sharding_;
   ShardedBuffer buffer_;
   std::vector<Tensor> tensors_;
-  std::vector<Fetch> fetches_;          // oldest first
-  std::vector<comm::Ticket> arriving_;  // by group
+  std::vector<Fetch> fetches_;           // oldest first
+  std::vector<comm::Request> arriving_;  // by group
 };
 
 }  // namespace lockstep::zero

@@ -1,7 +1,7 @@
 // Links: src/data/tokens/dataset.cpp src/data/tokens/index_file.cpp src/data/tokens/manifest.cpp
-// Links: src/data/mapped_file.cpp src/data/tokens/megatron_order.cpp src/data/tokens/packing.cpp
-// src/data/samples.cpp Links: src/core/*.cpp src/text/json.cpp tests/support/dataset_files.cpp
-// tests/support/scratch.cpp
+// Links: src/data/tokens/megatron_order.cpp src/data/tokens/packing.cpp src/data/mapped_file.cpp
+// Links: src/data/samples.cpp src/core/*.cpp src/text/json.cpp
+// Links: tests/support/dataset_files.cpp tests/support/scratch.cpp
 #include <filesystem>
 #include <fstream>
 

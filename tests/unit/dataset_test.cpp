@@ -283,8 +283,8 @@ TEST_F(Data, EachEpochVisitsEveryWindowOfItsSplitInANewOrder) {
   write<std::uint16_t>(8, counting(1000));
   const Corpus corpus = open({70, 30, 0});
   EXPECT_EQ(corpus.tokens(Split::train), 700);
-  EXPECT_EQ(take_census(comm::Communicator::self(), corpus, Split::test, 4).front().samples, 0);
-  EXPECT_EQ(take_census(comm::Communicator::self(), corpus, Split::validation, 300).front().samples, 0);
+  EXPECT_EQ(count_samples(comm::Communicator::self(), corpus, Split::test, 4).front().samples, 0);
+  EXPECT_EQ(count_samples(comm::Communicator::self(), corpus, Split::validation, 300).front().samples, 0);
 
   const auto samples = open_samples(corpus, Split::validation, {4, 1000, RandomKey(1)});
   ASSERT_EQ(samples->count(), 74);

@@ -83,7 +83,7 @@ TEST(MegatronOrder, GivesUpstreamsSamples) {
       const json& expected = each[names[which]];
       SCOPED_TRACE(each["name"].get<std::string>() + " " + names[which]);
       EXPECT_EQ(
-          total_of(take_census(comm::Communicator::self(), corpus, split, each["seq_length"])).empty_parts,
+          total_of(count_samples(comm::Communicator::self(), corpus, split, each["seq_length"])).empty_parts,
           expected.is_null() ? 1 : 0);
       if (expected.is_null()) continue;
       const Sampling sampling{each["seq_length"], kAnyId, RandomKey(), each["seed"],

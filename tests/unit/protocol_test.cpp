@@ -46,7 +46,7 @@ struct Trial {
   std::vector<Index> bounds;  // uneven, and some parts are empty
   Buckets buckets;
 
-  Parts parts() const {
+  Partition parts() const {
     return [this](int rank) { return Range{bounds[rank], bounds[rank + 1]}; };
   }
 };
@@ -117,7 +117,7 @@ TEST(Protocol, ReduceScatterInAnyOrderIsRightToRounding) {
 TEST(Protocol, ReduceScatterTakesTheNormsOfEachTensorsBlocks) {
   constexpr Index kPart = 2 * ops::kBlock + 100;
   const std::array<Range, 2> tensors = {{{0, 30}, {64, kPart}}};
-  const Parts parts = [](int rank) { return piece_of(4 * kPart, kPart, rank); };
+  const Partition parts = [](int rank) { return piece_of(4 * kPart, kPart, rank); };
   for (const int per_node : {1, 2, 4}) {
     const Topology topology(4, per_node);
     run_on_threads(topology, {.reduce = 3000}, [&](ThreadRank& me) {
@@ -166,7 +166,7 @@ TEST(Protocol, AllGatherAndBroadcastReachEveryRank) {
     Index term = 100;
     for (const Tensor mine : {me.row(trial.precision, part.size()), whole.slice_cols(part)}) {
       fill(mine, ++term, part.begin);
-      const Ticket gather = me.collectives.start(AllGather{mine, whole, trial.parts()});
+      const Request gather = me.collectives.start(AllGather{mine, whole, trial.parts()});
       me.collectives.wait_to_read(gather, "parts");
       EXPECT_EQ(count_not_from(term), 0);
       me.collectives.wait(gather, "the others");
@@ -185,7 +185,7 @@ TEST(Protocol, MoreCollectivesThanNoticesCanBeStartedAndAwaitedInAnyOrder) {
     run_on_threads(topology, {}, [&](ThreadRank& me) {
       constexpr Index kLength = 200;
       const int rank = me.collectives.rank();
-      std::vector<std::pair<Ticket, Tensor>> started;
+      std::vector<std::pair<Request, Tensor>> started;
       for (Index number = 0; number < 2 * kMostInFlight + 9; ++number) {
         const Allreduce operands{me.row(Precision::fp32, kLength),
                                  me.allocate(scratch_bytes(topology, rank, kLength, Precision::fp32))};
@@ -193,9 +193,9 @@ TEST(Protocol, MoreCollectivesThanNoticesCanBeStartedAndAwaitedInAnyOrder) {
         started.emplace_back(me.collectives.start(operands), operands.values);
       }
       std::ranges::shuffle(started, std::mt19937(rank));
-      for (const auto& [ticket, values] : started) {
-        me.collectives.wait(ticket, "sums");
-        const Index first = ticket.number;
+      for (const auto& [request, values] : started) {
+        me.collectives.wait(request, "sums");
+        const Index first = request.number;
         EXPECT_EQ(count_wrong(values, [&](Index i) { return sum_of(Precision::fp32, 4, first + i); }), 0);
       }
     });

@@ -215,8 +215,8 @@ TEST(InstructionData, ExamplesArePackedWholeAndApart) {
   EXPECT_THAT(sample.first_visible, ElementsAre(0, 0, 2, 2, 2, 2, 6, 7));
 
   const Corpus corpus({.path = prefix, .split = {1, 0, 0}});
-  EXPECT_EQ(take_census(comm::Communicator::self(), corpus, Split::train, 8).front().packing.too_long, 1);
-  EXPECT_EQ(take_census(comm::Communicator::self(), corpus, Split::train, 9).front().packing.too_long, 0);
+  EXPECT_EQ(count_samples(comm::Communicator::self(), corpus, Split::train, 8).front().packing.too_long, 1);
+  EXPECT_EQ(count_samples(comm::Communicator::self(), corpus, Split::train, 9).front().packing.too_long, 0);
 }
 
 TEST(InstructionData, AnEpochHoldsEachExampleOfItsSplitOnceWithLittleWaste) {
@@ -227,7 +227,7 @@ TEST(InstructionData, AnEpochHoldsEachExampleOfItsSplitOnceWithLittleWaste) {
   const testing::Scratch scratch;
   const Corpus corpus({.path = write_entries(scratch / "chat", examples, true), .split = {9, 1, 0}});
   const Packing packing =
-      take_census(comm::Communicator::self(), corpus, Split::train, kSequence).front().packing;
+      count_samples(comm::Communicator::self(), corpus, Split::train, kSequence).front().packing;
   EXPECT_GT(packing.positions, 0.99 * packing.samples * kSequence);
 
   const auto samples = open_samples(corpus, Split::train, {kSequence, kEveryId, RandomKey(1)});

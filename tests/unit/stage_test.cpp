@@ -62,10 +62,10 @@ TEST(Mesh, KeepsTensorRanksOnANodeAndStagesApart) {
   const comm::Mesh mesh{.tensor = 2, .data = 4, .pipeline = 3};
   const comm::Topology all(24, 4);
   const int rank = mesh.rank_at(1, 2, 2);
-  EXPECT_EQ(mesh.tensor_line(all, rank).rank, 1);
-  EXPECT_EQ(mesh.tensor_line(all, rank).topology.nodes(), 1);
-  EXPECT_EQ(mesh.data_line(all, rank).rank, 2);
-  EXPECT_EQ(mesh.data_line(all, rank).topology.nodes(), 2);
+  EXPECT_EQ(mesh.tensor_group(all, rank).rank, 1);
+  EXPECT_EQ(mesh.tensor_group(all, rank).topology.nodes(), 1);
+  EXPECT_EQ(mesh.data_group(all, rank).rank, 2);
+  EXPECT_EQ(mesh.data_group(all, rank).topology.nodes(), 2);
   EXPECT_EQ(mesh.stage_pair(all, rank, 0).rank, 1);
   EXPECT_EQ(mesh.stage_pair(all, rank, 0).topology.nodes(), 2);
 }

@@ -47,7 +47,7 @@ class PlainArithmetic final : public Arithmetic {
 };
 
 // Messages between threads. Like MPI at its laziest, it reads and writes a buffer only when the receiver asks
-// for progress, so a buffer that is used again too early is noticed.
+// for progress, so a buffer that is used again too early is slotd.
 class Wires {
  public:
   explicit Wires(int ranks) : ends_(ranks), sent_bytes_(ranks) {}
@@ -147,21 +147,21 @@ std::vector<Index> run_on_threads(const Topology& topology, Buckets buckets, con
   const PlainArithmetic arithmetic;
   Wires wires(topology.ranks());
   wires.is_silent = topology.nodes() == 1;
-  std::vector<std::vector<Board::Notice>> windows(topology.nodes());
+  std::vector<std::vector<SharedFlags::Slot>> windows(topology.nodes());
   std::vector<std::jthread> threads;
   for (int node = 0; node < topology.nodes(); ++node) {
     const Range members = topology.members(node);
-    windows[node].resize(members.size() * kBytesPerRank / sizeof(Board::Notice));
+    windows[node].resize(members.size() * kBytesPerRank / sizeof(SharedFlags::Slot));
     const Memory window{reinterpret_cast<std::byte*>(windows[node].data()), members.size() * kBytesPerRank};
-    std::vector<Index> boards;
-    boards.reserve(members.size());
-    for (Index member = 0; member < members.size(); ++member) boards.push_back(member * kBytesPerRank);
+    std::vector<Index> flag_offsets;
+    flag_offsets.reserve(members.size());
+    for (Index member = 0; member < members.size(); ++member) flag_offsets.push_back(member * kBytesPerRank);
     for (int rank = static_cast<int>(members.begin); rank < members.end; ++rank) {
-      threads.emplace_back([&, members, window, boards, rank] {
-        Engine engine({topology, rank, Board(window, boards, members, rank),
+      threads.emplace_back([&, members, window, flag_offsets, rank] {
+        Engine engine({topology, rank, SharedFlags(window, flag_offsets, members, rank),
                        std::make_unique<Wires::End>(wires, rank), arithmetic, buckets});
-        const Index first = boards[rank - members.begin];
-        ThreadRank me{engine, window.slice({first + Board::kBytesPerRank, first + kBytesPerRank})};
+        const Index first = flag_offsets[rank - members.begin];
+        ThreadRank me{engine, window.slice({first + SharedFlags::kBytesPerRank, first + kBytesPerRank})};
         work(me);
       });
     }

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "host/simd/finish.hpp"
+#include "host/simd/gemm_block.hpp"
 #include "host/simd/pack.hpp"
-#include "host/simd/patch.hpp"
 #include "host/simd/slices.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -27,7 +27,7 @@ void stream_columns(const ops::Product& product, const Multiplier& multiplier, R
   }
 
   const ConstTensor b = product.b.matrix;
-  const Parts slices = slices_of(product.a.cols(), multiplier);
+  const Partition slices = slices_of(product.a.cols(), multiplier);
   for (Index col = 0; col < kRunCols; col += kLanes) {
     for (Index number = 0; number < slices.count(); ++number) {
       const Range slice = slices[number];
@@ -65,7 +65,7 @@ void multiply_few_rows(const ops::Product& product, const Multiplier& multiplier
     for (; cols.size() >= kRunCols; cols.begin += kRunCols) {
       stream_columns(product, multiplier, {cols.begin, cols.begin + kRunCols}, scratch);
     }
-    if (!cols.empty()) multiply_patch(product, multiplier, {0, product.out.rows}, cols, scratch);
+    if (!cols.empty()) multiply_block(product, multiplier, {0, product.out.rows}, cols, scratch);
   });
 }
 

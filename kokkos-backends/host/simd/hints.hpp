@@ -51,7 +51,7 @@ class Hints {
   std::size_t end_ = 0;
 };
 
-// Deals a matrix out to the hints in this many turns.
+// Spreads a matrix over the hints in this many turns.
 class Lookahead {
  public:
   Lookahead(ConstTensor tensor, Index turns)
@@ -60,7 +60,7 @@ class Lookahead {
         runs_per_turn_(ceil_div(runs_left_, turns)) {}
 
   // It works on copies, which stay in registers.
-  HWY_INLINE void deal(Hints& hints) {
+  HWY_INLINE void issue(Hints& hints) {
     const std::span<Hint> room = hints.extend(std::min(runs_per_turn_, runs_left_));
     Matrix<const std::byte> rest = matrix_;
     Index col = col_;

@@ -1,10 +1,10 @@
-// Shares a product out among the threads, in patches of its output.
+// Shares a product out among the threads, in blocks of its output.
 #include <algorithm>
 #include <limits>
 
 #include "host/simd/few_rows.hpp"
+#include "host/simd/gemm_block.hpp"
 #include "host/simd/kernels.hpp"
-#include "host/simd/patch.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::host::HWY_NAMESPACE {
@@ -15,7 +15,7 @@ struct Grid {
   Index across;
 };
 
-// The grid of at most one patch a thread whose largest patch is done soonest.
+// The grid of at most one block a thread whose largest block is done soonest.
 Grid choose_grid(const ops::Product& product, Index tile_rows, Index threads) {
   // In multiply-adds, for each element. A plain a has a row for each token, and the kernel before this one
   // left those in the threads' caches: a split by columns would have to move them.
@@ -44,10 +44,10 @@ void Kernels::matmul(const ops::Product& product) const {
   const Multiplier& multiplier = multiplier_for(product.a.matrix, product.b.matrix);
   if (has_few_rows(product, multiplier)) return multiply_few_rows(product, multiplier, workers_);
   const Grid grid = choose_grid(product, multiplier.tile_rows, workers_.count());
-  workers_.run("host::matmul", grid.down * grid.across, [&](Index patch, float* scratch) {
-    const Range rows = share_of(product.out.rows, grid.down, patch / grid.across, multiplier.tile_rows);
-    const Range cols = share_of(product.out.cols, grid.across, patch % grid.across, kTileCols);
-    multiply_patch(product, multiplier, rows, cols, scratch);
+  workers_.run("host::matmul", grid.down * grid.across, [&](Index block, float* scratch) {
+    const Range rows = share_of(product.out.rows, grid.down, block / grid.across, multiplier.tile_rows);
+    const Range cols = share_of(product.out.cols, grid.across, block % grid.across, kTileCols);
+    multiply_block(product, multiplier, rows, cols, scratch);
   });
 }
 

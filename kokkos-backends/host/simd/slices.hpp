@@ -5,9 +5,9 @@
 namespace lockstep::host::HWY_NAMESPACE {
 
 // `range` in as few nearly equal parts, beginning on multiples of `grain`, as keep each within `longest`.
-class Parts {
+class Partition {
  public:
-  Parts(Range range, Index longest, Index grain)
+  Partition(Range range, Index longest, Index grain)
       : range_(range), grain_(grain), count_(ceil_div(ceil_div(range.size(), grain), longest / grain)) {}
 
   Index count() const { return count_; }
@@ -26,7 +26,7 @@ class Parts {
 constexpr Index kDeepestSlice = 512;  // in words
 
 // An element of a product is a chain of multiply-adds for each of these slices, added in their order.
-inline Parts slices_of(Index depth, const Multiplier& multiplier) {
+inline Partition slices_of(Index depth, const Multiplier& multiplier) {
   return {{0, depth}, kDeepestSlice * multiplier.per_word(), kLineFloats * multiplier.per_word()};
 }
 

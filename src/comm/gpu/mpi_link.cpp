@@ -46,7 +46,7 @@ class MpiLink final : public Link {
   // In each step a rank sends to one rank and receives from one, and all take the steps in the same order, so
   // two buffers are enough and nobody waits in a circle.
   Task carry(const Exchange& exchange, const ops::Event& kernels_done) {
-    while (!kernels_done.done()) co_await kLater;
+    while (!kernels_done.done()) co_await kYield;
     for (int distance = 1; distance < ranks_.size(); ++distance) {
       const int to = (ranks_.rank() + distance) % ranks_.size();
       const int from = (ranks_.rank() - distance + ranks_.size()) % ranks_.size();
@@ -58,14 +58,14 @@ class MpiLink final : public Link {
         const std::span<std::byte> received(staged_ ? inbox_.data() : in.data, in.size);
         if (staged_) copies_.copy_to_host(out, outbox_);
         // The piece before has then left the inbox, too.
-        for (copied_.record(copies_); !copied_.done();) co_await kLater;
+        for (copied_.record(copies_); !copied_.done();) co_await kYield;
         if (!in.empty()) ranks_.receive(received, from, /*tag=*/0, pending_);
         if (!out.empty()) ranks_.send(sent, to, /*tag=*/0, pending_);
-        while (!pending_.test()) co_await kLater;
+        while (!pending_.test()) co_await kYield;
         if (staged_) copies_.copy_to_device(received, in);
       }
     }
-    for (copied_.record(copies_); !copied_.done();) co_await kLater;
+    for (copied_.record(copies_); !copied_.done();) co_await kYield;
   }
 
   // A rehearsal's small messages should need several pieces as well.

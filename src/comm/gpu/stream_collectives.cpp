@@ -28,13 +28,13 @@ StreamCollectives::Slot& StreamCollectives::next_slot() {
   return slots_[in_flight_.end % Link::kMostInFlight];
 }
 
-Ticket StreamCollectives::launch() {
+Request StreamCollectives::launch() {
   const Index number = in_flight_.end++;
   if (link_) link_->start(number, slots_[number % Link::kMostInFlight].exchange);
   return {number};
 }
 
-Ticket StreamCollectives::start(const ReduceScatter& operands) {
+Request StreamCollectives::start(const ReduceScatter& operands) {
   Slot& slot = next_slot();
   slot.sum = operands;
   slot.terms.clear();
@@ -56,7 +56,7 @@ Ticket StreamCollectives::start(const ReduceScatter& operands) {
   return launch();
 }
 
-Ticket StreamCollectives::start(const AllGather& operands) {
+Request StreamCollectives::start(const AllGather& operands) {
   Slot& slot = next_slot();
   slot.sum.reset();
   slot.exchange.gathers = true;
@@ -70,9 +70,9 @@ Ticket StreamCollectives::start(const AllGather& operands) {
 }
 
 // Its second exchange must have the same number on all ranks, so it does not wait its turn.
-Ticket StreamCollectives::start(const Allreduce& operands) {
+Request StreamCollectives::start(const Allreduce& operands) {
   if (topology_.ranks() == 1) return {};
-  const Parts parts = even_parts(operands.values.cols, topology_.ranks());
+  const Partition parts = even_partition(operands.values.cols, topology_.ranks());
   const Tensor mine = operands.values.slice_cols(parts(rank_));
   const Vector<float> sum = vector_of<float>(operands.scratch).slice({0, mine.cols});
   const Memory inbox = operands.scratch.slice({mine.cols * Index{sizeof(float)}, operands.scratch.size});
@@ -86,9 +86,9 @@ Ticket StreamCollectives::start(const Allreduce& operands) {
   return start(AllGather{mine, operands.values, parts});
 }
 
-Ticket StreamCollectives::start(const Broadcast& operands) {
+Request StreamCollectives::start(const Broadcast& operands) {
   const Index cols = operands.values.cols;
-  const Parts parts = [cols, root = operands.root](int owner) {
+  const Partition parts = [cols, root = operands.root](int owner) {
     return Range{owner > root ? cols : 0, owner < root ? 0 : cols};
   };
   return start(AllGather{operands.values.slice_cols(parts(rank_)), operands.values, parts});
@@ -98,8 +98,8 @@ void StreamCollectives::progress() {
   if (link_) link_->progress();
 }
 
-void StreamCollectives::wait(Ticket ticket, std::string_view awaited) {
-  for (; in_flight_.begin <= ticket.number; ++in_flight_.begin) {
+void StreamCollectives::wait(Request request, std::string_view awaited) {
+  for (; in_flight_.begin <= request.number; ++in_flight_.begin) {
     if (link_) link_->complete(in_flight_.begin, awaited);
     const Slot& slot = slots_[in_flight_.begin % Link::kMostInFlight];
     if (slot.sum) arithmetic_.finish(*slot.sum, {slot.sum->term.precision, slot.terms}, slot.sum->accumulate);

@@ -23,13 +23,13 @@ class StreamCollectives final : public Collectives {
   int rank() const override { return rank_; }
   const Topology& topology() const override { return topology_; }
 
-  Ticket start(const ReduceScatter& operands) override;
-  Ticket start(const AllGather& operands) override;
-  Ticket start(const Allreduce& operands) override;
-  Ticket start(const Broadcast& operands) override;
+  Request start(const ReduceScatter& operands) override;
+  Request start(const AllGather& operands) override;
+  Request start(const Allreduce& operands) override;
+  Request start(const Broadcast& operands) override;
 
   void progress() override;
-  void wait(Ticket ticket, std::string_view awaited) override;
+  void wait(Request request, std::string_view awaited) override;
   void finish() override;
 
  private:
@@ -40,7 +40,7 @@ class StreamCollectives final : public Collectives {
   };
 
   Slot& next_slot();
-  Ticket launch();
+  Request launch();
 
   int rank_;
   Topology topology_;  // no rank reads another's memory

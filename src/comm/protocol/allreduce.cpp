@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "comm/protocol/member.hpp"
+#include "comm/protocol/rank_state.hpp"
 
 namespace lockstep::comm {
 namespace {
@@ -13,16 +13,16 @@ constexpr Index kMostOnNode = Index{1} << 20;
 
 // Each rank sums its part of all buffers, and writes the result back to all of them while it is in cache.
 // Nobody else touches that part, so the ranks meet only twice.
-Task on_node(Member& me, Index number, Allreduce op) {
+Task on_node(RankState& me, Index number, Allreduce op) {
   const Precision precision = op.values.precision;
   const int ranks = me.topology.ranks();
   const Range part = share_of(op.values.cols, ranks, me.rank, kGrain);
   const Index length = std::min(me.arithmetic.cached_elements(), kMostOnNode);
-  me.board.post(number, Stage::term_posted, op.values);
+  me.flags.post(number, Phase::term_posted, op.values);
 
-  while (!me.board.all_have_reached(number, Stage::term_posted)) co_await kLater;
+  while (!me.flags.all_have_reached(number, Phase::term_posted)) co_await kYield;
   const auto buffer_of = [&](int rank) {
-    return rank == me.rank ? op.values.data : me.board.source(rank, number);
+    return rank == me.rank ? op.values.data : me.flags.source(rank, number);
   };
   me.rows.clear();
   for (int rank = 0; rank < ranks; ++rank) me.rows.push_back(buffer_of(rank));
@@ -35,18 +35,18 @@ Task on_node(Member& me, Index number, Allreduce op) {
     };
     const Memory room = precision == Precision::fp32 ? bytes_of(piece_at(home)) : op.scratch;
     const Vector<float> sum = vector_of<float>(room).slice({0, piece.size()});
-    me.arithmetic.add_up({precision, me.rows}, begin, /*accumulate=*/false, sum);
+    me.arithmetic.add_terms({precision, me.rows}, begin, /*accumulate=*/false, sum);
     if (precision != Precision::fp32) me.arithmetic.convert(row_of(sum), piece_at(home));
     for (int rank = 0; rank < ranks; ++rank) {
       if (rank != home) me.arithmetic.copy(bytes_of(piece_at(home)), bytes_of(piece_at(rank)));
     }
   }
-  me.board.announce(number, Stage::terms_read);
-  while (!me.board.all_have_reached(number, Stage::terms_read)) co_await kLater;
+  me.flags.announce(number, Phase::terms_read);
+  while (!me.flags.all_have_reached(number, Phase::terms_read)) co_await kYield;
 }
 
-Task between_nodes(Member& me, Index number, Allreduce op) {
-  const Parts parts = even_parts(op.values.cols, me.topology.ranks());
+Task between_nodes(RankState& me, Index number, Allreduce op) {
+  const Partition parts = even_partition(op.values.cols, me.topology.ranks());
   const Tensor mine = op.values.slice_cols(parts(me.rank));
   const Vector<float> sum = vector_of<float>(op.scratch).slice({0, mine.cols});
   Task task = run(me, number,
@@ -55,25 +55,25 @@ Task between_nodes(Member& me, Index number, Allreduce op) {
                                 .parts = parts,
                                 .sum = sum,
                                 .inbox = op.scratch.slice({mine.cols * kFloat, op.scratch.size})});
-  while (!task.advance()) co_await kLater;
+  while (!task.advance()) co_await kYield;
   if (mine.cols > 0) me.arithmetic.convert(row_of(sum), mine);
   task = run(me, number, AllGather{mine, op.values, parts});
-  while (!task.advance()) co_await kLater;
+  while (!task.advance()) co_await kYield;
 }
 
 }  // namespace
 
-Parts even_parts(Index elements, int ranks) {
+Partition even_partition(Index elements, int ranks) {
   return [elements, ranks](int rank) { return share_of(elements, ranks, rank, kGrain); };
 }
 
-Task run(Member& me, Index number, Allreduce operands) {
+Task run(RankState& me, Index number, Allreduce operands) {
   if (me.topology.ranks() == 1) return {};
   return me.topology.nodes() == 1 ? on_node(me, number, operands) : between_nodes(me, number, operands);
 }
 
 Index scratch_bytes(const Topology& topology, int rank, Index elements, Precision precision) {
-  const Parts parts = even_parts(elements, topology.ranks());
+  const Partition parts = even_partition(elements, topology.ranks());
   const Index mine = parts(rank).size();
   if (topology.nodes() == 1) return precision == Precision::fp32 ? 0 : std::min(mine, kMostOnNode) * kFloat;
   return mine * kFloat + inbox_bytes(topology, rank, parts, precision, Order::by_rank);

@@ -4,8 +4,8 @@
 
 namespace lockstep::comm {
 
-void Arithmetic::add_up(const Terms& terms, Index first, bool accumulate, Vector<float> sum,
-                        Vector<float> block_squares) const {
+void Arithmetic::add_terms(const Terms& terms, Index first, bool accumulate, Vector<float> sum,
+                           Vector<float> block_squares) const {
   constexpr Index kPerCall = std::tuple_size_v<decltype(ops::OrderedSum::terms)>;
   const Index count = std::ssize(terms.rows);
   const Index length = count <= kPerCall ? sum.size : cached_elements();
@@ -27,12 +27,12 @@ void Arithmetic::add_up(const Terms& terms, Index first, bool accumulate, Vector
 }
 
 void Arithmetic::finish(const ReduceScatter& op, const Terms& terms, bool accumulate) const {
-  if (op.tensors.empty()) return add_up(terms, 0, accumulate, op.sum);
+  if (op.tensors.empty()) return add_terms(terms, 0, accumulate, op.sum);
   Range blocks;
   for (const Range tensor : op.tensors) {
     blocks = {blocks.end, blocks.end + ceil_div(tensor.size(), ops::kBlock)};
-    add_up(terms, tensor.begin, accumulate, op.sum.slice(tensor),
-           op.block_squares.empty() ? Vector<float>{} : op.block_squares.slice(blocks));
+    add_terms(terms, tensor.begin, accumulate, op.sum.slice(tensor),
+              op.block_squares.empty() ? Vector<float>{} : op.block_squares.slice(blocks));
   }
 }
 

@@ -26,8 +26,8 @@ class Arithmetic {
   virtual Index cached_elements() const = 0;
 
   // An ops::OrderedSum of at least one term, each from its element `first` on.
-  void add_up(const Terms& terms, Index first, bool accumulate, Vector<float> sum,
-              Vector<float> block_squares = {}) const;
+  void add_terms(const Terms& terms, Index first, bool accumulate, Vector<float> sum,
+                 Vector<float> block_squares = {}) const;
   // A reduction's last addition, which also takes the norms while the sum is in cache.
   void finish(const ReduceScatter& op, const Terms& terms, bool accumulate) const;
 };

@@ -8,7 +8,7 @@
 namespace lockstep::comm {
 
 template <class Operands>
-Ticket Engine::launch(const Operands& operands) {
+Request Engine::launch(const Operands& operands) {
   const Index number = in_flight_.end;
   if (in_flight_.size() == kMostInFlight) wait({in_flight_.begin}, "earlier messages");
   me_.readable[number % kMostInFlight] = false;
@@ -18,17 +18,17 @@ Ticket Engine::launch(const Operands& operands) {
   return {number};
 }
 
-Ticket Engine::start(const ReduceScatter& operands) { return launch(operands); }
-Ticket Engine::start(const AllGather& operands) { return launch(operands); }
-Ticket Engine::start(const Allreduce& operands) { return launch(operands); }
-Ticket Engine::start(const Broadcast& operands) { return launch(operands); }
+Request Engine::start(const ReduceScatter& operands) { return launch(operands); }
+Request Engine::start(const AllGather& operands) { return launch(operands); }
+Request Engine::start(const Allreduce& operands) { return launch(operands); }
+Request Engine::start(const Broadcast& operands) { return launch(operands); }
 
 void Engine::move_bytes() {
   if (!in_flight_.empty() && me_.topology.nodes() > 1) me_.network->progress();
 }
 
 void Engine::progress() {
-  // A task's kernels have interludes too, which lead back here.
+  // A task's kernels call the progress hook too, which leads back here.
   if (in_flight_.empty() || busy_) return;
   busy_ = true;
   move_bytes();
@@ -38,17 +38,17 @@ void Engine::progress() {
   busy_ = false;
 }
 
-void Engine::wait(Ticket ticket, std::string_view awaited) {
+void Engine::wait(Request request, std::string_view awaited) {
   wait_until(awaited, [&] {
     progress();
-    return has_ended(ticket.number);
+    return has_ended(request.number);
   });
 }
 
-void Engine::wait_to_read(Ticket ticket, std::string_view awaited) {
+void Engine::wait_to_read(Request request, std::string_view awaited) {
   wait_until(awaited, [&] {
     progress();
-    return has_ended(ticket.number) || me_.readable[ticket.number % kMostInFlight];
+    return has_ended(request.number) || me_.readable[request.number % kMostInFlight];
   });
 }
 

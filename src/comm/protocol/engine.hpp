@@ -4,29 +4,29 @@
 #include <utility>
 
 #include "comm/collectives.hpp"
-#include "comm/protocol/member.hpp"
+#include "comm/protocol/rank_state.hpp"
 
 namespace lockstep::comm {
 
-// Runs the collectives of one member, as far as they can go, whenever it is called. It has no thread, and
+// Runs the collectives of one rank, as far as they can go, whenever it is called. It has no thread, and
 // knows nothing of MPI.
 class Engine final : public Collectives {
  public:
-  explicit Engine(Member member) : me_(std::move(member)) {}
+  explicit Engine(RankState me) : me_(std::move(me)) {}
   Engine(const Engine&) = delete;  // its tasks refer to it
   ~Engine() override { finish(); }
 
   int rank() const override { return me_.rank; }
   const Topology& topology() const override { return me_.topology; }
 
-  Ticket start(const ReduceScatter& operands) override;
-  Ticket start(const AllGather& operands) override;
-  Ticket start(const Allreduce& operands) override;
-  Ticket start(const Broadcast& operands) override;
+  Request start(const ReduceScatter& operands) override;
+  Request start(const AllGather& operands) override;
+  Request start(const Allreduce& operands) override;
+  Request start(const Broadcast& operands) override;
 
   void progress() override;
-  void wait(Ticket ticket, std::string_view awaited) override;
-  void wait_to_read(Ticket ticket, std::string_view awaited) override;
+  void wait(Request request, std::string_view awaited) override;
+  void wait_to_read(Request request, std::string_view awaited) override;
   void finish() override;
 
   // The part of progress that launches no kernel.
@@ -34,11 +34,11 @@ class Engine final : public Collectives {
 
  private:
   template <class Operands>
-  Ticket launch(const Operands& operands);
+  Request launch(const Operands& operands);
   Task& task(Index number) { return tasks_[number % kMostInFlight]; }
   bool has_ended(Index number) { return number < in_flight_.begin || task(number).has_ended(); }
 
-  Member me_;
+  RankState me_;
   std::array<Task, kMostInFlight> tasks_;
   Range in_flight_;  // all before it have ended
   bool busy_ = false;

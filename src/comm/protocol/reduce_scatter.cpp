@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "comm/protocol/member.hpp"
+#include "comm/protocol/rank_state.hpp"
 
 namespace lockstep::comm {
 namespace {
@@ -17,7 +17,7 @@ Route route_for(const Topology& topology, Order order) {
   return order == Order::by_rank ? Route::relay : Route::presum;
 }
 
-// Deals an inbox out, row after row.
+// Cuts an inbox into rows, one after the other.
 class Rows {
  public:
   explicit Rows(Memory inbox) : next_(inbox.data) {}
@@ -32,31 +32,31 @@ class Rows {
 };
 
 // The nodes that have terms are the first ones.
-int active_nodes(const Member& me, const ReduceScatter& op) {
+int active_nodes(const RankState& me, const ReduceScatter& op) {
   return me.topology.node_of(op.contributors - 1) + 1;
 }
 
 // Appends to me.rows this node's terms, each from element `first` on.
-void list_local_terms(Member& me, Index number, const ReduceScatter& op, Index first) {
+void list_local_terms(RankState& me, Index number, const ReduceScatter& op, Index first) {
   for (Index rank = me.neighbours.begin; rank < std::min<Index>(me.neighbours.end, op.contributors); ++rank) {
-    const std::byte* const term = rank == me.rank ? op.term.data : me.board.source(rank, number);
+    const std::byte* const term = rank == me.rank ? op.term.data : me.flags.source(rank, number);
     me.rows.push_back(term + first * bytes_per_element(op.term.precision));
   }
 }
 
-void add_local_terms(Member& me, Index number, const ReduceScatter& op, Index first, bool accumulate,
+void add_local_terms(RankState& me, Index number, const ReduceScatter& op, Index first, bool accumulate,
                      Tensor sum) {
   me.rows.clear();
   list_local_terms(me, number, op, first);
-  me.arithmetic.add_up({op.term.precision, me.rows}, 0, accumulate, vector_of<float>(bytes_of(sum)));
+  me.arithmetic.add_terms({op.term.precision, me.rows}, 0, accumulate, vector_of<float>(bytes_of(sum)));
 }
 
-void post_term(Member& me, Index number, const ReduceScatter& op) {
-  me.board.post(number, Stage::term_posted, me.rank < op.contributors ? op.term : ConstTensor{});
+void post_term(RankState& me, Index number, const ReduceScatter& op) {
+  me.flags.post(number, Phase::term_posted, me.rank < op.contributors ? op.term : ConstTensor{});
 }
 
-Task direct(Member& me, Index number, ReduceScatter op) {
-  const Channel terms(me, number, Leg::terms);
+Task direct(RankState& me, Index number, ReduceScatter op) {
+  const Channel terms(me, number, Message::terms);
   const Precision precision = op.term.precision;
   const int ranks = me.topology.ranks();
   Rows inbox(op.inbox);
@@ -70,7 +70,7 @@ Task direct(Member& me, Index number, ReduceScatter op) {
   }
   post_term(me, number, op);
 
-  while (!me.board.all_have_reached(number, Stage::term_posted) || !terms.all_received()) co_await kLater;
+  while (!me.flags.all_have_reached(number, Phase::term_posted) || !terms.all_received()) co_await kYield;
   me.rows.clear();
   inbox = Rows(op.inbox);
   for (int from = 0; from < op.contributors; ++from) {
@@ -78,15 +78,15 @@ Task direct(Member& me, Index number, ReduceScatter op) {
     if (!me.is_neighbour(from)) me.rows.push_back(inbox.take(op.sum.size, precision).data);
   }
   me.arithmetic.finish(op, {precision, me.rows}, op.accumulate);
-  me.board.announce(number, Stage::terms_read);
-  while (!me.board.all_have_reached(number, Stage::terms_read) || !terms.all_sent()) co_await kLater;
+  me.flags.announce(number, Phase::terms_read);
+  while (!me.flags.all_have_reached(number, Phase::terms_read) || !terms.all_sent()) co_await kYield;
 }
 
 // A node's ranks divide the parts among them, so it receives and sends each element once. A part travels in
 // buckets, and the next node works on one while this one works on the next.
-Task relay(Member& me, Index number, ReduceScatter op) {
-  const Channel running(me, number, Leg::terms);
-  const Channel totals(me, number, Leg::totals);
+Task relay(RankState& me, Index number, ReduceScatter op) {
+  const Channel running(me, number, Message::terms);
+  const Channel totals(me, number, Message::totals);
   const Topology& topology = me.topology;
   const int last = active_nodes(me, op) - 1;
   const std::span<const int> clients = me.node <= last ? me.clients : std::span<const int>();
@@ -111,13 +111,13 @@ Task relay(Member& me, Index number, ReduceScatter op) {
   }
   post_term(me, number, op);
 
-  while (!me.board.all_have_reached(number, Stage::term_posted)) co_await kLater;
+  while (!me.flags.all_have_reached(number, Phase::term_posted)) co_await kYield;
   for (const int owner : clients) {
     const Range part = op.parts(owner);
     const Tensor row = inbox.take(part.size());
     const int source = source_of(owner);
     for (Index index = 0; index < running.buckets_in(part.size()); ++index) {
-      while (source >= 0 && source != me.rank && !running.take_bucket()) co_await kLater;
+      while (source >= 0 && source != me.rank && !running.take_bucket()) co_await kYield;
       const Range bucket = running.bucket(part.size(), index);
       add_local_terms(me, number, op, part.begin + bucket.begin, source >= 0, row.slice_cols(bucket));
       if (me.node < last) {
@@ -128,16 +128,16 @@ Task relay(Member& me, Index number, ReduceScatter op) {
     }
     if (me.node == last && owner == me.rank) total = row;
   }
-  me.board.announce(number, Stage::terms_read);
+  me.flags.announce(number, Phase::terms_read);
 
-  while (!totals.all_received() || !running.all_sent()) co_await kLater;
+  while (!totals.all_received() || !running.all_sent()) co_await kYield;
   me.rows.assign(1, total.data);
   me.arithmetic.finish(op, {Precision::fp32, me.rows}, /*accumulate=*/false);
-  while (!me.board.all_have_reached(number, Stage::terms_read) || !totals.all_sent()) co_await kLater;
+  while (!me.flags.all_have_reached(number, Phase::terms_read) || !totals.all_sent()) co_await kYield;
 }
 
-Task presum(Member& me, Index number, ReduceScatter op) {
-  const Channel sums(me, number, Leg::terms);
+Task presum(RankState& me, Index number, ReduceScatter op) {
+  const Channel sums(me, number, Message::terms);
   const int nodes = active_nodes(me, op);
   Rows inbox(op.inbox);
   Tensor own;
@@ -148,7 +148,7 @@ Task presum(Member& me, Index number, ReduceScatter op) {
   }
   post_term(me, number, op);
 
-  while (!me.board.all_have_reached(number, Stage::term_posted)) co_await kLater;
+  while (!me.flags.all_have_reached(number, Phase::term_posted)) co_await kYield;
   for (std::size_t i = 0; i < me.clients.size() && me.node < nodes; ++i) {
     const int owner = me.clients[(i + me.node + 1) % me.clients.size()];
     const Range part = op.parts(owner);
@@ -156,25 +156,26 @@ Task presum(Member& me, Index number, ReduceScatter op) {
     add_local_terms(me, number, op, part.begin, /*accumulate=*/false, row);
     if (owner != me.rank) sums.send(row, owner);
   }
-  me.board.announce(number, Stage::terms_read);
+  me.flags.announce(number, Phase::terms_read);
 
-  while (!sums.all_received()) co_await kLater;
+  while (!sums.all_received()) co_await kYield;
   me.rows.clear();
   inbox = Rows(op.inbox);
   for (int node = 0; node < nodes; ++node) me.rows.push_back(inbox.take(op.sum.size).data);
   me.arithmetic.finish(op, {Precision::fp32, me.rows}, op.accumulate);
-  while (!me.board.all_have_reached(number, Stage::terms_read) || !sums.all_sent()) co_await kLater;
+  while (!me.flags.all_have_reached(number, Phase::terms_read) || !sums.all_sent()) co_await kYield;
 }
 
 }  // namespace
 
-Task run(Member& me, Index number, ReduceScatter operands) {
+Task run(RankState& me, Index number, ReduceScatter operands) {
   const Route route = route_for(me.topology, operands.order);
   const auto follow = route == Route::direct ? direct : route == Route::relay ? relay : presum;
   return follow(me, number, std::move(operands));
 }
 
-Index inbox_bytes(const Topology& topology, int rank, const Parts& parts, Precision precision, Order order) {
+Index inbox_bytes(const Topology& topology, int rank, const Partition& parts, Precision precision,
+                  Order order) {
   const Route route = route_for(topology, order);
   const Index mine = parts(rank).size();
   if (route == Route::direct) return (topology.nodes() - 1) * mine * bytes_per_element(precision);

@@ -8,7 +8,7 @@
 namespace lockstep::comm {
 
 // One rank's part in a collective, written as straight-line code that gives way where it would have to wait:
-//   while (!ready()) co_await kLater;
+//   while (!ready()) co_await kYield;
 class Task {
  public:
   struct promise_type {  // NOLINT(readability-identifier-naming): the language's name
@@ -54,6 +54,6 @@ class Task {
   Handle handle_;
 };
 
-inline constexpr std::suspend_always kLater;
+inline constexpr std::suspend_always kYield;
 
 }  // namespace lockstep::comm

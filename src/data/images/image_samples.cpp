@@ -17,9 +17,9 @@ struct Augmentation {
 };
 
 // Turns an image into a sample.
-class Developer {
+class Preprocessor {
  public:
-  Developer(Images images, const ImageSettings& settings) : images_(std::move(images)) {
+  Preprocessor(Images images, const ImageSettings& settings) : images_(std::move(images)) {
     for (Index channel = 0; channel < images_.files().shape().channels; ++channel) {
       const auto own = [&](const std::vector<double>& list) { return list[list.size() > 1 ? channel : 0]; };
       Levels& levels = levels_.emplace_back();
@@ -61,27 +61,27 @@ class ShuffledImages final : public Samples {
  public:
   ShuffledImages(Images images, const ImageSettings& settings, RandomKey order_key,
                  RandomKey augmentation_key)
-      : developer_(std::move(images), settings),
+      : preprocessor_(std::move(images), settings),
         flips_(settings.flip),
         crop_(settings.crop),
         order_key_(order_key),
         augmentation_key_(augmentation_key) {}
 
-  Index count() const override { return developer_.images().count(); }
+  Index count() const override { return preprocessor_.images().count(); }
 
   void read(Index number, const Sample& sample) const override {
     const auto draw = [&](Index purpose, Index choices) {
       return static_cast<Index>(augmentation_key_.at(number).at(purpose).bits() % choices);
     };
-    developer_.write(permute(number % count(), count(), order_key_.at(number / count())),
-                     {.down = draw(0, 2 * crop_ + 1) - crop_,
-                      .right = draw(1, 2 * crop_ + 1) - crop_,
-                      .flip = flips_ && draw(2, 2) == 1},
-                     sample);
+    preprocessor_.write(permute(number % count(), count(), order_key_.at(number / count())),
+                        {.down = draw(0, 2 * crop_ + 1) - crop_,
+                         .right = draw(1, 2 * crop_ + 1) - crop_,
+                         .flip = flips_ && draw(2, 2) == 1},
+                        sample);
   }
 
  private:
-  Developer developer_;
+  Preprocessor preprocessor_;
   bool flips_;
   Index crop_;
   RandomKey order_key_;
@@ -91,19 +91,19 @@ class ShuffledImages final : public Samples {
 class ImagesByClass final : public Samples {
  public:
   ImagesByClass(Images images, const ImageSettings& settings)
-      : developer_(std::move(images), settings), order_(developer_.images().count()) {
+      : preprocessor_(std::move(images), settings), order_(preprocessor_.images().count()) {
     std::iota(order_.begin(), order_.end(), 0);
-    std::ranges::stable_sort(order_, {},
-                             [labels = developer_.images().labels()](auto image) { return labels[image]; });
+    std::ranges::stable_sort(
+        order_, {}, [labels = preprocessor_.images().labels()](auto image) { return labels[image]; });
   }
 
   Index count() const override { return std::ssize(order_); }
   void read(Index number, const Sample& sample) const override {
-    developer_.write(order_[number], {}, sample);
+    preprocessor_.write(order_[number], {}, sample);
   }
 
  private:
-  Developer developer_;
+  Preprocessor preprocessor_;
   std::vector<std::int32_t> order_;
 };
 

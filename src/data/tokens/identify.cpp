@@ -90,7 +90,7 @@ void write_checksums(const comm::Communicator& ranks, const std::string& prefix)
 }
 
 Position first_position(const comm::Communicator& ranks, const Corpus& corpus,
-                        std::span<const Census> training, Index seed,
+                        std::span<const Counts> training, Index seed,
                         const std::map<std::string, std::string>& scanned, const Log& log) {
   Position position{.seed = seed};
   const auto content_of = [&](const Part& part) {

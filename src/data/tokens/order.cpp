@@ -72,36 +72,36 @@ void add(Packing& sum, const Packing& more) {
   sum.longest = std::max(sum.longest, more.longest);
 }
 
-Census census_of(const Corpus& corpus, const Part& part, Index sequence) {
-  Census census{.samples = whole_windows(part.tokens.size(), sequence), .tokens = part.tokens.size()};
+Counts counts_of(const Corpus& corpus, const Part& part, Index sequence) {
+  Counts counts{.samples = whole_windows(part.tokens.size(), sequence), .tokens = part.tokens.size()};
   if (part.dataset->has_mask()) {
-    census.packing = plan_packing(*part.dataset, part.entries, sequence, corpus.cuts_long_examples());
-    census.samples = census.packing.samples;
-    census.tokens = census.packing.positions + census.packing.examples;
+    counts.packing = plan_packing(*part.dataset, part.entries, sequence, corpus.cuts_long_examples());
+    counts.samples = counts.packing.samples;
+    counts.tokens = counts.packing.positions + counts.packing.examples;
   }
   // Megatron's windows run on from one epoch into the next, so a single token will do.
-  census.empty_parts =
-      (corpus.order() == Order::megatron ? part.tokens.empty() : census.samples == 0) ? 1 : 0;
-  return census;
+  counts.empty_parts =
+      (corpus.order() == Order::megatron ? part.tokens.empty() : counts.samples == 0) ? 1 : 0;
+  return counts;
 }
 
 }  // namespace
 
-std::vector<Census> take_census(const comm::Communicator& ranks, const Corpus& corpus, Split split,
-                                Index sequence) {
+std::vector<Counts> count_samples(const comm::Communicator& ranks, const Corpus& corpus, Split split,
+                                  Index sequence) {
   constexpr std::string_view kAwaited = "rank 0 to count the samples";
-  std::vector<Census> parts(corpus.parts(split).size());
+  std::vector<Counts> parts(corpus.parts(split).size());
   ranks.on_root(kAwaited, [&] {
     for (std::size_t at = 0; at < parts.size(); ++at)
-      parts[at] = census_of(corpus, corpus.parts(split)[at], sequence);
+      parts[at] = counts_of(corpus, corpus.parts(split)[at], sequence);
   });
   ranks.broadcast(std::as_writable_bytes(std::span(parts)), 0, kAwaited);
   return parts;
 }
 
-Census total_of(std::span<const Census> parts) {
-  Census total;
-  for (const Census& part : parts) {
+Counts total_of(std::span<const Counts> parts) {
+  Counts total;
+  for (const Counts& part : parts) {
     total.samples += part.samples;
     total.tokens += part.tokens;
     total.empty_parts += part.empty_parts;

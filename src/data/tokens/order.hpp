@@ -15,7 +15,7 @@
 namespace lockstep::data {
 
 // What a part holds, or a whole split.
-struct Census {
+struct Counts {
   Index samples = 0;      // in one epoch
   Index tokens = 0;       // but those of examples that are left out
   Index empty_parts = 0;  // which give no sample
@@ -24,9 +24,9 @@ struct Census {
 
 // Collective: one rank counts each part for all. It takes constant time, except that it reads the lengths of
 // instruction data.
-std::vector<Census> take_census(const comm::Communicator& ranks, const Corpus& corpus, Split split,
-                                Index sequence);
-Census total_of(std::span<const Census> parts);
+std::vector<Counts> count_samples(const comm::Communicator& ranks, const Corpus& corpus, Split split,
+                                  Index sequence);
+Counts total_of(std::span<const Counts> parts);
 
 struct Sampling {
   Index sequence = 0;

@@ -4,9 +4,9 @@ namespace lockstep::ops {
 
 // Work that cannot wait until a layer is done: a network moves nothing unless it is called. The tuned CPU
 // kernels call it, on the thread that launched them.
-class Interlude {
+class ProgressHook {
  public:
-  virtual ~Interlude() = default;
+  virtual ~ProgressHook() = default;
 
   // While the other threads go on working. It must be brief, and launch no kernel.
   virtual void between_tasks() = 0;
@@ -15,6 +15,6 @@ class Interlude {
 };
 
 // Null if there is none.
-inline thread_local Interlude* interlude = nullptr;
+inline thread_local ProgressHook* progress_hook = nullptr;
 
 }  // namespace lockstep::ops

@@ -1,11 +1,11 @@
 // For each slice of the depth a thread packs a block of b, and streams strips of a past it, while the tile's
 // loop fetches the next strip and the next block. A strip meets the block in bands that fit the L2 cache.
 //
-// The slices decide the order of the sums, and depend on the depth alone. Patches, blocks, bands and strips
+// The slices decide the order of the sums, and depend on the depth alone. Blocks, bands and strips
 // do not touch it, so they are free to follow the threads and the caches.
 //
 // Sums are fp32 until the last slice is done. Those of a 16-bit output wait in the thread's scratch memory.
-#include "host/simd/patch.hpp"
+#include "host/simd/gemm_block.hpp"
 
 #include <unistd.h>
 
@@ -15,7 +15,7 @@
 #include "host/simd/hints.hpp"
 #include "host/simd/kernels.hpp"
 #include "host/simd/pack.hpp"
-#include "ops/interlude.hpp"
+#include "ops/progress_hook.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::host::HWY_NAMESPACE {
@@ -66,9 +66,10 @@ void add_rows(Matrix<const Real> matrix, float* sums) {
   }
 }
 
-class Patch {
+class GemmBlock {
  public:
-  Patch(const ops::Product& product, const Multiplier& multiplier, Range rows, Range cols, Buffers buffers)
+  GemmBlock(const ops::Product& product, const Multiplier& multiplier, Range rows, Range cols,
+            Buffers buffers)
       : product_(product),
         multiplier_(multiplier),
         finish_(product),
@@ -102,8 +103,8 @@ class Patch {
             part_of(product_.a, strips_[last ? 0 : strip + 1], (last ? next : pass).depth).matrix, turns);
         multiply_strip(pass, strips_[strip], next_a, next_b);
         if (!product_.a_row_sums.empty() && pass.cols.begin == 0) sum_strip(pass, strips_[strip]);
-        // A patch is a thread's whole share, and too long for a network to wait.
-        if (ops::interlude != nullptr) ops::interlude->between_tasks();
+        // A block of the output is a thread's whole share, and too long for a network to wait.
+        if (ops::progress_hook != nullptr) ops::progress_hook->between_tasks();
       }
     }
   }
@@ -117,7 +118,7 @@ class Patch {
   Index cols_in(Index words) const {
     return std::min(words / multiplier_.words(slices_.longest()), kWidestBlock);
   }
-  Parts bands_of(const Pass& pass) const { return {pass.cols, band_cols_, kTileCols}; }
+  Partition bands_of(const Pass& pass) const { return {pass.cols, band_cols_, kTileCols}; }
   Pass pass_at(Index number) const {
     return {slices_[number / blocks_.count()], blocks_[number % blocks_.count()]};
   }
@@ -141,7 +142,7 @@ class Patch {
     if (in_panels) pack_transposed_a(a.matrix, packed_a_);
     const LeftFactor whole =
         a.transposed && !in_panels ? left_factor(multiplier_, a, packed_a_) : LeftFactor{};
-    const Parts bands = bands_of(pass);
+    const Partition bands = bands_of(pass);
     Lookahead nothing({}, 1);
     for (Index band = 0; band < bands.count(); ++band) {
       const Range cols = bands[band];
@@ -177,8 +178,8 @@ class Patch {
         if (!tensor.empty()) hints.add(tensor.slice_rows(rows).slice_cols(pass.cols));
       }
     }
-    next_a.deal(hints);
-    next_b.deal(hints);
+    next_a.issue(hints);
+    next_b.issue(hints);
 
     const Index depth = multiplier_.words(pass.depth.size());
     multiplier_.multiply({a.data, a.stride, a.transposed, packed_b_ + offset * depth, kTileCols, depth, sums,
@@ -202,10 +203,10 @@ class Patch {
   Finish finish_;
   Range rows_;
   Range cols_;
-  Parts slices_;
+  Partition slices_;
   Index band_cols_;
-  Parts blocks_;
-  Parts strips_;
+  Partition blocks_;
+  Partition strips_;
   float* packed_b_;
   float* packed_a_;
   float* bias_;
@@ -215,16 +216,17 @@ class Patch {
 
 }  // namespace
 
-void multiply_patch(const ops::Product& product, const Multiplier& multiplier, Range rows, Range cols,
+void multiply_block(const ops::Product& product, const Multiplier& multiplier, Range rows, Range cols,
                     float* scratch) {
   const bool narrow =
       product.out.precision != Precision::fp32 || product.a_row_sums.precision != Precision::fp32;
   if (!narrow || slices_of(product.a.cols(), multiplier).count() == 1)
-    return Patch(product, multiplier, rows, cols, Buffers(scratch)).multiply();
-  const Parts down(rows, kWaitingRows, multiplier.tile_rows);
-  const Parts across(cols, kWaitingCols, kTileCols);
+    return GemmBlock(product, multiplier, rows, cols, Buffers(scratch)).multiply();
+  const Partition down(rows, kWaitingRows, multiplier.tile_rows);
+  const Partition across(cols, kWaitingCols, kTileCols);
   for (Index part = 0; part < down.count() * across.count(); ++part) {
-    Patch(product, multiplier, down[part / across.count()], across[part % across.count()], Buffers(scratch))
+    GemmBlock(product, multiplier, down[part / across.count()], across[part % across.count()],
+              Buffers(scratch))
         .multiply();
   }
 }

@@ -8,20 +8,20 @@
 #include "comm/buckets.hpp"
 #include "comm/collectives.hpp"
 #include "comm/protocol/arithmetic.hpp"
-#include "comm/protocol/board.hpp"
 #include "comm/protocol/network.hpp"
+#include "comm/protocol/shared_flags.hpp"
 #include "comm/protocol/task.hpp"
 
 namespace lockstep::comm {
 
 // The kinds of messages in one collective. Each has a channel of its own.
-enum class Leg { terms, totals, parts, count };
+enum class Message { terms, totals, parts, count };
 
-// One rank of a group, and its ways to the others: the board on its node, and the network beyond.
-struct Member {
+// One rank of a group, and its routes to the others: shared flags on its node, and the network beyond.
+struct RankState {
   Topology topology;
   int rank;
-  Board board;
+  SharedFlags flags;
   std::unique_ptr<Network> network;
   const Arithmetic& arithmetic;
   Buckets buckets;
@@ -35,13 +35,13 @@ struct Member {
   bool is_neighbour(int other) const { return neighbours.begin <= other && other < neighbours.end; }
 };
 
-// One leg of one collective, in buckets.
+// One kind of one collective, in buckets.
 class Channel {
  public:
-  Channel(const Member& me, Index number, Leg leg)
+  Channel(const RankState& me, Index number, Message kind)
       : network_(*me.network),
-        channel_(static_cast<int>(number % kMostInFlight * kLegs + static_cast<Index>(leg))),
-        bucket_(std::min(leg == Leg::parts ? me.buckets.gather : me.buckets.reduce,
+        channel_(static_cast<int>(number % kMostInFlight * kKinds + static_cast<Index>(kind))),
+        bucket_(std::min(kind == Message::parts ? me.buckets.gather : me.buckets.reduce,
                          Network::kLongestMessage / Index{sizeof(float)})) {}
 
   Index buckets_in(Index elements) const { return ceil_div(elements, bucket_); }
@@ -61,8 +61,8 @@ class Channel {
   bool all_sent() const { return network_.all_sent(channel_); }
 
  private:
-  static constexpr Index kLegs = static_cast<Index>(Leg::count);
-  static_assert(kMostInFlight * kLegs <= Network::kChannels);
+  static constexpr Index kKinds = static_cast<Index>(Message::count);
+  static_assert(kMostInFlight * kKinds <= Network::kChannels);
 
   Network& network_;
   int channel_;
@@ -71,9 +71,9 @@ class Channel {
 
 // This rank's part in the group's collective number `number`. Operands are copied, since a task outlives its
 // caller's.
-Task run(Member& me, Index number, ReduceScatter operands);
-Task run(Member& me, Index number, AllGather operands);
-Task run(Member& me, Index number, Allreduce operands);
-Task run(Member& me, Index number, Broadcast operands);
+Task run(RankState& me, Index number, ReduceScatter operands);
+Task run(RankState& me, Index number, AllGather operands);
+Task run(RankState& me, Index number, Allreduce operands);
+Task run(RankState& me, Index number, Broadcast operands);
 
 }  // namespace lockstep::comm
