@@ -185,7 +185,7 @@ train::Evaluation evaluation_of(const EvalOptions& given, const interchange::Sav
 }
 
 void check_finite(const engine::Loss& loss, Precision precision) {
-  if (std::isfinite(loss.sum)) return;
+  if (std::isfinite(loss.sums[0])) return;
   throw std::runtime_error(fmt::format("the loss is {}; {}", loss.mean(),
                                        precision == Precision::fp16
                                            ? "try --precision bf16, which has more range"
@@ -196,7 +196,8 @@ void eval(const Invocation& invocation) {
   const std::optional<EvalOptions> given = parse(invocation);
   if (!given) return;
   const interchange::SavedModel model = interchange::open_model(invocation.ranks, given->model);
-  (model.settings().takes_images() ? eval_images : eval_text)(invocation, *given, model);
+  (model.settings().family->data == model::DataKind::images ? eval_images : eval_text)(invocation, *given,
+                                                                                       model);
 }
 
 }  // namespace lockstep::app

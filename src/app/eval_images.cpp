@@ -16,6 +16,10 @@ namespace {
 // A micro-batch has about this many pixels in a channel.
 constexpr Index kMicroBatchPixels = 16'384;
 
+constexpr Index kAccuracy = 1;  // among the metrics of classification
+
+Index correct(const engine::Loss& loss) { return static_cast<Index>(loss.sums[kAccuracy]); }
+
 struct Scores {
   std::vector<engine::Loss> by_class;
   std::vector<std::string> names;  // of the classes that have one
@@ -42,13 +46,13 @@ void print_json(const Log& log, const Scores& scores) {
     classes.push_back({{"label", label},
                        {"name", label < scores.names.size() ? Json(scores.names[label]) : Json()},
                        {"images", loss.targets},
-                       {"correct", loss.hits},
-                       {"accuracy", loss.targets > 0 ? Json(loss.accuracy()) : Json()}});
+                       {"correct", correct(loss)},
+                       {"accuracy", loss.targets > 0 ? Json(loss.mean(kAccuracy)) : Json()}});
   }
   const Json json = {{"loss", scores.total.mean()},
-                     {"accuracy", scores.total.accuracy()},
+                     {"accuracy", scores.total.mean(kAccuracy)},
                      {"images", scores.total.targets},
-                     {"correct", scores.total.hits},
+                     {"correct", correct(scores.total)},
                      {"classes", classes},
                      {"precision", name_of(scores.precision)}};
   log.line("{}", json.dump(-1, ' ', false, Json::error_handler_t::replace));
@@ -56,12 +60,12 @@ void print_json(const Log& log, const Scores& scores) {
 
 void print_table(const Log& log, const Scores& scores, double seconds) {
   log.line("loss        {:.6f}", scores.total.mean());
-  log.line("accuracy    {:.4f}", scores.total.accuracy());
+  log.line("accuracy    {:.4f}", scores.total.mean(kAccuracy));
   log.line("\nclass   images  correct  accuracy");
   for (std::size_t label = 0; label < scores.by_class.size(); ++label) {
     const engine::Loss& loss = scores.by_class[label];
-    log.line("{:5}{:9}{:9}{:>10}{}", label, loss.targets, loss.hits,
-             loss.targets > 0 ? fmt::format("{:.4f}", loss.accuracy()) : "-",
+    log.line("{:5}{:9}{:9}{:>10}{}", label, loss.targets, correct(loss),
+             loss.targets > 0 ? fmt::format("{:.4f}", loss.mean(kAccuracy)) : "-",
              label < scores.names.size() ? "  " + scores.names[label] : "");
   }
   log.line("\nover {}, in {}, in {}", counted(scores.total.targets, "test image"), name_of(scores.precision),

@@ -39,18 +39,12 @@ void export_model(const Invocation& invocation) {
   const Log& log = invocation.log;
   const Stopwatch stopwatch;
   const interchange::SavedModel model = interchange::open_model(invocation.ranks, operands->front());
-  if (model.settings().takes_images()) {
-    throw InputError(
-        fmt::format("{} is a convnet, for which transformers has no architecture; read /weights of its "
-                    "checkpoint, whose tensors have PyTorch's shapes",
-                    operands->front()));
-  }
   const interchange::Export request{output, precision.value_or(model.precision),
                                     static_cast<Index>(shard_gigabytes * kGigabyte), overwrite};
   const interchange::Exported exported = interchange::export_model(invocation.ranks, model, request);
   if (!model.tokenizer) log.warning("{} has no tokenizer, so {} has none", model.path.string(), output);
   log.line("Wrote {} to {} as a {} model, with {} of {} weights in {}, in {}.", model.path.string(), output,
-           name_of(exported.architecture), format_bytes(exported.bytes), name_of(request.precision),
+           exported.type, format_bytes(exported.bytes), name_of(request.precision),
            counted(exported.shards, "file"), format_duration(stopwatch.seconds()));
 }
 

@@ -125,7 +125,7 @@ void generate(const Invocation& invocation) {
   const Log& log = invocation.log;
   const Stopwatch loading;
   const interchange::SavedModel model = interchange::open_model(ranks, options->model);
-  if (model.settings().takes_images()) {
+  if (model.settings().family->data == model::DataKind::images) {
     throw InputError(
         fmt::format("{} classifies images, and writes no text; `lockstep eval` runs it", options->model));
   }

@@ -20,7 +20,7 @@ namespace {
 // Where the vocabulary is known, the data may be on a file system that only the compute nodes have.
 void settle_from_data(input::Parameters& parameters, const Log& log) {
   const Job& job = parameters.job();
-  if (job.model.takes_images()) return;
+  if (job.model.family->data == model::DataKind::images) return;
   std::optional<data::Corpus> corpus;
   try {
     corpus.emplace(job.data);
@@ -35,7 +35,7 @@ void settle_from_data(input::Parameters& parameters, const Log& log) {
 }
 
 Index image_bytes_of(const Job& job, const Log& log) {
-  if (!job.model.takes_images()) return 0;
+  if (job.model.family->data != model::DataKind::images) return 0;
   try {
     return data::Images::bytes_for({job.data.path.text, data::ImageSplit::train}) +
            data::Images::bytes_for({job.data.path.text, data::ImageSplit::test});

@@ -41,7 +41,8 @@ TrainingInput read_command_line(const Invocation& invocation) {
 std::unique_ptr<train::DataSource> open_data(const Invocation& invocation, input::Parameters& parameters) {
   const comm::Communicator& ranks = invocation.ranks;
   const Job& job = parameters.job();
-  if (job.model.takes_images()) return std::make_unique<train::ImageSource>(ranks, job);
+  if (job.model.family->data == model::DataKind::images)
+    return std::make_unique<train::ImageSource>(ranks, job);
   std::optional<data::Corpus> corpus;
   ranks.agree("the others to open the data", [&] { corpus.emplace(job.data); });
   if (job.model_from.empty()) parameters.settle_vocabulary(corpus->vocabulary());

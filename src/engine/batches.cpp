@@ -15,34 +15,47 @@ void pad(const data::Sample& sample) {
   std::ranges::fill(sample.pixels, 0);
 }
 
-Index hits_per_sample(const model::Settings& model) { return model.takes_images() ? 1 : 0; }
+Range place_of_field(const model::Objective::FieldSizes& sizes, model::Field field, Index samples) {
+  const Index before = std::accumulate(sizes.begin(), sizes.begin() + static_cast<int>(field), Index{0});
+  return {before * samples, (before + sizes[static_cast<int>(field)]) * samples};
+}
 
 }  // namespace
+
+data::Sample sample_in(std::span<std::int32_t> words, const model::Objective::FieldSizes& sizes, Index count,
+                       Index number) {
+  using enum model::Field;
+  const auto part = [&](model::Field field) {
+    const Index size = sizes[static_cast<int>(field)];
+    return words.subspan(place_of_field(sizes, field, count).begin + number * size, size);
+  };
+  return {part(inputs),
+          part(targets),
+          part(positions),
+          part(first_visible),
+          {reinterpret_cast<float*>(part(pixels).data()), part(pixels).size()}};
+}
 
 Batches::Batches(const comm::Axes& axes, const Job& job, const plan::BatchPlan& largest)
     : axes_(axes),
       ranks_(axes.data()),
       batch_plan_(largest),
       samples_(job.train.micro_batch),
-      sequence_(job.model.sequence),
-      image_size_(job.model.convnet.image.size()),
-      losses_(my_rounds() * samples_ * sequence_),
-      ids_(losses_.size() * fields),
-      pixels_(my_rounds() * samples_ * image_size_),
-      hits_(my_rounds() * samples_ * hits_per_sample(job.model)),
-      device_ids_("train::ids", std::ssize(std::as_bytes(std::span(ids_)))),
-      device_losses_("train::losses", std::ssize(std::as_bytes(std::span(losses_)))),
-      device_pixels_("train::pixels", std::ssize(std::as_bytes(std::span(pixels_)))),
-      device_hits_("train::hits", std::ssize(std::as_bytes(std::span(hits_)))),
+      targets_(samples_ * job.model.sequence),
+      sizes_(job.model.family->objective->fields(job.model)),
+      sample_words_(std::accumulate(sizes_.begin(), sizes_.end(), Index{0})),
+      metric_count_(std::ssize(job.model.family->objective->metrics)),
+      words_(my_rounds() * samples_ * sample_words_),
+      metrics_(my_rounds() * metric_count_ * targets_),
+      device_words_("engine::samples", std::ssize(std::as_bytes(std::span(words_)))),
+      device_metrics_("engine::metrics", std::ssize(std::as_bytes(std::span(metrics_)))),
       my_losses_(largest.rounds()),
       all_losses_(largest.ranks * largest.rounds()) {}
 
-data::Sample Batches::sample_at(Index round, Index sample) {
-  const auto part = [&](Field field) {
-    return std::span(ids_).subspan(place_of(round, field).begin + sample * sequence_, sequence_);
-  };
-  return {part(inputs), part(targets), part(positions), part(first_visible),
-          std::span(pixels_).subspan((round * samples_ + sample) * image_size_, image_size_)};
+Range Batches::place_of(Index round, model::Field field) const {
+  const Index first = round * samples_ * sample_words_;
+  const Range within = place_of_field(sizes_, field, samples_);
+  return {first + within.begin, first + within.end};
 }
 
 void Batches::load(const ReadSample& read, Range samples) {
@@ -52,52 +65,45 @@ void Batches::load(const ReadSample& read, Range samples) {
     for (Index round = 0; round < my_rounds(); ++round) {
       for (Index sample = 0; sample < samples_; ++sample) {
         const Index number = first_sample_of(round) + sample;
-        number < samples.end ? read(number, sample_at(round, sample)) : pad(sample_at(round, sample));
+        const data::Sample place =
+            sample_in(std::span(words_).subspan(round * samples_ * sample_words_), sizes_, samples_, sample);
+        number < samples.end ? read(number, place) : pad(place);
       }
     }
   });
   // A GPU is still at the update before, and the host goes on without it.
-  const ops::Stream& kernels = ops::Stream::of_kernels();
-  kernels.copy_to_device(std::as_bytes(std::span(ids_)), device_ids_.memory());
-  if (!pixels_.empty()) kernels.copy_to_device(std::as_bytes(std::span(pixels_)), device_pixels_.memory());
+  ops::Stream::of_kernels().copy_to_device(std::as_bytes(std::span(words_)), device_words_.memory());
 }
 
 model::MicroBatch Batches::micro_batch(Index round, bool training, double loss_scale) const {
-  const auto part = [&](Field field) {
-    return vector_of<std::int32_t>(device_ids_.memory()).slice(place_of(round, field));
-  };
-  const Range tokens = tokens_of(round);
+  float* const metrics = vector_of<float>(device_metrics_.memory()).data + round * metric_count_ * targets_;
+  model::MicroBatch batch{.metrics = {metrics, metric_count_, targets_, targets_},
+                          .first_sample = first_sample_of(round),
+                          .training = training,
+                          .loss_gradient = static_cast<float>(loss_scale) / static_cast<float>(targets_)};
+  for (int field = 0; field < model::kFields; ++field)
+    batch.fields[field] = vector_of<std::int32_t>(device_words_.memory())
+                              .slice(place_of(round, static_cast<model::Field>(field)));
   // A GPU's library takes attention only without a mask of documents.
-  const auto starts = std::span(ids_).subspan(place_of(round, first_visible).begin, tokens.size());
-  const bool masks = std::ranges::any_of(starts, [](std::int32_t start) { return start > 0; });
-  const Tensor images =
-      dense_tensor(device_pixels_.memory().data, Precision::fp32, std::ssize(losses_), image_size_);
-  return {.inputs = part(inputs),
-          .targets = part(targets),
-          .positions = part(positions),
-          .first_visible = masks ? ops::TokenIds(part(first_visible)) : ops::TokenIds{},
-          .pixels = pixels_.empty() ? Tensor{} : images.slice_rows(tokens),
-          .losses = vector_of<float>(device_losses_.memory()).slice(tokens),
-          .hits = vector_of<float>(device_hits_.memory()).slice(hits_of(round)),
-          .first_sample = first_sample_of(round),
-          .training = training,
-          .loss_gradient = static_cast<float>(loss_scale) / static_cast<float>(tokens.size())};
+  const Range starts = place_of(round, model::Field::first_visible);
+  if (std::count(words_.begin() + starts.begin, words_.begin() + starts.end, 0) == starts.size())
+    batch.fields[static_cast<int>(model::Field::first_visible)] = {};
+  return batch;
 }
 
 void Batches::add_losses(Loss& total) {
   const ops::Stream& kernels = ops::Stream::of_kernels();
-  kernels.copy_to_host(device_losses_.memory(), std::as_writable_bytes(std::span(losses_)));
-  if (!hits_.empty()) kernels.copy_to_host(device_hits_.memory(), std::as_writable_bytes(std::span(hits_)));
+  kernels.copy_to_host(device_metrics_.memory(), std::as_writable_bytes(std::span(metrics_)));
   losses_arrived_.record(kernels);
   // A step's one wait for the device, whose kernels may in turn be waiting for other ranks.
   comm::wait_until("the GPU", [&] { return losses_arrived_.done(); });
   for (Index round = 0; round < my_rounds(); ++round) {
-    const Range tokens = tokens_of(round);
-    const auto ids = std::span(ids_).subspan(place_of(round, targets).begin, tokens.size());
-    my_losses_[round] = {
-        std::accumulate(losses_.begin() + tokens.begin, losses_.begin() + tokens.end, 0.0),
-        tokens.size() - std::ranges::count(ids, data::kNoTarget),
-        std::count(hits_.begin() + hits_of(round).begin, hits_.begin() + hits_of(round).end, 1)};
+    const auto targets = std::span(words_).subspan(place_of(round, model::Field::targets).begin, targets_);
+    my_losses_[round].targets = targets_ - std::ranges::count(targets, data::kNoTarget);
+    for (Index metric = 0; metric < metric_count_; ++metric) {
+      const auto values = std::span(metrics_).subspan((round * metric_count_ + metric) * targets_, targets_);
+      my_losses_[round].sums[metric] = std::accumulate(values.begin(), values.end(), 0.0);
+    }
   }
   ranks_.all_gather<Loss>(my_losses_, all_losses_, "the losses");
   if (const comm::Communicator& stages = axes_.pipeline(); stages.size() > 1)

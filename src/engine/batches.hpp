@@ -19,19 +19,22 @@ using ReadSample = std::function<void(Index number, const data::Sample& sample)>
 
 // Over the targets that count.
 struct Loss {
-  double sum = 0;
+  std::array<double, model::Objective::kMostMetrics> sums{};  // of the objective's metrics, the loss first
   Index targets = 0;
-  Index hits = 0;  // of a classifier: the targets that it found the likeliest
 
-  double mean() const { return targets > 0 ? sum / static_cast<double>(targets) : NAN; }
-  double accuracy() const { return static_cast<double>(hits) / static_cast<double>(targets); }
+  double mean(Index metric = 0) const {
+    return targets > 0 ? sums[metric] / static_cast<double>(targets) : NAN;
+  }
   Loss& operator+=(const Loss& other) {
-    sum += other.sum;
+    for (std::size_t metric = 0; metric < sums.size(); ++metric) sums[metric] += other.sums[metric];
     targets += other.targets;
-    hits += other.hits;
     return *this;
   }
 };
+
+// Sample `number` of `count`, in `words` that hold one field of them all after another.
+data::Sample sample_in(std::span<std::int32_t> words, const model::Objective::FieldSizes& sizes, Index count,
+                       Index number);
 
 // This rank's micro-batches of one global batch: their samples going in, and their losses coming out.
 class Batches {
@@ -51,32 +54,24 @@ class Batches {
   void add_losses(Loss& total);
 
  private:
-  enum Field { inputs, targets, positions, first_visible, fields };
-
   Index my_rounds() const { return ceil_div(batch_plan_.micro_batches - ranks_.rank(), batch_plan_.ranks); }
   Index first_sample_of(Index round) const {
     return first_sample_ + batch_plan_.micro_batch_of(round, ranks_.rank()) * samples_;
   }
-  Range tokens_of(Index round) const { return piece_of(std::ssize(losses_), samples_ * sequence_, round); }
-  Range place_of(Index round, Field field) const {
-    return piece_of(std::ssize(ids_), samples_ * sequence_, round * fields + field);
-  }
-  Range hits_of(Index round) const { return hits_.empty() ? Range{} : tokens_of(round); }
-  data::Sample sample_at(Index round, Index sample);
+  Range place_of(Index round, model::Field field) const;
 
   const comm::Axes& axes_;
   const comm::Communicator& ranks_;  // data-parallel
   plan::BatchPlan batch_plan_;
   Index samples_;  // in a micro-batch
-  Index sequence_;
-  Index image_size_;  // 0 for text
+  Index targets_;  // likewise
+  model::Objective::FieldSizes sizes_;
+  Index sample_words_;
+  Index metric_count_;
   Index first_sample_ = 0;
-
-  ops::PinnedVector<float> losses_;      // [rounds, samples, sequence]
-  ops::PinnedVector<std::int32_t> ids_;  // [rounds, fields, samples, sequence]
-  ops::PinnedVector<float> pixels_;      // [rounds, samples, image size]
-  ops::PinnedVector<float> hits_;        // a classifier's: [rounds, samples]
-  ops::Allocation device_ids_, device_losses_, device_pixels_, device_hits_;
+  ops::PinnedVector<std::int32_t> words_;  // [rounds, fields, samples, the field's words]
+  ops::PinnedVector<float> metrics_;       // [rounds, metrics, targets]
+  ops::Allocation device_words_, device_metrics_;
   ops::Event losses_arrived_;
   std::vector<Loss> my_losses_;   // [rounds]
   std::vector<Loss> all_losses_;  // [ranks, rounds]

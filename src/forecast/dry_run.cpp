@@ -17,18 +17,16 @@ Memory unread(Index bytes) {
 
 }  // namespace
 
-DryRun::DryRun(const Job& job, const plan::Plan& plan, const Group& parts, const Cluster& cluster,
-               const Rates& rates)
+DryRun::DryRun(const plan::Plan& plan, const Group& parts, const Cluster& cluster, const Rates& rates)
     : plan_(plan),
       parts_(parts),
       kernels_(make_kernel_clock(cluster, rates, kernel_seconds_)),
       weights_(plan.model.parameters.count()),
       gradients_(weights_.size()) {
   const Memory per_token = unread(plan.tokens_per_micro_batch * Index{sizeof(float)});
-  batch_.inputs = batch_.targets = batch_.positions = vector_of<std::int32_t>(per_token);
-  batch_.losses = batch_.hits = vector_of<float>(per_token);
-  batch_.pixels =
-      dense_tensor(per_token.data, Precision::fp32, job.train.micro_batch, job.model.convnet.image.size());
+  const ops::TokenIds ids = vector_of<std::int32_t>(per_token);
+  batch_.fields = {ids, ids, ids, {}, ids};
+  batch_.metrics = {vector_of<float>(per_token).data, model::Objective::kMostMetrics, ids.size, 0};
   batch_.training = true;
   const zero::Sharding& sharding = plan.sharding;
   for (model::GroupId group = 0; group < sharding.layout().group_count(); ++group) {

@@ -13,8 +13,7 @@ namespace lockstep::forecast {
 class DryRun final : private comm::Collectives {
  public:
   // The arguments must outlive it. `parts` are the ranks that share the plan's layers.
-  DryRun(const Job& job, const plan::Plan& plan, const Group& parts, const Cluster& cluster,
-         const Rates& rates);
+  DryRun(const plan::Plan& plan, const Group& parts, const Cluster& cluster, const Rates& rates);
   DryRun(const DryRun&) = delete;
 
   Cost cost_of(const plan::action::Forward& action);

@@ -24,7 +24,7 @@ std::vector<StageLoad> stage_loads(const Job& job, const plan::Plan& plan) {
     const double held = std::min(plan.mesh.pipeline - std::ssize(loads), plan.batch_plan.rounds());
     StageLoad& load = loads.emplace_back();
     for (Index unit = units.begin; unit < units.end; ++unit) {
-      load.flops += model.unit_flops[unit];
+      load.flops += model.units[unit]->flops_per_token();
       const model::Footprint footprint = model.units[unit]->footprint();
       load.activations += held * (footprint.output + footprint.saved);
       for (const model::GroupId group : model.units[unit]->groups()) {

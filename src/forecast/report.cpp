@@ -138,9 +138,9 @@ void print_time(const Log& log, const Report& report) {
       print_row(log, kPartNames[part], format_seconds(step.seconds[part]),
                 fmt::format("{:4.1f}%", 100 * share));
   }
-  print_row(
-      log, "step", format_seconds(step.total()),
-      fmt::format("{} {}s/s", format_count(tokens_per_second(report)), report.job.model.counted_noun()));
+  print_row(log, "step", format_seconds(step.total()),
+            fmt::format("{} {}s/s", format_count(tokens_per_second(report)),
+                        report.job.model.family->objective->noun));
   if (const std::optional<double> seconds = run_seconds(report))
     print_row(log, "run", format_duration(std::min(*seconds, 1e18)), "without validation and saves");
 }

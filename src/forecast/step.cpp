@@ -30,7 +30,7 @@ class StepSimulator {
         parts_(group({rank - plan.tensor.rank, plan.mesh.tensor, 1})),
         replicas_(
             group({rank - sharding_.place().rank * plan.mesh.tensor, plan.mesh.data, plan.mesh.tensor})),
-        dry_run_(job, plan, parts_, cluster, rates),
+        dry_run_(plan, parts_, cluster, rates),
         times_(sharding_.layout().group_count()) {}
 
   // All rounds between the first and the last are alike.

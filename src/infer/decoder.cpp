@@ -107,8 +107,8 @@ void Decoder::run_units(const Order& order) {
   const auto indices = vector_of<std::int32_t>(buffers_.indices).slice({0, 3 * count});
   ops::copy_to_device(indices_.data(), indices);
 
-  const model::MicroBatch batch{.inputs = indices.slice({0, count}),
-                                .positions = indices.slice({2 * count, 3 * count})};
+  const model::MicroBatch batch{
+      .fields = {indices.slice({0, count}), {}, indices.slice({2 * count, 3 * count})}};
   model::Decoding decoding{
       .slots = indices.slice({count, 2 * count}),
       .slot_count = capacity_.slots,

@@ -7,7 +7,7 @@
 #include "core/error.hpp"
 #include "core/quantity.hpp"
 #include "infer/weights.hpp"
-#include "model/model.hpp"
+#include "model/family.hpp"
 
 namespace lockstep::infer {
 namespace {
@@ -28,15 +28,14 @@ Capacity capacity_for(const model::Settings& settings, std::span<const Request> 
 }
 
 Index most_ranks(const model::Settings& settings) {
-  return model::most_parts(settings, /*only_decodes=*/true);
+  return model::make_model(settings, {.only_decodes = true}).tensor_limit.most;
 }
 
 Plan make_plan(model::Settings settings, Precision precision, const Capacity& capacity,
                std::optional<Index> available, const comm::ProcessGroup& team) {
   settings.sequence = capacity.tokens;
-  Plan plan{
-      model::make_model(settings, /*micro_batch=*/1, precision, RandomKey(), {team, /*only_decodes=*/true}),
-      capacity};
+  Plan plan{model::make_model(settings, {.precision = precision, .tensor_ranks = team, .only_decodes = true}),
+            capacity};
   plan.weight_bytes = Weights::bytes(plan.model.parameters, precision);
   for (; plan.capacity.slots > 0; --plan.capacity.slots) {
     plan.bytes = plan.weight_bytes + Decoder::bytes(plan.model, plan.capacity);

@@ -144,10 +144,15 @@ void check_convnet(const Job& job) {
                                                 "not the size of the crop; use less than {}, such as {}",
                                                 edge, edge / 8));
   }
+  if (job.parallel.tensor > 1) {
+    throw SettingError("parallel.tensor",
+                       "splits heads and feed-forward layers, which a convnet does not have; use 1, and more "
+                       "data-parallel ranks or parallel.pipeline");
+  }
   if (!job.data.path.weights.empty())
     throw SettingError("data.path", "is a blend, which is for text; give one folder of images");
   if (job.run.log_format != LogFormat::lockstep)
-    throw SettingError("run.log_format", "is for the families gpt and llama; use lockstep");
+    throw SettingError("run.log_format", "is for language models; use lockstep");
 }
 
 }  // namespace lockstep::input

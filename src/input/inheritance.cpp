@@ -12,17 +12,12 @@
 #include "input/text.hpp"
 
 namespace lockstep::input {
-namespace {
-
-// The other [model] keys say how a run trains, and not what its weights compute.
 bool is_shape(std::string_view name) {
   constexpr std::array<std::string_view, 5> kOthers = {"model.dropout", "model.attention_dropout",
                                                        "model.convolution_dropout", "model.init_std",
                                                        "model.from"};
   return name.starts_with("model.") && std::ranges::count(kOthers, name) == 0;
 }
-
-}  // namespace
 
 Inheritance::Inheritance(const std::vector<Key>& keys, const Targets& targets, const Given& given,
                          const FindShape& find_shape)
@@ -45,6 +40,7 @@ Inheritance::Inheritance(const std::vector<Key>& keys, const Targets& targets, c
 
 bool Inheritance::may_differ(const Key& key) const {
   if (key.name == "model.sequence") return true;
+  if (key.name == "model.family") return targets_.job.model.family->name == shape_.settings.family->parent;
   if (key.name == "model.max_positions") return shape_.settings.positions == model::Positions::rotary;
   return std::ranges::count(targets_.allow_changes, key.name) > 0;
 }
@@ -64,7 +60,8 @@ ModelShape shape_of(const std::string& source, const std::vector<Setting>& setti
                     const model::Settings& model) {
   ModelShape shape{.source = source, .settings = model};
   for (const Setting& setting : settings) {
-    if (is_shape(setting.name) && !setting.value.empty()) shape.values.emplace(setting.name, setting.value);
+    if (setting.name.starts_with("model.") && !setting.value.empty())
+      (is_shape(setting.name) ? shape.values : shape.others).emplace(setting.name, setting.value);
   }
   return shape;
 }

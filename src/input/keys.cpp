@@ -16,14 +16,21 @@ std::string divisors(Index number, Index most) {
 
 std::vector<Key> declare_keys(Targets& targets) {
   std::vector<Key> keys;
-  for (const auto section : {model_keys, transformer_keys, convnet_keys, data_keys, text_keys, image_keys,
-                             train_keys, optimizer_keys, layout_keys, run_keys})
+  for (const auto section : {model_keys, transformer_keys, convnet_keys, own_keys, data_keys, text_keys,
+                             image_keys, train_keys, optimizer_keys, layout_keys, run_keys})
     std::ranges::move(section(targets), std::back_inserter(keys));
+  for (Key& key : keys) {
+    if (key.section() != "model" || key.name == "model.family" || !key.absent.value) continue;
+    key.absent.value = [&model = targets.job.model, name = key.name, usual = key.absent.value] {
+      const auto own = model.family->defaults.find(name);
+      return own == model.family->defaults.end() ? usual() : own->second;
+    };
+  }
   return keys;
 }
 
 void check_combination(const Job& job) {
-  job.model.takes_images() ? check_convnet(job) : check_transformer(job);
+  job.model.family->data == model::DataKind::images ? check_convnet(job) : check_transformer(job);
   check_data(job);
   check_train(job);
   check_optimizer(job);

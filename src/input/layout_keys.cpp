@@ -63,11 +63,6 @@ void check_zero(const Job& job) {
 }
 
 void check_parallel(const Job& job) {
-  if (job.model.takes_images() && job.parallel.tensor > 1) {
-    throw SettingError("parallel.tensor",
-                       "splits heads and feed-forward layers, which a convnet does not have; use 1, and more "
-                       "data-parallel ranks or parallel.pipeline");
-  }
   if (!optim::footprint(job.optimizer).compresses) return;
   for (const auto& [key, size] : {std::pair{"parallel.tensor", job.parallel.tensor},
                                   std::pair{"parallel.pipeline", job.parallel.pipeline}}) {

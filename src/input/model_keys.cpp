@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "core/error.hpp"
@@ -16,10 +17,23 @@ constexpr Index kMostPositions = 1 << 24;  // fp32 holds each of them exactly
 
 constexpr double kUsualTheta = 10000;
 
-Default by_family(const model::Settings& model, std::string_view description, std::string_view gpt,
-                  std::string_view llama) {
-  return follows(description,
-                 [&model, gpt, llama] { return model.family == model::Family::gpt ? gpt : llama; });
+// Also by the name that transformers has for it.
+Field family(const model::Family*& target) {
+  Words names;
+  for (const model::Family& known : model::all_families()) names.push_back(known.name);
+  const Field by_name =
+      one_of(names, [&target](std::size_t position) { target = &model::all_families()[position]; });
+  return {by_name.accepts, [by_name](std::string_view text) {
+            for (const model::Family& known : model::all_families()) {
+              if (known.architecture.type == text) return by_name.assign(known.name);
+            }
+            return by_name.assign(text);
+          }};
+}
+
+// declare_keys() puts the family's value here.
+Default by_family() {
+  return follows("model.family", [] { return ""; });
 }
 
 Index even_head_size(const model::Settings& model) {
@@ -81,9 +95,8 @@ std::vector<Key> model_keys(Targets& targets) {
 
   // clang-format off
   return {
-    {"model.family", choice(model.family, {"gpt", "llama", "convnet"}), is("gpt"), fixed,
-     "gpt and llama differ in the defaults of model.norm, activation, positions, biases and tied; Qwen2 is llama with "
-     "biases = qkv. convnet classifies images."},
+    {"model.family", family(model.family), is("gpt"), fixed,
+     "The kind of model, which sets its layers and the defaults of other keys."},
     {"model.dropout", real(model.dropout, 0, 0.999), is("0"), guarded,
      "Dropout rate after the embedding and after each branch, or after each of a convnet's model.linear."},
     {"model.from", path(targets.job.model_from), unset("random weights"), guarded,
@@ -111,7 +124,7 @@ std::vector<Key> transformer_keys(Targets& targets) {
      follows("model.hidden / model.heads", [&] { return even_head_size(model); }), fixed,
      "Elements in a head."},
     {"model.activation", choice(model.activation, {"gelu-tanh", "gelu", "squared-relu", "swiglu"}),
-     by_family(model, "the family: gelu-tanh or swiglu", "gelu-tanh", "swiglu"), fixed,
+     by_family(), fixed,
      "The feed-forward layer's function. gelu is the exact form; swiglu adds a gate matrix."},
     {"model.ffn_hidden", count(model.ffn_hidden, 1, 4 * kMostHidden),
      follows("4 * model.hidden, or 8/3 with swiglu", [&] { return usual_ffn_hidden(model); }), fixed,
@@ -124,10 +137,10 @@ std::vector<Key> transformer_keys(Targets& targets) {
     {"model.vocabulary", count(model.vocabulary, 1, kMostVocabulary), unset("what the tokenizer needs"), fixed,
      "Rows of the embedding; may exceed what the tokenizer needs."},
     {"model.norm", choice(model.norm, {"layer", "rms"}),
-     by_family(model, "the family: layer or rms", "layer", "rms"), fixed,
+     by_family(), fixed,
      "Layer normalisation, with a bias, or RMSNorm, without."},
     {"model.positions", choice(model.positions, {"learned", "rotary"}),
-     by_family(model, "the family: learned or rotary", "learned", "rotary"), fixed,
+     by_family(), fixed,
      "A table that is added to the embedding, or a rotation of queries and keys."},
     {"model.rotary_theta", real(model.rotary_theta, 1, 1e12), is("10000"), guarded,
      "The base of the rotary frequencies."},
@@ -143,9 +156,9 @@ std::vector<Key> transformer_keys(Targets& targets) {
      guarded,
      "The context that the model had before scaling."},
     {"model.biases", choice(model.biases, {"all", "none", "qkv", "attention", "mlp"}),
-     by_family(model, "the family: all or none", "all", "none"), fixed,
+     by_family(), fixed,
      "Which of a block's matrices have a bias; attention is qkv and the attention's output."},
-    {"model.tied", flag(model.tied), by_family(model, "the family: true or false", "true", "false"), fixed,
+    {"model.tied", flag(model.tied), by_family(), fixed,
      "Whether the output matrix is the embedding's token table."},
     {"model.attention_dropout", real(model.attention_dropout, 0, 0.999),
      follows("model.dropout", [&] { return model.dropout; }), guarded,
@@ -156,6 +169,29 @@ std::vector<Key> transformer_keys(Targets& targets) {
      "Added to the variance, or the mean square, in each norm."},
   });
   // clang-format on
+}
+
+// Families that share a key declare it alike.
+std::vector<Key> own_keys(Targets& targets) {
+  model::Settings& model = targets.job.model;
+  std::vector<Key> keys;
+  for (const model::Family& family : model::all_families()) {
+    for (const model::OwnKey& own : family.keys) {
+      if (std::ranges::count(keys, own.name, &Key::name) > 0) continue;
+      keys.push_back(
+          {.name = own.name,
+           .field = own.is_count
+                        ? count(model.counts[own.name], std::llround(own.least), std::llround(own.most))
+                        : real(model.reals[own.name], own.least, own.most),
+           .absent = is(own.absent),
+           .on_resume = OnResume::fixed,
+           .help = own.help,
+           .scope = {family.name, [&model, &own] {
+                       return std::ranges::count(model.family->keys, own.name, &model::OwnKey::name) > 0;
+                     }}});
+    }
+  }
+  return keys;
 }
 
 void check_transformer(const Job& job) {

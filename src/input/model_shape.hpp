@@ -3,15 +3,21 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <string_view>
 
 #include "plan/job.hpp"
 
 namespace lockstep::input {
 
-// The [model] keys that belong to saved weights, and that model.from passes on.
+// Whether model.from passes a key on. The other [model] keys say how a run trains, and not what its weights
+// compute.
+bool is_shape(std::string_view name);
+
+// The [model] keys of saved weights.
 struct ModelShape {
   std::string source;                                      // for messages
   std::map<std::string, std::string, std::less<>> values;  // by section.key, in their canonical spelling
+  std::map<std::string, std::string, std::less<>> others;  // likewise, those that are no shape
   model::Settings settings;
 };
 

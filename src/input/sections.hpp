@@ -18,6 +18,7 @@ constexpr std::string_view kOtherLengths = "train.epochs or train.samples";
 std::vector<Key> model_keys(Targets& targets);
 std::vector<Key> transformer_keys(Targets& targets);
 std::vector<Key> convnet_keys(Targets& targets);
+std::vector<Key> own_keys(Targets& targets);
 std::vector<Key> data_keys(Targets& targets);
 std::vector<Key> text_keys(Targets& targets);
 std::vector<Key> image_keys(Targets& targets);
@@ -49,11 +50,12 @@ Default follows(std::string_view description, Rule rule) {
 }
 
 inline Scope texts(const Targets& targets) {
-  return {"gpt and llama", [&targets] { return !targets.job.model.takes_images(); }};
+  return {"language models",
+          [&targets] { return targets.job.model.family->data == model::DataKind::tokens; }};
 }
 
 inline Scope images(const Targets& targets) {
-  return {"convnet", [&targets] { return targets.job.model.takes_images(); }};
+  return {"convnet", [&targets] { return targets.job.model.family->data == model::DataKind::images; }};
 }
 
 inline std::vector<Key> only_for(const Scope& scope, std::vector<Key> keys) {

@@ -16,7 +16,7 @@ namespace lockstep::interchange {
 
 std::string describe(const SavedModel& model, bool list_tensors) {
   const model::Settings& settings = model.settings();
-  const model::ParameterList parameters = parameters_of(settings);
+  const model::ParameterList parameters = model::make_model(settings).parameters;
   std::set<const File*> files;
   Index bytes = 0;
   for (const auto& [name, matrices] : model.weights) {
@@ -28,7 +28,7 @@ std::string describe(const SavedModel& model, bool list_tensors) {
   std::vector<std::string> lines = {
       "Model " + model.path.string(),
       fmt::format("  type        {}: {}, hidden {}, {} of {} ({} for keys and values), feed-forward {}",
-                  name_of(architecture_of(settings)), counted(settings.layers, "layer"), settings.hidden,
+                  settings.family->architecture.type, counted(settings.layers, "layer"), settings.hidden,
                   counted(settings.heads, "head"), settings.head_size, settings.kv_heads,
                   settings.ffn_hidden),
       fmt::format("  tokens      a vocabulary of {}, {}; a context of {}", settings.vocabulary,
@@ -39,7 +39,7 @@ std::string describe(const SavedModel& model, bool list_tensors) {
       fmt::format("  generation  {}; stop ids [{}]", model.generation.samples ? "sampled" : "greedy",
                   fmt::join(model.generation.stop_ids, ", "))};
   if (list_tensors) {
-    for (const Counterpart& tensor : counterparts(settings))
+    for (const Counterpart& tensor : counterparts(settings, settings.family->architecture))
       lines.push_back(
           fmt::format("  {} [{}] in {}", tensor.name, fmt::join(tensor.shape(), ", "), tensor.parameter));
   }
@@ -47,7 +47,7 @@ std::string describe(const SavedModel& model, bool list_tensors) {
 }
 
 void verify(const comm::Communicator& ranks, const SavedModel& model) {
-  const model::ParameterList parameters = parameters_of(model.settings());
+  const model::ParameterList parameters = model::make_model(model.settings()).parameters;
   std::vector<float> buffer(store::kBufferElements);
   ranks.agree("the weights to be read", [&] {
     for (model::ParameterId id = 0; id < parameters.count(); ++id) {

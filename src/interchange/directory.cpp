@@ -31,11 +31,17 @@ struct Found {
 // By their names without the prefix.
 using Tensors = std::map<std::string, Found>;
 
-void add_tensors(const fs::path& path, Tensors& tensors) {
+// A model that was saved without its output layer, such as GPT-2's own, has none.
+std::string without_prefix(const std::string& name, const model::Architecture& architecture) {
+  return name.starts_with(architecture.prefix) ? name.substr(architecture.prefix.size()) : name;
+}
+
+void add_tensors(const fs::path& path, const model::Architecture& architecture, Tensors& tensors) {
   const safetensors::Contents contents = safetensors::open(path);
   for (const safetensors::Entry& entry : contents.tensors) {
     const Found found{contents.file, entry};
-    if (const auto [earlier, is_new] = tensors.emplace(without_prefix(entry.name), found); !is_new) {
+    if (const auto [earlier, is_new] = tensors.emplace(without_prefix(entry.name, architecture), found);
+        !is_new) {
       throw InputError(fmt::format("{} repeats {}; download or copy the model again", found.place(),
                                    earlier->second.place()));
     }
@@ -55,16 +61,16 @@ fs::path shard_path(const fs::path& directory, const JsonObject& index, const st
   return directory / relative.lexically_normal();
 }
 
-Tensors find_tensors(const fs::path& directory) {
+Tensors find_tensors(const fs::path& directory, const model::Architecture& architecture) {
   Tensors tensors;
   if (fs::exists(directory / kWeightsFile)) {
-    add_tensors(directory / kWeightsFile, tensors);
+    add_tensors(directory / kWeightsFile, architecture, tensors);
   } else if (fs::exists(directory / kShardIndexFile)) {
     const JsonObject index = JsonObject::read(directory / kShardIndexFile).object("weight_map");
     std::set<fs::path> shards;
     for (const auto& member : index.members().items())
       shards.insert(shard_path(directory, index, member.key()));
-    for (const fs::path& shard : shards) add_tensors(shard, tensors);
+    for (const fs::path& shard : shards) add_tensors(shard, architecture, tensors);
   } else {
     const bool has_pickle =
         fs::exists(directory / "pytorch_model.bin") || fs::exists(directory / "pytorch_model.bin.index.json");
@@ -109,10 +115,12 @@ bool are_equal(const store::StoredMatrix& first, const store::StoredMatrix& seco
 }
 
 // A tied table may be stored under either of its names, or under both.
-void drop_tied_output(const Counterpart& table, Tensors& tensors, const comm::Communicator& ranks) {
+void drop_tied_output(const Counterpart& table, const model::Architecture& architecture, Tensors& tensors,
+                      const comm::Communicator& ranks) {
   const auto output = tensors.extract(kOutputName);
   if (!output) return;
-  const Found& stored = tensors.emplace(without_prefix(table.name), output.mapped()).first->second;
+  const Found& stored =
+      tensors.emplace(without_prefix(table.name, architecture), output.mapped()).first->second;
   if (stored.entry.name == output.mapped().entry.name) return;
   const Range rows = share_of(table.rows.size(), ranks.size(), ranks.rank());
   if (!are_equal(matrix_of(stored, table), matrix_of(output.mapped(), table), rows)) {
@@ -124,22 +132,26 @@ void drop_tied_output(const Counterpart& table, Tensors& tensors, const comm::Co
 
 StoredWeights find_weights(const fs::path& directory, const model::Settings& settings,
                            const comm::Communicator& ranks) {
-  Tensors tensors = find_tensors(directory);
+  const model::Architecture& architecture = settings.family->architecture;
+  Tensors tensors = find_tensors(directory, architecture);
   StoredWeights weights;
-  for (const Counterpart& expected : counterparts(settings)) {
-    if (settings.tied && expected.parameter == kTokenTable) drop_tied_output(expected, tensors, ranks);
-    const auto found = tensors.extract(without_prefix(expected.name));
+  for (const Counterpart& expected : counterparts(settings, architecture)) {
+    if (settings.tied && expected.parameter == kTokenTable)
+      drop_tied_output(expected, architecture, tensors, ranks);
+    const auto found = tensors.extract(without_prefix(expected.name, architecture));
     if (!found) {
       throw InputError(fmt::format("{} has no tensor {}, which its {} calls for; download or copy it again",
                                    directory.string(), expected.name, kConfigFile));
     }
     weights[expected.parameter].push_back(matrix_of(found.mapped(), expected));
   }
-  for (const auto& [name, found] : tensors) {
-    if (is_buffer(name)) continue;
+  for (const auto& tensor : tensors) {
+    if (std::ranges::any_of(architecture.buffers,
+                            [&](const std::string& end) { return tensor.first.ends_with(end); }))
+      continue;
     throw InputError(
         fmt::format("{} is not part of the {} model that {} describes; use the files of one model",
-                    found.place(), name_of(architecture_of(settings)), kConfigFile));
+                    tensor.second.place(), architecture.type, kConfigFile));
   }
   return weights;
 }

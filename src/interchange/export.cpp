@@ -31,9 +31,9 @@ struct Shard {
   Index bytes = 0;
 };
 
-std::vector<Shard> cut_into_shards(const model::Settings& settings, const Export& request) {
+std::vector<Shard> cut_into_shards(const std::vector<Counterpart>& tensors, const Export& request) {
   std::vector<Shard> shards;
-  for (const Counterpart& tensor : counterparts(settings)) {
+  for (const Counterpart& tensor : tensors) {
     const Index bytes = tensor.rows.size() * tensor.cols * bytes_per_element(request.precision);
     if (shards.empty() || shards.back().bytes + bytes > request.shard_bytes) shards.emplace_back();
     shards.back().tensors.push_back(tensor);
@@ -115,9 +115,10 @@ Exported export_model(const comm::Communicator& ranks, const SavedModel& model, 
   std::vector<Shard> shards;
   std::optional<Destination> destination;  // on the root
   ranks.agree(kAwaitedExport, [&] {
-    exported.architecture = architecture_of(model.settings());
-    config = write_config(model.settings(), request.precision);
-    shards = cut_into_shards(model.settings(), request);
+    const auto [family, members] = write_config(model.shape, request.precision);
+    exported.type = family->architecture.type;
+    config = members;
+    shards = cut_into_shards(counterparts(model.settings(), family->architecture), request);
     exported.shards = std::ssize(shards);
     for (const Shard& shard : shards) exported.bytes += shard.bytes;
     if (!ranks.is_root()) return;

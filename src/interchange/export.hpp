@@ -15,7 +15,7 @@ struct Export {
 };
 
 struct Exported {
-  Architecture architecture{};
+  std::string type;  // as in model_type
   Index shards = 0;
   Index bytes = 0;  // of the weights
 };

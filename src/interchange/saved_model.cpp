@@ -38,7 +38,7 @@ SavedModel open_checkpoint(const comm::Communicator& ranks, const fs::path& path
       for (const std::int32_t id : model.tokenizer->stop_tokens())
         model.generation = with_stop_id(model.generation, id);
     }
-    const model::ParameterList parameters = parameters_of(model.settings());
+    const model::ParameterList parameters = model::make_model(model.settings()).parameters;
     for (model::ParameterId id = 0; id < parameters.count(); ++id) {
       shares.push_back({.path = "weights/" + parameters[id].name,
                         .shape = parameters[id].shape,

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "interchange/config.hpp"
-#include "model/parameter.hpp"
+#include "model/family.hpp"
 
 namespace lockstep::interchange {
 
@@ -22,15 +22,8 @@ struct Counterpart {
 };
 
 // Of all parameters, in their order.
-std::vector<Counterpart> counterparts(const model::Settings& settings);
-
-model::ParameterList parameters_of(const model::Settings& settings);
-
-// `name` as in the files of a model that was saved without its output layer, such as GPT-2's own.
-std::string without_prefix(const std::string& name);
-
-// Masks and frequencies, which old files hold and transformers computes anew.
-bool is_buffer(std::string_view name);
+std::vector<Counterpart> counterparts(const model::Settings& settings,
+                                      const model::Architecture& architecture);
 
 constexpr const char* kOutputName = "lm_head.weight";
 constexpr const char* kTokenTable = "embedding.tokens";

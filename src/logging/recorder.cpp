@@ -13,7 +13,9 @@ namespace lockstep::logging {
 Recorder::Recorder(const comm::Communicator& ranks, const store::RunDirectory& directory, const Log& log,
                    const Job& job, const plan::Plan& plan, const plan::Machine& machine,
                    store::CheckpointHeader& start)
-    : log_(log), metrics_(ranks, directory, start.step, /*with_accuracy=*/job.model.takes_images()) {
+    : log_(log),
+      metrics_(ranks, directory, start.step,
+               /*with_accuracy=*/job.model.family->objective->find_metric("accuracy").has_value()) {
   // A new run has nothing to lose, and its user should hear of a wrong path at once.
   const auto open = [&](const std::function<std::unique_ptr<Observer>()>& make) {
     try {

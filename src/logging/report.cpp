@@ -5,7 +5,7 @@
 
 #include "core/quantity.hpp"
 #include "core/version.hpp"
-#include "model/describe.hpp"
+#include "model/family.hpp"
 
 namespace lockstep::logging {
 namespace {
@@ -16,7 +16,7 @@ std::string describe_speed(const Job& job, double tokens_per_s, double flops_per
   // A run that beats the peak shows that its measurement was disturbed.
   if (peak && flops > *peak) peak.reset();
   return fmt::format(
-      "{:>6} {}s/s  {}", format_count(tokens_per_s), job.model.counted_noun(),
+      "{:>6} {}s/s  {}", format_count(tokens_per_s), job.model.family->objective->noun,
       peak ? fmt::format("{:2.0f}% of peak", 100 * flops / *peak) : format_count(flops) + "FLOP/s");
 }
 
@@ -59,14 +59,16 @@ void print_long_warmup(const Log& log, const Job& job) {
 }  // namespace
 
 void print_model(const Log& log, const Job& job, const plan::Plan& plan) {
-  log.line("model    {}", model::describe_shape(job.model, plan.model.parameters.elements()));
-  log.line("         {}", model::describe_layers(job.model));
+  const model::Family& family = *job.model.family;
+  log.line("model    {} of {} parameters: {}", family.title, format_count(plan.model.parameters.elements()),
+           family.describe_shape(job.model));
+  log.line("         {}", family.describe_layers(job.model));
 }
 
 void print_layout(const Log& log, const Job& job, const plan::Plan& plan, Index nodes, Index threads) {
   const model::Settings& model = job.model;
   log.line("step     {}{} in micro-batches of {}, over {}",
-           model.takes_images() ? "" : fmt::format("{} tokens: ", job.train.global_batch * model.sequence),
+           model.sequence == 1 ? "" : fmt::format("{} tokens: ", job.train.global_batch * model.sequence),
            counted(job.train.global_batch, "sample"), job.train.micro_batch,
            counted(plan.batch_plan.rounds(), "round"));
   log.line("layout   {} of {} on {}, {}ZeRO stage {}, {}", counted(plan.mesh.ranks(), "rank"),

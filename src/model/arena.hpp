@@ -13,7 +13,7 @@ struct BatchShape {
   Index tokens() const { return samples * sequence; }
 };
 
-// Cuts borrowed memory into activations. Without memory it only counts, so the code that lays a unit's
+// Hands out borrowed memory as activations. Without memory it only counts, so the code that lays a unit's
 // buffers out is also the code that plans their size.
 class Arena {
  public:
@@ -57,11 +57,25 @@ class Arena {
   Index used_ = 0;
 };
 
-// The bytes that carve(Arena&) takes.
-template <class Carve>
-Index measure(const BatchShape& shape, const Carve& carve) {
+// [the batch's tokens, width], such as the residual stream: what passes between two units.
+struct Activations {
+  BatchShape batch;
+  Index width;
+
+  // Empty if `memory` is.
+  Tensor in(Memory memory) const { return memory.empty() ? Tensor{} : Arena(batch, memory).per_token(width); }
+  Index bytes() const {
+    Arena counter(batch);
+    counter.per_token(width);
+    return counter.used();
+  }
+};
+
+// The bytes that allocate(Arena&) takes.
+template <class Allocate>
+Index measure(const BatchShape& shape, const Allocate& allocate) {
   Arena counter(shape);
-  carve(counter);
+  allocate(counter);
   return counter.used();
 }
 

@@ -1,16 +1,15 @@
 #pragma once
 
-#include <string_view>
+#include <map>
+#include <string>
 
 #include "core/index.hpp"
-#include "model/convnet_settings.hpp"
+#include "model/families/convnet.hpp"
 #include "ops/activation.hpp"
 
 namespace lockstep::model {
 
-// The first two are transformers, and only sets of defaults for the other settings.
-enum class Family { gpt, llama, convnet };
-
+struct Family;
 // A layer norm has a bias, and an RMS norm has none.
 enum class NormKind { layer, rms };
 using Activation = ops::Activation;
@@ -20,7 +19,7 @@ enum class Biases { all, none, qkv, attention, mlp };
 
 // [model]. The defaults and ranges of all settings are declared in src/input.
 struct Settings {
-  Family family{};
+  const Family* family = nullptr;
   Index layers{};
   Index hidden{};
   Index heads{};
@@ -47,10 +46,9 @@ struct Settings {
   double init_std{};
   double norm_epsilon{};
   ConvnetSettings convnet;  // whose family has none of the above but `sequence` and `dropout`
-
-  bool takes_images() const { return family == Family::convnet; }
-  // What a log counts: the things that have a target.
-  std::string_view counted_noun() const { return takes_images() ? "sample" : "token"; }
+  // The keys of Family::keys, by name.
+  std::map<std::string, Index> counts;
+  std::map<std::string, double> reals;
 
   Index query_width() const { return heads * head_size; }
   Index kv_width() const { return kv_heads * head_size; }

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <array>
+#include <limits>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "core/random.hpp"
@@ -15,18 +18,25 @@ class Collectives;
 
 namespace lockstep::model {
 
-// An image counts as one token, which has pixels instead of an id, and its label as the target.
+// What a sample may have. An objective says which of them a batch holds.
+enum class Field {
+  inputs,         // token ids
+  targets,        // token ids, or an image's label; a negative one does not count
+  positions,      // of the tokens
+  first_visible,  // the first token of its sample that each attends to; may be empty if that is always 0
+  pixels,         // fp32
+};
+constexpr int kFields = 5;
+
 struct MicroBatch {
-  ops::TokenIds inputs;         // [tokens]
-  ops::TokenIds targets;        // [tokens]; a negative one does not count
-  ops::TokenIds positions;      // [tokens]
-  ops::TokenIds first_visible;  // [tokens]: the first token of its sample that each attends to
-  ConstTensor pixels;           // fp32, [samples, an image's size]; empty for text
-  Vector<float> losses;         // [tokens], for the last unit to fill
-  Vector<float> hits;           // likewise for a classifier: 1 where the target is the likeliest, or else 0
-  Index first_sample;           // counted over the whole run
-  bool training;                // dropout is on
-  float loss_gradient;          // what the backward pass starts from, for each token
+  std::array<ops::TokenIds, kFields> fields;  // each [samples, its words]
+  Matrix<float> metrics;                      // [the objective's metrics, targets], for the last unit to fill
+  Index first_sample;                         // counted over the whole run
+  bool training;                              // dropout is on
+  float loss_gradient;                        // what the backward pass starts from, for each target
+
+  ops::TokenIds operator[](Field field) const { return fields[static_cast<int>(field)]; }
+  Vector<float> metric(Index number) const { return {metrics.row(number), metrics.cols}; }
 };
 
 // What a forward pass needs to continue sequences. Its batch then has only inputs and positions, and may have
@@ -53,7 +63,7 @@ struct Pass {
   Memory scratch;
   bool adds_to_tied = false;  // backward only: a later unit has begun the gradient of a group that both name
   const Decoding* decoding = nullptr;
-  // The other parts of a split model, which make the same call. They read and write the memory above.
+  // The other tensor ranks, which make the same call. They read and write the memory above.
   comm::Collectives* peers = nullptr;
 };
 
@@ -76,6 +86,9 @@ class Unit {
   virtual std::vector<GroupId> groups() const = 0;
   virtual bool backward_reads_weights() const { return true; }
   virtual Footprint footprint() const = 0;
+  // Of all tensor ranks together, forward and backward, without recomputation and without the masked half of
+  // attention. A multiply-add is 2 FLOPs in the forward pass, and 4 in the backward pass.
+  virtual double flops_per_token() const = 0;
 
   virtual void forward(const Pass& pass) const = 0;
   virtual void backward(const Pass& pass) const = 0;
@@ -86,9 +99,14 @@ class Unit {
 struct Model {
   ParameterList parameters;
   std::vector<std::unique_ptr<Unit>> units;
-  // Forward and backward, without recomputation and without the masked half of attention.
-  double flops_per_token = 0;
-  std::vector<double> unit_flops;  // each unit's share of that, however its layers are split
+  double flops_per_token = 0;  // of the units together
+  Index layers = 0;            // as a user counts them
+
+  // The most tensor ranks that can each have something of everything, and the key that says so.
+  struct Limit {
+    std::string_view key;
+    Index most = std::numeric_limits<Index>::max();
+  } tensor_limit;
 };
 
 }  // namespace lockstep::model

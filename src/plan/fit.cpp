@@ -50,10 +50,9 @@ Index check_memory(const comm::Communicator& ranks, const Machine& machine, cons
     if (budget.has(needed)) return;
     const Index available = budget.available.value_or(0);
     throw SettingError(
-        job.model.takes_images() ? "model.channels" : "model.hidden",
+        job.model.family->size_key,
         fmt::format(
-            "makes, with {}, a model of {} parameters that needs {}; {}",
-            counted(job.model.takes_images() ? std::ssize(plan.model.units) : job.model.layers, "layer"),
+            "makes, with {}, a model of {} parameters that needs {}; {}", counted(plan.model.layers, "layer"),
             format_count(plan.model.parameters.elements()), budget.describe_lack(needed),
             what_would_fit(available / budget.sharers.size() + process_bytes(plan, ops::thread_count()))));
   });

@@ -7,7 +7,7 @@
 #include "core/index.hpp"
 #include "core/precision.hpp"
 #include "data/settings.hpp"
-#include "model/settings.hpp"
+#include "model/family.hpp"
 #include "optim/settings.hpp"
 #include "zero/settings.hpp"
 

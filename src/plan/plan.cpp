@@ -3,15 +3,19 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/error.hpp"
-#include "model/model.hpp"
+#include "model/family.hpp"
 #include "optim/optimizer.hpp"
 
 namespace lockstep::plan {
 
 Index bytes_per_sample(const model::Settings& model) {
-  const Index words = 5 * model.sequence + model.convnet.image.size() + (model.takes_images() ? 1 : 0);
+  const model::Objective& objective = *model.family->objective;
+  const model::Objective::FieldSizes fields = objective.fields(model);
+  const Index words =
+      std::accumulate(fields.begin(), fields.end(), std::ssize(objective.metrics) * model.sequence);
   return 2 * words * Index{sizeof(float)};
 }
 
@@ -37,8 +41,9 @@ Plan::Plan(const Job& job, const comm::Topology& all_ranks, int rank)
       batch_plan{job.train.global_batch / job.train.micro_batch, mesh.data},
       tokens_per_micro_batch(job.train.micro_batch * job.model.sequence),
       batch_bytes(batch_plan.rounds() * job.train.micro_batch * bytes_per_sample(job.model)),
-      model(model::make_model(job.model, job.train.micro_batch, job.train.precision,
-                              random_key(job, "dropout"), {tensor})),
+      model(model::make_model(job.model,
+                              {job.train.micro_batch, job.train.precision, random_key(job, "dropout"), tensor,
+                               /*only_decodes=*/false, ops::target})),
       stage(take_stage(model, job.train.recompute, mesh, topology, rank)),
       sharding(model.parameters, job.zero, job.train.precision, optim::footprint(job.optimizer),
                {mesh.data_group(topology, rank), batch_plan.rounds(), mesh.splits_model()}),

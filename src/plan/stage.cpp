@@ -62,10 +62,11 @@ std::vector<Range> stage_units(const model::Model& model, Recompute recompute, i
         "parallel.pipeline",
         fmt::format("is more than the model's {0} layers, counting its two ends; use at most {0}", units));
   }
-  std::vector<double> costs = model.unit_flops;
-  for (Index unit = 0; recompute == Recompute::full && unit < units; ++unit) {
+  std::vector<double> costs;
+  for (const auto& unit : model.units) {
     // A forward pass is a third of the work.
-    if (model.units[unit]->footprint().saved > 0) costs[unit] *= 4.0 / 3;
+    const bool repeats = recompute == Recompute::full && unit->footprint().saved > 0;
+    costs.push_back(unit->flops_per_token() * (repeats ? 4.0 / 3 : 1));
   }
   return balance(costs, stages);
 }

@@ -41,7 +41,7 @@ Job job_that_fits(const comm::Communicator& ranks, const plan::Machine& machine,
   ranks.agree(kAwaited, [&] {
     if (sharded_fits) return;
     throw InputError(fmt::format("the evaluation needs {}; use more nodes{}{}", budget.describe_lack(needed),
-                                 evaluation.model.takes_images() ? "" : ", a shorter --sequence",
+                                 evaluation.model.sequence == 1 ? "" : ", a shorter --sequence",
                                  evaluation.precision == Precision::fp32 ? ", or --precision bf16" : ""));
   });
   return sharded;

@@ -121,7 +121,7 @@ data::Position position_in_images(const store::CheckpointHeader& header, const J
 
 store::History history_of_format_1(const comm::Communicator& ranks, const store::CheckpointHeader& header,
                                    const Job& saved, const Job& now, const Log& log) {
-  store::History history{.data = saved.model.takes_images()
+  store::History history{.data = saved.model.family->data == model::DataKind::images
                                      ? position_in_images(header, saved)
                                      : position_in_text(ranks, header, saved, now, log)};
   history.data.samples = header.samples;

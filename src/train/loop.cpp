@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <numeric>
 #include <stdexcept>
 #include <utility>
 #include <vector>
@@ -214,15 +215,14 @@ TrainingLoop::Evaluations TrainingLoop::plan_evaluations() const {
 
 // A fault in them shows before the step, so that the run is saved where it can go on as if unbroken.
 void TrainingLoop::check_samples(const Evaluations& planned) const {
-  if (components_.job.model.takes_images() ||
-      (planned.periodic.empty() && planned.closing.empty() && planned.test.empty()))
-    return;
+  if (planned.periodic.empty() && planned.closing.empty() && planned.test.empty()) return;
   components_.ranks.agree("the others to read their samples", [&] {
-    std::vector<std::int32_t> ids(components_.job.model.sequence);
+    const auto sizes = components_.job.model.family->objective->fields(components_.job.model);
+    std::vector<std::int32_t> words(std::accumulate(sizes.begin(), sizes.end(), Index{0}));
     const auto read_share = [&](const HeldOut& set, Range samples) {
       const Range mine = share_of(samples.size(), components_.ranks.size(), components_.ranks.rank());
       for (Index number = mine.begin; number < mine.end; ++number)
-        set.read(samples.begin + number, {ids, ids, ids, ids});
+        set.read(samples.begin + number, engine::sample_in(words, sizes, 1, 0));
     };
     read_share(components_.data.validation, planned.periodic);
     read_share(components_.data.validation, planned.closing);
@@ -261,7 +261,8 @@ std::optional<float> TrainingLoop::loss_over(const HeldOut& set, Range samples,
                             position_.step);
     return std::nullopt;
   }
-  if (accuracy != nullptr && components_.job.model.takes_images()) *accuracy = loss.accuracy();
+  const std::optional<Index> metric = components_.job.model.family->objective->find_metric("accuracy");
+  if (accuracy != nullptr && metric) *accuracy = loss.mean(*metric);
   return static_cast<float>(loss.mean());
 }
 

@@ -35,7 +35,7 @@ std::vector<DataChange> find_changes(const Request& request, const store::Checkp
       return std::ranges::count(past.blend, part.identity, &data::DatasetPosition::identity) == 0;
     });
     std::string finding =
-        fmt::format("holds other {}s than the run was trained on", job.model.counted_noun());
+        fmt::format("holds other {}s than the run was trained on", job.model.family->objective->noun);
     if (unknown == fresh.blend.end()) {
       finding = "has the run's datasets in other shares or another order, or lacks one";
     } else if (fresh.blend.size() > 1) {

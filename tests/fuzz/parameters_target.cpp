@@ -1,4 +1,6 @@
 // Links: src/input/*.cpp src/core/*.cpp src/plan/batch_sizes.cpp
+// Links: src/model/registry.cpp src/model/transformer.cpp src/model/families/*.cpp src/model/objectives/*.cpp
+// Links: -Wl,--unresolved-symbols=ignore-all
 #include "core/file.hpp"
 #include "fuzz/target.hpp"
 #include "input/parameters.hpp"

@@ -7,7 +7,7 @@
 #include "infer/plan.hpp"
 #include "infer/weights.hpp"
 #include "kernel_fixture.hpp"
-#include "model/model.hpp"
+#include "model/transformer.hpp"
 
 namespace lockstep::infer {
 namespace {
@@ -16,7 +16,9 @@ constexpr Index kSequence = 80;
 constexpr Index kVocabulary = 300;
 
 model::Settings tiny_gpt() {
-  return {.layers = 2,
+  static const model::Family kFamily = model::transformer("tiny", "Tiny");
+  return {.family = &kFamily,
+          .layers = 2,
           .hidden = 32,
           .heads = 2,
           .kv_heads = 2,
@@ -47,7 +49,7 @@ model::Settings tiny_llama() {
 // A model with random weights and biases.
 struct Tiny {
   Tiny(const model::Settings& settings, Precision precision)
-      : model(model::make_model(settings, 1, precision, RandomKey())),
+      : model(model::make_model(settings, {.precision = precision})),
         weights(
             model.parameters, precision, [&](const model::Parameter& parameter, Range some, std::byte* to) {
               with_storage_type(precision, [&]<class Real>(Real /*zero*/) {
@@ -81,11 +83,10 @@ std::vector<float> losses_of_a_whole_pass(const Tiny& tiny, const ops::Kernels& 
   const auto words = vector_of<std::int32_t>(part(0));
   ops::copy_to_device(ids.data(), words.slice({0, kSequence + 1}));
   ops::copy_to_device(positions.data(), words.slice({2 * kSequence, 3 * kSequence}));
-  const model::MicroBatch batch{.inputs = words.slice({0, kSequence}),
-                                .targets = words.slice({1, kSequence + 1}),
-                                .positions = words.slice({2 * kSequence, 3 * kSequence}),
-                                .first_visible = words.slice({3 * kSequence, 4 * kSequence}),
-                                .losses = vector_of<float>(part(1)).slice({0, kSequence})};
+  const model::MicroBatch batch{
+      .fields = {words.slice({0, kSequence}), words.slice({1, kSequence + 1}),
+                 words.slice({2 * kSequence, 3 * kSequence}), words.slice({3 * kSequence, 4 * kSequence})},
+      .metrics = {vector_of<float>(part(1)).data, 1, kSequence}};
   for (Index unit = 0; unit < std::ssize(tiny.model.units); ++unit) {
     tiny.model.units[unit]->forward({.kernels = kernels,
                                      .batch = batch,
@@ -96,7 +97,7 @@ std::vector<float> losses_of_a_whole_pass(const Tiny& tiny, const ops::Kernels& 
                                      .scratch = part(5)});
   }
   std::vector<float> losses(kSequence);
-  ops::copy_to_host(batch.losses, losses.data());
+  ops::copy_to_host(batch.metric(0), losses.data());
   return losses;
 }
 

@@ -8,7 +8,7 @@
 #include "core/file.hpp"
 #include "data/images/image_samples.hpp"
 #include "input/parameters.hpp"
-#include "model/model.hpp"
+#include "model/family.hpp"
 #include "support/image_files.hpp"
 
 namespace lockstep::testing {
@@ -177,7 +177,7 @@ input::Parameters cifar_input(const std::vector<std::string>& overrides = {}) {
 }
 
 TEST(ConvnetInput, MakesTheClassicNetwork) {
-  const model::Model model = model::make_model(cifar_input().job().model, 8, Precision::fp32, RandomKey(0));
+  const model::Model model = model::make_model(cifar_input().job().model, {.micro_batch = 8});
   EXPECT_EQ(model.parameters.elements(), 62'006);
   EXPECT_THAT(model.parameters[2].shape, ElementsAre(16, 6, 5, 5));
   EXPECT_EQ(model.flops_per_token, 4 * 6 * 75 * 784 + 6 * (16 * 150 * 100 + 400 * 120 + 120 * 84 + 84 * 10));

@@ -52,7 +52,7 @@ std::string bytes_of(const SavedModel& model, const std::string& name, Range ele
 }
 
 std::string all_weights(const SavedModel& model) {
-  const model::ParameterList parameters = interchange::parameters_of(model.settings());
+  const model::ParameterList parameters = model::make_model(model.settings()).parameters;
   std::string bytes;
   for (model::ParameterId id = 0; id < parameters.count(); ++id)
     bytes += bytes_of(model, parameters[id].name, {0, parameters[id].size()}, Precision::fp32);
@@ -69,7 +69,7 @@ TEST(SavedModel, GivesAnyRangeOfAParameter) {
   std::mt19937 random(1);
   for (const char* name : {"gpt2", "llama", "qwen2"}) {
     const SavedModel model = open_directory(recorded_model(name));
-    const model::ParameterList parameters = interchange::parameters_of(model.settings());
+    const model::ParameterList parameters = model::make_model(model.settings()).parameters;
     for (int trial = 0; trial < 300; ++trial) {
       const model::Parameter& parameter = parameters[trial % parameters.count()];
       const auto precision = static_cast<Precision>(random() % 3);
@@ -289,16 +289,32 @@ TEST(Export, LeavesNothingBehindWhenAWeightDoesNotFit) {
   EXPECT_EQ(std::distance(fs::directory_iterator(copy.beside("")), {}), 1);
 }
 
-TEST(Export, NamesTheSettingsThatNoArchitectureHas) {
-  model::Settings settings = open_directory(recorded_model("gpt2")).settings();
-  settings.positions = model::Positions::rotary;
-  EXPECT_THAT([&] { interchange::architecture_of(settings); },
-              is_refused_with("GPT-2 needs model.positions = learned; Llama and Qwen2 need model.norm = rms, "
-                              "model.activation = swiglu"));
-  settings = open_directory(recorded_model("llama")).settings();
-  settings.hidden = 25;
-  EXPECT_THAT([&] { interchange::write_config(settings, Precision::fp32); },
-              is_refused_with("model.heads = 4 does not divide"));
+TEST(Export, WritesAnArchitectureThatReadsBackAsTheModel) {
+  const auto type_of = [](std::vector<std::string> keys) -> std::string {
+    for (std::string& key : keys) key.insert(0, "--model.");
+    const input::Parameters parameters(
+        "data.path=a\ntrain.steps=1\noptimizer.lr=1\n[model]\nlayers=1\nhidden=24\nheads=4\nsequence="
+        "8\nvocabulary=9",
+        "a.ini", keys);
+    try {
+      return interchange::write_config(parameters.shape(), Precision::fp32).members["model_type"];
+    } catch (const InputError& error) {
+      return error.what();
+    }
+  };
+  EXPECT_EQ(type_of({"dropout=0.1", "activation=squared-relu", "tied=false"}), "gpt2");
+  EXPECT_EQ(type_of({"family=llama", "biases=mlp", "rotary_low_frequency=2"}), "llama");
+  EXPECT_EQ(type_of({"family=llama", "biases=qkv"}), "qwen2");
+  EXPECT_EQ(type_of({"norm=rms", "positions=rotary", "activation=swiglu"}), "llama");
+  EXPECT_THAT(
+      type_of({"positions=rotary"}),
+      HasSubstr(
+          "gpt2 needs model.positions = learned; llama needs model.activation = swiglu, model.norm = rms;"));
+  EXPECT_THAT(type_of({"kv_heads=2"}), HasSubstr("gpt2 needs model.kv_heads = 4;"));
+  EXPECT_THAT(type_of({"family=llama", "head_size=8", "rotary_share=0.5"}),
+              HasSubstr("llama needs model.rotary_share = 1;"));
+  EXPECT_THAT(type_of({"family=llama", "hidden=25", "head_size=6"}),
+              HasSubstr("model.heads = 4 does not divide"));
 }
 
 input::Parameters starting_from(const std::string& name, std::vector<std::string> overrides) {
@@ -320,6 +336,8 @@ TEST(ModelFrom, GivesTheShapeKeysTheirDefaults) {
 }
 
 TEST(ModelFrom, RefusesContradictions) {
+  EXPECT_EQ(starting_from("qwen2", {"--model.family=llama"}).job().model.biases, model::Biases::qkv);
+  EXPECT_THAT([] { starting_from("qwen2", {"--model.family=gpt"}); }, is_refused_with("which has qwen2"));
   EXPECT_THAT(
       [] { starting_from("gpt2", {"--model.heads=7"}); },
       is_refused_with("model.heads = 7 contradicts " + recorded_model("gpt2").string() + ", which has 3"));

@@ -121,7 +121,7 @@ TEST_F(MegatronFlags, LlamasFlagsMakeALlama) {
                                     "--rotary-position-embeddings-theta 500000 --disable-bias-linear "
                                     "--normalization rmsnorm --num-key-value-heads 2 --no-position-embedding")
                                     .model;
-  EXPECT_EQ(llama.family, model::Family::llama);
+  EXPECT_EQ(llama.family->name, "llama");
   EXPECT_EQ(llama.activation, model::Activation::swiglu);
   EXPECT_EQ(llama.ffn_hidden, 256);
   EXPECT_EQ(llama.kv_heads, 2);

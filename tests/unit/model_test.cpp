@@ -1,5 +1,5 @@
 // The model's keys, and what they make.
-#include "model/model.hpp"
+#include "model/family.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -11,7 +11,6 @@
 #include "engine/engine.hpp"
 #include "input/parameters.hpp"
 #include "kernel_fixture.hpp"
-#include "model/describe.hpp"
 
 namespace lockstep::testing {
 namespace {
@@ -43,9 +42,7 @@ Job job_with(Keys keys) {
   return input::Parameters(kInput, "a.ini", keys).job();
 }
 
-model::Model model_with(const Keys& keys) {
-  return model::make_model(job_with(keys).model, 1, Precision::fp32, RandomKey(1));
-}
+model::Model model_with(const Keys& keys) { return model::make_model(job_with(keys).model); }
 
 std::vector<std::string> tensors_of(const Keys& keys, std::string_view ending = "") {
   const model::ParameterList parameters = model_with(keys).parameters;
@@ -91,9 +88,14 @@ TEST(Model, CountsAPublishedShapeAsItsAuthorsDo) {
   EXPECT_EQ(model.flops_per_token, 6 * (matrices + 24 * 1024 * 896));
 
   const model::Settings settings = job_with(qwen).model;
-  EXPECT_THAT(model::describe_shape(settings, 1), HasSubstr("14 heads (2 for keys and values)"));
-  EXPECT_EQ(model::describe_layers(settings),
+  EXPECT_THAT(settings.family->describe_shape(settings), HasSubstr("14 heads (2 for keys and values)"));
+  EXPECT_EQ(settings.family->describe_layers(settings),
             "RMS norm, rotary positions (theta 1000000), SwiGLU of width 4864, QKV biases, tied output");
+}
+
+TEST(Model, AFamilyGivesDefaultsAndGoesByTransformersNameToo) {
+  EXPECT_EQ(tensors_of({"family=qwen2"}), tensors_of({"family=llama", "biases=qkv"}));
+  EXPECT_EQ(job_with({"family=gpt2"}).model.family->name, "gpt");
 }
 
 TEST(Model, RefusesKeysThatDoNotGoTogether) {
@@ -107,7 +109,7 @@ TEST(Model, RefusesKeysThatDoNotGoTogether) {
       {{"family=llama", "rotary_share=0.1"}, "model.rotary_share = 0.1 leaves 0"},
       {{"family=llama", "head_size=514"}, "from 2 to 512"},
       {{"family=llama", "rotary_low_frequency=4"}, "is not above model.rotary_low_frequency = 4"},
-      {{"family=qwen2"}, "use gpt, llama or convnet"}};
+      {{"family=bert"}, "use convnet, gpt, llama or qwen2"}};
   for (const auto& mistake : mistakes) {
     EXPECT_THAT([&] { job_with(mistake.first); },
                 ::testing::ThrowsMessage<InputError>(HasSubstr(mistake.second)));

@@ -33,8 +33,9 @@ void expect_agreement(const ops::Kernels& kernels, const std::string& file, bool
                       double gradient_error, double loss_error = 5e-7) {
   const Hdf5File reference(LOCKSTEP_SOURCE_DIR "/tests/data/" + file);
   const Job job = input::Parameters(reference.text("input"), "reference", {}).job();
-  const engine::ReadSample read =
-      job.model.takes_images() ? images_of(reference) : samples_of(reference, job.model.sequence, masked);
+  const engine::ReadSample read = job.model.family->data == model::DataKind::images
+                                      ? images_of(reference)
+                                      : samples_of(reference, job.model.sequence, masked);
 
   const comm::Communicator self = comm::Communicator::self();
   const plan::Plan plan(job, 1, 0);
@@ -50,8 +51,8 @@ void expect_agreement(const ops::Kernels& kernels, const std::string& file, bool
   }
   EXPECT_NEAR(engine.evaluate(read, {0, job.train.global_batch}).mean() / reference.floats("loss")[0], 1,
               loss_error);
-  if (job.model.takes_images()) {
-    EXPECT_EQ(engine.evaluate(read, {0, job.train.steps * job.train.global_batch}).hits,
+  if (job.model.family->data == model::DataKind::images) {
+    EXPECT_EQ(engine.evaluate(read, {0, job.train.steps * job.train.global_batch}).sums[1],
               reference.integers("hits")[0]);
   }
 

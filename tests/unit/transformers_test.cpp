@@ -8,7 +8,7 @@
 #include "input/parameters.hpp"
 #include "interchange/directory.hpp"
 #include "kernel_fixture.hpp"
-#include "model/model.hpp"
+#include "model/family.hpp"
 #include "support/model_files.hpp"
 #include "support/scratch.hpp"
 
@@ -49,7 +49,7 @@ std::vector<float> loss_of_every_target(const SavedModel& saved, const std::vect
                                         const ops::Kernels& kernels) {
   model::Settings settings = saved.settings();
   settings.sequence = kSequence;
-  const model::Model model = model::make_model(settings, settings.vocabulary, Precision::fp32, RandomKey(0));
+  const model::Model model = model::make_model(settings, {.micro_batch = settings.vocabulary});
   Pool pool;
   std::vector<Tensor> weights;
   for (model::ParameterId id = 0; id < model.parameters.count(); ++id) {
@@ -64,11 +64,11 @@ std::vector<float> loss_of_every_target(const SavedModel& saved, const std::vect
     for (Index t = 0; t < std::ssize(all); ++t) all[t] = static_cast<std::int32_t>(id_of_token(t));
     return pool.copy_of(all);
   };
-  const model::MicroBatch batch{.inputs = ids([&](Index t) { return std::lround(tokens[t % kSequence]); }),
-                                .targets = ids([](Index t) { return t / kSequence; }),
-                                .positions = ids([](Index t) { return t % kSequence; }),
-                                .first_visible = ids([](Index /*t*/) { return 0; }),
-                                .losses = pool.copy_of(losses)};
+  const model::MicroBatch batch{
+      .fields = {ids([&](Index t) { return std::lround(tokens[t % kSequence]); }),
+                 ids([](Index t) { return t / kSequence; }), ids([](Index t) { return t % kSequence; }),
+                 ids([](Index /*t*/) { return 0; })},
+      .metrics = {pool.copy_of(losses).data, 1, std::ssize(losses)}};
   Memory input;
   for (const auto& unit : model.units) {
     const model::Footprint footprint = unit->footprint();
@@ -82,7 +82,7 @@ std::vector<float> loss_of_every_target(const SavedModel& saved, const std::vect
                    .scratch = pool.bytes(footprint.forward_scratch)});
     input = output;
   }
-  ops::copy_to_host(batch.losses, losses.data());
+  ops::copy_to_host(batch.metric(0), losses.data());
   return losses;
 }
 

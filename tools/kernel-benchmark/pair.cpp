@@ -3,7 +3,7 @@
 #include <array>
 
 #include "benchmarks.hpp"
-#include "model/describe.hpp"
+#include "model/family.hpp"
 #include "random_steps.hpp"
 
 namespace lockstep::benchmark {
@@ -28,8 +28,8 @@ void compare_models(const comm::Communicator& ranks, const plan::Machine& machin
     const double step = median(seconds[turn]);
     const auto [least, most] = std::ranges::minmax(seconds[turn]);
     fmt::print("| {} | {:.0f} | {:.0f} to {:.0f} | {:.1f}% |\n",
-               model::describe_layers((turn == 0 ? first : second).model), 1e3 * step, 1e3 * least,
-               1e3 * most, 100 * models[turn].flops() / step / peak);
+               first.model.family->describe_layers((turn == 0 ? first : second).model), 1e3 * step,
+               1e3 * least, 1e3 * most, 100 * models[turn].flops() / step / peak);
   }
 }
 

@@ -1,4 +1,4 @@
-#include "model/layers.hpp"
+#include "model/layers/basic.hpp"
 
 namespace lockstep::model {
 
@@ -7,22 +7,22 @@ using ops::transposed;
 
 namespace {
 
-Selection weights_in(const Cut& cut, Index in, Index out) {
-  if (!cut.outputs.empty()) return {cut.outputs, {0, in}, in};
-  return cut.inputs.empty() ? Selection() : Selection({{0, out}}, cut.inputs, in);
+Selection weights_in(const LinearShard& shard, Index in, Index out) {
+  if (!shard.outputs.empty()) return {shard.outputs, {0, in}, in};
+  return shard.inputs.empty() ? Selection() : Selection({{0, out}}, shard.inputs, in);
 }
 
-Selection biases_in(const Cut& cut) {
-  return cut.outputs.empty() ? Selection() : Selection(cut.outputs, {0, 1}, 1);
+Selection biases_in(const LinearShard& shard) {
+  return shard.outputs.empty() ? Selection() : Selection(shard.outputs, {0, 1}, 1);
 }
 
 }  // namespace
 
-Linear::Linear(ParameterList& parameters, const std::string& name, Index in, Index out, float deviation,
-               bool biased, const Cut& cut)
-    : weight_(
-          parameters.add({name + ".weight", {out, in}, {.deviation = deviation}, weights_in(cut, in, out)})) {
-  if (biased) bias_ = parameters.add({name + ".bias", {out}, {}, biases_in(cut)});
+Linear::Linear(const Builder& builder, const std::string& name, Index in, Index out, float deviation,
+               bool biased, const LinearShard& shard)
+    : weight_(builder.model.parameters.add(
+          {name + ".weight", {out, in}, {.deviation = deviation}, weights_in(shard, in, out)})) {
+  if (biased) bias_ = builder.model.parameters.add({name + ".bias", {out}, {}, biases_in(shard)});
 }
 
 void Linear::forward(const Pass& pass, ConstTensor x, Tensor y, const ops::Epilogue& epilogue) const {
@@ -53,10 +53,11 @@ void Linear::backward_weights(const Pass& pass, ConstTensor x, ConstTensor d_y) 
                        .a_row_sums = if_present(pass.gradients, bias_)});
 }
 
-Norm::Norm(ParameterList& parameters, const std::string& name, const Settings& settings)
-    : gain_(parameters.add(name + ".weight", {settings.hidden}, {.mean = 1})),
-      epsilon_(static_cast<float>(settings.norm_epsilon)) {
-  if (settings.norm == NormKind::layer) bias_ = parameters.add(name + ".bias", {settings.hidden}, {});
+Norm::Norm(const Builder& builder, const std::string& name)
+    : gain_(builder.model.parameters.add(name + ".weight", {builder.settings.hidden}, {.mean = 1})),
+      epsilon_(static_cast<float>(builder.settings.norm_epsilon)) {
+  if (builder.settings.norm == NormKind::layer)
+    bias_ = builder.model.parameters.add(name + ".bias", {builder.settings.hidden}, {});
 }
 
 ops::LayerNorm Norm::operands(const Pass& pass) const {

@@ -5,7 +5,7 @@
 #include <random>
 #include <vector>
 
-#include "model/model.hpp"
+#include "model/transformer.hpp"
 
 namespace lockstep::model {
 namespace {
@@ -13,7 +13,9 @@ namespace {
 Settings random_shape(std::mt19937& random) {
   const auto up_to = [&](Index most) { return 1 + static_cast<Index>(random() % most); };
   const Index kv_heads = up_to(6);
-  return {.layers = 1,
+  static const Family kFamily = transformer("tiny", "Tiny");
+  return {.family = &kFamily,
+          .layers = 1,
           .hidden = up_to(9),
           .heads = kv_heads * up_to(3),
           .kv_heads = kv_heads,
@@ -40,16 +42,15 @@ void count_held(const Parameter& parameter, std::vector<int>& holders) {
   EXPECT_EQ(next, parameter.size());
 }
 
-TEST(Split, OnePartSpeaksForEachElement) {
+TEST(TensorParallel, OneRankOwnsEachElement) {
   std::mt19937 random(5);
   for (int trial = 0; trial < 40; ++trial) {
     const Settings settings = random_shape(random);
-    const int parts = 1 + static_cast<int>(random() % most_parts(settings, /*only_decodes=*/false));
+    const int parts = 1 + static_cast<int>(random() % make_model(settings).tensor_limit.most);
     std::vector<std::vector<int>> holders;
     for (int part = 0; part < parts; ++part) {
       const ParameterList parameters =
-          make_model(settings, 1, Precision::fp32, RandomKey(), {{part, comm::Topology(parts, 1)}})
-              .parameters;
+          make_model(settings, {.tensor_ranks = {part, comm::Topology(parts, 1)}}).parameters;
       holders.resize(parameters.count());
       for (ParameterId id = 0; id < parameters.count(); ++id) {
         EXPECT_GT(parameters[id].size(), 0) << parameters[id].name;
@@ -62,10 +63,10 @@ TEST(Split, OnePartSpeaksForEachElement) {
   }
 }
 
-TEST(Split, DecodingCutsThroughAGroupOfHeads) {
+TEST(TensorParallel, DecodingCutsThroughAGroupOfHeads) {
   const Settings settings{.heads = 9, .kv_heads = 3, .head_size = 64};
   const auto heads = [&](int part, bool only_decodes) {
-    const Heads some = Split{{part, comm::Topology(2, 1)}, only_decodes}.heads(settings);
+    const Heads some = TensorParallel({part, comm::Topology(2, 1)}, only_decodes, {1, 1}, 1).heads(settings);
     return std::vector{some.queries.begin, some.queries.end, some.kv.begin, some.kv.end};
   };
   EXPECT_EQ(heads(0, false), (std::vector<Index>{0, 3, 0, 1}));

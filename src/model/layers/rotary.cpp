@@ -1,4 +1,4 @@
-#include "model/rotary.hpp"
+#include "model/layers/rotary.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -33,7 +33,7 @@ Rotary::Rotary(const Settings& settings)
 }
 
 void Rotary::turn(const Pass& pass, Tensor x, bool backwards) const {
-  if (rotation_.pairs > 0) pass.kernels.rotate(rotation_, pass.batch.positions, backwards, x);
+  if (rotation_.pairs > 0) pass.kernels.rotate(rotation_, pass.batch[Field::positions], backwards, x);
 }
 
 }  // namespace lockstep::model

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include "model/settings.hpp"
-#include "model/unit.hpp"
+#include "model/layers/tensor_parallel.hpp"
+#include "ops/gpu.hpp"
 
 // The smallest parts of a model. Each declares its parameters when it is made, and owns no memory.
 namespace lockstep::model {
@@ -15,9 +17,37 @@ inline Tensor if_present(std::span<const Tensor> tensors, std::optional<Paramete
   return id ? tensors[*id] : Tensor{};
 }
 
-// The part of a linear layer that a rank holds: some outputs with their biases, or else some inputs, which
-// yield one term of every output. By default it is all.
-struct Cut {
+// What a model is made for, beside its settings.
+struct Layout {
+  Index micro_batch = 1;
+  Precision precision = Precision::fp32;
+  RandomKey dropout_key;
+  comm::ProcessGroup tensor_ranks{0, comm::Topology(1, 1)};
+  bool only_decodes = false;
+  ops::Target target = ops::Target::cpu;
+};
+
+// What a layer is made from. A copy with other settings makes layers of other sizes for the same model.
+struct Builder {
+  Model& model;
+  Settings settings;
+  const Layout& layout;
+  BatchShape batch;
+  TensorParallel parallel;
+
+  template <class Made, class... Arguments>
+  void add(Arguments&&... arguments) {
+    model.units.push_back(std::make_unique<Made>(*this, std::forward<Arguments>(arguments)...));
+  }
+  // For a layer that gives each tensor rank some of `count` things.
+  void limit_tensor_ranks(std::string_view key, Index count) const {
+    if (count < model.tensor_limit.most) model.tensor_limit = {key, count};
+  }
+};
+
+// The part of a linear layer that a tensor rank holds. A column-parallel layer has some outputs with their
+// biases, and a row-parallel one some inputs, which yield one term of every output. By default it is all.
+struct LinearShard {
   std::vector<Range> outputs;
   Range inputs;
 };
@@ -25,8 +55,8 @@ struct Cut {
 // y = x weight^T + bias.    x: [tokens, in]    weight: [out, in]    y: [tokens, out]
 class Linear {
  public:
-  Linear(ParameterList& parameters, const std::string& name, Index in, Index out, float deviation,
-         bool biased, const Cut& cut = {});
+  Linear(const Builder& builder, const std::string& name, Index in, Index out, float deviation, bool biased,
+         const LinearShard& shard = {});
 
   void forward(const Pass& pass, ConstTensor x, Tensor y, const ops::Epilogue& epilogue = {}) const;
   void forward_without_bias(const Pass& pass, ConstTensor x, Tensor y) const;
@@ -43,7 +73,7 @@ class Linear {
 // A layer norm or an RMS norm, over the residual stream.
 class Norm {
  public:
-  Norm(ParameterList& parameters, const std::string& name, const Settings& settings);
+  Norm(const Builder& builder, const std::string& name);
 
   void forward(const Pass& pass, ConstTensor x, Tensor y) const;
   // d_x = d_residual, which may be empty, + the gradient through the norm
@@ -61,8 +91,10 @@ class Norm {
 // A place in the model where elements are dropped.
 class DropoutSite {
  public:
-  DropoutSite(RandomKey key, const std::string& name, double rate, Index rows_per_sample)
-      : key_(key.at(name)), rate_(static_cast<float>(rate)), rows_per_sample_(rows_per_sample) {}
+  DropoutSite(const Builder& builder, const std::string& name, double rate, Index rows_per_sample)
+      : key_(builder.layout.dropout_key.at(name)),
+        rate_(static_cast<float>(rate)),
+        rows_per_sample_(rows_per_sample) {}
 
   bool drops() const { return rate_ > 0; }
   ops::Dropout mask(const Pass& pass) const {

@@ -1,47 +1,39 @@
-// What passes between a convnet's units is [samples, features], with a sample's planes in PyTorch's order.
-#include "model/convnet.hpp"
+// An image classifier: convolutions, hidden linear layers, and the linear layer that gives the logits.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
+#include <string>
 
-#include "model/arena.hpp"
-#include "model/layers.hpp"
+#include "model/family.hpp"
 
-namespace lockstep::model {
+// What passes between a convnet's units is [samples, features], with a sample's planes in PyTorch's order.
+namespace lockstep::model::families {
 namespace {
 
 // He et al., 2015: a layer and its ReLU then keep the size of their input.
 float deviation_before_relu(Index inputs) { return std::sqrt(2 / static_cast<float>(inputs)); }
 
-struct Features {
-  BatchShape batch;
-  Index width;
-
-  // Empty if `memory` is.
-  Tensor in(Memory memory) const {
-    return memory.empty() ? Tensor{} : Arena(batch, memory).tensor(batch.samples, width);
-  }
-  Index bytes() const {
-    return measure(batch, [&](Arena& arena) { arena.tensor(batch.samples, width); });
-  }
-};
-
 // y = dropout(max pool(ReLU(x * weight + bias))).    weight: [filters, channels, kernel, kernel]
 class ConvolutionLayer final : public Unit {
  public:
   // The first one reads the batch's pixels.
-  ConvolutionLayer(ParameterList& parameters, const std::string& name, const ops::Convolution& layer,
-                   const BatchShape& batch, bool is_first, DropoutSite dropout)
+  ConvolutionLayer(const Builder& builder, const std::string& name, const ops::Convolution& layer)
       : layer_(layer),
-        x_{batch, layer.in.size()},
-        y_{batch, layer.pooled().size()},
-        is_first_(is_first),
-        group_(parameters.begin_group()),
-        weight_(parameters.add(name + ".weight",
-                               {layer.filters, layer.in.channels, layer.kernel, layer.kernel},
-                               {.deviation = deviation_before_relu(layer.patch_size())})),
-        bias_(parameters.add(name + ".bias", {layer.filters}, {})),
-        dropout_(dropout) {}
+        x_{builder.batch, layer.in.size()},
+        y_{builder.batch, layer.pooled().size()},
+        is_first_(builder.model.units.empty()),
+        group_(builder.model.parameters.begin_group()),
+        weight_(builder.model.parameters.add(name + ".weight",
+                                             {layer.filters, layer.in.channels, layer.kernel, layer.kernel},
+                                             {.deviation = deviation_before_relu(layer.patch_size())})),
+        bias_(builder.model.parameters.add(name + ".bias", {layer.filters}, {})),
+        dropout_(builder, name, builder.settings.convnet.convolution_dropout, /*rows_per_sample=*/1) {}
 
+  // The pixels need no gradient.
+  double flops_per_token() const override {
+    return (is_first_ ? 4.0 : 6.0) * layer_.convolved().size() * layer_.patch_size();
+  }
   std::vector<GroupId> groups() const override { return {group_}; }
 
   Footprint footprint() const override {
@@ -108,13 +100,15 @@ class ConvolutionLayer final : public Unit {
 
   ConstTensor input(const Pass& pass, Tensor buffer) const {
     if (!is_first_) return x_.in(pass.input);
-    if (!rounds_pixels()) return pass.batch.pixels;
-    pass.kernels.convert(pass.batch.pixels, buffer);
+    const ConstTensor pixels{reinterpret_cast<const std::byte*>(pass.batch[Field::pixels].data),
+                             Precision::fp32, x_.batch.samples, x_.width, x_.width};
+    if (!rounds_pixels()) return pixels;
+    pass.kernels.convert(pixels, buffer);
     return buffer;
   }
 
   ops::Convolution layer_;
-  Features x_, y_;
+  Activations x_, y_;
   bool is_first_;
   GroupId group_;
   ParameterId weight_, bias_;
@@ -124,14 +118,14 @@ class ConvolutionLayer final : public Unit {
 // y = dropout(ReLU(x weight^T + bias))
 class HiddenLayer final : public Unit {
  public:
-  HiddenLayer(ParameterList& parameters, const std::string& name, const Features& x, Index width,
-              DropoutSite dropout)
-      : x_(x),
-        y_{x.batch, width},
-        group_(parameters.begin_group()),
-        linear_(parameters, name, x.width, width, deviation_before_relu(x.width), /*biased=*/true),
-        dropout_(dropout) {}
+  HiddenLayer(const Builder& builder, const std::string& name, Index inputs, Index width)
+      : x_{builder.batch, inputs},
+        y_{builder.batch, width},
+        group_(builder.model.parameters.begin_group()),
+        linear_(builder, name, inputs, width, deviation_before_relu(inputs), /*biased=*/true),
+        dropout_(builder, name, builder.settings.dropout, /*rows_per_sample=*/1) {}
 
+  double flops_per_token() const override { return 6.0 * x_.width * y_.width; }
   std::vector<GroupId> groups() const override { return {group_}; }
   Footprint footprint() const override {
     return {.output = y_.bytes(), .saved = y_.bytes(), .backward_scratch = dropout_.drops() ? y_.bytes() : 0};
@@ -155,23 +149,26 @@ class HiddenLayer final : public Unit {
   }
 
  private:
-  Features x_, y_;
+  Activations x_, y_;
   GroupId group_;
   Linear linear_;
   DropoutSite dropout_;
 };
 
-// The logits of the classes, and their cross-entropy.
+// The logits of the classes, and the objective.
 class Classifier final : public Unit {
  public:
-  Classifier(ParameterList& parameters, const Features& x, Index classes)
-      : x_(x),
-        logits_{x.batch, classes},
-        group_(parameters.begin_group()),
+  Classifier(const Builder& builder, Index inputs)
+      : x_{builder.batch, inputs},
+        logits_{builder.batch, builder.settings.convnet.classes},
+        parallel_(builder.parallel),
+        objective_(*builder.settings.family->objective),
+        group_(builder.model.parameters.begin_group()),
         // Small logits make all classes about equally likely at first.
-        linear_(parameters, "output", x.width, classes, deviation_before_relu(x.width) / 4, /*biased=*/true) {
-  }
+        linear_(builder, "output", inputs, logits_.width, deviation_before_relu(inputs) / 4,
+                /*biased=*/true) {}
 
+  double flops_per_token() const override { return 6.0 * x_.width * logits_.width; }
   std::vector<GroupId> groups() const override { return {group_}; }
   Footprint footprint() const override {
     return {.forward_scratch = logits_.bytes(), .backward_scratch = logits_.bytes()};
@@ -186,53 +183,62 @@ class Classifier final : public Unit {
   }
 
  private:
-  // Fills in the hits and the losses, and returns the gradient of the logits.
+  // Fills in the metrics, and returns the gradient of the logits.
   ConstTensor score(const Pass& pass) const {
-    const MicroBatch& batch = pass.batch;
     const Tensor logits = logits_.in(pass.scratch);
     linear_.forward(pass, x_.in(pass.input), logits);
-    pass.kernels.mark_hits(logits, batch.targets, batch.hits);
-    pass.kernels.cross_entropy(logits, batch.targets, batch.loss_gradient, batch.losses);
+    objective_.apply(pass, {logits, {0, logits.rows}, 0, parallel_});
     return logits;
   }
 
-  Features x_, logits_;
+  Activations x_, logits_;
+  TensorParallel parallel_;
+  const Objective& objective_;
   GroupId group_;
   Linear linear_;
 };
 
-}  // namespace
-
-Model make_convnet(const Settings& settings, Index micro_batch, Precision precision, RandomKey dropout_key) {
-  const ConvnetSettings& sizes = settings.convnet;
-  const auto dropout = [&](const std::string& name, double rate) {
-    return DropoutSite(dropout_key, name, rate, /*rows_per_sample=*/1);
-  };
-  Model model;
-  // A multiply-add is 2 FLOPs in each of three products, except that the pixels need no gradient.
-  const auto add = [&](std::unique_ptr<Unit> unit, Index multiply_adds) {
-    model.unit_flops.push_back((model.units.empty() ? 4 : 6) * static_cast<double>(multiply_adds));
-    model.flops_per_token += model.unit_flops.back();
-    model.units.push_back(std::move(unit));
-  };
-
-  Features x{{micro_batch, 1, precision}, sizes.image.size()};
+void build_convnet(Builder& builder) {
+  const ConvnetSettings& sizes = builder.settings.convnet;
+  Index width = 0;
   for (const ops::Convolution& layer : sizes.convolutions()) {
-    const std::string name = "convolutions." + std::to_string(model.units.size());
-    add(std::make_unique<ConvolutionLayer>(model.parameters, name, layer, x.batch, model.units.empty(),
-                                           dropout(name, sizes.convolution_dropout)),
-        layer.convolved().size() * layer.patch_size());
-    x.width = layer.pooled().size();
+    builder.add<ConvolutionLayer>("convolutions." + std::to_string(builder.model.units.size()), layer);
+    width = layer.pooled().size();
   }
-  for (std::size_t number = 0; number < sizes.linear.size(); ++number) {
-    const std::string name = "linear." + std::to_string(number);
-    const Index width = sizes.linear[number];
-    add(std::make_unique<HiddenLayer>(model.parameters, name, x, width, dropout(name, settings.dropout)),
-        x.width * width);
-    x.width = width;
-  }
-  add(std::make_unique<Classifier>(model.parameters, x, sizes.classes), x.width * sizes.classes);
-  return model;
+  for (std::size_t number = 0; number < sizes.linear.size(); width = sizes.linear[number++])
+    builder.add<HiddenLayer>("linear." + std::to_string(number), width, sizes.linear[number]);
+  builder.add<Classifier>(width);
+  builder.model.layers = std::ssize(builder.model.units);
+  builder.limit_tensor_ranks("model.channels", 1);
 }
 
-}  // namespace lockstep::model
+std::string describe_images(const Settings& settings) {
+  return fmt::format("images of {}, {} classes", settings.convnet.image.text(), settings.convnet.classes);
+}
+
+std::string describe_convnet(const Settings& settings) {
+  std::string text;
+  for (const ops::Convolution& layer : settings.convnet.convolutions()) {
+    text += fmt::format("{0}x{0} convolution{1} to {2}, ", layer.kernel,
+                        layer.pool > 1 ? fmt::format(" and {0}x{0} pooling", layer.pool) : "",
+                        layer.pooled().text());
+  }
+  std::vector<Index> widths = settings.convnet.linear;
+  widths.push_back(settings.convnet.classes);
+  return text + fmt::format("linear to {}", fmt::join(widths, ", "));
+}
+
+}  // namespace
+
+Family convnet() {
+  return {.name = "convnet",
+          .title = "convnet",
+          .data = DataKind::images,
+          .objective = &objectives::classification(),
+          .build = build_convnet,
+          .describe_shape = describe_images,
+          .describe_layers = describe_convnet,
+          .size_key = "model.channels"};
+}
+
+}  // namespace lockstep::model::families

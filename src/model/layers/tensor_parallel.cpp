@@ -1,0 +1,97 @@
+#include "model/layers/tensor_parallel.hpp"
+
+#include <algorithm>
+
+#include "comm/collectives.hpp"
+
+namespace lockstep::model {
+namespace {
+
+constexpr std::string_view kAwaitedPeers = "the other tensor ranks";
+
+// The gaps between the rows travel too, which saves packing them. Nothing reads them.
+Tensor as_one_row(Tensor matrix) {
+  return dense_tensor(matrix.data, matrix.precision, 1, (matrix.rows - 1) * matrix.stride + matrix.cols);
+}
+
+// Rounded up to equal shares, so that it is enough for any shorter message too.
+Index scratch_for(const comm::ProcessGroup& line, const BatchShape& batch, Index hidden) {
+  if (line.ranks() == 1) return 0;
+  const Index elements = as_one_row(Arena(batch).per_token(hidden)).cols;
+  return comm::scratch_bytes(line.topology, line.rank, round_up(elements, Index{64} * line.ranks()),
+                             batch.precision);
+}
+
+}  // namespace
+
+// Products like widths that are multiples of 64, so shares are cut there unless that unbalances them.
+Partition TensorParallel::partition(Index width) const {
+  constexpr Index kFewestGrains = 16;
+  Index grain = 64;
+  while (grain > 1 && width % (grain * size_) != 0 && width < kFewestGrains * grain * size_) grain /= 2;
+  return {width, size_, grain};
+}
+
+Partition TensorParallel::partition_heads(const Settings& settings) const {
+  const Index together = only_decodes_ ? 1 : settings.heads / settings.kv_heads;
+  return {settings.query_width(), size_, together * settings.head_size};
+}
+
+Heads TensorParallel::heads(const Settings& settings) const {
+  const Index group = settings.heads / settings.kv_heads;
+  const Range cols = partition_heads(settings).of(rank_);
+  const Range queries{cols.begin / settings.head_size, cols.end / settings.head_size};
+  return {queries, {queries.begin / group, ceil_div(queries.end, group)}, group};
+}
+
+TensorParallel::TensorParallel(const comm::ProcessGroup& ranks, bool only_decodes, const BatchShape& batch,
+                               Index hidden)
+    : rank_(ranks.rank),
+      size_(ranks.ranks()),
+      only_decodes_(only_decodes),
+      scratch_bytes_(scratch_for(ranks, batch, hidden)) {}
+
+void TensorParallel::all_reduce(const Pass& pass, Tensor term, Memory scratch) const {
+  if (size_ == 1) return;
+  pass.peers->wait(pass.peers->start(comm::Allreduce{as_one_row(term), scratch}), kAwaitedPeers);
+}
+
+void TensorParallel::gather_columns(const Pass& pass, const Partition& shares, ConstTensor mine, Tensor whole,
+                                    Memory packed) const {
+  if (size_ == 1) return;
+  if (whole.rows == 1 || packed.empty()) {
+    comm::Request last;
+    for (Index row = 0; row < whole.rows; ++row) {
+      last =
+          pass.peers->start(comm::AllGather{mine.slice_rows({row, row + 1}), whole.slice_rows({row, row + 1}),
+                                            [&shares](int rank) { return shares.of(rank); }});
+    }
+    pass.peers->wait(last, kAwaitedPeers);
+    return pass.peers->finish();
+  }
+
+  // One rank's columns after another's, each a dense matrix.
+  const Tensor all = dense_tensor(packed.data, whole.precision, 1, whole.rows * whole.cols);
+  const auto place = [&shares, rows = whole.rows](int rank) {
+    return Range{rows * shares.of(rank).begin, rows * shares.of(rank).end};
+  };
+  const auto matrix_of = [&](int rank) {
+    return dense_tensor(all.slice_cols(place(rank)).data, whole.precision, whole.rows,
+                        shares.of(rank).size());
+  };
+  pass.kernels.convert(mine, matrix_of(rank_));
+  pass.peers->wait(pass.peers->start(comm::AllGather{all.slice_cols(place(rank_)), all, place}),
+                   kAwaitedPeers);
+  for (int rank = 0; rank < size_; ++rank) {
+    const Tensor to = whole.slice_cols(shares.of(rank));
+    if (to.data != mine.data) pass.kernels.convert(matrix_of(rank), to);
+  }
+}
+
+void TensorParallel::gather_rows(const Pass& pass, Tensor matrix) const {
+  const Tensor all = as_one_row(matrix);
+  const Partition rows{all.cols, size_, matrix.cols};
+  gather_columns(pass, rows, all.slice_cols(rows.of(rank_)), all, {});
+}
+
+}  // namespace lockstep::model

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/family.hpp"
+#include "model/layers/branches.hpp"
+
+// A transformer's units. What passes between them is the residual stream, [tokens, hidden].
+namespace lockstep::model {
+
+// [rows, hidden]. Each is a group of its own, so that the head can use the embedding's.
+struct Table {
+  GroupId group;
+  ParameterId weight;
+  Partition partition;  // of the rows
+  Range rows;           // this rank's
+};
+
+Table add_table(const Builder& builder, const std::string& name, Index rows, bool is_divided);
+
+class Embedding final : public Unit {
+ public:
+  Embedding(const Builder& builder, Table tokens);
+
+  std::vector<GroupId> groups() const override;
+  bool backward_reads_weights() const override { return false; }
+  Footprint footprint() const override;
+  double flops_per_token() const override { return 0; }
+  void forward(const Pass& pass) const override;
+  void backward(const Pass& pass) const override;
+
+ private:
+  Activations stream_;
+  TensorParallel parallel_;
+  Table tokens_;
+  std::optional<Table> positions_;
+  DropoutSite dropout_;
+};
+
+// Residual branches in a row. They take turns in the same scratch memory.
+class Block final : public Unit {
+ public:
+  // `group` holds their parameters.
+  Block(const Builder& builder, GroupId group, Branches branches);
+
+  std::vector<GroupId> groups() const override { return {group_}; }
+  Footprint footprint() const override { return footprint_; }
+  double flops_per_token() const override { return flops_; }
+  void forward(const Pass& pass) const override;
+  void backward(const Pass& pass) const override;
+
+ private:
+  // A branch's bytes in Pass::saved.
+  struct Place {
+    Range input;  // empty for the first, which has the unit's
+    Range saved;
+  };
+
+  Memory input_of(const Pass& pass, Index branch) const;
+  Arenas memory_of(const Pass& pass, Index branch) const;
+
+  Activations stream_;
+  GroupId group_;
+  Branches branches_;
+  std::vector<Place> places_;
+  Footprint footprint_;
+  double flops_ = 0;
+};
+
+// The final norm, the logits and the objective. It takes a chunk of tokens from logits to gradients before
+// the next, so that the logits of all tokens never exist together.
+class Head final : public Unit {
+ public:
+  Head(const Builder& builder, Table tokens);
+
+  std::vector<GroupId> groups() const override { return {table_.group, group_}; }
+  Footprint footprint() const override;
+  double flops_per_token() const override { return 6.0 * table_.partition.width * stream_.width; }
+  void forward(const Pass& pass) const override;
+  void backward(const Pass& pass) const override;
+
+ private:
+  struct Scratch {
+    Tensor normed;  // [tokens, hidden]
+    Tensor logits;  // [chunk, this rank's vocabulary]
+    Vector<float> floats;
+    Memory of_objective;
+    Memory messages;
+  };
+
+  Scratch scratch(Arena& arena) const;
+  void predict(const Pass& pass, Tensor logits) const;
+  // Fills in the metrics, and calls use(the chunk's tokens, the gradient of their logits) for each chunk.
+  template <class Use>
+  void for_each_chunk(const Pass& pass, const Scratch& scratch, const Use& use) const;
+
+  Activations stream_;
+  TensorParallel parallel_;
+  const Objective& objective_;
+  Index chunk_;
+  GroupId group_;
+  Norm norm_;
+  Table table_;  // the embedding's, if they are tied
+};
+
+}  // namespace lockstep::model

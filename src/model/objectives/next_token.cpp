@@ -1,0 +1,40 @@
+// The cross-entropy of each next token. Ranks that share the vocabulary exchange three numbers for each
+// token, and no logits.
+#include "model/objective.hpp"
+
+namespace lockstep::model::objectives {
+namespace {
+
+Objective::FieldSizes text_fields(const Settings& settings) {
+  return {settings.sequence, settings.sequence, settings.sequence, settings.sequence, 0};
+}
+
+Index summary_bytes(Index tokens, int ranks) {
+  return ranks > 1 ? ranks * tokens * Index{sizeof(ops::LogitSummary)} : 0;
+}
+
+void cross_entropy(const Pass& pass, const Logits& logits) {
+  const ops::TokenIds targets = pass.batch[Field::targets].slice(logits.targets);
+  const Vector<float> losses = pass.batch.metric(0).slice(logits.targets);
+  const TensorParallel& parallel = logits.parallel;
+  if (parallel.size() == 1)
+    return pass.kernels.cross_entropy(logits.values, targets, pass.batch.loss_gradient, losses);
+
+  constexpr Index kFloats = sizeof(ops::LogitSummary) / sizeof(float);
+  const Index count = targets.size;
+  const ops::LogitPart part{logits.values, logits.first_class, targets};
+  const Matrix<ops::LogitSummary> all{vector_of<ops::LogitSummary>(logits.scratch).data, parallel.size(),
+                                      count, count};
+  pass.kernels.summarise_logits(part, {all.row(parallel.rank()), count});
+  parallel.gather_rows(pass, dense_tensor(logits.scratch.data, Precision::fp32, all.rows, count * kFloats));
+  pass.kernels.finish_cross_entropy(part, all, pass.batch.loss_gradient, losses);
+}
+
+}  // namespace
+
+const Objective& next_token() {
+  static const Objective kNextToken{"token", {"loss"}, text_fields, summary_bytes, cross_entropy};
+  return kNextToken;
+}
+
+}  // namespace lockstep::model::objectives
