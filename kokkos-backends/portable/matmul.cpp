@@ -1,6 +1,7 @@
 // For CPUs without tuned kernels, and for the products that a GPU's library refuses.
 #include "portable/kernels.hpp"
 #include "portable/launch.hpp"
+#include "portable/passes.hpp"
 
 namespace lockstep::portable {
 namespace {
@@ -108,6 +109,10 @@ void multiply(const ops::Product& product) {
 }  // namespace
 
 void Kernels::matmul(const ops::Product& product) const {
+  if (product.out.empty()) {
+    if (!product.a_row_sums.empty()) sum_rows(product.a.matrix, product.a.matrix.rows, product.a_row_sums);
+    return;
+  }
   with_storage_type(product.b.matrix.precision, [&](auto real) {
     using Real = decltype(real);
     product.out.precision == Precision::fp32 ? multiply<Real, float>(product) : multiply<Real, Real>(product);

@@ -84,8 +84,8 @@ void Kernels::layer_norm_backward(const ops::LayerNorm& norm, ConstTensor x, Con
         store(gain_sums, chunk, h, gain_sum);
         if (norm.centred) store(bias_sums, chunk, h, bias_sum);
       });
-  sum_rows(gain_sums, chunks, d.gain);
-  if (norm.centred) sum_rows(bias_sums, chunks, d.bias);
+  if (!d.gain.empty()) sum_rows(gain_sums, chunks, d.gain);
+  if (!d.bias.empty()) sum_rows(bias_sums, chunks, d.bias);
 }
 
 }  // namespace lockstep::portable

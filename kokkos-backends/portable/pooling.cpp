@@ -136,6 +136,7 @@ void Kernels::pool_backward(const Convolution& layer, ConstTensor d_y, Winners w
   } else {
     route_to_winners(layer, d_y.as<std::uint16_t>(), winners, d_sums.as<std::uint16_t>());
   }
+  if (d_bias.empty()) return;
   with_storage_type(d_y.precision, [&](auto real) {
     using Real = decltype(real);
     sum_for_bias(layer.pooled(), d_y.as<Real>(), winners, d_bias.as<Real>());

@@ -1,6 +1,6 @@
 #include <system_error>
 
-#include "aio/engines.hpp"
+#include "aio/queue.hpp"
 
 namespace lockstep::aio {
 

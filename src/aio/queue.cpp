@@ -2,8 +2,6 @@
 
 #include <system_error>
 
-#include "aio/engines.hpp"
-
 namespace lockstep::aio {
 
 std::unique_ptr<Queue> make_queue(const ScratchFile& file, const Settings& settings) {

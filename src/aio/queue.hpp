@@ -29,4 +29,9 @@ class Queue {
 // be had.
 std::unique_ptr<Queue> make_queue(const ScratchFile& file, const Settings& settings);
 
+// What it chooses from, for a block size of whole pages. The first throws std::system_error if the build
+// lacks it, or the site has switched it off.
+std::unique_ptr<Queue> make_uring_queue(const ScratchFile& file, const Settings& settings);
+std::unique_ptr<Queue> make_thread_queue(const ScratchFile& file, const Settings& settings);
+
 }  // namespace lockstep::aio

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "aio/engines.hpp"
+#include "aio/queue.hpp"
 #include "store/background.hpp"
 
 namespace lockstep::aio {

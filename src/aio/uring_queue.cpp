@@ -6,7 +6,7 @@
 #include <system_error>
 #include <utility>
 
-#include "aio/engines.hpp"
+#include "aio/queue.hpp"
 
 namespace lockstep::aio {
 namespace {

@@ -3,7 +3,6 @@
 #include <span>
 
 #include "engine/runner.hpp"
-#include "zero/state.hpp"
 
 namespace lockstep::engine {
 
@@ -22,8 +21,13 @@ class Engine {
   // The arguments must outlive it.
   Engine(const comm::Communicator& ranks, const Job& job, const plan::Plan& plan, const ops::Kernels& kernels,
          PhaseClock& clock);
+  // What is in flight ends before its memory does.
+  ~Engine() { state_.collectives().finish(); }
 
   zero::State& state() { return state_; }
+  const zero::Reducer& reducer() const { return *reducer_; }
+  // All that a checkpoint holds of it. That refers to its memory.
+  store::ShardedState saved_state() const;
 
   // A training step is these two, on at most train.global_batch samples. Weights and moments change only in
   // the second.
@@ -42,6 +46,7 @@ class Engine {
   comm::Transport transport_;
   Runner runner_;
   zero::State state_;
+  std::unique_ptr<zero::Reducer> reducer_;
 };
 
 }  // namespace lockstep::engine

@@ -16,7 +16,7 @@ struct Executor {
   const plan::MemoryPlan& memory;
   Memory workspace;
   zero::Weights& weights;
-  zero::Gradients* gradients;  // null if the schedule has no backward pass
+  zero::Reducer* reducer;  // null if the schedule has no backward pass
   const ops::Kernels& kernels;
   PhaseClock& clock;
   comm::Pipe& pipe;
@@ -52,28 +52,28 @@ struct Executor {
                {.kernels = kernels,
                 .batch = *batch,
                 .weights = weights.tensors(),
-                .gradients = gradients->tensors(),
+                .gradients = reducer->gradients(),
                 .peers = tensor_group},
                std::bind_front(&Executor::at, this));
     });
   }
 
   void operator()(const FetchSum& action) const {
-    clock.time(Phase::reduce, [&] { gradients->fetch_sum(action.group, round, at(action.sum)); });
+    clock.time(Phase::reduce, [&] { reducer->fetch_sum(action.group, round, at(action.sum)); });
   }
   void operator()(const ReleaseSum& action) const {
-    clock.time(Phase::reduce, [&] { gradients->release_sum(action.group); });
+    clock.time(Phase::reduce, [&] { reducer->release_sum(action.group); });
   }
   void operator()(const BeginGradient& action) const {
-    gradients->begin(action.group, round, at(action.gradient));
+    reducer->begin(action.group, round, at(action.gradient));
   }
   void operator()(const SendGradient& action) const {
     clock.time(Phase::reduce, [&] {
-      gradients->ready(action.group, round, at(action.message), at(action.inbox), at(action.sum));
+      reducer->send(action.group, round, at(action.message), at(action.inbox), at(action.sum));
     });
   }
   void operator()(const FinishGradient& action) const {
-    clock.time(Phase::reduce, [&] { gradients->finish(action.group); });
+    clock.time(Phase::reduce, [&] { reducer->finish(action.group); });
   }
 
   void operator()(const Send& action) const {
@@ -87,7 +87,7 @@ struct Executor {
   }
   void operator()(const JoinTied& action) const {
     clock.time(Phase::pipeline,
-               [&] { gradients->join(action.group, pipe.ends(), at(action.message), at(action.scratch)); });
+               [&] { reducer->join(action.group, pipe.ends(), at(action.message), at(action.scratch)); });
   }
 };
 
@@ -105,14 +105,14 @@ Runner::Runner(const comm::Axes& axes, comm::Transport& transport, const Job& jo
       workspace_(workspace),
       batches_(axes, job, plan.batch_plan) {}
 
-void Runner::run_rounds(zero::Weights& weights, zero::Gradients* gradients, double loss_scale) {
-  const bool training = gradients != nullptr;
+void Runner::run_rounds(zero::Weights& weights, zero::Reducer* reducer, double loss_scale) {
+  const bool training = reducer != nullptr;
   const plan::Schedule& schedule = training ? plan_.training : plan_.evaluation;
   const plan::BatchPlan& batch_plan = batches_.batch_plan();
   const auto execute = [&](const std::vector<plan::Action>& actions, Index number) {
     if (actions.empty() || number < 0 || number >= batch_plan.rounds()) return;
     Executor executor{schedule.memory, workspace(),   weights,
-                      gradients,       kernels_,      clock_,
+                      reducer,         kernels_,      clock_,
                       pipe_,           tensor_group_, batch_plan.round(number)};
     if (axes_.data().rank() < executor.round.active_ranks)
       executor.batch = batches_.micro_batch(number, training, loss_scale);
@@ -125,10 +125,10 @@ void Runner::run_rounds(zero::Weights& weights, zero::Gradients* gradients, doub
   execute(schedule.closing, batch_plan.rounds() - 1);
 }
 
-Loss Runner::train(zero::Weights& weights, zero::Gradients& gradients, const ReadSample& read, Range samples,
+Loss Runner::train(zero::Weights& weights, zero::Reducer& reducer, const ReadSample& read, Range samples,
                    double loss_scale) {
   clock_.time(Phase::data, [&] { batches_.load(read, samples); });
-  run_rounds(weights, &gradients, loss_scale);
+  run_rounds(weights, &reducer, loss_scale);
   Loss loss;
   clock_.time(Phase::reduce, [&] { batches_.add_losses(loss); });
   return loss;

@@ -3,8 +3,6 @@
 #include "engine/batches.hpp"
 #include "engine/phases.hpp"
 #include "plan/plan.hpp"
-#include "zero/gradients.hpp"
-#include "zero/weights.hpp"
 
 namespace lockstep::engine {
 
@@ -18,14 +16,14 @@ class Runner {
   Memory workspace() const { return workspace_; }
 
   // Forward and backward, for at most train.global_batch samples.
-  Loss train(zero::Weights& weights, zero::Gradients& gradients, const ReadSample& read, Range samples,
+  Loss train(zero::Weights& weights, zero::Reducer& reducer, const ReadSample& read, Range samples,
              double loss_scale);
   // Forward and without dropout, for any number of samples. Their micro-batches' losses are added in order.
   Loss evaluate(zero::Weights& weights, const ReadSample& read, Range samples);
 
  private:
-  // Without `gradients`, it evaluates.
-  void run_rounds(zero::Weights& weights, zero::Gradients* gradients, double loss_scale);
+  // Without `reducer`, it evaluates.
+  void run_rounds(zero::Weights& weights, zero::Reducer* reducer, double loss_scale);
 
   const comm::Axes& axes_;
   comm::Collectives* tensor_group_;  // null unless layers are split

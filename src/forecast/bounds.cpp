@@ -36,7 +36,7 @@ Bounds::Profile Bounds::profile(Job job) const {
     profile.input_bytes += unit->footprint().output / batch;
   }
   const zero::Layout& layout = plan->sharding.layout();
-  for (model::GroupId group = 0; group < layout.group_count(); ++group)
+  for (model::GroupId group = 0; group < layout.trained_groups(); ++group)
     profile.largest_group = std::max<double>(profile.largest_group, layout.whole(group).size());
   // Less the part that goes with the parameters.
   profile.process_bytes =
@@ -89,7 +89,8 @@ std::optional<Bounds::Least> Bounds::of(const Job& job, int ranks) {
   const bool sends_each_round = job.zero.reproducible || job.zero.stage > 1;
   double round = replicas.reduce_scatter({elements, precision, comm::Order::any}).seconds_on_channels();
   if (job.zero.stage == 3) round += 1.5 * replicas.all_gather(weights).seconds_on_channels();
-  const double traffic = optimizer.compresses ? 0 : round * (sends_each_round ? rounds : 1);
+  const double traffic =
+      zero::reducer_for(job.optimizer).sends_gradients ? round * (sends_each_round ? rounds : 1) : 0;
   const double on_disk = offload.optimizer == zero::Tier::disk ? own_state * cluster_.ranks_per_node : 0;
   return Least{bytes, std::max(computing, traffic) + 2 * on_disk / rates_.disk_bandwidth.value};
 }

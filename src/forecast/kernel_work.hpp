@@ -24,6 +24,7 @@ inline double worked_size_of(ConstTensor tensor) {
 // The bytes are those that the multiplying does not hide, which is what makes small and flat products slower.
 // The factors below were fitted to the CPU kernels, call by call, in the steps of seven models.
 inline Work work_of(const ops::Product& product) {
+  if (product.out.empty()) return {0, product.a_row_sums.empty() ? 0 : size_of(product.a.matrix)};
   const ops::Epilogue& after = product.epilogue;
   const double operands = 0.75 * size_of(product.a.matrix) + 1.5 * size_of(product.b.matrix) +
                           (product.accumulate ? 0.7 : 0.35) * size_of(product.out);

@@ -39,7 +39,7 @@ std::vector<Index> micro_batches(Index global_batch, Index replicas) {
 
 // Stage 0 only adds to stage 2's memory and work, and stage 1 differs from 2 only without a fixed order.
 std::vector<Index> zero_stages(const Job& job, Index replicas) {
-  if (optim::footprint(job.optimizer).compresses) return {job.zero.stage};
+  if (!zero::reducer_for(job.optimizer).allows_sharding) return {job.zero.stage};
   return job.zero.reproducible || replicas == 1 ? std::vector<Index>{2, 3} : std::vector<Index>{1, 2, 3};
 }
 

@@ -130,8 +130,8 @@ void print_bytes(const Log& log, const Report& report) {
 
 void print_time(const Log& log, const Report& report) {
   const Cost& step = report.forecast.step;
-  log.line("\nEstimated time of a step{}",
-           report.forecast.plan->sharding.signs().empty() ? "" : ", after optimizer.freeze_step");
+  const std::string_view when = zero::reducer_for(report.job.optimizer).typical_steps;
+  log.line("\nEstimated time of a step{}{}", when.empty() ? "" : ", ", when);
   for (std::size_t part = 0; part < step.seconds.size(); ++part) {
     const double share = step.seconds[part] / step.total();
     if (share >= 0.0005)

@@ -74,7 +74,7 @@ class StepSimulator {
   void operator()(const BeginGradient& /*action*/) {}
   void operator()(const SendGradient& action) {
     timeline_.wait(Part::offload, times_[action.group].sum_moved);
-    send_gradient(action.group);
+    times_[action.group].gradient_added = start(Part::reduce, plan_.reducer->send(action.group, round_));
   }
   void operator()(const FinishGradient& action) {
     timeline_.wait(Part::reduce, times_[action.group].gradient_added);
@@ -111,8 +111,6 @@ class StepSimulator {
   }
   double elements_of(model::GroupId group) const { return sharding_.layout().whole(group).size(); }
   double weight_bytes() const { return bytes_per_element(sharding_.precision()); }
-  // It is the steps after 1-bit Adam's freeze that are estimated.
-  bool compresses() const { return !sharding_.signs().empty(); }
   void move(Part part, double bytes) { timeline_.spend(part, bytes / bandwidth_); }
 
   Cost simulate_round(Index number) {
@@ -162,29 +160,24 @@ class StepSimulator {
   // What the update before this step has started.
   void share_weights() {
     if (sharding_.weights() != Placement::replicated || sharding_.moments() == Placement::replicated) return;
-    for (model::GroupId group = 0; group < std::ssize(times_); ++group) {
+    for (model::GroupId group = 0; group < sharding_.layout().trained_groups(); ++group) {
       if (elements_of(group) > 0) gather_weights(group);
     }
   }
 
-  // As zero::Gradients::ready decides.
-  void send_gradient(model::GroupId group) {
-    const double elements = elements_of(group);
-    const double formed = elements * bytes_per_element(sharding_.gradient_precision(group));
-    const bool first = round_.number == 0;
-    Group::Sum sum{elements, sharding_.precision(), sharding_.order(), !first,
-                   sharding_.settings().buckets.reduce};
-    if (sharding_.adds_locally() || compresses()) {
-      if (!first || sum.precision != Precision::fp32)
-        move(Part::reduce, formed + (first ? 1 : 2) * elements * kFloatBytes);
-      if (!round_.last || compresses()) return;
-      sum = {elements, Precision::fp32, sum.order};
-    } else if (first && sharding_.forms_in_sums()) {
-      return move(Part::reduce, round_.last ? formed : 0);
-    } else if (sharding_.gradient_precision(group) != sum.precision) {
-      move(Part::reduce, formed + elements * weight_bytes());
+  // Each message follows the one before. Returns when the last will have arrived.
+  double start(Part part, const std::vector<zero::Message>& messages) {
+    double arrival = 0;
+    for (const auto& [kind, bytes, precision, order, accumulate] : messages) {
+      timeline_.wait(part, arrival);
+      const Group::Sum sum{1.0 * bytes / bytes_per_element(precision), precision, order, accumulate,
+                           sharding_.settings().buckets.reduce};
+      if (kind == zero::Message::local) move(part, bytes);
+      if (kind == zero::Message::reduce_scatter)
+        arrival = timeline_.start(part, replicas_.reduce_scatter(sum));
+      if (kind == zero::Message::all_gather) arrival = timeline_.start(part, replicas_.all_gather(bytes));
     }
-    times_[group].gradient_added = timeline_.start(Part::reduce, replicas_.reduce_scatter(sum));
+    return arrival;
   }
 
   // Every rank receives each block's square, and adds them one by one, looking into every rank's shards.
@@ -202,13 +195,8 @@ class StepSimulator {
   void update() {
     const double elements = sharding_.elements(sharding_.moments());
     const double moments = sharding_.moment_count();
-    if (compresses()) {
-      move(Part::reduce, 7 * elements * kFloatBytes);
-      for (int leg = 0; leg < 2; ++leg)
-        timeline_.finish(Part::reduce, replicas_.all_gather(sharding_.signs().sign_bytes()));
-    } else if (sharding_.moments() == Placement::replicated) {
-      timeline_.finish(Part::update, replicas_.all_gather(elements * kFloatBytes));
-    }
+    timeline_.wait(Part::reduce, start(Part::reduce, plan_.reducer->exchange()));
+    timeline_.wait(Part::update, start(Part::update, plan_.reducer->apply()));
     // It reads the sum, and reads and writes the weight and the moments.
     double floats = 3 + 2 * moments;
     if (sharding_.measures_updates()) floats += 2 + moments;

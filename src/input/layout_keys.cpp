@@ -63,7 +63,7 @@ void check_zero(const Job& job) {
 }
 
 void check_parallel(const Job& job) {
-  if (!optim::footprint(job.optimizer).compresses) return;
+  if (!job.optimizer.freeze_step) return;
   for (const auto& [key, size] : {std::pair{"parallel.tensor", job.parallel.tensor},
                                   std::pair{"parallel.pipeline", job.parallel.pipeline}}) {
     if (size > 1)

@@ -23,7 +23,7 @@ Model make_model(const Settings& settings, const Layout& layout) {
       model, settings, layout, batch, {layout.tensor_ranks, layout.only_decodes, batch, settings.hidden}};
   settings.family->build(builder);
   for (const auto& unit : model.units) model.flops_per_token += unit->flops_per_token();
-  if (!builder.parallel.is_first()) model.parameters.mark_whole_ones_copies();
+  if (!builder.parallel.is_first()) model.parameters.mark_copies(Axis::tensor);
   return model;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <stdexcept>
 #include <string>
 #include <utility>
 #include <vector>
@@ -19,12 +21,22 @@ struct Initial {
   float deviation = 0;
 };
 
-// All that sharding, the optimizer and checkpoints know about a trainable tensor.
+// As PyTorch's parameter groups: optim::settings_of gives each its rule and settings.
+enum class OptimizerGroup { matrices, vectors };
+constexpr int kOptimizerGroups = 2;
+
+// The axis of the mesh along which ranks hold different parts of a tensor. With none, they hold copies.
+enum class Axis { none, tensor };
+
+// All that sharding, the optimizer and checkpoints know about a tensor.
 struct Parameter {
   std::string name;
   std::vector<Index> shape;  // of the whole tensor, whatever the mesh
   Initial initial;
-  Selection held;        // this rank's part, where the first extent counts the rows
+  Selection held;  // this rank's part, where the first extent counts the rows
+  Axis axis = Axis::none;
+  OptimizerGroup optimizer_group = shape.size() > 1 ? OptimizerGroup::matrices : OptimizerGroup::vectors;
+  bool trained = true;   // a frozen one has only weights, and its entry in Pass::gradients is empty
   bool is_copy = false;  // of what another part of the model holds, which alone counts in norms and files
 
   Index whole_size() const {
@@ -40,9 +52,6 @@ struct Parameter {
     return held.is_whole() ? shape.front() : held.rows();
   }
   Index cols() const { return size() == 0 ? 0 : size() / rows(); }
-
-  // Biases and gains do not.
-  bool decays() const { return shape.size() > 1; }
 };
 
 // In which a group's gradient is written. One that is added up from parts stays in fp32 until it is sent, so
@@ -59,19 +68,23 @@ class ParameterList {
     return group_count() - 1;
   }
   ParameterId add(Parameter parameter) {
+    if (parameter.axis == Axis::none && !parameter.held.is_whole())
+      throw std::logic_error(parameter.name + " is cut, but names no axis");
     parameters_.push_back(std::move(parameter));
     return groups_.back().end++;
   }
   ParameterId add(std::string name, std::vector<Index> shape, Initial initial) {
     return add({std::move(name), std::move(shape), initial});
   }
+  // A family may freeze or regroup what its layers have added, in the same way on every rank.
+  Parameter& operator[](ParameterId id) { return parameters_[id]; }
 
-  // For the parts of a split model but the first, which has the originals of all that is not divided.
-  void mark_whole_ones_copies() {
-    for (Parameter& parameter : parameters_) parameter.is_copy = parameter.held.is_whole();
+  // For every rank along `axis` but the first, which has the originals of all that the axis does not cut.
+  void mark_copies(Axis axis) {
+    for (Parameter& parameter : parameters_) parameter.is_copy = parameter.axis != axis;
   }
   // For a stage of a pipeline: a group that only other stages use, and one that an earlier stage has too.
-  void give_up(GroupId group) {
+  void drop(GroupId group) {
     for (ParameterId id = groups_[group].begin; id < groups_[group].end; ++id)
       parameters_[id].held = Selection::none();
   }
@@ -82,8 +95,15 @@ class ParameterList {
   Index count() const { return std::ssize(parameters_); }
   Index group_count() const { return std::ssize(groups_); }
   const Parameter& operator[](ParameterId id) const { return parameters_[id]; }
+  auto begin() const { return parameters_.begin(); }
+  auto end() const { return parameters_.end(); }
   Range members(GroupId group) const { return groups_[group]; }
   GradientType gradient_type(GroupId group) const { return gradient_types_[group]; }
+  // Whether it has a member that is not frozen.
+  bool trains(GroupId group) const {
+    return std::any_of(begin() + groups_[group].begin, begin() + groups_[group].end,
+                       [](const Parameter& parameter) { return parameter.trained; });
+  }
 
   // Of the whole model.
   Index elements() const {

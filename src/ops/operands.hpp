@@ -42,7 +42,8 @@ struct Epilogue {
 };
 
 // out = a b + bias, or out += a b.    a: [m, k]    b: [k, n]    out: [m, n]
-// `out` may be fp32 where the others have 16 bits.
+// `out` may be fp32 where the others have 16 bits. For a frozen weight's gradient it is empty, and only
+// the row sums are formed, if any.
 struct Product {
   Factor a;
   Factor b;
@@ -61,6 +62,7 @@ struct LayerNorm {
   bool centred = true;  // RMSNorm is not: it takes the mean to be 0, and has no bias
 };
 
+// Those of a frozen gain or bias are empty.
 struct LayerNormGradients {
   Tensor x;
   Tensor gain;

@@ -10,8 +10,6 @@ namespace {
 
 float rounded(double value) { return static_cast<float>(value); }
 
-double bias_correction(double beta, Index updates) { return 1 / (1 - std::pow(beta, updates)); }
-
 ops::RunningMean running_mean(double beta) { return {rounded(beta), rounded(1 - beta)}; }
 
 ops::AdamW adamw(const Settings& settings, Progress done) {
@@ -46,11 +44,8 @@ Definition define(const Settings& settings, Progress done) {
       return {ops::MomentumSgd{momentum, 0, 1}, kVelocity};
     case Rule::adagrad: return {ops::Adagrad{rounded(settings.epsilon)}, kSquares};
     case Rule::lion: return {ops::Lion{running_mean(settings.beta1), running_mean(settings.beta2)}, kMean};
-    case Rule::adamw:
-    case Rule::lamb:
-    case Rule::one_bit_adam: break;
+    default: return {adamw(settings, done), kMeans};
   }
-  return {adamw(settings, done), kMeans};
 }
 
 double corrected_learning_rate(const Settings& settings, Progress done) {
@@ -67,52 +62,46 @@ double trust_ratio(SquaredNorms squares, TrustBounds bounds) {
   return std::min(ratio, bounds.most.value_or(ratio));
 }
 
-ops::OneBitAdam one_bit_adam(const Settings& settings, Progress done, double gradient_scale) {
-  return {.gradient_scale = rounded(gradient_scale),
-          .lr = rounded(learning_rate(settings, done)),
-          .beta1 = rounded(settings.beta1),
-          .one_minus_beta1 = rounded(1 - settings.beta1),
-          .second_correction = rounded(bias_correction(settings.beta2, settings.freeze_step.value_or(1))),
-          .epsilon = rounded(settings.epsilon),
-          .weight_decay = rounded(settings.weight_decay)};
-}
-
-void follow_signs(ops::OneBitAdam rule, const ops::Kernels& kernels, const Slice& slice) {
-  if (!slice.decays) rule.weight_decay = 0;
-  ops::follow_signs(rule, slice.signs, slice.weights, slice.moment(0), slice.moment(1));
-  if (!slice.rounded.empty()) kernels.convert(row_of(slice.weights), slice.rounded);
-}
-
 }  // namespace
+
+double bias_correction(double beta, Index updates) { return 1 / (1 - std::pow(beta, updates)); }
+
+// Biases and gains do not decay.
+Settings settings_of(Settings settings, model::OptimizerGroup group) {
+  if (group == model::OptimizerGroup::vectors) settings.weight_decay = 0;
+  return settings;
+}
 
 std::span<const std::string_view> moment_names(const Settings& settings) {
   return define(settings, {}).moment_names;
 }
 
 Footprint footprint(const Settings& settings) {
-  return {.moments = std::ssize(moment_names(settings)),
-          .compresses = settings.freeze_step.has_value(),
-          .measures = settings.type == Rule::lamb};
+  Footprint most{};
+  for (int group = 0; group < model::kOptimizerGroups; ++group) {
+    const Settings own = settings_of(settings, static_cast<model::OptimizerGroup>(group));
+    most = {std::max<Index>(most.moments, std::ssize(moment_names(own))),
+            most.measures || own.type == Rule::lamb};
+  }
+  return most;
 }
 
-bool compresses(const Settings& settings, Progress done) {
-  return settings.freeze_step && done.updates >= *settings.freeze_step;
-}
-
-Update::Update(const Settings& settings, Progress done, double sum_to_mean, double gradient_norm, int ranks)
-    : rule_(define(settings, done).rule) {
-  const double clipping = settings.clip > 0 ? std::min(1.0, settings.clip / (gradient_norm + 1e-6)) : 1.0;
-  rates_ = {.gradient_scale = rounded(sum_to_mean * clipping),
-            .lr = rounded(corrected_learning_rate(settings, done)),
-            .weight_decay = rounded(settings.weight_decay)};
-  if (footprint(settings).measures) trust_ = settings.trust;
-  if (compresses(settings, done)) compressed_ = one_bit_adam(settings, done, ranks * sum_to_mean * clipping);
+Update::Update(const Settings& settings, Progress done, double sum_to_mean, double gradient_norm)
+    : settings_(settings),
+      sum_to_mean_(sum_to_mean),
+      clipping_(settings.clip > 0 ? std::min(1.0, settings.clip / (gradient_norm + 1e-6)) : 1.0) {
+  for (int group = 0; group < model::kOptimizerGroups; ++group) {
+    const Settings own = settings_of(settings, static_cast<model::OptimizerGroup>(group));
+    groups_[group] = {
+        define(own, done).rule,
+        {gradient_scale(1), rounded(corrected_learning_rate(own, done)), rounded(own.weight_decay)},
+        own.type == Rule::lamb ? std::optional(own.trust) : std::nullopt};
+  }
 }
 
 ops::Update Update::operands(const Slice& slice) const {
-  ops::Update update{rule_, rates_, slice.gradient_sum, slice.weights, slice.moments, slice.rounded};
-  if (!slice.decays) update.rates.weight_decay = 0;
-  return update;
+  const Group& group = groups_[static_cast<int>(slice.group)];
+  return {group.rule, group.rates, slice.gradient_sum, slice.weights, slice.moments, slice.rounded};
 }
 
 void Update::measure(const ops::Kernels& kernels, const Slice& slice,
@@ -121,15 +110,10 @@ void Update::measure(const ops::Kernels& kernels, const Slice& slice,
                    : kernels.measure_update(operands(slice), squares);
 }
 
-void Update::propose(const Slice& slice, Vector<float> error) const {
-  if (!compressed_) return;
-  ops::propose_signs(*compressed_, slice.gradient_sum, slice.moment(0), slice.moment(1), error, slice.signs);
-}
-
 void Update::apply(const ops::Kernels& kernels, const Slice& slice) const {
-  if (compressed_) return follow_signs(*compressed_, kernels, slice);
   ops::Update update = operands(slice);
-  if (trust_) update.rates.lr = rounded(update.rates.lr * trust_ratio(slice.norms, *trust_));
+  if (const auto& trust = groups_[static_cast<int>(slice.group)].trust)
+    update.rates.lr = rounded(update.rates.lr * trust_ratio(slice.norms, *trust));
   slice.is_on_host ? ops::update_on_host(update) : kernels.update(update);
 }
 

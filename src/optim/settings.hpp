@@ -53,11 +53,10 @@ struct Settings {
   Pace pace;                         // no key: it comes from the run's past
 };
 
-// What the rule needs memory for.
+// What the rules need memory for.
 struct Footprint {
   Index moments;
-  bool compresses;  // in some updates
-  bool measures;    // the norms of weights and directions
+  bool measures;  // the norms of weights and directions
 };
 
 // The loss scale of fp16, in [train].

@@ -47,15 +47,17 @@ Plan::Plan(const Job& job, const comm::Topology& all_ranks, int rank)
       stage(take_stage(model, job.train.recompute, mesh, topology, rank)),
       sharding(model.parameters, job.zero, job.train.precision, optim::footprint(job.optimizer),
                {mesh.data_group(topology, rank), batch_plan.rounds(), mesh.splits_model()}),
-      training(schedule_training(model, stage, sharding, job.train.recompute)),
-      evaluation(schedule_evaluation(model, stage, sharding)) {}
+      reducer(zero::reducer_for(job.optimizer).plan(sharding)),
+      training(schedule_training(model, stage, sharding, *reducer, job.train.recompute)),
+      evaluation(schedule_evaluation(model, stage, sharding, *reducer)) {}
 
 MemoryUse Plan::memory() const {
   const zero::TierBytes kept = sharding.bytes_in(zero::Tier::device);
+  const zero::ReducerMemory reducing = reducer->memory();
   return {.weights = kept.weights,
           .masters = kept.masters,
-          .moments = kept.moments + sharding.signs().bytes(sharding.place().rank),
-          .gradient_sums = kept.gradient_sums + sharding.local_sum_bytes(),
+          .moments = kept.moments + reducing.state,
+          .gradient_sums = reducing.sums,
           .workspace = std::max(training.memory.bytes(), evaluation.memory.bytes()),
           .batches = batch_bytes,
           .offload_buffers = kept.buffers,
@@ -65,8 +67,15 @@ MemoryUse Plan::memory() const {
 
 comm::MessageMemory Plan::message_memory() const {
   comm::MessageMemory shared = sharding.message_memory();
-  shared.own += memory().workspace;
+  shared.own += reducer->memory().shared + memory().workspace;
   return shared;
+}
+
+Index Plan::checkpoint_bytes() const {
+  Index floats = 0;
+  for (const model::Parameter& parameter : model.parameters)
+    floats += parameter.whole_size() * (1 + (parameter.trained ? sharding.moment_count() : 0));
+  return floats * zero::kFloatBytes + reducer->memory().checkpoint;
 }
 
 }  // namespace lockstep::plan

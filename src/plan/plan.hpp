@@ -4,7 +4,6 @@
 #include "model/unit.hpp"
 #include "plan/job.hpp"
 #include "plan/schedule.hpp"
-#include "zero/gradients.hpp"
 
 namespace lockstep::plan {
 
@@ -26,7 +25,7 @@ struct BatchPlan {
 struct MemoryUse {
   Index weights;
   Index masters;        // 0 in fp32, where they are the weights
-  Index moments;        // with the errors and signs of a rule that compresses
+  Index moments;        // with the reducer's own state
   Index gradient_sums;  // 0 if they are in the workspace
   Index workspace;      // activations, and weights and gradients on their way
   Index batches;
@@ -55,10 +54,7 @@ struct Plan {
   MemoryUse memory() const;
   // The part of it that other ranks read.
   comm::MessageMemory message_memory() const;
-  Index checkpoint_bytes() const {
-    const Index errors = sharding.signs().empty() ? 0 : batch_plan.ranks + 1;
-    return model.parameters.elements() * (1 + sharding.moment_count() + errors) * Index{sizeof(float)};
-  }
+  Index checkpoint_bytes() const;
 
   comm::Topology topology;  // of all the job's ranks
   comm::Mesh mesh;
@@ -69,6 +65,7 @@ struct Plan {
   model::Model model;
   Stage stage;
   zero::Sharding sharding;
+  std::unique_ptr<zero::ReducerPlan> reducer;
   Schedule training;
   Schedule evaluation;
 };

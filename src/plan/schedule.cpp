@@ -19,21 +19,22 @@ struct Visit {
 // completes its term, and has one more visit to be stored.
 class Builder {
  public:
-  Builder(const model::Model& model, const Stage& stage, const zero::Sharding& sharding, bool keep_saved,
-          Index lag)
+  Builder(const model::Model& model, const Stage& stage, const zero::Sharding& sharding,
+          const zero::ReducerPlan& reducer, bool keep_saved, Index lag)
       : model_(model),
         stage_(stage),
         sharding_(sharding),
+        reducer_(reducer),
         keep_saved_(keep_saved),
         units_(model.units.size()),
-        groups_(model.parameters.group_count()),
+        groups_(sharding.layout().group_count()),
         schedule_{.lag = lag} {}
 
-  Schedule build(const std::vector<Visit>& visits) && {
+  Schedule build(const std::vector<Visit>& visits, bool trains) && {
     for (const Visit& visit : visits) {
       if (!visit.backward) continue;
       units_[visit.unit].goes_backward = true;
-      for (const GroupId group : model_.units[visit.unit]->groups())
+      for (const GroupId group : gradients_written(visit.unit))
         groups_[group].writers_ahead = ++groups_[group].writers_left;
     }
     const Index turn = std::ranges::find_if(visits, &Visit::backward) - visits.begin();
@@ -54,7 +55,7 @@ class Builder {
     }
     finish_gradients(0);
     release_sums(storing_);
-    close_step(/*trains=*/visits.back().backward);
+    close_step(trains);
     memory().place();
     return std::move(schedule_);
   }
@@ -76,9 +77,10 @@ class Builder {
   void emit(const Action& action) { list_->push_back(action); }
   Index input_bytes(Index unit) const { return unit > 0 ? model_.units[unit - 1]->footprint().output : 0; }
 
-  // From a round's forward pass to its backward pass. With a lag, several rounds are between the two at once.
-  Slot open_carried(Index bytes) {
-    if (schedule_.lag == 0) return memory().open(bytes);
+  // From a round's forward pass to a unit's backward pass, if it has one. With a lag, several rounds are
+  // between the two at once.
+  Slot open_carried(Index unit, Index bytes) {
+    if (schedule_.lag == 0 || !units_[unit].goes_backward) return memory().open(bytes);
     return memory().open_ring(bytes, std::min(schedule_.lag + 1, sharding_.place().rounds));
   }
 
@@ -90,7 +92,7 @@ class Builder {
 
   void receive_input() {
     const Index first = stage_.units.begin;
-    units_[first].input = open_carried(input_bytes(first));
+    units_[first].input = open_carried(first, input_bytes(first));
     emit(Receive{comm::Direction::forward, units_[first].input});
   }
 
@@ -99,21 +101,32 @@ class Builder {
     emit(Receive{comm::Direction::backward, d_output_});
   }
 
+  std::vector<GroupId> gradients_written(Index unit) const {
+    std::vector<GroupId> groups = model_.units[unit]->groups();
+    std::erase_if(groups, [&](GroupId group) { return !model_.parameters.trains(group); });
+    return groups;
+  }
+
   std::vector<GroupId> weights_read(const Visit& visit) const {
     const model::Unit& unit = *model_.units[visit.unit];
-    return !visit.backward || unit.backward_reads_weights() ? unit.groups() : std::vector<GroupId>{};
+    if (visit.backward && !unit.backward_reads_weights()) return {};
+    std::vector<GroupId> groups = gradients_written(visit.unit);
+    for (const GroupId group : unit.groups()) {
+      if (const auto frozen = sharding_.layout().frozen_part(group)) groups.push_back(*frozen);
+    }
+    return groups;
   }
 
   void prefetch(const Visit& visit) {
     for (const GroupId group : weights_read(visit)) {
       if (groups_[group].readers++ > 0) continue;
-      groups_[group].weights = memory().open(sharding_.workspace(group).gathered);
+      groups_[group].weights = memory().open(sharding_.gathered_bytes(group));
       emit(Prefetch{group, groups_[group].weights});
     }
     if (!visit.backward || !sharding_.offloads_weights()) return;
-    for (const GroupId group : model_.units[visit.unit]->groups()) {
+    for (const GroupId group : gradients_written(visit.unit)) {
       if (--groups_[group].writers_ahead > 0) continue;
-      groups_[group].fetched_sum = memory().open(sharding_.workspace(group).fetched_sum);
+      groups_[group].fetched_sum = memory().open(reducer_.workspace(group).fetched_sum);
       emit(FetchSum{group, groups_[group].fetched_sum});
     }
   }
@@ -130,7 +143,7 @@ class Builder {
   void run_forward(Index index, Slot output) {
     const model::Unit& unit = *model_.units[index];
     const model::Footprint footprint = unit.footprint();
-    units_[index].saved = keep_saved_ ? open_carried(footprint.saved) : memory().open(footprint.saved);
+    units_[index].saved = keep_saved_ ? open_carried(index, footprint.saved) : memory().open(footprint.saved);
     const Slot scratch = memory().open(footprint.forward_scratch);
     emit(Forward{&unit, units_[index].input, output, units_[index].saved, scratch});
     memory().close(scratch);
@@ -139,11 +152,12 @@ class Builder {
   void forward(Index index) {
     const bool leaves = index + 1 == stage_.units.end && !stage_.is_last();
     const Index bytes = input_bytes(index + 1);
-    const Slot output = leaves ? open_outbox(comm::Direction::forward, bytes) : open_carried(bytes);
+    const Slot output =
+        leaves ? open_outbox(comm::Direction::forward, bytes) : open_carried(index + 1, bytes);
     if (index + 1 < stage_.units.end) units_[index + 1].input = output;
     run_forward(index, output);
     if (leaves) emit(Send{comm::Direction::forward, output});
-    if (!keep_saved_) memory().close(units_[index].saved);
+    if (!keep_saved_ || !units_[index].goes_backward) memory().close(units_[index].saved);
     if (!units_[index].goes_backward) memory().close(units_[index].input);
   }
 
@@ -151,15 +165,15 @@ class Builder {
     const model::Unit& unit = *model_.units[index];
     if (!keep_saved_ && unit.footprint().saved > 0) run_forward(index, {});
     bool adds_to_tied = false;
-    for (const GroupId group : unit.groups()) {
+    for (const GroupId group : gradients_written(index)) {
       if (std::exchange(groups_[group].gradient_begun, true)) {
         adds_to_tied = true;
         continue;
       }
-      groups_[group].gradient = memory().open(sharding_.workspace(group).gradient);
+      groups_[group].gradient = memory().open(reducer_.workspace(group).gradient);
       emit(BeginGradient{group, groups_[group].gradient});
     }
-    const bool leaves = index == stage_.units.begin && !stage_.is_first();
+    const bool leaves = index == stage_.units.begin && index > stage_.lowest_trained;
     const Slot d_input = leaves ? open_outbox(comm::Direction::backward, input_bytes(index))
                                 : memory().open(input_bytes(index));
     const Slot scratch = memory().open(unit.footprint().backward_scratch);
@@ -173,10 +187,10 @@ class Builder {
 
   void send_gradients(Index index) {
     in_flight_.emplace_back();
-    for (const GroupId group : model_.units[index]->groups()) {
+    for (const GroupId group : gradients_written(index)) {
       GroupState& state = groups_[group];
       if (--state.writers_left > 0) continue;
-      const zero::WorkspaceBytes bytes = sharding_.workspace(group);
+      const zero::GradientWorkspace bytes = reducer_.workspace(group);
       const Slot message = memory().open(bytes.message);
       state.inbox = memory().open(bytes.inbox);
       emit(SendGradient{group, message, state.inbox, memory().open(bytes.sum)});
@@ -210,7 +224,7 @@ class Builder {
   void close_step(bool trains) {
     list_ = &schedule_.closing;
     if (!stage_.is_last()) emit(AwaitSent{comm::Direction::forward});
-    if (trains && !stage_.is_first()) emit(AwaitSent{comm::Direction::backward});
+    if (trains && stage_.units.begin > stage_.lowest_trained) emit(AwaitSent{comm::Direction::backward});
     memory().close_rings();
     if (!trains) return;
     for (const GroupId group : stage_.tied) {
@@ -222,12 +236,13 @@ class Builder {
       memory().close(message);
       memory().close(scratch);
     }
-    schedule_.update = memory().open(sharding_.update_workspace());
+    schedule_.update = memory().open(reducer_.memory().update);
   }
 
   const model::Model& model_;
   const Stage& stage_;
   const zero::Sharding& sharding_;
+  const zero::ReducerPlan& reducer_;
   bool keep_saved_;
   std::vector<UnitState> units_;
   std::vector<GroupState> groups_;
@@ -248,16 +263,20 @@ std::vector<Visit> forward_through(Range units) {
 }  // namespace
 
 Schedule schedule_training(const model::Model& model, const Stage& stage, const zero::Sharding& sharding,
-                           Recompute recompute) {
+                           const zero::ReducerPlan& reducer, Recompute recompute) {
   const auto [begin, end] = stage.units;
   std::vector<Visit> visits = forward_through({begin, stage.is_last() ? end - 1 : end});
-  for (Index unit = end - 1; unit >= begin; --unit) visits.push_back({unit, true});
-  const Index lag = stage.count - 1 - stage.number;
-  return Builder(model, stage, sharding, recompute == Recompute::none, lag).build(visits);
+  for (Index unit = end - 1; unit >= std::max(begin, stage.lowest_trained); --unit)
+    visits.push_back({unit, true});
+  const Index lag = visits.back().backward ? stage.count - 1 - stage.number : 0;
+  return Builder(model, stage, sharding, reducer, recompute == Recompute::none, lag)
+      .build(visits, /*trains=*/true);
 }
 
-Schedule schedule_evaluation(const model::Model& model, const Stage& stage, const zero::Sharding& sharding) {
-  return Builder(model, stage, sharding, /*keep_saved=*/false, /*lag=*/0).build(forward_through(stage.units));
+Schedule schedule_evaluation(const model::Model& model, const Stage& stage, const zero::Sharding& sharding,
+                             const zero::ReducerPlan& reducer) {
+  return Builder(model, stage, sharding, reducer, /*keep_saved=*/false, /*lag=*/0)
+      .build(forward_through(stage.units), /*trains=*/false);
 }
 
 }  // namespace lockstep::plan

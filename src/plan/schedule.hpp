@@ -8,7 +8,7 @@
 #include "plan/job.hpp"
 #include "plan/memory_plan.hpp"
 #include "plan/stage.hpp"
-#include "zero/sharding.hpp"
+#include "zero/reducer.hpp"
 
 namespace lockstep::plan {
 
@@ -89,7 +89,8 @@ struct Schedule {
 };
 
 Schedule schedule_training(const model::Model& model, const Stage& stage, const zero::Sharding& sharding,
-                           Recompute recompute);
-Schedule schedule_evaluation(const model::Model& model, const Stage& stage, const zero::Sharding& sharding);
+                           const zero::ReducerPlan& reducer, Recompute recompute);
+Schedule schedule_evaluation(const model::Model& model, const Stage& stage, const zero::Sharding& sharding,
+                             const zero::ReducerPlan& reducer);
 
 }  // namespace lockstep::plan

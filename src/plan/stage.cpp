@@ -21,6 +21,14 @@ std::vector<Index> fewest_stretches(std::span<const double> totals, double limit
   return fewest;
 }
 
+// The last unit's backward pass also computes the losses, so it runs in any case.
+Index lowest_trained(const model::Model& model) {
+  const auto trains = [&](const auto& unit) {
+    return std::ranges::any_of(unit->groups(), [&](Index group) { return model.parameters.trains(group); });
+  };
+  return std::find_if(model.units.begin(), model.units.end() - 1, trains) - model.units.begin();
+}
+
 }  // namespace
 
 std::vector<Range> balance(std::span<const double> costs, int stages) {
@@ -62,11 +70,12 @@ std::vector<Range> stage_units(const model::Model& model, Recompute recompute, i
         "parallel.pipeline",
         fmt::format("is more than the model's {0} layers, counting its two ends; use at most {0}", units));
   }
+  const Index lowest = lowest_trained(model);
   std::vector<double> costs;
   for (const auto& unit : model.units) {
     // A forward pass is a third of the work.
     const bool repeats = recompute == Recompute::full && unit->footprint().saved > 0;
-    costs.push_back(unit->flops_per_token() * (repeats ? 4.0 / 3 : 1));
+    costs.push_back(unit->flops_per_token() * (std::ssize(costs) < lowest ? 1.0 / 3 : repeats ? 4.0 / 3 : 1));
   }
   return balance(costs, stages);
 }
@@ -77,6 +86,7 @@ Stage take_stage(model::Model& model, Recompute recompute, const comm::Mesh& mes
   Stage stage{.number = number,
               .count = mesh.pipeline,
               .units = stage_units(model, recompute, mesh.pipeline)[number],
+              .lowest_trained = lowest_trained(model),
               .ends = {0, comm::Topology(1, 1)}};
   if (stage.count == 1) return stage;
 
@@ -91,9 +101,9 @@ Stage take_stage(model::Model& model, Recompute recompute, const comm::Mesh& mes
   }
   for (model::GroupId group = 0; group < std::ssize(uses); ++group) {
     if (!uses[group].here) {
-      model.parameters.give_up(group);
+      model.parameters.drop(group);
     } else if (uses[group].elsewhere) {
-      stage.tied.push_back(group);
+      if (model.parameters.trains(group)) stage.tied.push_back(group);
       stage.ends = mesh.stage_pair(topology, rank, stage.is_first() ? stage.count - 1 : 0);
       if (!stage.is_first()) model.parameters.mark_copy(group);
     }

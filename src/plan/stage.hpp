@@ -14,7 +14,8 @@ struct Stage {
   int number;
   int count;
   Range units;
-  // Groups that the other end of the pipeline has too, and which ranks those two are.
+  Index lowest_trained;  // the unit, of any stage, at which the backward pass ends
+  // Trained groups that the other end of the pipeline has too, and which ranks those two are.
   std::vector<model::GroupId> tied;
   comm::ProcessGroup ends;
 

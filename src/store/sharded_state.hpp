@@ -19,7 +19,7 @@ struct ShardedTensor {
   // Copy the elements from number `first` on, all inside `owned`. A background thread may call `read`.
   std::function<void(Index first, std::span<float> to)> read;
   std::function<void(Index first, std::span<const float> from)> write;
-  // Of a compressed update. It counts only where CheckpointHeader::error_ranks is the number of ranks.
+  // A reducer's, for each rank. It counts only where CheckpointHeader::error_ranks is the number of ranks.
   bool is_error = false;
   Selection held;
   // Another rank has the same elements, and saves them. Both load them.

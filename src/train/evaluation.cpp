@@ -54,18 +54,18 @@ comm::MessageMemory message_memory(const plan::Plan& plan) {
 }
 
 // Each rank reads its shard, and receives the others' if it keeps them too.
-void load(const comm::Communicator& ranks, const zero::Sharding& sharding, const engine::ReadWeights& read,
+void load(const comm::Communicator& ranks, const zero::Sharding& sharding, const zero::ReadWeights& read,
           zero::Weights& weights) {
   const zero::Layout& layout = sharding.layout();
   ranks.agree("the others to read their weights", [&] {
     for (model::GroupId group = 0; group < layout.group_count(); ++group) {
       layout.for_each_tensor(group, sharding.owned(group), [&](const zero::Segment& segment) {
-        engine::load_weights(read, layout.parameters()[segment.parameter], segment.in_tensor,
-                             sharding.precision(), weights.buffer().at(group, segment.in_group));
+        zero::load_weights(read, layout.parameters()[segment.parameter], segment.in_tensor,
+                           weights.buffer().stored(group, segment.in_group));
       });
     }
   });
-  for (model::GroupId group = 0; group < layout.group_count(); ++group) weights.share(group);
+  weights.share(layout.group_count());
 }
 
 }  // namespace

@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "engine/batches.hpp"
-#include "engine/read_weights.hpp"
 #include "plan/machine.hpp"
+#include "zero/weights.hpp"
 
 namespace lockstep::train {
 
@@ -14,7 +14,7 @@ struct Evaluation {
   Precision precision{};
   Index micro_batch = 1;
   bool shard_weights = false;  // also where each rank has room for all of them
-  engine::ReadWeights read_weights;
+  zero::ReadWeights read_weights;
   engine::ReadSample read_sample;
   std::vector<Range> groups;  // of samples, each with a loss of its own
 };

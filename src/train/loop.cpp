@@ -103,7 +103,7 @@ logging::StepReport TrainingLoop::train_one_step() {
     components_.clock.time(engine::Phase::save, [&] { components_.checkpoints.wait_until_read(); });
     components_.engine.update(gradient, done);
     ++position_.updates;
-    if (optim::compresses(components_.job.optimizer, done)) position_.error_ranks = components_.ranks.size();
+    if (components_.engine.reducer().uses_rank_state()) position_.error_ranks = components_.ranks.size();
   } else {
     position_.skipped_samples += samples;
   }

@@ -15,32 +15,20 @@
 #include "store/run_files.hpp"
 #include "train/health.hpp"
 #include "train/loop.hpp"
-#include "train/saved_state.hpp"
 #include "train/start.hpp"
 
 namespace lockstep::train {
 namespace {
 
-// Checkpoints::restore has zeroed any errors that the checkpoint does not have for this many ranks.
-void settle_errors(store::CheckpointHeader& position, const plan::Plan& plan, const Log& log) {
-  const bool compresses = !plan.sharding.signs().empty();
-  if (position.error_ranks == 0 || (compresses && position.error_ranks == plan.batch_plan.ranks)) return;
-  if (compresses) {
-    log.line("note     1-bit Adam's error buffers were saved by {}, and start from zero on {}",
-             counted(position.error_ranks, "rank"), plan.batch_plan.ranks);
+// Checkpoints::restore has zeroed whatever of the reducer's the checkpoint does not have for this many ranks.
+void settle_rank_state(store::CheckpointHeader& position, const Job& job, int ranks, const Log& log) {
+  const std::string_view state = zero::reducer_for(job.optimizer).rank_state;
+  if (position.error_ranks == 0 || (!state.empty() && position.error_ranks == ranks)) return;
+  if (!state.empty()) {
+    log.line("note     {} were saved by {}, and start from zero on {}", state,
+             counted(position.error_ranks, "rank"), ranks);
   }
   position.error_ranks = 0;
-}
-
-void load_first_weights(const comm::Communicator& ranks, const engine::ReadWeights& read,
-                        const model::ParameterList& parameters, zero::State& state) {
-  ranks.agree("the others to read their weights", [&] {
-    for (const zero::OwnedPart& part : state.owned_parts()) {
-      engine::load_weights(read, parameters[part.parameter], part.elements, Precision::fp32,
-                           part.weights.extent);
-    }
-  });
-  state.share_owned_parts();
 }
 
 // A run that has come to its last step with a ruined model has failed.
@@ -130,7 +118,7 @@ void run(const comm::Communicator& ranks, const plan::Machine& machine, const Da
 
   const FailureMark failure_mark(directory, job.run.hang_timeout);
   engine.emplace(ranks, job, plan, machine.kernels(), clock);
-  const store::ShardedState state = saved_state(plan.sharding, job.optimizer, engine->state());
+  const store::ShardedState state = engine->saved_state();
   // The newest checkpoint's tensors may prove damaged, and an older one has another past.
   const std::optional<store::Resumed> resumed = checkpoints.restore(state, job.run.resume_from);
   Start& start = settle(resumed);
@@ -146,11 +134,11 @@ void run(const comm::Communicator& ranks, const plan::Machine& machine, const Da
   for (const std::string& line : offload_lines) log.line("{}", line);
   for (const std::string& note : start.notes) log.line("note     {}", note);
   if (resumed) {
-    settle_errors(position, plan, log);
+    settle_rank_state(position, job, ranks.size(), log);
     engine->state().share_owned_parts();
   } else if (!job.model_from.empty()) {
     log.line("from     {}", job.model_from);
-    load_first_weights(ranks, request.first_weights, plan.model.parameters, engine->state());
+    engine->state().load(request.first_weights);
   } else {
     engine->state().initialise(plan::random_key(job, "weights"));
   }

@@ -6,12 +6,12 @@
 
 #include "comm/communicator.hpp"
 #include "core/log.hpp"
-#include "engine/read_weights.hpp"
 #include "plan/fit.hpp"
 #include "plan/job.hpp"
 #include "plan/machine.hpp"
 #include "train/data.hpp"
 #include "train/past.hpp"
+#include "zero/weights.hpp"
 
 namespace lockstep::train {
 
@@ -28,9 +28,9 @@ struct Request {
   // Throws if that past cannot be continued.
   std::function<Resumption(Index steps, const Past& past)> check_resume;
   std::function<Job(const std::string& saved_input)> job_of;
-  engine::ReadWeights first_weights;  // model.from's; empty for random ones
-  std::string tokenizer;              // JSON, for the checkpoints to carry; may be empty
-  std::string generation;             // likewise
+  zero::ReadWeights first_weights;  // model.from's; empty for random ones
+  std::string tokenizer;            // JSON, for the checkpoints to carry; may be empty
+  std::string generation;           // likewise
   plan::WhatWouldFit what_would_fit;
 };
 

@@ -18,6 +18,7 @@ BlockNorms::BlockNorms(const char* label, const comm::Axes& axes, const Layout& 
       ranks_(axes.data()),
       layout_(layout),
       tier_(tier),
+      origins_(layout.parameters().count()),
       blocks_per_rank_(ranks_.max(number_blocks(), "the others to allocate their memory")),
       squares_(label, tier == Tier::device ? blocks_per_rank_ * Index{sizeof(float)} : 0),
       my_squares_(blocks_per_rank_),
@@ -26,10 +27,10 @@ BlockNorms::BlockNorms(const char* label, const comm::Axes& axes, const Layout& 
 
 Index BlockNorms::number_blocks() {
   Index count = 0;
-  for (GroupId group = 0; group < layout_.group_count(); ++group) {
+  for (GroupId group = 0; group < layout_.trained_groups(); ++group) {
     const Index first = count;
     layout_.for_each_tensor(group, layout_.shard(group, ranks_.rank()), [&](const Segment& segment) {
-      origins_.push_back(count - blocks_of(segment).begin);
+      origins_[segment.parameter] = count - blocks_of(segment).begin;
       count += blocks_of(segment).size();
     });
     groups_.push_back({first, count});
@@ -38,9 +39,7 @@ Index BlockNorms::number_blocks() {
 }
 
 Vector<float> BlockNorms::squares_of(const Segment& segment) {
-  const Range blocks = blocks_of(segment);
-  const Index origin = origins_[segment.parameter];
-  return squares().slice({origin + blocks.begin, origin + blocks.end});
+  return squares().slice(shift(blocks_of(segment), origins_[segment.parameter]));
 }
 
 // Shards follow each other in the order of the ranks, so each tensor's blocks are added in their own order.
@@ -50,7 +49,7 @@ std::span<const double> BlockNorms::add_up(std::string_view awaited) {
   std::ranges::fill(squared_norms_, 0.0);
   for (int rank = 0; rank < ranks_.size(); ++rank) {
     const float* square = &all_squares_[rank * blocks_per_rank_];
-    for (GroupId group = 0; group < layout_.group_count(); ++group) {
+    for (GroupId group = 0; group < layout_.trained_groups(); ++group) {
       layout_.for_each_tensor(group, layout_.shard(group, rank), [&](const Segment& segment) {
         for (Index block = 0; block < blocks_of(segment).size(); ++block)
           squared_norms_[segment.parameter] += *square++;

@@ -11,7 +11,7 @@
 
 namespace lockstep::zero {
 
-// Each whole tensor's squared norm, with the same bits on any number of data ranks: a rank's kernels write
+// Each trained tensor's squared norm, with the same bits on any number of data ranks: a rank's kernels write
 // the sum of squares of each block in its shards, and all ranks add all of those in the order of the blocks,
 // and then over the ranks that split the model.
 class BlockNorms {

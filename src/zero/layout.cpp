@@ -1,45 +1,39 @@
 #include "zero/layout.hpp"
 
-#include <span>
-
 #include "ops/operands.hpp"
 
 namespace lockstep::zero {
 
 Layout::Layout(const model::ParameterList& parameters, int ranks, Index alignment)
-    : parameters_(parameters), ranks_(ranks), alignment_(alignment), blocks_(parameters.group_count()) {
-  for (GroupId group = 0; group < group_count(); ++group) {
-    const Range members = parameters.members(group);
-    Index offset = 0;
-    for (ParameterId id = members.begin; id < members.end; ++id) {
+    : parameters_(parameters), ranks_(ranks), groups_(parameters.group_count()) {
+  for (GroupId number = 0; number < trained_groups(); ++number) {
+    Group frozen;
+    for (ParameterId id = parameters.members(number).begin; id < parameters.members(number).end; ++id) {
+      Group& group = parameters[id].trained ? groups_[number] : frozen;
       const Index size = parameters[id].size();
-      places_.push_back({offset, offset + size});
-      offset += round_up(size, alignment);
-      blocks_[group] += ceil_div(size, ops::kBlock);
+      places_.push_back({group.elements, group.elements + size});
+      group.members.push_back(id);
+      group.elements += round_up(size, alignment);
+      group.blocks += ceil_div(size, ops::kBlock);
     }
+    if (frozen.members.empty()) continue;
+    groups_[number].frozen_part = group_count();
+    groups_.push_back(frozen);
   }
 }
 
-Range Layout::whole(GroupId group) const {
-  return {0, round_up(places_[parameters_.members(group).end - 1].end, alignment_)};
-}
-
 Range Layout::shard(GroupId group, int rank) const {
-  const Range blocks = share_of(blocks_[group], ranks_, rank);
+  const Range blocks = share_of(groups_[group].blocks, ranks_, rank);
   return {block_start(group, blocks.begin), block_start(group, blocks.end)};
 }
 
 bool Layout::are_alike(GroupId first, GroupId second) const {
-  const auto places_of = [&](GroupId group) {
-    const Range members = parameters_.members(group);
-    return std::span(places_).subspan(members.begin, members.size());
-  };
-  return std::ranges::equal(places_of(first), places_of(second), {}, &Range::size, &Range::size);
+  const auto size = [&](ParameterId id) { return places_[id].size(); };
+  return std::ranges::equal(members(first), members(second), {}, size, size);
 }
 
 Index Layout::block_start(GroupId group, Index block) const {
-  const Range members = parameters_.members(group);
-  for (ParameterId id = members.begin; id < members.end; ++id) {
+  for (const ParameterId id : members(group)) {
     const Index blocks = ceil_div(places_[id].size(), ops::kBlock);
     if (block < blocks) return places_[id].begin + block * ops::kBlock;
     block -= blocks;
@@ -48,8 +42,7 @@ Index Layout::block_start(GroupId group, Index block) const {
 }
 
 void Layout::bind(GroupId group, Memory memory, Precision precision, std::vector<Tensor>& table) const {
-  const Range members = parameters_.members(group);
-  for (ParameterId id = members.begin; id < members.end; ++id) {
+  for (const ParameterId id : members(group)) {
     std::byte* const data = memory.data + places_[id].begin * bytes_per_element(precision);
     table[id] = dense_tensor(data, precision, parameters_[id].rows(), parameters_[id].cols());
   }

@@ -1,16 +1,24 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "comm/collectives.hpp"
-#include "core/view.hpp"
 #include "model/parameter.hpp"
 
 namespace lockstep::zero {
 
 using model::GroupId;
 using model::ParameterId;
+
+// The part of `range` that lies within `bounds`.
+inline Range clamp(Range range, Range bounds) {
+  return {std::clamp(range.begin, bounds.begin, bounds.end), std::clamp(range.end, bounds.begin, bounds.end)};
+}
+
+inline Range shift(Range range, Index distance) { return {range.begin + distance, range.end + distance}; }
 
 // The part of one tensor that lies in some range of its group.
 struct Segment {
@@ -21,6 +29,9 @@ struct Segment {
 
 // A group's tensors laid end to end, and cut into one shard a rank. Tensors are made of blocks of ops::kBlock
 // elements, the last of them short, and shards begin where blocks do: a block is the same for any rank count.
+//
+// The model's groups keep their numbers and their trained tensors. Each one's frozen tensors make a further
+// group, numbered after all of those, so that gradients and moments have no room for them.
 class Layout {
  public:
   // A cache line or more, in every precision.
@@ -30,10 +41,13 @@ class Layout {
   Layout(const model::ParameterList& parameters, int ranks, Index alignment = kLeastAlignment);
 
   const model::ParameterList& parameters() const { return parameters_; }
-  Index group_count() const { return parameters_.group_count(); }
+  Index group_count() const { return std::ssize(groups_); }
+  Index trained_groups() const { return parameters_.group_count(); }
+  std::optional<GroupId> frozen_part(GroupId group) const { return groups_[group].frozen_part; }
+  std::span<const ParameterId> members(GroupId group) const { return groups_[group].members; }
 
   // In elements. There are gaps between tensors, which are sent along but never read.
-  Range whole(GroupId group) const;
+  Range whole(GroupId group) const { return {0, groups_[group].elements}; }
   Range shard(GroupId group, int rank) const;
   comm::Partition shards(GroupId group) const {
     return [this, group](int rank) { return shard(group, rank); };
@@ -48,24 +62,28 @@ class Layout {
   // Calls visit(Segment) for each tensor of the group, with an empty segment for those outside `range`.
   template <class Visit>
   void for_each_tensor(GroupId group, Range range, const Visit& visit) const {
-    const Range members = parameters_.members(group);
-    for (ParameterId id = members.begin; id < members.end; ++id) {
+    for (const ParameterId id : members(group)) {
       const Range place = places_[id];
-      const Range inside{std::clamp(place.begin, range.begin, range.end),
-                         std::clamp(place.end, range.begin, range.end)};
+      const Range inside = clamp(place, range);
       const Index first = inside.empty() ? 0 : inside.begin - place.begin;
       visit(Segment{id, inside, {first, first + inside.size()}});
     }
   }
 
  private:
+  struct Group {
+    std::vector<ParameterId> members;
+    Index elements = 0;
+    Index blocks = 0;
+    std::optional<GroupId> frozen_part;
+  };
+
   Index block_start(GroupId group, Index block) const;
 
   const model::ParameterList& parameters_;
   int ranks_;
-  Index alignment_;
   std::vector<Range> places_;  // of each tensor in its group
-  std::vector<Index> blocks_;  // in each group
+  std::vector<Group> groups_;
 };
 
 }  // namespace lockstep::zero

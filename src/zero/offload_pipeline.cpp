@@ -8,55 +8,51 @@ OffloadPipeline::OffloadPipeline(Storage& storage, const Sharding& sharding, Tie
     staging.extent = storage.allocate("zero::staging", tier, sharding.staging_bytes(tier));
 }
 
-const OffloadPipeline::StagingBuffer* OffloadPipeline::await_piece(Sweep& sweep) {
-  while (sweep.loaded.size() <= std::ssize(ring_) / 2 && load_next(sweep)) continue;
-  if (sweep.loaded.empty()) return nullptr;
-  const StagingBuffer& staging = staging_of(sweep.loaded.begin);
-  storage_.wait(staging.last_move);
-  return &staging;
-}
-
-void OffloadPipeline::store_piece(Sweep& sweep) {
-  move(sweep, staging_of(sweep.loaded.begin++), Operand::written);
-}
-
-bool OffloadPipeline::load_next(Sweep& sweep) {
-  auto& [group, piece] = sweep.next;
+void OffloadPipeline::run(Placement placement, Range groups, const Operands& operands, const Work& work) {
+  Range loaded;  // the numbers of the pieces that wait for the work
+  const auto work_on_oldest = [&] {
+    StagingBuffer& staging = ring_[loaded.begin++ % std::ssize(ring_)];
+    storage_.wait(staging.last_move);
+    work(staging.group, staging.range, staging.pieces);
+    move(staging, operands, Operand::written);
+  };
   const Index length = sharding_.piece_elements();
-  while (group < sweep.end && piece * length >= sharding_.range(sweep.placement, group).size())
-    sweep.next = {group + 1};
-  if (group == sweep.end) return false;
-
-  StagingBuffer& staging = staging_of(sweep.loaded.end++);
-  storage_.wait(staging.last_move);
-  const Range kept = sharding_.range(sweep.placement, group);
-  const Range part = piece_of(kept.size(), length, piece++);
-  staging.group = group;
-  staging.range = {kept.begin + part.begin, kept.begin + part.end};
-  std::byte* unused = staging.extent.memory().data;
-  for (std::size_t i = 0; i < sweep.operands.size(); ++i) {
-    const ShardedBuffer& buffer = sweep.operands[i].buffer;
-    if (sweep.operands[i].access == Operand::none) {
-      staging.pieces[i] = {};
-    } else if (buffer.tier(group) == tier_) {
-      staging.pieces[i] = buffer.of(group);
-    } else {
-      staging.pieces[i] = {unused, staging.range, buffer.precision(), part.size()};
-      unused += buffer.copies() * staging.pieces[i].all().size;
+  for (GroupId group = groups.begin; group < groups.end; ++group) {
+    const Range all = sharding_.range(placement, group);
+    for (Index first = all.begin; first < all.end; first += length) {
+      load(ring_[loaded.end++ % std::ssize(ring_)], group, clamp({first, first + length}, all), operands);
+      if (loaded.size() > std::ssize(ring_) / 2) work_on_oldest();
     }
   }
-  move(sweep, staging, Operand::read);
-  return true;
+  while (!loaded.empty()) work_on_oldest();
+  storage_.finish();
 }
 
-void OffloadPipeline::move(const Sweep& sweep, StagingBuffer& staging, Operand::Access direction) {
-  for (std::size_t i = 0; i < sweep.operands.size(); ++i) {
-    const ShardedBuffer& buffer = sweep.operands[i].buffer;
-    if ((sweep.operands[i].access & direction) == 0 || buffer.tier(staging.group) == tier_) continue;
-    for (Index copy = 0; copy < buffer.copies(); ++copy) {
+void OffloadPipeline::load(StagingBuffer& staging, GroupId group, Range range, const Operands& operands) {
+  storage_.wait(staging.last_move);
+  staging = {staging.extent, group, range};
+  std::byte* unused = staging.extent.memory().data;
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    const auto [buffer, access] = operands[i];
+    if (access == Operand::none) continue;
+    if (buffer->tier(group) == tier_) {
+      staging.pieces[i] = buffer->of(group);
+    } else {
+      staging.pieces[i] = {unused, range, buffer->precision(), range.size()};
+      unused += buffer->copies() * staging.pieces[i].all().size;
+    }
+  }
+  move(staging, operands, Operand::read);
+}
+
+void OffloadPipeline::move(StagingBuffer& staging, const Operands& operands, Operand::Access direction) {
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    const auto [buffer, access] = operands[i];
+    if ((access & direction) == 0 || buffer->tier(staging.group) == tier_) continue;
+    for (Index copy = 0; copy < buffer->copies(); ++copy) {
       const Memory memory = staging.pieces[i].copy(copy).all();
       const Extent here{tier_, {0, memory.size}, memory.data};
-      const Extent there = buffer.at(staging.group, staging.range, copy);
+      const Extent there = buffer->at(staging.group, staging.range, copy);
       staging.last_move =
           direction == Operand::read ? storage_.start(there, here) : storage_.start(here, there);
     }

@@ -1,20 +1,19 @@
 #pragma once
 
 #include <array>
-#include <initializer_list>
-#include <span>
+#include <functional>
 #include <vector>
 
 #include "zero/sharded_buffer.hpp"
 
 namespace lockstep::zero {
 
-// A buffer, and what some work does with it.
+// A buffer, and what some work does with it. One that is only written must be written whole.
 struct Operand {
   enum Access { none = 0, read = 1, written = 2, changed = read | written };
 
-  const ShardedBuffer& buffer;
-  Access access;
+  const ShardedBuffer* buffer = nullptr;
+  Access access = none;
 };
 
 // Runs work on one tier, the device or the host. Operands that live there are worked on in place. The others
@@ -22,24 +21,16 @@ struct Operand {
 // and the rest drain behind it.
 class OffloadPipeline {
  public:
-  static constexpr std::size_t kMostOperands = 4;
-  using Pieces = std::array<Piece, kMostOperands>;
+  using Operands = std::array<Operand, 4>;
+  using Pieces = std::array<Piece, 4>;  // one for each operand, empty if it is unused
+  using Work = std::function<void(GroupId, Range, const Pieces&)>;
 
   // `storage` and `sharding` must outlive it.
   OffloadPipeline(Storage& storage, const Sharding& sharding, Tier tier);
 
-  // Calls work(group, range, pieces) for ranges that cover this `placement` of `groups`, in order. They begin
-  // on blocks. There is a piece for each operand, empty if it is unused. One that is only written must be
-  // written whole. All is back in its tier on return.
-  template <class Work>
-  void run(Placement placement, Range groups, std::initializer_list<Operand> operands, const Work& work) {
-    Sweep sweep{placement, groups.end, operands, {groups.begin}};
-    while (const StagingBuffer* const staging = await_piece(sweep)) {
-      work(staging->group, staging->range, staging->pieces);
-      store_piece(sweep);
-    }
-    storage_.finish();
-  }
+  // Calls `work` for ranges that cover this `placement` of `groups`, in order. They begin on blocks. All is
+  // back in its own tier on return.
+  void run(Placement placement, Range groups, const Operands& operands, const Work& work);
 
  private:
   struct StagingBuffer {
@@ -49,23 +40,9 @@ class OffloadPipeline {
     Pieces pieces;
     Storage::Request last_move;
   };
-  struct Sweep {
-    Placement placement;
-    GroupId end;
-    std::span<const Operand> operands;
-    struct {
-      GroupId group;
-      Index piece = 0;
-    } next;        // to be loaded
-    Range loaded;  // the pieces' numbers, from the one being worked on
-  };
 
-  StagingBuffer& staging_of(Index number) { return ring_[number % std::ssize(ring_)]; }
-  // Null at the end.
-  const StagingBuffer* await_piece(Sweep& sweep);
-  void store_piece(Sweep& sweep);
-  bool load_next(Sweep& sweep);
-  void move(const Sweep& sweep, StagingBuffer& staging, Operand::Access direction);
+  void load(StagingBuffer& staging, GroupId group, Range range, const Operands& operands);
+  void move(StagingBuffer& staging, const Operands& operands, Operand::Access direction);
 
   Storage& storage_;
   const Sharding& sharding_;

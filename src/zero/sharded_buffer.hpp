@@ -38,9 +38,10 @@ inline comm::Request start_gather(comm::Collectives& collectives, const Layout& 
 // Some range of every group, for the whole run, in any tier. It owns no memory.
 class ShardedBuffer {
  public:
-  // `extent` has `copies` of the kept elements of all groups, one copy after the other.
-  ShardedBuffer(const Sharding& sharding, Placement placement, Precision precision, const Extent& extent,
-                Index copies = 1)
+  // `extent` has `copies` of the trained groups, one copy after the other. For weights, the frozen ones
+  // follow.
+  ShardedBuffer(const Sharding& sharding, Placement placement, const Extent& extent,
+                Precision precision = Precision::fp32, Index copies = 1)
       : precision_(precision), copies_(copies), copy_stride_(sharding.elements(placement)) {
     Range bytes;
     for (GroupId group = 0; group < sharding.layout().group_count(); ++group) {
@@ -58,12 +59,14 @@ class ShardedBuffer {
   Range range(GroupId group) const { return groups_[group].range; }
   Tier tier(GroupId group) const { return groups_[group].extent.tier; }
 
+  Extent all(GroupId group) const { return groups_[group].extent; }
   Extent at(GroupId group, Range part, Index copy = 0) const {
-    const Index first = part.begin - range(group).begin + copy * copy_stride_;
-    const Index bytes = bytes_per_element(precision_);
-    return groups_[group].extent.slice({first * bytes, (first + part.size()) * bytes});
+    return Stored{all(group), precision_}.at(part.begin - range(group).begin + copy * copy_stride_,
+                                             part.size());
   }
-  Extent all(GroupId group) const { return at(group, range(group)); }
+  Stored stored(GroupId group, Range part, Index copy = 0) const {
+    return {at(group, part, copy), precision_};
+  }
   // Unless it is on disk.
   Piece of(GroupId group) const { return {all(group).memory().data, range(group), precision_, copy_stride_}; }
 

@@ -40,7 +40,6 @@ Sharding::Sharding(const model::ParameterList& parameters, const Settings& setti
     : has_host_(ops::target != ops::Target::cpu),
       settings_(in_effect(settings, has_host_, place)),
       layout_(parameters, place.ranks(), offloads(settings_) ? ops::kBlock : Layout::kLeastAlignment),
-      signs_(parameters, optimizer.compresses, place.ranks()),
       precision_(precision),
       optimizer_(optimizer),
       place_(std::move(place)),
@@ -49,13 +48,6 @@ Sharding::Sharding(const model::ParameterList& parameters, const Settings& setti
       piece_elements_(std::max(largest(moments_), ops::kBlock)) {
   if (offloads(settings_))
     piece_elements_ = std::min(piece_elements_, round_up(settings_.offload.piece, ops::kBlock));
-  // Sizing an inbox takes a visit to every node, and most groups are like the one before.
-  for (GroupId group = 0; group < layout_.group_count(); ++group) {
-    inbox_bytes_.push_back(group > 0 && layout_.are_alike(group - 1, group)
-                               ? inbox_bytes_.back()
-                               : comm::inbox_bytes(place_.topology, place_.rank, layout_.shards(group),
-                                                   adds_locally() ? Precision::fp32 : precision_, order()));
-  }
 }
 
 Range Sharding::range(Placement placement, GroupId group) const {
@@ -63,16 +55,15 @@ Range Sharding::range(Placement placement, GroupId group) const {
   return placement == Placement::sharded ? layout_.shard(group, place_.rank) : layout_.whole(group);
 }
 
-Index Sharding::elements(Placement placement) const {
+Index Sharding::elements(Placement placement, Index groups) const {
   Index total = 0;
-  for (GroupId group = 0; group < layout_.group_count(); ++group) total += range(placement, group).size();
+  for (GroupId group = 0; group < groups; ++group) total += range(placement, group).size();
   return total;
 }
 
-Index Sharding::largest(Placement placement) const {
+Index Sharding::largest(Placement placement, Index groups) const {
   Index most = 0;
-  for (GroupId group = 0; group < layout_.group_count(); ++group)
-    most = std::max(most, range(placement, group).size());
+  for (GroupId group = 0; group < groups; ++group) most = std::max(most, range(placement, group).size());
   return most;
 }
 
@@ -82,59 +73,44 @@ TierBytes Sharding::bytes_in(Tier tier) const {
   return {.weights = has_weights ? weight_bytes() : 0,
           .masters = has_optimizer ? master_bytes() : 0,
           .moments = has_optimizer ? moment_bytes() : 0,
-          .gradient_sums = has_weights ? sum_bytes() : 0,
+          .gradient_sums = has_weights && offloads_weights() ? float_bytes(Placement::sharded) : 0,
           .buffers =
               settings_.offload.buffers * (staging_bytes(tier) + (tier == Tier::host ? bounce_bytes() : 0))};
 }
 
-// The device has staging buffers even if it does not update: it draws the first weights, and rounds restored
-// ones.
+// The device has staging buffers even if it does not update: it rounds the first weights, and restored ones.
 Index Sharding::staging_bytes(Tier tier) const {
   if (tier != Tier::device && tier != update_tier()) return 0;
-  constexpr Index kFloat = sizeof(float);
   Index bytes = 0;
-  if (weights_tier() != tier) bytes += bytes_per_element(precision_) + kFloat;
-  if (optimizer_tier() != tier) bytes += (moment_count() + (masters() == Placement::none ? 0 : 1)) * kFloat;
+  if (weights_tier() != tier) bytes += bytes_per_element(precision_) + kFloatBytes;
+  if (optimizer_tier() != tier)
+    bytes += (moment_count() + (masters() == Placement::none ? 0 : 1)) * kFloatBytes;
   return bytes * piece_elements_;
 }
 
 Index Sharding::bounce_bytes() const {
   if (!has_host_ || !uses(Tier::disk)) return 0;
-  return std::max(piece_elements_, weights_tier() == Tier::disk ? largest(Placement::sharded) : 0) *
-         Index{sizeof(float)};
+  return std::max(piece_elements_,
+                  weights_tier() == Tier::disk ? largest(Placement::sharded, layout_.group_count()) : 0) *
+         kFloatBytes;
 }
 
 Index Sharding::disk_bytes_in_update() const {
   const TierBytes disk = bytes_in(Tier::disk);
+  const Index weights = disk.weights == 0 ? 0 : elements(weights_) * bytes_per_element(precision_);
   const Index read =
-      disk.gradient_sums + disk.moments + (masters() == Placement::none ? disk.weights : disk.masters);
-  return (measures_updates() ? 2 : 1) * read + disk.weights + disk.masters + disk.moments;
+      disk.gradient_sums + disk.moments + (masters() == Placement::none ? weights : disk.masters);
+  return (measures_updates() ? 2 : 1) * read + weights + disk.masters + disk.moments;
 }
 
 comm::MessageMemory Sharding::message_memory() const {
-  const Index sums = local_sum_bytes() + (moments_ == Placement::replicated ? sum_bytes() : 0);
-  if (weights_ != Placement::node_shared)
-    return {.own = bytes_in(Tier::device).weights + sums + signs_.sign_bytes()};
-  return {.own = sums, .common = elements(weights_) * bytes_per_element(precision_)};
+  if (weights_ != Placement::node_shared) return {.own = bytes_in(Tier::device).weights};
+  return {.common = elements(weights_, layout_.group_count()) * bytes_per_element(precision_)};
 }
 
-WorkspaceBytes Sharding::workspace(GroupId group) const {
-  const Index whole = layout_.whole(group).size() * bytes_per_element(precision_);
-  const Index mine = owned(group).size();
-  const bool local = adds_locally();
-  const Index to_page = offloads_weights() ? aio::kPage : 0;
-  return {.gathered = weights_ == Placement::sharded ? whole + to_page : 0,
-          .gradient = forms_in_sums() && place_.rounds == 1
-                          ? 0
-                          : layout_.whole(group).size() * bytes_per_element(gradient_precision(group)),
-          .message = gradient_precision(group) == precision_ || local ? 0 : whole,
-          .inbox = inbox_bytes_[group],
-          .sum = sums() == Placement::none ? mine * Index{sizeof(float)} : 0,
-          .fetched_sum = offloads_weights() ? mine * Index{sizeof(float)} + to_page : 0};
-}
-
-Index Sharding::update_workspace() const {
-  return moments_ == Placement::replicated ? largest(Placement::replicated) * Index{sizeof(float)} : 0;
+Index Sharding::gathered_bytes(GroupId group) const {
+  if (weights_ != Placement::sharded) return 0;
+  return layout_.whole(group).size() * bytes_per_element(precision_) + (offloads_weights() ? aio::kPage : 0);
 }
 
 }  // namespace lockstep::zero

@@ -1,14 +1,14 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
-#include "comm/axes.hpp"
 #include "core/random.hpp"
 #include "optim/optimizer.hpp"
-#include "zero/gradients.hpp"
+#include "store/sharded_state.hpp"
+#include "zero/block_norms.hpp"
 #include "zero/offload_pipeline.hpp"
-#include "zero/signs.hpp"
 #include "zero/weights.hpp"
 
 namespace lockstep::zero {
@@ -17,41 +17,52 @@ namespace lockstep::zero {
 struct OwnedPart {
   ParameterId parameter;
   Range elements;
-  Stored weights;  // the masters
+  Stored weights;  // the masters, if it has any
   std::vector<Stored> moments;
 };
 
-// A rank's part of the weights, gradients and moments. All calls that are not const are collective.
+// For a checkpoint: `values` are the elements `owned` of a tensor of this shape.
+store::ShardedTensor saved_tensor(std::string path, std::vector<Index> shape, Range owned,
+                                  const Stored& values);
+
+// What a pass over the optimizer's state does with each part of an optim::Slice.
+struct Accesses {
+  const ShardedBuffer* sums;  // to read, if any
+  Operand::Access masters, moments, rounded;
+};
+
+// A rank's part of the weights and the optimizer's state. All calls that change it are collective.
 class State {
  public:
   // All is zero at first. The arguments must outlive it.
   State(const comm::Axes& axes, comm::Transport& transport, const Sharding& sharding,
-        const ops::Kernels& kernels);
+        const optim::Settings& optimizer, const ops::Kernels& kernels);
   State(const State&) = delete;
-  ~State() { collectives_.finish(); }
 
   Weights& weights() { return weights_; }
-  Gradients& gradients() { return gradients_; }
 
-  // Draws the first weights.
+  // The first weights, drawn or read.
   void initialise(RandomKey key);
+  void load(const ReadWeights& read, Index piece = kLoadPiece);
+  // By ParameterId, and as a checkpoint names them. After writing to either, call share_owned_parts.
+  std::vector<OwnedPart> owned_parts() const;
+  store::ShardedState saved_state() const;
+  void share_owned_parts();
 
-  // Of the step's gradient sum, by ParameterId.
-  std::span<const double> squared_norms();
-  // Comes before an update that measures.
-  void measure(const optim::Update& update);
-  // Comes before a compressed update.
-  void exchange_signs(const optim::Update& update);
-  // `buffer` has Sharding::update_workspace bytes. Then call share_update, which starts what acquire will
-  // wait for.
-  void update(const optim::Update& update, Memory buffer);
+  // An update from fp32 sums: `measure` takes this rank's shards, and `apply` as much as it has moments for.
+  // Then share_update starts what Weights::acquire will wait for.
+  void measure(const optim::Update& update, const ShardedBuffer& sums);
+  void apply(const optim::Update& update, Range groups, const ShardedBuffer& sums);
   void share_update();
 
-  // By ParameterId. After writing to them, call share_owned_parts.
-  std::vector<OwnedPart> owned_parts() const;
-  void share_owned_parts();
-  // By ParameterId, or empty if the rule never compresses.
-  std::vector<Errors> errors() const;
+  // The rest is for reducers. This visits that `placement` of `groups`, in memory that `tier` can reach.
+  void for_each_slice(Tier tier, Placement placement, Range groups, const Accesses& accesses,
+                      const std::function<void(const Segment&, const optim::Slice&)>& visit);
+  Range trained() const { return {0, sharding_.layout().trained_groups()}; }
+  comm::Collectives& collectives() const { return collectives_; }
+  Storage& storage() { return storage_; }
+  const optim::Settings& optimizer() const { return optimizer_; }
+  const ops::Kernels& kernels() const { return kernels_; }
 
  private:
   struct Measures {
@@ -60,33 +71,20 @@ class State {
     optim::SquaredNorms of(ParameterId id) const { return {weights.of(id), directions.of(id)}; }
   };
 
-  // What a pass of an update does with each buffer.
-  struct Accesses {
-    Operand sums;
-    Operand::Access masters, moments, rounded;
-  };
-
   bool has_masters() const { return sharding_.masters() != Placement::none; }
   const ShardedBuffer& masters() const { return has_masters() ? masters_ : weights_.buffer(); }
-  Range all_groups() const { return {0, sharding_.layout().group_count()}; }
-  // Calls visit(Segment, optim::Slice) for this `placement` of `groups`, in memory that `tier` can reach.
-  template <class Visit>
-  void for_each_slice(Tier tier, Placement placement, Range groups, const Accesses& accesses,
-                      const Visit& visit);
   void share_optimizer_state();
 
-  const comm::Communicator& ranks_;
+  const comm::Axes& axes_;
   comm::Collectives& collectives_;
   const Sharding& sharding_;
+  const optim::Settings& optimizer_;
   const ops::Kernels& kernels_;
   Storage storage_;
   Weights weights_;
   ShardedBuffer masters_;
   ShardedBuffer moments_;
-  Gradients gradients_;
-  ShardedBuffer gathered_sums_;  // where a rank updates more than its shard, one group at a time
-  OffloadPipeline to_device_, to_host_;
-  std::optional<Signs> signs_;
+  OffloadPipeline on_device_, on_host_;
   std::optional<Measures> measures_;
 };
 

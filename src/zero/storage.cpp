@@ -36,6 +36,23 @@ void Extent::write(const std::byte* from) const {
   std::copy_n(from, bytes.size(), memory().data);
 }
 
+void Stored::read(Index first, std::span<float> to) const {
+  if (precision == Precision::fp32) return at(first, std::ssize(to)).read(std::as_writable_bytes(to).data());
+  with_storage_type(precision, [&]<class Real>(Real /*zero*/) {
+    std::vector<Real> narrow(to.size());
+    at(first, std::ssize(to)).read(std::as_writable_bytes(std::span(narrow)).data());
+    std::ranges::copy(narrow, to.begin());
+  });
+}
+
+void Stored::write(Index first, std::span<const float> from) const {
+  if (precision == Precision::fp32) return at(first, std::ssize(from)).write(std::as_bytes(from).data());
+  with_storage_type(precision, [&]<class Real>(Real /*zero*/) {
+    const std::vector<Real> narrow(from.begin(), from.end());
+    at(first, std::ssize(from)).write(std::as_bytes(std::span(narrow)).data());
+  });
+}
+
 Memory whole_pages(Memory memory) {
   if (memory.empty()) return memory;
   const auto address = static_cast<Index>(reinterpret_cast<std::uintptr_t>(memory.data));

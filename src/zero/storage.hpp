@@ -21,9 +21,7 @@ struct Extent {
   std::byte* base = nullptr;
   const aio::ScratchFile* file = nullptr;
 
-  Extent slice(Range part) const {
-    return {tier, {bytes.begin + part.begin, bytes.begin + part.end}, base, file};
-  }
+  Extent slice(Range part) const { return {tier, shift(part, bytes.begin), base, file}; }
   // Unless it is on disk.
   Memory memory() const { return {base + bytes.begin, bytes.size()}; }
 
@@ -34,24 +32,21 @@ struct Extent {
 
 inline Extent on_device(Memory memory) { return {Tier::device, {0, memory.size}, memory.data}; }
 
-// An extent of fp32 numbers.
+// An extent of numbers, which the host reads and writes as floats.
 struct Stored {
   Extent extent;
+  Precision precision = Precision::fp32;
 
-  Index size() const { return extent.bytes.size() / Index{sizeof(float)}; }
+  Index size() const { return extent.bytes.size() / bytes_per_element(precision); }
   Extent at(Index first, Index count) const {
-    return extent.slice({first * Index{sizeof(float)}, (first + count) * Index{sizeof(float)}});
+    return extent.slice(
+        {first * bytes_per_element(precision), (first + count) * bytes_per_element(precision)});
   }
-  void read(Index first, std::span<float> to) const {
-    at(first, std::ssize(to)).read(std::as_writable_bytes(to).data());
-  }
-  void write(Index first, std::span<const float> from) const {
-    at(first, std::ssize(from)).write(std::as_bytes(from).data());
-  }
+  void read(Index first, std::span<float> to) const;
+  void write(Index first, std::span<const float> from) const;
 };
 
-// From the first page boundary in `memory` on, where direct I/O can reach it. Sharding::workspace allows for
-// that.
+// From the first page boundary in `memory` on, where direct I/O can reach it. The workspace allows for that.
 Memory whole_pages(Memory memory);
 
 // A rank's room in every tier, and the moves between them. What goes to or from the disk is whole pages.

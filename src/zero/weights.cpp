@@ -16,13 +16,23 @@ Extent room_for_weights(comm::Transport& transport, Storage& storage, const Shar
 
 }  // namespace
 
+void load_weights(const ReadWeights& read, const model::Parameter& parameter, Range elements,
+                  const Stored& to, Index piece) {
+  std::vector<std::byte> buffer(std::min(piece, elements.size()) * bytes_per_element(to.precision));
+  for (Index first = elements.begin; first < elements.end; first += piece) {
+    const Range part = clamp({first, first + piece}, elements);
+    read(parameter, part, to.precision, buffer.data());
+    to.at(first - elements.begin, part.size()).write(buffer.data());
+  }
+}
+
 Weights::Weights(comm::Transport& transport, comm::Collectives& collectives, Storage& storage,
                  const Sharding& sharding)
     : collectives_(collectives),
       storage_(storage),
       sharding_(sharding),
-      buffer_(sharding, sharding.weights(), sharding.precision(),
-              room_for_weights(transport, storage, sharding)),
+      buffer_(sharding, sharding.weights(), room_for_weights(transport, storage, sharding),
+              sharding.precision()),
       tensors_(sharding.layout().parameters().count()),
       arriving_(sharding.layout().group_count()) {
   fetches_.reserve(arriving_.size());
@@ -59,15 +69,15 @@ void Weights::acquire(GroupId group) {
 
 void Weights::release(GroupId group) {
   collectives_.wait(arriving_[group], "the others to receive their weights");
-  const Range members = sharding_.layout().parameters().members(group);
-  std::fill_n(tensors_.begin() + members.begin, members.size(), Tensor{});
+  for (const ParameterId id : sharding_.layout().members(group)) tensors_[id] = {};
   while (!fetches_.empty() && sharding_.place().topology.nodes() > 1) gather_oldest_fetch();
 }
 
 // Weights that are in common do not move, and the gather only says when they are whole. No rank is still
 // reading the old ones, since all have met for the gradient's norm.
-void Weights::share(GroupId group) {
-  if (sharding_.weights() != Placement::sharded)
+void Weights::share(Index groups) {
+  if (sharding_.weights() == Placement::sharded) return;
+  for (GroupId group = 0; group < groups; ++group)
     arriving_[group] =
         start_gather(collectives_, sharding_.layout(), group, buffer_.of(group), buffer_.of(group));
 }

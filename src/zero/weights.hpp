@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -7,6 +8,15 @@
 #include "zero/sharded_buffer.hpp"
 
 namespace lockstep::zero {
+
+// Writes some of the elements that this rank holds of a parameter, from a saved model into host memory.
+using ReadWeights = std::function<void(const model::Parameter& parameter, Range elements, Precision precision,
+                                       std::byte* to)>;
+
+// Brings them into their tier, `piece` elements at a time.
+constexpr Index kLoadPiece = Index{1} << 21;
+void load_weights(const ReadWeights& read, const model::Parameter& parameter, Range elements,
+                  const Stored& to, Index piece = kLoadPiece);
 
 // The weights that units compute with. All ranks make the same calls in the same order.
 class Weights {
@@ -17,14 +27,14 @@ class Weights {
   // By ParameterId. A group's entries are valid from acquire to release.
   std::span<const Tensor> tensors() const { return tensors_; }
 
-  // `buffer` has WorkspaceBytes::gathered bytes.
+  // `buffer` has Sharding::gathered_bytes.
   void prefetch(GroupId group, Memory buffer);
   void acquire(GroupId group);
   void release(GroupId group);
 
   const ShardedBuffer& buffer() const { return buffer_; }
-  // After each rank has written its shard. The next acquire waits for the others'.
-  void share(GroupId group);
+  // After each rank has written its shards of the first `groups`. The next acquire waits for the others'.
+  void share(Index groups);
 
  private:
   // An offloaded shard on its way into the whole, where it is gathered.

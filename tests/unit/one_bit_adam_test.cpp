@@ -1,10 +1,9 @@
 // 1-bit Adam's kernels and coefficients, against the algorithm written plainly in doubles.
-#include "ops/one_bit.hpp"
+#include "zero/one_bit_adam.hpp"
 
 #include <deque>
 
 #include "kernel_fixture.hpp"
-#include "optim/optimizer.hpp"
 
 namespace lockstep::testing {
 namespace {
@@ -90,23 +89,25 @@ class OneBitAdam : public EachBackEnd {
 
   // A rank from `active_ranks` on has no gradient, and its row is zero.
   void update(Index number, const Doubles& sums, int active_ranks = kRanks) {
-    const optim::Update update(kSettings, {number - 1, 0}, kSumToMean, kNorm, kRanks);
-    ASSERT_EQ(update.is_compressed(), number > kFreeze);
+    const optim::Update update(kSettings, {number - 1, 0}, kSumToMean, kNorm);
+    const OnDevice total(multiply({1, kRanks, Values(kRanks, 1)}, sums));
+    const optim::Slice slice{total.row(), weights_.row(), Tensor(moments_).as<float>(), rounded_,
+                             model::OptimizerGroup::matrices};
+    if (number <= kFreeze) return update.apply(kernels(), slice);
+
+    const ops::OneBitAdam rule = zero::one_bit_coefficients(update, slice.group, kRanks);
     const Matrix<SignPacket> signs{vector_of<SignPacket>(signs_.memory()).data, kRanks + 1, kPackets,
                                    kPackets};
-    const auto slice = [&](Vector<const float> sum, int row) {
-      return optim::Slice{
-          sum, weights_.row(), Tensor(moments_).as<float>(), rounded_, true, {}, {signs.row(row), kPackets}};
-    };
     const OnDevice rows(sums);
-    for (int rank = 0; rank < kRanks && update.is_compressed(); ++rank) {
+    for (int rank = 0; rank < kRanks; ++rank) {
       const Vector<float> own{Tensor(rows).as<float>().row(rank), rank < active_ranks ? kSize : 0};
-      update.propose(slice(own, rank), worker_errors_[rank].row());
+      ops::propose_signs(rule, own, slice.moment(0), slice.moment(1), worker_errors_[rank].row(),
+                         {signs.row(rank), kPackets});
     }
-    if (update.is_compressed())
-      ops::average_signs(signs.slice_rows({0, kRanks}), server_error_.row(), {signs.row(kRanks), kPackets});
-    const OnDevice total(multiply({1, kRanks, Values(kRanks, 1)}, sums));
-    update.apply(kernels(), slice(total.row(), kRanks));
+    const Vector<SignPacket> mean{signs.row(kRanks), kPackets};
+    ops::average_signs(signs.slice_rows({0, kRanks}), server_error_.row(), mean);
+    ops::follow_signs(rule, mean, slice.weights, slice.moment(0), slice.moment(1));
+    kernels().convert(row_of(slice.weights), rounded_);
   }
 
   std::mt19937 random_{8};

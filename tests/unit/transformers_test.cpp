@@ -4,13 +4,13 @@
 #include <numeric>
 
 #include "engine/engine.hpp"
-#include "engine/read_weights.hpp"
 #include "input/parameters.hpp"
 #include "interchange/directory.hpp"
 #include "kernel_fixture.hpp"
 #include "model/family.hpp"
 #include "support/model_files.hpp"
 #include "support/scratch.hpp"
+#include "zero/weights.hpp"
 
 namespace lockstep::testing {
 namespace {

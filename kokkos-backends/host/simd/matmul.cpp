@@ -41,6 +41,7 @@ Grid choose_grid(const ops::Product& product, Index tile_rows, Index threads) {
 }  // namespace
 
 void Kernels::matmul(const ops::Product& product) const {
+  if (product.out.empty()) return portable::Kernels::matmul(product);
   const Multiplier& multiplier = multiplier_for(product.a.matrix, product.b.matrix);
   if (has_few_rows(product, multiplier)) return multiply_few_rows(product, multiplier, workers_);
   const Grid grid = choose_grid(product, multiplier.tile_rows, workers_.count());

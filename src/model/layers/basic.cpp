@@ -21,8 +21,14 @@ Selection biases_in(const LinearShard& shard) {
 Linear::Linear(const Builder& builder, const std::string& name, Index in, Index out, float deviation,
                bool biased, const LinearShard& shard)
     : weight_(builder.model.parameters.add(
-          {name + ".weight", {out, in}, {.deviation = deviation}, weights_in(shard, in, out)})) {
-  if (biased) bias_ = builder.model.parameters.add({name + ".bias", {out}, {}, biases_in(shard)});
+          {name + ".weight",
+           {out, in},
+           {.deviation = deviation},
+           weights_in(shard, in, out),
+           shard.outputs.empty() && shard.inputs.empty() ? Axis::none : Axis::tensor})) {
+  if (!biased) return;
+  bias_ = builder.model.parameters.add(
+      {name + ".bias", {out}, {}, biases_in(shard), shard.outputs.empty() ? Axis::none : Axis::tensor});
 }
 
 void Linear::forward(const Pass& pass, ConstTensor x, Tensor y, const ops::Epilogue& epilogue) const {

@@ -40,7 +40,8 @@ Table add_table(const Builder& builder, const std::string& name, Index rows, boo
       parameters.add({.name = name,
                       .shape = {rows, hidden},
                       .initial = {.deviation = static_cast<float>(builder.settings.init_std)},
-                      .held = share.size() == rows ? Selection() : Selection({share}, {0, hidden}, hidden)}),
+                      .held = share.size() == rows ? Selection() : Selection({share}, {0, hidden}, hidden),
+                      .axis = is_divided ? Axis::tensor : Axis::none}),
       builder.parallel.partition(rows), share};
 }
 
@@ -77,9 +78,10 @@ void Embedding::forward(const Pass& pass) const {
 
 void Embedding::backward(const Pass& pass) const {
   const ConstTensor d_x = dropout_.backward(pass, stream_.in(pass.d_output), stream_.in(pass.scratch));
-  pass.kernels.embed_backward(pass.batch[Field::inputs], tokens_.rows.begin, d_x,
-                              pass.gradients[tokens_.weight], pass.adds_to_tied);
-  if (positions_)
+  if (const Tensor d_tokens = pass.gradients[tokens_.weight]; !d_tokens.empty())
+    pass.kernels.embed_backward(pass.batch[Field::inputs], tokens_.rows.begin, d_x, d_tokens,
+                                pass.adds_to_tied);
+  if (positions_ && !pass.gradients[positions_->weight].empty())
     pass.kernels.embed_backward(pass.batch[Field::positions], 0, d_x, pass.gradients[positions_->weight],
                                 false);
 }

@@ -1,0 +1,114 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "zero/state.hpp"
+
+// How the data-parallel ranks' gradients become one update. The engine knows only a Reducer, and the plan and
+// the forecast only its ReducerPlan.
+namespace lockstep::zero {
+
+// In round `number`, each rank r below `active_ranks` computes micro-batch k = number * ranks + r.
+struct Round {
+  Index number;
+  int active_ranks;
+  bool last;
+};
+
+// Owns the gradients, from the backward pass to the update. All ranks make the same calls in the same order,
+// also in a round that they sit out. Buffers have the sizes that the ReducerPlan gives.
+class Reducer {
+ public:
+  virtual ~Reducer() = default;
+
+  virtual void begin_step(optim::Progress /*done*/, double /*loss_scale*/) {}
+
+  // In each round, for each group. By ParameterId: what the backward pass writes between begin and send.
+  virtual std::span<const Tensor> gradients() const = 0;
+  virtual void begin(GroupId group, const Round& round, Memory gradient) = 0;
+  virtual void send(GroupId group, const Round& round, Memory message, Memory inbox, Memory sum) = 0;
+  // Waits for what was sent. That frees the buffers above but the last.
+  virtual void finish(GroupId group) = 0;
+  // Offloaded sums only: fetch comes before send, and release after finish, which starts to store the sum.
+  virtual void fetch_sum(GroupId group, const Round& round, Memory fetched_sum) = 0;
+  virtual void release_sum(GroupId group) = 0;
+
+  // After the last round, for a group that both `ends` of a pipeline have: adds each one's sum to the
+  // other's.
+  virtual void join(GroupId group, comm::Collectives& ends, Memory message, Memory scratch) = 0;
+  // The squared norms of the step's sum, by ParameterId; or none, to have the step run again.
+  virtual std::optional<std::span<const double>> end_step() = 0;
+
+  // Unless the step is skipped: what can be sent only once the update is known, and then the update.
+  virtual void exchange(const optim::Update& /*update*/) {}
+  virtual void apply(const optim::Update& update, Memory workspace) = 0;
+
+  // What it keeps from step to step, for checkpoints.
+  virtual store::ShardedState saved_state() const { return {}; }
+  // Whether this step has used those of the tensors that hold only for this number of ranks.
+  virtual bool uses_rank_state() const { return false; }
+};
+
+// One rank's bytes on the device for the whole run, and more.
+struct ReducerMemory {
+  Index sums;        // of gradients
+  Index state;       // all else
+  Index shared;      // the part of those two that other ranks read
+  Index update;      // of the workspace, for Reducer::apply
+  Index checkpoint;  // in the file, for all ranks
+};
+
+// The bytes of the workspace that a group's gradient takes for a while.
+struct GradientWorkspace {
+  Index gradient;     // one micro-batch's, until it has been sent
+  Index message;      // its rounded copy, which takes over when it is sent; 0 if it needs none
+  Index inbox;        // terms and sums from other nodes, until they have been added
+  Index sum;          // this rank's shard of the gradient, from when it is sent until the update
+  Index fetched_sum;  // in its place if sums are offloaded: from being fetched until it is stored again
+};
+
+// A collective among the data-parallel ranks, or else bytes that a rank reads and writes in its own memory.
+struct Message {
+  enum Kind { local, reduce_scatter, all_gather };
+
+  Kind kind;
+  Index bytes;  // of the whole, and not of a rank's part
+  Precision precision = Precision::fp32;
+  comm::Order order = comm::Order::by_rank;
+  bool accumulate = false;
+};
+
+// What a reducer will hold and send. It needs neither the other ranks nor the memory.
+class ReducerPlan {
+ public:
+  virtual ~ReducerPlan() = default;
+
+  virtual ReducerMemory memory() const = 0;
+  virtual GradientWorkspace workspace(GroupId group) const = 0;
+
+  // The messages of those three calls of the reducer, one after the other, in a typical step.
+  virtual std::vector<Message> send(GroupId group, const Round& round) const = 0;
+  virtual std::vector<Message> exchange() const { return {}; }
+  virtual std::vector<Message> apply() const = 0;
+
+  // Collective. The plan and the arguments must outlive the result.
+  virtual std::unique_ptr<Reducer> start(const comm::Axes& axes, comm::Transport& transport,
+                                         State& state) const = 0;
+};
+
+// What is known of a reducer before a layout is chosen.
+struct ReducerKind {
+  std::unique_ptr<ReducerPlan> (*plan)(const Sharding& sharding);  // which must outlive the result
+  bool allows_sharding = true;                                     // ZeRO stages above 0
+  bool sends_gradients = true;                                     // in a typical step
+  std::string_view typical_steps;                                  // which those are, if not all
+  std::string_view rank_state;  // a name for what it saves that holds for one number of ranks, if anything
+};
+
+const ReducerKind& reducer_for(const optim::Settings& optimizer);
+
+}  // namespace lockstep::zero
