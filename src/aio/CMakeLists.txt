@@ -1,5 +1,5 @@
 lockstep_library(aio
-  SOURCES queue.cpp scratch_file.cpp thread_queue.cpp
+  SOURCES scratch_file.cpp thread_queue.cpp
   PUBLIC lockstep_core
   PRIVATE lockstep_store)
 

@@ -1,6 +1,6 @@
 #include <system_error>
 
-#include "aio/queue.hpp"
+#include "aio/scratch_file.hpp"
 
 namespace lockstep::aio {
 

@@ -79,6 +79,17 @@ void ScratchFile::transfer(int descriptor, Request request) const {
   }
 }
 
+std::unique_ptr<Queue> make_queue(const ScratchFile& file, const Settings& settings) {
+  Settings rounded = settings;
+  rounded.block_bytes = round_up(settings.block_bytes, kPage);
+  try {
+    if (settings.engine != Engine::threads) return make_uring_queue(file, rounded);
+  } catch (const std::system_error&) {
+    if (settings.engine == Engine::io_uring) throw;
+  }
+  return make_thread_queue(file, rounded);
+}
+
 bool is_in_memory(const std::filesystem::path& directory) {
   struct statfs system {};
   return ::statfs(directory.c_str(), &system) == 0 &&

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "aio/queue.hpp"
+#include "aio/scratch_file.hpp"
 #include "store/background.hpp"
 
 namespace lockstep::aio {

@@ -6,7 +6,7 @@
 #include <system_error>
 #include <utility>
 
-#include "aio/queue.hpp"
+#include "aio/scratch_file.hpp"
 
 namespace lockstep::aio {
 namespace {

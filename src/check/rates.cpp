@@ -4,7 +4,7 @@
 #include <cstring>
 #include <vector>
 
-#include "aio/queue.hpp"
+#include "aio/scratch_file.hpp"
 #include "check/checks.hpp"
 #include "comm/transport.hpp"
 #include "core/stopwatch.hpp"

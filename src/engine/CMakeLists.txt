@@ -1,3 +1,3 @@
 lockstep_library(engine
-  SOURCES batches.cpp engine.cpp runner.cpp
+  SOURCES batches.cpp engine.cpp
   PUBLIC lockstep_plan)

@@ -2,19 +2,80 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <numeric>
+#include <optional>
 
 namespace lockstep::engine {
+
+using namespace plan::action;
+
+// Carries out the actions of one round. Each overload's name says in which phase its time counts.
+struct Engine::Executor {
+  Engine& engine;
+  const plan::MemoryPlan& memory;
+  zero::Round round;
+  // A rank that sits the round out has none, and only serves its shards.
+  std::optional<model::MicroBatch> batch;
+  zero::Weights& weights = engine.state_.weights();
+  zero::Reducer& reducer = *engine.reducer_;
+  comm::Pipe& pipe = engine.pipe_;
+
+  Memory at(Slot slot) const { return memory.at(slot, engine.workspace_, round.number); }
+
+  void gather(const Prefetch& a) const { weights.prefetch(a.group, at(a.weights)); }
+  void gather(const Acquire& a) const { weights.acquire(a.group); }
+  void gather(const Release& a) const { weights.release(a.group); }
+
+  void reduce(const FetchSum& a) const { reducer.fetch_sum(a.group, round, at(a.sum)); }
+  void reduce(const ReleaseSum& a) const { reducer.release_sum(a.group); }
+  void reduce(const BeginGradient& a) const { reducer.begin(a.group, round, at(a.gradient)); }
+  void reduce(const SendGradient& a) const {
+    reducer.send(a.group, round, at(a.message), at(a.inbox), at(a.sum));
+  }
+  void reduce(const FinishGradient& a) const { reducer.finish(a.group); }
+
+  void pipeline(const Send& a) const {
+    if (batch) pipe.send(a.direction, at(a.bytes));
+  }
+  void pipeline(const AwaitSent& a) const { pipe.await_sent(a.direction); }
+  void pipeline(const Receive& a) const {
+    if (batch) pipe.receive(a.direction, at(a.bytes));
+  }
+  void pipeline(const JoinTied& a) const { reducer.join(a.group, pipe.ends(), at(a.message), at(a.scratch)); }
+
+  template <class Action>
+  void operator()(const Action& action) const {
+    if constexpr (requires { gather(action); }) {
+      engine.clock_.time(Phase::gather, [&] { gather(action); });
+    } else if constexpr (requires { reduce(action); }) {
+      engine.clock_.time(Phase::reduce, [&] { reduce(action); });
+    } else if constexpr (requires { pipeline(action); }) {
+      engine.clock_.time(Phase::pipeline, [&] { pipeline(action); });
+    } else if (batch) {
+      const model::Pass pass{.kernels = engine.kernels_,
+                             .batch = *batch,
+                             .weights = weights.tensors(),
+                             .gradients = reducer.gradients(),
+                             .peers = engine.tensor_group_};
+      engine.clock_.time(std::is_same_v<Action, Forward> ? Phase::forward : Phase::backward,
+                         [&] { action.run(pass, std::bind_front(&Executor::at, this)); });
+    }
+  }
+};
 
 Engine::Engine(const comm::Communicator& ranks, const Job& job, const plan::Plan& plan,
                const ops::Kernels& kernels, PhaseClock& clock)
     : job_(job),
       plan_(plan),
+      kernels_(kernels),
       clock_(clock),
       axes_(ranks, plan.mesh),
       transport_(ranks, plan.topology, plan.message_memory(), kernels),
-      runner_(axes_, transport_, job, plan, kernels, clock,
-              transport_.allocate("train::workspace", plan.memory().workspace)),
+      workspace_(transport_.allocate("train::workspace", plan.memory().workspace)),
+      tensor_group_(plan.mesh.tensor > 1 ? &transport_.collectives(axes_.tensor()) : nullptr),
+      pipe_(axes_, transport_),
+      batches_(axes_, job, plan.batch_plan),
       state_(axes_, transport_, plan.sharding, job.optimizer, kernels),
       reducer_(plan.reducer->start(axes_, transport_, state_)) {}
 
@@ -24,15 +85,33 @@ store::ShardedState Engine::saved_state() const {
   return tensors;
 }
 
+void Engine::run_rounds(const plan::Schedule& schedule, double loss_scale) {
+  const plan::BatchPlan& batch_plan = batches_.batch_plan();
+  const auto execute = [&](const std::vector<plan::Action>& actions, Index number) {
+    if (actions.empty() || number < 0 || number >= batch_plan.rounds()) return;
+    Executor executor{*this, schedule.memory, batch_plan.round(number)};
+    if (axes_.data().rank() < executor.round.active_ranks)
+      executor.batch = batches_.micro_batch(number, /*training=*/&schedule == &plan_.training, loss_scale);
+    for (const plan::Action& action : actions) std::visit(executor, action);
+  };
+  for (Index tick = 0; tick < batch_plan.rounds() + schedule.lag; ++tick) {
+    execute(schedule.forward, tick);
+    execute(schedule.backward, tick - schedule.lag);
+  }
+  execute(schedule.closing, batch_plan.rounds() - 1);
+}
+
 Gradient Engine::compute_gradient(const ReadSample& read, Range samples, double loss_scale,
                                   optim::Progress done) {
-  Loss loss;
+  clock_.time(Phase::data, [&] { batches_.load(read, samples); });
   std::optional<std::span<const double>> squares;
   while (!squares) {
     reducer_->begin_step(done, loss_scale);
-    loss = runner_.train(state_.weights(), *reducer_, read, samples, loss_scale);
+    run_rounds(plan_.training, loss_scale);
     clock_.time(Phase::reduce, [&] { squares = reducer_->end_step(); });
   }
+  Loss loss;
+  clock_.time(Phase::reduce, [&] { batches_.add_losses(loss); });
   const double sum_to_mean = plan_.tokens_per_micro_batch / (std::max<Index>(loss.targets, 1) * loss_scale);
   const double norm = std::sqrt(std::accumulate(squares->begin(), squares->end(), 0.0)) * sum_to_mean;
   return {loss.mean(), loss.targets, norm, sum_to_mean, *squares};
@@ -43,13 +122,19 @@ void Engine::update(const Gradient& gradient, optim::Progress done) {
   clock_.time(Phase::reduce, [&] { reducer_->exchange(update); });
   const plan::Schedule& schedule = plan_.training;
   clock_.time(Phase::update,
-              [&] { reducer_->apply(update, schedule.memory.at(schedule.update, runner_.workspace())); });
+              [&] { reducer_->apply(update, schedule.memory.at(schedule.update, workspace_)); });
   clock_.time(Phase::gather, [&] { state_.share_update(); });
 }
 
 Loss Engine::evaluate(const ReadSample& read, Range samples) {
   Loss loss;
-  clock_.time(Phase::validate, [&] { loss = runner_.evaluate(state_.weights(), read, samples); });
+  clock_.time(Phase::validate, [&] {
+    for (Index first = samples.begin; first < samples.end; first += job_.train.global_batch) {
+      batches_.load(read, {first, std::min(first + job_.train.global_batch, samples.end)});
+      run_rounds(plan_.evaluation, 1);
+      batches_.add_losses(loss);
+    }
+  });
   return loss;
 }
 

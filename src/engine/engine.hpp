@@ -2,7 +2,8 @@
 
 #include <span>
 
-#include "engine/runner.hpp"
+#include "engine/batches.hpp"
+#include "engine/phases.hpp"
 
 namespace lockstep::engine {
 
@@ -35,16 +36,24 @@ class Engine {
                             optim::Progress done = {});
   void update(const Gradient& gradient, optim::Progress done);
 
-  // Any number of samples, without dropout.
+  // Any number of samples, without dropout. Their micro-batches' losses are added in order.
   Loss evaluate(const ReadSample& read, Range samples);
 
  private:
+  struct Executor;
+
+  void run_rounds(const plan::Schedule& schedule, double loss_scale);
+
   const Job& job_;
   const plan::Plan& plan_;
+  const ops::Kernels& kernels_;
   PhaseClock& clock_;
   comm::Axes axes_;
   comm::Transport transport_;
-  Runner runner_;
+  Memory workspace_;
+  comm::Collectives* tensor_group_;  // null unless layers are split
+  comm::Pipe pipe_;
+  Batches batches_;
   zero::State state_;
   std::unique_ptr<zero::Reducer> reducer_;
 };

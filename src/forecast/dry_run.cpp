@@ -3,7 +3,6 @@
 #include <functional>
 #include <utility>
 
-#include "engine/passes.hpp"
 #include "forecast/kernel_clock.hpp"
 #include "forecast/kernel_work.hpp"
 
@@ -39,14 +38,13 @@ DryRun::DryRun(const plan::Plan& plan, const Group& parts, const Cluster& cluste
 Memory DryRun::at(plan::MemoryPlan::Slot slot) const { return unread(plan_.training.memory.bytes(slot)); }
 
 Cost DryRun::cost_of(const plan::action::Forward& action) {
-  engine::run_pass(action, {.kernels = *kernels_, .batch = batch_, .weights = weights_, .peers = this},
-                   std::bind_front(&DryRun::at, this));
+  action.run({.kernels = *kernels_, .batch = batch_, .weights = weights_, .peers = this},
+             std::bind_front(&DryRun::at, this));
   return take_cost(Part::forward);
 }
 
 Cost DryRun::cost_of(const plan::action::Backward& action) {
-  engine::run_pass(
-      action,
+  action.run(
       {.kernels = *kernels_, .batch = batch_, .weights = weights_, .gradients = gradients_, .peers = this},
       std::bind_front(&DryRun::at, this));
   return take_cost(Part::backward);

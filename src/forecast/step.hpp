@@ -12,7 +12,7 @@ struct RankStep {
   Cost closing;  // the norm and the update
 };
 
-// Walks the plan's schedule as train::Runner does, with a clock in place of kernels and messages. `plan` is
+// Walks the plan's schedule as engine::Engine does, with a clock in place of kernels and messages. `plan` is
 // that of `rank`, which is taken to have a micro-batch in every round.
 RankStep simulate_step(const Job& job, const plan::Plan& plan, int rank, const Cluster& cluster,
                        const Rates& rates);

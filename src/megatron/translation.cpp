@@ -13,7 +13,7 @@
 #include "input/text.hpp"
 #include "megatron/hjson.hpp"
 #include "megatron/rules.hpp"
-#include "optim/schedule.hpp"
+#include "optim/settings.hpp"
 #include "plan/batch_sizes.hpp"
 
 namespace lockstep::megatron {

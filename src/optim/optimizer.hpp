@@ -8,7 +8,7 @@
 #include "model/parameter.hpp"
 #include "ops/kernels.hpp"
 #include "ops/update.hpp"
-#include "optim/schedule.hpp"
+#include "optim/settings.hpp"
 
 // All that the step knows of the optimizers. The rules themselves are in ops/update_rules.hpp.
 namespace lockstep::optim {

@@ -1,4 +1,4 @@
-#include "optim/schedule.hpp"
+#include "optim/settings.hpp"
 
 #include <algorithm>
 #include <cmath>

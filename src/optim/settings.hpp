@@ -53,6 +53,18 @@ struct Settings {
   Pace pace;                         // no key: it comes from the run's past
 };
 
+// What has been applied so far. A skipped step counts in neither.
+struct Progress {
+  Index updates = 0;
+  Index samples = 0;
+};
+
+// The rate of the next update.
+double learning_rate(const Settings& settings, Progress done);
+
+// The pace that keeps the rate where `before` has it after `updates`, for a decay that ends at `decay_steps`.
+Pace pace_to(Index decay_steps, const Settings& before, Index updates);
+
 // What the rules need memory for.
 struct Footprint {
   Index moments;

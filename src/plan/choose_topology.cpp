@@ -9,11 +9,10 @@
 
 namespace lockstep::plan {
 
-comm::Topology choose_topology(const comm::Communicator& ranks, const Job& job, const Log& log,
-                               const std::function<comm::MessageMemory(const Plan&)>& memory_of) {
+comm::Topology choose_topology(const comm::Communicator& ranks, const Job& job, const Log& log) {
   if (!job.run.shared_memory) return {ranks.size(), 1};
   return share_if_room(
-      ranks, [&](const comm::Topology& hosts) { return memory_of(Plan(job, hosts, ranks.rank())); },
+      ranks, [&](const comm::Topology& hosts) { return Plan(job, hosts, ranks.rank()).message_memory(); },
       [&](const std::string& note) { log.line("note     {}", note); });
 }
 

@@ -12,9 +12,7 @@ namespace lockstep::plan {
 
 // The ranks of each host share memory, unless run.shared_memory forbids it or, with a note, some host lacks
 // the room. Collective.
-comm::Topology choose_topology(
-    const comm::Communicator& ranks, const Job& job, const Log& log,
-    const std::function<comm::MessageMemory(const Plan&)>& memory_of = &Plan::message_memory);
+comm::Topology choose_topology(const comm::Communicator& ranks, const Job& job, const Log& log);
 
 // The same without a job. `memory_on` says what this rank would share on a topology.
 comm::Topology share_if_room(const comm::Communicator& ranks,

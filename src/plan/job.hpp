@@ -87,6 +87,7 @@ struct Job {
   zero::Settings zero;
   Parallel parallel;
   RunSettings run;
+  bool only_evaluates = false;  // no key: all is frozen, and there is no training step
 };
 
 }  // namespace lockstep

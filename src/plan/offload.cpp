@@ -8,7 +8,7 @@
 #include <optional>
 #include <system_error>
 
-#include "aio/queue.hpp"
+#include "aio/scratch_file.hpp"
 #include "core/error.hpp"
 #include "core/host.hpp"
 #include "core/quantity.hpp"

@@ -10,6 +10,18 @@
 #include "optim/optimizer.hpp"
 
 namespace lockstep::plan {
+namespace {
+
+model::Model model_of(const Job& job, const comm::ProcessGroup& tensor) {
+  model::Model model = model::make_model(
+      job.model, {job.train.micro_batch, job.train.precision, random_key(job, "dropout"), tensor,
+                  /*only_decodes=*/false, ops::target});
+  for (Index id = 0; job.only_evaluates && id < model.parameters.count(); ++id)
+    model.parameters[id].trained = false;
+  return model;
+}
+
+}  // namespace
 
 Index bytes_per_sample(const model::Settings& model) {
   const model::Objective& objective = *model.family->objective;
@@ -41,15 +53,13 @@ Plan::Plan(const Job& job, const comm::Topology& all_ranks, int rank)
       batch_plan{job.train.global_batch / job.train.micro_batch, mesh.data},
       tokens_per_micro_batch(job.train.micro_batch * job.model.sequence),
       batch_bytes(batch_plan.rounds() * job.train.micro_batch * bytes_per_sample(job.model)),
-      model(model::make_model(job.model,
-                              {job.train.micro_batch, job.train.precision, random_key(job, "dropout"), tensor,
-                               /*only_decodes=*/false, ops::target})),
+      model(model_of(job, tensor)),
       stage(take_stage(model, job.train.recompute, mesh, topology, rank)),
       sharding(model.parameters, job.zero, job.train.precision, optim::footprint(job.optimizer),
                {mesh.data_group(topology, rank), batch_plan.rounds(), mesh.splits_model()}),
       reducer(zero::reducer_for(job.optimizer).plan(sharding)),
-      training(schedule_training(model, stage, sharding, *reducer, job.train.recompute)),
-      evaluation(schedule_evaluation(model, stage, sharding, *reducer)) {}
+      training(job.only_evaluates ? Schedule{} : schedule_training(*this, job.train.recompute)),
+      evaluation(schedule_evaluation(*this)) {}
 
 MemoryUse Plan::memory() const {
   const zero::TierBytes kept = sharding.bytes_in(zero::Tier::device);

@@ -4,6 +4,8 @@
 #include "model/unit.hpp"
 #include "plan/job.hpp"
 #include "plan/schedule.hpp"
+#include "plan/stage.hpp"
+#include "zero/reducer.hpp"
 
 namespace lockstep::plan {
 

@@ -4,6 +4,8 @@
 #include <deque>
 #include <utility>
 
+#include "plan/plan.hpp"
+
 namespace lockstep::plan {
 namespace {
 
@@ -19,15 +21,14 @@ struct Visit {
 // completes its term, and has one more visit to be stored.
 class Builder {
  public:
-  Builder(const model::Model& model, const Stage& stage, const zero::Sharding& sharding,
-          const zero::ReducerPlan& reducer, bool keep_saved, Index lag)
-      : model_(model),
-        stage_(stage),
-        sharding_(sharding),
-        reducer_(reducer),
+  Builder(const Plan& plan, bool keep_saved, Index lag)
+      : model_(plan.model),
+        stage_(plan.stage),
+        sharding_(plan.sharding),
+        reducer_(*plan.reducer),
         keep_saved_(keep_saved),
-        units_(model.units.size()),
-        groups_(sharding.layout().group_count()),
+        units_(model_.units.size()),
+        groups_(sharding_.layout().group_count()),
         schedule_{.lag = lag} {}
 
   Schedule build(const std::vector<Visit>& visits, bool trains) && {
@@ -262,21 +263,19 @@ std::vector<Visit> forward_through(Range units) {
 
 }  // namespace
 
-Schedule schedule_training(const model::Model& model, const Stage& stage, const zero::Sharding& sharding,
-                           const zero::ReducerPlan& reducer, Recompute recompute) {
+Schedule schedule_training(const Plan& plan, Recompute recompute) {
+  const Stage& stage = plan.stage;
   const auto [begin, end] = stage.units;
   std::vector<Visit> visits = forward_through({begin, stage.is_last() ? end - 1 : end});
   for (Index unit = end - 1; unit >= std::max(begin, stage.lowest_trained); --unit)
     visits.push_back({unit, true});
   const Index lag = visits.back().backward ? stage.count - 1 - stage.number : 0;
-  return Builder(model, stage, sharding, reducer, recompute == Recompute::none, lag)
-      .build(visits, /*trains=*/true);
+  return Builder(plan, recompute == Recompute::none, lag).build(visits, /*trains=*/true);
 }
 
-Schedule schedule_evaluation(const model::Model& model, const Stage& stage, const zero::Sharding& sharding,
-                             const zero::ReducerPlan& reducer) {
-  return Builder(model, stage, sharding, reducer, /*keep_saved=*/false, /*lag=*/0)
-      .build(forward_through(stage.units), /*trains=*/false);
+Schedule schedule_evaluation(const Plan& plan) {
+  return Builder(plan, /*keep_saved=*/false, /*lag=*/0)
+      .build(forward_through(plan.stage.units), /*trains=*/false);
 }
 
 }  // namespace lockstep::plan

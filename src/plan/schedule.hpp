@@ -7,8 +7,6 @@
 #include "model/unit.hpp"
 #include "plan/job.hpp"
 #include "plan/memory_plan.hpp"
-#include "plan/stage.hpp"
-#include "zero/reducer.hpp"
 
 namespace lockstep::plan {
 
@@ -28,14 +26,33 @@ struct Acquire {
 struct Release {
   GroupId group;
 };
+// `run` calls the unit, in a step or its forecast. `pass` comes without memory; at(Slot) says where that is.
 struct Forward {
   const model::Unit* unit;
   Slot input, output, saved, scratch;
+
+  void run(model::Pass pass, const auto& at) const {
+    pass.input = at(input);
+    pass.output = at(output);
+    pass.saved = at(saved);
+    pass.scratch = at(scratch);
+    unit->forward(pass);
+  }
 };
 struct Backward {
   const model::Unit* unit;
   Slot input, d_output, d_input, saved, scratch;
   bool adds_to_tied;
+
+  void run(model::Pass pass, const auto& at) const {
+    pass.input = at(input);
+    pass.d_output = at(d_output);
+    pass.d_input = at(d_input);
+    pass.saved = at(saved);
+    pass.scratch = at(scratch);
+    pass.adds_to_tied = adds_to_tied;
+    unit->backward(pass);
+  }
 };
 struct FetchSum {
   GroupId group;
@@ -88,9 +105,9 @@ struct Schedule {
   MemoryPlan memory;
 };
 
-Schedule schedule_training(const model::Model& model, const Stage& stage, const zero::Sharding& sharding,
-                           const zero::ReducerPlan& reducer, Recompute recompute);
-Schedule schedule_evaluation(const model::Model& model, const Stage& stage, const zero::Sharding& sharding,
-                             const zero::ReducerPlan& reducer);
+// They read the plan's model, stage, sharding and reducer.
+struct Plan;
+Schedule schedule_training(const Plan& plan, Recompute recompute);
+Schedule schedule_evaluation(const Plan& plan);
 
 }  // namespace lockstep::plan

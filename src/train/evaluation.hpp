@@ -4,7 +4,7 @@
 
 #include "engine/batches.hpp"
 #include "plan/machine.hpp"
-#include "zero/weights.hpp"
+#include "zero/state.hpp"
 
 namespace lockstep::train {
 

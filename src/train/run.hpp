@@ -11,7 +11,7 @@
 #include "plan/machine.hpp"
 #include "train/data.hpp"
 #include "train/past.hpp"
-#include "zero/weights.hpp"
+#include "zero/state.hpp"
 
 namespace lockstep::train {
 

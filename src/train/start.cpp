@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "optim/schedule.hpp"
+#include "optim/settings.hpp"
 #include "plan/batch_sizes.hpp"
 #include "store/run_files.hpp"
 #include "text/tokenizer.hpp"

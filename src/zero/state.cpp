@@ -58,8 +58,14 @@ void State::initialise(RandomKey key) {
 
 void State::load(const ReadWeights& read, Index piece) {
   axes_.all().agree("the others to read their weights", [&] {
-    for (const OwnedPart& part : owned_parts())
-      load_weights(read, sharding_.layout().parameters()[part.parameter], part.elements, part.weights, piece);
+    for (const auto& [id, elements, weights, moments] : owned_parts()) {
+      std::vector<std::byte> buffer(std::min(piece, elements.size()) * bytes_per_element(weights.precision));
+      for (Index first = elements.begin; first < elements.end; first += piece) {
+        const Range part = clamp({first, first + piece}, elements);
+        read(sharding_.layout().parameters()[id], part, weights.precision, buffer.data());
+        weights.at(first - elements.begin, part.size()).write(buffer.data());
+      }
+    }
   });
   share_owned_parts();
 }

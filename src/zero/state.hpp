@@ -13,6 +13,10 @@
 
 namespace lockstep::zero {
 
+// Writes some of the elements that this rank holds of a parameter, from a saved model into host memory.
+using ReadWeights = std::function<void(const model::Parameter& parameter, Range elements, Precision precision,
+                                       std::byte* to)>;
+
 // This rank's shard of one tensor: what it saves and loads.
 struct OwnedPart {
   ParameterId parameter;
@@ -41,9 +45,9 @@ class State {
 
   Weights& weights() { return weights_; }
 
-  // The first weights, drawn or read.
+  // The first weights, drawn, or read `piece` elements at a time.
   void initialise(RandomKey key);
-  void load(const ReadWeights& read, Index piece = kLoadPiece);
+  void load(const ReadWeights& read, Index piece = Index{1} << 21);
   // By ParameterId, and as a checkpoint names them. After writing to either, call share_owned_parts.
   std::vector<OwnedPart> owned_parts() const;
   store::ShardedState saved_state() const;

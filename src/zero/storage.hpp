@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "aio/queue.hpp"
+#include "aio/scratch_file.hpp"
 #include "comm/communicator.hpp"
 #include "ops/device.hpp"
 #include "ops/stream.hpp"

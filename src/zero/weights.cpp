@@ -16,16 +16,6 @@ Extent room_for_weights(comm::Transport& transport, Storage& storage, const Shar
 
 }  // namespace
 
-void load_weights(const ReadWeights& read, const model::Parameter& parameter, Range elements,
-                  const Stored& to, Index piece) {
-  std::vector<std::byte> buffer(std::min(piece, elements.size()) * bytes_per_element(to.precision));
-  for (Index first = elements.begin; first < elements.end; first += piece) {
-    const Range part = clamp({first, first + piece}, elements);
-    read(parameter, part, to.precision, buffer.data());
-    to.at(first - elements.begin, part.size()).write(buffer.data());
-  }
-}
-
 Weights::Weights(comm::Transport& transport, comm::Collectives& collectives, Storage& storage,
                  const Sharding& sharding)
     : collectives_(collectives),

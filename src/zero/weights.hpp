@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <span>
 #include <vector>
 
@@ -8,15 +7,6 @@
 #include "zero/sharded_buffer.hpp"
 
 namespace lockstep::zero {
-
-// Writes some of the elements that this rank holds of a parameter, from a saved model into host memory.
-using ReadWeights = std::function<void(const model::Parameter& parameter, Range elements, Precision precision,
-                                       std::byte* to)>;
-
-// Brings them into their tier, `piece` elements at a time.
-constexpr Index kLoadPiece = Index{1} << 21;
-void load_weights(const ReadWeights& read, const model::Parameter& parameter, Range elements,
-                  const Stored& to, Index piece = kLoadPiece);
 
 // The weights that units compute with. All ranks make the same calls in the same order.
 class Weights {

@@ -22,7 +22,7 @@ class Offload : public ::testing::Test {
   Offload() { std::filesystem::create_directory(disk); }
   ~Offload() override { std::filesystem::remove(disk); }
 
-  // Pieces of one block, so that each unit takes every lane more than once.
+  // Pieces of one block, so that each unit takes every staging buffer more than once.
   Words nvme() const {
     return {"--zero.offload=nvme", "--zero.offload_path=" + disk.string(), "--zero.offload_piece=4096"};
   }

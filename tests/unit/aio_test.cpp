@@ -7,7 +7,7 @@
 #include <cstring>
 #include <system_error>
 
-#include "aio/queue.hpp"
+#include "aio/scratch_file.hpp"
 #include "core/random.hpp"
 #include "support/scratch.hpp"
 #include "zero/storage.hpp"

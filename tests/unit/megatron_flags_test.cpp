@@ -11,7 +11,7 @@
 #include "input/text.hpp"
 #include "megatron/options.hpp"
 #include "megatron/translation.hpp"
-#include "optim/schedule.hpp"
+#include "optim/settings.hpp"
 #include "support/scratch.hpp"
 #include "text/sentencepiece.hpp"
 

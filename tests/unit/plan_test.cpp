@@ -3,7 +3,7 @@
 #include <random>
 
 #include "input/parameters.hpp"
-#include "optim/schedule.hpp"
+#include "optim/settings.hpp"
 #include "plan/plan.hpp"
 
 namespace lockstep::plan {

@@ -40,6 +40,9 @@ TEST_P(Kernel, ProductsOfAnyShape) {
       if (form < 2) continue;
       const Doubles ones{k, 1, std::vector<double>(k, 1)};
       EXPECT_LT(relative_error(row_sums, multiply(a, ones)), kRounding);
+      const OnDevice sums_alone(1, m, precision);
+      kernels().matmul({.a = ops::transposed(turned_a), .b = ops::plain(plain_b), .a_row_sums = sums_alone});
+      EXPECT_LT(relative_error(sums_alone, multiply(a, ones)), kRounding);
     }
   }
 }

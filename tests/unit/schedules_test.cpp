@@ -8,7 +8,7 @@
 
 #include "core/random.hpp"
 #include "optim/loss_scale.hpp"
-#include "optim/schedule.hpp"
+#include "optim/settings.hpp"
 #include "plan/batch_sizes.hpp"
 
 namespace lockstep::testing {

@@ -10,7 +10,6 @@
 #include "model/family.hpp"
 #include "support/model_files.hpp"
 #include "support/scratch.hpp"
-#include "zero/weights.hpp"
 
 namespace lockstep::testing {
 namespace {
