@@ -194,9 +194,9 @@ TEST(ConvnetInput, ReadsListsAsTheyAreTypedAndAsItWritesThem) {
 
 TEST(ConvnetInput, RefusesWhatCannotWork) {
   const std::vector<std::pair<std::string, std::string>> mistakes = {
-      {"--model.layers=2", "model.layers = 2 is only for gpt and llama"},
-      {"--data.split=9,1", "is only for gpt and llama"},
-      {"--train.eval_batches=3", "is only for gpt and llama"},
+      {"--model.layers=2", "model.layers = 2 is only for language models"},
+      {"--data.split=9,1", "is only for language models"},
+      {"--train.eval_batches=3", "is only for language models"},
       {"--model.family=gpt", "model.image = 3x32x32 is only for convnet"},
       {"--model.image=32x32", "such as 3x32x32"},
       {"--model.channels=6,0", "has 0, which is out of range"},
