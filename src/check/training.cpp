@@ -5,6 +5,7 @@
 
 #include "check/checks.hpp"
 #include "engine/engine.hpp"
+#include "model/transformer.hpp"
 #include "plan/choose_topology.hpp"
 
 namespace lockstep::check {
@@ -16,7 +17,9 @@ constexpr double kKnownLoss = 3.187955;
 constexpr double kRounding = 1e-4;
 
 Job small_job() {
-  return {.model = {.layers = 2,
+  static const model::Family kFamily = model::transformer("check", "Check");
+  return {.model = {.family = &kFamily,
+                    .layers = 2,
                     .hidden = 96,
                     .heads = 3,
                     .kv_heads = 3,

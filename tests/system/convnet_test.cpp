@@ -152,7 +152,7 @@ TEST_F(Convnet, RefusesWithTheReason) {
   };
   train("run", {"--run.stop_after=1"});
   expect_refusal(command({"generate", "run", "--prompt", "a"}), "run classifies images");
-  expect_refusal(command({"export", "run", "--output", "model"}), "run is a convnet");
+  expect_refusal(command({"export", "run", "--output", "model"}), ".h5 is a convnet");
   expect_refusal(command({"eval", "run", "--data", write_cifar_folder(run.scratch(), "cifar", 1)}),
                  "run: model.image = 1x14x13 does not fit");
   expect_refusal(run.train("new", {"--model.classes=3"}), "train-labels-idx1-ubyte, which has the label 3");
