@@ -5,8 +5,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "ops/device.hpp"
 #include "ops/gpu.hpp"
-#include "ops/region.hpp"
 #include "portable/passes.hpp"
 
 namespace lockstep::cuda {

@@ -17,7 +17,10 @@ namespace {
 // The libraries where they agree to it, and the portable kernels elsewhere.
 class Kernels final : public portable::LibraryKernels {
  public:
-  Kernels(Precision precision, bool reproducible) : attention_(precision, reproducible) {}
+  Kernels(Precision precision, bool reproducible, std::function<void(const std::string&)> on_fallback)
+      : attention_(precision, reproducible), on_fallback_(std::move(on_fallback)) {}
+
+  ops::Target target() const override { return ops::Target::gpu; }
 
   void attention_forward(const ops::Attention& attention) const override {
     if (falls_back("attention", attention_.forward(attention))) LibraryKernels::attention_forward(attention);
@@ -40,7 +43,7 @@ class Kernels final : public portable::LibraryKernels {
     if (reason.empty()) return false;
     if (!told_.contains(reason)) {
       told_.emplace(reason);
-      ops::on_fallback(fmt::format("{} takes the slower portable kernel: {}", op, reason));
+      on_fallback_(fmt::format("{} takes the slower portable kernel: {}", op, reason));
     }
     return true;
   }
@@ -49,6 +52,7 @@ class Kernels final : public portable::LibraryKernels {
   mutable Products products_;
   mutable FusedAttention attention_;
   mutable std::set<std::string, std::less<>> told_;
+  std::function<void(const std::string&)> on_fallback_;
 };
 
 }  // namespace
@@ -56,8 +60,9 @@ class Kernels final : public portable::LibraryKernels {
 
 namespace lockstep {
 
-std::unique_ptr<ops::Kernels> ops::make_gpu_kernels(Precision precision, bool reproducible) {
-  return std::make_unique<cuda::Kernels>(precision, reproducible);
+std::unique_ptr<ops::Kernels> ops::make_gpu_kernels(
+    Precision precision, bool reproducible, const std::function<void(const std::string&)>& on_fallback) {
+  return std::make_unique<cuda::Kernels>(precision, reproducible, on_fallback);
 }
 
 std::string portable::runtime::library_versions() {

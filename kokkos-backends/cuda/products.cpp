@@ -11,7 +11,7 @@
 #include <type_traits>
 
 #include "cuda/runtime.hpp"
-#include "ops/region.hpp"
+#include "ops/device.hpp"
 
 namespace lockstep::cuda {
 namespace {

@@ -2,8 +2,6 @@
 
 #include <Kokkos_Core.hpp>
 
-#include "ops/progress_hook.hpp"
-
 namespace lockstep::host {
 
 void Workers::Share::reset(Range tasks) {
@@ -31,7 +29,7 @@ Workers::Workers(Index scratch_floats)
 void Workers::run_erased(const char* label, Index tasks, const void* work, Call call) const {
   float* const scratch = vector_of<float>(scratch_.memory()).data;
   // A launch would take longer than a small message's sum.
-  if (tasks == 1 && ops::progress_hook == nullptr) return call(work, 0, scratch);
+  if (tasks == 1 && !has_hook()) return call(work, 0, scratch);
   const Index threads = std::min(count_, tasks);
   for (Index thread = 0; thread < threads; ++thread) shares_[thread].reset(share_of(tasks, threads, thread));
 
@@ -43,11 +41,11 @@ void Workers::run_erased(const char* label, Index tasks, const void* work, Call 
       Share& share = shares_[(thread + step) % threads];
       for (Index task = share.take(step == 0); task >= 0; task = share.take(step == 0)) {
         call(work, task, scratch + thread * scratch_floats_);
-        if (ops::progress_hook != nullptr) ops::progress_hook->between_tasks();
+        make_progress();
       }
     }
   });
-  if (ops::progress_hook != nullptr) ops::progress_hook->between_kernels();
+  if (has_hook()) hook_->between_kernels();
 }
 
 }  // namespace lockstep::host

@@ -2,10 +2,11 @@
 
 #include <atomic>
 #include <cstdint>
+#include <thread>
 #include <vector>
 
-#include "core/view.hpp"
 #include "ops/device.hpp"
+#include "ops/kernels.hpp"
 
 namespace lockstep::host {
 
@@ -15,6 +16,15 @@ class Workers {
   explicit Workers(Index scratch_floats);
 
   Index count() const { return count_; }
+
+  void set_progress_hook(ops::ProgressHook* hook) {
+    hook_ = hook;
+    hook_thread_ = std::this_thread::get_id();
+  }
+  // Follows each task. One that is too long for a network to wait calls it too.
+  void make_progress() const {
+    if (has_hook()) hook_->between_tasks();
+  }
 
   // Calls work(task, scratch) for each task below `tasks`. A thread takes its own even share first, in order,
   // so that it meets the rows that it left in its cache and the pages that it touched first. Then it helps
@@ -36,6 +46,7 @@ class Workers {
  private:
   using Call = void (*)(const void* work, Index task, float* scratch);
   void run_erased(const char* label, Index tasks, const void* work, Call call) const;
+  bool has_hook() const { return hook_ != nullptr && std::this_thread::get_id() == hook_thread_; }
 
   // The tasks of one thread's share that nobody has taken yet, alone on its cache line.
   class alignas(128) Share {
@@ -52,6 +63,8 @@ class Workers {
   Index scratch_floats_;
   ops::Allocation scratch_;
   mutable std::vector<Share> shares_;
+  ops::ProgressHook* hook_ = nullptr;
+  std::thread::id hook_thread_;
 };
 
 }  // namespace lockstep::host

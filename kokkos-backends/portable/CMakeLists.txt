@@ -1,16 +1,16 @@
 lockstep_kokkos_library(portable
-  SOURCES attention.cpp cached_attention.cpp device.cpp elementwise.cpp matmul.cpp norm.cpp one_bit.cpp passes.cpp
-          patches.cpp pooling.cpp rotary.cpp tokens.cpp update.cpp
+  SOURCES attention.cpp cached_attention.cpp convolution.cpp device.cpp elementwise.cpp matmul.cpp norm.cpp
+          one_bit.cpp passes.cpp rotary.cpp tokens.cpp update.cpp
   PUBLIC lockstep_ops)
 target_include_directories(lockstep_portable PUBLIC ${PROJECT_SOURCE_DIR}/kokkos-backends)
 
 # The CUDA back end has memory and streams of its own, and compiles the first three without nvcc.
 if(NOT Kokkos_ENABLE_CUDA)
-  target_sources(lockstep_portable PRIVATE host_update.cpp library_kernels.cpp region.cpp host_memory.cpp
+  target_sources(lockstep_portable PRIVATE host_update.cpp library_kernels.cpp region.cpp
     host_runtime.cpp)
   # Without the tuned kernels, a CPU spends its time in these two.
   set_source_files_properties(attention.cpp matmul.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
   # These have no tuned version. The options change no result, and let their loops become vector code.
-  set_source_files_properties(host_update.cpp one_bit.cpp patches.cpp pooling.cpp PROPERTIES COMPILE_OPTIONS
+  set_source_files_properties(host_update.cpp one_bit.cpp convolution.cpp PROPERTIES COMPILE_OPTIONS
     "-fno-math-errno;-fno-trapping-math;$<$<CONFIG:Release>:-O3>")
 endif()

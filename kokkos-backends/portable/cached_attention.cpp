@@ -108,7 +108,8 @@ void Kernels::cached_attention(const ops::CachedAttention& attention) const {
   const ops::CacheShape shape = attention.shape;
   const int heads = static_cast<int>(shape.heads * attention.group());
   const int strips = static_cast<int>(ceil_div(shape.head_size, Attend::kStrip));
-  for_each_team("ops::cached_attention::attend", {attention.out.rows * heads * strips, Attend::kFloats},
+  for_each_team(target(), "ops::cached_attention::attend",
+                {attention.out.rows * heads * strips, Attend::kFloats},
                 Attend{attention.in.q, attention.cache, attention.out, shape, attention.slots,
                        attention.positions, heads, strips, attention.score_scale() * ops::kLog2E});
 }

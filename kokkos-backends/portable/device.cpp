@@ -79,7 +79,7 @@ double measure_bandwidth() {
   for (int repeat = 0; repeat < 7; ++repeat) {
     const Stopwatch watch;
     portable::for_each_team(
-        "ops::bandwidth", {kRuns}, KOKKOS_LAMBDA(const portable::Team& team) {
+        Target::cpu, "ops::bandwidth", {kRuns}, KOKKOS_LAMBDA(const portable::Team& team) {
           float* const a = vectors + team.league_rank() * kRun;
           portable::team_for(team, kRun, [&](Index i) {
             const float term = a[i];

@@ -7,7 +7,7 @@ namespace lockstep::portable {
 
 void Kernels::dropout(const ops::Dropout& dropout, ConstTensor x, Tensor y) const {
   for_each_pack(
-      "ops::dropout", x.rows, x.cols, KOKKOS_LAMBDA(Index t, Index h) {
+      target(), "ops::dropout", x.rows, x.cols, KOKKOS_LAMBDA(Index t, Index h) {
         store(y, t, h, load(x, t, h) * pack_of([&](int i) { return dropout.factor(t, h + i); }));
       });
 }
@@ -18,7 +18,7 @@ void Kernels::ordered_sum(const ops::OrderedSum& sum) const {
   const Vector<float> totals = sum.sum;
   const Vector<float> block_squares = sum.block_squares;
   for_each_team(
-      "ops::ordered_sum", {ceil_div(totals.size, ops::kBlock), Reducer::kFloats},
+      target(), "ops::ordered_sum", {ceil_div(totals.size, ops::kBlock), Reducer::kFloats},
       KOKKOS_LAMBDA(const Team& team) {
         const Range block = piece_of(totals.size, ops::kBlock, team.league_rank());
         const float squares = Reducer(team).sum_of_row(block.size(), [&](Index offset) {
@@ -39,7 +39,7 @@ void Kernels::ordered_sum(const ops::OrderedSum& sum) const {
 
 void Kernels::convert(ConstTensor from, Tensor to) const {
   for_each_pack(
-      "ops::convert", from.rows, from.cols,
+      target(), "ops::convert", from.rows, from.cols,
       KOKKOS_LAMBDA(Index row, Index col) { store(to, row, col, load(from, row, col)); });
 }
 

@@ -1,8 +1,7 @@
-#include "ops/host_update.hpp"
+#include "ops/update.hpp"
 
 #include <array>
 #include <functional>
-#include <span>
 #include <variant>
 
 #include "ops/device.hpp"

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <type_traits>
 
-#include "ops/gpu.hpp"
-#include "ops/region.hpp"
+#include "ops/device.hpp"
+#include "ops/kernels.hpp"
 #include "portable/pack.hpp"
 
 // The part of Kokkos that the kernels use, which versions 3.4 to 5 share.
@@ -35,11 +35,6 @@ void for_each(const char* label, Index count, const Body& body) {
                        body);
 }
 
-// A rehearsal has several, as a GPU does. More would only wait longer at their barriers.
-inline int host_team_size() {
-  return ops::target == ops::Target::rehearsal && Exec().concurrency() > 1 ? 2 : 1;
-}
-
 struct League {
   Index teams;
   Index shared_floats = 0;  // of each team: on a GPU, at most 47 KiB
@@ -49,11 +44,13 @@ struct League {
 constexpr int kScratchLevel = kOnHost ? 1 : 0;
 
 template <class Body>
-void for_each_team(const char* label, const League& league, const Body& body) {
+void for_each_team(ops::Target target, const char* label, const League& league, const Body& body) {
   if (league.teams == 0) return;
   const ops::Region region(label);
+  // A rehearsal's teams have several threads, as a GPU's do. More would only wait longer at their barriers.
+  const int host_threads = target == ops::Target::rehearsal && Exec().concurrency() > 1 ? 2 : 1;
   auto policy = without_waiting(
-      Kokkos::TeamPolicy<Exec>(static_cast<int>(league.teams), kOnHost ? host_team_size() : kLanes));
+      Kokkos::TeamPolicy<Exec>(static_cast<int>(league.teams), kOnHost ? host_threads : kLanes));
   if (league.shared_floats > 0) {
     const int bytes = static_cast<int>(league.shared_floats * sizeof(float)) + kAccessBytes;
     policy.set_scratch_size(kScratchLevel, Kokkos::PerTeam(bytes));
@@ -97,9 +94,9 @@ struct EachPack {
 
 // body(row, col) for each pack of a matrix.
 template <class Body>
-void for_each_pack(const char* label, Index rows, Index cols, const Body& body) {
+void for_each_pack(ops::Target target, const char* label, Index rows, Index cols, const Body& body) {
   const int pieces = static_cast<int>(ceil_div(cols, EachPack<Body>::kPiece));
-  for_each_team(label, {rows * pieces}, EachPack<Body>{body, cols, pieces});
+  for_each_team(target, label, {rows * pieces}, EachPack<Body>{body, cols, pieces});
 }
 
 // Joins one number from each lane in a fixed tree, and gives all threads the result.

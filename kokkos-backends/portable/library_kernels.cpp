@@ -37,7 +37,7 @@ void LibraryKernels::matmul(const ops::Product& product) const {
   if (overwrites_residual && !rest.residual.empty()) return Kernels::matmul(product);
 
   multiply(bare);
-  finish_product(product.out, bias, rest);
+  finish_product(target(), product.out, bias, rest);
   if (!product.a_row_sums.empty()) sum_over_tokens(product.a.matrix, product.a_row_sums);
 }
 
@@ -55,8 +55,8 @@ void LibraryKernels::sum_over_tokens(ConstTensor terms, Tensor sums) const {
     const Range cols = piece_of(terms.cols, kPartialCols, piece);
     const Tensor partial =
         dense_tensor(partial_sums_.memory().data, Precision::fp32, ceil_div(terms.rows, each), cols.size());
-    sum_rows(terms.slice_cols(cols), each, partial);
-    sum_rows(partial, partial.rows, sums.slice_cols(cols));
+    sum_rows(target(), terms.slice_cols(cols), each, partial);
+    sum_rows(target(), partial, partial.rows, sums.slice_cols(cols));
   }
 }
 

@@ -20,6 +20,7 @@ class LibraryKernels : public Kernels {
  public:
   LibraryKernels();
 
+  ops::Target target() const override { return ops::Target::rehearsal; }
   void matmul(const ops::Product& product) const override;
 
  protected:

@@ -110,7 +110,8 @@ void multiply(const ops::Product& product) {
 
 void Kernels::matmul(const ops::Product& product) const {
   if (product.out.empty()) {
-    if (!product.a_row_sums.empty()) sum_rows(product.a.matrix, product.a.matrix.rows, product.a_row_sums);
+    if (!product.a_row_sums.empty())
+      sum_rows(target(), product.a.matrix, product.a.matrix.rows, product.a_row_sums);
     return;
   }
   with_storage_type(product.b.matrix.precision, [&](auto real) {

@@ -30,7 +30,7 @@ KOKKOS_FORCEINLINE_FUNCTION Statistics statistics(const Reducer& reducer, const 
 
 void Kernels::layer_norm_forward(const ops::LayerNorm& norm, ConstTensor x, Tensor y) const {
   for_each_team(
-      "ops::layer_norm::forward", {x.rows, Reducer::kFloats}, KOKKOS_LAMBDA(const Team& team) {
+      target(), "ops::layer_norm::forward", {x.rows, Reducer::kFloats}, KOKKOS_LAMBDA(const Team& team) {
         const Index t = team.league_rank();
         const Statistics row = statistics(Reducer(team), norm, x, t);
         team_for_packs(team, x.cols, [&](Index h) {
@@ -52,7 +52,8 @@ void Kernels::layer_norm_backward(const ops::LayerNorm& norm, ConstTensor x, Con
   const Tensor d_x = d.x;
 
   for_each_team(
-      "ops::layer_norm::backward_input", {x.rows, Reducer::kFloats}, KOKKOS_LAMBDA(const Team& team) {
+      target(), "ops::layer_norm::backward_input", {x.rows, Reducer::kFloats},
+      KOKKOS_LAMBDA(const Team& team) {
         const Index t = team.league_rank();
         const Reducer reducer(team);
         const Statistics row = statistics(reducer, norm, x, t);
@@ -72,7 +73,7 @@ void Kernels::layer_norm_backward(const ops::LayerNorm& norm, ConstTensor x, Con
       });
 
   for_each_pack(
-      "ops::layer_norm::backward_chunks", chunks, hidden, KOKKOS_LAMBDA(Index chunk, Index h) {
+      target(), "ops::layer_norm::backward_chunks", chunks, hidden, KOKKOS_LAMBDA(Index chunk, Index h) {
         const Range rows = piece_of(x.rows, ops::kNormChunkRows, chunk);
         Pack gain_sum{};
         Pack bias_sum{};
@@ -84,8 +85,8 @@ void Kernels::layer_norm_backward(const ops::LayerNorm& norm, ConstTensor x, Con
         store(gain_sums, chunk, h, gain_sum);
         if (norm.centred) store(bias_sums, chunk, h, bias_sum);
       });
-  if (!d.gain.empty()) sum_rows(gain_sums, chunks, d.gain);
-  if (!d.bias.empty()) sum_rows(bias_sums, chunks, d.bias);
+  if (!d.gain.empty()) sum_rows(target(), gain_sums, chunks, d.gain);
+  if (!d.bias.empty()) sum_rows(target(), bias_sums, chunks, d.bias);
 }
 
 }  // namespace lockstep::portable

@@ -4,12 +4,12 @@
 
 namespace lockstep::portable {
 
-void finish_product(Tensor out, ConstTensor bias, const ops::Epilogue& epilogue) {
+void finish_product(ops::Target target, Tensor out, ConstTensor bias, const ops::Epilogue& epilogue) {
   const ConstTensor residual = epilogue.residual;
   const ops::Dropout dropout = epilogue.dropout;
   if (!bias.empty() || !residual.empty()) {
     for_each_pack(
-        "ops::matmul::residual", out.rows, out.cols, KOKKOS_LAMBDA(Index t, Index h) {
+        target, "ops::matmul::residual", out.rows, out.cols, KOKKOS_LAMBDA(Index t, Index h) {
           Pack value = load(out, t, h);
           if (is_given(bias)) value = value + load(bias, 0, h);
           if (is_given(residual))
@@ -23,7 +23,7 @@ void finish_product(Tensor out, ConstTensor bias, const ops::Epilogue& epilogue)
   const Tensor activated = epilogue.activated;
   if (!activated.empty()) {
     for_each_pack(
-        "ops::matmul::activation", out.rows, out.cols, KOKKOS_LAMBDA(Index t, Index h) {
+        target, "ops::matmul::activation", out.rows, out.cols, KOKKOS_LAMBDA(Index t, Index h) {
           const Pack value = load(out, t, h);
           const Pack input = is_given(gate) ? load(gate, t, h) : value;
           const Pack f = pack_of([&](int i) { return ops::activate(activation, input[i]).value; });
@@ -34,7 +34,7 @@ void finish_product(Tensor out, ConstTensor bias, const ops::Epilogue& epilogue)
   const Tensor z = epilogue.activation_backward;
   if (!z.empty()) {
     for_each_pack(
-        "ops::matmul::activation_backward", out.rows, out.cols, KOKKOS_LAMBDA(Index t, Index h) {
+        target, "ops::matmul::activation_backward", out.rows, out.cols, KOKKOS_LAMBDA(Index t, Index h) {
           const Pack d_activated = load(out, t, h);
           const Pack saved = load(z, t, h);
           const Pack input = is_given(gate) ? load(gate, t, h) : saved;
@@ -53,13 +53,13 @@ void finish_product(Tensor out, ConstTensor bias, const ops::Epilogue& epilogue)
 
 // A team takes a strip of columns. Its lanes are a few packs wide, and the rest of them take turns at the
 // rows.
-void sum_rows(ConstTensor terms, Index each, Tensor sums) {
+void sum_rows(ops::Target target, ConstTensor terms, Index each, Tensor sums) {
   constexpr int kPacks = 8;
   constexpr int kStrip = kPacks * kPack;
   constexpr int kTurns = kLanes / kPacks;
   const int strips = static_cast<int>(ceil_div(terms.cols, kStrip));
   for_each_team(
-      "ops::sum_rows", {sums.rows * strips, kLanes * kPack}, KOKKOS_LAMBDA(const Team& team) {
+      target, "ops::sum_rows", {sums.rows * strips, kLanes * kPack}, KOKKOS_LAMBDA(const Team& team) {
         float* const partial = shared_floats(team, kLanes * kPack);  // [kTurns, kStrip]
         const Index sum = team.league_rank() / strips;
         const Range rows = piece_of(terms.rows, each, sum);

@@ -1,15 +1,15 @@
 #pragma once
 
-#include "ops/operands.hpp"
+#include "ops/kernels.hpp"
 
 // Kernels that are no ops: what a library's product or attention leaves undone.
 namespace lockstep::portable {
 
 // Applies `bias`, which may be empty, and the epilogue to `out`, which holds the bare product.
-void finish_product(Tensor out, ConstTensor bias, const ops::Epilogue& epilogue);
+void finish_product(ops::Target target, Tensor out, ConstTensor bias, const ops::Epilogue& epilogue);
 
 // Row r of `sums` is the sum of the r-th `each` rows of `terms`.
-void sum_rows(ConstTensor terms, Index each, Tensor sums);
+void sum_rows(ops::Target target, ConstTensor terms, Index each, Tensor sums);
 
 void scale(Vector<const float> from, float factor, Vector<float> to);
 

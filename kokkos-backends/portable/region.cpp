@@ -1,4 +1,4 @@
-#include "ops/region.hpp"
+#include "ops/device.hpp"
 
 #include <fmt/core.h>
 

@@ -11,7 +11,7 @@ void Kernels::rotate(const ops::Rotation& rotation, ops::TokenIds positions, boo
   const int packs = static_cast<int>(ceil_div(pairs, kPack));  // in half a head
   const Index heads = x.cols / rotation.head_size;
   for_each_team(
-      "ops::rotate", {x.rows, 2 * packs * kPack}, KOKKOS_LAMBDA(const Team& team) {
+      target(), "ops::rotate", {x.rows, 2 * packs * kPack}, KOKKOS_LAMBDA(const Team& team) {
         const Index t = team.league_rank();
         float* const cosines = shared_floats(team, 2 * packs * kPack);
         float* const sines = cosines + packs * kPack;

@@ -59,7 +59,7 @@ KOKKOS_FORCEINLINE_FUNCTION void clear_row(const Team& team, const Tensor& logit
 
 void Kernels::embed_forward(const ops::Lookup& tokens, const ops::Lookup& positions, Tensor x) const {
   for_each_pack(
-      "ops::embed::forward", x.rows, x.cols, KOKKOS_LAMBDA(Index t, Index h) {
+      target(), "ops::embed::forward", x.rows, x.cols, KOKKOS_LAMBDA(Index t, Index h) {
         const Index row = tokens.ids[t] - tokens.first_id;
         const Pack token = row >= 0 && row < tokens.table.rows ? load(tokens.table, row, h) : Pack{};
         store(x, t, h,
@@ -73,12 +73,12 @@ void Kernels::embed_backward(ops::TokenIds ids, Index first_id, ConstTensor d_x,
   const Matrix<float> table = d_table.as<float>();
   if (!accumulate) {
     for_each_pack(
-        "ops::embed::clear", table.rows, table.cols,
+        target(), "ops::embed::clear", table.rows, table.cols,
         KOKKOS_LAMBDA(Index row, Index h) { store(&table(row, h), width_at(table.cols, h), Pack{}); });
   }
   constexpr int kTeams = kOnHost ? 64 : 512;
   for_each_team(
-      "ops::embed::backward", {kTeams}, KOKKOS_LAMBDA(const Team& team) {
+      target(), "ops::embed::backward", {kTeams}, KOKKOS_LAMBDA(const Team& team) {
         for (Index t = 0; t < ids.size; ++t) {
           if (ids[t] % kTeams != team.league_rank()) continue;
           const Index row = ids[t] - first_id;
@@ -95,7 +95,7 @@ void Kernels::embed_backward(ops::TokenIds ids, Index first_id, ConstTensor d_x,
 // A team takes a row, and reads it twice.
 void Kernels::cross_entropy(Tensor logits, ops::TokenIds targets, float scale, Vector<float> losses) const {
   for_each_team(
-      "ops::cross_entropy", {logits.rows, kSummaryFloats}, KOKKOS_LAMBDA(const Team& team) {
+      target(), "ops::cross_entropy", {logits.rows, kSummaryFloats}, KOKKOS_LAMBDA(const Team& team) {
         const Index t = team.league_rank();
         if (targets[t] < 0) return clear_row(team, logits, t, losses);
         const ops::LogitSummary whole = summarise_row(team, logits, t);
@@ -106,7 +106,8 @@ void Kernels::cross_entropy(Tensor logits, ops::TokenIds targets, float scale, V
 
 void Kernels::summarise_logits(const ops::LogitPart& part, Vector<ops::LogitSummary> summaries) const {
   for_each_team(
-      "ops::cross_entropy::summarise", {part.logits.rows, kSummaryFloats}, KOKKOS_LAMBDA(const Team& team) {
+      target(), "ops::cross_entropy::summarise", {part.logits.rows, kSummaryFloats},
+      KOKKOS_LAMBDA(const Team& team) {
         const Index t = team.league_rank();
         const Index target = part.targets[t] - part.first_id;
         ops::LogitSummary summary = summarise_row(team, part.logits, t);
@@ -122,7 +123,7 @@ void Kernels::summarise_logits(const ops::LogitPart& part, Vector<ops::LogitSumm
 void Kernels::finish_cross_entropy(const ops::LogitPart& part, Matrix<const ops::LogitSummary> of_all_parts,
                                    float scale, Vector<float> losses) const {
   for_each_team(
-      "ops::cross_entropy::finish", {part.logits.rows}, KOKKOS_LAMBDA(const Team& team) {
+      target(), "ops::cross_entropy::finish", {part.logits.rows}, KOKKOS_LAMBDA(const Team& team) {
         const Index t = team.league_rank();
         if (part.targets[t] < 0) return clear_row(team, part.logits, t, losses);
         const ops::LogitSummary whole = ops::join_summaries(of_all_parts, t);

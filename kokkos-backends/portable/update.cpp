@@ -38,9 +38,9 @@ struct RuleOnPacks {
 };
 
 template <class Rule>
-void update_packs(const RuleOnPacks<Rule>& of, Tensor rounded) {
+void update_packs(ops::Target target, const RuleOnPacks<Rule>& of, Tensor rounded) {
   for_each_pack(
-      "ops::update", 1, of.weights.size, KOKKOS_LAMBDA(Index /*row*/, Index at) {
+      target, "ops::update", 1, of.weights.size, KOKKOS_LAMBDA(Index /*row*/, Index at) {
         const int width = width_at(of.weights.size, at);
         Pack weight = load(&of.weights[at], width);
         Pack state[ops::kMostMoments];
@@ -53,10 +53,10 @@ void update_packs(const RuleOnPacks<Rule>& of, Tensor rounded) {
 }
 
 template <class Rule>
-void measure_packs(const RuleOnPacks<Rule>& of, const ops::UpdateSquares& squares) {
+void measure_packs(ops::Target target, const RuleOnPacks<Rule>& of, const ops::UpdateSquares& squares) {
   constexpr Index kBlock = ops::kBlock;
   for_each_team(
-      "ops::measure_update", {ceil_div(of.weights.size, kBlock), 2 * kBlock},
+      target, "ops::measure_update", {ceil_div(of.weights.size, kBlock), 2 * kBlock},
       KOKKOS_LAMBDA(const Team& team) {
         float* const weight_terms = shared_floats(team, 2 * kBlock);
         float* const direction_terms = weight_terms + kBlock;
@@ -91,12 +91,13 @@ void measure_packs(const RuleOnPacks<Rule>& of, const ops::UpdateSquares& square
 }  // namespace
 
 void Kernels::update(const ops::Update& update) const {
-  std::visit([&](auto rule) { update_packs(RuleOnPacks<decltype(rule)>(rule, update), update.rounded); },
-             update.rule);
+  std::visit(
+      [&](auto rule) { update_packs(target(), RuleOnPacks<decltype(rule)>(rule, update), update.rounded); },
+      update.rule);
 }
 
 void Kernels::measure_update(const ops::Update& update, const ops::UpdateSquares& squares) const {
-  std::visit([&](auto rule) { measure_packs(RuleOnPacks<decltype(rule)>(rule, update), squares); },
+  std::visit([&](auto rule) { measure_packs(target(), RuleOnPacks<decltype(rule)>(rule, update), squares); },
              update.rule);
 }
 

@@ -1,7 +1,7 @@
 lockstep_library(aio
   SOURCES scratch_file.cpp thread_queue.cpp
   PUBLIC lockstep_core
-  PRIVATE lockstep_store)
+  PRIVATE Threads::Threads)
 
 if(TARGET lockstep_liburing)
   target_sources(lockstep_aio PRIVATE uring_queue.cpp)

@@ -12,7 +12,7 @@
 #include <string>
 #include <system_error>
 
-#include "store/disk_space.hpp"
+#include "core/file.hpp"
 
 namespace lockstep::aio {
 namespace {
@@ -52,7 +52,7 @@ std::optional<File> open_directly(const File& file) {
 ScratchFile::ScratchFile(const std::filesystem::path& directory, Index bytes, bool direct)
     : cached_(create_nameless(directory)) {
   if (bytes == 0) return;
-  store::reserve(cached_, bytes);
+  reserve(cached_, bytes);
   // A file system that cannot reserve has left it empty.
   if (::ftruncate(cached_.descriptor(), bytes) != 0) cached_.fail("extend");
   if (direct) direct_ = open_directly(cached_);

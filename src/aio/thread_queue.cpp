@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "aio/scratch_file.hpp"
-#include "store/background.hpp"
+#include "core/background.hpp"
 
 namespace lockstep::aio {
 namespace {
@@ -20,7 +20,7 @@ class ThreadQueue final : public Queue {
       : file_(file), block_bytes_(settings.block_bytes) {
     try {
       for (Index thread = 0; thread < settings.depth; ++thread)
-        threads_.push_back(store::in_background([this] { serve(); }));
+        threads_.push_back(in_background([this] { serve(); }));
     } catch (const std::exception&) {
       close();
       throw;

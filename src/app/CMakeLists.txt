@@ -1,7 +1,10 @@
-add_executable(lockstep check.cpp eval.cpp eval_images.cpp export.cpp inspect.cpp main.cpp options.cpp prepare.cpp pretrain_gpt.cpp progress_bar.cpp train.cpp)
-target_link_libraries(lockstep PRIVATE lockstep_check lockstep_input lockstep_interchange lockstep_megatron lockstep_train Boost::program_options nlohmann_json::nlohmann_json)
-target_sources(lockstep PRIVATE generate.cpp generate_options.cpp generate_requests.cpp plan.cpp plan_options.cpp target.cpp)
-target_link_libraries(lockstep PRIVATE lockstep_forecast lockstep_infer lockstep_prepare ${CMAKE_DL_LIBS})
+add_executable(lockstep
+  check.cpp eval.cpp eval_images.cpp export.cpp generate.cpp generate_options.cpp
+  inspect.cpp main.cpp options.cpp plan.cpp prepare.cpp pretrain_gpt.cpp target.cpp train.cpp
+  version.cpp)
+target_link_libraries(lockstep PRIVATE
+  lockstep_check lockstep_forecast lockstep_infer lockstep_input lockstep_interchange lockstep_megatron
+  lockstep_prepare lockstep_train Boost::program_options nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 # What --version says of the build.
 set(libraries "HDF5 ${HDF5_VERSION}, Boost ${Boost_VERSION}, fmt ${fmt_VERSION}, ICU ${ICU_VERSION}")
@@ -11,7 +14,6 @@ get_directory_property(highway DIRECTORY ${PROJECT_SOURCE_DIR}/kokkos-backends D
 if(highway)
   string(APPEND libraries ", Highway ${highway}")
 endif()
-target_sources(lockstep PRIVATE version.cpp)
 set_property(SOURCE version.cpp PROPERTY COMPILE_DEFINITIONS
   "LOCKSTEP_COMPILER=\"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}, for ${CMAKE_SYSTEM_PROCESSOR}\""
   "LOCKSTEP_LIBRARIES=\"${libraries}\"")

@@ -9,7 +9,6 @@
 #include "comm/world.hpp"
 #include "core/quantity.hpp"
 #include "forecast/rates.hpp"
-#include "ops/gpu.hpp"
 
 namespace lockstep::app {
 
@@ -38,9 +37,10 @@ void check(const Invocation& invocation) {
   constexpr double kPatience = 300;
   comm::set_hang_timeout(kPatience);
   const comm::Communicator& ranks = invocation.ranks;
+  const ops::Target target = invocation.target;
   // bf16 is the precision that uses all of an instruction set, but some GPUs lack it.
-  const plan::Machine machine(ranks, "auto",
-                              ops::target == ops::Target::cpu ? Precision::bf16 : Precision::fp16);
+  const plan::Machine machine(ranks, target, "auto",
+                              target == ops::Target::cpu ? Precision::bf16 : Precision::fp16);
   Index warnings = 0;
   Index faults = 0;
   const auto print = [&](std::string_view title, const check::Findings& findings) {
@@ -53,14 +53,14 @@ void check(const Invocation& invocation) {
   };
   print("Placement", check::placement(ranks, machine));
   print("Messages", check::messages(ranks));
-  if (ops::target != ops::Target::cpu && ranks.size() > 1)
+  if (target != ops::Target::cpu && ranks.size() > 1)
     print("Messages between GPUs", check::gpu_messages(ranks, machine));
   print("Files", check::files(ranks, directory));
   // The portable products would take a rehearsal many seconds.
-  if (ops::target != ops::Target::rehearsal) print("Training", check::training(ranks, machine));
+  if (target != ops::Target::rehearsal) print("Training", check::training(ranks, machine));
   // A rehearsal's rates are not a GPU's.
-  if (rates_file.empty() && ops::target != ops::Target::rehearsal)
-    rates_file = forecast::default_rates_file();
+  if (rates_file.empty() && target != ops::Target::rehearsal)
+    rates_file = forecast::default_rates_file(target);
   if (faults == 0) print("Rates", check::rates(ranks, machine, disk, rates_file));
 
   if (faults > 0)

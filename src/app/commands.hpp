@@ -5,6 +5,7 @@
 
 #include "comm/communicator.hpp"
 #include "core/log.hpp"
+#include "ops/kernels.hpp"
 
 // One file each. Every rank calls the command, which answers --help itself and reports failure by throwing.
 namespace lockstep::app {
@@ -13,6 +14,7 @@ struct Invocation {
   const comm::Communicator& ranks;
   const Log& log;
   std::vector<std::string> arguments;  // those after the command's name
+  ops::Target target = ops::Target::cpu;
 };
 
 void prepare(const Invocation& invocation);

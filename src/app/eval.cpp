@@ -26,7 +26,6 @@ constexpr Index kMicroBatchTokens = 512;
 std::optional<EvalOptions> parse(const Invocation& invocation) {
   namespace po = boost::program_options;
   EvalOptions given;
-  std::string precision;
   std::string long_examples;
   Options options(
       "eval", "MODEL --data PREFIX [OPTIONS]",
@@ -37,15 +36,12 @@ std::optional<EvalOptions> parse(const Invocation& invocation) {
       "result is the loss and each class's accuracy over its test images.");
   options.add()("data", po::value(&given.data)->required()->value_name("PREFIX"),
                 "a dataset, all of which is used");
-  options.add()("sequence",
-                po::value<Index>()->value_name("S")->notifier([&](Index s) { given.sequence = s; }),
+  options.add()("sequence", optional_value(given.sequence, "S"),
                 "by default the run's, or a Hugging Face model's context");
-  options.add()("windows", po::value<Index>()->value_name("N")->notifier([&](Index n) { given.windows = n; }),
-                "take only the first N");
+  options.add()("windows", optional_value(given.windows, "N"), "take only the first N");
   options.add()("long-examples", po::value(&long_examples)->default_value("few")->value_name("WORD"),
                 "few: leave out the examples that do not fit, if they are 1% at most; drop: any number");
-  options.add()("precision", po::value(&precision)->value_name("P"),
-                "fp32, bf16 or fp16; by default that of the run or of the stored weights");
+  options.add_precision(given.precision);
   options.add()("shard", po::bool_switch(&given.shard),
                 "shard the weights even where each rank has room for all");
   options.add()("json", po::bool_switch(&given.json), "print one JSON object");
@@ -60,7 +56,6 @@ std::optional<EvalOptions> parse(const Invocation& invocation) {
   if (long_examples != "few" && !given.drops_long_examples)
     options.refuse(fmt::format("--long-examples {} is not one of few, drop", long_examples));
   given.model = operands->front();
-  given.precision = options.precision(precision);
   return given;
 }
 
@@ -168,7 +163,7 @@ void eval_text(const Invocation& invocation, const EvalOptions& given, const int
   evaluation.micro_batch = std::clamp<Index>(kMicroBatchTokens / evaluation.model.sequence, 1, samples.count);
   evaluation.read_sample = samples.read;
   evaluation.groups = {{0, samples.count}};
-  const plan::Machine machine(ranks, "auto", evaluation.precision);
+  const plan::Machine machine(ranks, invocation.target, "auto", evaluation.precision);
   const Stopwatch stopwatch;
   const engine::Loss loss = train::evaluate(ranks, machine, evaluation).front();
   check_finite(loss, evaluation.precision);

@@ -7,7 +7,7 @@
 #include "core/error.hpp"
 #include "core/quantity.hpp"
 #include "core/stopwatch.hpp"
-#include "data/images/image_samples.hpp"
+#include "data/images/images.hpp"
 #include "train/image_data.hpp"
 
 namespace lockstep::app {
@@ -84,7 +84,7 @@ void eval_images(const Invocation& invocation, const EvalOptions& given,
   const comm::Communicator& ranks = invocation.ranks;
   const model::ConvnetSettings& sizes = model.settings().convnet;
   train::Evaluation evaluation = evaluation_of(given, model);
-  const plan::Machine machine(ranks, "auto", evaluation.precision);
+  const plan::Machine machine(ranks, invocation.target, "auto", evaluation.precision);
   const data::Images images = test_images(ranks, machine.node(), given, sizes);
 
   evaluation.micro_batch = std::clamp<Index>(kMicroBatchPixels / sizes.image.area(), 1, 64);

@@ -4,7 +4,6 @@
 
 #include "app/commands.hpp"
 #include "app/options.hpp"
-#include "core/error.hpp"
 #include "core/quantity.hpp"
 #include "core/stopwatch.hpp"
 
@@ -14,7 +13,7 @@ void export_model(const Invocation& invocation) {
   namespace po = boost::program_options;
   constexpr double kGigabyte = 1e9;
   std::string output;
-  std::string precision_name;
+  std::optional<Precision> precision;
   double shard_gigabytes = 0;
   bool overwrite = false;
   Options options(
@@ -23,8 +22,7 @@ void export_model(const Invocation& invocation) {
       "template and the generation settings. MODEL is a run directory, a checkpoint file or a\n"
       "Hugging Face directory.");
   options.add()("output,o", po::value(&output)->required()->value_name("DIR"), "the directory to create");
-  options.add()("precision", po::value(&precision_name)->value_name("P"),
-                "fp32, bf16 or fp16; by default that of the run or of the stored weights");
+  options.add_precision(precision);
   options.add()("shard-size", po::value(&shard_gigabytes)->default_value(5)->value_name("GB"),
                 "the most gigabytes of weights in one file");
   options.add()("overwrite", po::bool_switch(&overwrite), "replace a model that is in DIR");
@@ -34,7 +32,6 @@ void export_model(const Invocation& invocation) {
   if (output.empty()) options.refuse("--output is empty");
   if (!(shard_gigabytes > 0 && shard_gigabytes <= 1e6))
     options.refuse(fmt::format("--shard-size {} is not above 0 and at most 1000000", shard_gigabytes));
-  const std::optional<Precision> precision = options.precision(precision_name);
 
   const Log& log = invocation.log;
   const Stopwatch stopwatch;

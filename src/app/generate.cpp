@@ -7,7 +7,6 @@
 
 #include "app/commands.hpp"
 #include "app/generate_options.hpp"
-#include "app/generate_requests.hpp"
 #include "comm/transport.hpp"
 #include "core/error.hpp"
 #include "core/quantity.hpp"
@@ -18,7 +17,7 @@
 #include "infer/weights.hpp"
 #include "interchange/saved_model.hpp"
 #include "ops/gpu.hpp"
-#include "plan/choose_topology.hpp"
+#include "plan/fit.hpp"
 #include "plan/machine.hpp"
 
 namespace lockstep::app {
@@ -71,7 +70,7 @@ Index slots_that_fit(const comm::Communicator& ranks, const plan::Machine& machi
 }
 
 // Each rank has a part of every layer. Only rank 0 reads the prompts, which may come from its standard input.
-void answer(const comm::Communicator& ranks, const GenerateOptions& options,
+void answer(const comm::Communicator& ranks, ops::Target target, const GenerateOptions& options,
             const interchange::SavedModel& model, const Stopwatch& loading, const Log& log) {
   constexpr std::string_view kAwaitedPrompts = "rank 0 to read the prompts";
   std::vector<infer::Request> requests;
@@ -80,15 +79,16 @@ void answer(const comm::Communicator& ranks, const GenerateOptions& options,
   ranks.broadcast(std::as_writable_bytes(std::span(&capacity, 1)), 0, kAwaitedPrompts);
 
   const Precision precision = options.precision.value_or(model.precision);
-  const plan::Machine machine(ranks, "auto", precision);
+  const plan::Machine machine(ranks, target, "auto", precision);
   const auto plan_for = [&](const comm::Topology& topology, std::optional<Index> available) {
-    return infer::make_plan(model.settings(), precision, capacity, available, {ranks.rank(), topology});
+    return infer::make_plan(model.settings(), precision, capacity, available, {ranks.rank(), topology},
+                            target);
   };
   const auto shared_memory = [&](const comm::Topology& topology) {
     return comm::MessageMemory{.own = infer::Decoder::shared_bytes(plan_for(topology, {}).model, capacity)};
   };
-  const comm::Topology topology =
-      plan::share_if_room(ranks, shared_memory, [&](const std::string& note) { log.warning("{}", note); });
+  const comm::Topology topology = plan::share_if_room(
+      ranks, target, shared_memory, [&](const std::string& note) { log.warning("{}", note); });
   const Index slots = slots_that_fit(ranks, machine, std::bind_front(plan_for, topology));
   if (slots < capacity.slots) log.warning("there is memory for a batch of {} only", slots);
   capacity.slots = slots;
@@ -130,14 +130,15 @@ void generate(const Invocation& invocation) {
         fmt::format("{} classifies images, and writes no text; `lockstep eval` runs it", options->model));
   }
   const Index most = infer::most_ranks(model.settings());
-  if (ranks.size() <= most) return answer(ranks, *options, model, loading, log);
+  if (ranks.size() <= most) return answer(ranks, invocation.target, *options, model, loading, log);
 
   log.warning(
       "this model splits among {} at most, so only rank 0 generates; start fewer ranks, with more threads "
       "each",
       counted(most, "rank"));
-  ranks.on_root("rank 0 to generate",
-                [&] { answer(comm::Communicator::self(), *options, model, loading, log); });
+  ranks.on_root("rank 0 to generate", [&] {
+    answer(comm::Communicator::self(), invocation.target, *options, model, loading, log);
+  });
 }
 
 }  // namespace lockstep::app

@@ -8,11 +8,10 @@
 
 #include "app/commands.hpp"
 #include "core/precision.hpp"
+#include "infer/request.hpp"
+#include "interchange/saved_model.hpp"
 
 namespace lockstep::app {
-
-// Where neither --tokens nor the model limits a reply.
-constexpr Index kUsualTokens = 256;
 
 // The command line of `lockstep generate`.
 struct GenerateOptions {
@@ -42,5 +41,10 @@ struct GenerateOptions {
 
 // Nothing if it has printed the help. Throws InputError.
 std::optional<GenerateOptions> read_generate_options(const Invocation& invocation);
+
+// Reads the prompts. What a line leaves open comes from the command line, and then from the model's
+// generation settings. Throws InputError.
+std::vector<infer::Request> requests_for(const GenerateOptions& options,
+                                         const interchange::SavedModel& model);
 
 }  // namespace lockstep::app

@@ -16,7 +16,6 @@
 #include "core/quantity.hpp"
 #include "data/images/images.hpp"
 #include "data/tokens/dataset.hpp"
-#include "data/tokens/describe.hpp"
 #include "data/tokens/identify.hpp"
 #include "interchange/describe.hpp"
 #include "interchange/directory.hpp"
@@ -128,7 +127,7 @@ void inspect_run(const Invocation& invocation, const fs::path& run, Details deta
       inspect_checkpoint(invocation, path, details);
     } catch (const std::runtime_error& error) {
       // A job that is running may have deleted it since.
-      if (ranks.max(fs::is_symlink(path) || fs::exists(path) ? 1 : 0, "the run directory") != 0) {
+      if (ranks.any(fs::is_symlink(path) || fs::exists(path), "the run directory")) {
         problems.emplace_back(error.what());
       }
     }

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <chrono>
 #include <csignal>
 #include <exception>
@@ -17,7 +16,6 @@
 #include "app/commands.hpp"
 #include "app/target.hpp"
 #include "batch/launcher.hpp"
-#include "batch/launcher_process.hpp"
 #include "batch/signals.hpp"
 #include "comm/world.hpp"
 #include "core/error.hpp"
@@ -75,14 +73,14 @@ void print_usage(const Log& log) {
   log.line("\n`lockstep COMMAND --help` describes a command, and `lockstep --version` this build.");
 }
 
-void run(const comm::Communicator& ranks, const std::vector<std::string>& words) {
+void run(const comm::Communicator& ranks, const std::vector<std::string>& words, ops::Target target) {
   const Log log(ranks.is_root());
   if (words.empty()) throw InputError("no command given; `lockstep --help` lists them");
   const std::string& name = words.front();
   if (name == "help" && words.size() > 1) return command_named(words[1]).run({ranks, log, {"--help"}});
   if (name == "--help" || name == "-h" || name == "help") return print_usage(log);
   if (name == "--version") return print_version(log);
-  command_named(name).run({ranks, log, {words.begin() + 1, words.end()}});
+  command_named(name).run({ranks, log, {words.begin() + 1, words.end()}, target});
 }
 
 Product product_of(const Command* command, const std::vector<std::string>& words) {
@@ -120,7 +118,7 @@ int start(std::vector<std::string> words, char** argv) {
   // the driver, would inherit that.
   const Processors first_place = affinity_of();
   bind_this_thread(plan::usable_processors());
-  const auto target_error = takes_gpu ? choose_target(words, argv) : std::nullopt;
+  const TargetChoice choice = takes_gpu ? choose_target(words, argv) : TargetChoice{};
   batch::answer_stop_signals(product == Product::run ? batch::OnSignal::pause : batch::OnSignal::end);
   const comm::World world;
   const comm::Communicator& ranks = world.ranks();
@@ -135,8 +133,8 @@ int start(std::vector<std::string> words, char** argv) {
     return 2;
   }
   try {
-    if (takes_gpu) agree_on_target(ranks, target_error);
-    run(ranks, words);
+    if (takes_gpu) agree_on_target(ranks, choice);
+    run(ranks, words, choice.target);
     if (product == Product::text && Log::write_error() != 0)
       throw std::system_error(Log::write_error(), std::generic_category(), "cannot write the output");
     return 0;

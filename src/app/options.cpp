@@ -73,12 +73,16 @@ void Options::refuse_option_as_value(const po::option& given) const {
                   words[0], input::excerpt(words[1]), given.string_key));
 }
 
-std::optional<Precision> Options::precision(const std::string& name) const {
-  if (name.empty()) return std::nullopt;
-  for (std::size_t position = 0; position < kPrecisionNames.size(); ++position) {
-    if (boost::iequals(name, kPrecisionNames[position])) return static_cast<Precision>(position);
-  }
-  refuse(fmt::format("--precision {} is not one of fp32, bf16, fp16", name));
+void Options::add_precision(std::optional<Precision>& precision) {
+  const auto set = [&](const std::string& name) {
+    for (std::size_t position = 0; position < kPrecisionNames.size(); ++position) {
+      if (boost::iequals(name, kPrecisionNames[position])) precision = static_cast<Precision>(position);
+    }
+    if (!precision && !name.empty())
+      refuse(fmt::format("--precision {} is not one of fp32, bf16, fp16", name));
+  };
+  add()("precision", po::value<std::string>()->value_name("P")->notifier(set),
+        "fp32, bf16 or fp16; by default that of the run or of the stored weights");
 }
 
 void Options::refuse(std::string_view problem) const {

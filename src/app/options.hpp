@@ -13,6 +13,13 @@
 
 namespace lockstep::app {
 
+// The value of an option that may be absent.
+template <class T>
+boost::program_options::typed_value<T>* optional_value(std::optional<T>& target, const char* name) {
+  return boost::program_options::value<T>()->value_name(name)->notifier(
+      [&target](const T& value) { target = value; });
+}
+
 // A command's --options, and its --help, which is made from them.
 class Options {
  public:
@@ -21,15 +28,14 @@ class Options {
 
   // Declares options as Boost does: add()("output", value(&prefix)->required(), "what it is")(...).
   boost::program_options::options_description_easy_init add() { return declared_.add_options(); }
+  // Declares --precision. `precision` must outlive the parsing.
+  void add_precision(std::optional<Precision>& precision);
   // Only for the help: main has taken the flag out.
   void describe_gpu();
 
   // Stores the options' values and returns the other words, or prints the help and returns nothing.
   // Throws InputError.
   std::optional<std::vector<std::string>> parse(const Invocation& invocation) const;
-
-  // The value of --precision; nothing if `name` is empty. Throws InputError.
-  std::optional<Precision> precision(const std::string& name) const;
 
   // Throws an InputError that points to the help.
   [[noreturn]] void refuse(std::string_view problem) const;

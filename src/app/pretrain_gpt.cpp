@@ -10,12 +10,9 @@
 #include "core/error.hpp"
 #include "megatron/options.hpp"
 #include "megatron/translation.hpp"
-#include "ops/gpu.hpp"
 
 namespace lockstep::app {
 namespace {
-
-namespace megatron = megatron;
 
 constexpr std::string_view kPretrainUsage =
     R"(Usage: [mpiexec -n RANKS] lockstep pretrain_gpt FLAGS... [--section.key=value ...] [--print-input] [--gpu]
@@ -42,7 +39,7 @@ megatron::Translation translate_on_root(const Invocation& invocation) {
                 [&] { translation = megatron::translate(invocation.arguments, ranks.size()); });
   broadcast(ranks, translation.overrides);
   broadcast(ranks, translation.citations);
-  translation.prefers_gpus = ranks.max(translation.prefers_gpus ? 1 : 0, "the job's settings") > 0;
+  translation.prefers_gpus = ranks.any(translation.prefers_gpus, "the job's settings");
   return translation;
 }
 
@@ -58,8 +55,7 @@ void refuse_python_launchers(const comm::Communicator& ranks) {
 }
 
 // If there were a GPU, main would have handed over.
-void note_missing_gpu(const Log& log, bool prefers_gpus) {
-  if (!prefers_gpus || ops::target != ops::Target::cpu) return;
+void note_missing_gpu(const Log& log) {
   log.line("note     the nccl backend asks for GPUs, but THE JOB RUNS ON THE CPU, with AdamW as on a GPU: {}",
            find_gpu_problem().value_or("the GPU program did not start"));
 }
@@ -83,7 +79,7 @@ void pretrain_gpt(const Invocation& invocation) {
       for (const std::string& note : notes) log.line("{}{}", only_prints ? "# " : "note     ", note);
     }
     if (only_prints) return log.line("\n{}", settled.parameters.effective_text());
-    note_missing_gpu(log, translation.prefers_gpus);
+    if (translation.prefers_gpus && invocation.target == ops::Target::cpu) note_missing_gpu(log);
     run_training(invocation, std::move(settled));
   } catch (const InputError& error) {
     throw InputError(megatron::with_flag_names(error.what()));

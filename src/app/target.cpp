@@ -82,36 +82,36 @@ bool only_prints(const std::vector<std::string>& words) {
   });
 }
 
-std::optional<std::string> choose_target(std::vector<std::string>& words, char** argv) {
+TargetChoice choose_target(std::vector<std::string>& words, char** argv) {
   const bool asked = std::erase(words, "--gpu") > 0;
   const bool rehearses = std::erase(words, "--gpu=rehearse") > 0;
   const auto odd = std::ranges::find_if(words, [](const auto& word) { return word.starts_with("--gpu="); });
-  if (odd != words.end()) return fmt::format("`{}` is not an option; use --gpu, or --gpu=rehearse", *odd);
+  if (odd != words.end())
+    return {.error = fmt::format("`{}` is not an option; use --gpu, or --gpu=rehearse", *odd)};
   if (rehearses && (asked || ops::is_gpu_program()))
-    return "--gpu=rehearse runs on the CPU; give it to `lockstep`, and without --gpu";
-  if (rehearses) ops::target = ops::Target::rehearsal;
-  if (ops::is_gpu_program()) ops::target = ops::Target::gpu;
+    return {.error = "--gpu=rehearse runs on the CPU; give it to `lockstep`, and without --gpu"};
+  if (rehearses) return {ops::Target::rehearsal};
+  if (ops::is_gpu_program()) return {ops::Target::gpu};
+  if (only_prints(words) || !(asked || prefers_gpus(words))) return {};
 
-  if (ops::target != ops::Target::cpu || only_prints(words) || !(asked || prefers_gpus(words)))
-    return std::nullopt;
   if (const std::optional<GpuProblem> problem = find_handover_problem()) {
-    if (asked) return fmt::format("--gpu: {}, or leave --gpu out", problem->text);
-    if (!problem->has_gpus) return std::nullopt;
-    return fmt::format(
-        "the nccl backend asks for this node's GPUs, but {}, or train on the CPU with --distributed-backend "
-        "gloo",
-        problem->text);
+    if (asked) return {.error = fmt::format("--gpu: {}, or leave --gpu out", problem->text)};
+    if (!problem->has_gpus) return {};
+    return {.error =
+                fmt::format("the nccl backend asks for this node's GPUs, but {}, or train on the CPU with "
+                            "--distributed-backend gloo",
+                            problem->text)};
   }
   execv(gpu_program().c_str(), argv);
-  return fmt::format("--gpu: cannot start {}: {}", gpu_program(), std::strerror(errno));
+  return {.error = fmt::format("--gpu: cannot start {}: {}", gpu_program(), std::strerror(errno))};
 }
 
-void agree_on_target(const comm::Communicator& ranks, const std::optional<std::string>& error) {
+void agree_on_target(const comm::Communicator& ranks, const TargetChoice& mine) {
   constexpr std::string_view kAwaited = "the others to find their GPUs";
   ranks.agree(kAwaited, [&] {
-    if (error) throw InputError(*error);
+    if (mine.error) throw InputError(*mine.error);
   });
-  const std::vector<ops::Target> targets = ranks.all_gather(ops::target, kAwaited);
+  const std::vector<ops::Target> targets = ranks.all_gather(mine.target, kAwaited);
   const auto other = std::ranges::adjacent_find(targets, std::not_equal_to());
   if (other == targets.end()) return;
   const auto rank = other - targets.begin();

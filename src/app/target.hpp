@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "comm/communicator.hpp"
+#include "ops/kernels.hpp"
 
 // --gpu, for all commands. A program that is linked to CUDA cannot start without its libraries, so there are
 // two, and the CPU one hands over to the other.
@@ -19,11 +20,15 @@ std::optional<std::string> find_gpu_problem();
 // Whether the command only prints its help or its input, and needs no device.
 bool only_prints(const std::vector<std::string>& words);
 
-// Before MPI starts. Takes --gpu out of `words`, a command and its arguments, and sets ops::target, or
-// becomes the GPU program. Returns the error, which can be printed once only when MPI has started.
-std::optional<std::string> choose_target(std::vector<std::string>& words, char** argv);
+struct TargetChoice {
+  ops::Target target = ops::Target::cpu;
+  std::optional<std::string> error;  // which can be printed once only when MPI has started
+};
+
+// Before MPI starts. Takes --gpu out of `words`, a command and its arguments, and may become the GPU program.
+TargetChoice choose_target(std::vector<std::string>& words, char** argv);
 
 // Collective, in both programs. Throws if any rank has an error, or if their targets differ.
-void agree_on_target(const comm::Communicator& ranks, const std::optional<std::string>& error);
+void agree_on_target(const comm::Communicator& ranks, const TargetChoice& mine);
 
 }  // namespace lockstep::app

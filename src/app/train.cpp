@@ -86,8 +86,8 @@ void run_training(const Invocation& invocation, TrainingInput input) {
   try {
     comm::set_hang_timeout(parameters.job().run.hang_timeout);
     const std::unique_ptr<train::DataSource> source = open_data(invocation, parameters);
-    const plan::Machine machine(ranks, parameters.job().run.instruction_set, parameters.job().train.precision,
-                                parameters.job().zero.reproducible);
+    const plan::Machine machine(ranks, invocation.target, parameters.job().run.instruction_set,
+                                parameters.job().train.precision, parameters.job().zero.reproducible);
     const auto with_steps = [&](Index steps) {
       input::Parameters settled = parameters;
       settled.settle_steps(steps);
@@ -106,9 +106,9 @@ void run_training(const Invocation& invocation, TrainingInput input) {
             [](const std::string& saved) {
               return input::Parameters(saved, "the checkpoint's input", {}).job();
             }};
-    request.what_would_fit =
-        std::bind_front(forecast::what_would_fit, parameters.job(),
-                        forecast::Cluster{ranks.size(), machine.node().size(), ops::thread_count()});
+    request.what_would_fit = std::bind_front(
+        forecast::what_would_fit, parameters.job(),
+        forecast::Cluster{ranks.size(), machine.node().size(), ops::thread_count(), invocation.target});
     interchange::pass_on(input.origin, *source, request, invocation.log);
     train::run(ranks, machine, *source, request, invocation.log);
   } catch (const SettingError& error) {

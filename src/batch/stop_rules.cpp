@@ -7,8 +7,7 @@
 #include <system_error>
 #include <utility>
 
-#include "batch/environment.hpp"
-#include "batch/slurm.hpp"
+#include "batch/scheduler.hpp"
 #include "core/quantity.hpp"
 #include "core/stopwatch.hpp"
 
@@ -20,8 +19,8 @@ const Stopwatch kProcessAge;
 // Each look for the STOP file is a call to a metadata server that the whole cluster shares.
 constexpr double kSecondsBetweenLooks = 1;
 
-// Each rank casts one number, and the largest wins. The user's wish outranks the rest, or a job script would
-// resubmit the run. A signal's vote is kSignal + NSIG * (ranks above the voter) + its number.
+// Each rank casts one number, and the largest wins. The user's request outranks the rest, or a job script
+// would resubmit the run. A signal's vote is kSignal + NSIG * (ranks above the voter) + its number.
 constexpr Index kGoOn = 0;
 constexpr Index kSave = 1;
 constexpr Index kOutOfTime = 2;
@@ -50,7 +49,7 @@ StopRules::StopRules(const comm::Communicator& ranks, StopLimits limits, const L
                format_duration(std::max(0.0, *end_ - kProcessAge.seconds())), source);
     }
   }
-  has_deadline_ = ranks.max(end_ ? 1 : 0, "the end of the job to be known") > 0;
+  has_deadline_ = ranks.any(end_.has_value(), "the end of the job to be known");
 }
 
 std::optional<Stop> StopRules::before_start() { return vote(kGoOn).stop; }

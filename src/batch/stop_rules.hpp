@@ -14,8 +14,7 @@ namespace lockstep::batch {
 
 struct StopLimits {
   std::vector<std::filesystem::path> stop_files;
-  std::optional<double>
-      walltime;  // seconds from the start of the process; the scheduler's end holds if earlier
+  std::optional<double> walltime;  // seconds from the process's start; the scheduler's end holds if earlier
   std::optional<Index> stop_after;
   std::optional<Index> stop_every;
   std::optional<double> save_interval;  // seconds; 0: never; if absent, it follows the time that a save takes

@@ -1,4 +1,4 @@
 lockstep_library(check
-  SOURCES files.cpp gpu_messages.cpp messages.cpp placement.cpp rates.cpp training.cpp
+  SOURCES files.cpp messages.cpp placement.cpp rates.cpp training.cpp
   PUBLIC lockstep_train
   PRIVATE lockstep_forecast)

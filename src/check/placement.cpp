@@ -73,7 +73,7 @@ void judge(const std::vector<Rank>& all, const plan::Machine& machine, Findings&
         fmt::format("{} ranks share a GPU on {}, which rules NCCL out; start one for each GPU",
                     rank->ranks_on_gpu, rank->host.data()));
   }
-  if (ops::target != ops::Target::cpu) return;
+  if (machine.target() != ops::Target::cpu) return;
   if (machine.instruction_set() == ops::InstructionSet::portable) {
     findings.warnings.emplace_back(
         "only the portable kernels can run, which are many times slower; on nodes with AVX2, NEON or RVV, "

@@ -22,7 +22,9 @@ using forecast::Rates;
 constexpr std::string_view kAwaitedRates = "the others to measure their rates";
 
 // A rehearsal only shows that the code runs.
-Index full_size(Index bytes) { return ops::target == ops::Target::rehearsal ? bytes / 64 : bytes; }
+Index full_size(ops::Target target, Index bytes) {
+  return target == ops::Target::rehearsal ? bytes / 64 : bytes;
+}
 
 // The median seconds of a call that all the ranks make together.
 template <class Call>
@@ -42,11 +44,11 @@ double time_together(const comm::Communicator& ranks, int calls, const Call& cal
 // By allreduces on each node, in which a rank's part of the others' values comes in and goes out.
 void measure_link(const plan::Machine& machine, Rates& rates) {
   const comm::Communicator& node = machine.node();
-  const bool on_cpus = ops::target == ops::Target::cpu;
-  const Index bytes = full_size(Index{on_cpus ? 4 : 128} << 20);
+  const bool on_cpus = machine.target() == ops::Target::cpu;
+  const Index bytes = full_size(machine.target(), Index{on_cpus ? 4 : 128} << 20);
   const comm::Topology topology(node.size(), on_cpus ? node.size() : 1);
   const bool lacks_room = on_cpus && comm::room_for_windows() < 2 * bytes * node.size();
-  if (node.size() == 1 || node.max(lacks_room ? 1 : 0, kAwaitedRates) > 0) return;
+  if (node.size() == 1 || node.any(lacks_room, kAwaitedRates)) return;
 
   comm::Transport transport(node, topology, {.own = bytes}, machine.kernels());
   const Tensor values = row_of(vector_of<float>(transport.allocate("check::values", bytes)));
@@ -81,8 +83,8 @@ void measure_network(const comm::Communicator& ranks, int ranks_per_node, Rates&
   rates.network_bandwidth.value = 1.0 * out.size() * ranks_per_node / time(out.size(), 5);
 }
 
-void measure_gpu_host(const comm::Communicator& ranks, int ranks_per_node, Rates& rates) {
-  const Index bytes = full_size(Index{256} << 20);
+void measure_gpu_host(const comm::Communicator& ranks, const forecast::Cluster& cluster, Rates& rates) {
+  const Index bytes = full_size(cluster.target, Index{256} << 20);
   ops::PinnedVector<std::byte> host(2 * bytes);
   const ops::Allocation device("check::device", bytes);
   rates.pcie_bandwidth.value =
@@ -90,7 +92,7 @@ void measure_gpu_host(const comm::Communicator& ranks, int ranks_per_node, Rates
         ops::Stream::of_kernels().copy_to_host(device.memory(), std::span(host).first(bytes));
       });
   constexpr Index kPiece = Index{1} << 20;
-  rates.host_bandwidth.value = 2.0 * bytes * ranks_per_node / time_together(ranks, 5, [&] {
+  rates.host_bandwidth.value = 2.0 * bytes * cluster.ranks_per_node / time_together(ranks, 5, [&] {
                                  ops::run_on_host_threads("check::copy", bytes / kPiece, [&](Index piece) {
                                    std::memcpy(&host[bytes + piece * kPiece], &host[piece * kPiece], kPiece);
                                  });
@@ -98,13 +100,13 @@ void measure_gpu_host(const comm::Communicator& ranks, int ranks_per_node, Rates
 }
 
 // Reads and writes in turn, as an update does. It throws on all ranks or on none.
-double measure_disk(const comm::Communicator& ranks, int ranks_per_node,
+double measure_disk(const comm::Communicator& ranks, const forecast::Cluster& cluster,
                     const std::filesystem::path& directory) {
   constexpr Index kInFlight = 8;
-  const Index piece = full_size(Index{4} << 20);
-  const Index pieces = std::max(2 * kInFlight, Index{64} / ranks_per_node);
+  const Index piece = full_size(cluster.target, Index{4} << 20);
+  const Index pieces = std::max(2 * kInFlight, Index{64} / cluster.ranks_per_node);
   // Of the kind that a run uses: a disk fills huge pages much faster than small ones.
-  const bool on_cpus = ops::target == ops::Target::cpu;
+  const bool on_cpus = cluster.on_cpus();
   const ops::Allocation own("check::pieces", on_cpus ? kInFlight * piece : 0);
   ops::PinnedVector<std::byte> pinned(on_cpus ? 0 : kInFlight * piece + aio::kPage);
   const Memory memory = on_cpus ? own.memory() : zero::whole_pages({pinned.data(), std::ssize(pinned)});
@@ -131,7 +133,7 @@ double measure_disk(const comm::Communicator& ranks, int ranks_per_node,
   });
   const double seconds =
       time_together(ranks, 5, [&] { ranks.agree(kAwaitedRates, [&] { pass(/*reads_too=*/true); }); });
-  return 1.0 * pieces * piece * ranks_per_node / seconds;
+  return 1.0 * pieces * piece * cluster.ranks_per_node / seconds;
 }
 
 // A run goes at the pace of its slowest rank.
@@ -151,28 +153,28 @@ Rates slowest_of(const comm::Communicator& ranks, const Rates& mine) {
 // All ranks work at once, as in a run.
 forecast::Measured measure_all(const comm::Communicator& ranks, const plan::Machine& machine,
                                const std::filesystem::path& disk, Findings& findings) {
-  const bool on_cpus = ops::target == ops::Target::cpu;
+  const bool on_cpus = machine.target() == ops::Target::cpu;
   const int per_node = static_cast<int>(ranks.max(machine.node().size(), kAwaitedRates));
   forecast::Measured measured{fmt::format("{}, {} kernels", machine.device_name(), machine.kernels_name()),
-                              {ranks.size(), per_node, ops::thread_count()}};
-  const forecast::Timing timing{ops::target == ops::Target::rehearsal ? 0 : 0.6, &ranks};
+                              {ranks.size(), per_node, ops::thread_count(), machine.target()}};
+  const forecast::Timing timing{machine.target() == ops::Target::rehearsal ? 0 : 0.6, &ranks};
   // Far more than the caches hold.
-  const Index bytes =
-      full_size(on_cpus ? std::clamp(ops::thread_count(), 2, 8) * (Index{128} << 20) : 1 << 30);
+  const Index bytes = full_size(
+      machine.target(), on_cpus ? std::clamp(ops::thread_count(), 2, 8) * (Index{128} << 20) : 1 << 30);
   const double bandwidth = forecast::measure_memory(machine.kernels(), bytes, timing.part(0.5));
   Rates rates{.memory_bandwidth = {bandwidth * (on_cpus ? per_node : 1)}};
   measure_link(machine, rates);
   measure_network(ranks, per_node, rates);
-  if (!on_cpus) measure_gpu_host(ranks, per_node, rates);
+  if (!on_cpus) measure_gpu_host(ranks, measured.cluster, rates);
   try {
-    rates.disk_bandwidth.value = measure_disk(ranks, per_node, disk);
+    rates.disk_bandwidth.value = measure_disk(ranks, measured.cluster, disk);
   } catch (const std::exception& error) {
     findings.facts.push_back(
         fmt::format("no disk was measured: {}; --offload-path names another", error.what()));
   }
 
   const std::optional<ops::Gpu> gpu = ops::gpu();
-  const bool lacks_bf16 = ranks.max(gpu && !gpu->has_bf16() ? 1 : 0, kAwaitedRates) > 0;
+  const bool lacks_bf16 = ranks.any(gpu && !gpu->has_bf16(), kAwaitedRates);
   for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::fp16}) {
     if (precision == Precision::bf16 && lacks_bf16) continue;
     forecast::measure_kernels(machine.kernels(), precision, bandwidth, timing, rates);
@@ -199,9 +201,9 @@ std::vector<std::string> describe_rates(const forecast::Measured& measured) {
 
 bool has_too_few_processors(const comm::Communicator& ranks, const plan::Machine& machine) {
   const Processors all = union_of(machine.node().all_gather(plan::usable_processors(), kAwaitedRates));
-  const bool crowded = ops::target == ops::Target::cpu &&
+  const bool crowded = machine.target() == ops::Target::cpu &&
                        Index{ops::thread_count()} * machine.node().size() > static_cast<Index>(all.count());
-  return ranks.max(crowded ? 1 : 0, kAwaitedRates) > 0;
+  return ranks.any(crowded, kAwaitedRates);
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include "check/checks.hpp"
 #include "engine/engine.hpp"
 #include "model/transformer.hpp"
-#include "plan/choose_topology.hpp"
+#include "plan/fit.hpp"
 
 namespace lockstep::check {
 namespace {
@@ -53,7 +53,8 @@ void read_sample(Index number, const data::Sample& sample) {
 
 double last_loss(const comm::Communicator& ranks, const ops::Kernels& kernels) {
   const Job job = small_job();
-  const plan::Plan plan(job, plan::choose_topology(ranks, job, Log(false)), ranks.rank());
+  const plan::Plan plan(job, plan::choose_topology(ranks, kernels.target(), job, Log(false)), ranks.rank(),
+                        kernels.target());
   engine::PhaseClock clock;
   engine::Engine engine(ranks, job, plan, kernels, clock);
   engine.state().initialise(plan::random_key(job, "weights"));

@@ -4,11 +4,18 @@
 #include <span>
 #include <string_view>
 
-#include "comm/topology.hpp"
+#include "comm/mesh.hpp"
+#include "core/index.hpp"
 #include "core/view.hpp"
 
 // Tensors in this file have one row. Those marked "shared" must come from Transport::allocate or ::common.
 namespace lockstep::comm {
+
+// The most elements in one message between nodes. Smaller ones let a sum move on sooner.
+struct Buckets {
+  Index reduce = Index{1} << 18;
+  Index gather = Index{1} << 18;
+};
 
 // Of a dense tensor.
 template <class Byte>
@@ -19,13 +26,18 @@ Vector<Byte> bytes_of(BasicTensor<Byte> tensor) {
 // The elements of a message that each rank owns. They follow each other in the order of the ranks.
 using Partition = std::function<Range(int rank)>;
 
-// As an allreduce divides its values.
-Partition even_partition(Index elements, int ranks);
-
 enum class Order {
   by_rank,  // ((t0 + t1) + t2) + ...: the same bits on any topology
   any,      // each node adds its own ranks' terms first
 };
+
+enum class Route {
+  direct,  // every term reaches its owner: in place on a node, or as a message between lone ranks
+  relay,   // a running sum passes from node to node, and from the last to its owner
+  presum,  // every node sends the owner the sum of its own terms
+};
+
+Route route_for(const Topology& topology, Order order);
 
 // The owner of each part adds every rank's term of it, in fp32.
 struct ReduceScatter {
@@ -61,6 +73,9 @@ struct Broadcast {
   int root;
 };
 
+// Between nodes an allreduce is this, the rounding of its sum into `values`, and an all-gather of its parts.
+ReduceScatter first_half(const Allreduce& operands, int rank, int ranks);
+
 // The memory that collectives work in.
 struct MessageMemory {
   Index own = 0;     // the most that this rank will allocate
@@ -93,6 +108,8 @@ class Collectives {
 
   // Does what can be done without waiting.
   virtual void progress() = 0;
+  // The part of that which launches no kernel.
+  virtual void move_bytes() {}
   // `awaited` completes "waiting for ...", in the report of a rank that hangs.
   virtual void wait(Request request, std::string_view awaited) = 0;
   // Until an AllGather's `whole` can be read. That can be a message's time before the others confirm theirs.

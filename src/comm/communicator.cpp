@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "comm/waiting.hpp"
 #include "comm/world.hpp"
 #include "core/error.hpp"
 
@@ -41,6 +42,25 @@ Failure describe(const std::exception_ptr& error) {
 }
 
 }  // namespace
+
+bool Pending::take() {
+  int done = 0;
+  MPI_Test(&requests_[taken_], &done, MPI_STATUS_IGNORE);
+  if (done != 0 && ++taken_ == requests_.size()) {
+    requests_.clear();
+    taken_ = 0;
+  }
+  return done != 0;
+}
+
+bool Pending::test() {
+  while (!requests_.empty() && take()) continue;
+  return requests_.empty();
+}
+
+void Pending::wait(std::string_view awaited) {
+  wait_until(awaited, [this] { return test(); });
+}
 
 Communicator::Communicator(MPI_Comm handle) : handle_(handle) {
   MPI_Comm_rank(handle_, &rank_);

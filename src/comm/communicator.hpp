@@ -11,10 +11,29 @@
 #include <utility>
 #include <vector>
 
-#include "comm/pending.hpp"
 #include "core/index.hpp"
 
 namespace lockstep::comm {
+
+// Messages in flight. Their buffers belong to MPI until wait() returns. It can be used again afterwards, and
+// keeps its capacity, so that a step allocates nothing.
+class Pending {
+ public:
+  // Where MPI should store one more request.
+  MPI_Request* add() { return &requests_.emplace_back(); }
+
+  // These two let MPI move the messages along. The first takes the oldest, if that has arrived, and the
+  // second tells whether all have.
+  bool take();
+  bool test();
+
+  // `awaited` completes "waiting for ...", in the report of a rank that hangs.
+  void wait(std::string_view awaited);
+
+ private:
+  std::vector<MPI_Request> requests_;
+  std::size_t taken_ = 0;
+};
 
 // A group of ranks. MPI only moves bytes here: no sum of floats is left to it, because its order is its own.
 // All calls but send and receive are collective. An error inside MPI ends the job, by MPI's default handler.
@@ -64,6 +83,7 @@ class Communicator {
   }
 
   Index max(Index mine, std::string_view awaited) const;
+  bool any(bool mine, std::string_view awaited) const { return max(mine ? 1 : 0, awaited) > 0; }
 
   // Runs `work`, which must not communicate. If it throws on any rank, every rank throws the error of the
   // lowest one that failed (an InputError stays one), so that all leave together and it is printed once.

@@ -10,7 +10,6 @@
 #include "comm/protocol/engine.hpp"
 #include "comm/waiting.hpp"
 #include "comm/world.hpp"
-#include "ops/gpu.hpp"
 
 namespace lockstep::comm {
 namespace {
@@ -32,7 +31,7 @@ class KernelArithmetic final : public Arithmetic {
   const ops::Kernels& kernels_;
   // A GPU would lose more to launches than it gained from its cache.
   Index cached_elements_ =
-      ops::kBlock * (ops::target == ops::Target::cpu ? 4 * ops::thread_count() : 1 << 24);
+      ops::kBlock * (kernels_.target() == ops::Target::cpu ? 4 * ops::thread_count() : 1 << 24);
 };
 
 }  // namespace
@@ -43,7 +42,9 @@ Topology topology_of(const Communicator& ranks) {
 
 Transport::Transport(const Communicator& ranks, const Topology& topology, MessageMemory memory,
                      const ops::Kernels& kernels)
-    : node_number_(topology.node_of(ranks.rank())), arithmetic_(std::make_unique<KernelArithmetic>(kernels)) {
+    : kernels_(kernels),
+      node_number_(topology.node_of(ranks.rank())),
+      arithmetic_(std::make_unique<KernelArithmetic>(kernels)) {
   if (topology.shares_memory())
     node_.emplace(topology.nodes() == 1 ? ranks.duplicate() : ranks.split(node_number_));
   if (!node_ || node_->size() == 1) {
@@ -62,26 +63,24 @@ Transport::Transport(const Communicator& ranks, const Topology& topology, Messag
     window_->claim(share_of(common_.size, node_->size(), node_->rank(), Index{2} << 20));
     window_->claim(unused_);
   });
-  if (topology.nodes() > 1 && ops::target == ops::Target::cpu) ops::progress_hook = this;
+  if (topology.nodes() > 1) kernels.set_progress_hook(this);
 }
 
 Transport::~Transport() {
-  ops::progress_hook = outer_hook_;
-  for (const std::unique_ptr<Engine>& group : groups_) group->finish();
-  for (const std::unique_ptr<Collectives>& group : gpu_groups_) group->finish();
-  if (groups_.size() + gpu_groups_.size() > 1) while_waiting = nullptr;
+  kernels_.set_progress_hook(nullptr);
+  for (const auto& group : groups_) group->finish();
+  if (groups_.size() > 1) while_waiting = nullptr;
 }
 
 void Transport::between_tasks() {
   constexpr double kSecondsBetweenCalls = 100e-6;
   if (since_bytes_moved_.seconds() < kSecondsBetweenCalls) return;
-  for (const std::unique_ptr<Engine>& group : groups_) group->move_bytes();
+  for (const auto& group : groups_) group->move_bytes();
   since_bytes_moved_ = {};
 }
 
 void Transport::between_kernels() {
-  for (const std::unique_ptr<Engine>& group : groups_) group->progress();
-  for (const std::unique_ptr<Collectives>& group : gpu_groups_) group->progress();
+  for (const auto& group : groups_) group->progress();
 }
 
 Index Transport::window_bytes(MessageMemory memory) { return round_up(memory.own, kAlignment) + kSpare; }
@@ -95,9 +94,9 @@ Memory Transport::allocate(const char* label, Index bytes) {
 }
 
 Collectives& Transport::collectives(const Communicator& group, Buckets buckets) {
-  if (!groups_.empty() || !gpu_groups_.empty()) while_waiting = [this] { between_kernels(); };
-  if (ops::target != ops::Target::cpu)
-    return *gpu_groups_.emplace_back(std::make_unique<StreamCollectives>(group, *arithmetic_));
+  if (!groups_.empty()) while_waiting = [this] { between_kernels(); };
+  if (kernels_.target() != ops::Target::cpu)
+    return *groups_.emplace_back(std::make_unique<StreamCollectives>(group, *arithmetic_, kernels_.target()));
   Topology topology(group.all_gather(node_number_, "the others' places"));
   const Memory window = window_ ? window_->memory() : Memory{};
   const Index mine = window_ ? allocate("comm::flags", SharedFlags::kBytesPerRank).data - window.data : 0;

@@ -4,29 +4,26 @@
 #include <optional>
 #include <vector>
 
-#include "comm/buckets.hpp"
 #include "comm/collectives.hpp"
 #include "comm/communicator.hpp"
 #include "comm/window.hpp"
 #include "core/stopwatch.hpp"
 #include "ops/device.hpp"
 #include "ops/kernels.hpp"
-#include "ops/progress_hook.hpp"
 
 namespace lockstep::comm {
 
 class Arithmetic;
-class Engine;
 
 // Which of these ranks are on one host. Collective.
 Topology topology_of(const Communicator& ranks);
 
 // How a job's collectives travel: in place through a window on each node of `topology`, and by MPI between
-// those nodes. A rank that is alone on its node gets ordinary memory. While there is a network, the kernels
-// stop by to keep it going. GPUs share no memory, so there each rank is a node, and gpu/ does the rest.
+// those nodes. A rank that is alone on its node gets ordinary memory. While there is a network, it is the
+// kernels' progress hook. GPUs share no memory, so there each rank is a node, and gpu/ does the rest.
 class Transport final : private ops::ProgressHook {
  public:
-  // Collective, as is the destructor. `kernels` must outlive it.
+  // Collective, as is the destructor. `kernels` must outlive it, and serve no other transport meanwhile.
   Transport(const Communicator& ranks, const Topology& topology, MessageMemory memory,
             const ops::Kernels& kernels);
   Transport(const Transport&) = delete;
@@ -46,6 +43,7 @@ class Transport final : private ops::ProgressHook {
   void between_tasks() override;
   void between_kernels() override;
 
+  const ops::Kernels& kernels_;
   int node_number_;
   std::optional<Communicator> node_;
   std::optional<Window> window_;
@@ -53,9 +51,7 @@ class Transport final : private ops::ProgressHook {
   Memory common_;
   std::vector<ops::Allocation> allocations_;
   std::unique_ptr<Arithmetic> arithmetic_;
-  std::vector<std::unique_ptr<Engine>> groups_;
-  std::vector<std::unique_ptr<Collectives>> gpu_groups_;
-  ops::ProgressHook* outer_hook_ = ops::progress_hook;
+  std::vector<std::unique_ptr<Collectives>> groups_;
   Stopwatch since_bytes_moved_;
 };
 

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <cstdint>
 #include <cstdlib>
@@ -14,7 +15,7 @@
 #include <filesystem>
 #include <fstream>
 #include <limits>
-#include <optional>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <system_error>
@@ -164,6 +165,27 @@ void Window::claim(Range part) {
   for (Index begin = 0; begin < huge.size; begin += kHugePage) populate({huge.data + begin, page_size()});
   if (!huge.empty()) ::madvise(huge.data, huge.size, kAdviseCollapse);
   populate(pages_in(memory_.slice(part), page_size()));
+}
+
+int SharedMemory::copies(const Communicator& node, Index bytes) {
+  const bool fits = node.is_root() && bytes <= room_for_windows() / 2;
+  return node.any(fits, "the node's first rank to look for shared memory") ? 1 : node.size();
+}
+
+SharedMemory::SharedMemory(const Communicator& node, Index bytes,
+                           const std::function<void(std::byte*)>& fill) {
+  constexpr std::string_view kAwaited = "the node's first rank to fill the shared memory";
+  if (copies(node, bytes) < node.size()) window_.emplace(node, bytes);
+  is_replicated_ = node.size() > 1 && !window_;
+  node.agree(kAwaited, [&] {
+    if (!window_) copy_ = std::make_unique_for_overwrite<std::byte[]>(bytes);
+    data_ = window_ ? window_->memory().data : copy_.get();
+    if (window_ && node.is_root()) window_->claim({0, bytes});
+    if (node.is_root()) fill(data_);
+    std::atomic_thread_fence(std::memory_order_release);
+  });
+  std::atomic_thread_fence(std::memory_order_acquire);
+  if (is_replicated()) node.broadcast(std::span(data_, bytes), 0, kAwaited);
 }
 
 }  // namespace lockstep::comm

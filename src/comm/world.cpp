@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <fmt/core.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <array>
@@ -9,35 +10,65 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <span>
 #include <thread>
 #include <utility>
 #include <vector>
 
-#include "comm/hosts.hpp"
 #include "comm/waiting.hpp"
 #include "comm/watchdog.hpp"
+#include "core/host.hpp"
 #include "core/stopwatch.hpp"
 
 namespace lockstep::comm {
 namespace {
 
+struct Host {
+  int number = 0;            // of its first rank
+  bool known_to_mpi = true;  // if not, MPI has no shared windows for its ranks
+};
+
+constexpr std::string_view kAwaitedStart = "the start of the job";
+
+// The same for processes that have one name, one running kernel and one /dev/shm.
+std::size_t host_fingerprint() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  struct stat memory {};
+  ::stat("/dev/shm", &memory);
+  return std::hash<std::string>{}(
+      fmt::format("{} {} {} {}", host_name(), boot, memory.st_dev, memory.st_ino));
+}
+
+// Collective. Where MPI puts every rank on a host of its own, as MPICH 5 does over UCX, it asks the system.
+Host find_host(const Communicator& ranks) {
+  MPI_Comm handle = MPI_COMM_NULL;
+  MPI_Comm_split_type(ranks.handle(), MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &handle);
+  const std::vector<int> neighbours = Communicator(handle).all_gather(ranks.rank(), kAwaitedStart);
+  if (ranks.max(std::ssize(neighbours), kAwaitedStart) > 1) return {.number = neighbours.front()};
+
+  const std::size_t mine = host_fingerprint();
+  const std::vector<std::size_t> all = ranks.all_gather(mine, kAwaitedStart);
+  return {.number = static_cast<int>(std::ranges::find(all, mine) - all.begin()),
+          .known_to_mpi = std::ranges::count(all, mine) == 1};
+}
+
 // Lives as long as the World. It is global because every wait, anywhere, reports to it.
 std::optional<Watchdog> watchdog;
 Host this_host;
-bool several_hosts = false;
 
 Communicator copy_of_world() {
   MPI_Comm copy = MPI_COMM_NULL;
   Pending pending;
   MPI_Comm_idup(MPI_COMM_WORLD, &copy, pending.add());
-  pending.wait("the start of the job");
+  pending.wait(kAwaitedStart);
   return Communicator(copy);
 }
 
 // Gradients are added in the order of the ranks, so a running sum then visits each host once.
 Communicator host_by_host(Communicator launched) {
-  if (std::ranges::is_sorted(launched.all_gather(this_host.number, "the start of the job"))) return launched;
+  if (std::ranges::is_sorted(launched.all_gather(this_host.number, kAwaitedStart))) return launched;
   return launched.split(0, this_host.number);
 }
 
@@ -45,7 +76,7 @@ Communicator host_by_host(Communicator launched) {
 // to, and these may have stopped listening. None stops early if all have sent to all, and begin together.
 void send_to_all_before_finalize(const Communicator& ranks) {
   constexpr int kMostRanks = 256;  // larger jobs have other networks
-  if (!several_hosts || ranks.size() > kMostRanks) return;
+  if (ranks.size() > kMostRanks || ranks.max(this_host.number, "the end of the job") == 0) return;
   std::vector<std::byte> words(ranks.size());
   Pending pending;
   for (int peer = 0; peer < ranks.size(); ++peer) {
@@ -85,7 +116,6 @@ World::World() {
   Communicator launched = copy_of_world();
   this_host = find_host(launched);
   ranks_.emplace(host_by_host(std::move(launched)));
-  several_hosts = ranks_->max(this_host.number, "the start of the job") > 0;
   failed_.emplace(ranks_->duplicate());
   watchdog.emplace(ranks_->duplicate());
   hang_check = [](std::string_view awaited, double seconds) { watchdog->check(awaited, seconds); };

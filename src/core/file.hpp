@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -46,5 +47,14 @@ void rename_durably(const std::filesystem::path& from, const std::filesystem::pa
 
 // After a crash, `path` holds the old content or the new, never a part.
 void replace_file(const std::filesystem::path& path, std::string_view content);
+
+// nullopt where the file system does not say.
+std::optional<Index> free_bytes(const std::filesystem::path& directory);
+
+// What `ulimit -f` allows.
+Index largest_file_bytes();
+
+// Claims the file's first `bytes`, so that a full disk or quota shows now. Throws std::system_error.
+void reserve(const File& file, Index bytes);
 
 }  // namespace lockstep

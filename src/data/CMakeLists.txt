@@ -1,9 +1,9 @@
 lockstep_library(data
-  SOURCES blend.cpp mapped_file.cpp position.cpp samples.cpp images/cifar_batch.cpp images/idx_file.cpp
-          images/image_files.cpp images/image_samples.cpp images/images.cpp tokens/checksums.cpp tokens/corpus.cpp
-          tokens/corpus_tokenizer.cpp tokens/dataset.cpp tokens/dataset_writer.cpp tokens/describe.cpp
-          tokens/draft.cpp tokens/identify.cpp tokens/index_file.cpp tokens/manifest.cpp tokens/megatron_order.cpp
-          tokens/order.cpp tokens/packing.cpp tokens/parallel_writer.cpp
+  SOURCES blend.cpp mapped_file.cpp position.cpp samples.cpp images/image_files.cpp
+          images/images.cpp tokens/checksums.cpp tokens/corpus.cpp tokens/dataset.cpp
+          tokens/dataset_writer.cpp tokens/describe.cpp tokens/draft.cpp tokens/identify.cpp
+          tokens/index_file.cpp tokens/manifest.cpp tokens/megatron_order.cpp tokens/order.cpp
+          tokens/packing.cpp tokens/parallel_writer.cpp
   PUBLIC lockstep_comm lockstep_core lockstep_records lockstep_text
   PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
 # Without it, each rank has one thread.

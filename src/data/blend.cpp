@@ -68,7 +68,7 @@ Index reshuffled(Index number, Index epoch_samples, std::span<const Reshuffle> r
 }
 
 // Advances the parts' counts over `samples`, and returns the pick for the last of them.
-Pick batch_plan(std::span<const double> shares, Range samples, Index* used) {
+Pick advance_counts(std::span<const double> shares, Range samples, Index* used) {
   Pick pick;
   for (Index sample = samples.begin; sample < samples.end; ++sample) {
     const auto total = static_cast<double>(std::max<Index>(sample, 1));
@@ -122,14 +122,14 @@ Picker megatron_picker(std::span<const double> weights, Index horizon, const Ind
     std::fill_n(used, parts, 0);
     for (Index row = 1; row < rows; ++row) {
       std::copy_n(used + (row - 1) * parts, parts, used + row * parts);
-      batch_plan(shares, {(row - 1) * kSamplesPerRow, row * kSamplesPerRow}, used + row * parts);
+      advance_counts(shares, {(row - 1) * kSamplesPerRow, row * kSamplesPerRow}, used + row * parts);
     }
   });
   // Fills `used` with the counts after `samples`, from the last row before them.
   const auto replay = [shares, index, parts, rows](Index samples, Index* used) {
     const Index row = std::min(std::max<Index>(samples - 1, 0) / kSamplesPerRow, rows - 1);
     std::copy_n(reinterpret_cast<const Index*>(index.get()) + row * parts, parts, used);
-    return batch_plan(shares, {row * kSamplesPerRow, samples}, used);
+    return advance_counts(shares, {row * kSamplesPerRow, samples}, used);
   };
   const auto pick = [replay](Index sample) {
     std::array<Index, kMostParts> used{};

@@ -16,7 +16,7 @@ struct Pick {
   Index number = 0;
 };
 
-// Deals a blend's samples to its parts, in proportion to their weights and for ever: each part's numbers
+// Assigns a blend's samples to its parts, in proportion to their weights and for ever: each part's numbers
 // count up from 0, and no pick depends on the length of the run.
 struct Picker {
   std::function<Pick(Index sample)> pick;

@@ -2,7 +2,7 @@
 
 #include "data/tokens/dataset.hpp"
 #include "data/tokens/packing.hpp"
-#include "data/tokens/stream.hpp"
+#include "data/tokens/reader.hpp"
 
 namespace lockstep::data {
 

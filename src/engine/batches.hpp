@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "comm/axes.hpp"
-#include "data/sample.hpp"
+#include "data/samples.hpp"
 #include "model/unit.hpp"
 #include "ops/device.hpp"
 #include "ops/stream.hpp"

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "core/stopwatch.hpp"
-#include "ops/region.hpp"
+#include "ops/device.hpp"
 
 namespace lockstep::engine {
 

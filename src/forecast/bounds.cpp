@@ -3,9 +3,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
-#include "forecast/group.hpp"
-#include "forecast/step.hpp"
-#include "ops/gpu.hpp"
+#include "forecast/forecast.hpp"
 #include "optim/optimizer.hpp"
 #include "plan/fit.hpp"
 
@@ -18,10 +16,11 @@ Bounds::Profile Bounds::profile(Job job) const {
   job.train.recompute = Recompute::none;
   job.parallel.pipeline = 1;
   job.zero = {};
-  const comm::Topology topology(parts, shares_memory(job) ? cluster_.ranks_per_node : 1);
+  const comm::Topology topology(parts,
+                                plan::may_share_memory(job, cluster_.target) ? cluster_.ranks_per_node : 1);
   std::optional<plan::Plan> plan;
   try {
-    plan.emplace(job, topology, parts - 1);
+    plan.emplace(job, topology, parts - 1, cluster_.target);
   } catch (const SettingError&) {
     return {};
   }
@@ -38,19 +37,27 @@ Bounds::Profile Bounds::profile(Job job) const {
   const zero::Layout& layout = plan->sharding.layout();
   for (model::GroupId group = 0; group < layout.trained_groups(); ++group)
     profile.largest_group = std::max<double>(profile.largest_group, layout.whole(group).size());
-  // Less the part that goes with the parameters.
-  profile.process_bytes =
-      plan::peak_bytes(*plan, cluster_.threads) - plan->memory().total() - profile.elements / 1024;
+  profile.process_bytes = plan::process_bytes(*plan, cluster_.threads) - plan::norm_bytes(*plan);
   return profile;
 }
 
+// Kept, since finding them takes a look at each rank.
+const Group& Bounds::replicas_in(const comm::Mesh& mesh, bool shares_memory) {
+  const std::pair key(mesh.tensor, mesh.data);
+  if (!replicas_.contains(key)) {
+    const comm::Topology hosts(mesh.ranks(), cluster_.ranks_per_node);
+    replicas_.try_emplace(key, cluster_, rates_, mesh.data_group(hosts, 0).topology, shares_memory);
+  }
+  return replicas_.at(key);
+}
+
 std::optional<Bounds::Least> Bounds::of(const Job& job, int ranks) {
-  cluster_.ranks = ranks;
   const auto [parts, stages] = job.parallel;
   if (!profiles_.contains(parts)) profiles_[parts] = profile(job);
   const Profile& whole = profiles_[parts];
   if (stages > whole.units) return std::nullopt;
-  const comm::Mesh mesh = plan::mesh_of(job, cluster_.ranks);
+  const comm::Mesh mesh = plan::mesh_of(job, ranks);
+  const bool shares_memory = plan::may_share_memory(job, cluster_.target);
   const double samples = job.train.micro_batch;
   const Index rounds = plan::BatchPlan{job.train.global_batch / job.train.micro_batch, mesh.data}.rounds();
   const bool recomputes = job.train.recompute == Recompute::full;
@@ -67,16 +74,16 @@ std::optional<Bounds::Least> Bounds::of(const Job& job, int ranks) {
   const double activations =
       std::max(in_flight, 0.0) * samples * (whole.input_bytes + (recomputes ? 0 : whole.saved_bytes));
   const zero::Offload& offload = job.zero.offload;
-  const auto stays = [](zero::Tier tier) {
-    return tier == zero::Tier::device || (tier == zero::Tier::host && ops::target == ops::Target::cpu);
+  const auto stays = [&](zero::Tier tier) {
+    return zero::tier_on(cluster_.target, tier) == zero::Tier::device;
   };
   const double own_state = state / (job.zero.stage > 0 ? mesh.data : 1);
   const double own_weights = job.zero.stage < 3 ? weights : stays(offload.weights) ? weights / mesh.data : 0;
   // The largest group's gradient, unless it is formed in the sums, and its weights if they must be fetched.
-  const bool fetches =
-      job.zero.stage == 3 && (!stays(offload.weights) || (mesh.data > 1 && !shares_memory(job)));
-  const int loans = (mesh.data > 1 || precision != Precision::fp32 ? 1 : 0) + (fetches ? 1 : 0);
-  const double workspace = std::max(activations, loans * whole.largest_group * bytes_per_element(precision));
+  const bool fetches = job.zero.stage == 3 && (!stays(offload.weights) || (mesh.data > 1 && !shares_memory));
+  const int buffers = (mesh.data > 1 || precision != Precision::fp32 ? 1 : 0) + (fetches ? 1 : 0);
+  const double workspace =
+      std::max(activations, buffers * whole.largest_group * bytes_per_element(precision));
   const double kept = own_weights + (stays(offload.optimizer) ? own_state : 0);
   // Of several stages, the one with that group may have nothing else.
   const double bytes =
@@ -85,12 +92,12 @@ std::optional<Bounds::Least> Bounds::of(const Job& job, int ranks) {
   // Recomputation leaves out the last product of each layer.
   const double sample = whole.seconds + (recomputes ? 0.6 * whole.forward_seconds : 0);
   const double computing = sample * samples * (rounds + stages - 1) / stages;
-  const Group replicas(cluster_, rates_, {0, mesh.data, mesh.tensor}, shares_memory(job));
-  const bool sends_each_round = job.zero.reproducible || job.zero.stage > 1;
+  const Group& replicas = replicas_in(mesh, shares_memory);
   double round = replicas.reduce_scatter({elements, precision, comm::Order::any}).seconds_on_channels();
   if (job.zero.stage == 3) round += 1.5 * replicas.all_gather(weights).seconds_on_channels();
-  const double traffic =
-      zero::reducer_for(job.optimizer).sends_gradients ? round * (sends_each_round ? rounds : 1) : 0;
+  const double traffic = zero::reducer_for(job.optimizer).sends_gradients
+                             ? round * (job.zero.may_add_locally() ? 1 : rounds)
+                             : 0;
   const double on_disk = offload.optimizer == zero::Tier::disk ? own_state * cluster_.ranks_per_node : 0;
   return Least{bytes, std::max(computing, traffic) + 2 * on_disk / rates_.disk_bandwidth.value};
 }

@@ -3,7 +3,8 @@
 #include <map>
 #include <optional>
 
-#include "forecast/rates.hpp"
+#include "comm/mesh.hpp"
+#include "forecast/group.hpp"
 #include "plan/job.hpp"
 
 namespace lockstep::forecast {
@@ -37,10 +38,12 @@ class Bounds {
     double seconds = 0;
   };
   Profile profile(Job job) const;
+  const Group& replicas_in(const comm::Mesh& mesh, bool shares_memory);
 
   Cluster cluster_;
   const Rates& rates_;
-  std::map<Index, Profile> profiles_;  // by parallel.tensor
+  std::map<Index, Profile> profiles_;              // by parallel.tensor
+  std::map<std::pair<int, int>, Group> replicas_;  // by the tensor and data sizes
 };
 
 }  // namespace lockstep::forecast

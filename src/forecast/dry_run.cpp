@@ -3,11 +3,114 @@
 #include <functional>
 #include <utility>
 
-#include "forecast/kernel_clock.hpp"
 #include "forecast/kernel_work.hpp"
 
 namespace lockstep::forecast {
 namespace {
+
+// Kernels that compute nothing and touch no operand. Each adds to `seconds` the time that its shapes would
+// take, so a unit's own code says what the unit costs.
+//
+// Where a kernel is given more passes over its operands than it makes, that stands for its arithmetic.
+class KernelClock final : public ops::Kernels {
+ public:
+  KernelClock(const Cluster& cluster, const Rates& rates, double& seconds)
+      : target_(cluster.target),
+        rates_(rates),
+        bandwidth_(memory_bandwidth_per_rank(rates, cluster)),
+        seconds_(seconds) {}
+
+  ops::Target target() const override { return target_; }
+
+  void matmul(const ops::Product& product) const override {
+    compute(work_of(product, target_), rates_.flops);
+  }
+  void attention_forward(const ops::Attention& attention) const override {
+    compute(work_of(attention), rates_.attention_flops);
+  }
+  void attention_backward(const ops::Attention& attention, ConstTensor /*d_out*/,
+                          const ops::Qkv<Tensor>& /*d*/, Vector<float> /*scratch*/) const override {
+    compute(work_of(attention), rates_.attention_flops, kAttentionBackward);
+  }
+
+  void layer_norm_forward(const ops::LayerNorm& /*norm*/, ConstTensor x, Tensor /*y*/) const override {
+    move(3 * worked(x));
+  }
+  void layer_norm_backward(const ops::LayerNorm& /*norm*/, ConstTensor x, ConstTensor /*d_y*/,
+                           ConstTensor d_residual, const ops::LayerNormGradients& /*d*/,
+                           Vector<float> /*scratch*/) const override {
+    move(5 * worked(x) + worked(d_residual));
+  }
+  void rotate(const ops::Rotation& /*rotation*/, ops::TokenIds /*positions*/, bool /*backwards*/,
+              Tensor x) const override {
+    move(2 * worked(x));
+  }
+  void embed_forward(const ops::Lookup& /*tokens*/, const ops::Lookup& /*positions*/,
+                     Tensor x) const override {
+    move(3 * size_of(x));
+  }
+  void embed_backward(ops::TokenIds /*ids*/, Index /*first_id*/, ConstTensor d_x, Tensor d_table,
+                      bool accumulate) const override {
+    move(16 * worked(d_x) + (accumulate ? 0 : size_of(d_table)));
+  }
+  void gather_patches(const ops::Convolution& /*layer*/, ConstTensor /*x*/, Tensor patches) const override {
+    move(size_of(patches));
+  }
+  void fold_patches(const ops::Convolution& /*layer*/, ConstTensor d_patches, Tensor /*d_x*/) const override {
+    move(size_of(d_patches));
+  }
+  void pool_forward(const ops::Convolution& /*layer*/, ConstTensor sums, ConstTensor /*bias*/, Tensor y,
+                    ops::Winners /*winners*/) const override {
+    move(size_of(sums) + 2 * size_of(y));
+  }
+  void pool_backward(const ops::Convolution& /*layer*/, ConstTensor d_y, ops::Winners /*winners*/,
+                     Tensor d_sums, Tensor /*d_bias*/) const override {
+    move(4 * size_of(d_y) + size_of(d_sums));
+  }
+  void rectify(ConstTensor z, ConstTensor /*x*/, Tensor /*y*/) const override { move(2 * size_of(z)); }
+  void mark_hits(ConstTensor logits, ops::TokenIds /*targets*/, Vector<float> /*hits*/) const override {
+    move(size_of(logits));
+  }
+  void dropout(const ops::Dropout& /*dropout*/, ConstTensor x, Tensor /*y*/) const override {
+    move(3 * worked(x));
+  }
+  void cross_entropy(Tensor logits, ops::TokenIds /*targets*/, float /*scale*/,
+                     Vector<float> /*losses*/) const override {
+    move(2 * worked(logits));
+  }
+  void summarise_logits(const ops::LogitPart& part, Vector<ops::LogitSummary> /*summaries*/) const override {
+    move(1.5 * worked(part.logits));
+  }
+  void finish_cross_entropy(const ops::LogitPart& part, Matrix<const ops::LogitSummary> /*of_all_parts*/,
+                            float /*scale*/, Vector<float> /*losses*/) const override {
+    move(1.5 * worked(part.logits));
+  }
+  void convert(ConstTensor from, Tensor to) const override { move(size_of(from) + size_of(to)); }
+  void ordered_sum(const ops::OrderedSum& sum) const override {
+    double bytes = (sum.accumulate ? 2.0 : 1.0) * sum.sum.size * sizeof(float);
+    for (const ConstTensor& terms : sum.terms) bytes += size_of(terms);
+    move(bytes);
+  }
+
+  // No unit calls these in training.
+  void cached_attention(const ops::CachedAttention& /*attention*/) const override {}
+  void update(const ops::Update& /*update*/) const override {}
+  void measure_update(const ops::Update& /*update*/, const ops::UpdateSquares& /*squares*/) const override {}
+  void fill_normal(RandomKey /*key*/, Index /*first*/, float /*mean*/, float /*deviation*/,
+                   Vector<float> /*values*/) const override {}
+
+ private:
+  double worked(ConstTensor tensor) const { return worked_size_of(tensor, target_); }
+  void compute(Work work, const Rate& rate, double times = 1) const {
+    seconds_ += rates_.kernel_latency.value + times * (work.flops / rate.value + work.bytes / bandwidth_);
+  }
+  void move(double bytes) const { seconds_ += rates_.kernel_latency.value + bytes / bandwidth_; }
+
+  ops::Target target_;
+  const Rates& rates_;
+  double bandwidth_;
+  double& seconds_;
+};
 
 Memory unread(Index bytes) {
   alignas(256) static std::byte origin;
@@ -19,7 +122,7 @@ Memory unread(Index bytes) {
 DryRun::DryRun(const plan::Plan& plan, const Group& parts, const Cluster& cluster, const Rates& rates)
     : plan_(plan),
       parts_(parts),
-      kernels_(make_kernel_clock(cluster, rates, kernel_seconds_)),
+      kernels_(std::make_unique<KernelClock>(cluster, rates, kernel_seconds_)),
       weights_(plan.model.parameters.count()),
       gradients_(weights_.size()) {
   const Memory per_token = unread(plan.tokens_per_micro_batch * Index{sizeof(float)});

@@ -5,7 +5,6 @@
 #include <set>
 #include <vector>
 
-#include "forecast/step.hpp"
 #include "plan/fit.hpp"
 
 namespace lockstep::forecast {
@@ -95,7 +94,8 @@ Cost slowest_stage(const std::map<int, RankStep>& steps, const std::vector<Stage
 
 Forecast make_forecast(const Job& job, const Cluster& cluster, const Rates& rates,
                        std::optional<Index> most_bytes) {
-  const comm::Topology topology(cluster.ranks, shares_memory(job) ? cluster.ranks_per_node : 1);
+  const comm::Topology topology(cluster.ranks,
+                                plan::may_share_memory(job, cluster.target) ? cluster.ranks_per_node : 1);
   const comm::Mesh mesh = plan::mesh_of(job, cluster.ranks);
   Forecast forecast;
   std::vector<StageLoad> loads;
@@ -104,7 +104,7 @@ Forecast make_forecast(const Job& job, const Cluster& cluster, const Rates& rate
     const int stage = *stages.begin();
     // Where a size does not divide, the last share is among the larger.
     const int rank = mesh.rank_at(mesh.tensor - 1, mesh.data - 1, stage);
-    const auto plan = std::make_shared<const plan::Plan>(job, topology, rank);
+    const auto plan = std::make_shared<const plan::Plan>(job, topology, rank, cluster.target);
     ++forecast.plans_made;
     if (const Index peak = plan::peak_bytes(*plan, cluster.threads); peak > forecast.peak_bytes) {
       forecast.plan = plan;

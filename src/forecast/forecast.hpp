@@ -9,6 +9,17 @@
 
 namespace lockstep::forecast {
 
+// A rank's step, if the other stages of its pipeline never kept it waiting.
+struct RankStep {
+  Cost rounds;   // all of them
+  Cost closing;  // the norm and the update
+};
+
+// Runs the plan's schedule as engine::Engine does, with a clock in place of kernels and messages. `plan` is
+// that of `rank`, which is taken to have a micro-batch in every round.
+RankStep simulate_step(const Job& job, const plan::Plan& plan, int rank, const Cluster& cluster,
+                       const Rates& rates);
+
 // What a job would take, from the plans of the few ranks that have the most to hold or to do.
 struct Forecast {
   std::shared_ptr<const plan::Plan> plan;  // of the rank with the most memory

@@ -2,26 +2,20 @@
 
 #include <cmath>
 
-#include "ops/gpu.hpp"
-
 namespace lockstep::forecast {
 namespace {
 
 constexpr double kSumBytes = sizeof(float);
 
-int nodes_of(const Cluster& cluster, Group::Members members) {
-  const int last = members.first + (members.count - 1) * members.stride;
-  return std::min(members.count, last / cluster.ranks_per_node - members.first / cluster.ranks_per_node + 1);
-}
-
 }  // namespace
 
-Group::Group(const Cluster& cluster, const Rates& rates, Members members, bool shares_memory)
+Group::Group(const Cluster& cluster, const Rates& rates, const comm::Topology& hosts, bool shares_memory)
     : rates_(rates),
-      ranks_(members.count),
-      nodes_(nodes_of(cluster, members)),
+      on_cpus_(cluster.on_cpus()),
+      ranks_(hosts.ranks()),
+      nodes_(hosts.nodes()),
       per_node_(ranks_ / nodes_),
-      shares_memory_(shares_memory && ranks_ > nodes_),
+      topology_(shares_memory ? hosts : comm::Topology(hosts.ranks(), 1)),
       memory_bandwidth_(memory_bandwidth_per_rank(rates, cluster)),
       network_bandwidth_(rates.network_bandwidth.value / cluster.ranks_per_node) {}
 
@@ -34,7 +28,7 @@ void Group::send_over_network(Transfer& transfer, double bytes, double messages)
 void Group::send_within_node(Transfer& transfer, double bytes) const {
   if (ranks_ == nodes_) return;
   transfer[Channel::link].bytes += bytes;
-  if (ops::target == ops::Target::cpu) {
+  if (on_cpus_) {
     transfer.work += 4 * bytes / memory_bandwidth_ + rates_.link_latency.value;
   } else {
     transfer[Channel::link].seconds += bytes / rates_.link_bandwidth.value + rates_.link_latency.value;
@@ -47,12 +41,11 @@ void Group::read_from_neighbours(Transfer& transfer, double bytes) const {
   transfer.work += bytes / rates_.link_bandwidth.value + 2 * rates_.link_latency.value;
 }
 
-// The routes are those of comm/protocol/reduce_scatter.cpp.
 Transfer Group::reduce_scatter(const Sum& sum) const {
   const double term = sum.elements * bytes_per_element(sum.precision);
   const double shard = sum.elements * kSumBytes / ranks_;
   Transfer transfer{.work = (sum.accumulate ? 2 : 1) * shard / memory_bandwidth_};
-  if (!shares_memory_) {
+  if (!topology_.shares_memory()) {
     send_over_network(transfer, term * (ranks_ - per_node_) / ranks_, ranks_ - per_node_);
     send_within_node(transfer, term * (per_node_ - 1) / ranks_);
     transfer.work += term / memory_bandwidth_;
@@ -61,11 +54,12 @@ Transfer Group::reduce_scatter(const Sum& sum) const {
   // A node's ranks divide the adding of its terms.
   read_from_neighbours(transfer, term * (per_node_ - 1) / per_node_);
   transfer.work += term / per_node_ / memory_bandwidth_;
-  if (nodes_ == 1) return transfer;
+  const comm::Route route = comm::route_for(topology_, sum.order);
+  if (route == comm::Route::direct) return transfer;
 
   const double partial_sums = shard * nodes_;
   transfer.work += 2 * partial_sums / memory_bandwidth_;
-  if (sum.order == comm::Order::any) {
+  if (route == comm::Route::presum) {
     send_over_network(transfer, partial_sums - shard, nodes_ - 1);
     return transfer;
   }
@@ -82,7 +76,7 @@ Transfer Group::reduce_scatter(const Sum& sum) const {
 
 Transfer Group::all_gather(double bytes) const {
   Transfer transfer;
-  if (!shares_memory_ && ops::target == ops::Target::cpu) {
+  if (!topology_.shares_memory() && on_cpus_) {
     send_over_network(transfer, bytes * (ranks_ - per_node_) / ranks_, ranks_ - per_node_);
     send_within_node(transfer, bytes * (per_node_ - 1) / ranks_);
     return transfer;
@@ -90,7 +84,7 @@ Transfer Group::all_gather(double bytes) const {
   // A part enters each node once, and is handed on inside it.
   send_over_network(transfer, bytes * (nodes_ - 1) / ranks_, nodes_ - 1);
   const double handed_on = bytes * (per_node_ - 1) / per_node_;
-  if (shares_memory_) {
+  if (topology_.shares_memory()) {
     read_from_neighbours(transfer, handed_on);
     transfer.work += handed_on / memory_bandwidth_;
   } else {
@@ -103,7 +97,7 @@ Transfer Group::allreduce(double elements, Precision precision) const {
   Transfer transfer;
   if (ranks_ == 1) return transfer;
   const double bytes = elements * bytes_per_element(precision);
-  if (shares_memory_ && nodes_ == 1) {
+  if (topology_.shares_memory() && nodes_ == 1) {
     read_from_neighbours(transfer, 2 * bytes * (ranks_ - 1) / ranks_);
     return transfer;
   }
@@ -121,7 +115,7 @@ Transfer Group::send(double bytes) const {
   Transfer transfer;
   if (nodes_ > 1) {
     send_over_network(transfer, bytes, 1);
-  } else if (shares_memory_) {
+  } else if (topology_.shares_memory()) {
     read_from_neighbours(transfer, bytes);
   } else {
     send_within_node(transfer, bytes);

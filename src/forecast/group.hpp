@@ -1,6 +1,5 @@
 #pragma once
 
-#include "comm/buckets.hpp"
 #include "comm/collectives.hpp"
 #include "forecast/rates.hpp"
 #include "forecast/timeline.hpp"
@@ -10,15 +9,8 @@ namespace lockstep::forecast {
 // What the collectives of src/comm cost one of a group of ranks, while all other groups do the same.
 class Group {
  public:
-  // Every `stride`th rank of the job, from `first` on.
-  struct Members {
-    int first;
-    int count;
-    int stride;
-  };
-
-  // The first two must outlive it.
-  Group(const Cluster& cluster, const Rates& rates, Members members, bool shares_memory);
+  // `hosts` says which of the group's ranks are on one node. `rates` must outlive it.
+  Group(const Cluster& cluster, const Rates& rates, const comm::Topology& hosts, bool shares_memory);
 
   struct Sum {
     double elements;
@@ -41,10 +33,11 @@ class Group {
   void read_from_neighbours(Transfer& transfer, double bytes) const;
 
   const Rates& rates_;
+  bool on_cpus_;
   double ranks_;
   double nodes_;
   double per_node_;
-  bool shares_memory_;
+  comm::Topology topology_;  // as the collectives see it
   // Bytes a second, as one rank's share of its node's.
   double memory_bandwidth_;
   double network_bandwidth_;

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "ops/gpu.hpp"
-#include "ops/operands.hpp"
+#include "ops/kernels.hpp"
 
 // What the two kernels that take a step's time have to do, in the terms in which their rates are measured.
 namespace lockstep::forecast {
@@ -17,19 +16,20 @@ inline double size_of(ConstTensor tensor) {
 }
 
 // For a pass with some arithmetic in it. A CPU does that in fp32, and gains little from 16 bits.
-inline double worked_size_of(ConstTensor tensor) {
-  return ops::target == ops::Target::cpu ? 1.0 * tensor.rows * tensor.cols * sizeof(float) : size_of(tensor);
+inline double worked_size_of(ConstTensor tensor, ops::Target target) {
+  return target == ops::Target::cpu ? 1.0 * tensor.rows * tensor.cols * sizeof(float) : size_of(tensor);
 }
 
 // The bytes are those that the multiplying does not hide, which is what makes small and flat products slower.
 // The factors below were fitted to the CPU kernels, call by call, in the steps of seven models.
-inline Work work_of(const ops::Product& product) {
+inline Work work_of(const ops::Product& product, ops::Target target) {
   if (product.out.empty()) return {0, product.a_row_sums.empty() ? 0 : size_of(product.a.matrix)};
   const ops::Epilogue& after = product.epilogue;
   const double operands = 0.75 * size_of(product.a.matrix) + 1.5 * size_of(product.b.matrix) +
                           (product.accumulate ? 0.7 : 0.35) * size_of(product.out);
-  const double activation =
-      after.activated.empty() && after.activation_backward.empty() ? 0 : 3 * worked_size_of(product.out);
+  const double activation = after.activated.empty() && after.activation_backward.empty()
+                                ? 0
+                                : 3 * worked_size_of(product.out, target);
   return {2.0 * product.out.rows * product.out.cols * product.a.cols(),
           operands + 1.5 * size_of(after.residual) + activation};
 }

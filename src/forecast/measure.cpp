@@ -10,7 +10,6 @@
 #include "forecast/kernel_work.hpp"
 #include "model/arena.hpp"
 #include "ops/device.hpp"
-#include "ops/gpu.hpp"
 #include "ops/stream.hpp"
 #include "plan/node.hpp"
 
@@ -82,7 +81,7 @@ double measure_products(const ops::Kernels& kernels, Precision precision, Index 
                                    for (const ops::Product& product : products) kernels.matmul(product);
                                  }) /
                       products.size();
-  return flops_rate(work_of(products.front()), each, bandwidth);
+  return flops_rate(work_of(products.front(), kernels.target()), each, bandwidth);
 }
 
 double measure_attention(const ops::Kernels& kernels, Precision precision, Index sequence, Index heads,
@@ -124,7 +123,7 @@ void measure_kernels_of_size(const ops::Kernels& kernels, Precision precision, I
                              Timing timing, Rates& rates) {
   // As many as a model of that width has, which is more than the caches hold.
   const Index heads =
-      ops::target == ops::Target::gpu ? 128 : round_up(ceil_div(side, 80), ops::thread_count());
+      kernels.target() == ops::Target::gpu ? 128 : round_up(ceil_div(side, 80), ops::thread_count());
   rates.flops.value = measure_products(kernels, precision, side, bandwidth, timing);
   rates.attention_flops.value =
       measure_attention(kernels, precision, std::min<Index>(side, 2048), heads, bandwidth, timing.part(0.4));
@@ -147,20 +146,17 @@ double measure_memory(const ops::Kernels& kernels, Index bytes, Timing timing) {
 
 void measure_kernels(const ops::Kernels& kernels, Precision precision, double bandwidth, Timing timing,
                      Rates& rates) {
-  Index side = ops::target == ops::Target::gpu ? 8192 : 32;
-  if (ops::target == ops::Target::cpu)
+  Index side = kernels.target() == ops::Target::gpu ? 8192 : 32;
+  if (kernels.target() == ops::Target::cpu)
     side = round_up(std::lround(960 * std::cbrt(ops::thread_count())), 192);
   measure_kernels_of_size(kernels, precision, side, bandwidth, timing, rates);
 }
 
 Measured probe_this_host(Precision precision, std::string_view instruction_set) {
   const ops::Device device(1);
-  const auto& names = ops::kInstructionSetNames;
-  const auto* const name = std::ranges::find(names, instruction_set);
-  const auto asked = static_cast<ops::InstructionSet>(name - names.begin());
   const ops::InstructionSet widest = ops::widest_instruction_set();
-  const ops::InstructionSet set =
-      ops::used_part(name != names.end() && ops::includes(widest, asked) ? asked : widest, precision);
+  const ops::InstructionSet asked = ops::instruction_set_named(instruction_set).value_or(widest);
+  const ops::InstructionSet set = ops::used_part(ops::includes(widest, asked) ? asked : widest, precision);
   const std::unique_ptr<ops::Kernels> kernels = ops::make_kernels(set);
 
   constexpr Timing kTiming{0.025};

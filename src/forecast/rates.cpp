@@ -13,7 +13,6 @@
 #include "core/error.hpp"
 #include "core/file.hpp"
 #include "core/quantity.hpp"
-#include "ops/gpu.hpp"
 
 namespace lockstep::forecast {
 namespace {
@@ -50,8 +49,6 @@ constexpr std::array<RateKind, 11> kRateKinds = {{
    "of a node's disk for offload, reading and writing together"},
 }};
 // clang-format on
-
-bool on_cpus() { return ops::target == ops::Target::cpu; }
 
 std::string key_of(const RateKind& kind, Precision precision) {
   return kind.unit == Unit::flops ? fmt::format("{}-{}", kind.name, name_of(precision))
@@ -109,8 +106,8 @@ std::string format_rate(double value, Unit unit) {
   return format_count(value) + (unit == Unit::flops ? "FLOP/s" : "B/s");
 }
 
-std::filesystem::path default_rates_file() {
-  const char* const name = on_cpus() ? "lockstep/rates-cpu.json" : "lockstep/rates-gpu.json";
+std::filesystem::path default_rates_file(ops::Target target) {
+  const char* const name = target == ops::Target::cpu ? "lockstep/rates-cpu.json" : "lockstep/rates-gpu.json";
   if (const char* cache = std::getenv("XDG_CACHE_HOME"); cache != nullptr && *cache != '\0')
     return std::filesystem::path(cache) / name;
   const char* const home = std::getenv("HOME");
@@ -120,7 +117,7 @@ std::filesystem::path default_rates_file() {
 void write_rates(const std::filesystem::path& path, const Measured& measured) {
   using Json = nlohmann::ordered_json;
   Json json = {{"device", measured.device},
-               {"gpu", !on_cpus()},
+               {"gpu", !measured.cluster.on_cpus()},
                {"ranks", measured.cluster.ranks},
                {"ranks-per-node", measured.cluster.ranks_per_node},
                {"threads", measured.cluster.threads}};
@@ -133,10 +130,11 @@ void write_rates(const std::filesystem::path& path, const Measured& measured) {
   replace_file(path, json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
 }
 
-Measured read_rates(const std::filesystem::path& path) {
+Measured read_rates(const std::filesystem::path& path, ops::Target target) {
+  const bool on_cpus = target == ops::Target::cpu;
   const auto refuse = [&](std::string_view problem) {
     throw InputError(fmt::format("{} {}; `lockstep check{}` writes such a file, and --rates names another",
-                                 path.string(), problem, on_cpus() ? "" : " --gpu"));
+                                 path.string(), problem, on_cpus ? "" : " --gpu"));
   };
   constexpr std::size_t kMostBytes = 1 << 16;
   nlohmann::json json;
@@ -147,13 +145,13 @@ Measured read_rates(const std::filesystem::path& path) {
   }
   if (!json.is_object() || !json["device"].is_string() || !json["gpu"].is_boolean())
     refuse("is not a file of rates");
-  if (json["gpu"].get<bool>() == on_cpus()) refuse(on_cpus() ? "is for GPUs" : "is for CPUs");
+  if (json["gpu"].get<bool>() == on_cpus) refuse(on_cpus ? "is for GPUs" : "is for CPUs");
   const auto count = [&](const char* key) {
     if (!json[key].is_number_integer() || json[key] < 1 || json[key] > 1 << 24)
       refuse(fmt::format("has no count as \"{}\"", key));
     return json[key].get<int>();
   };
-  Measured measured{json["device"], {count("ranks"), count("ranks-per-node"), count("threads")}};
+  Measured measured{json["device"], {count("ranks"), count("ranks-per-node"), count("threads"), target}};
   for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::fp16}) {
     for (const RateKind& kind : kRateKinds) {
       const std::string key = key_of(kind, precision);
@@ -174,10 +172,11 @@ void take_measured(Rates& rates, const Measured& measured, Precision precision, 
   for (const RateKind& kind : kRateKinds) {
     double value = (measured.rates.at(precision).*kind.rate).value;
     if ((rates.*kind.rate).value > 0 || value == 0 || (kind.unit == Unit::flops && has_flops)) continue;
-    if (on_cpus() && kind.unit == Unit::flops) value *= 1.0 * cluster.threads / measured.cluster.threads;
+    if (cluster.on_cpus() && kind.unit == Unit::flops)
+      value *= 1.0 * cluster.threads / measured.cluster.threads;
     // A few cores do not show what a whole node's memory can do.
     const int cores = cluster.ranks_per_node * cluster.threads;
-    if (on_cpus() && kind.rate == &Rates::memory_bandwidth &&
+    if (cluster.on_cpus() && kind.rate == &Rates::memory_bandwidth &&
         cores > measured.cluster.ranks_per_node * measured.cluster.threads) {
       value = std::max(value, cores * kBandwidthOfCore);
     }
@@ -190,9 +189,9 @@ void assume_the_rest(Rates& rates, Precision precision, const Cluster& cluster) 
   const auto fill = [](Rate& rate, double value, Rate::Source source) {
     if (rate.value == 0) rate = {value, source};
   };
-  if (!on_cpus() && precision == Precision::fp32) fill(rates.flops, kFp32FlopsOfGpu, assumed);
+  if (!cluster.on_cpus() && precision == Precision::fp32) fill(rates.flops, kFp32FlopsOfGpu, assumed);
   for (const RateKind& kind : kRateKinds)
-    fill(rates.*kind.rate, on_cpus() ? kind.assumed_on_cpus : kind.assumed_on_gpus, assumed);
+    fill(rates.*kind.rate, cluster.on_cpus() ? kind.assumed_on_cpus : kind.assumed_on_gpus, assumed);
   fill(rates.flops, cluster.threads * kFlopsOfCore, assumed);
   fill(rates.memory_bandwidth, cluster.ranks_per_node * cluster.threads * kBandwidthOfCore, assumed);
   fill(rates.attention_flops, kAttentionOverProducts * rates.flops.value, derived);
@@ -200,7 +199,7 @@ void assume_the_rest(Rates& rates, Precision precision, const Cluster& cluster) 
 }
 
 double memory_bandwidth_per_rank(const Rates& rates, const Cluster& cluster) {
-  return rates.memory_bandwidth.value / (on_cpus() ? cluster.ranks_per_node : 1);
+  return rates.memory_bandwidth.value / (cluster.on_cpus() ? cluster.ranks_per_node : 1);
 }
 
 }  // namespace lockstep::forecast

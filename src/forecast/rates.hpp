@@ -8,9 +8,20 @@
 #include <string_view>
 
 #include "core/precision.hpp"
-#include "forecast/cluster.hpp"
+#include "ops/kernels.hpp"
 
 namespace lockstep::forecast {
+
+// What a job asks the queue for.
+struct Cluster {
+  int ranks = 1;
+  int ranks_per_node = 1;  // on every node but perhaps the last
+  int threads = 1;         // of each rank
+  ops::Target target = ops::Target::cpu;
+
+  Index nodes() const { return ceil_div(ranks, ranks_per_node); }
+  bool on_cpus() const { return target == ops::Target::cpu; }
+};
 
 struct Rate {
   // From the most trusted.
@@ -57,10 +68,10 @@ struct Measured {
 constexpr const char* kUsualDisk = "/tmp";
 
 // In the user's cache, which login and compute nodes usually share. Empty if there is no home.
-std::filesystem::path default_rates_file();
+std::filesystem::path default_rates_file(ops::Target target);
 void write_rates(const std::filesystem::path& path, const Measured& measured);
 // Throws InputError.
-Measured read_rates(const std::filesystem::path& path);
+Measured read_rates(const std::filesystem::path& path, ops::Target target);
 
 // Each fills in what `rates` still lacks: from a check, scaled to the threads of `cluster`, ...
 void take_measured(Rates& rates, const Measured& measured, Precision precision, const Cluster& cluster,

@@ -9,7 +9,6 @@
 
 #include "core/quantity.hpp"
 #include "logging/report.hpp"
-#include "ops/gpu.hpp"
 #include "plan/batch_sizes.hpp"
 #include "plan/fit.hpp"
 
@@ -32,7 +31,8 @@ std::vector<Amount> memory_by_kind(const Report& report) {
       {"moments", "moments", memory.moments},
       {"gradient_sums", "gradient sums", memory.gradient_sums},
       {"workspace", "activations and messages", memory.workspace + memory.batches + memory.offload_buffers},
-      {"process", ops::target == ops::Target::gpu ? "libraries, estimated" : "the process, estimated",
+      {"process",
+       report.cluster.target == ops::Target::gpu ? "libraries, estimated" : "the process, estimated",
        report.forecast.peak_bytes - memory.total() - report.own_image_bytes()},
       {"images", "images", report.own_image_bytes()}};
 }
@@ -109,7 +109,7 @@ void print_amounts(const Log& log, const std::vector<Amount>& amounts) {
 void print_bytes(const Log& log, const Report& report) {
   const Forecast& forecast = report.forecast;
   const plan::Stage& stage = forecast.plan->stage;
-  log.line("\nMemory of the largest rank{}{}", ops::target == ops::Target::gpu ? "'s GPU" : "",
+  log.line("\nMemory of the largest rank{}{}", report.cluster.target == ops::Target::gpu ? "'s GPU" : "",
            stage.count > 1 ? fmt::format(", in stage {} of {}", stage.number + 1, stage.count) : "");
   print_amounts(log, memory_by_kind(report));
   const std::optional<Index> room = report.bytes_per_rank;
@@ -188,7 +188,9 @@ void print_layouts(const Log& log, const Report& report) {
 
 }  // namespace
 
-Index Report::own_image_bytes() const { return plan::own_image_bytes(image_bytes, cluster.ranks_per_node); }
+Index Report::own_image_bytes() const {
+  return plan::own_image_bytes(cluster.target, image_bytes, cluster.ranks_per_node);
+}
 
 void print_report(const Log& log, const Report& report) {
   const plan::Plan& plan = *report.forecast.plan;
@@ -226,12 +228,12 @@ std::string to_json(const Report& report) {
                 {{"ranks", report.cluster.ranks},
                  {"nodes", report.cluster.nodes()},
                  {"threads", report.cluster.threads},
-                 {"gpu", ops::target == ops::Target::gpu},
+                 {"gpu", report.cluster.target == ops::Target::gpu},
                  {"data", plan.mesh.data},
                  {"tensor", plan.mesh.tensor},
                  {"pipeline", plan.mesh.pipeline},
                  {"rounds", plan.batch_plan.rounds()},
-                 {"idle_ranks", plan.batch_plan.idle_ranks() * plan.mesh.tensor * plan.mesh.pipeline}}},
+                 {"idle_ranks", plan.idle_ranks()}}},
                {"peak_bytes_per_rank", forecast.peak_bytes},
                {"memory", object_of(memory_by_kind(report))},
                {"offloaded_bytes_per_rank", object_of(offloaded(report))},

@@ -1,4 +1,4 @@
-#include "forecast/step.hpp"
+#include "forecast/forecast.hpp"
 
 #include <utility>
 #include <variant>
@@ -6,7 +6,6 @@
 
 #include "forecast/dry_run.hpp"
 #include "forecast/group.hpp"
-#include "ops/gpu.hpp"
 
 namespace lockstep::forecast {
 namespace {
@@ -27,9 +26,9 @@ class StepSimulator {
         rates_(rates),
         rank_(rank),
         bandwidth_(memory_bandwidth_per_rank(rates, cluster)),
-        parts_(group({rank - plan.tensor.rank, plan.mesh.tensor, 1})),
-        replicas_(
-            group({rank - sharding_.place().rank * plan.mesh.tensor, plan.mesh.data, plan.mesh.tensor})),
+        hosts_(plan.mesh.ranks(), cluster.ranks_per_node),
+        parts_(group(plan.mesh.tensor_group(hosts_, rank).topology)),
+        replicas_(group(plan.mesh.data_group(hosts_, rank).topology)),
         dry_run_(plan, parts_, cluster, rates),
         times_(sharding_.layout().group_count()) {}
 
@@ -49,12 +48,11 @@ class StepSimulator {
     return step;
   }
 
-  // On one node, an offloaded shard is gathered only when it is needed.
   void operator()(const Prefetch& action) {
     GroupTimes& times = times_[action.group];
     if (sharding_.offloads_weights())
       times.weights_fetched = start_move(sharding_.owned(action.group).size() * weight_bytes());
-    times.gathers_late = sharding_.offloads_weights() && sharding_.place().topology.nodes() == 1;
+    times.gathers_late = sharding_.gathers_late();
     if (sharding_.weights() == Placement::sharded && !times.gathers_late) gather_weights(action.group);
   }
   void operator()(const Acquire& action) {
@@ -104,11 +102,10 @@ class StepSimulator {
     bool gathers_late;
   };
 
-  Group group(Group::Members members) const { return {cluster_, rates_, members, shares_memory(job_)}; }
-  Group with_stage(int other) const {
-    const int distance = (other - plan_.stage.number) * plan_.mesh.tensor * plan_.mesh.data;
-    return group({std::min(rank_, rank_ + distance), 2, std::abs(distance)});
+  Group group(const comm::Topology& hosts) const {
+    return {cluster_, rates_, hosts, plan_.topology.shares_memory()};
   }
+  Group with_stage(int other) const { return group(plan_.mesh.stage_pair(hosts_, rank_, other).topology); }
   double elements_of(model::GroupId group) const { return sharding_.layout().whole(group).size(); }
   double weight_bytes() const { return bytes_per_element(sharding_.precision()); }
   void move(Part part, double bytes) { timeline_.spend(part, bytes / bandwidth_); }
@@ -129,7 +126,7 @@ class StepSimulator {
     timeline_.spend(cost);
     // Cores take turns at being the slower, and ranks that meet at every unit wait for that one each time.
     constexpr double kUnevenness = 0.05;
-    if (ops::target == ops::Target::cpu && plan_.mesh.tensor * plan_.mesh.data > 1)
+    if (cluster_.on_cpus() && plan_.mesh.tensor * plan_.mesh.data > 1)
       timeline_.spend(plan_.mesh.tensor > 1 ? Part::tensor : Part::reduce, kUnevenness * cost.total());
   }
 
@@ -144,8 +141,7 @@ class StepSimulator {
     Transfer transfer;
     transfer[Channel::disk] = {disk_bytes,
                                disk_bytes * cluster_.ranks_per_node / rates_.disk_bandwidth.value};
-    if (ops::target != ops::Target::cpu)
-      transfer[Channel::pcie] = {pcie_bytes, pcie_bytes / rates_.pcie_bandwidth.value};
+    if (!cluster_.on_cpus()) transfer[Channel::pcie] = {pcie_bytes, pcie_bytes / rates_.pcie_bandwidth.value};
     return transfer;
   }
   // Between the device and the tier of weights and sums.
@@ -189,7 +185,7 @@ class StepSimulator {
     const double tensors = 1.0 * plan_.model.parameters.count() * plan_.mesh.data;
     timeline_.finish(Part::reduce, replicas_.all_gather(blocks * kFloatBytes));
     timeline_.spend(Part::reduce, blocks * kSecondsPerBlock + tensors * kSecondsPerTensor +
-                                      kMeetings * group({0, cluster_.ranks, 1}).meeting());
+                                      kMeetings * group(hosts_).meeting());
   }
 
   void update() {
@@ -219,6 +215,7 @@ class StepSimulator {
   const Rates& rates_;
   int rank_;
   double bandwidth_;
+  comm::Topology hosts_;
   Group parts_, replicas_;
   DryRun dry_run_;
 
@@ -235,7 +232,5 @@ RankStep simulate_step(const Job& job, const plan::Plan& plan, int rank, const C
                        const Rates& rates) {
   return StepSimulator(job, plan, rank, cluster, rates).simulate();
 }
-
-bool shares_memory(const Job& job) { return ops::target == ops::Target::cpu && job.run.shared_memory; }
 
 }  // namespace lockstep::forecast

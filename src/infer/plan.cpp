@@ -32,10 +32,12 @@ Index most_ranks(const model::Settings& settings) {
 }
 
 Plan make_plan(model::Settings settings, Precision precision, const Capacity& capacity,
-               std::optional<Index> available, const comm::ProcessGroup& team) {
+               std::optional<Index> available, const comm::ProcessGroup& team, ops::Target target) {
   settings.sequence = capacity.tokens;
-  Plan plan{model::make_model(settings, {.precision = precision, .tensor_ranks = team, .only_decodes = true}),
-            capacity};
+  Plan plan{
+      model::make_model(
+          settings, {.precision = precision, .tensor_ranks = team, .only_decodes = true, .target = target}),
+      capacity};
   plan.weight_bytes = Weights::bytes(plan.model.parameters, precision);
   for (; plan.capacity.slots > 0; --plan.capacity.slots) {
     plan.bytes = plan.weight_bytes + Decoder::bytes(plan.model, plan.capacity);

@@ -25,7 +25,8 @@ Capacity capacity_for(const model::Settings& settings, std::span<const Request> 
 // hold one.
 Plan make_plan(model::Settings settings, Precision precision, const Capacity& capacity,
                std::optional<Index> available = {},
-               const comm::ProcessGroup& team = {0, comm::Topology(1, 1)});
+               const comm::ProcessGroup& team = {0, comm::Topology(1, 1)},
+               ops::Target target = ops::Target::cpu);
 
 // That can share the model.
 Index most_ranks(const model::Settings& settings);

@@ -7,11 +7,11 @@
 #include <optional>
 
 #include "core/error.hpp"
+#include "core/file.hpp"
 #include "core/quantity.hpp"
 #include "interchange/destination.hpp"
 #include "interchange/directory.hpp"
 #include "interchange/tensor_names.hpp"
-#include "store/disk_space.hpp"
 #include "store/safetensors.hpp"
 #include "text/json.hpp"
 
@@ -73,7 +73,7 @@ void write_shard(const SavedModel& model, const Shard& shard, Precision precisio
   const std::string header = safetensors::lay_out(entries);
 
   const File file(directory / shard.name, O_WRONLY | O_CREAT | O_EXCL);
-  store::reserve(file, entries.back().bytes.end);
+  reserve(file, entries.back().bytes.end);
   file.write_at(0, std::as_bytes(std::span(header)));
   for (std::size_t t = 0; t < entries.size(); ++t)
     write_tensor(model, shard.tensors[t], precision, file, entries[t].bytes.begin);
@@ -123,7 +123,7 @@ Exported export_model(const comm::Communicator& ranks, const SavedModel& model, 
     for (const Shard& shard : shards) exported.bytes += shard.bytes;
     if (!ranks.is_root()) return;
     destination.emplace(request.directory, request.overwrite);
-    if (const auto free = store::free_bytes(destination->draft()); free && *free < exported.bytes) {
+    if (const auto free = free_bytes(destination->draft()); free && *free < exported.bytes) {
       throw InputError(
           fmt::format("{} has {} free, and the model takes {}; free some, or choose another --output",
                       request.directory.string(), format_bytes(*free), format_bytes(exported.bytes)));

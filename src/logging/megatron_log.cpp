@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
 #include <string>
 
 namespace lockstep::logging {
@@ -23,15 +22,8 @@ double megatron_flops(const Job& job, Index batch) {
 }  // namespace
 
 void MegatronLog::add(const StepReport& report) {
-  const store::MetricsRow& row = report.row;
-  ++interval_.steps;
-  interval_.seconds += row.seconds;
-  if (report.row.skipped) {
-    ++interval_.skipped;
-    interval_.not_finite += std::isfinite(row.loss) ? 0 : 1;
-  } else {
-    interval_.loss_sum += row.loss;
-  }
+  const MetricsRow& row = report.row;
+  interval_.add(row);
   if (row.step % job_.run.log_every == 0) {
     print_iteration(report);
     interval_ = {};
@@ -48,7 +40,7 @@ void MegatronLog::add(const StepReport& report) {
 }
 
 void MegatronLog::print_iteration(const StepReport& report) const {
-  const store::MetricsRow& row = report.row;
+  const MetricsRow& row = report.row;
   const double seconds = interval_.seconds / interval_.steps;
   const double loss = interval_.loss_sum / std::max<Index>(1, interval_.steps - interval_.skipped);
   // DeepSpeed's engine tells Megatron no norm, and has no scale in its plainest optimizer.

@@ -15,15 +15,6 @@ class MegatronLog : public Observer {
   void add(const StepReport& report) override;
 
  private:
-  // Since the line before.
-  struct Interval {
-    Index steps = 0;
-    Index skipped = 0;
-    Index not_finite = 0;
-    double loss_sum = 0;  // of the steps that were not skipped
-    double seconds = 0;
-  };
-
   void print_iteration(const StepReport& report) const;
   void print_evaluation(Index step, std::string_view draw, float loss) const;
 

@@ -5,13 +5,13 @@
 #include <optional>
 
 #include "engine/phases.hpp"
-#include "store/metrics.hpp"
+#include "logging/metrics.hpp"
 
 namespace lockstep::logging {
 
 // All that logs and plots tell of one step. Counts and the `next_` values are those after it.
 struct StepReport {
-  store::MetricsRow row;
+  MetricsRow row;
   Index batch;          // its samples
   Index samples;        // of the run
   Index skipped_steps;  // of the run
@@ -32,6 +32,23 @@ struct StepReport {
   }
   double backward_ms() const {
     return milliseconds(engine::Phase::backward) + milliseconds(engine::Phase::reduce);
+  }
+};
+
+// The steps since a log's last line.
+struct Interval {
+  Index steps = 0;
+  Index skipped = 0;
+  Index not_finite = 0;
+  double loss_sum = 0;  // of the steps that were not skipped
+  double seconds = 0;
+
+  void add(const MetricsRow& row) {
+    ++steps;
+    skipped += row.skipped ? 1 : 0;
+    not_finite += row.skipped && !std::isfinite(row.loss) ? 1 : 0;
+    loss_sum += row.skipped ? 0 : row.loss;
+    seconds += row.seconds;
   }
 };
 

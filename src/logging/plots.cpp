@@ -73,7 +73,7 @@ MegatronPlots::MegatronPlots(const Job& job, const store::CheckpointHeader& star
       })) {}
 
 void MegatronPlots::add(const StepReport& report) {
-  const store::MetricsRow& row = report.row;
+  const MetricsRow& row = report.row;
   const auto plot = [&](std::string_view tag, double value) {
     events_.add(tag, "", row.step, value);
     events_.add(tag, " vs samples", report.samples, value);
@@ -140,7 +140,7 @@ void DeepSpeedPlots::add(const StepReport& report) {
 
 void DeepSpeedPlots::sync() {
   if (events_) events_->sync();
-  for (store::RowFile& table : tables_) table.sync();
+  for (RowFile& table : tables_) table.sync();
 }
 
 }  // namespace lockstep::logging

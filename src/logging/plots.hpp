@@ -5,11 +5,11 @@
 #include <vector>
 
 #include "core/log.hpp"
+#include "logging/metrics.hpp"
 #include "logging/observer.hpp"
 #include "plan/job.hpp"
 #include "store/checkpoint_header.hpp"
 #include "store/event_file.hpp"
-#include "store/row_file.hpp"
 
 // Series for TensorBoard and spreadsheets, under upstream's tags. `start` is where this attempt begins: what
 // earlier ones wrote beyond it is removed. A directory that cannot be written is a SettingError.
@@ -46,7 +46,7 @@ class DeepSpeedPlots : public Observer {
  private:
   std::vector<Series> series_;
   std::optional<store::EventFile> events_;
-  std::vector<store::RowFile> tables_;  // none, or one for each series
+  std::vector<RowFile> tables_;  // none, or one for each series
 };
 
 }  // namespace lockstep::logging

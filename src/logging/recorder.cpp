@@ -1,12 +1,17 @@
 #include "logging/recorder.hpp"
 
+#include <fmt/chrono.h>
+
+#include <ctime>
 #include <system_error>
 #include <utility>
 
 #include "core/error.hpp"
+#include "core/version.hpp"
 #include "logging/megatron_log.hpp"
 #include "logging/plots.hpp"
 #include "logging/report.hpp"
+#include "store/run_files.hpp"
 
 namespace lockstep::logging {
 
@@ -37,6 +42,15 @@ Recorder::Recorder(const comm::Communicator& ranks, const store::RunDirectory& d
     if (job.run.tensorboard_every > 0) open([&] { return std::make_unique<MegatronPlots>(job, start); });
     if (!job.run.monitor_tensorboard_dir.empty() || !job.run.monitor_csv_dir.empty())
       open([&] { return std::make_unique<DeepSpeedPlots>(job, start, log); });
+
+    // It says who computed each row of metrics.csv, so an attempt that died before its first save goes from
+    // both.
+    RowFile attempts(directory.path() / store::kAttemptsFile,
+                     "first_step,started,ranks,threads,nodes,kernels,commit\n", start.step);
+    attempts.append(fmt::format("{},{:%FT%TZ},{},{},{},{},{}\n", start.step + 1,
+                                fmt::gmtime(std::time(nullptr)), ranks.size(), ops::thread_count(),
+                                machine.nodes(), machine.kernels_name(), commit()));
+    attempts.sync();
   });
 }
 

@@ -12,8 +12,8 @@
 
 namespace lockstep::logging {
 
-// metrics.csv, and the logs and plots that [run] asks for. Once a run is under way, none of them can end it:
-// a plot that cannot be written is given up, and the rows of metrics.csv wait in memory.
+// metrics.csv, attempts.csv, and the logs and plots that [run] asks for. Once a run is under way, none of
+// them can end it: a plot that cannot be written is given up, and the rows of metrics.csv wait in memory.
 class Recorder {
  public:
   // Collective. The attempt begins at `start`, in whose history it notes where the monitor's rows go.
@@ -30,7 +30,7 @@ class Recorder {
   void write(const std::function<void()>& to_metrics, const std::function<void(Observer&)>& to_observer);
 
   const Log& log_;
-  store::Metrics metrics_;
+  Metrics metrics_;
   bool metrics_are_late_ = false;
   std::vector<std::unique_ptr<Observer>> observers_;  // on the root
 };

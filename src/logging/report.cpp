@@ -78,13 +78,11 @@ void print_layout(const Log& log, const Job& job, const plan::Plan& plan, Index 
 }
 
 void print_idle_ranks(const Log& log, const Job& job, const plan::Plan& plan) {
-  if (plan.batch_plan.idle_ranks() == 0) return;
-  const int ranks_per_replica = plan.mesh.tensor * plan.mesh.pipeline;
+  if (plan.idle_ranks() == 0) return;
   log.line(
       "note     {} of {} ranks will sit out the last round; a train.global_batch that is a multiple of {} "
       "keeps all busy",
-      plan.batch_plan.idle_ranks() * ranks_per_replica, plan.mesh.ranks(),
-      plan.batch_plan.ranks * job.train.micro_batch);
+      plan.idle_ranks(), plan.mesh.ranks(), plan.batch_plan.ranks * job.train.micro_batch);
 }
 
 void print_opening(const Log& log, const Job& job, const plan::Plan& plan, const plan::MemoryUse& largest,
@@ -100,24 +98,19 @@ void print_opening(const Log& log, const Job& job, const plan::Plan& plan, const
   print_long_warmup(log, job);
 }
 
-ProgressLog::ProgressLog(const Log& log, const Job& job, double flops_per_token, std::optional<double> peak)
-    : log_(log), job_(job), flops_per_token_(flops_per_token), peak_(peak) {}
-
 void ProgressLog::add(const StepReport& report) {
-  const store::MetricsRow& row = report.row;
-  ++steps_;
-  skipped_ += row.skipped ? 1 : 0;
-  loss_sum_ += row.skipped ? 0 : row.loss;
-  seconds_ += row.seconds;
+  const MetricsRow& row = report.row;
+  interval_.add(row);
   if (!first_ && !report.is_last && !row.valid_loss && row.step % job_.run.log_every != 0) return;
 
-  const double step_seconds = seconds_ / steps_;
-  std::string overflows = skipped_ > 0 ? fmt::format("  {} skipped", skipped_) : "";
-  if (skipped_ > 0 && job_.train.precision == Precision::fp16)
+  const auto [steps, skipped, not_finite, loss_sum, seconds] = std::exchange(interval_, {});
+  const double step_seconds = seconds / steps;
+  std::string overflows = skipped > 0 ? fmt::format("  {} skipped", skipped) : "";
+  if (skipped > 0 && job_.train.precision == Precision::fp16)
     overflows += fmt::format(", loss scale {}", report.next_loss_scale);
   log_.line("step {:>{}}/{}  loss {:7.4f}  lr {:.2e}  norm {:6.3f}  {}  {} left{}", row.step,
             fmt::formatted_size("{}", job_.train.steps), job_.train.steps,
-            steps_ > skipped_ ? loss_sum_ / (steps_ - skipped_) : row.loss, row.lr, row.grad_norm,
+            steps > skipped ? loss_sum / (steps - skipped) : row.loss, row.lr, row.grad_norm,
             describe_speed(job_, report.batch * job_.model.sequence / step_seconds, flops_per_token_, peak_),
             format_duration(step_seconds * (job_.train.steps - row.step)), overflows);
   if (row.valid_loss) {
@@ -126,8 +119,6 @@ void ProgressLog::add(const StepReport& report) {
   }
   if (report.test_loss) log_.line("test loss {:.4f} after step {}", *report.test_loss, row.step);
   first_ = false;
-  steps_ = skipped_ = 0;
-  loss_sum_ = seconds_ = 0;
 }
 
 void print_closing(const Log& log, const Job& job, const Summary& summary) {

@@ -24,7 +24,8 @@ void print_opening(const Log& log, const Job& job, const plan::Plan& plan, const
 // and speed are means over the steps since the line before.
 class ProgressLog : public Observer {
  public:
-  ProgressLog(const Log& log, const Job& job, double flops_per_token, std::optional<double> peak);
+  ProgressLog(const Log& log, const Job& job, double flops_per_token, std::optional<double> peak)
+      : log_(log), job_(job), flops_per_token_(flops_per_token), peak_(peak) {}
 
   void add(const StepReport& report) override;
 
@@ -34,10 +35,7 @@ class ProgressLog : public Observer {
   double flops_per_token_;
   std::optional<double> peak_;
   bool first_ = true;
-  Index steps_ = 0;
-  Index skipped_ = 0;
-  double loss_sum_ = 0;
-  double seconds_ = 0;
+  Interval interval_;
 };
 
 void print_closing(const Log& log, const Job& job, const Summary& summary);

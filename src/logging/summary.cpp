@@ -13,8 +13,8 @@ namespace lockstep::logging {
 Summary summarise(const comm::Communicator& ranks, const plan::Plan& plan, const plan::Machine& machine,
                   Index image_bytes, const RankTotals& mine) {
   const std::vector<RankTotals> all = ranks.all_gather(mine, "the others' timers");
-  const Index planned =
-      plan::peak_bytes(plan, ops::thread_count()) + plan::own_image_bytes(image_bytes, machine.node().size());
+  const Index planned = plan::peak_bytes(plan, ops::thread_count()) +
+                        plan::own_image_bytes(plan.target, image_bytes, machine.node().size());
   Summary summary{.steps = mine.steps,
                   .tokens_per_s = mine.tokens / all.front().step_seconds,
                   .flops_per_token = plan.model.flops_per_token,

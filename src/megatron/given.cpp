@@ -4,10 +4,6 @@
 #include <fmt/ranges.h>
 #include <fnmatch.h>
 
-#include <algorithm>
-#include <utility>
-
-#include "core/error.hpp"
 #include "input/text.hpp"
 #include "input/values.hpp"
 #include "megatron/hjson.hpp"

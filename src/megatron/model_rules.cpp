@@ -7,59 +7,57 @@ namespace lockstep::megatron {
 namespace {
 
 // Upstream passes over any share after the third.
-void translate_split(Work& work) {
-  const Item* split = work.given.find("--split");
-  if (split == nullptr) return work.draft.otherwise("data.split", "969,30,1");
+void translate_split(Rules& rules) {
+  const Item* split = rules.given.find("--split");
+  if (split == nullptr) return rules.draft.otherwise("data.split", "969,30,1");
   std::string shares = split->text();
   while (std::ranges::count(shares, ',') + std::ranges::count(shares, '/') > 2)
     shares.erase(shares.find_last_of(",/"));
-  if (shares != split->text()) work.draft.note("{} counts as {}, as upstream", split->citation, shares);
-  work.draft.set("data.split", shares, *split);
+  if (shares != split->text()) rules.draft.note("{} counts as {}, as upstream", split->citation, shares);
+  rules.draft.set("data.split", shares, *split);
 }
 
-void translate_positions(Work& work) {
-  const Given& given = work.given;
+void translate_positions(Rules& rules) {
+  const Given& given = rules.given;
   const bool rotary = given.is_on("--use-rotary-position-embeddings");
   if (const Item* none = given.find("--no-position-embedding"); none != nullptr && !rotary)
     none->refuse("leaves the model without positions; add --use-rotary-position-embeddings");
   for (const auto& [flag, key] : {std::pair{"--rotary-position-embeddings-theta", "model.rotary_theta"},
                                   {"--rotary-percent", "model.rotary_share"}}) {
     const Item* item = given.find(flag);
-    if (rotary) work.draft.pass_on(item, key);
-    if (!rotary && item != nullptr) work.draft.note("{} has no effect: positions are not rotary", flag);
+    if (rotary) rules.draft.pass_on(item, key);
+    if (!rotary && item != nullptr) rules.draft.note("{} has no effect: positions are not rotary", flag);
   }
   if (rotary || given.find("--num-key-value-heads") != nullptr) {
-    work.draft.note(
+    rules.draft.note(
         "rotary positions and grouped queries are Hugging Face's; upstream's have been broken since December "
         "2024");
   }
 }
 
 // Upstream looks at it after --openai-gelu and before the other activations.
-void translate_onnx_safe(Work& work) {
-  const Item* flag = work.given.find("--onnx-safe");
-  if (flag == nullptr || work.given.is_on("--openai-gelu")) return;
+void translate_onnx_safe(Rules& rules) {
+  const Item* flag = rules.given.find("--onnx-safe");
+  if (flag == nullptr || rules.given.is_on("--openai-gelu")) return;
   if (!flag->is_on())
     flag->refuse("is true upstream, as any value is; write True for the exact GELU, or remove it");
-  work.draft.set("model.activation", "gelu", *flag);
+  rules.draft.set("model.activation", "gelu", *flag);
 }
 
 }  // namespace
 
-void translate_model(Work& work) {
-  const Given& given = work.given;
-  Draft& draft = work.draft;
-  require(work, "model.sequence", "--seq-length");
+void Rules::translate_model() {
+  require("model.sequence", "--seq-length");
   draft.otherwise("model.dropout", 0.1);
   draft.otherwise("model.attention_dropout", 0.1);
-  work.problems.collect([&] { translate_positions(work); });
-  work.problems.collect([&] { translate_onnx_safe(work); });
+  problems.collect([&] { translate_positions(*this); });
+  problems.collect([&] { translate_onnx_safe(*this); });
   // The loaded model's shape stands where the flags say nothing.
   if (draft.has("model.from") || given.is_on("--finetune")) return;
 
-  require(work, "model.layers", "--num-layers");
-  require(work, "model.hidden", "--hidden-size");
-  require(work, "model.heads", "--num-attention-heads");
+  require("model.layers", "--num-layers");
+  require("model.hidden", "--hidden-size");
+  require("model.heads", "--num-attention-heads");
   const Item* unfused = given.find("--no-bias-gelu-fusion --disable-bias-linear");
   if (unfused != nullptr && !draft.has("model.activation")) {
     draft.set("model.activation", "gelu", *unfused);
@@ -72,15 +70,13 @@ void translate_model(Work& work) {
   }
 }
 
-void translate_data(Work& work) {
-  const Given& given = work.given;
-  Draft& draft = work.draft;
+void Rules::translate_data() {
   if (draft.has("data.train_path") && !draft.has("data.path")) {
     if (given.find("--split") != nullptr)
       draft.note("--split has no effect: each split has files of its own");
   } else {
-    if (!given.has_written("--train-data-path")) require(work, "data.path", "--data-path");
-    translate_split(work);
+    if (!given.has_written("--train-data-path")) require("data.path", "--data-path");
+    translate_split(*this);
     for (const char* key : {"data.train_path", "data.valid_path", "data.test_path"}) {
       if (draft.has(key)) draft.note("{} has no effect beside --data-path", draft.find(key)->citation);
       draft.replace(key, "", "");

@@ -11,7 +11,7 @@
 // not stop the later ones, which therefore give up if a key that they need is missing.
 namespace lockstep::megatron {
 
-struct Work {
+struct Rules {
   const Given& given;
   Draft& draft;
   Problems& problems;
@@ -23,25 +23,25 @@ struct Work {
   bool with_deepspeed() const { return given.find("--deepspeed --deepspeed_config") != nullptr; }
   Index tensor_ranks() const;
   Index data_ranks() const;
+
+  // Whether the key has been set. If none of `flags` was even written, that is a problem.
+  bool require(std::string_view key, std::string_view flags);
+
+  void translate_directories();
+  void translate_model();
+  void translate_batch();
+  void translate_length();
+  void translate_saving();
+  void translate_precision();
+  void translate_optimizer();
+  void translate_schedule();
+  void translate_layout();
+  void translate_messages();
+  void translate_offload();
+  void translate_logs();
+  void translate_data();
+  void translate_tokenizer();  // late, as it reads the most
+  void refuse_ambiguities();
 };
-
-// Whether the key has been set. If none of `flags` was even written, that is a problem.
-bool require(Work& work, std::string_view key, std::string_view flags);
-
-void translate_directories(Work& work);
-void translate_model(Work& work);
-void translate_batch(Work& work);
-void translate_length(Work& work);
-void translate_saving(Work& work);
-void translate_precision(Work& work);
-void translate_optimizer(Work& work);
-void translate_schedule(Work& work);
-void translate_layout(Work& work);
-void translate_messages(Work& work);
-void translate_offload(Work& work);
-void translate_logs(Work& work);
-void translate_data(Work& work);
-void translate_tokenizer(Work& work);  // late, as it reads the most
-void refuse_ambiguities(Work& work);
 
 }  // namespace lockstep::megatron

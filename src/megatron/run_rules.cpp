@@ -45,13 +45,13 @@ bool has_checkpoint(const fs::path& run) {
   return fs::is_directory(run) && !store::checkpoint_steps(run).empty();
 }
 
-void recall_input(Work& work, const fs::path& run) {
+void recall_input(Rules& rules, const fs::path& run) {
   const fs::path path = run / store::kInputFile;
   if (!fs::exists(path)) return;
   input::Targets unused;
   const std::vector<input::Key> keys = input::declare_keys(unused);
   for (const input::Entry& entry : input::read_entries(input::read_parameter_file(path), path, keys))
-    work.resumed.emplace(entry.key->name, entry.value);
+    rules.resumed.emplace(entry.key->name, entry.value);
 }
 
 // The checkpoint file that --load and --load-tag name; empty if there is none.
@@ -76,9 +76,9 @@ bool is_same_place(const fs::path& first, const fs::path& second) {
   return fs::equivalent(first, second, absent) || (resolved(first) == resolved(second) && !absent);
 }
 
-void translate_load(Work& work, const Item& load, bool resumes) {
-  const Given& given = work.given;
-  Draft& draft = work.draft;
+void translate_load(Rules& rules, const Item& load, bool resumes) {
+  const Given& given = rules.given;
+  Draft& draft = rules.draft;
   const fs::path directory = load.path();
   const bool is_own = is_same_place(directory, draft.job().run.dir);
   if (fs::exists(directory / "config.json") && !has_checkpoint(directory)) {
@@ -98,7 +98,7 @@ void translate_load(Work& work, const Item& load, bool resumes) {
               load);
   } else if (!checkpoint.empty()) {
     draft.set("run.resume_from", checkpoint.string(), load);
-    if (!resumes) recall_input(work, checkpoint.parent_path().parent_path());
+    if (!resumes) recall_input(rules, checkpoint.parent_path().parent_path());
   } else if (!resumes) {
     if (const Item* strict = given.find("--exit-on-missing-checkpoint --finetune"))
       load.refuse(fmt::format("has no checkpoint, and {} needs one; check the path", strict->name));
@@ -117,49 +117,45 @@ void invent_directory(Draft& draft) {
                   fmt::format("runs/pretrain_gpt-{:%Y%m%d-%H%M%S}-{}", fmt::gmtime(now), ::getpid()));
 }
 
-void translate_monitor(Work& work, const std::string& block, std::string_view key) {
-  const Item* enabled = work.given.find(block + ".enabled");
+void translate_monitor(Rules& rules, const std::string& block, std::string_view key) {
+  const Item* enabled = rules.given.find(block + ".enabled");
   if (enabled == nullptr || !enabled->is_on()) return;
-  const fs::path directory = fs::path(work.given.text(block + ".output_path")) /
-                             work.given.text(block + ".job_name", "DeepSpeedJobName");
-  work.draft.set(key, directory.string(), *enabled);
+  const fs::path directory = fs::path(rules.given.text(block + ".output_path")) /
+                             rules.given.text(block + ".job_name", "DeepSpeedJobName");
+  rules.draft.set(key, directory.string(), *enabled);
 }
 
 }  // namespace
 
-void translate_directories(Work& work) {
-  const Given& given = work.given;
-  Draft& draft = work.draft;
-  work.names_directory = draft.has("run.dir");
-  if (!work.names_directory) invent_directory(draft);
+void Rules::translate_directories() {
+  names_directory = draft.has("run.dir");
+  if (!names_directory) invent_directory(draft);
   const RunSettings& run = draft.job().run;
   refuse_pickles(run.dir, draft.find("run.dir")->citation);
   const bool resumes = has_checkpoint(run.dir);
-  if (resumes) recall_input(work, run.dir);
+  if (resumes) recall_input(*this, run.dir);
 
   if (const Item* load = given.find("--load")) {
-    translate_load(work, *load, resumes);
+    translate_load(*this, *load, resumes);
   } else if (const Item* needs_load = given.find("--finetune --load-tag")) {
     if (!given.has_written("--load")) needs_load->refuse("needs --load; add it");
-  } else if (work.names_directory) {
+  } else if (names_directory) {
     draft.note("a resubmitted job resumes from {} without --load; upstream would start over and overwrite it",
                run.dir);
   }
   if (const Item* fresh = given.find("--no-load-optim"); fresh != nullptr && !draft.has("model.from")) {
-    if (!work.with_deepspeed())
+    if (!with_deepspeed())
       fresh->refuse("is not supported: a run resumes whole; use --finetune to start anew");
     draft.note("--no-load-optim has no effect, as under DeepSpeed; --finetune starts a new optimizer");
   }
   // Upstream's users go on with a fine-tuning run by dropping --finetune, and loading what it has saved.
-  if (const auto origin = work.resumed.find("model.from"); origin != work.resumed.end())
+  if (const auto origin = resumed.find("model.from"); origin != resumed.end())
     draft.otherwise("model.from", origin->second);
 }
 
-void translate_saving(Work& work) {
-  const Given& given = work.given;
-  Draft& draft = work.draft;
+void Rules::translate_saving() {
   const RunSettings& run = draft.job().run;
-  if (!work.names_directory) {
+  if (!names_directory) {
     // Such a job is a test of speed or memory. Any longer one has results to lose.
     constexpr Index kLongestTrial = 100;
     const Index steps = draft.job().train.steps;
@@ -171,7 +167,7 @@ void translate_saving(Work& work) {
     if (!run.save) draft.note("without --save this job has no checkpoints; the metrics go to {}", run.dir);
   }
   draft.otherwise("run.save_every", 0);
-  if (run.save_every > 0 && work.names_directory) draft.otherwise("run.keep_every", run.save_every);
+  if (run.save_every > 0 && names_directory) draft.otherwise("run.keep_every", run.save_every);
   // Scripts say "never" with a huge number.
   constexpr Index kMinutesInAYear = 365 * 24 * 60;
   if (const Item* minutes = given.find("--exit-duration-in-mins")) {
@@ -180,11 +176,11 @@ void translate_saving(Work& work) {
   }
 }
 
-void translate_logs(Work& work) {
-  const bool plain_engine = work.with_deepspeed() && work.given.is_on("--no-pipeline-parallel");
-  work.draft.otherwise("run.log_format", plain_engine ? "megatron-deepspeed" : "megatron");
-  translate_monitor(work, "tensorboard", "run.monitor_tensorboard_dir");
-  translate_monitor(work, "csv_monitor", "run.monitor_csv_dir");
+void Rules::translate_logs() {
+  const bool plain_engine = with_deepspeed() && given.is_on("--no-pipeline-parallel");
+  draft.otherwise("run.log_format", plain_engine ? "megatron-deepspeed" : "megatron");
+  translate_monitor(*this, "tensorboard", "run.monitor_tensorboard_dir");
+  translate_monitor(*this, "csv_monitor", "run.monitor_csv_dir");
 }
 
 }  // namespace lockstep::megatron

@@ -50,18 +50,18 @@ void add_special_pieces(text::SentencePieces& model) {
 }
 
 // Training takes two numbers from a tokenizer. Returns the size, and sets the end of a document.
-Index use_sentencepiece(Work& work, const Item& flag, const std::string& path, bool adds_special_pieces) {
+Index use_sentencepiece(Rules& rules, const Item& flag, const std::string& path, bool adds_special_pieces) {
   text::SentencePieces model = read_sentencepiece(flag, path);
   if (adds_special_pieces) add_special_pieces(model);
-  if (model.end) work.draft.set("data.end_of_document", *model.end, flag);
-  work.draft.note("{} is SentencePiece's: it gives the size and the end of a document, and is not exported",
-                  flag.citation);
+  if (model.end) rules.draft.set("data.end_of_document", *model.end, flag);
+  rules.draft.note("{} is SentencePiece's: it gives the size and the end of a document, and is not exported",
+                   flag.citation);
   return std::ssize(model.pieces);
 }
 
 // Sets data.tokenizer if the flags name one that checkpoints can carry. Of any other, returns the size.
-std::optional<Index> name_tokenizer(Work& work) {
-  const Given& given = work.given;
+std::optional<Index> name_tokenizer(Rules& rules) {
+  const Given& given = rules.given;
   const Item* type = given.find("--tokenizer-type");
   const std::string kind = input::folded(given.text("--tokenizer-type"));
   const Item* model = given.find("--tokenizer-model");
@@ -69,7 +69,7 @@ std::optional<Index> name_tokenizer(Work& work) {
   if (kind.starts_with("bert")) type->refuse("is not supported: it has no end of a document; use a GPT's");
   if (kind == "nulltokenizer") {
     if (size == nullptr) type->refuse("needs --vocab-size; add it");
-    work.draft.set("data.end_of_document", size->count_within(1, kMostTokens), *size);
+    rules.draft.set("data.end_of_document", size->count_within(1, kMostTokens), *size);
     return size->count() + 1;
   }
   const Item* vocabulary = given.find("--vocab-file");
@@ -78,30 +78,30 @@ std::optional<Index> name_tokenizer(Work& work) {
   if (is_pair && vocabulary == nullptr && merges == nullptr)
     return size != nullptr ? std::optional(size->count_within(1, kMostTokens)) : std::nullopt;
 
-  if (size != nullptr) work.draft.note("{} has no effect beside a tokenizer's files", size->citation);
+  if (size != nullptr) rules.draft.note("{} has no effect beside a tokenizer's files", size->citation);
   if (is_pair) {
     if (merges == nullptr) vocabulary->refuse("needs --merge-file; add it");
     if (vocabulary == nullptr) merges->refuse("needs --vocab-file; add it");
-    work.draft.replace("data.tokenizer", text::name_of_pair(vocabulary->text(), merges->text()),
-                       vocabulary->citation + ' ' + merges->citation);
+    rules.draft.replace("data.tokenizer", text::name_of_pair(vocabulary->text(), merges->text()),
+                        vocabulary->citation + ' ' + merges->citation);
     return std::nullopt;
   }
   if (model == nullptr) type->refuse("needs --tokenizer-model; add it");
   const fs::path path = model->path();
   if (type != nullptr ? kind != "hftokenizer" : path.extension() == ".model")
-    return use_sentencepiece(work, *model, path, kind == "sentencepiecetokenizer");
+    return use_sentencepiece(rules, *model, path, kind == "sentencepiecetokenizer");
   std::error_code unreadable;
   if (const fs::path inside = path / "tokenizer.model"; fs::is_regular_file(inside, unreadable)) {
     // Llama 3 has tiktoken's file under that name.
     if (parse_model_file(*model, inside))
-      return use_sentencepiece(work, *model, inside, /*adds_special_pieces=*/false);
+      return use_sentencepiece(rules, *model, inside, /*adds_special_pieces=*/false);
   }
-  work.draft.pass_on(model, "data.tokenizer");
+  rules.draft.pass_on(model, "data.tokenizer");
   return std::nullopt;
 }
 
-Index size_of_tokenizer(const Work& work, std::optional<Index> from_flags) {
-  if (const Assignment* tokenizer = work.draft.find("data.tokenizer")) {
+Index size_of_tokenizer(const Rules& rules, std::optional<Index> from_flags) {
+  if (const Assignment* tokenizer = rules.draft.find("data.tokenizer")) {
     try {
       return text::open_tokenizer(tokenizer->value)->vocabulary();
     } catch (const InputError& error) {
@@ -109,21 +109,21 @@ Index size_of_tokenizer(const Work& work, std::optional<Index> from_flags) {
     }
   }
   if (from_flags) return *from_flags;
-  if (const std::optional<Index> recorded = data::Corpus(work.draft.job().data).vocabulary())
+  if (const std::optional<Index> recorded = data::Corpus(rules.draft.job().data).vocabulary())
     return *recorded;
   throw InputError("the dataset does not record its tokenizer; give --vocab-file and --merge-file");
 }
 
 }  // namespace
 
-void translate_tokenizer(Work& work) {
-  const std::optional<Index> size = name_tokenizer(work);
-  if (work.draft.has("model.from") || work.draft.has("model.vocabulary")) return;
+void Rules::translate_tokenizer() {
+  const std::optional<Index> size = name_tokenizer(*this);
+  if (draft.has("model.from") || draft.has("model.vocabulary")) return;
   // The dataset would be asked next, by settings that may be among the problems.
-  if (!size && !work.draft.has("data.tokenizer") && !work.problems.all().empty()) return;
-  const Item* grain = work.given.find("--make-vocab-size-divisible-by");
-  const Index multiple = (grain != nullptr ? grain->count_within(1, 1 << 20) : 128) * work.tensor_ranks();
-  work.draft.otherwise("model.vocabulary", round_up(size_of_tokenizer(work, size), multiple));
+  if (!size && !draft.has("data.tokenizer") && !problems.all().empty()) return;
+  const Item* grain = given.find("--make-vocab-size-divisible-by");
+  const Index multiple = (grain != nullptr ? grain->count_within(1, 1 << 20) : 128) * tensor_ranks();
+  draft.otherwise("model.vocabulary", round_up(size_of_tokenizer(*this, size), multiple));
 }
 
 }  // namespace lockstep::megatron

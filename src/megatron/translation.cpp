@@ -9,7 +9,6 @@
 
 #include "core/error.hpp"
 #include "core/file.hpp"
-#include "input/parameters.hpp"
 #include "input/text.hpp"
 #include "megatron/hjson.hpp"
 #include "megatron/rules.hpp"
@@ -84,25 +83,25 @@ void apply_rows(const Given& given, Draft& draft, Problems& problems) {
                reason);
 }
 
-void apply_rule(void (*rule)(Work&), Work& work) {
+void apply_rule(void (Rules::*rule)(), Rules& rules) {
   try {
-    rule(work);
+    (rules.*rule)();
   } catch (const SettingError& error) {
-    const Assignment* blamed = work.draft.find(error.key());
-    work.problems.add(blamed != nullptr ? fmt::format("{} {}", blamed->citation, error.problem())
-                                        : error.what());
+    const Assignment* blamed = rules.draft.find(error.key());
+    rules.problems.add(blamed != nullptr ? fmt::format("{} {}", blamed->citation, error.problem())
+                                         : error.what());
   } catch (const InputError& error) {
-    work.problems.add(error.what());
+    rules.problems.add(error.what());
   }
 }
 
 }  // namespace
 
-bool require(Work& work, std::string_view key, std::string_view flags) {
-  if (work.draft.has(key)) return true;
-  if (work.problems.all().empty() || !work.given.has_written(flags)) {
-    work.problems.add(fmt::format("{} must be given; `lockstep pretrain_gpt --help` lists the flags",
-                                  fmt::join(input::split_words(flags), " or ")));
+bool Rules::require(std::string_view key, std::string_view flags) {
+  if (draft.has(key)) return true;
+  if (problems.all().empty() || !given.has_written(flags)) {
+    problems.add(fmt::format("{} must be given; `lockstep pretrain_gpt --help` lists the flags",
+                             fmt::join(input::split_words(flags), " or ")));
   }
   return false;
 }
@@ -114,12 +113,13 @@ Translation translate(const std::vector<std::string>& words, int ranks) {
   const bool has_all = problems.collect([&] { read_json(given, draft, problems); });
   apply_rows(given, draft, problems);
   if (!has_all) problems.throw_if_any();  // the rules would ask for what the JSON may hold
-  Work work{given, draft, problems, ranks};
-  for (const auto rule :
-       {translate_directories, translate_model, translate_batch, translate_length, translate_saving,
-        translate_precision, translate_optimizer, translate_schedule, translate_layout, translate_messages,
-        translate_offload, translate_logs, translate_data, translate_tokenizer, refuse_ambiguities})
-    apply_rule(rule, work);
+  Rules rules{given, draft, problems, ranks};
+  for (const auto rule : {&Rules::translate_directories, &Rules::translate_model, &Rules::translate_batch,
+                          &Rules::translate_length, &Rules::translate_saving, &Rules::translate_precision,
+                          &Rules::translate_optimizer, &Rules::translate_schedule, &Rules::translate_layout,
+                          &Rules::translate_messages, &Rules::translate_offload, &Rules::translate_logs,
+                          &Rules::translate_data, &Rules::translate_tokenizer, &Rules::refuse_ambiguities})
+    apply_rule(rule, rules);
   problems.throw_if_any();
   // The rules have needed a new run's steps, but a resumed one may have had other batches.
   if (const Item* samples = given.find("--train-samples");

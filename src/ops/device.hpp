@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/stopwatch.hpp"
 #include "core/view.hpp"
 
 // Where kernels run, and the memory that they work in.
@@ -58,9 +59,8 @@ void copy(Vector<const std::byte> from, Memory to);
 void copy_bytes_to_host(const void* from, void* host, Index bytes);
 void copy_bytes_to_device(const void* host, void* to, Index bytes);
 
-template <class T, class Host>
-void copy_to_host(Vector<T> from, Host* host) {
-  static_assert(std::is_same_v<std::remove_const_t<T>, Host>);
+template <class T>
+void copy_to_host(Vector<T> from, std::remove_const_t<T>* host) {
   copy_bytes_to_host(from.data, host, from.size * Index{sizeof(T)});
 }
 
@@ -68,5 +68,20 @@ template <class T>
 void copy_to_device(const T* host, Vector<T> to) {
   copy_bytes_to_device(host, to.data, to.size * Index{sizeof(T)});
 }
+
+// Names what is launched while it lives: an NVTX range on a GPU, and a Kokkos Tools region on a CPU. If
+// LOCKSTEP_PROFILE is set, it also waits for the device at both ends, and the process prints the times when
+// it ends. Only for the main thread.
+class Region {
+ public:
+  // `name` must last as long as the process.
+  explicit Region(const char* name);
+  Region(const Region&) = delete;
+  ~Region();
+
+ private:
+  const char* name_;
+  Stopwatch watch_;
+};
 
 }  // namespace lockstep::ops

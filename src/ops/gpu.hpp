@@ -7,18 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "core/precision.hpp"
+#include "ops/kernels.hpp"
 
 // What the CPU program and the GPU program do differently. Both define all of it.
 namespace lockstep::ops {
-
-class Kernels;
-
-// A rehearsal takes the GPU's route on the CPU: its kernels, in teams of threads, and its messages.
-enum class Target { cpu, gpu, rehearsal };
-
-// Of this process. Set once, before anything is planned.
-inline Target target = Target::cpu;
 
 bool is_gpu_program();
 
@@ -46,11 +38,10 @@ std::optional<Gpu> gpu();
 Index peak_device_bytes();
 void restart_peak_device_bytes();
 
-// Told, once for each reason, that a library has refused some work.
-inline std::function<void(const std::string&)> on_fallback = [](const std::string& /*note*/) {};
-
 // For the targets other than `cpu`. Needs a Device, which must outlive the result. The libraries' workspaces,
-// which depend on `precision`, are allocated here.
-std::unique_ptr<Kernels> make_gpu_kernels(Precision precision, bool reproducible);
+// which depend on `precision`, are allocated here. `on_fallback` is told, once for each reason, that a
+// library has refused some work.
+std::unique_ptr<Kernels> make_gpu_kernels(Precision precision, bool reproducible,
+                                          const std::function<void(const std::string&)>& on_fallback);
 
 }  // namespace lockstep::ops

@@ -7,9 +7,7 @@
 
 #include "core/random.hpp"
 #include "core/view.hpp"
-#include "ops/cache.hpp"
 #include "ops/convolution.hpp"
-#include "ops/logits.hpp"
 #include "ops/operands.hpp"
 
 namespace lockstep::ops {
@@ -18,11 +16,29 @@ namespace lockstep::ops {
 struct Update;
 struct UpdateSquares;
 
+// A rehearsal takes the GPU's route on the CPU: its kernels, in teams of threads, and its messages.
+enum class Target { cpu, gpu, rehearsal };
+
+// Work that cannot wait until a layer is done: a network moves nothing unless it is called.
+class ProgressHook {
+ public:
+  virtual ~ProgressHook() = default;
+
+  // While the other threads go on working. It must be brief, and launch no kernel.
+  virtual void between_tasks() = 0;
+  // It may launch kernels that need no scratch memory.
+  virtual void between_kernels() = 0;
+};
+
 // Every op. The portable back end defines them all, and a tuned one overrides those that matter. No kernel
 // allocates, and no result depends on the number of threads or on where a buffer lies.
 class Kernels {
  public:
   virtual ~Kernels() = default;
+
+  virtual Target target() const { return Target::cpu; }
+  // From now on the tuned CPU kernels call `hook`, unless it is null, on the thread that has set it.
+  virtual void set_progress_hook(ProgressHook* /*hook*/) const {}
 
   virtual void matmul(const Product& product) const = 0;
 
@@ -32,8 +48,8 @@ class Kernels {
                                    ConstTensor d_residual, const LayerNormGradients& d,
                                    Vector<float> scratch) const = 0;
 
-  // In place. Turning backwards is the backward pass.    positions: [tokens]    x: [tokens, heads * head
-  // size]
+  // In place. Turning backwards is the backward pass.
+  //   positions: [tokens]    x: [tokens, heads * head size]
   virtual void rotate(const Rotation& rotation, TokenIds positions, bool backwards, Tensor x) const = 0;
 
   // Neither stores sequence x sequence scores.
@@ -97,6 +113,14 @@ constexpr std::array<std::string_view, 7> kInstructionSetNames = {"portable", "n
                                                                   "avx512",   "avx512-bf16", "amx"};
 
 constexpr std::string_view name_of(InstructionSet set) { return kInstructionSetNames[static_cast<int>(set)]; }
+
+// Nothing for any other word, such as auto.
+constexpr std::optional<InstructionSet> instruction_set_named(std::string_view name) {
+  for (std::size_t set = 0; set < kInstructionSetNames.size(); ++set) {
+    if (name == kInstructionSetNames[set]) return static_cast<InstructionSet>(set);
+  }
+  return std::nullopt;
+}
 
 // Whether a processor that has `set` also has `part`.
 constexpr bool includes(InstructionSet set, InstructionSet part) {

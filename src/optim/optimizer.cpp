@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/host_update.hpp"
+#include "ops/update.hpp"
 
 namespace lockstep::optim {
 namespace {

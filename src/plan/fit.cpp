@@ -4,20 +4,24 @@
 
 #include <algorithm>
 #include <limits>
+#include <vector>
 
+#include "comm/transport.hpp"
 #include "core/error.hpp"
+#include "core/host.hpp"
 #include "core/quantity.hpp"
-#include "ops/gpu.hpp"
 #include "plan/node.hpp"
 
 namespace lockstep::plan {
-namespace {
 
-constexpr Index kMebibyte = Index{1} << 20;
+Index norm_bytes(const Plan& plan) {
+  return plan.sharding.elements(zero::Placement::replicated) / ops::kBlock * Index{sizeof(float)};
+}
 
-// Beside the plan. The figures for a CPU are those of runs on one node with MPICH.
+// The figures for a CPU are those of runs on one node with MPICH.
 Index process_bytes(const Plan& plan, Index threads) {
-  if (ops::target == ops::Target::gpu) {
+  constexpr Index kMebibyte = Index{1} << 20;
+  if (plan.target == ops::Target::gpu) {
     constexpr Index kProductWorkspace = 32 * kMebibyte;
     constexpr Index kAttentionWorkspace = 1280 * kMebibyte;
     return MemoryBudget::kGpuReserve + kProductWorkspace +
@@ -25,20 +29,15 @@ Index process_bytes(const Plan& plan, Index threads) {
   }
   constexpr Index kProgram = 8 * kMebibyte;  // with MPI, and a buffer for saving
   constexpr Index kThreadScratch = 4 * kMebibyte;
-  // For the norms, every rank receives a float for each block.
-  const Index norms =
-      plan.sharding.elements(zero::Placement::replicated) / ops::kBlock * Index{sizeof(float)};
-  return kProgram + threads * kThreadScratch + norms;
+  return kProgram + threads * kThreadScratch + norm_bytes(plan);
 }
-
-}  // namespace
 
 Index peak_bytes(const Plan& plan, Index threads) {
   return plan.memory().total() + process_bytes(plan, threads);
 }
 
-Index own_image_bytes(Index image_bytes, int ranks_on_node) {
-  return ops::target == ops::Target::cpu && ranks_on_node == 1 ? image_bytes : 0;
+Index own_image_bytes(ops::Target target, Index image_bytes, int ranks_on_node) {
+  return target == ops::Target::cpu && ranks_on_node == 1 ? image_bytes : 0;
 }
 
 // The process has by now taken most of what it needs beside the plan.
@@ -57,12 +56,55 @@ Index check_memory(const comm::Communicator& ranks, const Machine& machine, cons
             what_would_fit(available / budget.sharers.size() + process_bytes(plan, ops::thread_count()))));
   });
   constexpr Index kUnknown = std::numeric_limits<Index>::max();
-  if (ops::target == ops::Target::gpu) return available_memory().value_or(kUnknown);
+  if (plan.target == ops::Target::gpu) return available_memory().value_or(kUnknown);
   return budget.available.value_or(kUnknown) - needed;
 }
 
 MemoryUse largest_memory(const comm::Communicator& ranks, const Plan& plan) {
   return std::ranges::max(ranks.all_gather(plan.memory(), "the others' plans"), {}, &MemoryUse::total);
+}
+
+bool may_share_memory(const Job& job, ops::Target target) {
+  return target == ops::Target::cpu && job.run.shared_memory;
+}
+
+comm::Topology choose_topology(const comm::Communicator& ranks, ops::Target target, const Job& job,
+                               const Log& log) {
+  if (!may_share_memory(job, target)) return {ranks.size(), 1};
+  return share_if_room(
+      ranks, target,
+      [&](const comm::Topology& hosts) { return Plan(job, hosts, ranks.rank(), target).message_memory(); },
+      [&](const std::string& note) { log.line("note     {}", note); });
+}
+
+comm::Topology share_if_room(const comm::Communicator& ranks, ops::Target target,
+                             const std::function<comm::MessageMemory(const comm::Topology&)>& memory_on,
+                             const std::function<void(const std::string&)>& note) {
+  comm::Topology apart(ranks.size(), 1);
+  comm::Topology hosts = comm::topology_of(ranks);
+  if (target != ops::Target::cpu || !hosts.shares_memory()) return apart;
+
+  struct Need {
+    Index own;
+    Index room;
+  };
+  const comm::MessageMemory memory = memory_on(hosts);
+  const std::vector<Need> needs = ranks.all_gather(
+      Need{comm::Transport::window_bytes(memory), comm::room_for_windows()}, "the others' plans");
+  for (int node = 0; node < hosts.nodes(); ++node) {
+    const Range members = hosts.members(node);
+    Index needed = memory.common;
+    for (Index rank = members.begin; rank < members.end; ++rank) needed += needs[rank].own;
+    const Index room = needs[members.begin].room;
+    if (members.size() == 1 || needed <= room) continue;
+    note(
+        fmt::format("/dev/shm on {} has room for {} of the {} that its ranks would share, so all messages go "
+                    "through MPI, which is slower and gives the same bits",
+                    ranks.broadcast(host_name(), static_cast<int>(members.begin), "a host's name"),
+                    format_bytes(room), format_bytes(needed)));
+    return apart;
+  }
+  return hosts;
 }
 
 }  // namespace lockstep::plan

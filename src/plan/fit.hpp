@@ -3,17 +3,24 @@
 #include <functional>
 #include <string>
 
+#include "comm/communicator.hpp"
+#include "comm/mesh.hpp"
+#include "core/log.hpp"
 #include "plan/machine.hpp"
 #include "plan/plan.hpp"
 
+// Whether plans fit the machine's memory, and which of it their ranks can share.
 namespace lockstep::plan {
 
-// What a rank is expected to take at most, of a node's memory or a GPU's: its plan, and an estimate of the
-// program, its libraries and its threads.
+// For the gradient's norm, every rank receives a float for each block.
+Index norm_bytes(const Plan& plan);
+// An estimate of those, the program, its libraries and its threads.
+Index process_bytes(const Plan& plan, Index threads);
+// What a rank is expected to take at most, of a node's memory or a GPU's: that, and its plan.
 Index peak_bytes(const Plan& plan, Index threads);
 
 // The part of a node's images that adds to a rank's peak, since it has nobody to share them with.
-Index own_image_bytes(Index image_bytes, int ranks_on_node);
+Index own_image_bytes(ops::Target target, Index image_bytes, int ranks_on_node);
 
 // Completes "...; " in the error for a job whose peak_bytes may not exceed `bytes_per_rank`.
 using WhatWouldFit = std::function<std::string(Index bytes_per_rank)>;
@@ -24,5 +31,17 @@ Index check_memory(const comm::Communicator& ranks, const Machine& machine, cons
 
 // Collective. That of the rank which has the most.
 MemoryUse largest_memory(const comm::Communicator& ranks, const Plan& plan);
+
+// Whether the ranks of a host will read each other's memory, given room in /dev/shm.
+bool may_share_memory(const Job& job, ops::Target target);
+
+// They do if they may, unless some host lacks the room, which gives a note. Collective.
+comm::Topology choose_topology(const comm::Communicator& ranks, ops::Target target, const Job& job,
+                               const Log& log);
+
+// The same without a job. `memory_on` says what this rank would share on a topology.
+comm::Topology share_if_room(const comm::Communicator& ranks, ops::Target target,
+                             const std::function<comm::MessageMemory(const comm::Topology&)>& memory_on,
+                             const std::function<void(const std::string&)>& note);
 
 }  // namespace lockstep::plan

@@ -24,10 +24,7 @@ ops::InstructionSet agree_on_instruction_set(const comm::Communicator& ranks, st
     if (!ops::includes(other, common))
       common = ops::includes(common, other) ? other : ops::InstructionSet::portable;
   }
-  const auto& names = ops::kInstructionSetNames;
-  const auto* const name = std::ranges::find(names, asked);
-  if (name == names.end()) return common;  // auto
-  const auto set = static_cast<ops::InstructionSet>(name - names.begin());
+  const ops::InstructionSet set = ops::instruction_set_named(asked).value_or(common);
   if (!ops::includes(common, set)) {
     throw SettingError("run.instruction_set",
                        fmt::format("is more than this build can use on all these processors; use {} or auto",
@@ -65,8 +62,8 @@ comm::Communicator ranks_on_my_gpu(const comm::Communicator& node, const ops::Gp
 // FLOP/s of large products. Their factors are random, since a GPU runs faster on zeros.
 double time_products(const ops::Kernels& kernels, Precision precision, double seconds) {
   constexpr Index kSide = 8192;
-  const ops::Allocation wide("train::peak", kSide * kSide * Index{sizeof(float)});
-  const ops::Allocation narrow("train::peak", kSide * kSide * bytes_per_element(precision));
+  const ops::Allocation wide("plan::peak", kSide * kSide * Index{sizeof(float)});
+  const ops::Allocation narrow("plan::peak", kSide * kSide * bytes_per_element(precision));
   const Tensor factor = dense_tensor(narrow.memory().data, precision, kSide, kSide);
   kernels.fill_normal(RandomKey(1), 0, 0, 1, vector_of<float>(wide.memory()));
   kernels.convert(dense_tensor(wide.memory().data, Precision::fp32, kSide, kSide), factor);
@@ -97,18 +94,18 @@ std::string MemoryBudget::describe_lack(Index bytes) const {
                      counted(sharers.size(), "rank"), place, format_bytes(available.value_or(0)));
 }
 
-Machine::Machine(const comm::Communicator& ranks, std::string_view instruction_set, Precision precision,
-                 bool reproducible)
+Machine::Machine(const comm::Communicator& ranks, ops::Target target, std::string_view instruction_set,
+                 Precision precision, bool reproducible)
     : node_(ranks.split_by_node()),
-      instruction_set_(ops::target == ops::Target::cpu
+      instruction_set_(target == ops::Target::cpu
                            ? ops::used_part(agree_on_instruction_set(ranks, instruction_set), precision)
                            : ops::InstructionSet::portable),
       threads_(take_cores(node_, Log(ranks.is_root()))),
       device_(start_device(node_, threads_.threads)),
       nodes_(sum_over<Index>(ranks, node_.is_root() ? 1 : 0)) {
-  bind_threads();
+  bind_threads(target);
   constexpr double kSeconds = 0.04;
-  if (ops::target == ops::Target::cpu) {
+  if (target == ops::Target::cpu) {
     kernels_ = ops::make_kernels(instruction_set_);
     // In its fastest moment a thread has a processor to itself, even if there are not enough of them.
     if (const std::optional<double> mine =
@@ -118,8 +115,8 @@ Machine::Machine(const comm::Communicator& ranks, std::string_view instruction_s
   }
   refuse_missing_bf16(ranks, precision);
   if (ranks.size() > 1) messages_ = comm::describe(comm::choose_link(ranks));
-  ops::on_fallback = [log = Log(ranks.is_root())](const std::string& note) { log.warning("{}", note); };
-  ranks.agree("the others' GPUs", [&] { kernels_ = ops::make_gpu_kernels(precision, reproducible); });
+  const auto warn = [log = Log(ranks.is_root())](const std::string& note) { log.warning("{}", note); };
+  ranks.agree("the others' GPUs", [&] { kernels_ = ops::make_gpu_kernels(precision, reproducible, warn); });
   if (const std::optional<ops::Gpu> gpu = ops::gpu()) {
     on_my_gpu_.emplace(ranks_on_my_gpu(node_, *gpu));
     peak_ = sum_over(ranks, on_my_gpu_->is_root() ? time_products(*kernels_, precision, kSeconds) : 0);
@@ -134,8 +131,8 @@ std::string Machine::device_name() const {
 }
 
 std::string_view Machine::kernels_name() const {
-  if (ops::target == ops::Target::cpu) return ops::name_of(instruction_set_);
-  return ops::target == ops::Target::gpu ? "cuda" : "rehearsal";
+  if (target() == ops::Target::cpu) return ops::name_of(instruction_set_);
+  return target() == ops::Target::gpu ? "cuda" : "rehearsal";
 }
 
 std::string Machine::describe() const {

@@ -33,12 +33,13 @@ struct MemoryBudget {
 class Machine {
  public:
   // Collective. `instruction_set` is run.instruction_set, of which only what `precision` uses is kept; it
-  // counts only if ops::target is the CPU. `reproducible` counts only if it is not.
-  Machine(const comm::Communicator& ranks, std::string_view instruction_set, Precision precision,
-          bool reproducible = true);
+  // counts only if `target` is the CPU. `reproducible` counts only if it is not.
+  Machine(const comm::Communicator& ranks, ops::Target target, std::string_view instruction_set,
+          Precision precision, bool reproducible = true);
 
   const comm::Communicator& node() const { return node_; }
   const ops::Kernels& kernels() const { return *kernels_; }
+  ops::Target target() const { return kernels_->target(); }
   ops::InstructionSet instruction_set() const { return instruction_set_; }
   Index nodes() const { return nodes_; }
   // FLOP/s of the whole job, from a moment's measurement; none for the portable kernels.

@@ -10,7 +10,7 @@
 #include <functional>
 #include <vector>
 
-#include "batch/launcher_process.hpp"
+#include "batch/launcher.hpp"
 #include "comm/window.hpp"
 #include "core/host.hpp"
 #include "core/quantity.hpp"
@@ -136,6 +136,11 @@ Processors usable_processors() {
   return places.empty() ? affinity_of() : union_of(places);
 }
 
+int asked_threads() {
+  const char* const text = std::getenv("OMP_NUM_THREADS");
+  return text == nullptr ? 0 : std::max(std::atoi(text), 0);
+}
+
 ThreadCount take_cores(const comm::Communicator& node, const Log& log) {
   const Binding mine{.given = usable_processors(),
                      .allowed = allowed_processors(),
@@ -148,8 +153,7 @@ ThreadCount take_cores(const comm::Communicator& node, const Log& log) {
   own_processors = shares[node.rank()];
   bind_this_thread(own_processors);
 
-  const char* const text = std::getenv("OMP_NUM_THREADS");
-  const int asked = text == nullptr ? 0 : std::atoi(text);
+  const int asked = asked_threads();
   const ThreadCount count = count_threads(cores, shares, node.rank(),
                                           asked > 0 ? std::optional(asked) : std::nullopt, processor_quota());
   if (asked <= count.threads) return count;
@@ -161,13 +165,13 @@ ThreadCount take_cores(const comm::Communicator& node, const Log& log) {
   return count;
 }
 
-void bind_threads() {
+void bind_threads(ops::Target target) {
   const std::vector<Processors> places = openmp_places();
   const bool places_stand = union_of(places) == own_processors;
   const std::vector<Core> cores = cores_within(read_cores(own_processors), own_processors);
   const bool a_core_each = !places.empty() && std::ssize(cores) == ops::thread_count();
   ops::on_each_host_thread([&](int thread) {
-    if (thread == 0 && ops::target != ops::Target::cpu) {
+    if (thread == 0 && target != ops::Target::cpu) {
       bind_this_thread(own_processors);  // the GPU's libraries start their threads from this one
     } else if (!places_stand) {
       bind_this_thread(a_core_each ? cores[thread].processors : own_processors);

@@ -10,11 +10,10 @@
 
 #include "aio/scratch_file.hpp"
 #include "core/error.hpp"
+#include "core/file.hpp"
 #include "core/host.hpp"
 #include "core/quantity.hpp"
-#include "ops/gpu.hpp"
 #include "plan/node.hpp"
-#include "store/disk_space.hpp"
 
 namespace lockstep::plan {
 namespace {
@@ -39,16 +38,16 @@ void check_offload_directory(const std::string& path, Index node_bytes, Index ra
         "is kept in the memory of {} (tmpfs), so offloading would free none; name a directory on a disk",
         host_name()));
   }
-  if (const std::optional<Index> free = store::free_bytes(path); free && *free < node_bytes) {
+  if (const std::optional<Index> free = free_bytes(path); free && *free < node_bytes) {
     refuse_offload_path(
         fmt::format("has {} free on {}, and the {} there would keep {} in it; free some space, "
                     "choose another disk, or use more nodes",
                     format_bytes(*free), host_name(), counted(node_ranks, "rank"), format_bytes(node_bytes)));
   }
-  if (rank_bytes > store::largest_file_bytes()) {
+  if (rank_bytes > largest_file_bytes()) {
     refuse_offload_path(
         fmt::format("cannot take a rank's {}, since files are limited to {}; raise `ulimit -f`",
-                    format_bytes(rank_bytes), format_bytes(store::largest_file_bytes())));
+                    format_bytes(rank_bytes), format_bytes(largest_file_bytes())));
   }
 }
 
@@ -119,7 +118,7 @@ std::vector<std::string> check_offload(const comm::Communicator& ranks, const Ma
   if (most.host.total() > 0) lines.push_back(describe_offloaded(most.host, "the host's memory"));
   if (most.disk.total() > 0)
     lines.push_back(describe_offloaded(most.disk, fmt::format("{} ({})", offload.path, route)));
-  if (ops::target == ops::Target::cpu &&
+  if (plan.target == ops::Target::cpu &&
       (offload.optimizer == zero::Tier::host || offload.weights == zero::Tier::host))
     lines.emplace_back("note     offloading to the cpu changes nothing here, where the CPU is the device");
   if (job.zero.stage < 3 && offload.weights != zero::Tier::device && offload.weights != offload.optimizer)

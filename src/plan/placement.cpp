@@ -93,14 +93,14 @@ std::vector<Processors> divide_cores(std::span<const Core> node, std::span<const
   const Processors pool = widens ? used | (unbound & allowed) : used;
 
   Shares kept = divide_among_equals(node, given);
-  const std::optional<Shares> dealt = equal_runs(node, pool, std::ssize(ranks));
-  if (!dealt || !is_subset(pool, allowed)) return kept;
-  if (widens || have_cores_in_common(node, kept)) return *dealt;
+  const std::optional<Shares> runs = equal_runs(node, pool, std::ssize(ranks));
+  if (!runs || !is_subset(pool, allowed)) return kept;
+  if (widens || have_cores_in_common(node, kept)) return *runs;
   // Unequal shares are somebody's choice.
   const bool is_scattered =
-      std::ranges::equal(kept, *dealt, [](const auto& a, const auto& b) { return a.count() == b.count(); }) &&
-      domains_spanned(node, *dealt) < domains_spanned(node, kept);
-  return is_scattered ? *dealt : kept;
+      std::ranges::equal(kept, *runs, [](const auto& a, const auto& b) { return a.count() == b.count(); }) &&
+      domains_spanned(node, *runs) < domains_spanned(node, kept);
+  return is_scattered ? *runs : kept;
 }
 
 // A second thread on a core would only compete for its multiply-add units.

@@ -12,10 +12,10 @@
 namespace lockstep::plan {
 namespace {
 
-model::Model model_of(const Job& job, const comm::ProcessGroup& tensor) {
+model::Model model_of(const Job& job, const comm::ProcessGroup& tensor, ops::Target target) {
   model::Model model = model::make_model(
       job.model, {job.train.micro_batch, job.train.precision, random_key(job, "dropout"), tensor,
-                  /*only_decodes=*/false, ops::target});
+                  /*only_decodes=*/false, target});
   for (Index id = 0; job.only_evaluates && id < model.parameters.count(); ++id)
     model.parameters[id].trained = false;
   return model;
@@ -46,17 +46,18 @@ comm::Mesh mesh_of(const Job& job, int ranks) {
           static_cast<int>(pipeline)};
 }
 
-Plan::Plan(const Job& job, const comm::Topology& all_ranks, int rank)
-    : topology(all_ranks),
+Plan::Plan(const Job& job, const comm::Topology& all_ranks, int rank, ops::Target on)
+    : target(on),
+      topology(all_ranks),
       mesh(mesh_of(job, topology.ranks())),
       tensor(mesh.tensor_group(topology, rank)),
       batch_plan{job.train.global_batch / job.train.micro_batch, mesh.data},
       tokens_per_micro_batch(job.train.micro_batch * job.model.sequence),
       batch_bytes(batch_plan.rounds() * job.train.micro_batch * bytes_per_sample(job.model)),
-      model(model_of(job, tensor)),
+      model(model_of(job, tensor, target)),
       stage(take_stage(model, job.train.recompute, mesh, topology, rank)),
       sharding(model.parameters, job.zero, job.train.precision, optim::footprint(job.optimizer),
-               {mesh.data_group(topology, rank), batch_plan.rounds(), mesh.splits_model()}),
+               {mesh.data_group(topology, rank), batch_plan.rounds(), mesh.splits_model()}, target),
       reducer(zero::reducer_for(job.optimizer).plan(sharding)),
       training(job.only_evaluates ? Schedule{} : schedule_training(*this, job.train.recompute)),
       evaluation(schedule_evaluation(*this)) {}

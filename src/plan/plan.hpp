@@ -19,8 +19,6 @@ struct BatchPlan {
     return {number, static_cast<int>(piece_of(micro_batches, ranks, number).size()), number + 1 == rounds()};
   }
   Index micro_batch_of(Index round, Index rank) const { return round * ranks + rank; }
-  // The ranks that sit the last round out.
-  int idle_ranks() const { return ranks - round(rounds() - 1).active_ranks; }
 };
 
 // One rank's, in bytes. All but the last two are in the device's memory, which on a CPU is the node's.
@@ -48,16 +46,22 @@ comm::Mesh mesh_of(const Job& job, int ranks);
 
 // All that one rank will compute and hold. Making it needs neither the other ranks nor the memory.
 struct Plan {
-  Plan(const Job& job, const comm::Topology& all_ranks, int rank);
+  Plan(const Job& job, const comm::Topology& all_ranks, int rank, ops::Target on);
   // For ranks that share no memory, which is right wherever they run.
-  Plan(const Job& job, int ranks, int rank) : Plan(job, comm::Topology(ranks, 1), rank) {}
+  Plan(const Job& job, int ranks, int rank, ops::Target on = ops::Target::cpu)
+      : Plan(job, comm::Topology(ranks, 1), rank, on) {}
   Plan(const Plan&) = delete;  // its members refer to each other
 
+  // Of the job: those that sit the last round out.
+  int idle_ranks() const {
+    return (mesh.data - batch_plan.round(batch_plan.rounds() - 1).active_ranks) * mesh.tensor * mesh.pipeline;
+  }
   MemoryUse memory() const;
   // The part of it that other ranks read.
   comm::MessageMemory message_memory() const;
   Index checkpoint_bytes() const;
 
+  ops::Target target;
   comm::Topology topology;  // of all the job's ranks
   comm::Mesh mesh;
   comm::ProcessGroup tensor;

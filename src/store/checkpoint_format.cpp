@@ -11,8 +11,6 @@
 #include <system_error>
 
 #include "core/error.hpp"
-#include "store/damage.hpp"
-#include "store/disk_space.hpp"
 #include "store/hdf5.hpp"
 #include "store/read_at.hpp"
 

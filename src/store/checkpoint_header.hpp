@@ -30,7 +30,7 @@ struct CheckpointHeader {
   std::string kernels;  // what computed the run so far, such as avx512
 
   History history;
-  // Only in a file of format 1, whose `history` is empty until train/format_1.hpp works it out.
+  // Only in a file of format 1, whose `history` is empty until train/format_1.cpp works it out.
   bool lacks_history = false;
 
   bool operator==(const CheckpointHeader&) const = default;

@@ -7,7 +7,7 @@
 #include "comm/communicator.hpp"
 #include "core/file.hpp"
 #include "store/checkpoint_format.hpp"
-#include "store/damage.hpp"
+#include "store/read_at.hpp"
 
 namespace lockstep::store {
 

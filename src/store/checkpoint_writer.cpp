@@ -6,9 +6,9 @@
 #include <string_view>
 #include <system_error>
 
+#include "core/background.hpp"
 #include "core/file.hpp"
 #include "core/stopwatch.hpp"
-#include "store/background.hpp"
 #include "store/checkpoint_format.hpp"
 #include "store/element_file.hpp"
 #include "store/run_files.hpp"
@@ -65,7 +65,7 @@ CheckpointWriter::~CheckpointWriter() {
 
 bool CheckpointWriter::poll() {
   const bool busy = thread_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
-  if (ranks_.max(busy ? 1 : 0, kAwaitedWrite) == 0) end_phase();
+  if (!ranks_.any(busy, kAwaitedWrite)) end_phase();
   return phase_ == Phase::complete;
 }
 

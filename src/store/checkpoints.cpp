@@ -7,10 +7,8 @@
 #include <system_error>
 
 #include "core/error.hpp"
-#include "core/file.hpp"
 #include "core/quantity.hpp"
 #include "store/checkpoint_reader.hpp"
-#include "store/disk_space.hpp"
 #include "store/run_files.hpp"
 
 namespace lockstep::store {

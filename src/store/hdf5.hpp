@@ -2,7 +2,6 @@
 
 #include <hdf5.h>
 
-#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <span>

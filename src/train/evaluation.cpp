@@ -4,7 +4,7 @@
 
 #include "core/error.hpp"
 #include "engine/engine.hpp"
-#include "plan/choose_topology.hpp"
+#include "plan/fit.hpp"
 
 namespace lockstep::train {
 namespace {
@@ -27,11 +27,11 @@ Job job_that_fits(const comm::Communicator& ranks, const plan::Machine& machine,
   const plan::MemoryBudget budget = machine.memory_budget();
   Index needed = 0;
   const auto fits = [&](const Job& job) {
-    needed = budget.needed(plan::Plan(job, ranks.size(), ranks.rank()).memory().total());
+    needed = budget.needed(plan::Plan(job, ranks.size(), ranks.rank(), machine.target()).memory().total());
     return budget.has(needed);
   };
   if (Job whole = job_of(evaluation, ranks.size(), /*sharded=*/false);
-      !evaluation.shard_weights && ranks.max(fits(whole) ? 0 : 1, kAwaited) == 0) {
+      !evaluation.shard_weights && !ranks.any(!fits(whole), kAwaited)) {
     return whole;
   }
   Job sharded = job_of(evaluation, ranks.size(), /*sharded=*/true);
@@ -50,7 +50,8 @@ Job job_that_fits(const comm::Communicator& ranks, const plan::Machine& machine,
 std::vector<engine::Loss> evaluate(const comm::Communicator& ranks, const plan::Machine& machine,
                                    const Evaluation& evaluation) {
   const Job job = job_that_fits(ranks, machine, evaluation);
-  const plan::Plan plan(job, plan::choose_topology(ranks, job, Log(false)), ranks.rank());
+  const plan::Plan plan(job, plan::choose_topology(ranks, machine.target(), job, Log(false)), ranks.rank(),
+                        machine.target());
   engine::PhaseClock clock;
   engine::Engine engine(ranks, job, plan, machine.kernels(), clock);
   engine.state().load(evaluation.read_weights);

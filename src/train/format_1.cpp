@@ -1,4 +1,4 @@
-#include "train/format_1.hpp"
+#include "train/start.hpp"
 
 #include <fmt/core.h>
 
@@ -60,7 +60,7 @@ std::optional<data::Source> recognise(const comm::Communicator& ranks, const dat
         matches = false;  // it has moved, or is gone
       }
     });
-    if (ranks.max(matches ? 1 : 0, kAwaitedRecognition) > 0) return source;
+    if (ranks.any(matches, kAwaitedRecognition)) return source;
   }
   return std::nullopt;
 }

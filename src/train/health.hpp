@@ -1,10 +1,13 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 
+#include "comm/communicator.hpp"
 #include "core/precision.hpp"
 #include "store/history.hpp"
+#include "zero/state.hpp"
 
 // Whether a run is still learning. It depends on the losses alone, so every layout judges alike.
 namespace lockstep::train {
@@ -33,5 +36,14 @@ bool is_sound_loss(const store::LossRecord& record, double loss);
 std::string describe_trouble(const store::LossRecord& record);
 // A sentence on the checkpoint to go back to.
 std::string describe_way_back(const std::string& run_dir, const store::Retention& retention);
+
+// For the message of a run that has left the finite numbers.
+
+// Names the first tensor that the backward pass gave a gradient that is not finite.
+std::string describe_gradients(const model::ParameterList& parameters, std::span<const double> squared_norms);
+
+// Collective. Names the tensor with the largest weight: when every gradient is lost, it is the better clue.
+std::string describe_weights(const comm::Communicator& ranks, const model::ParameterList& parameters,
+                             const zero::State& state);
 
 }  // namespace lockstep::train

@@ -6,11 +6,10 @@
 #include <array>
 #include <optional>
 
-#include "comm/shared_memory.hpp"
+#include "comm/window.hpp"
 #include "core/error.hpp"
 #include "core/host.hpp"
 #include "core/quantity.hpp"
-#include "data/images/image_samples.hpp"
 #include "plan/batch_sizes.hpp"
 #include "plan/node.hpp"
 

@@ -13,7 +13,6 @@
 #include "core/error.hpp"
 #include "plan/batch_sizes.hpp"
 #include "plan/node.hpp"
-#include "train/diagnosis.hpp"
 #include "train/health.hpp"
 
 namespace lockstep::train {
@@ -23,11 +22,11 @@ bool is_multiple(Index step, Index period) { return period > 0 && step % period 
 
 }  // namespace
 
-TrainingLoop::TrainingLoop(const Components& components, store::CheckpointHeader position)
-    : components_(components),
+TrainingLoop::TrainingLoop(const LoopContext& context, store::CheckpointHeader position)
+    : LoopContext(context),
       position_(std::move(position)),
-      loss_scale_(components.job.train.loss_scale, components.job.train.precision, position_.loss_scale),
-      read_(as_function(components.data.training)),
+      loss_scale_(job.train.loss_scale, job.train.precision, position_.loss_scale),
+      read_(as_function(data.training)),
       saved_step_(position_.step) {}
 
 std::optional<batch::Stop> TrainingLoop::run() {
@@ -39,7 +38,7 @@ std::optional<batch::Stop> TrainingLoop::run() {
     try {
       save_last_step();
     } catch (const std::runtime_error& failure) {
-      components_.log.warning("{}", failure.what());
+      log.warning("{}", failure.what());
     }
     throw;
   }
@@ -48,29 +47,27 @@ std::optional<batch::Stop> TrainingLoop::run() {
 }
 
 std::optional<batch::Stop> TrainingLoop::loop() {
-  const RunSettings& run = components_.job.run;
-  batch::StopRules& stop_rules = components_.stop_rules;
+  const RunSettings& run = job.run;
   for (;;) {
     const Evaluations evaluations = plan_evaluations();
     check_samples(evaluations);
     logging::StepReport report = train_one_step();
     const Index step = position_.step;
-    const bool finished = components_.job.train.is_finished(step, position_.tokens);
+    const bool finished = job.train.is_finished(step, position_.tokens);
     try {
       evaluate(report, evaluations);
     } catch (const InputError&) {
-      components_.recorder.add(report);
+      recorder.add(report);
       throw;
     }
-    components_.clock.time(engine::Phase::save, [&] {
-      note_save(components_.checkpoints.poll(position_.history.directory.retention));
-    });
+    clock.time(engine::Phase::save,
+               [&] { note_save(checkpoints.poll(position_.history.directory.retention)); });
     const bool saves = is_multiple(step, run.save_every) || is_multiple(step, run.keep_every.value_or(0));
     const batch::StopDecision decision =
         finished ? batch::StopDecision{} : stop_rules.after_step(step, durations(report.row, saves));
     report.is_last = finished || decision.stop;
 
-    components_.recorder.add(report);
+    recorder.add(report);
     if (report.is_last) return decision.stop;
     watch_health();
     // For a report on the running job. It waits for the disk, so ever more rarely.
@@ -90,26 +87,26 @@ std::optional<batch::Stop> TrainingLoop::loop() {
 
 logging::StepReport TrainingLoop::train_one_step() {
   const Stopwatch watch;
-  const engine::PhaseSeconds phases_before = components_.clock.seconds();
-  const Index samples = plan::BatchSizes(components_.job.train).after(position_.samples);
+  const engine::PhaseSeconds phases_before = clock.seconds();
+  const Index samples = plan::BatchSizes(job.train).after(position_.samples);
   const double scale = loss_scale_.value();
   const optim::Progress done = progress();
-  const engine::Gradient gradient = components_.engine.compute_gradient(
-      read_, {position_.samples, position_.samples + samples}, scale, done);
+  const engine::Gradient gradient =
+      engine.compute_gradient(read_, {position_.samples, position_.samples + samples}, scale, done);
   review_checkpoint(gradient);
   const bool applied = accept(gradient);
   if (applied) {
     // A save reads the live weights and moments, beside the passes above.
-    components_.clock.time(engine::Phase::save, [&] { components_.checkpoints.wait_until_read(); });
-    components_.engine.update(gradient, done);
+    clock.time(engine::Phase::save, [&] { checkpoints.wait_until_read(); });
+    engine.update(gradient, done);
     ++position_.updates;
-    if (components_.engine.reducer().uses_rank_state()) position_.error_ranks = components_.ranks.size();
+    if (engine.reducer().uses_rank_state()) position_.error_ranks = ranks.size();
   } else {
     position_.skipped_samples += samples;
   }
   const double seconds = watch.seconds();
 
-  const Index tokens = samples * components_.job.model.sequence;
+  const Index tokens = samples * job.model.sequence;
   ++position_.step;
   position_.samples += samples;
   position_.tokens += tokens;
@@ -117,22 +114,22 @@ logging::StepReport TrainingLoop::train_one_step() {
   ++totals_.steps;
   totals_.tokens += tokens;
   totals_.step_seconds += seconds;
-  const store::MetricsRow row{.step = position_.step,
-                              .tokens = position_.tokens,
-                              .loss = static_cast<float>(gradient.loss),
-                              .lr = optim::learning_rate(components_.job.optimizer, done),
-                              .grad_norm = static_cast<float>(std::abs(gradient.norm)),  // no -nan
-                              .loss_scale = scale,
-                              .seconds = seconds,
-                              .tokens_per_s = tokens / seconds,
-                              .skipped = !applied};
-  engine::PhaseSeconds phases = components_.clock.seconds();
+  const logging::MetricsRow row{.step = position_.step,
+                                .tokens = position_.tokens,
+                                .loss = static_cast<float>(gradient.loss),
+                                .lr = optim::learning_rate(job.optimizer, done),
+                                .grad_norm = static_cast<float>(std::abs(gradient.norm)),  // no -nan
+                                .loss_scale = scale,
+                                .seconds = seconds,
+                                .tokens_per_s = tokens / seconds,
+                                .skipped = !applied};
+  engine::PhaseSeconds phases = clock.seconds();
   std::ranges::transform(phases, phases_before, phases.begin(), std::minus());
   return {.row = row,
           .batch = samples,
           .samples = position_.samples,
           .skipped_steps = position_.step - position_.updates,
-          .next_lr = optim::learning_rate(components_.job.optimizer, progress()),
+          .next_lr = optim::learning_rate(job.optimizer, progress()),
           .next_loss_scale = loss_scale_.value(),
           .phases = phases};
 }
@@ -163,14 +160,14 @@ bool TrainingLoop::accept(const engine::Gradient& gradient) {
   ++record.skipped_in_a_row;
   if (loss_scale_.after_overflow()) return false;
 
-  const TrainSettings& settings = components_.job.train;
+  const TrainSettings& settings = job.train;
   const std::string finding =
       fmt::format("in step {} the loss is {:.4g} and {}", position_.step + 1, gradient.loss,
-                  describe_gradients(components_.plan.model.parameters, gradient.squared_norms));
+                  describe_gradients(plan.model.parameters, gradient.squared_norms));
   if (settings.precision != Precision::fp16) {
     if (record.skipped_in_a_row > kMostSkippedInARow)
       give_up(fmt::format("{}, as in the {} steps before", finding, kMostSkippedInARow), kGentlerUpdates);
-    components_.log.warning("{}; the step is skipped", finding);
+    log.warning("{}; the step is skipped", finding);
     return false;
   }
   if (settings.loss_scale.fixed > 0) {
@@ -185,21 +182,20 @@ bool TrainingLoop::accept(const engine::Gradient& gradient) {
 void TrainingLoop::watch_health() {
   const store::History& history = position_.history;
   const store::Retention& retention = history.directory.retention;
-  if (history.loss.skipped_in_a_row > 0 ||
-      health_of(history.loss, components_.job.train.precision) == Health::sound)
+  if (history.loss.skipped_in_a_row > 0 || health_of(history.loss, job.train.precision) == Health::sound)
     return;
   if (std::exchange(warned_since_, retention.healthy) == retention.healthy) return;
-  components_.log.warning("by step {} {}. {}", position_.step, describe_trouble(history.loss),
-                          describe_way_back(components_.job.run.dir, retention));
+  log.warning("by step {} {}. {}", position_.step, describe_trouble(history.loss),
+              describe_way_back(job.run.dir, retention));
 }
 
 // Those that will follow the next step.
 TrainingLoop::Evaluations TrainingLoop::plan_evaluations() const {
-  const TrainSettings& settings = components_.job.train;
-  const HeldOut& validation = components_.data.validation;
+  const TrainSettings& settings = job.train;
+  const HeldOut& validation = data.validation;
   const Index batch = plan::BatchSizes(settings).after(position_.samples);
   const bool finishes =
-      settings.is_finished(position_.step + 1, position_.tokens + batch * components_.job.model.sequence);
+      settings.is_finished(position_.step + 1, position_.tokens + batch * job.model.sequence);
   // Megatron's evaluations grow with its batch.
   const auto draw = [&](const HeldOut& set, Index first) {
     return set.size ? Range{0, *set.size} : Range{first, first + settings.eval_batches * batch};
@@ -209,29 +205,29 @@ TrainingLoop::Evaluations TrainingLoop::plan_evaluations() const {
     planned.periodic = draw(validation, position_.validation_samples);
   if (validation.read && finishes)
     planned.closing = draw(validation, position_.validation_samples + planned.periodic.size());
-  if (components_.data.test.read && finishes) planned.test = draw(components_.data.test, 0);
+  if (data.test.read && finishes) planned.test = draw(data.test, 0);
   return planned;
 }
 
 // A fault in them shows before the step, so that the run is saved where it can go on as if unbroken.
 void TrainingLoop::check_samples(const Evaluations& planned) const {
   if (planned.periodic.empty() && planned.closing.empty() && planned.test.empty()) return;
-  components_.ranks.agree("the others to read their samples", [&] {
-    const auto sizes = components_.job.model.family->objective->fields(components_.job.model);
+  ranks.agree("the others to read their samples", [&] {
+    const auto sizes = job.model.family->objective->fields(job.model);
     std::vector<std::int32_t> words(std::accumulate(sizes.begin(), sizes.end(), Index{0}));
     const auto read_share = [&](const HeldOut& set, Range samples) {
-      const Range mine = share_of(samples.size(), components_.ranks.size(), components_.ranks.rank());
+      const Range mine = share_of(samples.size(), ranks.size(), ranks.rank());
       for (Index number = mine.begin; number < mine.end; ++number)
         set.read(samples.begin + number, engine::sample_in(words, sizes, 1, 0));
     };
-    read_share(components_.data.validation, planned.periodic);
-    read_share(components_.data.validation, planned.closing);
-    read_share(components_.data.test, planned.test);
+    read_share(data.validation, planned.periodic);
+    read_share(data.validation, planned.closing);
+    read_share(data.test, planned.test);
   });
 }
 
 void TrainingLoop::evaluate(logging::StepReport& report, const Evaluations& planned) {
-  const HeldOut& validation = components_.data.validation;
+  const HeldOut& validation = data.validation;
   const auto validate = [&](Range samples) {
     return loss_over(validation, samples, &report.row.valid_accuracy);
   };
@@ -241,7 +237,7 @@ void TrainingLoop::evaluate(logging::StepReport& report, const Evaluations& plan
   if (!planned.closing.empty())
     report.closing_loss =
         validation.size && !planned.periodic.empty() ? report.validation_loss : validate(planned.closing);
-  if (!planned.test.empty()) report.test_loss = loss_over(components_.data.test, planned.test);
+  if (!planned.test.empty()) report.test_loss = loss_over(data.test, planned.test);
   report.validated_samples = planned.closing.size();
   report.tested_samples = planned.test.size();
   report.row.valid_loss = report.validation_loss ? report.validation_loss : report.closing_loss;
@@ -254,54 +250,53 @@ void TrainingLoop::evaluate(logging::StepReport& report, const Evaluations& plan
 std::optional<float> TrainingLoop::loss_over(const HeldOut& set, Range samples,
                                              std::optional<double>* accuracy) {
   const Stopwatch watch;
-  const engine::Loss loss = components_.engine.evaluate(set.read, samples);
+  const engine::Loss loss = engine.evaluate(set.read, samples);
   longest_validation_ = std::max(longest_validation_, watch.seconds());
   if (loss.targets == 0) {
-    components_.log.warning("the evaluation after step {} has no loss: its samples have nothing to predict",
-                            position_.step);
+    log.warning("the evaluation after step {} has no loss: its samples have nothing to predict",
+                position_.step);
     return std::nullopt;
   }
-  const std::optional<Index> metric = components_.job.model.family->objective->find_metric("accuracy");
+  const std::optional<Index> metric = job.model.family->objective->find_metric("accuracy");
   if (accuracy != nullptr && metric) *accuracy = loss.mean(*metric);
   return static_cast<float>(loss.mean());
 }
 
 // Only a validation that follows the next step can delay the next chance to stop.
-batch::Durations TrainingLoop::durations(const store::MetricsRow& row, bool is_about_to_save) const {
-  const TrainSettings& settings = components_.job.train;
+batch::Durations TrainingLoop::durations(const logging::MetricsRow& row, bool is_about_to_save) const {
+  const TrainSettings& settings = job.train;
   batch::Durations durations{.step = row.seconds,
                              .save = position_.history.directory.save_time(),
-                             .is_saving = is_about_to_save || components_.checkpoints.is_saving()};
-  const HeldOut& validation = components_.data.validation;
+                             .is_saving = is_about_to_save || checkpoints.is_saving()};
+  const HeldOut& validation = data.validation;
   if (validation.read && (row.step + 1 == settings.steps || is_multiple(row.step + 1, settings.eval_every))) {
     const Index batches =
         validation.size ? ceil_div(*validation.size, settings.global_batch) : settings.eval_batches;
     // A forward pass is a third of a step.
     durations.evaluation = longest_validation_ > 0 ? longest_validation_ : 0.5 * batches * row.seconds;
-    if (row.step + 1 == settings.steps && components_.data.test.read) durations.evaluation *= 3;
+    if (row.step + 1 == settings.steps && data.test.read) durations.evaluation *= 3;
   }
   return durations;
 }
 
 void TrainingLoop::begin_save(bool is_timed) {
-  if (!components_.job.run.save) return;
+  if (!job.run.save) return;
   finish_save();
   const Index step = position_.step;
   store::History& history = position_.history;
-  history.data = components_.data.training->position_after(position_.samples);
+  history.data = data.training->position_after(position_.samples);
   store::Retention& retention = history.directory.retention;
-  retention.mark_milestones({step}, components_.job.run.keep_every);
+  retention.mark_milestones({step}, job.run.keep_every);
   if (is_timed) retention.mark_timed(step);
-  if (history.loss.skipped_in_a_row == 0 &&
-      health_of(history.loss, components_.job.train.precision) == Health::sound) {
+  if (history.loss.skipped_in_a_row == 0 && health_of(history.loss, job.train.precision) == Health::sound) {
     retention.healthy_before = validated_step_ == step ? step : retention.healthy;
     retention.healthy = step;
   }
-  components_.clock.time(engine::Phase::save, [&] {
-    components_.checkpoints.begin_save(position_, components_.state);
-    components_.recorder.sync();  // the checkpoint gets its name only in a later call
+  clock.time(engine::Phase::save, [&] {
+    checkpoints.begin_save(position_, state);
+    recorder.sync();  // the checkpoint gets its name only in a later call
   });
-  components_.stop_rules.saved();
+  stop_rules.saved();
   saved_step_ = step;
   // All else was allocated before the first step, so a save is the peak.
   totals_.peak_rss_bytes = std::max(totals_.peak_rss_bytes, plan::private_memory());
@@ -312,38 +307,34 @@ void TrainingLoop::note_save(std::optional<double> seconds) {
 }
 
 void TrainingLoop::finish_save() {
-  components_.clock.time(engine::Phase::save, [&] {
-    note_save(components_.checkpoints.finish(position_.history.directory.retention));
-  });
+  clock.time(engine::Phase::save,
+             [&] { note_save(checkpoints.finish(position_.history.directory.retention)); });
 }
 
 void TrainingLoop::save_last_step() {
   if (saved_step_ != position_.step) begin_save(/*is_timed=*/false);
   finish_save();
-  components_.checkpoints.release_space();
-  components_.recorder.sync();
+  checkpoints.release_space();
+  recorder.sync();
 }
 
 void TrainingLoop::give_up(const std::string& finding, std::string_view remedy) {
   finish_save();
-  const std::string weights =
-      describe_weights(components_.ranks, components_.plan.model.parameters, components_.engine.state());
-  throw std::runtime_error(
-      fmt::format("{}; {}. {}. Try {}", finding, weights,
-                  describe_way_back(components_.job.run.dir, position_.history.directory.retention), remedy));
+  const std::string weights = describe_weights(ranks, plan.model.parameters, engine.state());
+  throw std::runtime_error(fmt::format("{}; {}. {}. Try {}", finding, weights,
+                                       describe_way_back(job.run.dir, position_.history.directory.retention),
+                                       remedy));
 }
 
 logging::Summary TrainingLoop::write_summary() const {
   logging::RankTotals totals = totals_;
   if (totals.peak_rss_bytes == 0) totals.peak_rss_bytes = plan::private_memory();
-  totals.phases = components_.clock.seconds();
-  const logging::Summary summary = logging::summarise(
-      components_.ranks, components_.plan, components_.machine, components_.data.image_bytes, totals);
+  totals.phases = clock.seconds();
+  const logging::Summary summary = logging::summarise(ranks, plan, machine, data.image_bytes, totals);
   try {
-    components_.directory.write_summary(
-        logging::to_json(summary, components_.job, components_.plan, components_.machine, position_.step));
+    directory.write_summary(logging::to_json(summary, job, plan, machine, position_.step));
   } catch (const std::runtime_error& error) {
-    components_.log.warning("{}; the run goes on without it", error.what());
+    log.warning("{}; the run goes on without it", error.what());
   }
   return summary;
 }

@@ -13,27 +13,28 @@
 
 namespace lockstep::train {
 
-// The loop of a run: step, validate, record, save, and see whether to stop.
-class TrainingLoop {
- public:
-  struct Components {
-    const comm::Communicator& ranks;
-    const Log& log;
-    const Job& job;
-    const plan::Plan& plan;
-    const plan::Machine& machine;
-    const Data& data;
-    engine::Engine& engine;
-    engine::PhaseClock& clock;
-    const store::ShardedState& state;
-    store::Checkpoints& checkpoints;
-    logging::Recorder& recorder;
-    batch::StopRules& stop_rules;
-    store::RunDirectory& directory;
-  };
+// What the loop works with, and does not own.
+struct LoopContext {
+  const comm::Communicator& ranks;
+  const Log& log;
+  const Job& job;
+  const plan::Plan& plan;
+  const plan::Machine& machine;
+  const Data& data;
+  engine::Engine& engine;
+  engine::PhaseClock& clock;
+  const store::ShardedState& state;
+  store::Checkpoints& checkpoints;
+  logging::Recorder& recorder;
+  batch::StopRules& stop_rules;
+  store::RunDirectory& directory;
+};
 
+// The loop of a run: step, validate, record, save, and see whether to stop.
+class TrainingLoop : private LoopContext {
+ public:
   // `position` says where the run stands, and is the header of the checkpoints to come.
-  TrainingLoop(const Components& components, store::CheckpointHeader position);
+  TrainingLoop(const LoopContext& context, store::CheckpointHeader position);
 
   // Does at least one step, and saves the last, also before an error in the data. Returns why it stopped, or
   // nothing if the run is finished.
@@ -60,14 +61,13 @@ class TrainingLoop {
   void evaluate(logging::StepReport& report, const Evaluations& planned);
   std::optional<float> loss_over(const HeldOut& set, Range samples,
                                  std::optional<double>* accuracy = nullptr);
-  batch::Durations durations(const store::MetricsRow& row, bool is_about_to_save) const;
+  batch::Durations durations(const logging::MetricsRow& row, bool is_about_to_save) const;
   void begin_save(bool is_timed);
   void note_save(std::optional<double> seconds);
   void finish_save();
   void save_last_step();
   [[noreturn]] void give_up(const std::string& finding, std::string_view remedy);
 
-  Components components_;
   store::CheckpointHeader position_;
   optim::LossScale loss_scale_;
   engine::ReadSample read_;

@@ -6,10 +6,8 @@
 
 #include "comm/world.hpp"
 #include "core/quantity.hpp"
-#include "logging/attempt_record.hpp"
 #include "logging/recorder.hpp"
 #include "logging/report.hpp"
-#include "plan/choose_topology.hpp"
 #include "plan/offload.hpp"
 #include "store/checkpoint_format.hpp"
 #include "store/run_files.hpp"
@@ -96,7 +94,8 @@ void run(const comm::Communicator& ranks, const plan::Machine& machine, const Da
          const Request& request, const Log& log) {
   // Whatever can be refused is refused before the run directory changes or memory is allocated.
   Job job = request.job;
-  const plan::Plan plan(job, plan::choose_topology(ranks, job, log), ranks.rank());
+  const plan::Plan plan(job, plan::choose_topology(ranks, machine.target(), job, log), ranks.rank(),
+                        machine.target());
   const std::vector<std::string> offload_lines = plan::check_offload(ranks, machine, job, plan);
   const Index spare_bytes = plan::check_memory(ranks, machine, job, plan, request.what_would_fit);
   std::optional<Start> settled;
@@ -153,19 +152,17 @@ void run(const comm::Communicator& ranks, const plan::Machine& machine, const Da
                folder->string());
   }
   logging::Recorder recorder(ranks, directory, log, job, plan, machine, position);
-  ranks.on_root("the logs to be opened",
-                [&] { logging::record_attempt(directory.path(), position.step, ranks.size(), machine); });
   directory.write_input(position.input);
   directory.set_status(store::Status::running);
   log.line("");
 
   clock = {};
-  TrainingLoop attempt({ranks, log, job, plan, machine, start.data, *engine, clock, state, checkpoints,
-                        recorder, stop_rules, directory},
-                       position);
-  const std::optional<batch::Stop> stop = attempt.run();
-  logging::print_closing(log, job, attempt.write_summary());
-  close(directory, job, stop, attempt.position(), log);
+  TrainingLoop loop({ranks, log, job, plan, machine, start.data, *engine, clock, state, checkpoints, recorder,
+                     stop_rules, directory},
+                    position);
+  const std::optional<batch::Stop> stop = loop.run();
+  logging::print_closing(log, job, loop.write_summary());
+  close(directory, job, stop, loop.position(), log);
 }
 
 }  // namespace lockstep::train

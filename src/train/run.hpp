@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <string>
-#include <vector>
 
 #include "comm/communicator.hpp"
 #include "core/log.hpp"

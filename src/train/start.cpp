@@ -9,7 +9,6 @@
 #include "plan/batch_sizes.hpp"
 #include "store/run_files.hpp"
 #include "text/tokenizer.hpp"
-#include "train/format_1.hpp"
 #include "train/health.hpp"
 
 namespace lockstep::train {

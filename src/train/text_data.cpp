@@ -5,11 +5,10 @@
 #include <algorithm>
 #include <set>
 
-#include "comm/shared_memory.hpp"
+#include "comm/window.hpp"
 #include "core/error.hpp"
 #include "core/host.hpp"
 #include "core/quantity.hpp"
-#include "data/tokens/dataset.hpp"
 #include "data/tokens/identify.hpp"
 #include "plan/batch_sizes.hpp"
 

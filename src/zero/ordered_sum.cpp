@@ -9,8 +9,8 @@ const ReducerKind kOrderedSum{[](const Sharding& sharding) -> std::unique_ptr<Re
 OrderedSumPlan::OrderedSumPlan(const Sharding& sharding, bool needs_local_sums)
     : sharding_(sharding),
       order_(sharding.settings().reproducible ? comm::Order::by_rank : comm::Order::any),
-      adds_locally_(order_ == comm::Order::any && sharding.settings().stage <= 1 &&
-                    sharding.place().ranks() > 1 && sharding.place().rounds > 1),
+      adds_locally_(sharding.settings().may_add_locally() && sharding.place().ranks() > 1 &&
+                    sharding.place().rounds > 1),
       forms_in_sums_(sharding.place().ranks() == 1 && sharding.precision() == Precision::fp32 &&
                      !sharding.offloads_weights()),
       local_sums_(adds_locally_ || needs_local_sums ? Placement::replicated : Placement::none) {

@@ -3,13 +3,18 @@
 #include <string>
 
 #include "aio/settings.hpp"
-#include "comm/buckets.hpp"
-#include "core/index.hpp"
+#include "comm/collectives.hpp"
+#include "ops/kernels.hpp"
 
 namespace lockstep::zero {
 
 // Where state is kept. The device is what the kernels work on: a GPU, or the CPU, whose host is itself.
 enum class Tier { device, host, disk };
+
+// What a tier that was asked for comes to.
+constexpr Tier tier_on(ops::Target target, Tier tier) {
+  return tier == Tier::host && target == ops::Target::cpu ? Tier::device : tier;
+}
 
 struct Offload {
   Tier optimizer = Tier::device;  // master weights and moments
@@ -28,6 +33,9 @@ struct Settings {
   Index prefetch_depth = 1;  // in units
   Index reduce_depth = 1;
   Offload offload;
+
+  // Whether a rank may add its own gradients first, and send them once a step.
+  bool may_add_locally() const { return !reproducible && stage <= 1; }
 };
 
 }  // namespace lockstep::zero

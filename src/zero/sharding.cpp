@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "ops/gpu.hpp"
 #include "ops/operands.hpp"
 
 namespace lockstep::zero {
@@ -14,12 +13,10 @@ bool offloads(const Settings& settings) {
 }
 
 // What the settings come to on this device, at this stage and on this many nodes.
-Settings in_effect(Settings settings, bool has_host, const DataParallel& place) {
+Settings in_effect(Settings settings, ops::Target target, const DataParallel& place) {
   Offload& offload = settings.offload;
-  if (settings.stage < 3) offload.weights = Tier::device;
-  for (Tier* tier : {&offload.optimizer, &offload.weights}) {
-    if (*tier == Tier::host && !has_host) *tier = Tier::device;
-  }
+  offload.optimizer = tier_on(target, offload.optimizer);
+  offload.weights = settings.stage < 3 ? Tier::device : tier_on(target, offload.weights);
   // A shard has one unit's time to be fetched, before it sets out over the network.
   if (offload.weights != Tier::device && place.topology.nodes() > 1) ++settings.prefetch_depth;
   return settings;
@@ -36,9 +33,9 @@ Placement weights_at(const Settings& settings, const DataParallel& place) {
 // A lone rank's shard is the whole. It takes whichever name spares it a copy. With offload, tensors begin
 // where blocks do, so that any run of blocks is whole pages on a disk.
 Sharding::Sharding(const model::ParameterList& parameters, const Settings& settings, Precision precision,
-                   optim::Footprint optimizer, DataParallel place)
-    : has_host_(ops::target != ops::Target::cpu),
-      settings_(in_effect(settings, has_host_, place)),
+                   optim::Footprint optimizer, DataParallel place, ops::Target target)
+    : has_host_(target != ops::Target::cpu),
+      settings_(in_effect(settings, target, place)),
       layout_(parameters, place.ranks(), offloads(settings_) ? ops::kBlock : Layout::kLeastAlignment),
       precision_(precision),
       optimizer_(optimizer),

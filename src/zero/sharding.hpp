@@ -1,7 +1,7 @@
 #pragma once
 
 #include "comm/mesh.hpp"
-#include "core/precision.hpp"
+#include "ops/kernels.hpp"
 #include "optim/settings.hpp"
 #include "zero/layout.hpp"
 #include "zero/settings.hpp"
@@ -47,7 +47,7 @@ struct TierBytes {
 class Sharding {
  public:
   Sharding(const model::ParameterList& parameters, const Settings& settings, Precision precision,
-           optim::Footprint optimizer, DataParallel place);
+           optim::Footprint optimizer, DataParallel place, ops::Target target);
 
   const Layout& layout() const { return layout_; }
   const Settings& settings() const { return settings_; }
@@ -74,6 +74,8 @@ class Sharding {
   Tier optimizer_tier() const { return settings_.offload.optimizer; }
   Tier weights_tier() const { return settings_.offload.weights; }
   bool offloads_weights() const { return weights_tier() != Tier::device; }
+  // Within a node a gather is quick, so an offloaded shard's waits until the weights are needed.
+  bool gathers_late() const { return offloads_weights() && place_.topology.nodes() == 1; }
   bool uses(Tier tier) const { return optimizer_tier() == tier || weights_tier() == tier; }
   // Where the update runs: on a GPU's host if the moments have left the GPU, and else on the device.
   Tier update_tier() const {

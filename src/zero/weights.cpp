@@ -60,7 +60,7 @@ void Weights::acquire(GroupId group) {
 void Weights::release(GroupId group) {
   collectives_.wait(arriving_[group], "the others to receive their weights");
   for (const ParameterId id : sharding_.layout().members(group)) tensors_[id] = {};
-  while (!fetches_.empty() && sharding_.place().topology.nodes() > 1) gather_oldest_fetch();
+  while (!fetches_.empty() && !sharding_.gathers_late()) gather_oldest_fetch();
 }
 
 // Weights that are in common do not move, and the gather only says when they are whole. No rank is still

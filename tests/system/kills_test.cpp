@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "batch/environment.hpp"
+#include "batch/scheduler.hpp"
 #include "core/random.hpp"
 #include "core/stopwatch.hpp"
 #include "support/endless_run.hpp"

@@ -151,8 +151,6 @@ struct AlignedAttention {
 
 TEST_P(Kernel, AttentionOfAlignedRows) {
   if (GetParam().target == ops::Target::cpu) GTEST_SKIP() << "only libraries mind alignment";
-  std::string refusals;
-  const auto before = std::exchange(ops::on_fallback, [&](const std::string& note) { refusals += note; });
   const double tolerance = is_cuda() ? kRounding + 4 * unit_roundoff(precision) : kRounding;
   std::vector<Case> shapes = {{2, 36, 4, 2, 8}};
   if (is_cuda()) shapes.insert(shapes.end(), {{2, 128, 2, 2, 64}, {1, 200, 2, 1, 128}});
@@ -184,7 +182,6 @@ TEST_P(Kernel, AttentionOfAlignedRows) {
     };
     EXPECT_NEAR(dot(in.v, again.d.v.read()) / dot(dropped, dropped), 1, 0.01) << shape.size;
   }
-  ops::on_fallback = before;
   if (is_cuda() && precision != Precision::fp32 && ops::gpu()->has_bf16() &&
       ops::backend_version().find("cuDNN") != std::string::npos) {
     EXPECT_EQ(refusals, "");

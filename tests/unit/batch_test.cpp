@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "batch/slurm.hpp"
+#include "batch/scheduler.hpp"
 #include "batch/stop_rules.hpp"
 #include "support/scratch.hpp"
 

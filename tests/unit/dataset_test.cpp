@@ -13,7 +13,6 @@
 #include "data/permutation.hpp"
 #include "data/tokens/dataset.hpp"
 #include "data/tokens/dataset_writer.hpp"
-#include "data/tokens/describe.hpp"
 #include "data/tokens/identify.hpp"
 #include "data/tokens/order.hpp"
 #include "support/dataset_files.hpp"

@@ -155,9 +155,8 @@ TEST(CachedAttention, OfALongTextInTeamsOfThreads) {
   const auto kernels = ops::make_kernels(ops::InstructionSet::portable);
   subject.attend(*kernels, std::vector(kLength, 0), all);
   const std::vector<std::int32_t> positions = {5, 1023, 1024, kLength - 1};
-  ops::target = ops::Target::rehearsal;
-  const OnDevice out = subject.attend(*kernels, {0, 0, 0, 0}, positions);
-  ops::target = ops::Target::cpu;
+  const auto in_teams = ops::make_gpu_kernels(Precision::fp32, /*reproducible=*/true, {});
+  const OnDevice out = subject.attend(*in_teams, {0, 0, 0, 0}, positions);
   EXPECT_LT(relative_error(out, subject.definition(positions)), 1e-5);
 }
 

@@ -1,4 +1,4 @@
-#include "core/float16.hpp"
+#include "core/precision.hpp"
 
 #include <gtest/gtest.h>
 

@@ -61,7 +61,8 @@ TEST(Rates, ComeFromTheOptionsThenTheCheckThenACommonMachine) {
                {{Precision::bf16, {.flops = {8e11}, .memory_bandwidth = {5e10}, .disk_bandwidth = {1e9}}}}});
   Rates rates{.disk_bandwidth = {3e9, Rate::Source::flag}};
   const Cluster cluster{16, 8, 1};
-  take_measured(rates, read_rates(scratch / "new/rates.json"), Precision::bf16, cluster, Rate::Source::check);
+  take_measured(rates, read_rates(scratch / "new/rates.json", cluster.target), Precision::bf16, cluster,
+                Rate::Source::check);
   assume_the_rest(rates, Precision::bf16, cluster);
   EXPECT_THAT(rates.disk_bandwidth, ::testing::FieldsAre(3e9, Rate::Source::flag));
   EXPECT_THAT(rates.flops, ::testing::FieldsAre(2e11, Rate::Source::check));
@@ -76,7 +77,7 @@ TEST(Rates, ADamagedFileIsRefused) {
   for (const std::string& text :
        {std::string(), std::string("[]"), std::string(50'000, '['), start, start + R"("threads": 0})",
         start + R"("threads": 1, "flops-fp32": "fast"})", start + R"("threads": 1, "link-latency": -1})"}) {
-    EXPECT_THAT([&] { read_rates(scratch.write("rates.json", text)); },
+    EXPECT_THAT([&] { read_rates(scratch.write("rates.json", text), ops::Target::cpu); },
                 ThrowsMessage<InputError>(HasSubstr("`lockstep check` writes such a file")));
   }
 }
@@ -153,7 +154,8 @@ TEST(Forecast, FindsTheLargestRankWithoutPlanningAll) {
          "--train.micro_batch=1"});
     Index largest = 0;
     for (int rank = 0; rank < cluster.ranks; ++rank)
-      largest = std::max(largest, plan::peak_bytes(plan::Plan(job, {cluster.ranks, 2}, rank), 1));
+      largest =
+          std::max(largest, plan::peak_bytes(plan::Plan(job, {cluster.ranks, 2}, rank, cluster.target), 1));
     EXPECT_NEAR(1.0 * make_forecast(job, cluster, usual_rates(cluster)).peak_bytes / largest, 1, 0.02)
         << trial;
   }

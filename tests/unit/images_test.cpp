@@ -6,7 +6,6 @@
 
 #include "core/error.hpp"
 #include "core/file.hpp"
-#include "data/images/image_samples.hpp"
 #include "input/parameters.hpp"
 #include "model/family.hpp"
 #include "support/image_files.hpp"

@@ -28,8 +28,8 @@ class Kernel : public ::testing::TestWithParam<Variant> {
     if (is_cuda() && !ops::gpu()) GTEST_SKIP() << "unit-tests-cuda runs this, where there is a GPU";
     if (is_cuda() && precision == Precision::bf16 && !ops::gpu()->has_bf16()) GTEST_SKIP() << "no bf16";
     if (GetParam().target != ops::Target::cpu) {
-      ops::target = GetParam().target;
-      kernels_ = ops::make_gpu_kernels(precision, /*reproducible=*/true);
+      kernels_ = ops::make_gpu_kernels(precision, /*reproducible=*/true,
+                                       [this](const std::string& note) { refusals += note; });
       return;
     }
     const ops::InstructionSet set = GetParam().set;
@@ -38,7 +38,6 @@ class Kernel : public ::testing::TestWithParam<Variant> {
       GTEST_SKIP() << "no " << ops::name_of(set);
     kernels_ = set > widest ? kernels_on_modelled_amx() : ops::make_kernels(set);
   }
-  void TearDown() override { ops::target = ops::Target::cpu; }
   const ops::Kernels& kernels() const { return *kernels_; }
   bool is_cuda() const { return GetParam().target == ops::Target::gpu; }
   // Tensor cores cut their sums off, and do not round them.
@@ -53,6 +52,7 @@ class Kernel : public ::testing::TestWithParam<Variant> {
   }
 
   const Precision precision = GetParam().precision;
+  std::string refusals;  // of the libraries
   std::mt19937 generator{12};
   const ops::Dropout dropout{.rate = 0.25, .key = RandomKey(3), .first_row = Index{5} << 32};
 

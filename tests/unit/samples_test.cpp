@@ -12,7 +12,6 @@
 #include "data/blend.hpp"
 #include "data/tokens/dataset.hpp"
 #include "data/tokens/dataset_writer.hpp"
-#include "data/tokens/describe.hpp"
 #include "data/tokens/manifest.hpp"
 #include "data/tokens/order.hpp"
 #include "support/dataset_files.hpp"

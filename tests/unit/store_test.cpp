@@ -11,11 +11,11 @@
 #include "core/error.hpp"
 #include "core/file.hpp"
 #include "core/random.hpp"
+#include "logging/metrics.hpp"
 #include "store/checkpoint_reader.hpp"
 #include "store/checkpoints.hpp"
 #include "store/element_file.hpp"
 #include "store/hdf5.hpp"
-#include "store/metrics.hpp"
 #include "store/run_files.hpp"
 #include "support/scratch.hpp"
 
@@ -304,7 +304,7 @@ TEST_F(Store, RemovesWhatAKilledSaveLeft) {
 
 TEST_F(Store, MetricsHoldEachStepOnce) {
   {
-    Metrics metrics(ranks, directory, 0);
+    logging::Metrics metrics(ranks, directory, 0);
     metrics.append({1, 64, 0.1F, 1e-5, 16777216.0F, 1, 0.5, std::nullopt, 128});
     metrics.append({2, 128, 1.0F / 3, 0.1 + 0.2, 2, 1, 0.5, 2.5F, 128});
     metrics.append({.step = 30});
@@ -312,7 +312,7 @@ TEST_F(Store, MetricsHoldEachStepOnce) {
   }
   const std::string rows = read_file(run / kMetricsFile);
   fs::resize_file(run / kMetricsFile, rows.find("\n100,") + 2);  // What is left looks like step 1.
-  Metrics(ranks, directory, 2).append({.step = 3});
+  logging::Metrics(ranks, directory, 2).append({.step = 3});
   EXPECT_EQ(read_file(run / kMetricsFile),
             "step,tokens,loss,lr,grad_norm,loss_scale,seconds,valid_loss,tokens_per_s\n"
             "1,64,0.1,1e-05,16777216,1,0.5,,128\n"

@@ -84,7 +84,7 @@ class Race {
 };
 
 void run(const comm::Communicator& ranks) {
-  const plan::Machine machine(ranks, "auto", Precision::fp32);
+  const plan::Machine machine(ranks, ops::Target::cpu, "auto", Precision::fp32);
   const comm::Topology topology = comm::topology_of(ranks);
   const Index scratch_bytes = comm::scratch_bytes(topology, ranks.rank(), kLargest / 4, Precision::fp32);
   comm::Transport transport(ranks, topology, {.own = kLargest + scratch_bytes}, machine.kernels());

@@ -32,13 +32,13 @@ Job read_job(const std::string& path, const std::vector<std::string>& overrides)
 void run(const comm::Communicator& ranks, const std::vector<std::string>& words) {
   if (words.empty() || ranks.size() > 1) throw InputError(kUsage);
   if (words[0] == "peak") {
-    const plan::Machine machine(ranks, words.size() > 1 ? words[1] : "auto",
+    const plan::Machine machine(ranks, ops::Target::cpu, words.size() > 1 ? words[1] : "auto",
                                 words.size() > 2 && words[2] == "bf16" ? Precision::bf16 : Precision::fp32);
     require_tuned_kernels(machine);
     return fmt::print("{:.6g}\n", *ops::measure_peak(machine.instruction_set(), 1));
   }
   if (words[0] == "reading") {
-    const plan::Machine machine(ranks, "auto", Precision::fp32);
+    const plan::Machine machine(ranks, ops::Target::cpu, "auto", Precision::fp32);
     return fmt::print("{:.6g}\n", measure_reading());
   }
   const bool pair = words[0] == "pair";
@@ -47,7 +47,7 @@ void run(const comm::Communicator& ranks, const std::vector<std::string>& words)
     throw InputError(kUsage);
   const std::vector<std::string> overrides(words.begin() + first_override, words.end());
   const Job job = read_job(words[1], overrides);
-  const plan::Machine machine(ranks, job.run.instruction_set, job.train.precision);
+  const plan::Machine machine(ranks, ops::Target::cpu, job.run.instruction_set, job.train.precision);
   require_tuned_kernels(machine);
   if (pair) return compare_models(ranks, machine, job, read_job(words[2], overrides));
   words[0] == "step" ? time_step(ranks, machine, job) : compare_libraries(machine, job);

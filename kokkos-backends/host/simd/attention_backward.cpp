@@ -1,4 +1,4 @@
-#include "host/simd/attention_tiles.hpp"
+#include "host/simd/attention.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::host::HWY_NAMESPACE {

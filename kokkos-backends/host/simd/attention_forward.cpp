@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "host/simd/attention_tiles.hpp"
+#include "host/simd/attention.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::host::HWY_NAMESPACE {

@@ -6,7 +6,6 @@
 
 #include "host/select.hpp"
 #include "host/simd/pack_loops.hpp"
-#include "host/simd/stream_loop.hpp"
 #include "host/simd/tile_loop.hpp"
 
 HWY_BEFORE_NAMESPACE();

@@ -4,9 +4,8 @@
 // Blocks and spans of keys lie at fixed positions, and a key that a row does not see has weight zero, which
 // changes no sum. So a row's bits do not depend on the rows beside it.
 #include <algorithm>
-#include <cmath>
 
-#include "host/simd/attention_tiles.hpp"
+#include "host/simd/attention.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::host::HWY_NAMESPACE {

@@ -1,11 +1,9 @@
-#include "host/simd/few_rows.hpp"
 
 #include <algorithm>
 
-#include "host/simd/finish.hpp"
-#include "host/simd/gemm_block.hpp"
+#include "host/simd/epilogue.hpp"
+#include "host/simd/gemm.hpp"
 #include "host/simd/pack.hpp"
-#include "host/simd/slices.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::host::HWY_NAMESPACE {
@@ -65,7 +63,7 @@ void multiply_few_rows(const ops::Product& product, const Multiplier& multiplier
     for (; cols.size() >= kRunCols; cols.begin += kRunCols) {
       stream_columns(product, multiplier, {cols.begin, cols.begin + kRunCols}, scratch);
     }
-    if (!cols.empty()) multiply_block(product, multiplier, {0, product.out.rows}, cols, scratch);
+    if (!cols.empty()) multiply_block(product, multiplier, {0, product.out.rows}, cols, workers, scratch);
   });
 }
 

@@ -5,17 +5,16 @@
 // do not touch it, so they are free to follow the threads and the caches.
 //
 // Sums are fp32 until the last slice is done. Those of a 16-bit output wait in the thread's scratch memory.
-#include "host/simd/gemm_block.hpp"
+#include "host/simd/gemm.hpp"
 
 #include <unistd.h>
 
 #include <algorithm>
 
-#include "host/simd/finish.hpp"
+#include "host/simd/epilogue.hpp"
 #include "host/simd/hints.hpp"
 #include "host/simd/kernels.hpp"
 #include "host/simd/pack.hpp"
-#include "ops/progress_hook.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::host::HWY_NAMESPACE {
@@ -85,7 +84,7 @@ class GemmBlock {
         row_sums_(buffers.take(kWaitingRows)),
         sums_(buffers.take(kSumFloats)) {}
 
-  void multiply() const {
+  void multiply(const Workers& workers) const {
     const Index passes = slices_.count() * blocks_.count();
     for (Index number = 0; number < passes; ++number) {
       const Pass pass = pass_at(number);
@@ -103,8 +102,7 @@ class GemmBlock {
             part_of(product_.a, strips_[last ? 0 : strip + 1], (last ? next : pass).depth).matrix, turns);
         multiply_strip(pass, strips_[strip], next_a, next_b);
         if (!product_.a_row_sums.empty() && pass.cols.begin == 0) sum_strip(pass, strips_[strip]);
-        // A block of the output is a thread's whole share, and too long for a network to wait.
-        if (ops::progress_hook != nullptr) ops::progress_hook->between_tasks();
+        workers.make_progress();
       }
     }
   }
@@ -217,17 +215,17 @@ class GemmBlock {
 }  // namespace
 
 void multiply_block(const ops::Product& product, const Multiplier& multiplier, Range rows, Range cols,
-                    float* scratch) {
+                    const Workers& workers, float* scratch) {
   const bool narrow =
       product.out.precision != Precision::fp32 || product.a_row_sums.precision != Precision::fp32;
   if (!narrow || slices_of(product.a.cols(), multiplier).count() == 1)
-    return GemmBlock(product, multiplier, rows, cols, Buffers(scratch)).multiply();
+    return GemmBlock(product, multiplier, rows, cols, Buffers(scratch)).multiply(workers);
   const Partition down(rows, kWaitingRows, multiplier.tile_rows);
   const Partition across(cols, kWaitingCols, kTileCols);
   for (Index part = 0; part < down.count() * across.count(); ++part) {
     GemmBlock(product, multiplier, down[part / across.count()], across[part % across.count()],
               Buffers(scratch))
-        .multiply();
+        .multiply(workers);
   }
 }
 

@@ -14,6 +14,8 @@ class Kernels final : public portable::Kernels {
  public:
   explicit Kernels(const Multiplier& bf16) : bf16_(bf16) {}
 
+  void set_progress_hook(ops::ProgressHook* hook) const override { workers_.set_progress_hook(hook); }
+
   void matmul(const ops::Product& product) const override;
   void layer_norm_forward(const ops::LayerNorm& norm, ConstTensor x, Tensor y) const override;
   void layer_norm_backward(const ops::LayerNorm& norm, ConstTensor x, ConstTensor d_y, ConstTensor d_residual,
@@ -40,7 +42,7 @@ class Kernels final : public portable::Kernels {
   }
 
   Multiplier bf16_;
-  Workers workers_{kScratchFloats};
+  mutable Workers workers_{kScratchFloats};
 };
 
 }  // namespace lockstep::host::HWY_NAMESPACE

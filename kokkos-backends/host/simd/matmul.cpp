@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "host/simd/few_rows.hpp"
-#include "host/simd/gemm_block.hpp"
+#include "host/select.hpp"
+#include "host/simd/gemm.hpp"
 #include "host/simd/kernels.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -40,6 +40,8 @@ Grid choose_grid(const ops::Product& product, Index tile_rows, Index threads) {
 
 }  // namespace
 
+std::unique_ptr<ops::Kernels> make_kernels(const Multiplier& bf16) { return std::make_unique<Kernels>(bf16); }
+
 void Kernels::matmul(const ops::Product& product) const {
   if (product.out.empty()) return portable::Kernels::matmul(product);
   const Multiplier& multiplier = multiplier_for(product.a.matrix, product.b.matrix);
@@ -48,7 +50,7 @@ void Kernels::matmul(const ops::Product& product) const {
   workers_.run("host::matmul", grid.down * grid.across, [&](Index block, float* scratch) {
     const Range rows = share_of(product.out.rows, grid.down, block / grid.across, multiplier.tile_rows);
     const Range cols = share_of(product.out.cols, grid.across, block % grid.across, kTileCols);
-    multiply_block(product, multiplier, rows, cols, scratch);
+    multiply_block(product, multiplier, rows, cols, workers_, scratch);
   });
 }
 

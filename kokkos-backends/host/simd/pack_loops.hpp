@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-
 #include "host/simd/tile.hpp"
 
 // The two ways to pack. A source is a matrix of words: it has rows(), cols(), load(row, at), and

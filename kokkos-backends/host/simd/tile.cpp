@@ -1,9 +1,6 @@
 #include "host/simd/tile.hpp"
 
-#include <algorithm>
-
 #include "host/simd/pack.hpp"
-#include "host/simd/stream_loop.hpp"
 #include "host/simd/tile_loop.hpp"
 
 HWY_BEFORE_NAMESPACE();

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "comm/communicator.hpp"
-#include "core/view.hpp"
+#include "ops/kernels.hpp"
 
 namespace lockstep::comm {
 
@@ -42,7 +42,7 @@ std::string_view describe(LinkKind kind);
 LinkKind choose_link(const Communicator& ranks);
 
 // These are collective too.
-std::unique_ptr<Link> make_mpi_link(const Communicator& ranks, bool staged);
+std::unique_ptr<Link> make_mpi_link(const Communicator& ranks, bool staged, ops::Target target);
 bool has_nccl();
 std::unique_ptr<Link> make_nccl_link(const Communicator& ranks);
 

@@ -5,7 +5,6 @@
 #include "comm/gpu/link.hpp"
 #include "comm/protocol/task.hpp"
 #include "comm/waiting.hpp"
-#include "ops/gpu.hpp"
 #include "ops/stream.hpp"
 
 namespace lockstep::comm {
@@ -13,8 +12,12 @@ namespace {
 
 class MpiLink final : public Link {
  public:
-  MpiLink(const Communicator& ranks, bool staged)
-      : ranks_(ranks.duplicate()), staged_(staged), outbox_(staged ? piece_ : 0), inbox_(outbox_.size()) {}
+  MpiLink(const Communicator& ranks, bool staged, Index piece_bytes)
+      : piece_(piece_bytes),
+        ranks_(ranks.duplicate()),
+        staged_(staged),
+        outbox_(staged ? piece_ : 0),
+        inbox_(outbox_.size()) {}
 
   void start(Index number, const Exchange& exchange) override {
     ops::Event& kernels_done = kernels_done_[number % kMostInFlight];
@@ -68,8 +71,7 @@ class MpiLink final : public Link {
     for (copied_.record(copies_); !copied_.done();) co_await kYield;
   }
 
-  // A rehearsal's small messages should need several pieces as well.
-  const Index piece_ = ops::target == ops::Target::rehearsal ? Index{16} << 10 : Index{16} << 20;
+  Index piece_;  // bytes
   Communicator ranks_;
   bool staged_;
   ops::PinnedVector<std::byte> outbox_, inbox_;
@@ -83,8 +85,9 @@ class MpiLink final : public Link {
 
 }  // namespace
 
-std::unique_ptr<Link> make_mpi_link(const Communicator& ranks, bool staged) {
-  return std::make_unique<MpiLink>(ranks, staged);
+std::unique_ptr<Link> make_mpi_link(const Communicator& ranks, bool staged, ops::Target target) {
+  // A rehearsal's small messages should need several pieces as well.
+  return std::make_unique<MpiLink>(ranks, staged, target == ops::Target::rehearsal ? 16 << 10 : 16 << 20);
 }
 
 }  // namespace lockstep::comm

@@ -6,16 +6,21 @@
 namespace lockstep::comm {
 namespace {
 
-std::unique_ptr<Link> make_link(const Communicator& ranks) {
+std::unique_ptr<Link> make_link(const Communicator& ranks, ops::Target target) {
   if (ranks.size() == 1) return nullptr;
   const LinkKind kind = choose_link(ranks);
-  return kind == LinkKind::nccl ? make_nccl_link(ranks) : make_mpi_link(ranks, kind == LinkKind::staged);
+  return kind == LinkKind::nccl ? make_nccl_link(ranks)
+                                : make_mpi_link(ranks, kind == LinkKind::staged, target);
 }
 
 }  // namespace
 
-StreamCollectives::StreamCollectives(const Communicator& ranks, const Arithmetic& arithmetic)
-    : rank_(ranks.rank()), topology_(ranks.size(), 1), arithmetic_(arithmetic), link_(make_link(ranks)) {
+StreamCollectives::StreamCollectives(const Communicator& ranks, const Arithmetic& arithmetic,
+                                     ops::Target target)
+    : rank_(ranks.rank()),
+      topology_(ranks.size(), 1),
+      arithmetic_(arithmetic),
+      link_(make_link(ranks, target)) {
   for (Slot& slot : slots_) {
     slot.exchange.to.resize(ranks.size());
     slot.exchange.from.resize(ranks.size());
@@ -72,18 +77,11 @@ Request StreamCollectives::start(const AllGather& operands) {
 // Its second exchange must have the same number on all ranks, so it does not wait its turn.
 Request StreamCollectives::start(const Allreduce& operands) {
   if (topology_.ranks() == 1) return {};
-  const Partition parts = even_partition(operands.values.cols, topology_.ranks());
-  const Tensor mine = operands.values.slice_cols(parts(rank_));
-  const Vector<float> sum = vector_of<float>(operands.scratch).slice({0, mine.cols});
-  const Memory inbox = operands.scratch.slice({mine.cols * Index{sizeof(float)}, operands.scratch.size});
-  wait(start(ReduceScatter{.term = operands.values,
-                           .contributors = topology_.ranks(),
-                           .parts = parts,
-                           .sum = sum,
-                           .inbox = inbox}),
-       "the terms of a sum");
-  if (mine.cols > 0) arithmetic_.convert(row_of(sum), mine);
-  return start(AllGather{mine, operands.values, parts});
+  const ReduceScatter half = first_half(operands, rank_, topology_.ranks());
+  const Tensor mine = operands.values.slice_cols(half.parts(rank_));
+  wait(start(half), "the terms of a sum");
+  if (mine.cols > 0) arithmetic_.convert(row_of(half.sum), mine);
+  return start(AllGather{mine, operands.values, half.parts});
 }
 
 Request StreamCollectives::start(const Broadcast& operands) {

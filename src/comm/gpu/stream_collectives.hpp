@@ -16,7 +16,7 @@ namespace lockstep::comm {
 class StreamCollectives final : public Collectives {
  public:
   // Collective. `arithmetic` must outlive it.
-  StreamCollectives(const Communicator& ranks, const Arithmetic& arithmetic);
+  StreamCollectives(const Communicator& ranks, const Arithmetic& arithmetic, ops::Target target);
   StreamCollectives(const StreamCollectives&) = delete;
   ~StreamCollectives() override { finish(); }
 

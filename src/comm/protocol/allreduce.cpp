@@ -27,18 +27,18 @@ Task on_node(RankState& me, Index number, Allreduce op) {
   me.rows.clear();
   for (int rank = 0; rank < ranks; ++rank) me.rows.push_back(buffer_of(rank));
   // An fp32 sum can grow in the place of its first or second term.
-  const int home = precision == Precision::fp32 && me.rank > 1 ? 0 : me.rank;
+  const int keeper = precision == Precision::fp32 && me.rank > 1 ? 0 : me.rank;
   for (Index begin = part.begin; begin < part.end; begin += length) {
     const Range piece{begin, std::min(begin + length, part.end)};
     const auto piece_at = [&](int rank) {
       return dense_tensor(buffer_of(rank), precision, 1, op.values.cols).slice_cols(piece);
     };
-    const Memory room = precision == Precision::fp32 ? bytes_of(piece_at(home)) : op.scratch;
+    const Memory room = precision == Precision::fp32 ? bytes_of(piece_at(keeper)) : op.scratch;
     const Vector<float> sum = vector_of<float>(room).slice({0, piece.size()});
     me.arithmetic.add_terms({precision, me.rows}, begin, /*accumulate=*/false, sum);
-    if (precision != Precision::fp32) me.arithmetic.convert(row_of(sum), piece_at(home));
+    if (precision != Precision::fp32) me.arithmetic.convert(row_of(sum), piece_at(keeper));
     for (int rank = 0; rank < ranks; ++rank) {
-      if (rank != home) me.arithmetic.copy(bytes_of(piece_at(home)), bytes_of(piece_at(rank)));
+      if (rank != keeper) me.arithmetic.copy(bytes_of(piece_at(keeper)), bytes_of(piece_at(rank)));
     }
   }
   me.flags.announce(number, Phase::terms_read);
@@ -46,25 +46,29 @@ Task on_node(RankState& me, Index number, Allreduce op) {
 }
 
 Task between_nodes(RankState& me, Index number, Allreduce op) {
-  const Partition parts = even_partition(op.values.cols, me.topology.ranks());
-  const Tensor mine = op.values.slice_cols(parts(me.rank));
-  const Vector<float> sum = vector_of<float>(op.scratch).slice({0, mine.cols});
-  Task task = run(me, number,
-                  ReduceScatter{.term = op.values,
-                                .contributors = me.topology.ranks(),
-                                .parts = parts,
-                                .sum = sum,
-                                .inbox = op.scratch.slice({mine.cols * kFloat, op.scratch.size})});
+  const ReduceScatter half = first_half(op, me.rank, me.topology.ranks());
+  const Tensor mine = op.values.slice_cols(half.parts(me.rank));
+  Task task = run(me, number, half);
   while (!task.advance()) co_await kYield;
-  if (mine.cols > 0) me.arithmetic.convert(row_of(sum), mine);
-  task = run(me, number, AllGather{mine, op.values, parts});
+  if (mine.cols > 0) me.arithmetic.convert(row_of(half.sum), mine);
+  task = run(me, number, AllGather{mine, op.values, half.parts});
   while (!task.advance()) co_await kYield;
+}
+
+Partition even_partition(Index elements, int ranks) {
+  return [elements, ranks](int rank) { return share_of(elements, ranks, rank, kGrain); };
 }
 
 }  // namespace
 
-Partition even_partition(Index elements, int ranks) {
-  return [elements, ranks](int rank) { return share_of(elements, ranks, rank, kGrain); };
+ReduceScatter first_half(const Allreduce& operands, int rank, int ranks) {
+  const Partition parts = even_partition(operands.values.cols, ranks);
+  const Index mine = parts(rank).size();
+  return {.term = operands.values,
+          .contributors = ranks,
+          .parts = parts,
+          .sum = vector_of<float>(operands.scratch).slice({0, mine}),
+          .inbox = operands.scratch.slice({mine * kFloat, operands.scratch.size})};
 }
 
 Task run(RankState& me, Index number, Allreduce operands) {

@@ -25,12 +25,10 @@ class Engine final : public Collectives {
   Request start(const Broadcast& operands) override;
 
   void progress() override;
+  void move_bytes() override;
   void wait(Request request, std::string_view awaited) override;
   void wait_to_read(Request request, std::string_view awaited) override;
   void finish() override;
-
-  // The part of progress that launches no kernel.
-  void move_bytes();
 
  private:
   template <class Operands>

@@ -5,7 +5,6 @@
 #include <memory>
 #include <vector>
 
-#include "comm/buckets.hpp"
 #include "comm/collectives.hpp"
 #include "comm/protocol/arithmetic.hpp"
 #include "comm/protocol/network.hpp"

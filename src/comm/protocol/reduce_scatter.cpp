@@ -6,17 +6,6 @@
 namespace lockstep::comm {
 namespace {
 
-enum class Route {
-  direct,  // every term reaches its owner: in place on a node, or as a message between lone ranks
-  relay,   // a running sum passes from node to node, and from the last to its owner
-  presum,  // every node sends the owner the sum of its own terms
-};
-
-Route route_for(const Topology& topology, Order order) {
-  if (topology.nodes() == 1 || !topology.shares_memory()) return Route::direct;
-  return order == Order::by_rank ? Route::relay : Route::presum;
-}
-
 // Cuts an inbox into rows, one after the other.
 class Rows {
  public:
@@ -167,6 +156,11 @@ Task presum(RankState& me, Index number, ReduceScatter op) {
 }
 
 }  // namespace
+
+Route route_for(const Topology& topology, Order order) {
+  if (topology.nodes() == 1 || !topology.shares_memory()) return Route::direct;
+  return order == Order::by_rank ? Route::relay : Route::presum;
+}
 
 Task run(RankState& me, Index number, ReduceScatter operands) {
   const Route route = route_for(me.topology, operands.order);

@@ -1,18 +1,182 @@
 #include "data/images/image_files.hpp"
 
+#include <fmt/core.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
+#include <cstring>
+#include <fstream>
 #include <optional>
+#include <system_error>
 
 #include "core/error.hpp"
+#include "core/index.hpp"
 #include "core/quantity.hpp"
-#include "data/images/cifar_batch.hpp"
-#include "data/images/idx_file.hpp"
+#include "text/byte_stream.hpp"
+#include "text/reader.hpp"
 
 namespace lockstep::data {
 namespace {
+
+// An array of bytes in MNIST's format, compressed or not: two zeros, a type, a rank, that many extents as
+// big-endian 32-bit numbers, and the elements. Errors are InputError.
+class IdxFile {
+ public:
+  // Ranks.
+  static constexpr int kLabels = 1;
+  static constexpr int kImages = 3;
+
+  // Reads the header. No extent is 0, and the file is large enough to hold what they promise.
+  IdxFile(const std::filesystem::path& path, int rank);
+
+  const std::vector<Index>& extents() const { return extents_; }
+
+  // All the elements, once.
+  void read(std::uint8_t* to, Index count);
+
+ private:
+  void check_magic(int rank);
+  [[noreturn]] void refuse_size(const std::string& found) const;
+
+  Index stored_bytes_;  // first: it refuses a pipe, whose opening would wait for a writer
+  text::ByteStream file_;
+  std::vector<Index> extents_;
+};
+
+Index stored_size_of(const std::filesystem::path& path) {
+  std::error_code error;
+  const auto bytes = static_cast<Index>(std::filesystem::file_size(path, error));
+  if (error) throw InputError(fmt::format("cannot open {}: {}", path.string(), error.message()));
+  return bytes;
+}
+
+IdxFile::IdxFile(const std::filesystem::path& path, int rank)
+    : stored_bytes_(stored_size_of(path)), file_(path.string()) {
+  check_magic(rank);
+
+  double elements = 1;
+  for (int axis = 0; axis < rank; ++axis) {
+    std::array<std::uint8_t, 4> bytes{};
+    if (file_.read(bytes.data(), 4) < 4)
+      throw InputError(fmt::format("{} is cut short within its header; copy it again", file_.path()));
+    extents_.push_back(Index{bytes[0]} << 24 | bytes[1] << 16 | bytes[2] << 8 | bytes[3]);
+    elements *= static_cast<double>(extents_.back());
+  }
+  if (elements == 0)
+    throw InputError(
+        fmt::format("{} is an empty array, of {}; use other files", file_.path(), fmt::join(extents_, "x")));
+
+  // So that no memory is taken for what is not there. Deflate packs at most 1032 bytes into one, and nothing
+  // packs real images that well.
+  const auto stored = static_cast<double>(stored_bytes_);
+  const bool is_compressed = file_.is_compressed();
+  const double most = is_compressed ? 1032 * stored : stored - 4 * (1 + rank);
+  if (elements > most) refuse_size(is_compressed ? "fewer" : fmt::format("only {:.0f}", most));
+  if (elements < most && !is_compressed) refuse_size(fmt::format("{:.0f}", most));
+}
+
+void IdxFile::check_magic(int rank) {
+  constexpr int kUnsignedByte = 0x08;
+  constexpr int kLastType = 0x0e;
+  std::array<std::uint8_t, 4> magic{};
+  const Index count = file_.read(magic.data(), 4);
+  if (count == 0) throw InputError(fmt::format("{} is empty; copy it again", file_.path()));
+  if (magic[0] == 0x1f && magic[1] == 0x8b)
+    throw InputError(fmt::format("{} is compressed twice; unpack it once with `gunzip`", file_.path()));
+  if (count < 4 || magic[0] != 0 || magic[1] != 0 || magic[2] < kUnsignedByte || magic[2] > kLastType) {
+    throw InputError(
+        fmt::format("{} is not an IDX file: it begins with {:02x}, and not 00 00 08 {:02x}; copy it again",
+                    file_.path(), fmt::join(magic.begin(), magic.begin() + count, " "), rank));
+  }
+  if (magic[2] != kUnsignedByte) {
+    throw InputError(
+        fmt::format("{} holds numbers of IDX type {:#04x}; convert them to unsigned bytes, type 0x08",
+                    file_.path(), magic[2]));
+  }
+  if (magic[3] == rank) return;
+  const auto content = [](int of_rank) {
+    return of_rank == kLabels   ? "labels"
+           : of_rank == kImages ? "images"
+                                : fmt::format("{} dimensions", of_rank);
+  };
+  throw InputError(fmt::format("{} holds {}, and not {}; check the files' names", file_.path(),
+                               content(magic[3]), content(rank)));
+}
+
+void IdxFile::read(std::uint8_t* to, Index count) {
+  if (const Index got = file_.read(to, count); got < count) refuse_size(fmt::format("only {}", got));
+  // This also checks a compressed file's sum.
+  if (std::uint8_t beyond = 0; file_.read(&beyond, 1) > 0) refuse_size("more");
+}
+
+void IdxFile::refuse_size(const std::string& found) const {
+  throw InputError(
+      fmt::format("{} is cut short or damaged: its header promises {} bytes, and it has {}; copy it again",
+                  file_.path(), fmt::join(extents_, "x"), found));
+}
+
+// The binary version of CIFAR-10 (Krizhevsky, 2009). A batch has no header, and each of its records is a
+// label and then the red, green and blue planes.
+constexpr ImageShape kCifarShape{3, 32, 32};
+constexpr Index kCifarClasses = 10;
+constexpr Index kCifarRecordBytes = 1 + 3 * 32 * 32;
+
+// At least 1.
+Index count_cifar_batch(const std::filesystem::path& path) {
+  const Index bytes = stored_size_of(path);
+  if (bytes == 0) throw InputError(fmt::format("{} is empty; copy it again", path.string()));
+  if (bytes % kCifarRecordBytes != 0) {
+    throw InputError(fmt::format(
+        "{} is cut short, or is no binary batch of CIFAR-10: its {} bytes are {} of {} and {} more; copy it "
+        "again",
+        path.string(), bytes, counted(bytes / kCifarRecordBytes, "record"), kCifarRecordBytes,
+        bytes % kCifarRecordBytes));
+  }
+  return bytes / kCifarRecordBytes;
+}
+
+// labels: [count]    pixels: [count, kCifarShape.size()]
+void read_cifar_batch(const std::filesystem::path& path, Index count, std::uint8_t* labels,
+                      std::uint8_t* pixels) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) throw InputError(fmt::format("cannot open {}: {}", path.string(), std::strerror(errno)));
+  for (Index image = 0; image < count; ++image) {
+    file.read(reinterpret_cast<char*>(labels + image), 1);
+    file.read(reinterpret_cast<char*>(pixels + image * kCifarShape.size()), kCifarShape.size());
+    if (!file) throw InputError(fmt::format("cannot read image {} of {}", image + 1, path.string()));
+    if (labels[image] >= kCifarClasses) {
+      throw InputError(
+          fmt::format("{} is damaged, or is no batch of CIFAR-10: image {} has the label {}, and not 0 to 9; "
+                      "copy it again",
+                      path.string(), image + 1, labels[image]));
+    }
+  }
+}
+
+// batches.meta.txt, which has a name on each line.
+std::vector<std::string> read_cifar_class_names(const std::filesystem::path& path) {
+  constexpr std::size_t kLongestName = 64;
+  const auto refuse = [&] {
+    return InputError(fmt::format(
+        "{} is not {} names, each on a line of its own and of at most {} bytes; mend it, or remove it",
+        path.string(), kCifarClasses, kLongestName));
+  };
+  std::vector<std::string> names;
+  text::Reader reader(path.string());
+  for (std::string line; reader.next_line(line);) {
+    line.erase(line.find_last_not_of(" \t") + 1);
+    line.erase(0, line.find_first_not_of(" \t"));
+    if (line.empty()) continue;
+    const bool has_controls = std::ranges::any_of(line, [](unsigned char letter) { return letter < ' '; });
+    if (has_controls || line.size() > kLongestName || std::ssize(names) == kCifarClasses) throw refuse();
+    names.push_back(line);
+  }
+  if (std::ssize(names) != kCifarClasses) throw refuse();
+  return names;
+}
 
 namespace fs = std::filesystem;
 

@@ -159,6 +159,12 @@ std::uint64_t Dataset::checksum(Range positions) const {
   return sum;
 }
 
+void Dataset::verify_checksum(std::uint64_t sum) const {
+  if (!manifest_ || sum == manifest_->checksum) return;
+  throw InputError(fmt::format("{} is damaged: its checksum is {:016x} and was {:016x} when prepared; {}",
+                               bin_.path(), sum, manifest_->checksum, kRestore));
+}
+
 void Dataset::refuse_id(Index position, Index id, Index vocabulary) const {
   const std::string place = fmt::format("{}: token {} has the id {}", bin_.path(), position, id);
   const Index possible = manifest_ ? manifest_->vocabulary : std::numeric_limits<std::int32_t>::max();

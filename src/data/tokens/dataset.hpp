@@ -46,6 +46,8 @@ class Dataset {
 
   // Of the ids' values, whatever type they are stored in.
   std::uint64_t checksum(Range positions) const;
+  // Throws unless `sum`, that of all ids, is the one that PREFIX.json records, if there is such a file.
+  void verify_checksum(std::uint64_t sum) const;
 
   // Instruction data has a loss mask: a byte for each token, which is 1 if it is to be predicted.
   bool has_mask() const { return mask_.has_value(); }
@@ -69,5 +71,9 @@ class Dataset {
   std::optional<MappedFile> mask_;
   std::optional<ChecksumsFile> checksums_;
 };
+
+// Verifies the whole index and every id, and returns lines for a person, with no newline after the last.
+// `prefix` may also be the name of one of the files. Throws InputError if the dataset is damaged.
+std::string describe_dataset(const std::string& prefix);
 
 }  // namespace lockstep::data

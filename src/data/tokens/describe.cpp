@@ -1,4 +1,3 @@
-#include "data/tokens/describe.hpp"
 
 #include <fmt/core.h>
 
@@ -7,7 +6,6 @@
 #include <type_traits>
 #include <vector>
 
-#include "core/error.hpp"
 #include "core/quantity.hpp"
 #include "data/tokens/dataset.hpp"
 #include "text/tokenizer.hpp"
@@ -36,10 +34,7 @@ Index verify_ids(const Dataset& dataset) {
     largest = std::max(largest, std::ranges::max(ids));
     if (manifest) checksum += dataset.checksum(positions);
   }
-  if (manifest && checksum != manifest->checksum) {
-    throw InputError(fmt::format("{} is damaged: its checksum is {:016x} and was {:016x} when prepared; {}",
-                                 dataset.bin().path(), checksum, manifest->checksum, kRestore));
-  }
+  dataset.verify_checksum(checksum);
   return largest;
 }
 

@@ -10,7 +10,6 @@
 #include <fstream>
 #include <stdexcept>
 #include <system_error>
-#include <utility>
 
 #include "core/error.hpp"
 

@@ -56,10 +56,7 @@ Content scan_content(const comm::Communicator& ranks, const Dataset& dataset) {
       .ids = sum_in_pieces(ranks, tokens, [&](Range positions) { return dataset.checksum(positions); }),
       .mask =
           sum_in_pieces(ranks, tokens, [&](Range positions) { return dataset.mask_checksum(positions); })};
-  if (const auto& manifest = dataset.manifest(); manifest && manifest->checksum != content.ids) {
-    throw InputError(fmt::format("{} is damaged: its checksum is {:016x} and was {:016x} when prepared; {}",
-                                 dataset.bin().path(), content.ids, manifest->checksum, kRestore));
-  }
+  dataset.verify_checksum(content.ids);
   return content;
 }
 
@@ -95,7 +92,7 @@ Position first_position(const comm::Communicator& ranks, const Corpus& corpus,
   Position position{.seed = seed};
   const auto content_of = [&](const Part& part) {
     const std::optional<Content> recorded = part.dataset->recorded_content();
-    if (ranks.max(recorded ? 0 : 1, kAwaitedScan) == 0) return recorded.value_or(Content{}).text();
+    if (!ranks.any(!recorded, kAwaitedScan)) return recorded.value_or(Content{}).text();
     const std::string stamp = ranks.broadcast(part.dataset->stamp(), 0, kAwaitedScan);
     std::string& content = position.scanned[stamp];
     if (scanned.contains(stamp)) content = scanned.at(stamp);

@@ -9,7 +9,6 @@
 
 #include "core/error.hpp"
 #include "data/tokens/numpy.hpp"
-#include "data/tokens/stream.hpp"
 
 namespace lockstep::data {
 namespace {

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <numeric>
 #include <utility>
-#include <vector>
 
 #include "data/tokens/megatron_order.hpp"
-#include "data/tokens/stream.hpp"
+#include "data/tokens/reader.hpp"
 
 namespace lockstep::data {
 namespace {

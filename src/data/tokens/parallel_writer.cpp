@@ -50,7 +50,7 @@ bool ParallelWriter::is_directory_shared() {
 
 void ParallelWriter::begin(bool has_part, bool has_mask) {
   has_mask_ = has_mask;
-  has_parts_ = ranks_.max(has_part && !ranks_.is_root() ? 1 : 0, "the others' parts") == 1;
+  has_parts_ = ranks_.any(has_part && !ranks_.is_root(), "the others' parts");
   ranks_.agree("the others to create their parts", [&] {
     if (has_parts_ && has_part) part_.emplace(part_prefix(ranks_.rank()), tokenizer_);
     if (whole_ && has_mask_) whole_->append_mask({});

@@ -1,13 +1,18 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <utility>
 
-#include "data/sample.hpp"
+#include "core/random.hpp"
+#include "data/permutation.hpp"
+#include "data/samples.hpp"
 #include "data/settings.hpp"
 #include "data/tokens/dataset.hpp"
 
+// The `stream` order: Epochs of Windows, or of PackedExamples.
 namespace lockstep::data {
 
 // What every order needs to turn one dataset's tokens into samples. It keeps the files mapped.
@@ -33,6 +38,52 @@ struct Reader {
       start = t + 1;
     }
   }
+};
+
+constexpr Index whole_windows(Index tokens, Index sequence) {
+  return std::max<Index>(tokens - 1, 0) / sequence;
+}
+
+// A range of tokens, cut into windows of sequence + 1 that overlap by one.
+class Windows final : public Samples {
+ public:
+  Windows(Reader reader, Range tokens) : reader_(std::move(reader)), tokens_(tokens) {}
+
+  Index count() const override { return whole_windows(tokens_.size(), reader_.sequence); }
+
+  void read(Index number, const Sample& sample) const override {
+    const Index first = tokens_.begin + number * reader_.sequence;
+    reader_.read(first, sample.inputs);
+    reader_.read(first + 1, sample.targets);
+    reader_.mark_documents(sample);
+  }
+
+ private:
+  Reader reader_;
+  Range tokens_;
+};
+
+// Visits some samples again and again, each time in a new order.
+class Epochs final : public Samples {
+ public:
+  enum class First { shuffled, as_given };
+
+  // There must be at least one sample.
+  Epochs(std::unique_ptr<Samples> samples, RandomKey key, First first = First::shuffled)
+      : samples_(std::move(samples)), key_(key), first_(first) {}
+
+  Index count() const override { return samples_->count(); }
+
+  void read(Index number, const Sample& sample) const override {
+    const Index epoch = number / count();
+    const bool as_given = epoch == 0 && first_ == First::as_given;
+    samples_->read(as_given ? number : permute(number % count(), count(), key_.at(epoch)), sample);
+  }
+
+ private:
+  std::unique_ptr<Samples> samples_;
+  RandomKey key_;
+  First first_;
 };
 
 }  // namespace lockstep::data

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "host/simd/tile.hpp"
+#include "host/workers.hpp"
+#include "ops/operands.hpp"
 
 namespace lockstep::host::HWY_NAMESPACE {
 
@@ -29,5 +31,14 @@ constexpr Index kDeepestSlice = 512;  // in words
 inline Partition slices_of(Index depth, const Multiplier& multiplier) {
   return {{0, depth}, kDeepestSlice * multiplier.per_word(), kLineFloats * multiplier.per_word()};
 }
+
+// One thread's work on these rows and columns of a product.
+void multiply_block(const ops::Product& product, const Multiplier& multiplier, Range rows, Range cols,
+                    const Workers& workers, float* scratch);
+
+// A product of a few tokens with a weight matrix, which takes as long as reading the weights does. Its bits
+// are those of multiply_block, so no result depends on how many tokens are multiplied together.
+bool has_few_rows(const ops::Product& product, const Multiplier& multiplier);
+void multiply_few_rows(const ops::Product& product, const Multiplier& multiplier, const Workers& workers);
 
 }  // namespace lockstep::host::HWY_NAMESPACE

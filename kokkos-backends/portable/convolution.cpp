@@ -1,14 +1,144 @@
-// The ops of a convolutional network that choose among numbers. Each lets a NaN win, so that an overflow
-// reaches the loss.
+// The ops of a convolutional network, beside its products: kernels over the planes of images.
 #include "portable/kernels.hpp"
-#include "portable/planes.hpp"
+#include "portable/launch.hpp"
 
 namespace lockstep::portable {
 namespace {
 
+// A thread takes a square of a plane: on a CPU enough for vectors and a few divisions, on a GPU one element.
+constexpr Index kSquareEdge = kOnHost ? 32 : 1;
+
+struct Square {
+  Range ys;
+  Range xs;
+};
+
+template <class Body>
+struct EachSquare {
+  Body body;
+  Index height, width;
+  Index down, across;
+
+  KOKKOS_FUNCTION void operator()(Index number) const {
+    if (down * across == 1) return body(number, Square{{0, height}, {0, width}});
+    const Index row = number / across;
+    body(row / down,
+         Square{piece_of(height, kSquareEdge, row % down), piece_of(width, kSquareEdge, number % across)});
+  }
+};
+
+// body(plane, square) for each square of each plane.
+template <class Body>
+void for_each_square(const char* label, Index planes, Index height, Index width, const Body& body) {
+  const Index down = ceil_div(height, kSquareEdge);
+  const Index across = ceil_div(width, kSquareEdge);
+  for_each(label, planes * down * across, EachSquare<Body>{body, height, width, down, across});
+}
+
+// The part of `range` that lies in [begin, end). If there is none, it is empty and still within `range`.
+KOKKOS_FORCEINLINE_FUNCTION Range clipped(Range range, Index begin, Index end) {
+  const Index first = begin < range.begin ? range.begin : begin < range.end ? begin : range.end;
+  return {first, end < first ? first : end < range.end ? end : range.end};
+}
+
 using ops::Convolution;
 using ops::kRectified;
 using ops::Winners;
+
+// Rows are so short that a call of memcpy would cost more than they do. The last move overlaps the one
+// before.
+template <class Word>
+KOKKOS_FORCEINLINE_FUNCTION void copy_row(const Word* from, Word* to, Index count) {
+  using Move = Access<Word>;
+  if (count < Move::kCount || !kOnHost) {
+    for (Index i = 0; i < Move::kCount - 1; ++i) {
+      if (i < count) to[i] = from[i];
+    }
+    return;
+  }
+  const Index last = count - Move::kCount;
+  for (Index i = 0; i < kSquareEdge - Move::kCount; i += Move::kCount) {
+    if (i < last) std::memcpy(to + i, from + i, sizeof(Move));
+  }
+  std::memcpy(to + last, from + last, sizeof(Move));
+}
+
+// Row (channel, i, j) of the patches, the right factor of the product, is that channel's
+// planes, shifted by (i, j).
+// It only moves numbers, so their size is all that it knows of them.
+template <class Word>
+void gather_words(const Convolution& layer, Matrix<const Word> x, Matrix<Word> patches) {
+  const ImageShape out = layer.convolved();
+  for_each_square(
+      "ops::gather_patches", layer.in.channels * x.rows, out.height, out.width,
+      KOKKOS_LAMBDA(Index plane, Square square) {
+        const ImageShape in = layer.in;
+        const Index width = out.width;
+        const Index channel = plane / x.rows;
+        const Index sample = plane % x.rows;
+        const Word* const from = &x(sample, channel * in.area());
+        for (Index i = 0; i < layer.kernel; ++i) {
+          for (Index j = 0; j < layer.kernel; ++j) {
+            Word* const to = &patches((channel * layer.kernel + i) * layer.kernel + j, sample * out.area());
+            const Index dy = i - layer.padding;
+            const Index dx = j - layer.padding;
+            const Range ys = clipped(square.ys, -dy, in.height - dy);
+            const Range xs = clipped(square.xs, -dx, in.width - dx);
+            for (Index y = ys.begin; y < ys.end && !xs.empty(); ++y)
+              copy_row(from + ((y + dy) * in.width + xs.begin + dx), to + y * width + xs.begin, xs.size());
+
+            for (const Range padded : {Range{square.ys.begin, ys.begin}, Range{ys.end, square.ys.end}}) {
+              for (Index y = padded.begin; y < padded.end; ++y) {
+                for (Index col = square.xs.begin; col < square.xs.end; ++col) to[y * width + col] = 0;
+              }
+            }
+            for (const Range padded : {Range{square.xs.begin, xs.begin}, Range{xs.end, square.xs.end}}) {
+              for (Index col = padded.begin; col < padded.end; ++col) {
+                for (Index y = ys.begin; y < ys.end; ++y) to[y * width + col] = 0;
+              }
+            }
+          }
+        }
+      });
+}
+
+template <class Real>
+void fold(const Convolution& layer, Matrix<const Real> d_patches, Matrix<Real> d_x) {
+  const ImageShape out = layer.convolved();
+  for_each_square(
+      "ops::fold_patches", layer.in.channels * d_x.rows, layer.in.height, layer.in.width,
+      KOKKOS_LAMBDA(Index plane, Square square) {
+        const Index channel = plane / d_x.rows;
+        const Index sample = plane % d_x.rows;
+        const Index top = square.ys.begin;
+        const Index left = square.xs.begin;
+        float sums[kSquareEdge][kSquareEdge];
+        for (Index y = 0; y < square.ys.size(); ++y) {
+          for (float& sum : sums[y]) sum = 0;
+        }
+        for (Index i = 0; i < layer.kernel; ++i) {
+          for (Index j = 0; j < layer.kernel; ++j) {
+            const Real* const from =
+                &d_patches((channel * layer.kernel + i) * layer.kernel + j, sample * out.area());
+            const Index dy = i - layer.padding;
+            const Index dx = j - layer.padding;
+            const Range ys = clipped(square.ys, dy, out.height + dy);
+            const Range xs = clipped(square.xs, dx, out.width + dx);
+            for (Index y = ys.begin; y < ys.end; ++y) {
+              for (Index col = xs.begin; col < xs.end; ++col)
+                sums[y - top][col - left] += Conversion<Real>::widen(from[(y - dy) * out.width + col - dx]);
+            }
+          }
+        }
+        Real* const to = &d_x(sample, channel * layer.in.area());
+        for (Index y = top; y < square.ys.end; ++y) {
+          for (Index col = left; col < square.xs.end; ++col)
+            to[y * layer.in.width + col] = Conversion<Real>::narrow(sums[y - top][col - left]);
+        }
+      });
+}
+
+// The ops below choose among numbers. Each lets a NaN win, so that an overflow reaches the loss.
 
 // KnownPool is layer.pool, or 0. With the usual 2 known to the compiler, the loops become vector code.
 template <int KnownPool, class Real>
@@ -96,9 +226,10 @@ void route_to_winners(const Convolution& layer, Matrix<const Word> d_y, Winners 
 
 // A lane takes the same packs of each sample's plane.
 template <class Real>
-void sum_for_bias(const ImageShape& out, Matrix<const Real> d_y, Winners winners, Matrix<Real> d_bias) {
+void sum_for_bias(ops::Target target, const ImageShape& out, Matrix<const Real> d_y, Winners winners,
+                  Matrix<Real> d_bias) {
   for_each_team(
-      "ops::pool::bias", {out.channels, Reducer::kFloats}, KOKKOS_LAMBDA(const Team& team) {
+      target, "ops::pool::bias", {out.channels, Reducer::kFloats}, KOKKOS_LAMBDA(const Team& team) {
         const Index first = team.league_rank() * out.area();
         const float sum = Reducer(team).sum_of_row(out.area(), [&](Index col) {
           const int width = width_at(out.area(), col);
@@ -120,6 +251,19 @@ void sum_for_bias(const ImageShape& out, Matrix<const Real> d_y, Winners winners
 
 }  // namespace
 
+void Kernels::gather_patches(const Convolution& layer, ConstTensor x, Tensor patches) const {
+  if (x.precision == Precision::fp32)
+    return gather_words(layer, x.as<std::uint32_t>(), patches.as<std::uint32_t>());
+  gather_words(layer, x.as<std::uint16_t>(), patches.as<std::uint16_t>());
+}
+
+void Kernels::fold_patches(const Convolution& layer, ConstTensor d_patches, Tensor d_x) const {
+  with_storage_type(d_x.precision, [&](auto real) {
+    using Real = decltype(real);
+    fold(layer, d_patches.as<Real>(), d_x.as<Real>());
+  });
+}
+
 void Kernels::pool_forward(const Convolution& layer, ConstTensor sums, ConstTensor bias, Tensor y,
                            Winners winners) const {
   with_storage_type(sums.precision, [&](auto real) {
@@ -139,13 +283,13 @@ void Kernels::pool_backward(const Convolution& layer, ConstTensor d_y, Winners w
   if (d_bias.empty()) return;
   with_storage_type(d_y.precision, [&](auto real) {
     using Real = decltype(real);
-    sum_for_bias(layer.pooled(), d_y.as<Real>(), winners, d_bias.as<Real>());
+    sum_for_bias(target(), layer.pooled(), d_y.as<Real>(), winners, d_bias.as<Real>());
   });
 }
 
 void Kernels::rectify(ConstTensor z, ConstTensor x, Tensor y) const {
   for_each_pack(
-      "ops::rectify", z.rows, z.cols, KOKKOS_LAMBDA(Index row, Index col) {
+      target(), "ops::rectify", z.rows, z.cols, KOKKOS_LAMBDA(Index row, Index col) {
         const Pack gates = load(z, row, col);
         const Pack values = load(x, row, col);
         store(y, row, col, pack_of([&](int i) { return gates[i] <= 0 ? 0.0F : values[i]; }));

@@ -1,15 +1,14 @@
-#include "batch/slurm.hpp"
+#include "batch/scheduler.hpp"
 
 #include <fmt/core.h>
 
 #include <array>
 #include <charconv>
 #include <cstdio>
+#include <cstdlib>
 #include <ctime>
 #include <sstream>
 #include <string>
-
-#include "batch/environment.hpp"
 
 namespace lockstep::batch {
 namespace {
@@ -37,6 +36,15 @@ std::string time_left_by_squeue(Index job) {
 }
 
 }  // namespace
+
+std::optional<Index> number_in_environment(const char* name) {
+  const char* value = std::getenv(name);
+  const std::string_view text = value == nullptr ? "" : value;
+  Index number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return number;
+}
 
 std::optional<double> seconds_left_in_slurm_job(const Log& log) {
   const std::optional<Index> end = number_in_environment("SLURM_JOB_END_TIME");  // from Slurm 23.02

@@ -1,12 +1,32 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
+#include <string>
+#include <string_view>
 
 #include "comm/communicator.hpp"
-#include "store/row_file.hpp"
+#include "core/file.hpp"
 #include "store/run_directory.hpp"
 
-namespace lockstep::store {
+namespace lockstep::logging {
+
+// A CSV file whose first column counts up from 1, however often the run was restarted. Failures throw
+// std::system_error.
+class RowFile {
+ public:
+  // Drops the rows that an earlier attempt wrote beyond `resumed`, which is 0 for a fresh run.
+  RowFile(const std::filesystem::path& path, std::string_view header, Index resumed);
+
+  // Whole lines. Those that cannot be written are kept, and tried again by the next call of either.
+  void append(std::string_view text);
+  void sync();
+
+ private:
+  File file_;
+  Index length_;
+  std::string unwritten_;
+};
 
 struct MetricsRow {
   Index step = 0;
@@ -26,7 +46,7 @@ struct MetricsRow {
 class Metrics {
  public:
   // Collective. Drops what an earlier attempt wrote after `resumed_step`, which is 0 for a fresh run.
-  Metrics(const comm::Communicator& ranks, const RunDirectory& directory, Index resumed_step,
+  Metrics(const comm::Communicator& ranks, const store::RunDirectory& directory, Index resumed_step,
           bool with_accuracy = false);
 
   // These two are not collective: they do nothing off the root, and may throw on it.
@@ -38,4 +58,4 @@ class Metrics {
   bool with_accuracy_;
 };
 
-}  // namespace lockstep::store
+}  // namespace lockstep::logging

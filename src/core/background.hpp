@@ -8,7 +8,7 @@
 
 #include "core/processors.hpp"
 
-namespace lockstep::store {
+namespace lockstep {
 
 // Runs `work` on a thread that takes no signals, and may call neither MPI nor HDF5. Destroying the future
 // joins the thread.
@@ -33,4 +33,4 @@ auto in_background(Work work) {
   });
 }
 
-}  // namespace lockstep::store
+}  // namespace lockstep

@@ -1,0 +1,79 @@
+#include "logging/metrics.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <charconv>
+#include <fstream>
+#include <iterator>
+
+#include "store/run_files.hpp"
+
+namespace lockstep::logging {
+namespace {
+
+// The bytes up to the end of the last complete row that counts no higher than `last`; 0 without such a row.
+Index length_through(const File& file, Index last) {
+  std::ifstream lines(file.path(), std::ios::binary);
+  Index length = 0;
+  Index position = 0;
+  for (std::string line; std::getline(lines, line) && !lines.eof();) {
+    position += std::ssize(line) + 1;
+    Index count = 0;
+    std::from_chars(line.data(), line.data() + line.size(), count);
+    if (count >= 1 && count <= last) length = position;
+  }
+  if (!lines.eof()) file.fail("read");
+  return length;
+}
+
+constexpr std::string_view kColumns =
+    "step,tokens,loss,lr,grad_norm,loss_scale,seconds,valid_loss,tokens_per_s";
+
+}  // namespace
+
+RowFile::RowFile(const std::filesystem::path& path, std::string_view header, Index resumed)
+    : file_(path, O_WRONLY | O_CREAT), length_(length_through(file_, resumed)) {
+  if (::ftruncate(file_.descriptor(), length_) != 0) file_.fail("write");
+  if (length_ == 0) append(header);
+}
+
+void RowFile::append(std::string_view text) {
+  unwritten_ += text;
+  file_.write_at(length_, std::as_bytes(std::span(unwritten_)));
+  length_ += std::ssize(unwritten_);
+  unwritten_.clear();
+}
+
+void RowFile::sync() {
+  append("");
+  file_.sync();
+}
+
+Metrics::Metrics(const comm::Communicator& ranks, const store::RunDirectory& directory, Index resumed_step,
+                 bool with_accuracy)
+    : with_accuracy_(with_accuracy) {
+  const std::string header = fmt::format("{}{}\n", kColumns, with_accuracy ? ",valid_accuracy" : "");
+  ranks.on_root("the metrics file",
+                [&] { file_.emplace(directory.path() / store::kMetricsFile, header, resumed_step); });
+}
+
+void Metrics::append(const MetricsRow& row) {
+  if (!file_) return;
+  // fmt writes the shortest decimal that reads back as the same float or double.
+  fmt::memory_buffer line;
+  fmt::format_to(std::back_inserter(line), "{},{},{},{},{},{},{},", row.step, row.tokens, row.loss, row.lr,
+                 row.grad_norm, row.loss_scale, row.seconds);
+  if (row.valid_loss) fmt::format_to(std::back_inserter(line), "{}", *row.valid_loss);
+  fmt::format_to(std::back_inserter(line), ",{}{}", row.tokens_per_s, with_accuracy_ ? "," : "");
+  if (row.valid_accuracy) fmt::format_to(std::back_inserter(line), "{}", *row.valid_accuracy);
+  line.push_back('\n');
+  file_->append({line.data(), line.size()});
+}
+
+void Metrics::sync() {
+  if (file_) file_->sync();
+}
+
+}  // namespace lockstep::logging
