@@ -58,7 +58,7 @@ struct Engine::Executor {
                              .weights = weights.tensors(),
                              .gradients = reducer.gradients(),
                              .peers = engine.tensor_group_};
-      engine.clock_.time(std::is_same_v<Action, Forward> ? Phase::forward : Phase::backward,
+      engine.clock_.time(action.backward ? Phase::backward : Phase::forward,
                          [&] { action.run(pass, std::bind_front(&Executor::at, this)); });
     }
   }
@@ -81,7 +81,7 @@ Engine::Engine(const comm::Communicator& ranks, const Job& job, const plan::Plan
 
 store::ShardedState Engine::saved_state() const {
   store::ShardedState tensors = state_.saved_state();
-  std::ranges::copy(reducer_->saved_state(), std::back_inserter(tensors));
+  reducer_->add_saved_state(tensors);
   return tensors;
 }
 

@@ -1,6 +1,5 @@
 #include "forecast/dry_run.hpp"
 
-#include <functional>
 #include <utility>
 
 #include "forecast/kernel_work.hpp"
@@ -138,23 +137,11 @@ DryRun::DryRun(const plan::Plan& plan, const Group& parts, const Cluster& cluste
   }
 }
 
-Memory DryRun::at(plan::MemoryPlan::Slot slot) const { return unread(plan_.training.memory.bytes(slot)); }
-
-Cost DryRun::cost_of(const plan::action::Forward& action) {
-  action.run({.kernels = *kernels_, .batch = batch_, .weights = weights_, .peers = this},
-             std::bind_front(&DryRun::at, this));
-  return take_cost(Part::forward);
-}
-
-Cost DryRun::cost_of(const plan::action::Backward& action) {
+Cost DryRun::cost_of(const plan::action::Compute& action) {
   action.run(
       {.kernels = *kernels_, .batch = batch_, .weights = weights_, .gradients = gradients_, .peers = this},
-      std::bind_front(&DryRun::at, this));
-  return take_cost(Part::backward);
-}
-
-Cost DryRun::take_cost(Part computing) {
-  timeline_.spend(computing, std::exchange(kernel_seconds_, 0));
+      [&](plan::MemoryPlan::Slot slot) { return unread(plan_.training.memory.bytes(slot)); });
+  timeline_.spend(action.backward ? Part::backward : Part::forward, std::exchange(kernel_seconds_, 0));
   return timeline_.take_cost();
 }
 

@@ -16,12 +16,9 @@ class DryRun final : private comm::Collectives {
   DryRun(const plan::Plan& plan, const Group& parts, const Cluster& cluster, const Rates& rates);
   DryRun(const DryRun&) = delete;
 
-  Cost cost_of(const plan::action::Forward& action);
-  Cost cost_of(const plan::action::Backward& action);
+  Cost cost_of(const plan::action::Compute& action);
 
  private:
-  Memory at(plan::MemoryPlan::Slot slot) const;
-  Cost take_cost(Part computing);
   comm::Request exchange(const Transfer& transfer);
 
   int rank() const override { return plan_.tensor.rank; }

@@ -63,8 +63,15 @@ class StepSimulator {
   }
   void operator()(const Release& /*action*/) {}
 
-  void operator()(const Forward& action) { compute(action); }
-  void operator()(const Backward& action) { compute(action); }
+  void operator()(const Compute& action) {
+    if (passes_done_ == passes_.size()) passes_.push_back(dry_run_.cost_of(action));
+    const Cost& cost = passes_[passes_done_++];
+    timeline_.spend(cost);
+    // Cores take turns at being the slower, and ranks that meet at every unit wait for that one each time.
+    constexpr double kUnevenness = 0.05;
+    if (cluster_.on_cpus() && plan_.mesh.tensor * plan_.mesh.data > 1)
+      timeline_.spend(plan_.mesh.tensor > 1 ? Part::tensor : Part::reduce, kUnevenness * cost.total());
+  }
 
   void operator()(const FetchSum& action) {
     if (round_.number > 0) move_sum(action.group);
@@ -117,17 +124,6 @@ class StepSimulator {
       for (const plan::Action& action : *actions) std::visit(*this, action);
     }
     return timeline_.take_cost();
-  }
-
-  template <class Pass>
-  void compute(const Pass& action) {
-    if (passes_done_ == passes_.size()) passes_.push_back(dry_run_.cost_of(action));
-    const Cost& cost = passes_[passes_done_++];
-    timeline_.spend(cost);
-    // Cores take turns at being the slower, and ranks that meet at every unit wait for that one each time.
-    constexpr double kUnevenness = 0.05;
-    if (cluster_.on_cpus() && plan_.mesh.tensor * plan_.mesh.data > 1)
-      timeline_.spend(plan_.mesh.tensor > 1 ? Part::tensor : Part::reduce, kUnevenness * cost.total());
   }
 
   void gather_weights(model::GroupId group) {

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "comm/communicator.hpp"
 #include "comm/mesh.hpp"
@@ -28,6 +29,11 @@ using WhatWouldFit = std::function<std::string(Index bytes_per_rank)>;
 // Collective. Throws a SettingError unless all plans fit. Returns what they leave of the node's own memory.
 Index check_memory(const comm::Communicator& ranks, const Machine& machine, const Job& job, const Plan& plan,
                    const WhatWouldFit& what_would_fit);
+
+// Collective. Throws a SettingError unless each node has room for what its ranks offload, and can reach its
+// disk as the settings say. Returns lines for the log.
+std::vector<std::string> check_offload(const comm::Communicator& ranks, const Machine& machine,
+                                       const Job& job, const Plan& plan);
 
 // Collective. That of the rank which has the most.
 MemoryUse largest_memory(const comm::Communicator& ranks, const Plan& plan);

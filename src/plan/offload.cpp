@@ -1,4 +1,4 @@
-#include "plan/offload.hpp"
+#include "plan/fit.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

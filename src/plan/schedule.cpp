@@ -21,24 +21,29 @@ struct Visit {
 // completes its term, and has one more visit to be stored.
 class Builder {
  public:
-  Builder(const Plan& plan, bool keep_saved, Index lag)
+  Builder(const Plan& plan, bool trains, bool keep_saved)
       : model_(plan.model),
         stage_(plan.stage),
         sharding_(plan.sharding),
         reducer_(*plan.reducer),
+        trains_(trains),
         keep_saved_(keep_saved),
         units_(model_.units.size()),
-        groups_(sharding_.layout().group_count()),
-        schedule_{.lag = lag} {}
+        groups_(sharding_.layout().group_count()) {}
 
-  Schedule build(const std::vector<Visit>& visits, bool trains) && {
-    for (const Visit& visit : visits) {
-      if (!visit.backward) continue;
-      units_[visit.unit].goes_backward = true;
-      for (const GroupId group : gradients_written(visit.unit))
+  Schedule build() && {
+    const auto [begin, end] = stage_.units;
+    std::vector<Visit> visits;
+    for (Index unit = begin; unit < (trains_ && stage_.is_last() ? end - 1 : end); ++unit)
+      visits.push_back({unit, false});
+    const Index turn = std::ssize(visits);
+    for (Index unit = end - 1; trains_ && unit >= std::max(begin, stage_.lowest_trained); --unit) {
+      visits.push_back({unit, true});
+      units_[unit].goes_backward = true;
+      for (const GroupId group : gradients_written(unit))
         groups_[group].writers_ahead = ++groups_[group].writers_left;
     }
-    const Index turn = std::ranges::find_if(visits, &Visit::backward) - visits.begin();
+    if (visits.back().backward) schedule_.lag = stage_.count - 1 - stage_.number;
     Index fetched = 0;
     for (Index i = 0; i < std::ssize(visits); ++i) {
       const Visit& visit = visits[i];
@@ -56,7 +61,7 @@ class Builder {
     }
     finish_gradients(0);
     release_sums(storing_);
-    close_step(trains);
+    close_step();
     memory().place();
     return std::move(schedule_);
   }
@@ -146,7 +151,7 @@ class Builder {
     const model::Footprint footprint = unit.footprint();
     units_[index].saved = keep_saved_ ? open_carried(index, footprint.saved) : memory().open(footprint.saved);
     const Slot scratch = memory().open(footprint.forward_scratch);
-    emit(Forward{&unit, units_[index].input, output, units_[index].saved, scratch});
+    emit(Compute{&unit, /*backward=*/false, units_[index].input, output, units_[index].saved, scratch});
     memory().close(scratch);
   }
 
@@ -178,8 +183,15 @@ class Builder {
     const Slot d_input = leaves ? open_outbox(comm::Direction::backward, input_bytes(index))
                                 : memory().open(input_bytes(index));
     const Slot scratch = memory().open(unit.footprint().backward_scratch);
-    emit(
-        Backward{&unit, units_[index].input, d_output_, d_input, units_[index].saved, scratch, adds_to_tied});
+    emit(Compute{&unit,
+                 /*backward=*/true,
+                 units_[index].input,
+                 {},
+                 units_[index].saved,
+                 scratch,
+                 d_output_,
+                 d_input,
+                 adds_to_tied});
     if (leaves) emit(Send{comm::Direction::backward, d_input});
     for (const Slot slot : {scratch, units_[index].saved, units_[index].input, d_output_})
       memory().close(slot);
@@ -222,15 +234,15 @@ class Builder {
     }
   }
 
-  void close_step(bool trains) {
+  void close_step() {
     list_ = &schedule_.closing;
     if (!stage_.is_last()) emit(AwaitSent{comm::Direction::forward});
-    if (trains && stage_.units.begin > stage_.lowest_trained) emit(AwaitSent{comm::Direction::backward});
+    if (trains_ && stage_.units.begin > stage_.lowest_trained) emit(AwaitSent{comm::Direction::backward});
     memory().close_rings();
-    if (!trains) return;
+    if (!trains_) return;
     for (const GroupId group : stage_.tied) {
       const Index elements = sharding_.owned(group).size();
-      const Slot message = memory().open(elements * Index{sizeof(float)} + aio::kPage);
+      const Slot message = memory().open(elements * zero::kFloatBytes + aio::kPage);
       const Slot scratch = memory().open(
           comm::scratch_bytes(stage_.ends.topology, stage_.ends.rank, elements, Precision::fp32));
       emit(JoinTied{group, message, scratch});
@@ -244,7 +256,7 @@ class Builder {
   const Stage& stage_;
   const zero::Sharding& sharding_;
   const zero::ReducerPlan& reducer_;
-  bool keep_saved_;
+  bool trains_, keep_saved_;
   std::vector<UnitState> units_;
   std::vector<GroupState> groups_;
   Slot d_output_;
@@ -254,28 +266,14 @@ class Builder {
   std::vector<Action>* list_ = &schedule_.forward;
 };
 
-std::vector<Visit> forward_through(Range units) {
-  std::vector<Visit> visits;
-  visits.reserve(units.size());
-  for (Index unit = units.begin; unit < units.end; ++unit) visits.push_back({unit, false});
-  return visits;
-}
-
 }  // namespace
 
 Schedule schedule_training(const Plan& plan, Recompute recompute) {
-  const Stage& stage = plan.stage;
-  const auto [begin, end] = stage.units;
-  std::vector<Visit> visits = forward_through({begin, stage.is_last() ? end - 1 : end});
-  for (Index unit = end - 1; unit >= std::max(begin, stage.lowest_trained); --unit)
-    visits.push_back({unit, true});
-  const Index lag = visits.back().backward ? stage.count - 1 - stage.number : 0;
-  return Builder(plan, recompute == Recompute::none, lag).build(visits, /*trains=*/true);
+  return Builder(plan, /*trains=*/true, recompute == Recompute::none).build();
 }
 
 Schedule schedule_evaluation(const Plan& plan) {
-  return Builder(plan, /*keep_saved=*/false, /*lag=*/0)
-      .build(forward_through(plan.stage.units), /*trains=*/false);
+  return Builder(plan, /*trains=*/false, /*keep_saved=*/false).build();
 }
 
 }  // namespace lockstep::plan

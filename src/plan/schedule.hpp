@@ -26,32 +26,23 @@ struct Acquire {
 struct Release {
   GroupId group;
 };
-// `run` calls the unit, in a step or its forecast. `pass` comes without memory; at(Slot) says where that is.
-struct Forward {
+// A unit's forward or backward pass. The slots that it does not need are empty.
+struct Compute {
   const model::Unit* unit;
-  Slot input, output, saved, scratch;
+  bool backward;
+  Slot input, output, saved, scratch, d_output, d_input;
+  bool adds_to_tied = false;
 
+  // For a step and for its forecast. `pass` comes without memory; at(Slot) says where that is.
   void run(model::Pass pass, const auto& at) const {
     pass.input = at(input);
     pass.output = at(output);
     pass.saved = at(saved);
     pass.scratch = at(scratch);
-    unit->forward(pass);
-  }
-};
-struct Backward {
-  const model::Unit* unit;
-  Slot input, d_output, d_input, saved, scratch;
-  bool adds_to_tied;
-
-  void run(model::Pass pass, const auto& at) const {
-    pass.input = at(input);
     pass.d_output = at(d_output);
     pass.d_input = at(d_input);
-    pass.saved = at(saved);
-    pass.scratch = at(scratch);
     pass.adds_to_tied = adds_to_tied;
-    unit->backward(pass);
+    backward ? unit->backward(pass) : unit->forward(pass);
   }
 };
 struct FetchSum {
@@ -91,9 +82,9 @@ struct JoinTied {
 }  // namespace action
 
 using Action =
-    std::variant<action::Prefetch, action::Acquire, action::Release, action::Forward, action::Backward,
-                 action::FetchSum, action::ReleaseSum, action::BeginGradient, action::SendGradient,
-                 action::FinishGradient, action::Send, action::AwaitSent, action::Receive, action::JoinTied>;
+    std::variant<action::Prefetch, action::Acquire, action::Release, action::Compute, action::FetchSum,
+                 action::ReleaseSum, action::BeginGradient, action::SendGradient, action::FinishGradient,
+                 action::Send, action::AwaitSent, action::Receive, action::JoinTied>;
 
 // A step is a row of ticks, and then the closing. Tick t runs round t forward, and round t - lag backward,
 // as far as those exist. The lag is the number of later stages, which makes a pipeline's schedule one

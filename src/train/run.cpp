@@ -8,7 +8,7 @@
 #include "core/quantity.hpp"
 #include "logging/recorder.hpp"
 #include "logging/report.hpp"
-#include "plan/offload.hpp"
+#include "plan/fit.hpp"
 #include "store/checkpoint_format.hpp"
 #include "store/run_files.hpp"
 #include "train/health.hpp"

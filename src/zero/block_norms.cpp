@@ -20,7 +20,7 @@ BlockNorms::BlockNorms(const char* label, const comm::Axes& axes, const Layout& 
       tier_(tier),
       origins_(layout.parameters().count()),
       blocks_per_rank_(ranks_.max(number_blocks(), "the others to allocate their memory")),
-      squares_(label, tier == Tier::device ? blocks_per_rank_ * Index{sizeof(float)} : 0),
+      squares_(label, tier == Tier::device ? blocks_per_rank_ * kFloatBytes : 0),
       my_squares_(blocks_per_rank_),
       all_squares_(blocks_per_rank_ * ranks_.size()),
       squared_norms_(layout.parameters().count()) {}

@@ -6,8 +6,7 @@
 
 #include "comm/axes.hpp"
 #include "ops/device.hpp"
-#include "zero/layout.hpp"
-#include "zero/settings.hpp"
+#include "zero/sharding.hpp"
 
 namespace lockstep::zero {
 

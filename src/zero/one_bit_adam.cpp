@@ -128,11 +128,10 @@ class OneBitReducer final : public OrderedSum {
                           });
   }
 
-  store::ShardedState saved_state() const override {
-    store::ShardedState tensors;
+  void add_saved_state(store::ShardedState& tensors) const override {
     const auto add = [&](const std::string& path, const std::vector<Index>& shape, Range owned,
                          Vector<float> values) {
-      tensors.push_back(saved_tensor(path, shape, owned, {on_device(comm::bytes_of(row_of(values)))}));
+      tensors.push_back(saved_tensor(path, shape, owned, on_device(comm::bytes_of(row_of(values)))));
       tensors.back().is_error = true;
     };
     for (ParameterId id = 0; id < unsharded_.parameters().count(); ++id) {
@@ -145,7 +144,6 @@ class OneBitReducer final : public OrderedSum {
           shift({0, worker.size}, ranks_.rank() * worker.size), worker);
       add("optimizer/server_error/" + parameter.name, parameter.shape, served, server);
     }
-    return tensors;
   }
   bool uses_rank_state() const override { return compresses_; }
 

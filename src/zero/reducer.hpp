@@ -47,8 +47,8 @@ class Reducer {
   virtual void exchange(const optim::Update& /*update*/) {}
   virtual void apply(const optim::Update& update, Memory workspace) = 0;
 
-  // What it keeps from step to step, for checkpoints.
-  virtual store::ShardedState saved_state() const { return {}; }
+  // Adds what it keeps from step to step to a checkpoint's tensors.
+  virtual void add_saved_state(store::ShardedState& /*tensors*/) const {}
   // Whether this step has used those of the tensors that hold only for this number of ranks.
   virtual bool uses_rank_state() const { return false; }
 };

@@ -40,14 +40,15 @@ class ShardedBuffer {
  public:
   // `extent` has `copies` of the trained groups, one copy after the other. For weights, the frozen ones
   // follow.
-  ShardedBuffer(const Sharding& sharding, Placement placement, const Extent& extent,
+  ShardedBuffer(const Sharding& sharding, Placement placement, Extent extent,
                 Precision precision = Precision::fp32, Index copies = 1)
       : precision_(precision), copies_(copies), copy_stride_(sharding.elements(placement)) {
-    Range bytes;
+    Index first = 0;
+    extent.precision = precision;
     for (GroupId group = 0; group < sharding.layout().group_count(); ++group) {
       const Range range = sharding.range(placement, group);
-      bytes = {bytes.end, bytes.end + range.size() * bytes_per_element(precision)};
-      groups_.push_back({range, extent.slice(bytes)});
+      groups_.push_back({range, extent.slice(first, range.size())});
+      first += range.size();
     }
   }
 
@@ -61,11 +62,7 @@ class ShardedBuffer {
 
   Extent all(GroupId group) const { return groups_[group].extent; }
   Extent at(GroupId group, Range part, Index copy = 0) const {
-    return Stored{all(group), precision_}.at(part.begin - range(group).begin + copy * copy_stride_,
-                                             part.size());
-  }
-  Stored stored(GroupId group, Range part, Index copy = 0) const {
-    return {at(group, part, copy), precision_};
+    return all(group).slice(part.begin - range(group).begin + copy * copy_stride_, part.size());
   }
   // Unless it is on disk.
   Piece of(GroupId group) const { return {all(group).memory().data, range(group), precision_, copy_stride_}; }

@@ -7,7 +7,7 @@
 namespace lockstep::zero {
 
 store::ShardedTensor saved_tensor(std::string path, std::vector<Index> shape, Range owned,
-                                  const Stored& values) {
+                                  const Extent& values) {
   return {
       .path = std::move(path),
       .shape = std::move(shape),
@@ -63,7 +63,7 @@ void State::load(const ReadWeights& read, Index piece) {
       for (Index first = elements.begin; first < elements.end; first += piece) {
         const Range part = clamp({first, first + piece}, elements);
         read(sharding_.layout().parameters()[id], part, weights.precision, buffer.data());
-        weights.at(first - elements.begin, part.size()).write(buffer.data());
+        weights.slice(first - elements.begin, part.size()).write_bytes(buffer.data());
       }
     }
   });
@@ -78,9 +78,9 @@ std::vector<OwnedPart> State::owned_parts() const {
     const ShardedBuffer& weights = is_trained ? masters() : weights_.buffer();
     layout.for_each_tensor(group, sharding_.owned(group), [&](const Segment& segment) {
       OwnedPart& part = parts[segment.parameter];
-      part = {segment.parameter, segment.in_tensor, weights.stored(group, segment.in_group)};
+      part = {segment.parameter, segment.in_tensor, weights.at(group, segment.in_group)};
       for (Index moment = 0; is_trained && moment < sharding_.moment_count(); ++moment)
-        part.moments.push_back(moments_.stored(group, segment.in_group, moment));
+        part.moments.push_back(moments_.at(group, segment.in_group, moment));
     });
   }
   return parts;
@@ -90,7 +90,7 @@ store::ShardedState State::saved_state() const {
   store::ShardedState tensors;
   for (const OwnedPart& part : owned_parts()) {
     const model::Parameter& parameter = sharding_.layout().parameters()[part.parameter];
-    const auto add = [&](const std::string& folder, const Stored& values) {
+    const auto add = [&](const std::string& folder, const Extent& values) {
       tensors.push_back(saved_tensor(folder + "/" + parameter.name, parameter.shape, part.elements, values));
       tensors.back().held = parameter.held;
       tensors.back().is_copy = parameter.is_copy;

@@ -21,13 +21,13 @@ using ReadWeights = std::function<void(const model::Parameter& parameter, Range 
 struct OwnedPart {
   ParameterId parameter;
   Range elements;
-  Stored weights;  // the masters, if it has any
-  std::vector<Stored> moments;
+  Extent weights;  // the masters, if it has any
+  std::vector<Extent> moments;
 };
 
 // For a checkpoint: `values` are the elements `owned` of a tensor of this shape.
 store::ShardedTensor saved_tensor(std::string path, std::vector<Index> shape, Range owned,
-                                  const Stored& values);
+                                  const Extent& values);
 
 // What a pass over the optimizer's state does with each part of an optim::Slice.
 struct Accesses {

@@ -22,34 +22,36 @@ void wait_for_copy(const ops::Event& copied) {
 
 }  // namespace
 
-void Extent::read(std::byte* to) const {
+void Extent::read_bytes(std::byte* to) const {
   if (bytes.empty()) return;
   if (tier == Tier::disk) return file->read(bytes.begin, {to, to + bytes.size()});
   if (tier == Tier::device) return ops::copy_bytes_to_host(memory().data, to, bytes.size());
   std::copy_n(memory().data, bytes.size(), to);
 }
 
-void Extent::write(const std::byte* from) const {
+void Extent::write_bytes(const std::byte* from) const {
   if (bytes.empty()) return;
   if (tier == Tier::disk) return file->write(bytes.begin, {from, from + bytes.size()});
   if (tier == Tier::device) return ops::copy_bytes_to_device(from, memory().data, bytes.size());
   std::copy_n(from, bytes.size(), memory().data);
 }
 
-void Stored::read(Index first, std::span<float> to) const {
-  if (precision == Precision::fp32) return at(first, std::ssize(to)).read(std::as_writable_bytes(to).data());
+void Extent::read(Index first, std::span<float> to) const {
+  if (precision == Precision::fp32)
+    return slice(first, std::ssize(to)).read_bytes(std::as_writable_bytes(to).data());
   with_storage_type(precision, [&]<class Real>(Real /*zero*/) {
     std::vector<Real> narrow(to.size());
-    at(first, std::ssize(to)).read(std::as_writable_bytes(std::span(narrow)).data());
+    slice(first, std::ssize(to)).read_bytes(std::as_writable_bytes(std::span(narrow)).data());
     std::ranges::copy(narrow, to.begin());
   });
 }
 
-void Stored::write(Index first, std::span<const float> from) const {
-  if (precision == Precision::fp32) return at(first, std::ssize(from)).write(std::as_bytes(from).data());
+void Extent::write(Index first, std::span<const float> from) const {
+  if (precision == Precision::fp32)
+    return slice(first, std::ssize(from)).write_bytes(std::as_bytes(from).data());
   with_storage_type(precision, [&]<class Real>(Real /*zero*/) {
     const std::vector<Real> narrow(from.begin(), from.end());
-    at(first, std::ssize(from)).write(std::as_bytes(std::span(narrow)).data());
+    slice(first, std::ssize(from)).write_bytes(std::as_bytes(std::span(narrow)).data());
   });
 }
 

@@ -14,37 +14,31 @@
 
 namespace lockstep::zero {
 
-// Consecutive bytes in one of the tiers.
+// Consecutive numbers in one of the tiers.
 struct Extent {
   Tier tier = Tier::device;
   Range bytes;  // from one of these:
   std::byte* base = nullptr;
   const aio::ScratchFile* file = nullptr;
+  Precision precision = Precision::fp32;
 
-  Extent slice(Range part) const { return {tier, shift(part, bytes.begin), base, file}; }
+  Index size() const { return bytes.size() / bytes_per_element(precision); }
+  Extent slice(Index first, Index count) const {
+    const Index each = bytes_per_element(precision);
+    return {tier, shift({first * each, (first + count) * each}, bytes.begin), base, file, precision};
+  }
   // Unless it is on disk.
   Memory memory() const { return {base + bytes.begin, bytes.size()}; }
 
   // To and from the host's memory, at once and on any thread. Storage::flush must follow a write.
-  void read(std::byte* to) const;
-  void write(const std::byte* from) const;
-};
-
-inline Extent on_device(Memory memory) { return {Tier::device, {0, memory.size}, memory.data}; }
-
-// An extent of numbers, which the host reads and writes as floats.
-struct Stored {
-  Extent extent;
-  Precision precision = Precision::fp32;
-
-  Index size() const { return extent.bytes.size() / bytes_per_element(precision); }
-  Extent at(Index first, Index count) const {
-    return extent.slice(
-        {first * bytes_per_element(precision), (first + count) * bytes_per_element(precision)});
-  }
+  void read_bytes(std::byte* to) const;
+  void write_bytes(const std::byte* from) const;
+  // The same for some of them, as floats.
   void read(Index first, std::span<float> to) const;
   void write(Index first, std::span<const float> from) const;
 };
+
+inline Extent on_device(Memory memory) { return {Tier::device, {0, memory.size}, memory.data}; }
 
 // From the first page boundary in `memory` on, where direct I/O can reach it. The workspace allows for that.
 Memory whole_pages(Memory memory);

@@ -63,7 +63,7 @@ void Weights::release(GroupId group) {
   while (!fetches_.empty() && !sharding_.gathers_late()) gather_oldest_fetch();
 }
 
-// Weights that are in common do not move, and the gather only says when they are whole. No rank is still
+// Weights that a node shares do not move, and the gather only says when they are whole. No rank is still
 // reading the old ones, since all have met for the gradient's norm.
 void Weights::share(Index groups) {
   if (sharding_.weights() == Placement::sharded) return;

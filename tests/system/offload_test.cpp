@@ -108,12 +108,12 @@ TEST_F(Offload, ChangesNoBitInAMesh) {
 // awaited.
 TEST_F(Offload, ChangesNoBitOnTheGpusRoute) {
   const Words cpu = {"--zero.offload=cpu", "--zero.offload_piece=4096"};
-  const auto compare = [&](const std::string& name, const Words& job, const std::vector<Words>& homes) {
+  const auto compare = [&](const std::string& name, const Words& job, const std::vector<Words>& tiers) {
     const Words words = job + Words{"--gpu=rehearse", "--model.layers=1", "--train.global_batch=6"};
     train(name, words, {.ranks = 2});
-    // A step in each home, and the rest in the last.
-    for (int step = 1; const Words& home : homes) {
-      train(name + "-offloaded", words + home + (&home == &homes.back() ? Words{} : until(step++)),
+    // A step in each tier, and the rest in the last.
+    for (int step = 1; const Words& tier : tiers) {
+      train(name + "-offloaded", words + tier + (&tier == &tiers.back() ? Words{} : until(step++)),
             {.ranks = 2});
     }
     EXPECT_EQ(run.difference(name, name + "-offloaded"), "") << name;

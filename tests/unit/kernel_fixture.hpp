@@ -44,7 +44,7 @@ class EachBackEnd : public ::testing::TestWithParam<ops::InstructionSet> {
       , suite, ::testing::ValuesIn(::lockstep::testing::instruction_sets(ops::InstructionSet::avx512)), \
       [](const auto& test) { return std::string(ops::name_of(test.param)); })
 
-inline std::vector<float> on_host(const zero::Stored& values) {
+inline std::vector<float> on_host(const zero::Extent& values) {
   std::vector<float> copy(values.size());
   values.read(0, copy);
   return copy;

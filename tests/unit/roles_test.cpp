@@ -101,7 +101,7 @@ TEST(Roles, FrozenParametersCostOnlyTheirWeights) {
   EXPECT_EQ(one.checkpoint_bytes(), 4 * (one.model.parameters.elements() + 2 * kTrained));
 
   // The head and the last block.
-  EXPECT_EQ(count_of<plan::action::Backward>(one.training.backward), 2);
+  EXPECT_EQ(count_of<plan::action::Compute>(one.training.backward), 2);
   ASSERT_EQ(count_of<plan::action::SendGradient>(one.training.backward), 1);
   for (const plan::Action& action : one.training.backward) {
     if (const auto* send = std::get_if<plan::action::SendGradient>(&action)) {
