@@ -83,14 +83,6 @@ class ParameterList {
   void mark_copies(Axis axis) {
     for (Parameter& parameter : parameters_) parameter.is_copy = parameter.axis != axis;
   }
-  // For a stage of a pipeline: a group that only other stages use, and one that an earlier stage has too.
-  void drop(GroupId group) {
-    for (ParameterId id = groups_[group].begin; id < groups_[group].end; ++id)
-      parameters_[id].held = Selection::none();
-  }
-  void mark_copy(GroupId group) {
-    for (ParameterId id = groups_[group].begin; id < groups_[group].end; ++id) parameters_[id].is_copy = true;
-  }
 
   Index count() const { return std::ssize(parameters_); }
   Index group_count() const { return std::ssize(groups_); }

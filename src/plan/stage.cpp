@@ -100,13 +100,14 @@ Stage take_stage(model::Model& model, Recompute recompute, const comm::Mesh& mes
       (here ? uses[group].here : uses[group].elsewhere) = true;
   }
   for (model::GroupId group = 0; group < std::ssize(uses); ++group) {
-    if (!uses[group].here) {
-      model.parameters.drop(group);
-    } else if (uses[group].elsewhere) {
-      if (model.parameters.trains(group)) stage.tied.push_back(group);
-      stage.ends = mesh.stage_pair(topology, rank, stage.is_first() ? stage.count - 1 : 0);
-      if (!stage.is_first()) model.parameters.mark_copy(group);
+    const auto [here, elsewhere] = uses[group];
+    for (Index id = model.parameters.members(group).begin; id < model.parameters.members(group).end; ++id) {
+      if (!here) model.parameters[id].held = Selection::none();
+      if (here && elsewhere && !stage.is_first()) model.parameters[id].is_copy = true;
     }
+    if (!here || !elsewhere || !model.parameters.trains(group)) continue;
+    stage.tied.push_back(group);
+    stage.ends = mesh.stage_pair(topology, rank, stage.is_first() ? stage.count - 1 : 0);
   }
   return stage;
 }

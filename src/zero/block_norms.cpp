@@ -15,21 +15,20 @@ Range blocks_of(const Segment& segment) {
 
 BlockNorms::BlockNorms(const char* label, const comm::Axes& axes, const Layout& layout, Tier tier)
     : axes_(axes),
-      ranks_(axes.data()),
       layout_(layout),
       tier_(tier),
       origins_(layout.parameters().count()),
-      blocks_per_rank_(ranks_.max(number_blocks(), "the others to allocate their memory")),
+      blocks_per_rank_(axes_.data().max(number_blocks(), "the others to allocate their memory")),
       squares_(label, tier == Tier::device ? blocks_per_rank_ * kFloatBytes : 0),
       my_squares_(blocks_per_rank_),
-      all_squares_(blocks_per_rank_ * ranks_.size()),
+      all_squares_(blocks_per_rank_ * axes_.data().size()),
       squared_norms_(layout.parameters().count()) {}
 
 Index BlockNorms::number_blocks() {
   Index count = 0;
   for (GroupId group = 0; group < layout_.trained_groups(); ++group) {
     const Index first = count;
-    layout_.for_each_tensor(group, layout_.shard(group, ranks_.rank()), [&](const Segment& segment) {
+    layout_.for_each_tensor(group, layout_.shard(group, axes_.data().rank()), [&](const Segment& segment) {
       origins_[segment.parameter] = count - blocks_of(segment).begin;
       count += blocks_of(segment).size();
     });
@@ -43,11 +42,12 @@ Vector<float> BlockNorms::squares_of(const Segment& segment) {
 }
 
 // Shards follow each other in the order of the ranks, so each tensor's blocks are added in their own order.
-std::span<const double> BlockNorms::add_up(std::string_view awaited) {
+std::span<const double> BlockNorms::add_up(std::string_view awaited, bool has_written) {
   if (tier_ == Tier::device) ops::copy_to_host(squares(), my_squares_.data());
-  ranks_.all_gather<float>(my_squares_, all_squares_, awaited);
+  if (!has_written) std::ranges::fill(my_squares_, 0.0F);
+  axes_.data().all_gather<float>(my_squares_, all_squares_, awaited);
   std::ranges::fill(squared_norms_, 0.0);
-  for (int rank = 0; rank < ranks_.size(); ++rank) {
+  for (int rank = 0; rank < axes_.data().size(); ++rank) {
     const float* square = &all_squares_[rank * blocks_per_rank_];
     for (GroupId group = 0; group < layout_.trained_groups(); ++group) {
       layout_.for_each_tensor(group, layout_.shard(group, rank), [&](const Segment& segment) {

@@ -22,8 +22,8 @@ class BlockNorms {
   Vector<float> squares_of(GroupId group) { return squares().slice(groups_[group]); }
   Vector<float> squares_of(const Segment& segment);
 
-  // Collective. By ParameterId.
-  std::span<const double> add_up(std::string_view awaited);
+  // Collective. By ParameterId. A rank that has written no sums counts as zeros.
+  std::span<const double> add_up(std::string_view awaited, bool has_written = true);
   double of(ParameterId id) const { return squared_norms_[id]; }
 
  private:
@@ -34,7 +34,6 @@ class BlockNorms {
   Index number_blocks();
 
   const comm::Axes& axes_;
-  const comm::Communicator& ranks_;
   const Layout& layout_;
   Tier tier_;
   std::vector<Range> groups_;   // among this rank's blocks

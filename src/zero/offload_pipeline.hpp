@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include "zero/sharded_buffer.hpp"
+#include "zero/storage.hpp"
 
 namespace lockstep::zero {
 

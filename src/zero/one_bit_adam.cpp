@@ -57,7 +57,7 @@ class OneBitReducer final : public OrderedSum {
   OneBitReducer(const OneBitPlan& plan, const comm::Axes& axes, comm::Transport& transport, State& state)
       : OrderedSum(plan, axes, transport, state),
         packets_(plan),
-        peers_(ranks_.duplicate()),
+        as_parts_(ranks_, {.tensor = ranks_.size()}),
         share_(plan.share(ranks_.rank())),
         signs_(vector_of<SignPacket>(transport.allocate("zero::signs", plan.packets() * kPacketBytes))),
         worker_errors_("zero::worker_errors", plan.packets() * kErrorBytes),
@@ -66,9 +66,7 @@ class OneBitReducer final : public OrderedSum {
         sent_(plan.packets()),
         received_(ranks_.size() * share_.size()),
         unsharded_(sharding_.layout().parameters(), 1),
-        own_norms_("zero::local_squares", alone_, unsharded_),
-        squared_norms_(unsharded_.parameters().count()),
-        all_norms_(ranks_.size() * squared_norms_.size()) {}
+        own_norms_("zero::local_squares", as_parts_, unsharded_) {}
 
   void begin_step(optim::Progress done, double /*loss_scale*/) override {
     compresses_ = done.updates >= state_.optimizer().freeze_step;
@@ -83,7 +81,6 @@ class OneBitReducer final : public OrderedSum {
   // they are unrelated, and it is finite only if all of them are.
   std::optional<std::span<const double>> end_step() override {
     if (!compresses_) return OrderedSum::end_step();
-    constexpr std::string_view kAwaited = "the gradient's norm";
     const Layout& layout = sharding_.layout();
     for (GroupId group = 0; has_gradient_ && group < layout.trained_groups(); ++group) {
       layout.for_each_tensor(group, layout.whole(group), [&](const Segment& segment) {
@@ -92,12 +89,7 @@ class OneBitReducer final : public OrderedSum {
             {.terms = only(row_of(sum)), .sum = sum, .block_squares = own_norms_.squares_of(segment)});
       });
     }
-    std::ranges::fill(squared_norms_, 0.0);
-    ranks_.all_gather<double>(has_gradient_ ? own_norms_.add_up(kAwaited) : squared_norms_, all_norms_,
-                              kAwaited);
-    for (std::size_t i = 0; i < all_norms_.size(); ++i)
-      squared_norms_[i % squared_norms_.size()] += all_norms_[i];
-    return squared_norms_;
+    return own_norms_.add_up("the gradient's norm", has_gradient_);
   }
 
   // Signs and their errors stay on the device, so a compressed update runs there.
@@ -178,14 +170,15 @@ class OneBitReducer final : public OrderedSum {
 
   // Through the host, which costs little at this size, and works with any MPI.
   void send_proposals() {
+    const comm::Communicator& peers = as_parts_.tensor();
     ops::copy_to_host(signs_, sent_.data());
-    for (int distance = 0; distance < peers_.size(); ++distance) {
-      const int peer = (peers_.rank() + distance) % peers_.size();
+    for (int distance = 0; distance < peers.size(); ++distance) {
+      const int peer = (peers.rank() + distance) % peers.size();
       const Range theirs = packets_.share(peer);
       const std::span row = std::span(received_).subspan(peer * share_.size(), share_.size());
-      peers_.receive(std::as_writable_bytes(row), peer, /*tag=*/0, pending_);
-      peers_.send(std::as_bytes(std::span(sent_).subspan(theirs.begin, theirs.size())), peer, /*tag=*/0,
-                  pending_);
+      peers.receive(std::as_writable_bytes(row), peer, /*tag=*/0, pending_);
+      peers.send(std::as_bytes(std::span(sent_).subspan(theirs.begin, theirs.size())), peer, /*tag=*/0,
+                 pending_);
     }
     pending_.wait("the others' signs");
     ops::copy_to_device(received_.data(), vector_of<SignPacket>(inbox_.memory()));
@@ -214,7 +207,9 @@ class OneBitReducer final : public OrderedSum {
   }
 
   const OneBitPlan& packets_;
-  comm::Communicator peers_;  // the same ranks, for messages that no other can be taken for
+  // The same ranks, as if each held a different part of a model: that is how their gradients' norms add up.
+  // It also gives the proposals a communicator of their own.
+  comm::Axes as_parts_;
   Range share_;
   bool compresses_ = false;
   bool has_gradient_ = false;  // not if it has sat out every round
@@ -223,14 +218,8 @@ class OneBitReducer final : public OrderedSum {
   ops::Allocation inbox_;  // [ranks, share]
   std::vector<SignPacket> sent_, received_;
   comm::Pending pending_;
-
-  // For the norms of its own gradient, a rank is a job of one.
-  comm::Communicator self_ = comm::Communicator::self();
-  comm::Axes alone_{self_, {}};
   Layout unsharded_;
   BlockNorms own_norms_;
-  std::vector<double> squared_norms_;
-  std::vector<double> all_norms_;  // [ranks, parameters]
 };
 
 std::unique_ptr<Reducer> OneBitPlan::start(const comm::Axes& axes, comm::Transport& transport,

@@ -52,15 +52,17 @@ Range Sharding::range(Placement placement, GroupId group) const {
   return placement == Placement::sharded ? layout_.shard(group, place_.rank) : layout_.whole(group);
 }
 
-Index Sharding::elements(Placement placement, Index groups) const {
+Index Sharding::elements(Placement placement, bool with_frozen) const {
   Index total = 0;
-  for (GroupId group = 0; group < groups; ++group) total += range(placement, group).size();
+  for (GroupId group = 0; group < (with_frozen ? layout_.group_count() : layout_.trained_groups()); ++group)
+    total += range(placement, group).size();
   return total;
 }
 
-Index Sharding::largest(Placement placement, Index groups) const {
+Index Sharding::largest(Placement placement, bool with_frozen) const {
   Index most = 0;
-  for (GroupId group = 0; group < groups; ++group) most = std::max(most, range(placement, group).size());
+  for (GroupId group = 0; group < (with_frozen ? layout_.group_count() : layout_.trained_groups()); ++group)
+    most = std::max(most, range(placement, group).size());
   return most;
 }
 
@@ -88,7 +90,7 @@ Index Sharding::staging_bytes(Tier tier) const {
 Index Sharding::bounce_bytes() const {
   if (!has_host_ || !uses(Tier::disk)) return 0;
   return std::max(piece_elements_,
-                  weights_tier() == Tier::disk ? largest(Placement::sharded, layout_.group_count()) : 0) *
+                  weights_tier() == Tier::disk ? largest(Placement::sharded, /*with_frozen=*/true) : 0) *
          kFloatBytes;
 }
 
@@ -102,7 +104,7 @@ Index Sharding::disk_bytes_in_update() const {
 
 comm::MessageMemory Sharding::message_memory() const {
   if (weights_ != Placement::node_shared) return {.own = bytes_in(Tier::device).weights};
-  return {.common = elements(weights_, layout_.group_count()) * bytes_per_element(precision_)};
+  return {.common = elements(weights_, /*with_frozen=*/true) * bytes_per_element(precision_)};
 }
 
 Index Sharding::gathered_bytes(GroupId group) const {

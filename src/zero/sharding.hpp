@@ -84,15 +84,14 @@ class Sharding {
 
   Range range(Placement placement, GroupId group) const;
   Range owned(GroupId group) const { return range(Placement::sharded, group); }
-  // Of the trained groups: in all, and in the largest.
-  Index elements(Placement placement) const { return elements(placement, layout_.trained_groups()); }
+  // Of the trained groups, or of all: together, and in the largest.
+  Index elements(Placement placement, bool with_frozen = false) const;
+  Index largest(Placement placement, bool with_frozen = false) const;
   Index float_bytes(Placement placement) const { return elements(placement) * kFloatBytes; }
-  Index largest(Placement placement) const { return largest(placement, layout_.trained_groups()); }
 
   Index weight_bytes() const {
-    return elements(weights_ == Placement::node_shared ? Placement::sharded : weights_,
-                    layout_.group_count()) *
-           bytes_per_element(precision_);
+    const Placement own = weights_ == Placement::node_shared ? Placement::sharded : weights_;
+    return elements(own, /*with_frozen=*/true) * bytes_per_element(precision_);
   }
   Index master_bytes() const { return float_bytes(masters()); }
   Index moment_bytes() const { return float_bytes(moments_) * moment_count(); }
@@ -111,9 +110,6 @@ class Sharding {
   Index gathered_bytes(GroupId group) const;
 
  private:
-  Index elements(Placement placement, Index groups) const;
-  Index largest(Placement placement, Index groups) const;
-
   bool has_host_;  // apart from the device
   Settings settings_;
   Layout layout_;

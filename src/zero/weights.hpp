@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "comm/transport.hpp"
-#include "zero/sharded_buffer.hpp"
+#include "zero/storage.hpp"
 
 namespace lockstep::zero {
 
