@@ -1,7 +1,9 @@
 lockstep_library(text
   SOURCES added_tokens.cpp chat.cpp definition.cpp encoder.cpp json.cpp merger.cpp pieces.cpp pipeline.cpp
           sentencepiece.cpp spelling.cpp tokenizer.cpp tokenizer_files.cpp unicode.cpp
-          jinja/expression.cpp jinja/template.cpp jinja/value.cpp
+          chat_template.cpp replies.cpp transcript.cpp
+          jinja/filters.cpp jinja/functions.cpp jinja/lexer.cpp jinja/methods.cpp jinja/operators.cpp jinja/predicates.cpp
+          jinja/printing.cpp jinja/string.cpp jinja/syntax.cpp jinja/template.cpp jinja/value.cpp
   PUBLIC lockstep_core
   PRIVATE ICU::uc nlohmann_json::nlohmann_json ZLIB::ZLIB)
 target_sources(lockstep_text PRIVATE byte_stream.cpp encoding.cpp reader.cpp signatures.cpp)

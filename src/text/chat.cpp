@@ -3,110 +3,83 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 
 #include "core/error.hpp"
-#include "text/conversation.hpp"
+#include "text/chat_template.hpp"
 
 namespace lockstep::text {
 namespace {
 
-// Each reply has the messages before it rendered again.
-constexpr std::size_t kMostMessages = 1024;
+constexpr std::size_t kMostMessages = 100'000;
+
+// After the variables `before`, `after` and `end`, which surround a role and end a turn.
+constexpr std::string_view kUsualTemplate = R"(
+{%- set system = messages[0].content if messages[0].role == 'system' else '' %}
+{%- if tools or documents %}
+  {{- before + 'system' + after + system }}
+  {%- if documents %}
+    {{- ('\n\n' if system else '') + '<documents>\n' + documents | map('tojson') | join('\n') + '\n</documents>' }}
+  {%- endif %}
+  {%- if tools %}
+    {{- ('\n\n' if system or documents else '') + '<tools>\n' + tools | map('tojson') | join('\n') + '\n</tools>' }}
+  {%- endif %}
+  {{- end }}
+{%- endif %}
+{%- for message in (messages[1:] if (tools or documents) and messages[0].role == 'system' else messages) %}
+  {{- before + message.role + after }}
+  {%- if message.reasoning_content %}
+    {{- '<think>\n' + message.reasoning_content + '\n</think>\n\n' }}
+  {%- endif %}
+  {{- message.content or '' }}
+  {%- for call in message.tool_calls or [] %}
+    {%- set call = call.function or call %}
+    {{- '\n' if message.content or not loop.first }}
+    {{- '<tool_call>\n' + {'name': call.name, 'arguments': call.arguments or {}} | tojson + '\n</tool_call>' }}
+  {%- endfor %}
+  {{- end }}
+{%- endfor %}
+{%- if add_generation_prompt %}
+  {{- before + 'assistant' + after }}
+{%- endif %}
+)";
 
 }  // namespace
 
-ChatFormat::ChatFormat(const Definition& definition, const Encoder& encoder)
-    : definition_(definition), encoder_(encoder) {
-  if (definition.chat_template.empty()) {
-    problem_ = "the tokenizer has no chat template; use an instruction-tuned model, or give plain text";
-    return;
-  }
+ChatFormat::Choice ChatFormat::open(const std::string& source, const Definition& definition) {
+  if (source.empty())
+    return {.problem =
+                "the tokenizer has no chat template; use an instruction-tuned model, or give plain text"};
   try {
-    template_ = jinja::Template(definition.chat_template);
-    find_end_of_turn();
+    return {.usable = std::make_shared<const ChatTemplate>(source, definition)};
   } catch (const InputError& error) {
-    problem_ = fmt::format(
-        "the tokenizer's chat template is not supported: {}; put one for ChatML or Llama 3's format in "
-        "chat_template.jinja beside it",
-        error.what());
+    return {.problem = error.what()};
   }
 }
 
-std::string ChatFormat::render(std::span<const Message> messages, bool open_reply) const {
-  jinja::List list;
-  for (const auto& [role, content] : messages)
-    list.emplace_back(jinja::Map{{"role", role}, {"content", content}});
-  jinja::Map variables = {{"messages", std::move(list)},
-                          {"add_generation_prompt", open_reply},
-                          {"tools", nullptr},
-                          {"documents", nullptr}};
-  variables.insert(definition_.token_names.begin(), definition_.token_names.end());
-  return template_.render(std::move(variables));
-}
+ChatFormat::ChatFormat(const Definition& definition, const Encoder& encoder)
+    : encoder_(encoder),
+      usual_(open(definition.chat_template, definition)),
+      with_tools_(definition.tool_use_template.empty() ? usual_
+                                                       : open(definition.tool_use_template, definition)) {}
 
-std::vector<std::int32_t> ChatFormat::ids_of(std::span<const Message> messages, bool open_reply) const {
+std::vector<std::int32_t> ChatFormat::stop_tokens() const {
   std::vector<std::int32_t> ids;
-  encoder_.encode(render(messages, open_reply), /*find_added=*/true, ids);
+  for (const ChatTemplate* each : {usual_.usable.get(), with_tools_.usable.get()}) {
+    if (each) ids.insert(ids.end(), each->stop_tokens().begin(), each->stop_tokens().end());
+  }
   return ids;
 }
 
-void ChatFormat::find_end_of_turn() {
-  const std::array<Message, 2> trial = {{{"user", "Question"}, {"assistant", "Reply"}}};
-  const std::string text = render(trial, /*open_reply=*/false);
-  for (const std::string_view reply :
-       {"<|im_start|>assistant\nReply", "assistant<|end_header_id|>\n\nReply"}) {
-    const std::size_t at = text.find(reply);
-    if (at == std::string::npos) continue;
-    const std::string prompt = render(std::span(trial).first(1), /*open_reply=*/true);
-    if (!prompt.starts_with(text.substr(0, text.find("Reply", at)))) {
-      throw InputError("it does not begin a reply for add_generation_prompt");
-    }
-    for (const AddedToken& token : definition_.added) {
-      if (text.compare(at + reply.size(), token.content.size(), token.content) == 0) end_of_turn_ = token.id;
-    }
-    if (end_of_turn_ == kNoToken)
-      throw InputError("what ends a reply is not one of the tokenizer's added tokens");
-    return;
-  }
-  throw InputError("it gives neither ChatML nor Llama 3's format");
-}
-
-// The reply begins where its prompt ends. Looking for the format's markers instead would be misled by
-// messages that quote them.
-void ChatFormat::mark_last_reply(std::span<const Message> messages, Chat& chat) const {
-  if (messages.size() == 1) throw InputError("the assistant speaks first; begin with the user or the system");
-  const std::vector<std::int32_t> prompt = ids_of(messages.first(messages.size() - 1), /*open_reply=*/true);
-  const std::vector<std::int32_t> so_far = ids_of(messages, /*open_reply=*/false);
-  const auto begin = std::ranges::mismatch(prompt, so_far).in2;
-  const auto end = std::find(so_far.rbegin(), so_far.rend(), end_of_turn_).base();
-  const auto agreed = std::ranges::mismatch(so_far, chat.ids).in1;
-  const auto prompt_end_of_turn =
-      std::find(prompt.begin() + (begin - so_far.begin()), prompt.end(), end_of_turn_);
-  if (begin >= end || agreed < end || prompt_end_of_turn != prompt.end()) {
-    throw InputError(
-        "the chat template rewrites earlier turns, so the replies cannot be told apart; use a plainer one");
-  }
-  std::fill_n(chat.is_response.begin() + (begin - so_far.begin()), end - begin, 1);
-}
-
 Chat ChatFormat::encode(const Conversation& conversation, bool open_reply) const {
-  if (!problem_.empty()) throw InputError(problem_);
-  if (!conversation.variables.empty()) throw InputError("tools and other variables are not supported");
-  std::vector<Message> messages;
-  for (const auto& message : conversation.messages) {
-    if (message.size() > 2) throw InputError("a message may have only a role and its content");
-    messages.push_back({message.at("role"), message.at("content")});
-  }
-  if (messages.empty() || messages.size() > kMostMessages) {
-    throw InputError(fmt::format("a chat has {} messages; give 1 to {}", messages.size(), kMostMessages));
-  }
-  Chat chat{.ids = ids_of(messages, open_reply)};
-  chat.is_response.resize(chat.ids.size());
-  for (std::size_t count = 1; count <= messages.size() && !open_reply; ++count) {
-    if (!conversation.is_learned.empty() && !conversation.is_learned[count - 1]) continue;
-    if (messages[count - 1].role == "assistant") mark_last_reply(std::span(messages).first(count), chat);
-  }
+  const auto tools = conversation.variables.find("tools");
+  const Choice& choice = tools == conversation.variables.end() || tools->is_null() ? usual_ : with_tools_;
+  if (!choice.usable) throw InputError(choice.problem);
+  if (const std::size_t count = conversation.messages.size(); count == 0 || count > kMostMessages)
+    throw InputError(fmt::format("a chat has {} messages; give 1 to {}", count, kMostMessages));
+
+  ChatText written = choice.usable->write(conversation, open_reply);
+  Chat chat{.notes = std::move(written.notes)};
+  encoder_.encode_marked(written.text, written.learned, chat.ids, chat.is_response);
   return chat;
 }
 
@@ -115,13 +88,11 @@ std::string usual_chat_template(const Definition& definition) {
     return std::ranges::find(definition.added, content, &AddedToken::content) != definition.added.end();
   };
   const bool llama3 = has("<|start_header_id|>") && has("<|end_header_id|>") && has("<|eot_id|>");
-  const auto header = [&](const std::string& role) {
-    return llama3 ? "<|start_header_id|>" + role + "<|end_header_id|>\n\n" : "<|im_start|>" + role + "\n";
-  };
-  const std::string chatml_end = has("<|im_end|>") ? "<|im_end|>\n" : "{{ eos_token }}\n";
-  return (definition.begin_of_text ? "{{ bos_token }}" : "") + std::string("{% for turn in messages %}") +
-         header("{{ turn.role }}") + "{{ turn.content }}" + (llama3 ? "<|eot_id|>" : chatml_end) +
-         "{% endfor %}{% if add_generation_prompt %}" + header("assistant") + "{% endif %}";
+  const std::string_view markers = llama3 ? R"('<|start_header_id|>', '<|end_header_id|>\n\n', '<|eot_id|>')"
+                                   : has("<|im_end|>") ? R"('<|im_start|>', '\n', '<|im_end|>\n')"
+                                                       : R"('<|im_start|>', '\n', eos_token + '\n')";
+  return fmt::format("{}{{%- set before, after, end = {} %}}{}",
+                     definition.begin_of_text ? "{{ bos_token }}\n" : "", markers, kUsualTemplate);
 }
 
 }  // namespace lockstep::text

@@ -1,45 +1,41 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "text/definition.hpp"
 #include "text/encoder.hpp"
-#include "text/jinja/template.hpp"
 #include "text/tokenizer.hpp"
 
 namespace lockstep::text {
 
-// A tokenizer's chat template, which must give ChatML or Llama 3's format. One that is missing or cannot be
-// used is an error only in encode(), so that it does not stand in the way of plain text.
+class ChatTemplate;
+
+// A tokenizer's chat templates. One that is missing or cannot be used is an error only in encode(), so that
+// it does not stand in the way of plain text.
 class ChatFormat {
  public:
   // Keeps references.
   ChatFormat(const Definition& definition, const Encoder& encoder);
 
-  // The token after a reply, or kNoToken.
-  std::int32_t end_of_turn() const { return end_of_turn_; }
+  // The tokens that end a reply or a tool call. One may be there twice.
+  std::vector<std::int32_t> stop_tokens() const;
 
   Chat encode(const Conversation& conversation, bool open_reply) const;
 
  private:
-  struct Message {
-    std::string role;
-    std::string content;
+  struct Choice {
+    std::shared_ptr<const ChatTemplate> usable;
+    std::string problem;  // if it is not
   };
 
-  std::string render(std::span<const Message> messages, bool open_reply) const;
-  std::vector<std::int32_t> ids_of(std::span<const Message> messages, bool open_reply) const;
-  void find_end_of_turn();
-  void mark_last_reply(std::span<const Message> messages, Chat& chat) const;
+  static Choice open(const std::string& source, const Definition& definition);
 
-  const Definition& definition_;
   const Encoder& encoder_;
-  jinja::Template template_;
-  std::string problem_;
-  std::int32_t end_of_turn_ = kNoToken;
+  Choice usual_;
+  Choice with_tools_;
 };
 
 // For a base model: Llama 3's format if it has the tokens, and else ChatML. Without a token <|im_end|>, the

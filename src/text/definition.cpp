@@ -99,6 +99,7 @@ class Builder {
     if (chat.is_string()) definition_.chat_template = chat;
     for (const json& named : chat) {
       if (member(named, "name") == "default") definition_.chat_template = named.at("template");
+      if (member(named, "name") == "tool_use") definition_.tool_use_template = named.at("template");
     }
   }
 

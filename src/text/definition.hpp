@@ -49,6 +49,7 @@ struct Definition {
   std::int32_t end_of_document = kNoToken;
   std::vector<std::int32_t> stop_tokens;
   std::string chat_template;
+  std::string tool_use_template;                   // takes its place in a chat that has tools
   std::map<std::string, std::string> token_names;  // bos_token, eos_token and the like, for the template
 };
 

@@ -37,7 +37,7 @@ std::vector<std::int32_t> Tokenizer::stop_tokens() const {
     if (id != kNoToken && std::ranges::find(ids, id) == ids.end()) ids.push_back(id);
   };
   std::ranges::for_each(parts_->definition.stop_tokens, add);
-  add(parts_->chat.end_of_turn());
+  std::ranges::for_each(parts_->chat.stop_tokens(), add);
   return ids;
 }
 
@@ -123,7 +123,9 @@ std::vector<NamedFile> Tokenizer::hugging_face_files(std::optional<Index> contex
 
   std::vector<NamedFile> files = {{"tokenizer.json", file.dump() + "\n"},
                                   {"tokenizer_config.json", config.dump(2) + "\n"}};
-  if (has_chat_template()) files.push_back({"chat_template.jinja", definition.chat_template});
+  // That file would hide the named templates in the configuration.
+  if (has_chat_template() && definition.tool_use_template.empty())
+    files.push_back({"chat_template.jinja", definition.chat_template});
   return files;
 }
 

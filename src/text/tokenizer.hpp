@@ -58,7 +58,7 @@ class Tokenizer {
 
   bool has_chat_template() const;
   // As transformers' apply_chat_template does. With `open_reply`, the ids end where the assistant's next
-  // reply begins, and no response is marked. Throws if there is no template, or one of an unknown kind.
+  // reply begins, and no response is marked. Throws if there is no template, or it leaves something out.
   Chat encode_chat(const Conversation& conversation, bool open_reply) const;
   // The same tokenizer with another template.
   std::unique_ptr<Tokenizer> with_chat_template(std::string source) const;

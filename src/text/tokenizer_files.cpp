@@ -160,6 +160,10 @@ void add_settings(const fs::path& directory, json& description) {
   }
   if (const fs::path chat = directory / "chat_template.jinja"; is_file(chat))
     config["chat_template"] = read_text(chat);
+  if (const fs::path tools = directory / "additional_chat_templates/tool_use.jinja"; is_file(tools)) {
+    config["chat_template"] = {{{"name", "default"}, {"template", config.value("chat_template", "")}},
+                               {{"name", "tool_use"}, {"template", read_text(tools)}}};
+  }
   if (description["type"] == "pair" && is_of_transformers(directory)) {
     complete_gpt2_class(directory, config);
     description["type"] = "hugging_face";

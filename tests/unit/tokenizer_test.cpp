@@ -256,31 +256,6 @@ TEST_F(Altered, WhatWouldGiveOtherIdsIsRefusedByName) {
   }
 }
 
-TEST_F(Altered, AnUnknownTemplateIsRefusedOnlyForChats) {
-  std::string nested;
-  for (int depth = 0; depth < 100; ++depth) nested += "{% if true %}";
-  const std::vector<std::pair<std::string, std::string>> templates = {
-      {"{% for m in messages %}[INST] {{ m.content }}{% endfor %}", "neither ChatML nor Llama 3's"},
-      {"{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}",
-       "add_generation_prompt"},
-      {"{{ messages | tojson }}", "the filter `tojson`"},
-      {"{% set state = namespace(a=1) %}", "the function `namespace`"},
-      {"{% macro a() %}{% endmacro %}", "the statement `macro`"},
-      {"{% if true %}", "without an end"},
-      {"{{ raise_exception('no') }}", "objects: no"},
-      {nested, "nested too deep"}};
-  for (const auto& [source, message] : templates) {
-    const auto tokenizer = open("/config/chat_template", source);
-    EXPECT_EQ(decoded(*tokenizer, encoded(*tokenizer, "text")), "text");
-    EXPECT_THAT(
-        [&] {
-          tokenizer->encode_chat({.messages = nlohmann::ordered_json::array({message_of("user", "a")})},
-                                 true);
-        },
-        is_refused(message));
-  }
-}
-
 TEST_F(Altered, CombiningMarksHaveALimit) {
   std::string marks = "a";
   for (int pair = 0; pair < 1000; ++pair) marks += "\u0307\u0323";
