@@ -8,6 +8,7 @@ option(LOCKSTEP_SANITIZE "Build with the address and undefined-behaviour sanitiz
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Kokkos.cmake)
+include(cmake/Arrow.cmake)
 
 # From the bottom up: a folder links only to those before it.
 add_subdirectory(src/core)

@@ -11,6 +11,18 @@ set(staged ${PROJECT_BINARY_DIR}/staged)
 set(share ${CMAKE_INSTALL_DATADIR}/lockstep)
 file(RELATIVE_PATH bin_to_share ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/lockstep)
 
+# The program looks for its module from its own directory. pyarrow's libraries are on no system, so they come along.
+if(TARGET lockstep_arrow)
+  cmake_path(SET modules NORMALIZE ${CMAKE_INSTALL_BINDIR}/../lib/lockstep)
+  install(TARGETS lockstep_arrow DESTINATION ${modules})
+  if(pyarrow_libraries)
+    set_target_properties(lockstep_arrow PROPERTIES INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH OFF)
+    install(FILES ${pyarrow_libraries} DESTINATION ${modules})
+    file(GLOB notices ${LOCKSTEP_PYARROW}/*.txt ${LOCKSTEP_PYARROW}/../pyarrow-*.dist-info/licenses/*.txt)
+    install(FILES ${notices} DESTINATION ${CMAKE_INSTALL_DOCDIR}/arrow)
+  endif()
+endif()
+
 install(DIRECTORY inputs DESTINATION ${share})
 install(FILES README.md CHANGELOG.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})

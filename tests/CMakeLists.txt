@@ -6,7 +6,7 @@ get_target_property(libraries lockstep LINK_LIBRARIES)
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 lockstep_library(test_support
   SOURCES ${support_sources}
-  PUBLIC ${libraries} GTest::gmock HDF5::HDF5 nlohmann_json::nlohmann_json ZLIB::ZLIB)
+  PUBLIC ${libraries} GTest::gmock HDF5::HDF5 LibArchive::LibArchive nlohmann_json::nlohmann_json ZLIB::ZLIB)
 target_include_directories(lockstep_test_support
   PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
   PRIVATE ${PROJECT_SOURCE_DIR}/kokkos-backends)
@@ -16,6 +16,12 @@ target_compile_definitions(lockstep_test_support PUBLIC
   LOCKSTEP_MPIEXEC="${MPIEXEC_EXECUTABLE}")
 if(TARGET lockstep_simd_AVX3 AND LOCKSTEP_BF16_INSTRUCTIONS)
   set_source_files_properties(support/amx_model.cpp PROPERTIES COMPILE_DEFINITIONS LOCKSTEP_BF16_INSTRUCTIONS)
+endif()
+
+if(TARGET lockstep_arrow)
+  add_executable(write-table arrow/write_table.cpp)
+  target_link_libraries(write-table PRIVATE lockstep_libarrow)
+  target_compile_options(write-table PRIVATE -O0)
 endif()
 
 # The GPU program's share is the kernel suite. Its files compile as for the CPU, so ccache has them.
@@ -35,6 +41,9 @@ foreach(kind unit system)
   # The tests' own code is not worth the optimiser's time.
   target_compile_options(${kind}-tests PRIVATE -O0)
   add_test(NAME ${kind} COMMAND ${kind}-tests)
+  if(TARGET lockstep_arrow)
+    add_dependencies(${kind}-tests lockstep_arrow write-table)
+  endif()
 endforeach()
 file(GLOB fuzz_targets CONFIGURE_DEPENDS fuzz/*_target.cpp)
 target_sources(unit-tests PRIVATE ${fuzz_targets})

@@ -14,6 +14,7 @@
 #include "core/file.hpp"
 #include "core/quantity.hpp"
 #include "ops/gpu.hpp"
+#include "text/encoding.hpp"
 
 namespace lockstep::forecast {
 namespace {
@@ -141,7 +142,7 @@ Measured read_rates(const std::filesystem::path& path) {
   constexpr std::size_t kMostBytes = 1 << 16;
   nlohmann::json json;
   try {
-    json = nlohmann::json::parse(read_file(path, kMostBytes), nullptr, false);
+    json = nlohmann::json::parse(text::to_text(read_file(path, kMostBytes), path.string()), nullptr, false);
   } catch (const std::system_error& error) {
     refuse("cannot be read: " + error.code().message());
   }

@@ -7,4 +7,4 @@ lockstep_library(input
           optimizer_keys.cpp
           run_keys.cpp
           train_keys.cpp
-  PUBLIC lockstep_core lockstep_train)
+  PUBLIC lockstep_core lockstep_text lockstep_train)

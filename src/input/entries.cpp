@@ -10,6 +10,7 @@
 #include "core/error.hpp"
 #include "input/text.hpp"
 #include "input/values.hpp"
+#include "text/encoding.hpp"
 
 namespace lockstep::input {
 namespace {
@@ -115,18 +116,20 @@ Entry entry_of(std::string_view line, const std::string& section, std::string pl
 
 }  // namespace
 
-std::vector<Entry> read_entries(std::string_view text, const std::string& file_name,
+std::vector<Entry> read_entries(std::string_view bytes, const std::string& file_name,
                                 const std::vector<Key>& keys) {
-  const std::vector<std::string> lines = decode_lines(text);
-  if (std::ranges::any_of(lines, [](const std::string& line) { return line.find('\0') != kNone; })) {
+  const std::string text = text::to_text(bytes, file_name);
+  if (text.find('\0') != kNone) {
     throw InputError(fmt::format("{} is not text; give a parameter file, saved as UTF-8", file_name));
   }
   std::vector<Entry> entries;
   std::string section;
-  for (std::size_t index = 0; index < lines.size(); ++index) {
-    const std::string_view line = trim(lines[index]);
+  for (std::size_t at = 0, number = 1; at < text.size(); ++number) {
+    const std::string_view written = std::string_view(text).substr(at, text.find('\n', at) - at);
+    at += written.size() + 1;
+    const std::string_view line = trim(written);
     if (is_blank_or_comment(line)) continue;
-    const std::string place = fmt::format("{}:{}", file_name, index + 1);
+    const std::string place = fmt::format("{}:{}", file_name, number);
     if (line.starts_with('[')) {
       section = section_of(line, place, keys);
     } else {

@@ -20,7 +20,7 @@ struct Entry {
 };
 
 // Both throw InputError for bad syntax and for names that are not in `keys`.
-std::vector<Entry> read_entries(std::string_view text, const std::string& file_name,
+std::vector<Entry> read_entries(std::string_view bytes, const std::string& file_name,
                                 const std::vector<Key>& keys);
 std::vector<Entry> read_overrides(const std::vector<std::string>& words, const std::vector<Key>& keys);
 

@@ -5,8 +5,7 @@
 #include <cstddef>
 #include <numeric>
 
-#include "core/utf16.hpp"
-#include "core/utf8.hpp"
+#include "text/encoding.hpp"
 
 namespace lockstep::input {
 namespace {
@@ -25,43 +24,9 @@ std::size_t trailing_blank(std::string_view text) {
   return blank == kBlanks.end() ? 0 : blank->size();
 }
 
-std::size_t leading_utf8(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text.front());
-  if (lead < 0x80) return 1;
-  if (lead < 0xc2 || lead > 0xf4) return 0;
-  const std::size_t length = 2 + std::size_t{lead >= 0xe0} + std::size_t{lead >= 0xf0};
-  const auto continues = [](char byte) { return (byte & 0xc0) == 0x80; };
-  return text.size() >= length && std::ranges::all_of(text.substr(1, length - 1), continues) ? length : 0;
-}
-
 std::size_t leading_printable(std::string_view text) {
   const auto lead = static_cast<unsigned char>(text.front());
-  return (lead < ' ' && lead != '\t') || lead == 0x7f ? 0 : leading_utf8(text);
-}
-
-// Keeps what is valid UTF-8, and reads each other byte as Windows-1252.
-std::string from_8_bit(std::string_view bytes) {
-  constexpr std::u32string_view kFrom0x80 = U"€\ufffd‚ƒ„…†‡ˆ‰Š‹Œ\ufffdŽ\ufffd\ufffd‘’“”•–—˜™š›œ\ufffdžŸ";
-  std::string text;
-  while (!bytes.empty()) {
-    const std::size_t length = leading_utf8(bytes);
-    const auto byte = static_cast<unsigned char>(bytes.front());
-    if (length == 0) append_utf8(text, byte < 0xa0 ? kFrom0x80[byte - 0x80] : byte);
-    text += bytes.substr(0, length);
-    bytes.remove_prefix(std::max<std::size_t>(length, 1));
-  }
-  return text;
-}
-
-std::string to_utf8(std::string_view bytes) {
-  if (bytes.size() >= 2) {
-    // Without a byte order mark, UTF-16 shows in the zero half of its first character.
-    if (bytes.starts_with("\xff\xfe") || bytes[1] == '\0')
-      return Utf16Decoder(/*big_endian=*/false).decode(bytes);
-    if (bytes.starts_with("\xfe\xff") || bytes[0] == '\0')
-      return Utf16Decoder(/*big_endian=*/true).decode(bytes);
-  }
-  return from_8_bit(bytes);
+  return (lead < ' ' && lead != '\t') || lead == 0x7f ? 0 : text::length_of_first_character(text);
 }
 
 std::size_t edit_distance(std::string_view from, std::string_view to) {
@@ -79,20 +44,6 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 }
 
 }  // namespace
-
-std::vector<std::string> decode_lines(std::string_view bytes) {
-  std::vector<std::string> lines(1);
-  char previous = 0;
-  for (const char byte : to_utf8(bytes)) {
-    if (byte != '\r' && byte != '\n') {
-      lines.back() += byte;
-    } else if (byte == '\r' || previous != '\r') {
-      lines.emplace_back();
-    }
-    previous = byte;
-  }
-  return lines;
-}
 
 bool is_printable(std::string_view text) {
   while (!text.empty() && leading_printable(text) > 0) text.remove_prefix(leading_printable(text));

@@ -8,6 +8,7 @@
 #include "core/error.hpp"
 #include "core/file.hpp"
 #include "core/quantity.hpp"
+#include "text/encoding.hpp"
 #include "text/json.hpp"
 
 namespace lockstep::interchange {
@@ -23,15 +24,22 @@ JsonObject::JsonObject(nlohmann::json members, std::string place)
 }
 
 JsonObject JsonObject::read(const std::filesystem::path& path) {
-  nlohmann::json members;
+  std::string bytes;
   try {
-    if (std::filesystem::file_size(path) > kLargestFile)
-      throw InputError("more than the limit of " + format_bytes(kLargestFile));
-    members = text::parse_json(read_file(path));
-  } catch (const InputError& error) {
-    throw InputError(fmt::format("{} has {}; download or copy it again", path.string(), error.what()));
+    bytes = read_file(path, kLargestFile + 1);
   } catch (const std::system_error& error) {
     throw InputError(fmt::format("cannot read {}: {}", path.string(), error.code().message()));
+  }
+  const auto refusal = [&](const std::string& fault) {
+    return InputError(fmt::format("{} has {}; download or copy it again", path.string(), fault));
+  };
+  if (bytes.size() > kLargestFile) throw refusal("more than the limit of " + format_bytes(kLargestFile));
+  std::string content = text::to_text(bytes, path.string());
+  nlohmann::json members;
+  try {
+    members = text::parse_json(std::move(content));
+  } catch (const InputError& error) {
+    throw refusal(error.what());
   }
   return {std::move(members), path.string()};
 }

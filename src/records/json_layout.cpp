@@ -67,13 +67,14 @@ std::optional<JsonLayout> find_wrapped_array(std::string_view text, std::size_t 
   return std::nullopt;
 }
 
-// As in {"prompt": {"0": "...", "1": "..."}}.
-bool is_table_by_columns(std::string_view text, std::size_t object, const Options& options) {
-  const auto column = member_at(text, object + 1);
-  if (!column || letter_after(text, column->value) != '{') return false;
-  const auto row = member_at(text, column->value + 1);
-  return row && !row->key.empty() && row->key.find_first_not_of("0123456789") == kNone && options.is_used &&
-         options.is_used(column->key);
+// pandas writes {"prompt": {"0": "...", "1": "..."}} by default, or {"columns": [...], "index": [...], ...}.
+bool is_pandas_table(std::string_view text, std::size_t object) {
+  const auto first = member_at(text, object + 1);
+  if (!first) return false;
+  if (letter_after(text, first->value) == '[')
+    return first->key == "columns" && letter_after(text, first->value + 1) == '"';
+  const auto row = member_at(text, first->value + 1);
+  return letter_after(text, first->value) == '{' && row && row->key == "0";
 }
 
 }  // namespace
@@ -85,7 +86,7 @@ bool looks_like_json(std::string_view start) {
   if (!begins_object(start, object)) return are_most_lines_objects(start);
   // Prose may begin by quoting JSON, and go on in the same line.
   const ValueEnd end = end_of_value(start, begin);
-  if (!end.is_found() || has_line_end(start, end.at, skip_blanks(start, end.at))) return true;
+  if (!end.is_found() || has_line_end(start, begin, skip_blanks(start, end.at))) return true;
   const std::size_t next = letter_after(start, end.at) == ',' ? skip_blanks(start, end.at) + 1 : end.at;
   return letter_after(start, next) == '\0' || letter_after(start, next) == start[begin] ||
          are_most_lines_objects(start);
@@ -104,17 +105,18 @@ JsonLayout find_json_layout(const Window& window, const Options& options) {
 
   if (letter_after(text, begin) == '[') {
     const char first = letter_after(text, begin + 1);
-    if (is_named_lines && first != '{' && first != ']') return {};
+    if (first != '{' && first != ']' && (is_named_lines || (is_one_line && are_most_lines_objects(text))))
+      return {};
     return {.container = Container::json_array};
   }
   if (letter_after(text, begin) != '{') return {};
   // A long first line of JSON Lines looks like the only value.
   if (next == '\0' && (end.is_found() || !is_named_lines)) {
     if (auto wrapped = find_wrapped_array(text, begin, options)) return *std::move(wrapped);
-    if (is_table_by_columns(text, begin, options)) {
-      throw InputError(fmt::format(
-          "{} holds a table column by column; write it with pandas' `to_json(orient=\"records\")`",
-          window.path()));
+    if (is_pandas_table(text, begin)) {
+      throw InputError(
+          fmt::format("{} holds a table in one object; write it with pandas' `to_json(orient=\"records\")`",
+                      window.path()));
     }
   }
   if (is_one_line)

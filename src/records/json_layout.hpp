@@ -23,7 +23,7 @@ struct JsonLayout {
   std::vector<std::string> other_keys;
 };
 
-// Throws InputError for a table that pandas has written by columns.
+// Throws InputError for a table that pandas has written as one object.
 JsonLayout find_json_layout(const Window& window, const Options& options);
 
 }  // namespace lockstep::records

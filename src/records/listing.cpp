@@ -56,15 +56,17 @@ void require_readable(const fs::path& path) {
 
 // Of a dataset that `prepare` has written, or is writing.
 bool is_prepared(fs::path path) {
-  if (path.extension() == ".partial") path.replace_extension();
-  if (!is_among(path.extension().string(), {".bin", ".idx", ".json", ".sums", ".mask"})) return false;
-  const auto has = [&](const std::string& extension) {
-    return fs::exists(fs::path(path).replace_extension(extension)) ||
-           fs::exists(fs::path(path).replace_extension(extension + ".partial"));
-  };
-  // Megatron's tool writes no .json, so without the sums that is somebody's data.
-  return path.extension() == ".json" ? has(".sums")
-                                     : has(".idx") || path.extension() != ".bin" || !fs::exists(path);
+  const bool is_partial = path.extension() == ".partial";
+  if (is_partial) path.replace_extension();
+  const std::string extension = path.extension();
+  // These two may also be somebody's data.
+  if (extension == ".json") return is_partial || fs::exists(path.replace_extension(".sums"));
+  if (extension == ".bin") return is_partial || fs::exists(path.replace_extension(".idx"));
+  return is_among(extension, {".idx", ".sums", ".mask"});
+}
+
+bool is_named_as_records(const std::string& file) {
+  return parse_name(file).container.value_or(Container::text) != Container::text;
 }
 
 // What the hub, `datasets` and Spark put beside the shards.
@@ -121,17 +123,14 @@ void refuse_hidden_downloads(const fs::path& directory) {
   }
 }
 
-// Beside records, scripts and notes are no data. In a folder of text, they are part of it.
+// Scripts are no data unless there is nothing else, and Markdown is none beside records.
 void leave_out_scripts(Listing& listing) {
-  const auto has_records = [](const std::string& file) {
-    return parse_name(file).container.value_or(Container::text) != Container::text;
-  };
   const auto is_script = [](const std::string& file) {
     return is_among(parse_name(file).extension, {".py", ".sh", ".ipynb", ".yaml", ".yml", ".toml"});
   };
   const auto is_note = [](const std::string& file) { return parse_name(file).extension == ".md"; };
   if (std::ranges::all_of(listing.files, is_script)) return;
-  const bool are_records = std::ranges::any_of(listing.files, has_records);
+  const bool are_records = std::ranges::any_of(listing.files, is_named_as_records);
   const auto rest = std::ranges::stable_partition(listing.files, [&](const std::string& file) {
     return !is_script(file) && !(are_records && is_note(file));
   });
@@ -139,7 +138,7 @@ void leave_out_scripts(Listing& listing) {
   listing.files.erase(rest.begin(), rest.end());
 }
 
-// The words of a name that stand for a split, by the split that `datasets` takes them for.
+// The split that `datasets` takes a name for, and the word that says so.
 std::optional<std::pair<std::string, std::string>> split_in(const std::string& name) {
   const std::string lower = lower_case(name);
   constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyz";
@@ -169,16 +168,12 @@ void refuse_several_splits(const fs::path& directory, const std::vector<std::str
       }
       above /= part;
     }
-    if (!split && unnamed.empty() && parse_name(file).container.value_or(Container::text) != Container::text)
-      unnamed = file;
+    if (!split && unnamed.empty() && is_named_as_records(file)) unnamed = file;
   }
-  // Records beside a held-out split are the training set. Among texts, a title may have such a word by
-  // chance.
+  // Records beside a held-out split are the training set.
   if (!patterns.empty() && !unnamed.empty()) patterns.emplace("train", unnamed);
-  if (patterns.size() < 2 || !patterns.contains("train")) {
-    const bool are_records = parse_name(files.front()).container.value_or(Container::text) != Container::text;
-    if (patterns.size() < 2 || !are_records) return;
-  }
+  // Among texts, titles may have such words by chance.
+  if (patterns.size() < 2 || (!patterns.contains("train") && !is_named_as_records(files.front()))) return;
   std::vector<std::string> named;
   for (const auto& [split, pattern] : patterns) named.push_back(pattern);
   throw InputError(
@@ -204,7 +199,7 @@ void refuse_several_forms(const fs::path& directory, const std::vector<std::stri
     const std::string stem = name.container ? name.stem : name.stem + name.extension;
     const auto [same, is_new] = by_stem.emplace(fs::path(file).replace_filename(stem), file);
     if (!is_new) refuse(same->second, file);
-    if (name.container.value_or(Container::text) == Container::text) continue;
+    if (!is_named_as_records(file)) continue;
     const Container kind = name.container == Container::json_array ? Container::json_lines : *name.container;
     if (!first) first.emplace(kind, file);
     if (first->first != kind) refuse(first->second, file);

@@ -11,7 +11,8 @@ namespace lockstep::records {
 // A source that makes its rows one by one.
 class RowSource : public WindowSource {
  public:
-  using WindowSource::WindowSource;
+  RowSource(Window window, Container container, Index first_row = 1)
+      : WindowSource(std::move(window), container), row_(first_row) {}
 
   std::optional<Batch> next() final {
     Batch batch{.first_row = row_};
@@ -35,7 +36,7 @@ class RowSource : public WindowSource {
   void pass_row() { ++row_; }
 
  private:
-  Index row_ = 1;
+  Index row_;
   std::string problem_;
 };
 

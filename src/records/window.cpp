@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "records/source.hpp"
-
 namespace lockstep::records {
 
 Window::Window(std::string path, std::unique_ptr<Feed> feed, std::string_view start,

@@ -4,27 +4,16 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <vector>
 
-#include "core/index.hpp"
+#include "records/feed.hpp"
+#include "records/source.hpp"
 #include "text/encoding.hpp"
 
 namespace lockstep::records {
 
 constexpr std::size_t kNone = std::string_view::npos;
-
-// Where a window's bytes come from.
-class Feed {
- public:
-  virtual ~Feed() = default;
-
-  // The next piece, cut at a place that depends on nothing but the file. Empty only at the end.
-  virtual std::string read() = 0;
-  virtual Index stored_bytes_read() const = 0;
-  virtual std::vector<std::string> unread_columns() const { return {}; }
-  // For bytes that the encoding does not have.
-  virtual std::string_view remedy() const = 0;
-};
+// How much of a file is seen before its kind is decided.
+constexpr std::size_t kLookahead = 4 * kBatchBytes;
 
 // The text of a file that has been read and not yet used. It may hold text::kInvalidByte.
 class Window {

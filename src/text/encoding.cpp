@@ -34,13 +34,14 @@ UConverter* open_converter(const std::string& encoding) {
   return converter;
 }
 
-// Half a surrogate pair, which UTF-8 cannot hold, so that the other converter puts its substitute there.
+// Half a surrogate pair, which UTF-8 cannot hold, so that the other converter puts its substitute there. A
+// character follows, since that converter holds back a half that comes last, and may then lose it.
 void mark_invalid(const void* /*context*/, UConverterToUnicodeArgs* arguments, const char* /*bytes*/,
                   std::int32_t /*count*/, UConverterCallbackReason reason, UErrorCode* status) {
   if (reason > UCNV_IRREGULAR) return;
-  constexpr UChar kHalf = 0xdfff;
+  constexpr std::array<UChar, 2> kMark = {0xdfff, 0xfffd};
   *status = U_ZERO_ERROR;
-  ucnv_cbToUWriteUChars(arguments, &kHalf, 1, 0, status);
+  ucnv_cbToUWriteUChars(arguments, kMark.data(), kMark.size(), 0, status);
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ struct UConverter;
 // The one place where bytes become text: UTF-8 with LF line ends, and without a byte-order mark.
 namespace lockstep::text {
 
-// Stands for bytes that the encoding does not have. UTF-8 never holds it.
+// Marks the place of bytes that the encoding does not have. UTF-8 never holds it.
 constexpr char kInvalidByte = '\xff';
 
 // Converts a file a piece at a time. A piece may end anywhere, and the text ends with a whole character.

@@ -21,8 +21,6 @@ class Reader {
   explicit Reader(std::string path);
 
   const std::string& path() const { return file_.path(); }
-  // Before unpacking.
-  Index stored_bytes_read() const { return file_.stored_bytes_read(); }
 
   // The start of what is left to read: empty only at the end. Valid until the next call.
   std::string_view peek();

@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "core/utf8.hpp"
 #include "text/definition.hpp"
+#include "text/encoding.hpp"
 
 namespace lockstep::text {
 namespace {
@@ -29,7 +29,7 @@ constexpr std::array<int, 256 + 68> kBytes = [] {
 
 std::string spelling_of(unsigned char byte) {
   std::string spelling;
-  append_utf8(spelling, kCodes[byte]);
+  append_character(spelling, kCodes[byte]);
   return spelling;
 }
 

@@ -1,5 +1,6 @@
 // Links: src/input/megatron/given.cpp src/input/megatron/hjson.cpp src/input/megatron/options.cpp
 // Links: src/input/megatron/*_table.cpp src/input/text.cpp src/input/values.cpp src/core/*.cpp
+// Links: src/text/encoding.cpp -licuuc
 #include "fuzz/target.hpp"
 #include "input/megatron/given.hpp"
 #include "input/text.hpp"

@@ -1,4 +1,4 @@
-// Links: src/input/*.cpp src/core/*.cpp src/train/batch_sizes.cpp
+// Links: src/input/*.cpp src/core/*.cpp src/train/batch_sizes.cpp src/text/encoding.cpp -licuuc
 #include "core/file.hpp"
 #include "fuzz/target.hpp"
 #include "input/parameters.hpp"

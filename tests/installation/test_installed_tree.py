@@ -40,6 +40,14 @@ class InstalledTree(unittest.TestCase):
     def test_a_first_day(self) -> None:
         self.assertIn("Identical.", self.bash('"$sources/tests/installation/first-day"'))
 
+    def test_the_program_finds_arrow_in_the_moved_tree(self) -> None:
+        if "Arrow" not in self.bash("lockstep --version"):
+            self.skipTest("this build is without Arrow")
+        (self.scratch / "a.csv").write_text("text\nwords\n")
+        self.assertIn("CSV", self.bash("lockstep prepare a.csv --output words"))
+        self.assertNotIn("libarrow", self.bash('ldd "$prefix/bin/lockstep"'))
+        self.assertNotIn("pyarrow-", self.bash('ldd "$prefix/lib/lockstep/arrow.so"'))
+
     def test_job_scripts_find_the_program_and_their_library(self) -> None:
         for script in self.prefix.glob("share/lockstep/jobs/[slp]*.sh"):
             marked = re.findall(r"# ---- Edit from here.*# ---- to here", script.read_text(), re.DOTALL)[0]

@@ -60,10 +60,12 @@ TEST(Parameters, ReadsWhatWindowsEditorsWrite) {
     little += {static_cast<char>(unit), static_cast<char>(unit >> 8)};
     big += {static_cast<char>(unit >> 8), static_cast<char>(unit)};
   }
-  for (const std::string& text : {little, big, little.substr(2), big.substr(2)}) {
+  for (const std::string& text : {little, big}) {
     EXPECT_EQ(load(text).job().run.dir, "größe-😀");
+    EXPECT_THAT(error_from([&] { load(text.substr(2)); }), HasSubstr("UTF-8"));
   }
-  EXPECT_EQ(job_with("run.dir =\xa0\x93gr\xf6sse\x94").run.dir, "grösse");
+  EXPECT_THAT(error_from([] { load("[run]\r\ndir = gr\xf6sse"); }),
+              HasSubstr(":2: the text is not valid UTF-8; save the file as UTF-8"));
 }
 
 TEST(Parameters, PathsSurvive) {

@@ -1,8 +1,8 @@
 # shellcheck shell=bash disable=SC2154  # setup.sh sets $cache
 # Finds out what is missing, and gets it from the distribution. A need is the name of a program, of a CMake
-# package in $cmake_packages, `fortunes` or `libfuzzer`.
+# package in $cmake_packages, `fortunes`, `libfuzzer` or `pip`.
 
-cmake_packages=(MPI HDF5 Boost fmt nlohmann_json ICU ZLIB LibArchive protozero hwy uring GTest)
+cmake_packages=(MPI HDF5 Boost fmt nlohmann_json ICU ZLIB LibArchive protozero Arrow hwy uring GTest)
 
 # A home directory may be shared by machines with different systems.
 # shellcheck source=/dev/null
@@ -35,6 +35,7 @@ packages_for() {
     c++:*) echo g++ ;;
     ninja:*) echo ninja-build ;;
     python3:*) echo python3-venv ;;
+    pip:*) echo python3-pip ;;
     Boost:*) echo libboost-program-options-dev ;;
     fmt:*) echo libfmt-dev ;;
     nlohmann_json:*) echo nlohmann-json3-dev ;;
@@ -89,6 +90,7 @@ have_need() {
       ((BASH_REMATCH[1] * 100 + BASH_REMATCH[2] >= 321)) ;;
     ninja) have ninja || have make ;;
     python3) have python3 && python3 -c 'import ensurepip' 2>/dev/null ;;
+    pip) run_pip --version &>/dev/null ;;
     fortunes) fortunes_directory >/dev/null ;;
     libfuzzer) have clang++ && [[ $(find -L "$(clang++ -print-resource-dir)" -name 'libclang_rt.fuzzer*') ]] ;;
     *) have "$1" ;;
@@ -211,7 +213,7 @@ report_missing() {
       if ! is_among "$need" MPI HDF5 || have mpicxx; then continue; fi
     fi
     case $need in
-      ccache | curl | xz | uring) ;; # a build may do without
+      ccache | curl | xz | uring | pip) ;; # a build may do without
       hwy) warn "missing: $line" ;;
       *) lines+=("$line") ;;
     esac

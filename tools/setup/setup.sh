@@ -46,6 +46,8 @@ exclusively() {
 source tools/setup/packages.sh
 # shellcheck source=tools/setup/kokkos.sh
 source tools/setup/kokkos.sh
+# shellcheck source=tools/setup/arrow.sh
+source tools/setup/arrow.sh
 # shellcheck source=tools/setup/python.sh
 source tools/setup/python.sh
 
@@ -76,7 +78,7 @@ provide_cudnn_frontend() {
     rm -rf "$partial"
 }
 
-# configure PRESET [CMAKE_OPTION...]: provides the Kokkos that the preset needs, and runs CMake.
+# configure PRESET [CMAKE_OPTION...]: provides the Kokkos and the Arrow that the preset needs, and runs CMake.
 configure() {
   local preset=$1 variant=openmp options=()
   shift
@@ -87,6 +89,10 @@ configure() {
   exclusively provide_kokkos "$variant"
   if [[ $variant == cuda ]] && exclusively provide_cudnn_frontend; then
     options+=("-DCUDNN_FRONTEND_ROOT=$cudnn_frontend")
+  fi
+  if [[ $variant != cuda && $* != *-DLOCKSTEP_ARROW=OFF* ]]; then
+    exclusively provide_arrow
+    options+=("-DLOCKSTEP_PYARROW=$pyarrow")
   fi
   if have ccache; then
     export CCACHE_BASEDIR=$PWD

@@ -11,8 +11,8 @@
 
 #include "core/error.hpp"
 #include "core/quantity.hpp"
-#include "core/utf8.hpp"
 #include "input/text.hpp"
+#include "text/encoding.hpp"
 
 namespace lockstep::input::megatron {
 namespace {
@@ -109,7 +109,7 @@ class Reader {
       char32_t code = utf16_unit();
       if ((code & 0xfc00) == 0xd800 && take("\\u"))
         code = 0x10000 + ((code & 0x3ff) << 10 | (utf16_unit() & 0x3ff));
-      return append_utf8(text, code);
+      return text::append_character(text, code);
     }
     const std::size_t which = rest_.empty() ? kNone : kLetters.find(rest_.front());
     if (which == kNone) fail("a backslash begins no escape", "write it as \\\\");
@@ -225,7 +225,7 @@ Document read_hjson(std::string_view bytes, const std::string& file_name) {
     throw InputError(fmt::format("{} is larger than {}; give DeepSpeed's configuration", file_name,
                                  format_bytes(kMostJsonBytes)));
   }
-  const std::string text = fmt::format("{}\n", fmt::join(decode_lines(bytes), "\n"));
+  const std::string text = text::to_text(bytes, file_name) + "\n";
   if (text.find('\0') != kNone)
     throw InputError(fmt::format("{} is not text; give a JSON file, saved as UTF-8", file_name));
   return Reader(text, file_name).read();

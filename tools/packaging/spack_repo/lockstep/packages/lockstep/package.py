@@ -12,6 +12,7 @@ class Lockstep(CMakePackage):
 
     version("main", branch="main")
 
+    variant("arrow", default=True, description="Read Parquet and CSV files")
     variant("tools", default=True, description="Python and its packages, for lockstep-report and the like")
 
     depends_on("c", type="build")
@@ -20,6 +21,7 @@ class Lockstep(CMakePackage):
     depends_on("mpi")
     depends_on("hdf5@1.10:+mpi")
     depends_on("kokkos@4:+openmp~cuda~rocm~sycl")
+    depends_on("arrow@21:+csv+ipc+parquet+brotli+lz4+snappy+zlib+zstd", when="+arrow")
     depends_on("boost+program_options")
     depends_on("fmt@9:")
     depends_on("highway@1:")
@@ -38,6 +40,7 @@ class Lockstep(CMakePackage):
     def cmake_args(self) -> list[str]:
         return [
             self.define("LOCKSTEP_TESTS", self.run_tests),
+            self.define_from_variant("LOCKSTEP_ARROW", "arrow"),
             self.define("MPI_CXX_COMPILER", self.spec["mpi"].mpicxx),
             self.define("HDF5_ROOT", self.spec["hdf5"].prefix),
         ]

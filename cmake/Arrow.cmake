@@ -1,0 +1,30 @@
+# Defines lockstep_libarrow if there is an Apache Arrow with Parquet and CSV: an installed one, or else the one in
+# a pyarrow package. tools/setup uses this file too.
+option(LOCKSTEP_ARROW "Read Parquet, Arrow and CSV files, if Apache Arrow is found" ON)
+set(LOCKSTEP_PYARROW "" CACHE PATH "The folder of a pyarrow package from PyPI, for want of an installed Arrow")
+if(NOT LOCKSTEP_ARROW OR Kokkos_ENABLE_CUDA)
+  return()
+endif()
+
+# Arrow's own check of the version accepts no later major one.
+find_package(Arrow CONFIG QUIET)
+if(Arrow_FOUND AND Arrow_VERSION VERSION_GREATER_EQUAL 21 AND ARROW_CSV)
+  find_package(Parquet CONFIG QUIET HINTS ${Arrow_DIR}/../Parquet)
+endif()
+if(LOCKSTEP_PYARROW)
+  file(GLOB pyarrow_libraries ${LOCKSTEP_PYARROW}/libarrow.so.* ${LOCKSTEP_PYARROW}/libparquet.so.*)
+endif()
+
+if(TARGET Parquet::parquet_shared)
+  set(pyarrow_libraries "")
+  add_library(lockstep_libarrow INTERFACE)
+  target_link_libraries(lockstep_libarrow INTERFACE Parquet::parquet_shared Arrow::arrow_shared)
+elseif(pyarrow_libraries)
+  add_library(lockstep_libarrow INTERFACE)
+  target_include_directories(lockstep_libarrow SYSTEM INTERFACE ${LOCKSTEP_PYARROW}/include)
+  target_link_libraries(lockstep_libarrow INTERFACE ${pyarrow_libraries})
+  file(STRINGS ${LOCKSTEP_PYARROW}/include/arrow/util/config.h line REGEX "ARROW_VERSION_STRING")
+  string(REGEX MATCH "[0-9.]+" Arrow_VERSION "${line}")
+else()
+  message(STATUS "Apache Arrow 21 or newer was not found, so Parquet, Arrow and CSV files will be refused.")
+endif()
