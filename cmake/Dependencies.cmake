@@ -11,7 +11,7 @@ find_package(Threads REQUIRED)
 find_package(Boost CONFIG REQUIRED COMPONENTS program_options)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
-find_package(ICU 60 REQUIRED COMPONENTS uc)
+find_package(ICU 60 REQUIRED COMPONENTS uc i18n)
 find_package(ZLIB REQUIRED)
 find_package(LibArchive 3.3.3 REQUIRED)
 

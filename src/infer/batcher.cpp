@@ -111,7 +111,7 @@ class Batcher {
     apply_rules(request, ids, logits);
     ids.push_back(sampler_.pick(logits, request.sampling, sequence.key.at(std::ssize(ids))));
     const bool stop_id = std::ranges::count(request.stop_ids, ids.back()) > 0;
-    if (!stop_id) show(sequence, sequence.stream.add(tokenizer_.decode(ids.back())));
+    if (!stop_id) show(sequence, sequence.stream.add(newest_bytes(sequence)));
 
     const auto first_new = ids.begin() + std::ssize(request.prompt);
     Ending ending = Ending::stop;
@@ -122,6 +122,14 @@ class Batcher {
     show(sequence, sequence.stream.finish());
     finished_[sequence.number] = {{first_new, ids.end()}, std::move(sequence.text), ending};
     slot.reset();
+  }
+
+  // A reply to a prompt that ends with a special token begins a text. Any other continues the prompt's.
+  std::string newest_bytes(const Sequence& sequence) const {
+    const std::vector<std::int32_t>& prompt = sequence.request.prompt;
+    const bool is_first = sequence.ids.size() == prompt.size() + 1 && tokenizer_.is_special(prompt.back());
+    const std::int32_t id = sequence.ids.back();
+    return is_first ? tokenizer_.decode_first(id) : std::string(tokenizer_.decode(id));
   }
 
   // Appends the id's bytes.

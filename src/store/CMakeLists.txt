@@ -3,5 +3,5 @@ lockstep_library(store
           directory_lock.cpp disk_space.cpp element_file.cpp event_file.cpp hdf5.cpp history.cpp metrics.cpp
           read_at.cpp retention.cpp row_file.cpp run_directory.cpp run_files.cpp safetensors.cpp stored_matrix.cpp
   PUBLIC lockstep_comm Threads::Threads
-  PRIVATE lockstep_text HDF5::HDF5 nlohmann_json::nlohmann_json)
+  PRIVATE lockstep_protozero lockstep_text HDF5::HDF5 nlohmann_json::nlohmann_json)
 set_source_files_properties(checksum.cpp stored_matrix.cpp PROPERTIES COMPILE_OPTIONS -O3)

@@ -9,13 +9,13 @@
 #include <chrono>
 #include <fstream>
 #include <functional>
+#include <protozero/pbf_reader.hpp>
+#include <protozero/pbf_writer.hpp>
 #include <set>
 
 #include "store/checksum.hpp"
 
 // A file is a row of records: u64 length, its checksum, an Event in Protocol Buffers' encoding, its checksum.
-// The few fields that a scalar needs are written by hand, which spares every site the library and its
-// compiler.
 namespace lockstep::store {
 namespace {
 
@@ -25,16 +25,15 @@ static_assert(std::endian::native == std::endian::little);
 
 constexpr std::string_view kEventsPrefix = "events.out.tfevents.";
 
-// A field's number times 8, plus its wire type.
-constexpr char kEventWallTime = 1 * 8 + 1;
-constexpr char kEventStep = 2 * 8 + 0;
-constexpr char kEventFileVersion = 3 * 8 + 2;
-constexpr char kEventSummary = 5 * 8 + 2;
-constexpr char kSummaryValue = 1 * 8 + 2;
-constexpr char kValueTag = 1 * 8 + 2;
-constexpr char kValueScalar = 2 * 8 + 5;
+// The fields of TensorFlow's event.proto and summary.proto.
+constexpr protozero::pbf_tag_type kEventWallTime = 1;
+constexpr protozero::pbf_tag_type kEventStep = 2;
+constexpr protozero::pbf_tag_type kEventFileVersion = 3;
+constexpr protozero::pbf_tag_type kEventSummary = 5;
+constexpr protozero::pbf_tag_type kSummaryValue = 1;
+constexpr protozero::pbf_tag_type kValueTag = 1;
+constexpr protozero::pbf_tag_type kValueScalar = 2;
 
-constexpr std::size_t kStepOffset = 1 + sizeof(double) + 1;
 constexpr std::size_t kHeaderBytes = sizeof(std::uint64_t) + sizeof(std::uint32_t);
 constexpr std::size_t kLongestEvent = 256;
 
@@ -44,19 +43,27 @@ void append_fixed(std::string& bytes, Number number) {
   bytes.append(raw.data(), raw.size());
 }
 
-void append_varint(std::string& bytes, char field, std::uint64_t number) {
-  bytes += field;
-  for (; number >= 0x80; number >>= 7) bytes += static_cast<char>(number | 0x80);
-  bytes += static_cast<char>(number);
+protozero::pbf_writer begin_event(std::string& bytes, Index x) {
+  const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
+  bytes.clear();
+  protozero::pbf_writer event(bytes);
+  event.add_double(kEventWallTime, now.count());
+  event.add_int64(kEventStep, x);
+  return event;
 }
 
-std::uint64_t read_varint(std::string_view bytes) {
-  std::uint64_t number = 0;
-  for (std::size_t at = 0; at < std::min<std::size_t>(bytes.size(), 10); ++at) {
-    number |= static_cast<std::uint64_t>(bytes[at] & 0x7f) << (7 * at);
-    if ((bytes[at] & 0x80) == 0) break;
+// Whether the event is a point of the main axis beyond `last_x`, or no event at all.
+bool is_beyond(const std::string& bytes, Index last_x) try {
+  constexpr auto kMessage = protozero::pbf_wire_type::length_delimited;
+  protozero::pbf_reader event(bytes);
+  if (!event.next(kEventStep, protozero::pbf_wire_type::varint) || event.get_int64() <= last_x) return false;
+  for (const protozero::pbf_tag_type field : {kEventSummary, kSummaryValue}) {
+    if (!event.next(field, kMessage)) return true;
+    event = event.get_message();
   }
-  return number;
+  return !event.next(kValueTag, kMessage) || event.get_string().find(" vs ") == std::string::npos;
+} catch (const protozero::exception&) {
+  return true;
 }
 
 // CRC-32C, rotated and offset as TensorFlow's records have it.
@@ -75,14 +82,12 @@ Index length_through(const fs::path& path, Index last_x) {
   std::string event;
   for (std::array<char, sizeof(std::uint64_t)> size{}; file.read(size.data(), size.size()); ++records) {
     const auto bytes = std::bit_cast<std::uint64_t>(size);
-    if (bytes <= kStepOffset || bytes > kLongestEvent) break;
+    if (bytes == 0 || bytes > kLongestEvent) break;
     event.resize(bytes);
     std::array<char, sizeof(std::uint32_t)> crc{};
     file.ignore(crc.size()).read(event.data(), std::ssize(event)).read(crc.data(), crc.size());
     if (!file || std::bit_cast<std::uint32_t>(crc) != masked_crc(event)) break;
-    const std::string_view rest =
-        std::string_view(event).substr(kStepOffset, bytes - kStepOffset - sizeof(float));
-    if (rest.find(" vs ") == std::string_view::npos && static_cast<Index>(read_varint(rest)) > last_x) break;
+    if (is_beyond(event, last_x)) break;
     length += static_cast<Index>(kHeaderBytes + bytes + crc.size());
   }
   return records > 1 ? length : 0;  // the first states the version
@@ -119,24 +124,19 @@ fs::path cut_earlier_files(const fs::path& directory, const fs::path& run, Index
 
 EventFile::EventFile(const fs::path& directory, const fs::path& run, Index resumed_x)
     : file_(cut_earlier_files(directory, run, resumed_x), O_WRONLY | O_CREAT | O_TRUNC) {
-  constexpr std::string_view kVersion = "brain.Event:2";
-  begin_event(0);
-  append_varint(event_, kEventFileVersion, kVersion.size());
-  event_ += kVersion;
+  begin_event(event_, 0).add_string(kEventFileVersion, "brain.Event:2");
   end_event();
   flush();
 }
 
 void EventFile::add(std::string_view tag, std::string_view tag_suffix, Index x, double value) {
-  // Tags are so short that each length takes one byte.
-  const std::size_t tag_bytes = tag.size() + tag_suffix.size();
-  const std::size_t value_bytes = 2 + tag_bytes + 1 + sizeof(float);
-  begin_event(x);
-  append_varint(event_, kEventSummary, 2 + value_bytes);
-  append_varint(event_, kSummaryValue, value_bytes);
-  append_varint(event_, kValueTag, tag_bytes);
-  event_.append(tag).append(tag_suffix) += kValueScalar;
-  append_fixed(event_, static_cast<float>(value));
+  {  // the lengths are filled in as the writers end
+    protozero::pbf_writer event = begin_event(event_, x);
+    protozero::pbf_writer summary(event, kEventSummary);
+    protozero::pbf_writer point(summary, kSummaryValue);
+    point.add_string(kValueTag, tag_.assign(tag).append(tag_suffix));
+    point.add_float(kValueScalar, static_cast<float>(value));
+  }
   end_event();
 }
 
@@ -144,13 +144,6 @@ void EventFile::flush() {
   file_.write_at(length_, std::as_bytes(std::span(records_)));
   length_ += std::ssize(records_);
   records_.clear();
-}
-
-void EventFile::begin_event(Index x) {
-  const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
-  event_ = kEventWallTime;
-  append_fixed(event_, now.count());
-  append_varint(event_, kEventStep, x);
 }
 
 void EventFile::end_event() {

@@ -24,12 +24,11 @@ class EventFile {
   void sync() const { file_.sync(); }
 
  private:
-  void begin_event(Index x);
   void end_event();
 
   File file_;
   Index length_ = 0;
-  std::string event_, records_;
+  std::string tag_, event_, records_;
 };
 
 }  // namespace lockstep::store

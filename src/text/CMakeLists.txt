@@ -7,6 +7,8 @@ lockstep_library(text
   PUBLIC lockstep_core
   PRIVATE ICU::uc nlohmann_json::nlohmann_json ZLIB::ZLIB)
 target_sources(lockstep_text PRIVATE byte_stream.cpp encoding.cpp reader.cpp signatures.cpp)
-target_link_libraries(lockstep_text PRIVATE LibArchive::LibArchive)
+target_sources(lockstep_text PRIVATE decoding.cpp description.cpp normalizer.cpp pattern.cpp pre_tokenizer.cpp
+               regex_syntax.cpp token_finder.cpp tokenizer_classes.cpp tokenizer_versions.cpp vocabulary.cpp)
+target_link_libraries(lockstep_text PRIVATE ICU::i18n LibArchive::LibArchive lockstep_protozero)
 # g++ takes the files that are compiled together for headers, where a field of a private type would be a mistake.
 target_compile_options(lockstep_text PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)

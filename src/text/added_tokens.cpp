@@ -52,7 +52,7 @@ std::vector<NamedToken> named_tokens(const json& config) {
 // The tokenizers library goes by the order of added tokens, and not by their stated ids.
 class AddedList {
  public:
-  explicit AddedList(const json& vocabulary) : vocabulary_(vocabulary), next_(std::ssize(vocabulary)) {}
+  explicit AddedList(const Vocabulary& vocabulary) : vocabulary_(vocabulary), next_(std::ssize(vocabulary)) {}
 
   json* find(const std::string& content) {
     const auto found = places_.find(content);
@@ -62,7 +62,7 @@ class AddedList {
   void add(json token, std::string_view source) {
     const std::string content = token.at("content");
     if (!places_.emplace(content, tokens_.size()).second) return;
-    const json id = vocabulary_.contains(content) ? vocabulary_[content] : json(next_++);
+    const json id = vocabulary_.contains(content) ? json(vocabulary_.find(content)) : json(next_++);
     if (token.value("id", id) != id) {
       throw InputError(fmt::format(
           "{} gives the added token {} the id {}, where transformers gives it {}; number the added "
@@ -77,7 +77,7 @@ class AddedList {
   const json& tokens() const { return tokens_; }
 
  private:
-  const json& vocabulary_;
+  const Vocabulary& vocabulary_;
   Index next_;
   json tokens_ = json::array();
   std::map<std::string, std::size_t> places_;
@@ -85,9 +85,8 @@ class AddedList {
 
 }  // namespace
 
-void gather_added_tokens(json& file, const json& config, const json& older) {
-  const json& vocabulary = member(member(file, "model"), "vocab");
-  if (!vocabulary.is_object()) return;  // define() says what it is
+void gather_added_tokens(json& file, const Vocabulary& vocabulary, const json& config, const json& older) {
+  if (vocabulary.size() == 0) return;  // define() says what it is
   AddedList list(vocabulary);
   for (const json& token : member(file, "added_tokens")) list.add(token, "tokenizer.json");
 

@@ -3,62 +3,57 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "core/error.hpp"
 #include "text/json.hpp"
 #include "text/pipeline.hpp"
+#include "text/spelling.hpp"
 
 namespace lockstep::text {
 namespace {
 
 using nlohmann::json;
 
-constexpr std::int32_t kMostTokens = 1 << 22;
 constexpr std::size_t kLongestAddedToken = 1024;
-
-std::int32_t checked_id(const json& id, const std::string& token) {
-  if (!id.is_number_integer() || id < 0 || id >= kMostTokens) {
-    throw InputError(fmt::format("the id {} of {} is not a whole number from 0 to {}", excerpt(id),
-                                 excerpt(token), kMostTokens - 1));
-  }
-  return id;
-}
 
 class Builder {
  public:
   Builder(const json& file, Definition& definition)
-      : file_(file), model_(file.at("model")), vocabulary_(model_.at("vocab")), definition_(definition) {}
+      : file_(file),
+        model_(file.at("model")),
+        vocabulary_(definition.description.vocabulary),
+        definition_(definition) {}
 
   void read_vocabulary() {
-    if (!vocabulary_.is_object()) throw InputError("the vocabulary is not a map from tokens to ids");
-    const bool ignore_merges = member(model_, "ignore_merges") == true;
-    for (const auto& [spelling, value] : vocabulary_.get_ref<const json::object_t&>()) {
-      const std::int32_t id = checked_id(value, spelling);
-      const std::optional<std::string> bytes = bytes_of(spelling);
-      set_token(id, bytes.value_or(spelling));
-      if (bytes && ignore_merges) definition_.whole_pieces.push_back(id);
-    }
-    for (int byte = 0; byte < 256; ++byte) definition_.byte_ids[byte] = find(spelling_of(byte));
-    if (const json& unknown = member(model_, "unk_token"); !unknown.is_null()) {
-      if (const std::int32_t id = find(unknown); id != kNoToken) definition_.unknown = id;
-    }
-    if (definition_.as_megatron) definition_.unknown = 0;
+    if (!model_.at("vocab").is_object()) throw InputError("the vocabulary is not a map from tokens to ids");
+    definition_.spellings.reserve(vocabulary_.size());
+    for (std::size_t number = 0; number < vocabulary_.size(); ++number)
+      set_spelling(vocabulary_.token(number).id, vocabulary_.token(number).spelling);
+    definition_.tokens.reserve(definition_.spellings.size());
+    std::vector<std::string> alone;
+    for (const std::string& spelling : definition_.spellings)
+      definition_.tokens.push_back(spelling.empty() ? "" : bytes_amid_text(spelling, alone));
+
+    for (int byte = 0; byte < 256; ++byte)
+      definition_.fallback_ids[byte] =
+          definition_.byte_fallback ? find(fallback_spelling_of(byte)) : kNoToken;
+    if (const json& unknown = member(model_, "unk_token"); !unknown.is_null())
+      definition_.unknown = find(unknown.get<std::string>());
   }
 
   void read_merges() {
-    for (const json& merge : model_.at("merges")) {
-      const std::string left = merge.is_string() ? merge : merge.at(0);
-      const std::size_t space = merge.is_string() ? left.find(' ') : left.size();
-      const std::string first = left.substr(0, space);
-      const std::string second = merge.is_string() ? left.substr(space + 1) : merge.at(1).get<std::string>();
-      const Merge ids{find(first), find(second), find(first + second)};
-      if (space == std::string::npos || std::min({ids.left, ids.right, ids.joined}) == kNoToken) {
-        throw InputError(
-            fmt::format("merge {}, {}, is not of two tokens that the vocabulary has, apart and joined; use "
-                        "the vocabulary and the merges of one model",
-                        definition_.merges.size() + 1, excerpt(merge)));
+    if (!model_.at("merges").is_array()) throw InputError("the merges are not a list");
+    definition_.merges = vocabulary_.ids_of_merges();
+    for (std::size_t rank = 0; rank < vocabulary_.merge_count(); ++rank) {
+      const auto [left, right, joined] = vocabulary_.merge(rank);
+      const Merge& ids = definition_.merges[rank];
+      if (left.empty() || right.empty() || std::min({ids.left, ids.right, ids.joined}) == kNoToken) {
+        throw InputError(fmt::format(
+            "merge {}, {} and {}, is not of two tokens that the vocabulary has, apart and joined; use "
+            "the vocabulary and the merges of one model",
+            rank + 1, excerpt(left), excerpt(right)));
       }
-      definition_.merges.push_back(ids);
     }
   }
 
@@ -67,11 +62,8 @@ class Builder {
   }
 
   void read_config(const json& config) {
-    for (const char* key : {"add_prefix_space", "add_eos_token", "split_special_tokens", "add_bos_token"}) {
-      if (member(config, key) != true) continue;
-      if (key == std::string_view("add_bos_token") && definition_.begin_of_text) continue;
-      throw InputError(fmt::format("{} = true in tokenizer_config.json is not supported", key));
-    }
+    if (member(config, "split_special_tokens") == true)
+      throw InputError("split_special_tokens = true in tokenizer_config.json is not supported");
     for (const auto& item : member(config, "added_tokens_decoder").items()) {
       add(item.value(), parse_json(item.key()));
     }
@@ -104,18 +96,19 @@ class Builder {
   }
 
  private:
-  std::int32_t find(const std::string& spelling) const {
-    const auto found = vocabulary_.find(spelling);
-    return found == vocabulary_.end() ? kNoToken : found->get<std::int32_t>();
+  std::int32_t find(std::string_view spelling) const { return vocabulary_.find(spelling); }
+
+  std::string bytes_amid_text(const std::string& spelling, std::vector<std::string>& alone) const {
+    alone.assign(1, spelling);
+    return decoded(definition_.decoder, alone, Extent::middle);
   }
 
-  void set_token(std::int32_t id, const std::string& bytes) {
-    std::vector<std::string>& tokens = definition_.tokens;
-    if (id >= std::ssize(tokens)) tokens.resize(id + 1);
-    if (!tokens[id].empty()) {
-      throw InputError(fmt::format("id {} is both {} and {}", id, excerpt(tokens[id]), excerpt(bytes)));
-    }
-    tokens[id] = bytes;
+  void set_spelling(std::int32_t id, std::string_view spelling) {
+    std::vector<std::string>& spellings = definition_.spellings;
+    if (id >= std::ssize(spellings)) spellings.resize(id + 1);
+    if (!spellings[id].empty())
+      throw InputError(fmt::format("id {} is both {} and {}", id, excerpt(spellings[id]), excerpt(spelling)));
+    spellings[id] = spelling;
   }
 
   void add(const json& token, const json& number) {
@@ -126,17 +119,30 @@ class Builder {
     }
     const std::int32_t id = checked_id(number, content);
     if (!added_.emplace(content, id).second) return;
-    for (const char* option : {"single_word", "lstrip", "rstrip"}) {
-      if (member(token, option) != true) continue;
-      throw InputError(
-          fmt::format("{} = true for the added token {} is not supported", option, excerpt(content)));
-    }
-    if (find(content) != id) set_token(id, content);
     const bool special = token.value("special", false);
-    definition_.added.push_back({content, id, special, token.value("normalized", !special)});
+    const AddedToken& added = definition_.added.emplace_back(
+        AddedToken{content, id, special, token.value("normalized", !special), member(token, "lstrip") == true,
+                   member(token, "rstrip") == true, member(token, "single_word") == true});
+    const auto spelt = [&](std::string_view text) {
+      return definition_.byte_level ? spelling_of(text) : std::string(text);
+    };
+    if (find(content) != id) {
+      set_spelling(id, spelt(content));
+      definition_.tokens.resize(definition_.spellings.size());
+      std::vector<std::string> alone;
+      definition_.tokens[id] = bytes_amid_text(definition_.spellings[id], alone);
+    }
+    // It stands for what it is found as, which may include a prefix.
+    Normalizer normalizer(definition_.normalizer);
+    if (const std::string_view normal = added.normalized ? normalizer.apply({content}).text : content;
+        normal != content)
+      definition_.spellings[id] = spelt(normal);
   }
 
   std::string guess_the_end() const {
+    for (const AddedToken& token : definition_.added) {
+      if (token.id == definition_.end_of_text) return token.content;
+    }
     for (const char* usual : {"<|endoftext|>", "<|end_of_text|>", "</s>"}) {
       if (added_.contains(usual) || find(usual) != kNoToken) return usual;
     }
@@ -145,43 +151,66 @@ class Builder {
 
   const json& file_;
   const json& model_;
-  const json& vocabulary_;
+  const Vocabulary& vocabulary_;
   Definition& definition_;
   std::map<std::string, std::int32_t> added_;
 };
 
 std::string name_of(const Definition& definition) {
-  constexpr std::array kPieces = {"no", "GPT-2's", "SmolLM2's", "Qwen2's", "Llama 3's"};
-  return fmt::format("byte-level BPE of {} tokens, with {} pre-tokenizer", definition.tokens.size(),
-                     kPieces[static_cast<int>(definition.splitting)]);
+  return fmt::format("{}BPE of {} tokens{}", definition.byte_level ? "byte-level " : "",
+                     definition.tokens.size(), definition.byte_fallback ? " with byte fallback" : "");
+}
+
+void check_ends_of_text(Definition& definition) {
+  if (const auto begin = definition.begin_of_text) {
+    if (*begin >= std::ssize(definition.tokens))
+      throw InputError(fmt::format("the post_processor adds id {}, which is no token", *begin));
+    definition.token_names.emplace("bos_token", definition.tokens[*begin]);
+  }
+  if (const auto end = definition.end_of_text; end && end != definition.end_of_document) {
+    throw InputError(fmt::format(
+        R"(the post_processor ends a text with id {}, and not with the "eos_token", which is not supported)",
+        *end));
+  }
 }
 
 }  // namespace
 
-Definition define(const json& description) try {
-  const json& type = description.at("type");
+json gpt2_tokenizer_file() {
+  json file = json::parse(R"({
+    "version": "1.0", "added_tokens": [], "model": {"type": "BPE", "vocab": {}, "merges": []},
+    "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": true}
+  })");
+  file["decoder"] = file["pre_tokenizer"];
+  return file;
+}
+
+Definition define(Description description) try {
+  Definition definition{.description = std::move(description)};
+  const json& settings = definition.description.settings;
+  const json& type = settings.at("type");
   if (type != "bytes" && type != "pair" && type != "hugging_face") {
     throw InputError(fmt::format("its type {} is unknown; use a newer Lockstep", excerpt(type)));
   }
-  const json bytes = type == "bytes" ? byte_tokenizer_file() : json();
-  const json& file = type == "bytes" ? bytes : description.at("tokenizer");
+  definition.as_megatron = type != "hugging_face";
+  if (type == "bytes") {
+    Vocabulary& vocabulary = definition.description.vocabulary = {};
+    for (int byte = 0; byte < 256; ++byte)
+      vocabulary.add(spelling_of(std::string(1, static_cast<char>(byte))), byte);
+    vocabulary.add("<|endoftext|>", 256);
+  }
+  const json file = type == "bytes" ? gpt2_tokenizer_file() : settings.at("tokenizer");
 
-  Definition definition{.json = description.dump(), .as_megatron = type != "hugging_face"};
   read_pipeline(file, definition);
   Builder builder(file, definition);
   builder.read_vocabulary();
   builder.read_merges();
   builder.read_added_tokens();
-  builder.read_config(member(description, "config"));
-
-  for (const json& id : member(description, "stop_tokens")) {
+  builder.read_config(member(settings, "config"));
+  for (const json& id : member(settings, "stop_tokens")) {
     definition.stop_tokens.push_back(checked_id(id, "eos_token_id"));
   }
-  if (const auto begin = definition.begin_of_text) {
-    if (*begin < 0 || *begin >= std::ssize(definition.tokens))
-      throw InputError(fmt::format("the post_processor adds id {}, which is no token", *begin));
-    definition.token_names.emplace("bos_token", definition.tokens[*begin]);
-  }
+  check_ends_of_text(definition);
   definition.name = type == "bytes" ? "bytes" : name_of(definition);
   return definition;
 } catch (const json::exception& error) {

@@ -3,49 +3,53 @@
 #include <array>
 #include <cstdint>
 #include <map>
-#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "text/pieces.hpp"
+#include "text/decoding.hpp"
+#include "text/description.hpp"
+#include "text/normalizer.hpp"
+#include "text/pre_tokenizer.hpp"
 
 namespace lockstep::text {
-
-inline constexpr std::int32_t kNoToken = -1;
-
-struct Merge {
-  std::int32_t left;
-  std::int32_t right;
-  std::int32_t joined;
-};
 
 struct AddedToken {
   std::string content;
   std::int32_t id;
   bool special;
-  bool normalized;  // looked for after the normaliser, and after the others
+  bool normalized;   // looked for after the normaliser, and after the others
+  bool lstrip;       // takes the white space before it along
+  bool rstrip;       // and that after it
+  bool single_word;  // is not found beside a letter or a digit
 };
 
-// A byte-level BPE tokenizer, checked. `bytes` is the one that has no merges.
+// A BPE tokenizer, checked. `bytes` is the one that has no merges.
 struct Definition {
+  Description description;  // what it was made from
   std::string name;
-  std::string json;  // the description that it was made from
 
-  std::vector<std::string> tokens;         // the bytes of each id, added ones too
-  std::array<std::int32_t, 256> byte_ids;  // kNoToken for a byte that the vocabulary lacks
-  std::optional<std::int32_t> unknown;     // stands for such a byte; without it, the byte is dropped
-  std::vector<Merge> merges;               // the earlier binds first
-  std::vector<std::int32_t> whole_pieces;  // ignore_merges: a piece that is one of these is not merged
+  std::vector<std::string> spellings;  // of each id, added ones too, as the decoder takes them
+  std::vector<std::string> tokens;     // the bytes of each id amid a text
+  std::vector<Merge> merges;           // the earlier binds first
   std::vector<AddedToken> added;
-  Splitting splitting = Splitting::none;
-  bool nfc = false;
+
+  bool byte_level = false;     // the vocabulary spells bytes, and not characters
+  bool byte_fallback = false;  // a character that it lacks becomes `fallback_ids`
+  std::array<std::int32_t, 256> fallback_ids;
+  std::int32_t unknown = kNoToken;  // stands for any other; without it, that is dropped
+  bool fuse_unknown = false;        // one stands for a run of them
+  bool ignore_merges = false;       // a piece that is a token is not merged
   // Megatron's ways: an added token's text in a document is ordinary text, and a merge joins all its
   // occurrences before the pairs that it makes are looked at.
   bool as_megatron = false;
 
+  std::vector<Normalization> normalizer;
+  std::vector<PreTokenization> pre_tokenizer;
+  std::vector<Decoding> decoder;
+
   std::optional<std::int32_t> begin_of_text;
+  std::optional<std::int32_t> end_of_text;  // the end of a document, if the post-processor adds it
   std::int32_t end_of_document = kNoToken;
   std::vector<std::int32_t> stop_tokens;
   std::string chat_template;
@@ -53,21 +57,10 @@ struct Definition {
   std::map<std::string, std::string> token_names;  // bos_token, eos_token and the like, for the template
 };
 
-// A description is an object with
-//   type         "bytes", "pair" (vocab.json and merges.txt) or "hugging_face"
-//   tokenizer    tokenizer.json, or what it would be; absent for bytes
-//   config       tokenizer_config.json, with the chat template; may be absent
-//   stop_tokens  from generation_config.json; may be absent
 // Throws InputError for all that would not give the ids of the original, naming it.
-Definition define(const nlohmann::json& description);
+Definition define(Description description);
 
-// The tokenizer.json of GPT-2's kind for a vocabulary and merges.
-nlohmann::json gpt2_tokenizer_file(nlohmann::json vocabulary, nlohmann::json merges);
-// The tokenizer.json that `bytes` stands for.
-nlohmann::json byte_tokenizer_file();
-
-// Vocabularies spell each byte as a printable character.
-std::string spelling_of(unsigned char byte);
-std::optional<std::string> bytes_of(std::string_view spelling);
+// A tokenizer.json of GPT-2's kind, for a Description.
+nlohmann::json gpt2_tokenizer_file();
 
 }  // namespace lockstep::text

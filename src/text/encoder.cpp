@@ -2,118 +2,88 @@
 
 #include <algorithm>
 
+#include "text/normalizer.hpp"
+#include "text/pre_tokenizer.hpp"
+#include "text/unicode.hpp"
+
 namespace lockstep::text {
 namespace {
 
-std::size_t pair_before(std::string_view text, std::size_t at) {
-  return static_cast<unsigned char>(text[at - 1]) << 8 | static_cast<unsigned char>(text[at]);
+// Writes the tokens that are found, and calls `between` with the text around them.
+template <class Between>
+void split_at_tokens(const TokenFinder& finder, const Segment& segment, MergeWriter& writer,
+                     Between between) {
+  TokenFinder::Found last{};
+  while (const auto found = finder.find(segment.text, last)) {
+    if (last.end < found->begin) between(segment.slice(last.end, found->begin));
+    writer.add_token(found->id, segment.slice(found->begin, found->end));
+    last = *found;
+  }
+  between(segment.slice(last.end, segment.text.size()));
 }
 
 }  // namespace
 
-void Encoder::AddedTokens::add(const std::string& content, std::int32_t id) {
-  ids_[content] = id;
-  lengths_.insert(content.size());
-  first_bytes_.set(static_cast<unsigned char>(content.front()));
-}
-
-template <class Between>
-void Encoder::AddedTokens::split(std::string_view text, std::vector<std::int32_t>& ids,
-                                 Between between) const {
-  std::size_t done = 0;
-  for (std::size_t at = 0; !ids_.empty() && at < text.size(); ++at) {
-    if (!first_bytes_[static_cast<unsigned char>(text[at])]) continue;
-    for (const std::size_t length : lengths_) {
-      const auto token = ids_.find(text.substr(at, length));
-      if (token == ids_.end()) continue;
-      between(text.substr(done, at - done));
-      ids.push_back(token->second);
-      done = at + token->first.size();
-      at = done - 1;
-      break;
+Encoder::Encoder(const Definition& definition) : definition_(definition), merger_(definition) {
+  Normalizer normalizer(definition.normalizer);
+  for (const AddedToken& token : definition.added) {
+    if (token.normalized) {
+      normalized_.add(normalizer.apply({token.content}).text, token);
+    } else {
+      raw_.add(token.content, token);
     }
   }
-  between(text.substr(done));
 }
 
-Encoder::Encoder(const Definition& definition) : definition_(definition), merger_(definition) {
-  for (const AddedToken& token : definition.added) {
-    std::string storage;
-    const std::string content(token.normalized && definition.nfc ? to_nfc(token.content, storage)
-                                                                 : token.content);
-    (token.normalized ? normalized_ : raw_).add(content, token.id);
-    for (std::size_t at = 1; at < content.size(); ++at) neighbours_.set(pair_before(content, at));
-  }
+void Encoder::write(Segment whole, bool find_added, MergeWriter& writer) const {
+  if (whole.text.empty()) return;
+  if (!whole.continues) whole.lead = character_at(whole.text, 0).bytes;
+  Normalizer normalizer(definition_.normalizer);
+  PreTokenizer pre_tokenizer(definition_.pre_tokenizer, writer);
+  if (!find_added) return pre_tokenizer.apply(normalizer.apply(whole));
+  split_at_tokens(raw_, whole, writer, [&](const Segment& raw) {
+    split_at_tokens(normalized_, normalizer.apply(raw), writer,
+                    [&](const Segment& normal) { pre_tokenizer.apply(normal); });
+  });
 }
 
-void Encoder::encode(std::string_view text, bool find_added, std::vector<std::int32_t>& ids) const {
-  std::string storage;
-  const auto normalize = [&](std::string_view raw) { return definition_.nfc ? to_nfc(raw, storage) : raw; };
-  const auto merge = [&](std::string_view normal) { merger_.encode(normal, ids); };
-  if (!find_added) return merge(normalize(text));
-  raw_.split(text, ids, [&](std::string_view raw) { normalized_.split(normalize(raw), ids, merge); });
+void Encoder::encode(std::string_view text, bool find_added, std::vector<std::int32_t>& ids,
+                     bool continues) const {
+  MergeWriter writer(merger_, ids, nullptr);
+  write({.text = text, .continues = continues}, find_added, writer);
 }
 
 void Encoder::encode_marked(std::string_view text, std::span<const Range> marked,
                             std::vector<std::int32_t>& ids, std::vector<std::uint8_t>& marks) const {
-  std::string normal;
-  std::string storage;
-  std::vector<Range> ranges;
-  Index done = 0;
-  const auto advance = [&](Index end) {
-    const std::string_view raw = text.substr(done, end - done);
-    normal += definition_.nfc ? to_nfc(raw, storage) : raw;
-    done = end;
-    return std::ssize(normal);
-  };
+  std::vector<std::uint8_t> byte_marks(text.size());
   for (const Range& range : marked) {
-    if (!range.empty()) ranges.push_back({advance(range.begin), advance(range.end)});
+    for (Index at = range.begin; at < std::min(range.end, std::ssize(text)); ++at) byte_marks[at] = 1;
   }
-  advance(std::ssize(text));
-
-  const std::size_t first = ids.size();
-  encode(text, /*find_added=*/true, ids);
-  const auto is_lacking = [&](Index at) {
-    return at < std::ssize(normal) &&
-           definition_.byte_ids[static_cast<unsigned char>(normal[at])] == kNoToken;
-  };
-  auto range = ranges.begin();
-  for (Index at = 0; const std::int32_t id : std::span(ids).subspan(first)) {
-    const std::string& token = definition_.tokens[id];
-    while (!definition_.unknown && is_lacking(at) && normal[at] != token.front()) ++at;
-    const Index end = at + (id == definition_.unknown && is_lacking(at) ? 1 : std::ssize(token));
-    while (range != ranges.end() && range->end <= at) ++range;
-    marks.push_back(range != ranges.end() && range->begin < end ? 1 : 0);
-    at = end;
-  }
+  MergeWriter writer(merger_, ids, &marks);
+  write({.text = text, .marks = byte_marks.data()}, /*find_added=*/true, writer);
 }
 
-bool Encoder::can_cut(std::string_view text, std::size_t at, Character before) const {
-  const Character after = character_at(text, at);
-  if (!merger_.is_bytewise() && !always_parts(definition_.splitting, before, after)) return false;
-  if (!definition_.as_megatron && neighbours_[pair_before(text, at)]) return false;
-  // NFC must leave both as they are, and it would join a mark to the second.
-  return !definition_.nfc || (is_nfc_starter(before.code) && is_nfc_starter(after.code) &&
-                              is_nfc_starter(character_at(text, at + after.bytes).code));
+bool Encoder::can_cut(Cut cut) const {
+  if (cut.before < 0 || cut.after < 0) return false;
+  const bool finds_added = !definition_.as_megatron;
+  const bool starts_matter =
+      changes_starts(definition_.normalizer) || changes_starts(definition_.pre_tokenizer);
+  if (finds_added && !raw_.ignores_cut(cut, starts_matter)) return false;
+  if (!carry_cut(definition_.normalizer, cut)) return false;
+  if (finds_added && !normalized_.ignores_cut(cut, starts_matter)) return false;
+  const CutEffect effect = effect_of_cut(definition_.pre_tokenizer, cut);
+  return effect == CutEffect::none || (effect == CutEffect::splits_piece && merger_.ignores_cut(cut));
 }
 
 std::size_t Encoder::last_cut(std::string_view text, std::size_t searched) const {
+  // Two whole characters follow a cut, whatever the text ends with.
   constexpr std::size_t kTwoCharacters = 8;
-  constexpr std::size_t kWindow = 256;
-  // Characters are read forwards, so it searches windows from the back. They overlap by a character.
-  for (std::size_t end = text.size() - std::min(text.size(), kTwoCharacters);
-       end > 0 && end + kTwoCharacters > searched;) {
-    const std::size_t begin = end - std::min(end, kWindow);
-    std::size_t at = begin;
-    while (at < begin + 3 && is_continuation(text[at])) ++at;
-    std::size_t cut = 0;
-    while (at < end) {
-      const Character before = character_at(text, at);
-      at += before.bytes;
-      if (at <= end && can_cut(text, at, before)) cut = at;
-    }
-    if (cut > 0) return cut;
-    end = begin == 0 ? 0 : begin + 3;
+  for (std::size_t at = text.size() - std::min(text.size(), kTwoCharacters);
+       at > 0 && at + kTwoCharacters > searched; --at) {
+    if (is_continuation(text[at])) continue;
+    std::size_t end = at;
+    const std::int32_t after = take_code(text, end);
+    if (can_cut({character_before(text, at).code, after, take_code(text, end)})) return at;
   }
   return 0;
 }

@@ -2,45 +2,83 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <mutex>
+#include <set>
 #include <string_view>
-#include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "text/definition.hpp"
+#include "text/segment.hpp"
 
 namespace lockstep::text {
 
-// Byte-pair encoding. A piece of n bytes takes n log n time, and most are found in the thread's cache.
+// The tables of byte-pair encoding. It starts from units: characters, or the characters that spell bytes.
 class Merger {
  public:
   // Keeps a reference.
   explicit Merger(const Definition& definition);
 
-  // Whether each byte is a token, whatever stands beside it.
-  bool is_bytewise() const { return definition_.merges.empty() && whole_pieces_.empty(); }
-
-  // Appends the ids of the pieces of a normalised text that has no added tokens.
-  void encode(std::string_view text, std::vector<std::int32_t>& ids) const;
+  // Whether a piece that is cut in two there keeps its ids.
+  bool ignores_cut(const Cut& cut) const;
 
  private:
-  struct Workspace;
+  friend class MergeWriter;
 
   struct Slot {
     std::int32_t left = kNoToken;
     std::int32_t right = kNoToken;
     std::int32_t rank = kNoToken;
+    std::int32_t joined = kNoToken;
   };
 
   std::size_t slot_of(std::int32_t left, std::int32_t right) const;
-  void append_bytes(std::string_view text, std::vector<std::int32_t>& ids) const;
-  void append_cached(std::string_view piece, Workspace& space, std::vector<std::int32_t>& ids) const;
-  void append_merged(std::string_view piece, Workspace& space, std::vector<std::int32_t>& ids) const;
-  void merge(Workspace& space) const;
+  std::int32_t take_unit(std::string_view text, std::size_t& at) const;
+  std::int32_t id_of_unit(std::int32_t unit) const;
+  bool are_independent(std::int32_t before, std::int32_t after) const;
+  void find_unmerged_tokens() const;
+  std::int32_t find_whole(std::string_view piece) const;
 
   const Definition& definition_;
   std::uint64_t serial_;     // tells whose pieces a thread's cache holds
   std::vector<Slot> ranks_;  // a hash table with linear probing
-  std::unordered_map<std::string_view, std::int32_t> whole_pieces_;
+  std::vector<std::int32_t> unit_ids_;
+  std::vector<std::uint64_t> joins_;  // a Bloom filter of the units that meet where a merge joins two tokens
+  std::size_t longest_spelling_ = 0;
+  bool falls_back_alone_ = false;  // any unit that is no token becomes bytes, which merge with nothing
+
+  // For ignore_merges: the neighbouring units in tokens that merges do not make, with kNoToken beyond their
+  // ends. Few tokenizers ever need them.
+  mutable std::once_flag unmerged_once_;
+  mutable std::set<std::pair<std::int32_t, std::int32_t>> unmerged_;
+};
+
+// Appends the ids of pieces, and their marks if those are wanted. A piece of n bytes takes n log n time, and
+// most are found in the thread's cache. A thread has one writer at a time.
+class MergeWriter {
+ public:
+  // Keeps references.
+  MergeWriter(const Merger& merger, std::vector<std::int32_t>& ids, std::vector<std::uint8_t>* marks);
+
+  void add_piece(const Segment& piece);
+  void add_token(std::int32_t id, const Segment& segment);
+
+ private:
+  friend class Merger;
+  struct Workspace;
+
+  static Workspace& workspace_for(const Merger& merger);
+  void add_long_piece(const Segment& piece);
+  void add_part(const Segment& part, bool may_be_whole);
+  void add_merged(const Segment& part, bool may_be_whole);
+  void make_symbols(const Segment& part);
+  void merge();
+
+  const Merger& merger_;
+  const Definition& definition_;
+  Workspace& space_;
+  std::vector<std::int32_t>& ids_;
+  std::vector<std::uint8_t>* marks_;
 };
 
 }  // namespace lockstep::text

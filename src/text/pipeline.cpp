@@ -2,6 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <map>
+#include <utility>
+
 #include "core/error.hpp"
 #include "text/json.hpp"
 
@@ -10,10 +14,11 @@ namespace {
 
 using nlohmann::json;
 
+constexpr std::size_t kMostSteps = 32;
+constexpr std::size_t kLongestInsertion = 32;
+
 [[noreturn]] void refuse(std::string_view what, const json& value) {
-  throw InputError(
-      fmt::format("{} {} is not supported; the byte-level BPE of GPT-2, SmolLM2, Qwen2 and Llama 3 is", what,
-                  excerpt(value)));
+  throw InputError(fmt::format("{} {} is not supported", what, excerpt(value)));
 }
 
 // An absent key means `usual`.
@@ -24,81 +29,175 @@ void require(const json& step, const char* place, const char* key, const json& w
 
 bool is_a(const json& step, const char* type) { return member(step, "type") == type; }
 
-// The steps of a part that is absent, a single step or a Sequence.
-std::vector<json> steps_of(const json& part, const char* list) {
-  if (part.is_null()) return {};
-  return is_a(part, "Sequence") ? part.at(list).get<std::vector<json>>() : std::vector<json>(1, part);
+template <class Choice>
+Choice chosen(std::string_view what, const json& name, const std::map<json, Choice>& choices) {
+  if (!choices.contains(name)) refuse(what, name);
+  return choices.at(name);
 }
 
-void check_model(const json& model) {
-  require(model, "model", "type", "BPE", member(model, "merges").is_array() ? "BPE" : "without merges");
-  require(model, "model", "byte_fallback", false, false);
+Pattern pattern_of(const json& step) {
+  const json& pattern = step.at("pattern");
+  return pattern.contains("String") ? Pattern::of_string(pattern["String"])
+                                    : Pattern::of_regex(pattern.at("Regex"));
+}
+
+std::string insertion_of(const json& step, const char* key) {
+  std::string text = step.at(key);
+  if (text.size() > kLongestInsertion)
+    refuse(fmt::format("a {} of over {} bytes such as", key, kLongestInsertion), text);
+  return text;
+}
+
+std::string character_of(const json& step, const char* key) {
+  std::string text = step.at(key);
+  if (only_code_of(text) < 0) refuse(fmt::format("{} =", key), text);
+  return text;
+}
+
+Metaspace metaspace_of(const json& step) {
+  using Scheme = Metaspace::Scheme;
+  const json scheme =
+      member(step, "add_prefix_space") == false ? "never" : step.value("prepend_scheme", "always");
+  return {character_of(step, "replacement"),
+          chosen<Scheme>("prepend_scheme =", scheme,
+                         {{"always", Scheme::always}, {"first", Scheme::first}, {"never", Scheme::never}})};
+}
+
+Behavior behavior_of(const json& name) {
+  return chosen<Behavior>("behavior =", name,
+                          {{"Isolated", Behavior::isolated},
+                           {"Removed", Behavior::removed},
+                           {"Contiguous", Behavior::contiguous},
+                           {"MergedWithPrevious", Behavior::merged_with_previous},
+                           {"MergedWithNext", Behavior::merged_with_next}});
+}
+
+void read_model(const json& model, Definition& definition) {
+  const json type = model.value("type", json(member(model, "merges").is_array() ? "BPE" : "without merges"));
+  if (type != "BPE") throw InputError(fmt::format("the model {} is not supported; BPE is", excerpt(type)));
   require(model, "model", "dropout", 0, 0);
   require(model, "model", "continuing_subword_prefix", "", "");
   require(model, "model", "end_of_word_suffix", "", "");
-  if (!member(model, "unk_token").is_null()) require(model, "model", "fuse_unk", false, false);
+  definition.byte_fallback = member(model, "byte_fallback") == true;
+  definition.fuse_unknown = member(model, "fuse_unk") == true;
+  definition.ignore_merges = member(model, "ignore_merges") == true;
 }
 
-Splitting splitting_of_pattern(const json& split) {
-  require(split, "pre_tokenizer", "behavior", "Isolated", nullptr);
-  require(split, "pre_tokenizer", "invert", false, false);
-  const std::string before = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})";
-  const std::string after = R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-  const json& pattern = member(member(split, "pattern"), "Regex");
-  if (pattern == before + after) return Splitting::qwen2;
-  if (pattern == before + "{1,3}" + after) return Splitting::llama3;
-  refuse("the pre_tokenizer's pattern", member(split, "pattern"));
+Normalization normalization_of(const json& step) {
+  if (is_a(step, "Lowercase")) return Lowercase();
+  if (is_a(step, "Strip")) return StripSpaces{step.at("strip_left"), step.at("strip_right")};
+  if (is_a(step, "Prepend")) return Prepend{insertion_of(step, "prepend")};
+  if (is_a(step, "Replace")) return Replace{pattern_of(step), insertion_of(step, "content")};
+  return chosen<Form>("the normalizer", member(step, "type"),
+                      {{"NFC", Form::nfc}, {"NFD", Form::nfd}, {"NFKC", Form::nfkc}, {"NFKD", Form::nfkd}});
 }
 
-Splitting splitting_of(const json& pre_tokenizer) {
-  const std::vector<json> steps = steps_of(pre_tokenizer, "pretokenizers");
-  for (const json& step : steps) {
-    if (!is_a(step, "ByteLevel") && !is_a(step, "Digits") && !is_a(step, "Split")) {
-      refuse("the pre_tokenizer", member(step, "type"));
+void add_pre_tokenization(const json& step, Definition& definition) {
+  std::vector<PreTokenization>& steps = definition.pre_tokenizer;
+  if (definition.byte_level) refuse("after ByteLevel, the pre_tokenizer", member(step, "type"));
+  if (is_a(step, "ByteLevel")) {
+    if (definition.byte_fallback) refuse("beside byte_fallback, the pre_tokenizer", "ByteLevel");
+    definition.byte_level = true;
+    if (member(step, "add_prefix_space") != false)
+      steps.emplace_back(Metaspace{" ", Metaspace::Scheme::always});
+    if (member(step, "use_regex") != false)
+      steps.emplace_back(Split{Pattern::of_regex(std::string(kGpt2Pattern))});
+  } else if (is_a(step, "Split")) {
+    steps.emplace_back(
+        Split{pattern_of(step), behavior_of(step.at("behavior")), member(step, "invert") == true});
+  } else if (is_a(step, "Metaspace")) {
+    const Metaspace metaspace = metaspace_of(step);
+    steps.emplace_back(metaspace);
+    if (member(step, "split") != false)
+      steps.emplace_back(Split{Pattern::of_string(metaspace.replacement), Behavior::merged_with_next});
+  } else if (is_a(step, "Digits")) {
+    const bool apart = member(step, "individual_digits") == true;
+    steps.emplace_back(Split{Pattern::of_regex(apart ? R"(\p{N})" : R"(\p{N}+)")});
+  } else if (is_a(step, "Punctuation")) {
+    // The library's table is that of Unicode 8, in which two more characters were punctuation.
+    steps.emplace_back(Split{Pattern::of_regex(R"([[\p{P}&&\p{Age=8.0}]\x{166d}\x{111c9}!-/:-@\[-`{-~])"),
+                             behavior_of(step.value("behavior", "Isolated"))});
+  } else {
+    refuse("the pre_tokenizer", member(step, "type"));
+  }
+}
+
+// Where each byte is a token whatever its neighbours, pieces would only stand in the way of cuts.
+void drop_needless_splits(Definition& definition) {
+  const auto only_cuts = [](const PreTokenization& step) {
+    const auto* split = std::get_if<Split>(&step);
+    return split != nullptr && split->behavior != Behavior::removed;
+  };
+  if (definition.description.vocabulary.merge_count() == 0 && !definition.ignore_merges &&
+      !definition.fuse_unknown && !definition.byte_fallback &&
+      std::ranges::all_of(definition.pre_tokenizer, only_cuts)) {
+    definition.pre_tokenizer.clear();
+  }
+}
+
+void set_once(std::optional<std::int32_t>& token, const json& ids) {
+  if (token || ids.size() != 1)
+    refuse("more than one token at an end of the post_processor's template, as", ids);
+  token = checked_id(ids.at(0), "the post_processor's token");
+}
+
+// It may put one token before the text, and one after it.
+void read_post_processor(const json& step, Definition& definition) {
+  if (is_a(step, "ByteLevel")) return;
+  if (is_a(step, "RobertaProcessing") || is_a(step, "BertProcessing")) {
+    set_once(definition.begin_of_text, json::array({step.at("cls").at(1)}));
+    return set_once(definition.end_of_text, json::array({step.at("sep").at(1)}));
+  }
+  if (!is_a(step, "TemplateProcessing")) refuse("the post_processor", member(step, "type"));
+  int texts = 0;
+  for (const json& part : step.at("single")) {
+    if (part.contains("Sequence")) {
+      ++texts;
+      continue;
     }
+    const std::string name = part.at("SpecialToken").at("id");
+    set_once(texts == 0 ? definition.begin_of_text : definition.end_of_text,
+             step.at("special_tokens").at(name).at("ids"));
   }
-  if (!steps.empty() && is_a(steps.back(), "ByteLevel")) {
-    require(steps.back(), "pre_tokenizer", "add_prefix_space", false, true);
-    const bool gpt2 = member(steps.back(), "use_regex") != false;
-    if (steps.size() == 1) return gpt2 ? Splitting::gpt2 : Splitting::none;
-    if (steps.size() == 2 && !gpt2 && is_a(steps[0], "Split")) return splitting_of_pattern(steps[0]);
-    if (steps.size() == 2 && gpt2 && is_a(steps[0], "Digits")) {
-      require(steps[0], "pre_tokenizer", "individual_digits", true, false);
-      return Splitting::smollm2;
-    }
-  }
-  refuse("the pre_tokenizer", pre_tokenizer);
+  if (texts != 1) refuse("the post_processor's template", step["single"]);
 }
 
-// A template may put one token before the text, and nothing after it.
-std::optional<std::int32_t> begin_of_text_in(const json& post_processor) {
-  std::optional<std::int32_t> begin;
-  for (const json& step : steps_of(post_processor, "processors")) {
-    if (is_a(step, "ByteLevel")) continue;
-    if (!is_a(step, "TemplateProcessing")) refuse("the post_processor", member(step, "type"));
-    const json& parts = step.at("single");
-    const bool ends_with_text = !parts.empty() && parts.back().contains("Sequence");
-    if (ends_with_text && parts.size() == 1) continue;
-    if (!ends_with_text || parts.size() != 2 || begin) refuse("the post_processor's template", parts);
-    const std::string name = parts.at(0).at("SpecialToken").at("id");
-    const json& ids = step.at("special_tokens").at(name).at("ids");
-    if (ids.size() != 1) refuse("the post_processor's prefix", ids);
-    begin = ids.at(0).get<std::int32_t>();
-  }
-  return begin;
+Decoding decoding_of(const json& step) {
+  if (is_a(step, "ByteLevel")) return ByteLevel();
+  if (is_a(step, "ByteFallback")) return ByteFallback();
+  if (is_a(step, "Fuse")) return Fuse();
+  if (is_a(step, "Strip")) return StripEnds{character_of(step, "content"), step.at("start"), step.at("stop")};
+  if (is_a(step, "Replace")) return Replace{pattern_of(step), insertion_of(step, "content")};
+  if (is_a(step, "Metaspace")) return metaspace_of(step);
+  refuse("the decoder", member(step, "type"));
 }
 
 }  // namespace
 
-void read_pipeline(const json& file, Definition& definition) {
-  check_model(file.at("model"));
-  for (const json& step : steps_of(member(file, "normalizer"), "normalizers")) {
-    if (!is_a(step, "NFC")) refuse("the normalizer", member(step, "type"));
-    definition.nfc = true;
+std::vector<json> steps_of(const json& part, const char* list) {
+  if (part.is_null()) return {};
+  if (!is_a(part, "Sequence")) return std::vector<json>(1, part);
+  std::vector<json> steps;
+  for (const json& item : part.at(list)) {
+    for (json& step : steps_of(item, list)) steps.push_back(std::move(step));
+    if (steps.size() > kMostSteps) throw InputError(fmt::format("it has over {} {}", kMostSteps, list));
   }
-  definition.splitting = splitting_of(member(file, "pre_tokenizer"));
-  definition.begin_of_text = begin_of_text_in(member(file, "post_processor"));
-  require(member(file, "decoder"), "decoder", "type", "ByteLevel", "ByteLevel");
+  return steps;
+}
+
+void read_pipeline(const json& file, Definition& definition) {
+  read_model(file.at("model"), definition);
+  for (const json& step : steps_of(member(file, "normalizer"), "normalizers"))
+    definition.normalizer.push_back(normalization_of(step));
+  for (const json& step : steps_of(member(file, "pre_tokenizer"), "pretokenizers"))
+    add_pre_tokenization(step, definition);
+  drop_needless_splits(definition);
+  for (const json& step : steps_of(member(file, "post_processor"), "processors"))
+    read_post_processor(step, definition);
+  for (const json& step : steps_of(member(file, "decoder"), "decoders"))
+    definition.decoder.push_back(decoding_of(step));
+  if (member(file, "decoder").is_null())
+    definition.decoder.push_back(definition.byte_level ? Decoding(ByteLevel()) : Decoding(SpaceBetween()));
 }
 
 }  // namespace lockstep::text

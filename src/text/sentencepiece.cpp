@@ -1,89 +1,91 @@
 #include "text/sentencepiece.hpp"
 
-#include <cstdint>
+#include <protozero/pbf_reader.hpp>
 
 namespace lockstep::text {
 namespace {
 
-// The file is a protocol buffer, of which six fields matter: not worth a compiler and its library.
-constexpr std::uint64_t kPieceOfModel = 1;
-constexpr std::uint64_t kTrainerOfModel = 2;
-constexpr std::uint64_t kTextOfPiece = 1;
-constexpr std::uint64_t kBeginOfTrainer = 41;
-constexpr std::uint64_t kEndOfTrainer = 42;
-constexpr std::uint64_t kPaddingOfTrainer = 43;
+using protozero::pbf_reader;
+using protozero::pbf_wire_type;
 
-struct Malformed {};
-
-std::string_view take(std::string_view& bytes, std::uint64_t count) {
-  if (count > bytes.size()) throw Malformed();
-  const std::string_view taken = bytes.substr(0, count);
-  bytes.remove_prefix(count);
-  return taken;
+// The fields of sentencepiece_model.proto go by their numbers.
+constexpr std::uint32_t number_field(int field) {
+  return protozero::tag_and_type(field, pbf_wire_type::varint);
+}
+constexpr std::uint32_t bytes_field(int field) {
+  return protozero::tag_and_type(field, pbf_wire_type::length_delimited);
 }
 
-std::uint64_t take_varint(std::string_view& bytes) {
-  std::uint64_t value = 0;
-  for (int shift = 0; shift < 64; shift += 7) {
-    const auto byte = static_cast<unsigned char>(take(bytes, 1).front());
-    value |= std::uint64_t{byte & 0x7fU} << shift;
-    if (byte < 0x80) return value;
+// get_bool() would read past the end of a file that is cut short.
+bool get_flag(pbf_reader& message) { return message.get_uint64() != 0; }
+
+SentencePieces::Piece read_piece(pbf_reader message) {
+  SentencePieces::Piece piece;
+  while (message.next()) {
+    switch (message.tag_and_type()) {
+      case bytes_field(1): piece.text = message.get_string(); break;
+      case protozero::tag_and_type(2, pbf_wire_type::fixed32): piece.score = message.get_float(); break;
+      case number_field(3): piece.kind = static_cast<SentencePieces::Kind>(message.get_enum()); break;
+      default: message.skip();
+    }
   }
-  throw Malformed();
+  return piece;
 }
 
-struct Field {
-  std::uint64_t number = 0;
-  std::uint64_t integer = 0;
-  std::string_view bytes;
-};
-
-Field take_field(std::string_view& message) {
-  enum WireType { varint = 0, eight_bytes = 1, with_length = 2, four_bytes = 5 };
-  const std::uint64_t tag = take_varint(message);
-  const std::uint64_t number = tag >> 3;
-  const std::uint64_t type = tag & 7;
-  if (type == varint) return {.number = number, .integer = take_varint(message)};
-  if (type != with_length && type != eight_bytes && type != four_bytes) throw Malformed();
-  const std::uint64_t size = type == with_length ? take_varint(message) : type == eight_bytes ? 8 : 4;
-  return {.number = number, .bytes = take(message, size)};
-}
-
-std::optional<Field> last_field(std::string_view message, std::uint64_t number) {
-  std::optional<Field> found;
-  while (!message.empty()) {
-    if (const Field field = take_field(message); field.number == number) found = field;
+void read_trainer(pbf_reader message, SentencePieces& model) {
+  while (message.next()) {
+    switch (message.tag_and_type()) {
+      case number_field(3):
+        model.algorithm = static_cast<SentencePieces::Algorithm>(message.get_enum());
+        break;
+      case number_field(24): model.treat_whitespace_as_suffix = get_flag(message); break;
+      case number_field(35): model.byte_fallback = get_flag(message); break;
+      case number_field(40): model.unknown = message.get_int32(); break;
+      case number_field(41): model.begin = message.get_int32(); break;
+      case number_field(42): model.end = message.get_int32(); break;
+      case number_field(43): model.padding = message.get_int32(); break;
+      default: message.skip();
+    }
   }
-  return found;
+}
+
+void read_normalizer(pbf_reader message, SentencePieces& model) {
+  while (message.next()) {
+    switch (message.tag_and_type()) {
+      case bytes_field(1): model.normalization_rule = message.get_string(); break;
+      case bytes_field(2): model.has_character_map = !message.get_view().empty(); break;
+      case number_field(3): model.add_dummy_prefix = get_flag(message); break;
+      case number_field(4): model.remove_extra_whitespaces = get_flag(message); break;
+      case number_field(5): model.escape_whitespaces = get_flag(message); break;
+      default: message.skip();
+    }
+  }
 }
 
 }  // namespace
 
 std::optional<SentencePieces> parse_sentencepiece(std::string_view bytes) try {
-  SentencePieces model;
-  std::optional<std::string_view> trainer;
-  while (!bytes.empty()) {
-    const Field field = take_field(bytes);
-    if (field.number == kTrainerOfModel) trainer = field.bytes;
-    if (field.number != kPieceOfModel) continue;
-    const std::optional<Field> text = last_field(field.bytes, kTextOfPiece);
-    if (!text) return std::nullopt;
-    model.pieces.emplace_back(text->bytes);
+  SentencePieces model{.unknown = 0, .begin = 1, .end = 2};
+  bool has_trainer = false;
+  for (pbf_reader message(bytes.data(), bytes.size()); message.next();) {
+    switch (message.tag_and_type()) {
+      case bytes_field(1): model.pieces.push_back(read_piece(message.get_message())); break;
+      case bytes_field(2):
+        read_trainer(message.get_message(), model);
+        has_trainer = true;
+        break;
+      case bytes_field(3): read_normalizer(message.get_message(), model); break;
+      default: message.skip();
+    }
+    if (!model.pieces.empty() && model.pieces.back().text.empty()) return std::nullopt;
   }
   // The trainer's settings follow the pieces, so a file that is cut short among those lacks them.
-  if (!trainer || model.pieces.empty()) return std::nullopt;
-
-  const auto id = [&](std::uint64_t number, Index absent) -> std::optional<Index> {
-    const std::optional<Field> field = last_field(*trainer, number);
-    const Index value = field ? static_cast<Index>(field->integer) : absent;
-    if (value < 0 || value >= std::ssize(model.pieces)) return std::nullopt;
-    return value;
-  };
-  model.begin = id(kBeginOfTrainer, 1);
-  model.end = id(kEndOfTrainer, 2);
-  model.padding = id(kPaddingOfTrainer, -1);
+  if (!has_trainer || model.pieces.empty()) return std::nullopt;
+  for (std::optional<Index>* id : {&model.unknown, &model.begin, &model.end, &model.padding}) {
+    if (*id < 0 || *id >= std::ssize(model.pieces)) id->reset();
+  }
   return model;
-} catch (const Malformed&) {
+} catch (const protozero::exception&) {
   return std::nullopt;
 }
 

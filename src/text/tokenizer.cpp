@@ -41,8 +41,8 @@ std::vector<std::int32_t> Tokenizer::stop_tokens() const {
   return ids;
 }
 
-void Tokenizer::encode(std::string_view text, std::vector<std::int32_t>& ids, bool /*continues*/) const {
-  parts_->encoder.encode(text, /*find_added=*/!parts_->definition.as_megatron, ids);
+void Tokenizer::encode(std::string_view text, std::vector<std::int32_t>& ids, bool continues) const {
+  parts_->encoder.encode(text, /*find_added=*/!parts_->definition.as_megatron, ids, continues);
 }
 
 std::size_t Tokenizer::last_cut(std::string_view text, std::size_t searched) const {
@@ -53,6 +53,7 @@ std::vector<std::int32_t> Tokenizer::encode_prompt(std::string_view text) const 
   std::vector<std::int32_t> ids;
   if (const auto begin = begin_of_text()) ids.push_back(*begin);
   parts_->encoder.encode(text, /*find_added=*/true, ids);
+  if (const auto end = parts_->definition.end_of_text) ids.push_back(*end);
   return ids;
 }
 
@@ -63,9 +64,9 @@ Chat Tokenizer::encode_chat(const Conversation& conversation, bool open_reply) c
 }
 
 std::unique_ptr<Tokenizer> Tokenizer::with_chat_template(std::string source) const {
-  nlohmann::json description = parse_json(json());
-  description["config"]["chat_template"] = std::move(source);
-  return std::make_unique<Tokenizer>(define(description));
+  Description description = parts_->definition.description;
+  description.settings["config"]["chat_template"] = std::move(source);
+  return std::make_unique<Tokenizer>(define(std::move(description)));
 }
 
 std::unique_ptr<Tokenizer> Tokenizer::with_usual_chat_template() const {
@@ -76,11 +77,19 @@ std::string_view Tokenizer::decode(std::int32_t id) const {
   return id >= 0 && id < vocabulary() ? parts_->definition.tokens[id] : std::string_view();
 }
 
+std::string Tokenizer::decode_first(std::int32_t id) const {
+  if (decode(id).empty()) return {};
+  std::vector<std::string> alone = {parts_->definition.spellings[id]};
+  return decoded(parts_->definition.decoder, alone, Extent::start);
+}
+
 std::string Tokenizer::decode_text(std::span<const std::int32_t> ids) const {
-  std::string bytes;
-  for (const std::int32_t id : ids) bytes += decode(id);
-  std::string_view rest = bytes;
-  return take_characters(rest, /*more=*/false);
+  const std::vector<std::string>& known = parts_->definition.spellings;
+  std::vector<std::string> spellings;
+  for (const std::int32_t id : ids) {
+    if (id >= 0 && id < vocabulary() && !known[id].empty()) spellings.push_back(known[id]);
+  }
+  return decoded(parts_->definition.decoder, spellings, Extent::whole);
 }
 
 bool Tokenizer::is_special(std::int32_t id) const {
@@ -92,37 +101,40 @@ std::string Tokenizer::describe() const {
   return parts_->definition.name + (has_chat_template() ? ", and a chat template" : "");
 }
 
-std::string Tokenizer::json() const { return parts_->definition.json; }
+std::string Tokenizer::json() const { return json_of(parts_->definition.description); }
 
 std::vector<NamedFile> Tokenizer::hugging_face_files(std::optional<Index> context) const {
   const Definition& definition = parts_->definition;
-  nlohmann::json description = parse_json(definition.json);
+  nlohmann::json settings = definition.description.settings;
   nlohmann::json file =
-      description["type"] == "bytes" ? byte_tokenizer_file() : std::move(description["tokenizer"]);
+      settings["type"] == "bytes" ? gpt2_tokenizer_file() : std::move(settings["tokenizer"]);
   file["added_tokens"] = nlohmann::json::array();
   std::vector<AddedToken> added = definition.added;
   std::ranges::sort(added, {}, &AddedToken::id);
-  for (const auto& [content, id, special, normalized] : added) {
+  for (const auto& [content, id, special, normalized, lstrip, rstrip, single_word] : added) {
     file["added_tokens"].push_back({{"id", id},
                                     {"content", content},
                                     {"special", special},
                                     {"normalized", normalized},
-                                    {"single_word", false},
-                                    {"lstrip", false},
-                                    {"rstrip", false}});
+                                    {"single_word", single_word},
+                                    {"lstrip", lstrip},
+                                    {"rstrip", rstrip}});
   }
 
-  nlohmann::json& config = description["config"];
+  nlohmann::json& config = settings["config"];
   // A model's own class may put its own pre-tokenizer in place of the file's.
   config["tokenizer_class"] = "PreTrainedTokenizerFast";
   config["clean_up_tokenization_spaces"] = false;
   config["model_input_names"] = {"input_ids", "attention_mask"};
   if (context) config["model_max_length"] = *context;
   config.erase("auto_map");
+  // The file has these now, and some versions of transformers would apply them over it.
+  for (const char* key : {"add_prefix_space", "add_bos_token", "add_eos_token", "legacy"}) config.erase(key);
   for (const auto& [key, content] : definition.token_names) config[key] = content;
 
-  std::vector<NamedFile> files = {{"tokenizer.json", file.dump() + "\n"},
-                                  {"tokenizer_config.json", config.dump(2) + "\n"}};
+  std::vector<NamedFile> files = {
+      {"tokenizer.json", tokenizer_file_of(std::move(file), definition.description.vocabulary) + "\n"},
+      {"tokenizer_config.json", config.dump(2) + "\n"}};
   // That file would hide the named templates in the configuration.
   if (has_chat_template() && definition.tool_use_template.empty())
     files.push_back({"chat_template.jinja", definition.chat_template});

@@ -32,7 +32,7 @@ struct Definition;
 // Between UTF-8 text and ids. Any number of threads may use one at once. Errors are InputError.
 class Tokenizer {
  public:
-  // Of a run of letters, or of another kind of character, in bytes. It takes 40 times that in memory.
+  // Of a run of letters, or of other text that merges may join, in bytes. It takes 50 times that in memory.
   static constexpr Index kLongestWord = 16 << 20;
 
   explicit Tokenizer(Definition definition);
@@ -54,6 +54,7 @@ class Tokenizer {
   // 0 if there is none. Its first `searched` bytes are not searched again.
   std::size_t last_cut(std::string_view text, std::size_t searched = 0) const;
   // As transformers' tokenizer(text) does: begin_of_text() comes first, and an added token's text is its id.
+  // end_of_document() comes last if the tokenizer adds it to every text.
   std::vector<std::int32_t> encode_prompt(std::string_view text) const;
 
   bool has_chat_template() const;
@@ -65,9 +66,11 @@ class Tokenizer {
   // For a base model that is to learn to chat.
   std::unique_ptr<Tokenizer> with_usual_chat_template() const;
 
-  // The bytes of an id, which may be part of a character. None for an id that has no token, as a model's
-  // padding rows have not.
+  // The bytes of an id amid a text, which may be part of a character. None for an id that has no token, as a
+  // model's padding rows have not.
   std::string_view decode(std::int32_t id) const;
+  // The same at the start of a text, where some tokenizers take off the space that they have put there.
+  std::string decode_first(std::int32_t id) const;
   // As tokenizers' decode does with skip_special_tokens=False.
   std::string decode_text(std::span<const std::int32_t> ids) const;
   // Such as the end of a document: what transformers' skip_special_tokens leaves out.
@@ -86,8 +89,8 @@ class Tokenizer {
   std::unique_ptr<const Parts> parts_;
 };
 
-// `name` is the value of --tokenizer or data.tokenizer: `bytes`, a directory, a tokenizer.json, or what
-// name_of_pair() returns.
+// `name` is the value of --tokenizer or data.tokenizer: `bytes`, a directory, a tokenizer.json, a
+// tokenizer.model, or what name_of_pair() returns.
 std::unique_ptr<Tokenizer> open_tokenizer(const std::string& name);
 
 // Names GPT-2's two files, whatever they are called.

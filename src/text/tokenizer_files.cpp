@@ -7,12 +7,16 @@
 #include <utility>
 
 #include "core/error.hpp"
+#include "core/file.hpp"
 #include "core/quantity.hpp"
 #include "text/added_tokens.hpp"
 #include "text/definition.hpp"
 #include "text/json.hpp"
+#include "text/pieces.hpp"
 #include "text/reader.hpp"
 #include "text/tokenizer.hpp"
+#include "text/tokenizer_classes.hpp"
+#include "text/tokenizer_versions.hpp"
 
 namespace lockstep::text {
 namespace {
@@ -22,10 +26,18 @@ using nlohmann::json;
 
 constexpr Index kLargestFile = Index{128} << 20;
 constexpr std::string_view kVocabulary = "vocab.json";
+constexpr std::string_view kSentencePieceModel = "tokenizer.model";
 
 bool is_file(const fs::path& path) {
   std::error_code ignored;
   return fs::is_regular_file(path, ignored);
+}
+
+void refuse_pointer(const fs::path& path, std::string_view content) {
+  if (content.starts_with("version https://git-lfs")) {
+    throw InputError(
+        fmt::format("{} is a Git LFS pointer; fetch the file with `git lfs pull`", path.string()));
+  }
 }
 
 std::string read_text(const fs::path& path) {
@@ -37,50 +49,55 @@ std::string read_text(const fs::path& path) {
                                    format_bytes(kLargestFile)));
     }
   }
-  if (text.starts_with("version https://git-lfs")) {
-    throw InputError(
-        fmt::format("{} is a Git LFS pointer; fetch the file with `git lfs pull`", path.string()));
-  }
+  refuse_pointer(path, text);
   return text;
 }
 
-json read_object(const fs::path& path) {
+template <class Parse>
+auto read_and_parse(const fs::path& path, Parse parse) {
   std::string text = read_text(path);
   try {
-    json object = parse_json(std::move(text));
-    if (!object.is_object())
-      throw InputError(fmt::format("a JSON {} in place of an object", object.type_name()));
-    return object;
+    return parse(std::move(text));
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}; copy the file again", path.string(), error.what()));
   }
 }
 
+json read_object(const fs::path& path) {
+  return read_and_parse(path, [](std::string text) {
+    json object = parse_json(std::move(text));
+    if (!object.is_object())
+      throw InputError(fmt::format("a JSON {} in place of an object", object.type_name()));
+    return object;
+  });
+}
+
 json read_if_there(const fs::path& path) { return is_file(path) ? read_object(path) : json::object(); }
 
 // The first line is a header, unless it is a merge.
-json read_merges(const fs::path& path, const json& vocabulary) {
+void read_merges(const fs::path& path, Vocabulary& vocabulary) {
   const std::string text = read_text(path);
-  json merges = json::array();
   for (std::size_t at = 0, number = 1; at < text.size(); ++number) {
     std::string line = text.substr(at, text.find('\n', at) - at);
     at += line.size() + 1;
     line.erase(line.find_last_not_of(" \t") + 1);
     std::string joined = line;
     const bool is_merge = std::erase(joined, ' ') == 1 && vocabulary.contains(joined);
-    if (is_merge) merges.push_back(line);
+    if (is_merge) vocabulary.add_merge(line);
     if (is_merge || number == 1 || line.empty()) continue;
     throw InputError(
         fmt::format("{}:{}: {} is not two tokens that join to one of the vocabulary; use the vocab.json and "
                     "merges.txt of one model",
                     path.string(), number, excerpt(line)));
   }
-  return merges;
 }
 
-json describe_pair(json vocabulary, const fs::path& merges_path) {
-  json merges = read_merges(merges_path, vocabulary);
-  return {{"type", "pair"}, {"tokenizer", gpt2_tokenizer_file(std::move(vocabulary), std::move(merges))}};
+Description describe_pair(const json& ids, const fs::path& merges) {
+  Description description{.settings = {{"type", "pair"}, {"tokenizer", gpt2_tokenizer_file()}}};
+  for (const auto& item : ids.items())
+    description.vocabulary.add(item.key(), checked_id(item.value(), item.key()));
+  read_merges(merges, description.vocabulary);
+  return description;
 }
 
 // gpt2-merges.txt for gpt2-vocab.json.
@@ -89,7 +106,7 @@ fs::path merges_beside(const std::string& vocabulary) {
   return vocabulary.substr(0, vocabulary.size() - kVocabulary.size()) + "merges.txt";
 }
 
-// tokenizer.json; or else vocab.json, or the only file whose name ends so.
+// tokenizer.json; or else vocab.json, or the only file whose name ends so; or else tokenizer.model.
 fs::path main_file_in(const fs::path& directory) {
   if (is_file(directory / "tokenizer.json")) return directory / "tokenizer.json";
   std::vector<fs::path> pairs;
@@ -99,7 +116,8 @@ fs::path main_file_in(const fs::path& directory) {
     if (file.filename() == kVocabulary) return file;
     pairs.push_back(file);
   }
-  return pairs.size() == 1 ? pairs.front() : fs::path();
+  if (pairs.size() == 1) return pairs.front();
+  return is_file(directory / kSentencePieceModel) ? directory / kSentencePieceModel : fs::path();
 }
 
 // Beside any of these, vocab.json and merges.txt are transformers' tokenizer, and not Megatron's.
@@ -110,8 +128,7 @@ bool is_of_transformers(const fs::path& directory) {
 }
 
 // The two files leave the splitting of text to the tokenizer's class.
-void complete_gpt2_class(const fs::path& directory, json& config) {
-  const json model = read_if_there(directory / "config.json");
+void complete_gpt2_class(const fs::path& directory, const json& model, json& config) {
   json kind = member(config, "tokenizer_class");
   if (kind.is_null()) kind = member(model, "tokenizer_class");
   if (kind.is_null() || member(model, "model_type") == "qwen2") kind = member(model, "model_type");
@@ -124,7 +141,11 @@ void complete_gpt2_class(const fs::path& directory, json& config) {
 }
 
 // These are judged here and not by define(), which must go on reading what datasets have recorded.
-void refuse_unsupported(const fs::path& path, const json& config) {
+void refuse_unsupported(const fs::path& path, json config, const json& file) {
+  // It asks for Tekken's pattern, and transformers saves it beside files that have that.
+  const json& steps = member(member(file, "pre_tokenizer"), "pretokenizers");
+  if (steps.is_array() && !steps.empty() && member(member(steps[0], "pattern"), "Regex") == tekken_pattern())
+    config.erase("fix_mistral_regex");
   for (const char* key :
        {"auto_map", "fast_tokenizer_files", "fix_mistral_regex", "sanitize_control_tokens"}) {
     const json& value = member(config, key);
@@ -149,14 +170,20 @@ void merge_special_tokens_map(const json& map, json& config) {
   config[key] = std::move(listed);
 }
 
-// What transformers reads beside the tokenizer itself.
-void add_settings(const fs::path& directory, json& description) {
-  json config = read_if_there(directory / "tokenizer_config.json");
-  refuse_unsupported(directory / "tokenizer_config.json", config);
+// What transformers reads beside the tokenizer itself, and does not keep.
+struct Surroundings {
+  std::string class_name;
   json older_tokens = json::object();
+};
+
+Surroundings add_settings(const fs::path& directory, json& settings) {
+  json config = read_if_there(directory / "tokenizer_config.json");
+  refuse_unsupported(directory / "tokenizer_config.json", config, member(settings, "tokenizer"));
+  const json model = read_if_there(directory / "config.json");
+  Surroundings surroundings{class_of_tokenizer(config, model)};
   if (!config.contains("added_tokens_decoder")) {
     merge_special_tokens_map(read_if_there(directory / "special_tokens_map.json"), config);
-    older_tokens = read_if_there(directory / "added_tokens.json");
+    surroundings.older_tokens = read_if_there(directory / "added_tokens.json");
   }
   if (const fs::path chat = directory / "chat_template.jinja"; is_file(chat))
     config["chat_template"] = read_text(chat);
@@ -164,53 +191,76 @@ void add_settings(const fs::path& directory, json& description) {
     config["chat_template"] = {{{"name", "default"}, {"template", config.value("chat_template", "")}},
                                {{"name", "tool_use"}, {"template", read_text(tools)}}};
   }
-  if (description["type"] == "pair" && is_of_transformers(directory)) {
-    complete_gpt2_class(directory, config);
-    description["type"] = "hugging_face";
+  if (settings["type"] == "pair" && is_of_transformers(directory)) {
+    complete_gpt2_class(directory, model, config);
+    settings["type"] = "hugging_face";
+    surroundings.class_name = "GPT2Tokenizer";
   }
-  try {
-    gather_added_tokens(description["tokenizer"], config, older_tokens);
-  } catch (const InputError& error) {
-    throw InputError(fmt::format("the tokenizer {}: {}", directory.string(), error.what()));
-  } catch (const json::exception&) {
-    throw InputError(fmt::format("the tokenizer {} has a malformed added token; copy its files again",
-                                 directory.string()));
-  }
-  description["config"] = std::move(config);
+  settings["config"] = std::move(config);
 
   const json generation = read_if_there(directory / "generation_config.json");
-  for (const json& id : member(generation, "eos_token_id")) description["stop_tokens"].push_back(id);
+  for (const json& id : member(generation, "eos_token_id")) settings["stop_tokens"].push_back(id);
+  return surroundings;
 }
 
-json describe_file(const fs::path& path) {
-  json file = read_object(path);
-  json description;
-  if (member(file, "model").is_object()) {
-    description = {{"type", "hugging_face"}, {"tokenizer", std::move(file)}};
-  } else if (const fs::path merges = merges_beside(path); is_file(merges)) {
-    description = describe_pair(std::move(file), merges);
-  } else {
-    throw InputError(fmt::format("{} is not a tokenizer.json; if it is a vocabulary, give `{}`",
-                                 path.string(), name_of_pair(path, "MERGES")));
+SentencePieces read_sentencepiece(const fs::path& path) try {
+  const std::string bytes = read_file(path, kLargestFile);
+  if (std::optional<SentencePieces> model = parse_sentencepiece(bytes)) return std::move(*model);
+  refuse_pointer(path, bytes);
+  throw InputError(fmt::format(
+      "{} is not a whole SentencePiece model, and tiktoken's files are not supported; give a tokenizer.json",
+      path.string()));
+} catch (const std::system_error& error) {
+  throw InputError(fmt::format("{} cannot be read: {}", path.string(), error.code().message()));
+}
+
+Description describe_json_file(const fs::path& path) {
+  Description description = read_and_parse(path, parse_tokenizer_file);
+  description.settings["type"] = "hugging_face";
+  const json& file = description.settings["tokenizer"];
+  if (member(file, "model").is_object()) return description;
+  if (const fs::path merges = merges_beside(path); is_file(merges)) return describe_pair(file, merges);
+  throw InputError(fmt::format("{} is not a tokenizer.json; if it is a vocabulary, give `{}`", path.string(),
+                               name_of_pair(path, "MERGES")));
+}
+
+Description describe_file(const fs::path& path) {
+  std::optional<SentencePieces> pieces;
+  if (path.extension() == ".model") pieces = read_sentencepiece(path);
+  Description description =
+      pieces ? Description{.settings = {{"type", "hugging_face"}, {"config", json::object()}}}
+             : describe_json_file(path);
+  json& settings = description.settings;
+  const bool has_usual_name = path.filename() == "tokenizer.json" || path.filename() == kVocabulary ||
+                              path.filename() == kSentencePieceModel;
+  const Surroundings surroundings =
+      has_usual_name ? add_settings(path.parent_path(), settings) : Surroundings();
+  try {
+    if (pieces) convert_sentencepiece(*pieces, surroundings.class_name, description);
+    convert_to_version_1(settings);
+    if (!has_usual_name && !pieces) return description;
+    follow_class(surroundings.class_name, description);
+    gather_added_tokens(settings["tokenizer"], description.vocabulary, settings["config"],
+                        surroundings.older_tokens);
+    if (path.filename() != "tokenizer.json") add_template_from_config(description);
+    return description;
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("the tokenizer {}: {}", path.string(), error.what()));
+  } catch (const json::exception&) {
+    throw InputError(fmt::format("the tokenizer {} has a malformed added token or step; copy its files again",
+                                 path.string()));
   }
-  if (path.filename() == "tokenizer.json" || path.filename() == kVocabulary)
-    add_settings(path.parent_path(), description);
-  return description;
 }
 
-json describe(const std::string& name) {
-  if (::strcasecmp(name.c_str(), "bytes") == 0) return {{"type", "bytes"}};
+Description describe(const std::string& name) {
+  if (::strcasecmp(name.c_str(), "bytes") == 0) return {.settings = {{"type", "bytes"}}};
   std::error_code ignored;
   if (fs::is_directory(name, ignored)) {
     if (const fs::path file = main_file_in(name); !file.empty()) return describe_file(file);
     throw InputError(fmt::format(
-        "{} holds neither tokenizer.json nor one vocab.json with its merges.txt{}", name,
-        is_file(fs::path(name) / "tokenizer.model") ? ", and SentencePiece's tokenizer.model is not supported"
-                                                    : "; add them"));
+        "{} holds no tokenizer.json, tokenizer.model, or one vocab.json with its merges.txt; add them",
+        name));
   }
-  if (name.ends_with(".model"))
-    throw InputError(fmt::format(
-        "{} is SentencePiece's or tiktoken's, which are not supported; give a tokenizer.json", name));
   if (fs::exists(name, ignored)) return describe_file(name);
   for (std::size_t comma = name.find(','); comma != std::string::npos; comma = name.find(',', comma + 1)) {
     if (comma != name.rfind(',') && !is_file(name.substr(0, comma))) continue;
@@ -218,25 +268,31 @@ json describe(const std::string& name) {
   }
   throw InputError(
       fmt::format("`{}` is not a file or a directory; give `bytes`, a model's directory, a tokenizer.json, "
-                  "or VOCAB,MERGES",
+                  "a tokenizer.model, or VOCAB,MERGES",
                   name));
 }
 
 }  // namespace
 
 std::unique_ptr<Tokenizer> open_tokenizer(const std::string& name) {
-  const json description = describe(name);
+  Description description = describe(name);
   try {
-    return std::make_unique<Tokenizer>(define(description));
+    return std::make_unique<Tokenizer>(define(std::move(description)));
   } catch (const InputError& error) {
     throw InputError(fmt::format("the tokenizer {}: {}", name, error.what()));
   }
 }
 
-bool holds_tokenizer(const std::string& directory) { return !main_file_in(directory).empty(); }
+bool holds_tokenizer(const std::string& directory) try {
+  const fs::path file = main_file_in(directory);
+  if (file.filename() == kSentencePieceModel) define(describe_file(file));
+  return !file.empty();
+} catch (const InputError&) {
+  return false;  // files of several kinds have that name, and the model is of use without them
+}
 
 std::unique_ptr<Tokenizer> tokenizer_from_json(const std::string& json) try {
-  return std::make_unique<Tokenizer>(define(parse_json(json)));
+  return std::make_unique<Tokenizer>(define(parse_description(json)));
 } catch (const InputError& error) {
   throw InputError(fmt::format("the recorded tokenizer: {}", error.what()));
 }

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "core/error.hpp"
+#include "text/encoding.hpp"
 
 namespace lockstep::text {
 namespace {
@@ -24,33 +25,34 @@ void check(UErrorCode status) {
 }
 
 // Hugging Face's tokenizers normalise by the tables of Unicode 9, and models have learned what that gives.
-class Nfc {
+class Forms {
  public:
-  Nfc() : known_(u"[:age=9.0:]", status_), current_(icu::Normalizer2::getNFCInstance(status_)) {
+  Forms()
+      : known_(u"[:age=9.0:]", status_),
+        current_{icu::Normalizer2::getNFCInstance(status_), icu::Normalizer2::getNFDInstance(status_),
+                 icu::Normalizer2::getNFKCInstance(status_), icu::Normalizer2::getNFKDInstance(status_)} {
     check(status_);
     known_.freeze();
   }
 
-  const icu::Normalizer2& current() const { return *current_; }
-  icu::FilteredNormalizer2 of_unicode_9() const { return {*current_, known_}; }
+  const icu::Normalizer2& current(Form form) const { return *current_[static_cast<int>(form)]; }
+  icu::FilteredNormalizer2 of_unicode_9(Form form) const { return {current(form), known_}; }
 
  private:
   UErrorCode status_ = U_ZERO_ERROR;
   icu::UnicodeSet known_;
-  const icu::Normalizer2* current_;
+  std::array<const icu::Normalizer2*, 4> current_;
 };
 
-const Nfc& nfc() {
-  static const Nfc instance;
+const Forms& forms() {
+  static const Forms instance;
   return instance;
 }
 
-void limit_marks(std::string_view text) {
+void limit_marks(Form form, std::string_view text) {
   int marks = 0;
   for (std::size_t at = 0; at < text.size();) {
-    const Character character = character_at(text, at);
-    at += character.bytes;
-    marks = character.code < 0 || nfc().current().hasBoundaryBefore(character.code) != 0 ? 0 : marks + 1;
+    marks = has_boundary_before(form, take_code(text, at)) ? 0 : marks + 1;
     if (marks > kMostMarks) {
       throw InputError(fmt::format("over {} combining marks follow one another; remove them", kMostMarks));
     }
@@ -96,21 +98,84 @@ Character wide_character_at(std::string_view text, std::size_t at) {
   return {code, static_cast<std::uint8_t>(length), kind};
 }
 
-std::string_view to_nfc(std::string_view text, std::string& storage) {
+bool is_utf8(std::string_view bytes) {
+  for (std::size_t at = 0; at < bytes.size();) {
+    if (take_code(bytes, at) < 0) return false;
+  }
+  return true;
+}
+
+std::int32_t take_wide_code(std::string_view text, std::size_t& at) {
+  const auto [code, length] = decode_first(text.substr(at));
+  at += code < 0 ? 1 : length;
+  return code;
+}
+
+Character character_before(std::string_view text, std::size_t end) {
+  std::size_t at = end - 1;
+  while (at > 0 && end - at < U8_MAX_LENGTH && is_continuation(text[at])) --at;
+  const Character character = character_at(text.substr(0, end), at);
+  return at + character.bytes == end ? character : Character{U_SENTINEL, 1, Kind::other};
+}
+
+std::int32_t only_code_of(std::string_view text) {
+  std::size_t end = 0;
+  const std::int32_t code = text.empty() ? U_SENTINEL : take_code(text, end);
+  return end == text.size() ? code : U_SENTINEL;
+}
+
+std::size_t skip_spaces(std::string_view text, std::size_t at) {
+  while (at < text.size() && character_at(text, at).kind == Kind::space) at += character_at(text, at).bytes;
+  return at;
+}
+
+std::size_t skip_spaces_back(std::string_view text, std::size_t at) {
+  while (at > 0 && character_before(text, at).kind == Kind::space) at -= character_before(text, at).bytes;
+  return at;
+}
+
+bool is_word_character(std::int32_t code) {
+  return code >= 0 && (u_isUAlphabetic(code) != 0 || u_hasBinaryProperty(code, UCHAR_JOIN_CONTROL) != 0 ||
+                       (U_GET_GC_MASK(code) & (U_GC_M_MASK | U_GC_ND_MASK | U_GC_PC_MASK)) != 0);
+}
+
+bool is_mark(std::int32_t code) { return code >= 128 && (U_GET_GC_MASK(code) & U_GC_M_MASK) != 0; }
+
+Case case_of(std::int32_t code) {
+  if (code < 128) return code >= 'a' ? Case::lower : Case::upper;
+  const std::uint32_t category = U_GET_GC_MASK(code);
+  if ((category & U_GC_LC_MASK) == 0) return Case::neither;
+  return category == U_GC_LL_MASK ? Case::lower : Case::upper;
+}
+
+std::string lower_case_of(std::int32_t code) {
+  if (code == 0x130) return "i\u0307";  // the only one that becomes two
+  std::string lower;
+  append_character(lower, u_tolower(code));
+  return lower;
+}
+
+std::string_view to_form(Form form, std::string_view text, std::string& storage) {
   const icu::StringPiece piece(text.data(), static_cast<std::int32_t>(text.size()));
   UErrorCode status = U_ZERO_ERROR;
-  if (nfc().current().isNormalizedUTF8(piece, status) != 0) return text;
-  limit_marks(text);
+  if (forms().current(form).isNormalizedUTF8(piece, status) != 0) return text;
+  limit_marks(form, text);
   storage.clear();
   icu::StringByteSink<std::string> sink(&storage);
-  nfc().of_unicode_9().normalizeUTF8(0, piece, sink, nullptr, status);
+  forms().of_unicode_9(form).normalizeUTF8(0, piece, sink, nullptr, status);
   check(status);
   return storage;
 }
 
-bool is_nfc_starter(std::int32_t code) {
-  if (code < 128) return true;
-  return u_getCombiningClass(code) == 0 && u_getIntPropertyValue(code, UCHAR_NFC_QUICK_CHECK) == UNORM_YES;
+bool has_boundary_before(Form form, std::int32_t code) {
+  return code < 128 || forms().current(form).hasBoundaryBefore(code) != 0;
+}
+
+bool is_starter(Form form, std::int32_t code) {
+  constexpr std::array kQuickChecks = {UCHAR_NFC_QUICK_CHECK, UCHAR_NFD_QUICK_CHECK, UCHAR_NFKC_QUICK_CHECK,
+                                       UCHAR_NFKD_QUICK_CHECK};
+  return code >= 0 && u_getCombiningClass(code) == 0 &&
+         u_getIntPropertyValue(code, kQuickChecks[static_cast<int>(form)]) == UNORM_YES;
 }
 
 }  // namespace lockstep::text

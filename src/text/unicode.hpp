@@ -42,11 +42,47 @@ constexpr bool is_continuation(char byte) { return (static_cast<unsigned char>(b
 // an unfinished character.
 std::string take_characters(std::string_view& bytes, bool more);
 
-// `text` itself if it is in Normalization Form C, and else its normal form, held by `storage`. Bytes that are
-// not UTF-8 stay. Throws InputError for thousands of combining marks in a row.
-std::string_view to_nfc(std::string_view text, std::string& storage);
+bool is_utf8(std::string_view bytes);
 
-// Whether NFC keeps the character, and never joins it to, or swaps it with, what comes before.
-bool is_nfc_starter(std::int32_t code);
+std::int32_t take_wide_code(std::string_view text, std::size_t& at);
+
+// The code of character_at(), which is quicker to find than its kind. Moves `at` past it.
+inline std::int32_t take_code(std::string_view text, std::size_t& at) {
+  return static_cast<unsigned char>(text[at]) < 128 ? text[at++] : take_wide_code(text, at);
+}
+
+// The character that ends at `end`, which is not 0.
+Character character_before(std::string_view text, std::size_t end);
+
+// The code of a text of one character, and else a negative number.
+std::int32_t only_code_of(std::string_view text);
+
+// The ends of the white space that follows `at`, and of that which precedes it.
+std::size_t skip_spaces(std::string_view text, std::size_t at);
+std::size_t skip_spaces_back(std::string_view text, std::size_t at);
+
+// Letters, marks, decimal digits, connectors such as the underscore, and joiners.
+bool is_word_character(std::int32_t code);
+
+// Of the category M, which is part of Kind::other.
+bool is_mark(std::int32_t code);
+
+// For a letter. Title case counts as upper.
+enum class Case : std::uint8_t { upper, lower, neither };
+Case case_of(std::int32_t code);
+
+// Without regard to the language or to the neighbours.
+std::string lower_case_of(std::int32_t code);
+
+enum class Form : std::uint8_t { nfc, nfd, nfkc, nfkd };
+
+// `text` itself if it is in that normalization form, and else its normal form, held by `storage`. Bytes that
+// are not UTF-8 stay. Throws InputError for thousands of combining marks in a row.
+std::string_view to_form(Form form, std::string_view text, std::string& storage);
+
+// Whether the form never joins the character to, or swaps it with, what comes before.
+bool has_boundary_before(Form form, std::int32_t code);
+// Whether it also keeps the character, unless a mark follows.
+bool is_starter(Form form, std::int32_t code);
 
 }  // namespace lockstep::text

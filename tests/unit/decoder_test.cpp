@@ -176,6 +176,22 @@ TEST(Batcher, EachReplyIsAsItWouldBeAlone) {
   }
 }
 
+TEST(Batcher, OnlyAReplyThatBeginsATextLosesItsFirstSpace) {
+  const auto tokenizer = text::tokenizer_from_json(R"({"type": "hugging_face", "tokenizer": {
+      "model": {"type": "BPE", "vocab": {"</s>": 0, "▁a": 1}, "merges": []},
+      "decoder": {"type": "Metaspace", "replacement": "▁"}}})");
+  const Tiny tiny(tiny_llama(), Precision::bf16);
+  const auto kernels = ops::make_kernels(ops::widest_instruction_set());
+  Decoder decoder(tiny.model, *kernels, tiny.weights.tensors(), {kSequence, 1, kSequence, kVocabulary});
+  std::vector<Request> requests = {{.prompt = {0}, .tokens = 2}, {.prompt = {0, 1}, .tokens = 2}};
+  for (Request& request : requests) request.rules = std::make_shared<LogitRules>(LogitRules{.suppress = {0}});
+  std::vector<std::string> texts;
+  generate(decoder, *tokenizer, requests, {.on_reply = [&](const Request& /*request*/, const Reply& reply) {
+             texts.push_back(reply.text);
+           }});
+  EXPECT_EQ(texts, (std::vector<std::string>{"a a", " a a"}));
+}
+
 TEST(GenerationPlan, TakesAsManySequencesAsFit) {
   const std::vector<Request> requests(8, {.prompt = {1, 2, 3}, .tokens = 1000});
   const auto plan = [&](std::optional<Index> available) {

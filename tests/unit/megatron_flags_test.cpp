@@ -478,6 +478,9 @@ TEST_F(MegatronFlags, ASentencePieceModelGivesTheVocabularyAndTheEndOfADocument)
   EXPECT_EQ(sizes("GPTSentencePieceTokenizer --tokenizer-model @tokenizer.model"), Sizes(300, 5));
   EXPECT_EQ(sizes("HFTokenizer --tokenizer-model @"), Sizes(300, 5));
   EXPECT_EQ(sizes("SentencePieceTokenizer --tokenizer-model @tokenizer.model"), Sizes(305, 302));
+  const std::string flags = " --tokenizer-model @tokenizer.model";
+  EXPECT_EQ(job("--tokenizer-type Llama2Tokenizer" + flags).data.tokenizer, scratch_ / "tokenizer.model");
+  EXPECT_EQ(job("--tokenizer-type SentencePieceTokenizer" + flags).data.tokenizer, "");
 
   scratch_.write("cut.model", model.substr(0, 999));
   EXPECT_THAT(error("--tokenizer-type Llama2Tokenizer --tokenizer-model @cut.model"),

@@ -24,6 +24,7 @@ from tokenizers import (
 )
 from transformers import PreTrainedTokenizerFast
 
+from comparison.tokenizer_variants import write_variants
 from comparison.unicode_sample import PHRASES, mixed_text
 
 FAMILIES = ("gpt2", "smollm2", "qwen2", "llama3")
@@ -179,3 +180,4 @@ def main() -> None:
         )
     write(output / "texts.json", texts)
     (output / "sentencepiece.model").write_bytes(train_sentencepiece())
+    write_variants(output / "variants")

@@ -38,8 +38,9 @@ text::SentencePieces read_sentencepiece(const Item& flag, const std::string& pat
 // Upstream's plain SentencePieceTokenizer appends the special tokens that the model lacks.
 void add_special_pieces(text::SentencePieces& model) {
   const auto id_of = [&](const char* piece) {
-    const Index id = std::ranges::find(model.pieces, piece) - model.pieces.begin();
-    if (id == std::ssize(model.pieces)) model.pieces.emplace_back(piece);
+    const Index id =
+        std::ranges::find(model.pieces, piece, &text::SentencePieces::Piece::text) - model.pieces.begin();
+    if (id == std::ssize(model.pieces)) model.pieces.push_back({piece});
     return id;
   };
   for (const char* piece : {"<CLS>", "<SEP>", "<EOD>", "<MASK>"}) id_of(piece);
@@ -49,13 +50,25 @@ void add_special_pieces(text::SentencePieces& model) {
   model.end = id_of("<EOD>");
 }
 
+// Whether the flag's file or directory opens as a tokenizer with just these ids.
+bool can_be_carried(const Item& flag, const text::SentencePieces& model) try {
+  const auto tokenizer = text::open_tokenizer(flag.path());
+  return tokenizer->vocabulary() == std::ssize(model.pieces) && tokenizer->end_of_document() == model.end;
+} catch (const InputError&) {
+  return false;
+}
+
 // Training takes two numbers from a tokenizer. Returns the size, and sets the end of a document.
 Index use_sentencepiece(Work& work, const Item& flag, const std::string& path, bool adds_special_pieces) {
   text::SentencePieces model = read_sentencepiece(flag, path);
   if (adds_special_pieces) add_special_pieces(model);
   if (model.end) work.draft.set("data.end_of_document", *model.end, flag);
-  work.draft.note("{} is SentencePiece's: it gives the size and the end of a document, and is not exported",
-                  flag.citation);
+  if (!adds_special_pieces && can_be_carried(flag, model)) {
+    work.draft.pass_on(&flag, "data.tokenizer");
+  } else {
+    work.draft.note("{} is SentencePiece's: it gives the size and the end of a document, and is not exported",
+                    flag.citation);
+  }
   return std::ssize(model.pieces);
 }
 
