@@ -73,6 +73,7 @@ class Csv : public RowSource {
 
   std::vector<std::string> unread_columns() const override {
     std::vector<std::string> names;
+    names.reserve(filled_without_name_.size());
     for (const std::size_t column : filled_without_name_)
       names.push_back(fmt::format("unnamed column {}", column + 1));
     return names;

@@ -160,7 +160,8 @@ void refuse_several_splits(const fs::path& directory, const std::vector<std::str
     fs::path above = directory;
     std::optional<std::pair<std::string, std::string>> split;
     for (const fs::path& part : fs::path(file).lexically_relative(directory)) {
-      if ((split = split_in(part))) {
+      split = split_in(part);
+      if (split) {
         const std::string before = part.string().substr(0, part.string().find(split->second));
         const bool is_whole = part == split->second;
         patterns.emplace(split->first, (above / (before + split->second + (is_whole ? "" : "*"))).string());
@@ -175,6 +176,7 @@ void refuse_several_splits(const fs::path& directory, const std::vector<std::str
   // Among texts, titles may have such words by chance.
   if (patterns.size() < 2 || (!patterns.contains("train") && !is_named_as_records(files.front()))) return;
   std::vector<std::string> named;
+  named.reserve(patterns.size());
   for (const auto& [split, pattern] : patterns) named.push_back(pattern);
   throw InputError(
       fmt::format("{} holds several splits ({}), which would be trained on together; give one, such as {}",

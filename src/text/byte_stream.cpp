@@ -172,7 +172,7 @@ class ByteStream::LibarchiveUnpacker : public Unpacker {
     const char* reason = ::archive_error_string(archive_.get());
     if (reason != nullptr && std::strstr(reason, "too much memory") != nullptr) {
       throw InputError(fmt::format(
-          "{0} has a zstd window of over 128 MiB; give it as a pipe, from `zstd -dc --long=31 {0}`",
+          "{} has a zstd window of over 128 MiB; pipe it through `zstd -dc --long=31`, and give /dev/stdin",
           stored_.path()));
     }
     stored_.refuse(compression_, "cut short or damaged");

@@ -232,6 +232,7 @@ TEST_F(Records, UnpacksByContentWithAnyNumberOfMembers) {
 
 TEST_F(Records, ACompressedFileThatIsCutShortOrDamagedIsRefused) {
   const std::string text = "The first member has a few words, and so does the second.\n";
+  const std::string unharmed = "plain text:" + text + text;
   for (const std::string_view compression : testing::kCompressions) {
     const std::string member = testing::compressed(text, compression);
     const std::string packed = member + member;
@@ -245,7 +246,7 @@ TEST_F(Records, ACompressedFileThatIsCutShortOrDamagedIsRefused) {
     for (std::size_t at = 10; at < packed.size(); ++at) {
       std::string damaged = packed;
       damaged[at] ^= 0x10;
-      EXPECT_THAT(read("a", damaged), AnyOf(HasSubstr("copy it again"), "plain text:" + text + text))
+      EXPECT_THAT(read("a", damaged), AnyOf(HasSubstr("copy it again"), unharmed))
           << compression << " at " << at;
     }
   }

@@ -8,7 +8,6 @@
 #include <parquet/arrow/reader.h>
 
 #include <algorithm>
-#include <new>
 #include <numeric>
 #include <optional>
 #include <set>
@@ -69,7 +68,8 @@ class TableFeed : public Feed {
 
   void check(const arrow::Status& status) const {
     if (status.ok()) return;
-    if (status.IsOutOfMemory()) throw std::bad_alloc();
+    if (status.IsOutOfMemory())
+      throw InputError(path_ + " asks for more memory than there is; if it is damaged, copy it again");
     std::string reason = status.message().substr(0, std::min<std::size_t>(status.message().find('\n'), 200));
     std::ranges::replace_if(
         reason, [](char letter) { return letter < ' ' || letter > '~'; }, '?');
