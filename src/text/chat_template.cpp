@@ -41,9 +41,8 @@ const nlohmann::ordered_json& trial_tools() {
   return kTools;
 }
 
-bool lacks(const Transcript& transcript, const jinja::Template& chat_template, Source::Part part) {
-  return std::ranges::any_of(sources_left_out(transcript, chat_template),
-                             [&](std::size_t source) { return transcript.sources[source].part == part; });
+bool lacks(const Transcript& transcript, Source::Part part) {
+  return std::ranges::find(transcript.left_out, part, &Source::part) != transcript.left_out.end();
 }
 
 template <class T>
@@ -84,7 +83,7 @@ ChatTemplate::ChatTemplate(std::string_view source, const Definition& definition
   needs_tools_ = !try_to_run(trial("qa"));
 
   const Transcript plain = run(trial("qa"));
-  if (lacks(plain, template_, Source::Part::content))
+  if (lacks(plain, Source::Part::content))
     jinja::fail("the chat template leaves out the content of messages; {}", kAnotherTemplate);
   choose_form_of_calls();
   choose_form_of_reasoning();
@@ -123,9 +122,7 @@ void ChatTemplate::choose_form_of_calls() {
       form_.wants_null_beside_calls = null;
       form_.wants_arguments_as_text = text;
       const std::optional<Transcript> call = try_to_run(trial("qc"));
-      if (call && !lacks(*call, template_, Source::Part::call) &&
-          call->text.find("{'what'") == jinja::kNowhere)
-        return;
+      if (call && !lacks(*call, Source::Part::call) && call->text.find("{'what'") == jinja::kNowhere) return;
     }
   }
   form_.wants_null_beside_calls = form_.wants_arguments_as_text = false;
@@ -140,7 +137,7 @@ void ChatTemplate::choose_form_of_reasoning() {
       Conversation conversation = trial(messages);
       conversation.variables["enable_thinking"] = conversation.variables["thinking"] = true;
       const std::optional<Transcript> transcript = try_to_run(conversation);
-      if (transcript && !lacks(*transcript, template_, Source::Part::reasoning)) return;
+      if (transcript && !lacks(*transcript, Source::Part::reasoning)) return;
     }
   }
   form_.reasoning_keys.clear();
@@ -200,11 +197,9 @@ Opening ChatTemplate::opening_in(const Conversation& conversation, bool after_to
 }
 
 void ChatTemplate::review(const Conversation& conversation, const Transcript& transcript,
-                          const std::vector<std::size_t>& left_out, std::int32_t last_learned,
-                          std::vector<std::string>& notes) const {
+                          std::int32_t last_learned, std::vector<std::string>& notes) const {
   const auto note = [&](std::string text) { add_once(notes, std::move(text)); };
-  for (const std::size_t index : left_out) {
-    const Source& source = transcript.sources[index];
+  for (const Source& source : transcript.left_out) {
     if (source.part == Source::Part::reasoning && source.message != last_learned) {
       note("the chat template leaves out the reasoning of earlier replies");
     } else if (source.part == Source::Part::description) {
@@ -240,20 +235,17 @@ ChatText ChatTemplate::write(const Conversation& conversation, bool open_reply) 
 
   ChatText chat;
   Transcript transcript = run(conversation, {.open_reply = open_reply});
-  std::vector<std::size_t> left_out = sources_left_out(transcript, template_);
   // A template that was written for prompts cuts off the very reasoning that is to be learned.
-  if (std::ranges::any_of(left_out, [&](std::size_t index) {
-        return transcript.sources[index].part == Source::Part::reasoning &&
-               transcript.sources[index].message == last_learned;
+  if (std::ranges::any_of(transcript.left_out, [&](const Source& source) {
+        return source.part == Source::Part::reasoning && source.message == last_learned;
       })) {
     transcript = run(conversation, {.shielded = last_learned});
-    left_out = sources_left_out(transcript, template_);
     if (preamble_of(transcript, last_learned).find("</think>") != jinja::kNowhere)
       jinja::fail("the chat template closes the reasoning before message {} begins; {}", last_learned + 1,
                   kAnotherTemplate);
     chat.notes.emplace_back("the last reply keeps its reasoning, which the chat template would cut off");
   }
-  review(conversation, transcript, left_out, last_learned, chat.notes);
+  review(conversation, transcript, last_learned, chat.notes);
 
   if (last_learned != jinja::kNone) {
     const ReplyMarkers markers{

@@ -48,8 +48,7 @@ class ChatTemplate {
   UsualOpening usual_opening(std::string_view messages) const;
   Opening opening_after(Conversation& start, const Transcript& prompt) const;
   Opening opening_in(const Conversation& conversation, bool after_tool) const;
-  void review(const Conversation& conversation, const Transcript& transcript,
-              const std::vector<std::size_t>& left_out, std::int32_t last_learned,
+  void review(const Conversation& conversation, const Transcript& transcript, std::int32_t last_learned,
               std::vector<std::string>& notes) const;
 
   const Definition& definition_;

@@ -1,7 +1,6 @@
 #include "text/replies.hpp"
 
 #include <algorithm>
-#include <ranges>
 #include <span>
 
 namespace lockstep::text {
@@ -20,8 +19,8 @@ class Turn {
 
   // Takes in the run of that index, which is later than those so far.
   void add(std::size_t index) {
-    runs_.push_back(index);
-    const Transcript::Run& run = transcript_->runs[index];
+    const Transcript::Run& run = runs_.emplace_back(transcript_->runs[index]);
+    next_ = index + 1;
     if (!is_given_text(run) || transcript_->sources[run.source].message != message_) return;
     if (said_end_ == 0) said_begin_ = run.begin;
     said_end_ = run.end;
@@ -36,10 +35,7 @@ class Turn {
   }
 
   bool empty() const { return runs_.empty(); }
-  auto runs() const {
-    return std::views::transform(
-        runs_, [this](std::size_t index) -> const auto& { return transcript_->runs[index]; });
-  }
+  const std::vector<Transcript::Run>& runs() const { return runs_; }
   std::size_t begin() const { return runs().front().begin; }
   std::size_t end() const { return runs().back().end; }
 
@@ -50,7 +46,7 @@ class Turn {
 
   // The template's text that directly follows the turn, without the spaces before it.
   std::string_view sequel() const {
-    for (const Transcript::Run& run : std::span(transcript_->runs).subspan(runs_.back() + 1)) {
+    for (const Transcript::Run& run : std::span(transcript_->runs).subspan(next_)) {
       if (is_given_text(run)) break;
       if (const auto text = jinja::strip(transcript_->text_of(run), jinja::Ends::left); !text.empty())
         return text;
@@ -61,7 +57,8 @@ class Turn {
  private:
   const Transcript* transcript_;
   std::int32_t message_;
-  std::vector<std::size_t> runs_;
+  std::vector<Transcript::Run> runs_;
+  std::size_t next_ = 0;  // the index after the last of them
   std::size_t said_begin_ = 0;
   std::size_t said_end_ = 0;
 };

@@ -22,12 +22,14 @@ std::tm midnight_of(const nlohmann::ordered_json& variables) {
   using namespace std::chrono;
   year_month_day date = kUsualDate;
   if (const auto given = variables.find(kDateVariable); given != variables.end()) {
-    std::string text = given->is_string() ? given->get<std::string>() : "";
+    const std::string text = given->dump();
     std::string shape = text;
     std::ranges::replace_if(
         shape, [](char letter) { return letter >= '0' && letter <= '9'; }, '0');
-    if (shape != "0000-00-00") text = "0000-00-00";
-    date = year(std::stoi(text)) / std::stoi(text.substr(5)) / std::stoi(text.substr(8));
+    const auto number_at = [&](std::size_t at) {
+      return shape == R"("0000-00-00")" ? std::stoi(text.substr(at)) : 0;
+    };
+    date = year(number_at(1)) / number_at(6) / number_at(9);
     if (!date.ok()) jinja::fail(R"("{}" is not a date; write it as "2025-06-30")", kDateVariable);
   }
   return {.tm_mday = static_cast<int>(unsigned{date.day()}),
@@ -64,6 +66,9 @@ class ValueMaker {
     return plain(value, std::nullopt);
   }
 
+  // Of the sources.
+  const std::vector<std::string_view>& texts() const { return texts_; }
+
   // Far above what published templates take, some of which look at all later messages for each.
   jinja::Limits limits() const { return {.steps = (1 << 22) + 64 * size_, .bytes = (32 << 20) + 64 * size_}; }
 
@@ -73,7 +78,8 @@ class ValueMaker {
   jinja::String text(std::string_view bytes, std::optional<Part> part) {
     size_ += std::ssize(bytes);
     if (!part) return jinja::String(bytes, {.turn = turn_});
-    sources_.push_back({*part, turn_, bytes});
+    sources_.push_back({*part, turn_});
+    texts_.push_back(bytes);
     return jinja::String(bytes, {static_cast<std::int32_t>(sources_.size()) - 1, turn_});
   }
 
@@ -209,6 +215,7 @@ class ValueMaker {
   const MessageForm& form_;
   std::int32_t shielded_;
   std::vector<Source>& sources_;
+  std::vector<std::string_view> texts_;
   std::int32_t turn_ = jinja::kNone;
   Index size_ = 0;
 };
@@ -229,6 +236,28 @@ Index count_in_markers(std::string_view text, const jinja::Template& chat_templa
       count += count_visible(quoted);
   }
   return count;
+}
+
+std::vector<Source> sources_left_out(const Transcript& transcript, const std::vector<std::string_view>& texts,
+                                     const jinja::Template& chat_template) {
+  const auto kept_of_each = [&](auto measure) {
+    std::vector<Index> kept(transcript.sources.size());
+    for (const Transcript::Run& run : transcript.runs) {
+      if (run.source != jinja::kNone) kept[run.source] += measure(transcript.text_of(run));
+    }
+    return kept;
+  };
+  const std::vector<Index> bytes = kept_of_each([](std::string_view text) { return std::ssize(text); });
+  std::vector<Index> visible;  // rarely needed
+  std::vector<Source> left_out;
+  for (std::size_t at = 0; at < bytes.size(); ++at) {
+    const Source& source = transcript.sources[at];
+    if (source.part == Source::Part::label || bytes[at] >= std::ssize(jinja::strip(texts[at]))) continue;
+    if (visible.empty()) visible = kept_of_each(count_visible);
+    if (visible[at] + count_in_markers(texts[at], chat_template) < count_visible(texts[at]))
+      left_out.push_back(source);
+  }
+  return left_out;
 }
 
 }  // namespace
@@ -260,29 +289,8 @@ Transcript transcribe(const jinja::Template& chat_template, const MessageForm& f
     const std::size_t begin = bytes.data() - written.view().data();
     transcript.runs.push_back({begin, begin + bytes.size(), origin.source, origin.turn});
   });
+  transcript.left_out = sources_left_out(transcript, maker.texts(), chat_template);
   return transcript;
-}
-
-std::vector<std::size_t> sources_left_out(const Transcript& transcript,
-                                          const jinja::Template& chat_template) {
-  const auto kept_of_each = [&](auto measure) {
-    std::vector<Index> kept(transcript.sources.size());
-    for (const Transcript::Run& run : transcript.runs) {
-      if (run.source != jinja::kNone) kept[run.source] += measure(transcript.text_of(run));
-    }
-    return kept;
-  };
-  const std::vector<Index> bytes = kept_of_each([](std::string_view text) { return std::ssize(text); });
-  std::vector<Index> visible;  // rarely needed
-  std::vector<std::size_t> left_out;
-  for (std::size_t at = 0; at < bytes.size(); ++at) {
-    const Source& source = transcript.sources[at];
-    if (source.part == Source::Part::label || bytes[at] >= std::ssize(jinja::strip(source.text))) continue;
-    if (visible.empty()) visible = kept_of_each(count_visible);
-    if (visible[at] + count_in_markers(source.text, chat_template) < count_visible(source.text))
-      left_out.push_back(at);
-  }
-  return left_out;
 }
 
 const std::string& role_of(const Conversation& conversation, std::size_t message) {

@@ -34,10 +34,9 @@ struct Source {
 
   Part part;
   std::int32_t message;  // jinja::kNone in the variables
-  std::string_view text;
 };
 
-// A conversation as a template wrote it. It refers to the conversation's strings.
+// A conversation as a template wrote it.
 struct Transcript {
   // Bytes of one origin.
   struct Run {
@@ -54,6 +53,9 @@ struct Transcript {
   std::string text;
   std::vector<Run> runs;
   std::vector<Source> sources;
+  // Those that the text lacks in whole or in part. White space does not count, nor do markers such as
+  // /no_think that the template has in quotes.
+  std::vector<Source> left_out;
 };
 
 struct Transcription {
@@ -71,10 +73,6 @@ inline constexpr std::string_view kAnotherTemplate =
 
 // The variable that replaces the day which strftime_now gives.
 inline constexpr std::string_view kDateVariable = "template_date";
-
-// The indices of the sources that the transcript lacks in whole or in part. White space does not count, nor
-// do markers such as /no_think that the template has in quotes.
-std::vector<std::size_t> sources_left_out(const Transcript& transcript, const jinja::Template& chat_template);
 
 const std::string& role_of(const Conversation& conversation, std::size_t message);
 

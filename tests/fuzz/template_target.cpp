@@ -1,5 +1,5 @@
 // Links: src/text/jinja/*.cpp src/text/chat_template.cpp src/text/replies.cpp src/text/transcript.cpp
-// Links: src/text/json.cpp src/core/*.cpp -licuuc
+// Links: src/text/json.cpp src/core/file.cpp src/core/interruption.cpp src/core/quantity.cpp -licuuc
 #include <sstream>
 
 #include "core/file.hpp"

@@ -32,8 +32,9 @@ class Chats : public ::testing::Test {
 
   // A token for each byte, and some markers. `chat_template` is a source, or a list of named ones.
   static std::unique_ptr<Tokenizer> tokenizer_with(const nlohmann::json& chat_template) {
-    nlohmann::json file = byte_tokenizer_file();
-    std::size_t id = open_tokenizer("bytes")->vocabulary();
+    nlohmann::json file =
+        nlohmann::json::parse(open_tokenizer("bytes")->hugging_face_files().front().content);
+    std::size_t id = file["model"]["vocab"].size();
     for (const char* marker : {"<eos>", "<turn>", "<end>", "<done>", "<wait>", "<call>", "</call>", "<user>",
                                "<assistant>", "<|im_end|>"}) {
       file["added_tokens"].push_back(

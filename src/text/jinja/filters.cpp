@@ -190,7 +190,7 @@ Value follow(Value item, const std::optional<Value>& path) {
 // Pairs of the key by which an item is compared, and the item.
 Entries keyed(const Value& list, const std::optional<Value>& path,
               const std::optional<Value>& case_sensitive) {
-  if (path && path->if_string() && path->string().view().find(',') != kNowhere)
+  if (path && path->if_string() && find_in(path->string().view(), ",") != kNowhere)
     fail("sorting by several attributes is not supported");
   Entries entries;
   for (const Value& item : Iteration(list)) {
