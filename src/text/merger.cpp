@@ -98,6 +98,9 @@ Merger::Merger(const Definition& definition)
     if (definition.fallback_ids[byte] == kNoToken && (byte >= 128 || id_of_unit(byte) == kNoToken))
       falls_back_alone_ = false;
   }
+  is_bytewise_ =
+      definition.byte_level && definition.merges.empty() && !definition.ignore_merges &&
+      std::ranges::none_of(kCodesOfBytes, [&](std::int32_t unit) { return id_of_unit(unit) == kNoToken; });
   for (std::int32_t rank = 0; const Merge& merge : definition.merges)
     ranks_[slot_of(merge.left, merge.right)] = {merge.left, merge.right, rank++, merge.joined};
   for (std::size_t rank = 0; rank < vocabulary.merge_count(); ++rank) {
@@ -234,6 +237,11 @@ void MergeWriter::add_piece(const Segment& piece) {
 // It may be a whole document. Its parts that no merge can join are mostly words, which the cache knows.
 void MergeWriter::add_long_piece(const Segment& piece) {
   const std::string_view text = piece.text;
+  if (merger_.is_bytewise_) {
+    for (const unsigned char byte : text) ids_.push_back(merger_.unit_ids_[kCodesOfBytes[byte]]);
+    if (marks_ != nullptr) marks_->insert(marks_->end(), piece.marks, piece.marks + text.size());
+    return;
+  }
   if (const std::int32_t id = definition_.ignore_merges ? merger_.find_whole(text) : kNoToken; id != kNoToken)
     return add_token(id, piece);
   std::size_t begin = 0;

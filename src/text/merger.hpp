@@ -46,6 +46,7 @@ class Merger {
   std::vector<std::uint64_t> joins_;  // a Bloom filter of the units that meet where a merge joins two tokens
   std::size_t longest_spelling_ = 0;
   bool falls_back_alone_ = false;  // any unit that is no token becomes bytes, which merge with nothing
+  bool is_bytewise_ = false;       // each byte is a token, whatever stands beside it
 
   // For ignore_merges: the neighbouring units in tokens that merges do not make, with kNoToken beyond their
   // ends. Few tokenizers ever need them.

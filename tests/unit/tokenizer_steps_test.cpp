@@ -53,7 +53,7 @@ class TokenizerSteps : public ::testing::Test {
     for (std::size_t at = 0; at < texts.size(); ++at) {
       const Ids ids = variants.at(name)["ids"][at];
       EXPECT_EQ(tokenizer.encode_prompt(texts[at]), ids) << name << ": " << texts[at];
-      EXPECT_EQ(tokenizer.decode_text(ids), variants.at(name)["decoded"][at]) << name;
+      EXPECT_EQ(tokenizer.decode_text(ids), variants.at(name)["decoded"][at].get<std::string>()) << name;
     }
   }
 
@@ -111,6 +111,16 @@ TEST_F(TokenizerSteps, MarkTheIdsWhoseOffsetsOverlapARange) {
   }
 }
 
+TEST_F(TokenizerSteps, BytesHaveTheirOwnMarks) {
+  const Definition definition = define(parse_description(open_tokenizer("bytes")->json()));
+  Ids ids;
+  std::vector<std::uint8_t> marks;
+  Encoder(definition)
+      .encode_marked("a longer stretch é<|endoftext|>ab", {{{2, 4}, {17, 20}, {33, 34}}}, ids, marks);
+  EXPECT_THAT(marks,
+              ::testing::ElementsAre(0, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 0, 1));
+}
+
 TEST_F(TokenizerSteps, ACutNeverChangesTheIds) {
   std::mt19937 random(1);
   for (const auto& variant : variants.items()) {
@@ -155,7 +165,7 @@ TEST_F(TokenizerSteps, TokensDecodeOneByOneAsTheyDoTogether) {
     const Ids ids = tokenizer->encode_prompt(texts[5]);
     std::string text = tokenizer->decode_first(ids.front());
     for (const std::int32_t id : std::span(ids).subspan(1)) text += tokenizer->decode(id);
-    EXPECT_EQ(text, variants[name]["decoded"][5]) << name;
+    EXPECT_EQ(text, variants[name]["decoded"][5].get<std::string>()) << name;
   }
 }
 
