@@ -80,7 +80,7 @@ class Encoding {
           "records");
     }
     if (chunk_.place.first && !chunk_.text.empty()) begin_text();
-    tokenizer_.encode(chunk_.text, encoded_.ids);
+    tokenizer_.encode(chunk_.text, encoded_.ids, /*continues=*/!chunk_.place.first);
     if (chunk_.place.last) add_boundary(Of::document);
   } catch (const InputError& error) {
     fail(std::string("in this line or a later one, ") + error.what());
