@@ -310,6 +310,8 @@ class RegexParser {
   }
 
   void repeat(Term& term, Repetition times, Scope scope) {
+    // Oniguruma gives up such a loop earlier than ICU.
+    if (times.is_counted && term.may_be_empty) refuse("a count of what may be empty");
     // After a count, + repeats again, and after an exact count so does ?.
     const bool is_lazy = !(times.is_counted && times.least == times.most) && take("?");
     const bool is_possessive = !is_lazy && !times.is_counted && take("+");

@@ -228,9 +228,10 @@ TEST_F(TokenizerSteps, APatternHasLimits) {
                 ThrowsMessage<InputError>(HasSubstr("takes too many steps")));
   }
   const std::vector<std::pair<std::string, std::string>> refused = {
-      {"(?m:.)", "the group"}, {"[[:alpha:]]", "POSIX"},  {R"(\p{Other_Thing})", "Other_Thing"},
-      {"(a", "unmatched ("},   {"[b-a]", "range"},        {std::string(100, '('), "nesting"},
-      {"+", "of nothing"},     {"(?<=a*)b", "supported"}, {"[a", "early end"}};
+      {"(?m:.)", "the group"},    {"[[:alpha:]]", "POSIX"},  {R"(\p{Other_Thing})", "Other_Thing"},
+      {"(a", "unmatched ("},      {"[b-a]", "range"},        {std::string(100, '('), "nesting"},
+      {"+", "of nothing"},        {"(?<=a*)b", "supported"}, {"[a", "early end"},
+      {"(a*){2}", "may be empty"}};
   for (const auto& one : refused)
     EXPECT_THAT([&] { Pattern::of_regex(one.first); }, ThrowsMessage<InputError>(HasSubstr(one.second)));
 }
