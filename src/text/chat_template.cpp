@@ -52,6 +52,17 @@ void add_once(std::vector<T>& list, T item) {
 
 bool is_instruction(std::string_view role) { return role == "system" || role == "developer"; }
 
+// A header's token may take the white space after it along, as Phi-3's do. It is still not the reply's.
+void skip_spaces_of_header(std::string_view text, const Definition& definition, Range& reply) {
+  const std::string_view rest = jinja::strip(text.substr(reply.begin, reply.size()), jinja::Ends::left);
+  if (rest.empty() || std::ssize(rest) == reply.size()) return;
+  const std::string_view before = jinja::strip(text.substr(0, reply.begin), jinja::Ends::right);
+  const auto takes_them = [&](const AddedToken& token) {
+    return token.rstrip && before.ends_with(token.content);
+  };
+  if (std::ranges::any_of(definition.added, takes_them)) reply.begin = reply.end - std::ssize(rest);
+}
+
 std::string name_of(const Source& source, const Conversation& conversation) {
   if (source.message == jinja::kNone)
     return source.part == Source::Part::tool ? "the tools" : "the documents";
@@ -212,7 +223,8 @@ void ChatTemplate::review(const Conversation& conversation, const Transcript& tr
   }
   const auto has_reasoning = [](const nlohmann::ordered_json& message) {
     const auto reasoning = message.find("reasoning_content");
-    return reasoning != message.end() && reasoning->is_string() && *reasoning != "";
+    return reasoning != message.end() && reasoning->is_string() &&
+           !reasoning->get_ref<const std::string&>().empty();
   };
   if (form_.reasoning_keys.empty() &&
       std::any_of(conversation.messages.begin(), conversation.messages.end(), has_reasoning))
@@ -254,6 +266,7 @@ ChatText ChatTemplate::write(const Conversation& conversation, bool open_reply) 
         .endings = endings_};
     Replies replies = find_replies(transcript, conversation, markers);
     chat.learned = std::move(replies.ranges);
+    for (Range& reply : chat.learned) skip_spaces_of_header(transcript.text, definition_, reply);
     if (!replies.all_have_endings)
       chat.notes.emplace_back("the chat template puts no end-of-turn token after a reply");
   }

@@ -36,9 +36,12 @@ class Chats : public ::testing::Test {
         nlohmann::json::parse(open_tokenizer("bytes")->hugging_face_files().front().content);
     std::size_t id = file["model"]["vocab"].size();
     for (const char* marker : {"<eos>", "<turn>", "<end>", "<done>", "<wait>", "<call>", "</call>", "<user>",
-                               "<assistant>", "<|im_end|>"}) {
-      file["added_tokens"].push_back(
-          {{"id", id++}, {"content", marker}, {"special", true}, {"normalized", false}});
+                               "<assistant>", "<strips>", "<|im_end|>"}) {
+      file["added_tokens"].push_back({{"id", id++},
+                                      {"content", marker},
+                                      {"special", true},
+                                      {"normalized", false},
+                                      {"rstrip", marker == std::string("<strips>")}});
     }
     const nlohmann::json description = {
         {"type", "hugging_face"},
@@ -153,6 +156,15 @@ TEST_F(Chats, OnlyChosenRepliesAreLearned) {
   conversation.is_learned = {true, false, true, false};
   EXPECT_EQ(shown(*tokenizer_with(simple()), conversation),
             "<turn>user Q<end><turn>assistant A<end><turn>assistant ⟦A<end>⟧<turn>assistant A<end>");
+}
+
+TEST_F(Chats, AHeaderThatTakesSpacesAlongIsNotLearned) {
+  const auto tokenizer = tokenizer_with(
+      "{% for m in messages %}{{ '<user>' if m.role == 'user' else '<strips>\n' }}{{ m.content }}<end>{% "
+      "endfor %}"
+      "{{ '<strips>\n' if add_generation_prompt }}");
+  EXPECT_EQ(shown(*tokenizer, chat(question + R"({"role": "assistant", "content": " A"})")),
+            "<user>Q<end><strips>⟦A<end>⟧");
 }
 
 TEST_F(Chats, GenerationTagsDoNotMoveTheSpans) {

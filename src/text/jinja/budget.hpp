@@ -29,28 +29,28 @@ struct Limits {
 // can be counted where it is allocated.
 class Budget {
  public:
-  explicit Budget(Limits limits) { left_ = limits; }
+  explicit Budget(Limits limits) { remaining = limits; }
   Budget(const Budget&) = delete;
   Budget& operator=(const Budget&) = delete;
-  ~Budget() { left_ = kUnlimited; }
+  ~Budget() { remaining = kUnlimited; }
 
   static void spend(Index steps) {
-    left_.steps -= steps;
-    if (left_.steps < 0) fail("it takes too many steps for a chat of this size");
+    remaining.steps -= steps;
+    if (remaining.steps < 0) fail("it takes too many steps for a chat of this size");
   }
   static void scan(std::size_t bytes) { spend(static_cast<Index>(bytes / 16) + 1); }
 
   static void hold(std::size_t bytes) {
-    if (std::cmp_greater(bytes, left_.bytes)) fail("it takes too much memory for a chat of this size");
+    if (std::cmp_greater(bytes, remaining.bytes)) fail("it takes too much memory for a chat of this size");
     scan(bytes);
-    left_.bytes -= static_cast<Index>(bytes);
+    remaining.bytes -= static_cast<Index>(bytes);
   }
-  static void release(std::size_t bytes) { left_.bytes += static_cast<Index>(bytes); }
+  static void release(std::size_t bytes) { remaining.bytes += static_cast<Index>(bytes); }
 
  private:
   static constexpr Limits kUnlimited = {std::numeric_limits<Index>::max() / 2,
                                         std::numeric_limits<Index>::max() / 2};
-  static constinit inline thread_local Limits left_ = kUnlimited;
+  static constinit inline thread_local Limits remaining = kUnlimited;
 };
 
 template <class T>
