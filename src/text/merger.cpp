@@ -21,7 +21,8 @@ namespace lockstep::text {
 namespace {
 
 constexpr std::uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
-constexpr int kCacheBits = 16;
+constexpr int kFewestCacheBits = 10;
+constexpr int kMostCacheBits = 18;
 constexpr int kJoinBits = 22;
 
 // Half a cache line. Most pieces of most texts fit.
@@ -83,6 +84,8 @@ std::uint64_t next_serial() {
 Merger::Merger(const Definition& definition)
     : definition_(definition),
       serial_(next_serial()),
+      cache_bits_(std::clamp(static_cast<int>(std::bit_width(definition.merges.size())), kFewestCacheBits,
+                             kMostCacheBits)),
       ranks_(std::bit_ceil(definition.merges.size() * 3 / 2 + 1)),
       joins_((1 << kJoinBits) / 64),
       falls_back_alone_(definition.byte_fallback) {
@@ -112,11 +115,14 @@ Merger::Merger(const Definition& definition)
   }
 }
 
+inline std::size_t Merger::first_slot_of(std::int32_t left, std::int32_t right) const {
+  const std::uint64_t pair = static_cast<std::uint64_t>(left) << 24 ^ static_cast<std::uint64_t>(right);
+  return pair * kGoldenRatio >> 36 & (ranks_.size() - 1);
+}
+
 // The pair's slot, or the free one where it would go.
 inline std::size_t Merger::slot_of(std::int32_t left, std::int32_t right) const {
-  const std::uint64_t pair = static_cast<std::uint64_t>(left) << 24 ^ static_cast<std::uint64_t>(right);
-  for (std::size_t at = pair * kGoldenRatio >> 36;; ++at) {
-    at &= ranks_.size() - 1;
+  for (std::size_t at = first_slot_of(left, right);; at = (at + 1) & (ranks_.size() - 1)) {
     const Slot& slot = ranks_[at];
     if ((slot.left == left && slot.right == right) || slot.rank == kNoToken) return at;
   }
@@ -187,7 +193,8 @@ struct MergeWriter::Workspace {
 
 MergeWriter::Workspace& MergeWriter::workspace_for(const Merger& merger) {
   thread_local Workspace space;
-  if (std::exchange(space.owner, merger.serial_) != merger.serial_) space.cache.assign(1 << kCacheBits, {});
+  if (std::exchange(space.owner, merger.serial_) != merger.serial_)
+    space.cache.assign(1 << merger.cache_bits_, {});
   return space;
 }
 
@@ -211,8 +218,8 @@ inline void MergeWriter::add_part(const Segment& part, bool may_be_whole) {
     return add_merged(part, may_be_whole);
   }
   const Remembered::Key key = key_of(part.text, may_be_whole);
-  Remembered& entry =
-      space_.cache[(key[0] ^ std::rotl(key[1] * kGoldenRatio, 23)) * kGoldenRatio >> (64 - kCacheBits)];
+  Remembered& entry = space_.cache[(key[0] ^ std::rotl(key[1] * kGoldenRatio, 23)) * kGoldenRatio >>
+                                   (64 - merger_.cache_bits_)];
   if (entry.key[0] == key[0] && entry.key[1] == key[1]) {
     for (const std::int32_t id : entry.ids) {
       if (id == kNoToken) break;
@@ -327,6 +334,11 @@ void MergeWriter::merge() {
     left.joined = slot.joined;
     if (left.rank != kNoToken) fresh.push_back(static_cast<Candidate>(left.rank) << 32 | at);
   };
+  // The table is larger than the processor's caches, so look-ups that are due together wait together.
+  const auto slot_at = [&](std::int32_t at) {
+    return &merger_.ranks_[merger_.first_slot_of(symbols[at].id, symbols[symbols[at].next].id)];
+  };
+  for (std::int32_t at = 0; at + 1 < count; ++at) __builtin_prefetch(slot_at(at));
   for (std::int32_t at = 0; at < count; ++at) look_up(at);
 
   for (std::int32_t rank = kNoToken; !queue.empty() || !fresh.empty();) {
@@ -350,6 +362,7 @@ void MergeWriter::merge() {
     left.is_marked = left.is_marked || right.is_marked;
     left.next = right.next;
     if (left.next < count) symbols[left.next].previous = at;
+    if (left.previous >= 0) __builtin_prefetch(slot_at(left.previous));
     look_up(at);
     if (left.previous >= 0) look_up(left.previous);
   }

@@ -32,6 +32,7 @@ class Merger {
     std::int32_t joined = kNoToken;
   };
 
+  std::size_t first_slot_of(std::int32_t left, std::int32_t right) const;
   std::size_t slot_of(std::int32_t left, std::int32_t right) const;
   std::int32_t take_unit(std::string_view text, std::size_t& at) const;
   std::int32_t id_of_unit(std::int32_t unit) const;
@@ -41,6 +42,7 @@ class Merger {
 
   const Definition& definition_;
   std::uint64_t serial_;     // tells whose pieces a thread's cache holds
+  int cache_bits_;           // a miss costs more the more merges there are
   std::vector<Slot> ranks_;  // a hash table with linear probing
   std::vector<std::int32_t> unit_ids_;
   std::vector<std::uint64_t> joins_;  // a Bloom filter of the units that meet where a merge joins two tokens

@@ -36,7 +36,8 @@ std::vector<std::string> seeds() {
     "decoder": {"type": "Sequence", "decoders": [
       {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}, {"type": "ByteFallback"}, {"type": "Fuse"},
       {"type": "Strip", "content": " ", "start": 1, "stop": 1}]}},
-    "config": {"chat_template": "{% for m in messages %}{{ m.role }}: {{ m.content }}</s>{% endfor %}"}})"};
+    "config": {"chat_template": "{% for m in messages %}{{ m.role }}: {{ m.content }}</s>{% endfor %})"
+          R"({{ 'assistant: ' if add_generation_prompt }}"}})"};
 }
 
 // The bytes serve as a text too.
