@@ -1,5 +1,6 @@
 #include "prepare/prepare.hpp"
 
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include <filesystem>
@@ -11,6 +12,7 @@
 #include "core/file.hpp"
 #include "data/dataset.hpp"
 #include "prepare/groups.hpp"
+#include "support/record_files.hpp"
 #include "support/scratch.hpp"
 #include "text/tokenizer.hpp"
 
@@ -97,9 +99,14 @@ TEST_F(Prepare, ALineIsADocumentAndAStringAnEntry) {
 TEST_F(Prepare, RecordsAreNeverTakenForPlainText) {
   const std::string line = R"({"body":"a"})";
   EXPECT_THAT(refusal("part-00000", line), HasSubstr("--json-key NAME"));
-  EXPECT_EQ(prepared("a.txt", "prompt,response\na,b\n"),
-            prepared("part-00000", R"({"prompt":"a","response":"b"})"));
+  const std::string chat = prepared("part-00000", R"({"prompt":"a","response":"b"})");
   EXPECT_EQ(result.kind, records::Kind::chats);
+  const std::string table = "prompt,response\na,b\n";
+  if (testing::has_arrow()) {
+    EXPECT_EQ(prepared("a.txt", table), chat);
+  } else {
+    EXPECT_THAT(refusal("a.txt", table), HasSubstr("Arrow"));
+  }
   settings.columns.map(records::Field::text, "body");
   EXPECT_EQ(prepared("a.txt", line), "a|");
   settings.container = Container::text;
@@ -158,7 +165,7 @@ TEST_F(Prepare, WritesTheFilesOfMegatronsTool) {
 TEST_F(Prepare, ADocumentOfManyChunksHasTheIdsOfTheWhole) {
   std::string text;
   while (text.size() < 3 * kPiece) text += read_file(kData + "tokenizers/texts.json");
-  for (const char* family : {"qwen2", "llama3"}) {
+  for (const char* family : {"qwen2", "llama3", "sentencepiece.model"}) {
     settings.tokenizer = kData + "tokenizers/" + family;
     const auto tokenizer = text::open_tokenizer(settings.tokenizer);
     std::vector<std::int32_t> expected = tokenizer->encode_prompt(text);
@@ -204,6 +211,65 @@ TEST_F(Prepare, ChatsGetAMaskOverTheirResponses) {
 
   prepared("a.txt", "no chat");
   EXPECT_FALSE(std::filesystem::exists(scratch / "corpus.mask"));
+}
+
+// The same three conversations, by the name of their shape.
+std::map<std::string, testing::Rows> conversations_in_every_shape() {
+  using Json = nlohmann::ordered_json;
+  const std::vector<std::array<std::string, 4>> turns = {{"Be brief.", "Add, please; \"now\".", "1\t2", "3"},
+                                                         {"", "Как дела? 😀", "", "ça va\n\n très bien"},
+                                                         {"", "007", "NA", "[1]"}};
+  std::map<std::string, testing::Rows> shapes;
+  for (const auto& [system, task, input, reply] : turns) {
+    const std::string prompt = input.empty() ? task : fmt::format("{}\n\n{}", task, input);
+    Json asked = Json::array();
+    Json share_gpt = Json::array();
+    if (!system.empty()) {
+      asked.push_back(text::message_of("system", system));
+      share_gpt.push_back({{"from", "system"}, {"value", system}});
+    }
+    asked.push_back(text::message_of("user", prompt));
+    share_gpt.push_back({{"from", "human"}, {"value", prompt}});
+    share_gpt.push_back({{"from", "gpt"}, {"value", reply}});
+    const Json answer = text::message_of("assistant", reply);
+    Json messages = asked;
+    messages.push_back(answer);
+    Json in_parts = messages;
+    for (Json& message : in_parts)
+      message["content"] = Json::array({{{"type", "text"}, {"text", message["content"]}}});
+
+    shapes["openai"].push_back({{"messages", messages}});
+    shapes["parts"].push_back({{"messages", in_parts}});
+    shapes["sharegpt"].push_back({{"id", 7}, {"conversations", share_gpt}});
+    shapes["alpaca"].push_back(
+        {{"system", system}, {"instruction", task}, {"input", input}, {"output", reply}, {"text", task}});
+    shapes["dolly"].push_back(
+        {{"system", system}, {"instruction", task}, {"context", input}, {"response", reply}});
+    shapes["trl"].push_back({{"system", system}, {"prompt", prompt}, {"completion", reply}});
+    shapes["trl-lists"].push_back({{"prompt", asked}, {"completion", Json::array({answer})}});
+  }
+  return shapes;
+}
+
+TEST_F(Prepare, ConversationsAreTheSameInEveryShapeAndContainer) {
+  const auto dataset_of = [&](const std::string& path) {
+    settings.inputs = {path};
+    prepare(settings, comm::Communicator::self());
+    return read_file(scratch / "corpus.bin") + read_file(scratch / "corpus.mask");
+  };
+  const auto shapes = conversations_in_every_shape();
+  const std::string expected =
+      dataset_of(write_rows(scratch, "first", shapes.at("openai"), Container::json_lines));
+  std::size_t turn = 0;
+  for (const auto& [shape, rows] : shapes) {
+    for (const Container container : testing::row_containers()) {
+      const bool is_binary = container == Container::parquet || container == Container::arrow;
+      for (const std::string_view compression : {std::string_view(), testing::kCompressions[turn++ % 4]}) {
+        const std::string path = write_rows(scratch, shape, rows, container, is_binary ? "" : compression);
+        EXPECT_TRUE(dataset_of(path) == expected) << path;
+      }
+    }
+  }
 }
 
 TEST_F(Prepare, AnotherTemplateGoesWithTheDataset) {
@@ -252,8 +318,9 @@ TEST_F(Prepare, ReplacesOnlyADataset) {
 }
 
 TEST_F(Prepare, AnotherProgramsFilesAreReplacedOnlyIfAsked) {
+  const std::string theirs = kData + "megatron/corpus_text_document";
   for (const std::string extension : {".bin", ".idx"})
-    scratch.write("corpus" + extension, read_file(kData + "megatron/corpus_text_document" + extension));
+    scratch.write("corpus" + extension, read_file(theirs + extension));
   // Before the broken line is reached.
   EXPECT_THAT(refusal("a.jsonl", "{"), AllOf(HasSubstr("corpus.bin, "), HasSubstr("corpus.idx, which")));
   settings.overwrite = true;
