@@ -2,8 +2,10 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <strings.h>
 
 #include <algorithm>
+#include <array>
 #include <boost/algorithm/string.hpp>
 #include <utility>
 
@@ -39,6 +41,10 @@ const std::array<std::vector<std::string>, kFields> kUsualColumns = {{
     {"tool_call_id"},
 }};
 
+const std::vector<std::string>& usual_columns(Field field) {
+  return kUsualColumns[static_cast<std::size_t>(field)];
+}
+
 Field field_named(const std::string& name) {
   std::vector<std::string> names;
   for (std::size_t field = 0; field < kFields; ++field) {
@@ -61,8 +67,6 @@ bool is_blank(const nlohmann::ordered_json& value) {
   return value.is_string() ? value.get_ref<const std::string&>().empty() : value.empty();
 }
 
-Columns::Columns() : columns_(kUsualColumns) {}
-
 void Columns::map(std::string_view pairs) {
   std::vector<std::string> list;
   for (const std::string& pair : boost::split(list, pairs, [](char letter) { return letter == ','; })) {
@@ -76,9 +80,6 @@ void Columns::map(std::string_view pairs) {
     const std::string column = boost::trim_copy(pair.substr(equals + 1));
     if (column.empty()) {
       left_out_.insert(name);
-      for (std::size_t field = 0; field < kFields; ++field) {
-        if (!is_mapped(static_cast<Field>(field))) std::erase(columns_[field], name);
-      }
     } else {
       map(field_named(name), column);
       expected_.push_back(column);
@@ -87,29 +88,43 @@ void Columns::map(std::string_view pairs) {
 }
 
 void Columns::map(Field field, const std::string& column) {
-  const auto number = static_cast<std::size_t>(field);
-  if (!mapped_.insert(field).second) {
+  if (is_mapped(field)) {
     throw InputError(fmt::format("the field {} is given two columns, {} and {}; choose one",
-                                 kUsualColumns[number].front(), in_quotes(of(field).front()),
-                                 in_quotes(column)));
+                                 usual_columns(field).front(), in_quotes(name_of(field)), in_quotes(column)));
   }
-  for (std::size_t other = 0; other < kFields; ++other) {
-    const bool are_of_one_object = (static_cast<Field>(other) < Field::role) == (field < Field::role);
-    if (other == number || !are_of_one_object || std::erase(columns_[other], column) == 0) continue;
-    if (!is_mapped(static_cast<Field>(other))) continue;
+  if (const std::optional<Field> rival = rival_for(field, column)) {
     throw InputError(fmt::format("the column {} is given to two fields, {} and {}; choose one",
-                                 in_quotes(column), kUsualColumns[other].front(),
-                                 kUsualColumns[number].front()));
+                                 in_quotes(column), usual_columns(*rival).front(),
+                                 usual_columns(field).front()));
   }
-  columns_[number] = {column};
+  mapped_[field] = column;
+}
+
+std::optional<Field> Columns::rival_for(Field field, std::string_view column) const {
+  for (const auto& [other, name] : mapped_) {
+    if (name == column && (other < Field::role) == (field < Field::role)) return other;
+  }
+  return std::nullopt;
+}
+
+bool Columns::holds(Field field, std::string_view column) const {
+  if (is_mapped(field)) return mapped_.at(field) == column;
+  const auto is_it = [&](const std::string& name) {
+    return name.size() == column.size() && ::strncasecmp(name.data(), column.data(), name.size()) == 0;
+  };
+  return std::ranges::any_of(usual_columns(field), is_it) && !is_left_out(column) &&
+         !rival_for(field, column);
+}
+
+const std::string& Columns::name_of(Field field) const {
+  return is_mapped(field) ? mapped_.at(field) : usual_columns(field).front();
 }
 
 bool Columns::is_known(std::string_view column) const {
-  const auto has_it = [&](const std::vector<std::string>& names) {
-    return std::ranges::count(names, column);
-  };
-  return std::any_of(columns_.begin(), columns_.begin() + static_cast<int>(Field::role), has_it) ||
-         has_it(of(Field::weight));
+  for (int field = 0; field < static_cast<int>(Field::role); ++field) {
+    if (holds(static_cast<Field>(field), column)) return true;
+  }
+  return holds(Field::weight, column);
 }
 
 std::string Fields::Cell::text() const {
@@ -151,7 +166,7 @@ std::optional<Fields::Cell> Fields::take(Field field) {
   std::optional<Cell> found;
   for (std::size_t at = 0; auto& [column, value] : members_of(object_)) {
     auto is_taken = taken_[at++];
-    if (std::ranges::count(columns_.of(field), column) == 0) continue;
+    if (!columns_.holds(field, column)) continue;
     is_taken = true;
     if (value.is_null() || (found && (is_blank(value) || value == found->value))) continue;
     if (found && found->column == column)
@@ -159,8 +174,7 @@ std::optional<Fields::Cell> Fields::take(Field field) {
     if (found && !is_blank(found->value)) {
       throw InputError(
           fmt::format("{0} and {1} differ, and either may be the {2}; choose, as in --columns {2}={3}",
-                      in_quotes(found->column), in_quotes(column),
-                      kUsualColumns[static_cast<std::size_t>(field)].front(), column));
+                      in_quotes(found->column), in_quotes(column), usual_columns(field).front(), column));
     }
     found.emplace(Cell{column, value});
   }
@@ -174,7 +188,7 @@ std::optional<Fields::Cell> Fields::take_filled(Field field) {
 
 std::optional<Fields::Cell> Fields::peek(Field field) const {
   for (auto& [column, value] : members_of(object_)) {
-    if (!value.is_null() && std::ranges::count(columns_.of(field), column) > 0) return Cell{column, value};
+    if (!value.is_null() && columns_.holds(field, column)) return Cell{column, value};
   }
   return std::nullopt;
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <functional>
 #include <map>
@@ -41,14 +40,15 @@ inline constexpr std::size_t kFields = static_cast<std::size_t>(Field::tool_call
 // Which columns hold which field: the usual names, unless the user has given others.
 class Columns {
  public:
-  Columns();
-
   // Takes --columns: FIELD=COLUMN reads that column as the field, and COLUMN= leaves it out. Throws
   // InputError.
   void map(std::string_view pairs);
   void map(Field field, const std::string& column);
 
-  const std::vector<std::string>& of(Field field) const { return columns_[static_cast<std::size_t>(field)]; }
+  // A usual name may be in any letter case, as in a spreadsheet's header.
+  bool holds(Field field, std::string_view column) const;
+  // Its column, or its usual name.
+  const std::string& name_of(Field field) const;
   bool is_mapped(Field field) const { return mapped_.contains(field); }
   bool is_left_out(std::string_view column) const { return left_out_.contains(column); }
   // Whether a record's column of this name may be a field.
@@ -57,8 +57,10 @@ class Columns {
   const std::vector<std::string>& expected() const { return expected_; }
 
  private:
-  std::array<std::vector<std::string>, kFields> columns_;
-  std::set<Field> mapped_;
+  // Another field of the same object that is mapped to the column.
+  std::optional<Field> rival_for(Field field, std::string_view column) const;
+
+  std::map<Field, std::string> mapped_;
   std::set<std::string, std::less<>> left_out_;
   std::vector<std::string> expected_;
 };

@@ -100,8 +100,7 @@ std::vector<std::string> Record::texts(ColumnUse& use) {
                     fields_.peek(Field::text) ? ", or read only the text with --json-key text" : ""));
   }
   const std::optional<Fields::Cell> cell = fields_.take(Field::text);
-  if (!cell)
-    refuse_shape(columns_.of(Field::text).empty() ? "text" : in_quotes(columns_.of(Field::text).front()));
+  if (!cell) refuse_shape(in_quotes(columns_.name_of(Field::text)));
   shape_ = "text";
   fields_.report("", use);
   if (!cell->value.is_array()) return {cell->text()};

@@ -63,6 +63,7 @@ TEST(RecordShapes, GiveTheirConversation) {
       {R"({"prompt": "a", "completion": "b", "system": "", "label": true, "messages": null})", plain},
       {R"({"input": "a", "output": "b", "label": "physics", "train": "split-1", "image": null})", plain},
       {R"({"instruction": "a", "input": " ", "output": "b", "text": "### a b"})", plain},
+      {R"({"Instruction": "a", "INPUT": "i", "Output": "b"})", "user:a\n\ni *assistant:b"},
       {R"({"prompt": "a", "response": 42})", "user:a *assistant:42"},
       {R"({"prompt": "[{a}]", "response": "[{\"role\": 1}]"})", R"(user:[{a}] *assistant:[{"role": 1}])"},
       {R"({"prompt": "a\ud83d", "response": "\ude00\ud83d\ude00\\ud83d"})", "user:a� *assistant:�😀\\ud83d"},

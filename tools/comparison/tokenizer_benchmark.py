@@ -76,7 +76,9 @@ def read_ids(prefix: Path) -> NDArray[np.int32]:
     return np.fromfile(prefix.with_suffix(".bin"), "<u2" if narrow else "<i4").astype(np.int32)
 
 
-def compare(name: str, documents: list[str], directory: Path, arguments: argparse.Namespace, scratch: Path) -> bool:
+def compare(
+    name: str, documents: list[str], directory: Path, arguments: argparse.Namespace, scratch: Path
+) -> bool:
     files = write_files(documents, scratch / "documents")
     tokenizer = Tokenizer.from_file(str(directory / "tokenizer.json"))
     ours: dict[Path, list[float]] = {file: [] for file in files}
@@ -92,7 +94,10 @@ def compare(name: str, documents: list[str], directory: Path, arguments: argpars
     medians = [statistics.median(seconds) for seconds in ours.values()]
     cells = " | ".join(f"{megabytes / seconds:.1f} ({peer / seconds:.1f})" for seconds in medians)
     verdict = "the same" if same else "DIFFERENT"
-    print(f"| {directory.name} | {name}, {megabytes:.0f} MB | {verdict} | {megabytes / peer:.1f} | {cells} |", flush=True)
+    print(
+        f"| {directory.name} | {name}, {megabytes:.0f} MB | {verdict} | {megabytes / peer:.1f} | {cells} |",
+        flush=True,
+    )
     return same
 
 
