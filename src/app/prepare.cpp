@@ -123,8 +123,8 @@ void prepare(const Invocation& invocation) {
   options.add()("output,o", value(&settings.prefix)->required()->value_name("PREFIX"),
                 "write PREFIX.bin, .idx, .json and .sums, and for chats PREFIX.mask");
   options.add()("tokenizer", value(&settings.tokenizer)->default_value("bytes")->value_name("T"),
-                "a model's directory, a tokenizer.json, GPT-2's two files as VOCAB,MERGES, or bytes: ids 0 "
-                "to 255, and 256 ends a document");
+                "a model's directory, a tokenizer.json or .model, GPT-2's two files as VOCAB,MERGES, or "
+                "bytes: ids 0 to 255, and 256 ends a document");
   options.add()("chat-template", value(&settings.chat_template)->value_name("FILE"),
                 "a Jinja template to use, and to hand on to the model, in place of the tokenizer's");
   options.add()("columns", value(&columns)->value_name("FIELD=COLUMN,..."),

@@ -1,8 +1,8 @@
 """Runs `lockstep prepare` and Hugging Face's tokenizers in turn on the same cores, and compares their ids.
 
 Lockstep's time is that of the whole command, from its start to the synced files. The peer's is only that of
-encode_batch_fast, on documents that are in memory. Needs tokenizers, pyarrow and numpy, GNU time, and Debian's
-dict-gcide.
+encode_batch_fast, on documents that are in memory. Needs tokenizers, pyarrow and numpy, GNU time, and
+Debian's dict-gcide.
 """
 
 import argparse
