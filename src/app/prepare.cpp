@@ -130,7 +130,7 @@ void prepare(const Invocation& invocation) {
   options.add()("columns", value(&columns)->value_name("FIELD=COLUMN,..."),
                 "other names, as in prompt=question,response=answer; COLUMN= leaves a column out");
   options.add()("json-key", value<std::string>()->value_name("KEY")->notifier([&](const std::string& key) {
-    settings.columns.map(records::Field::text, key);
+    settings.columns.read_text_from(key);
   }),
                 "read documents from this column, which holds a string or a list of strings (default: text)");
   options.add()("format", value(&format)->default_value("auto")->value_name("F"),

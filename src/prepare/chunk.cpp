@@ -47,6 +47,14 @@ class Encoding {
       for (std::string_view rest = chunk_.text; !rest.empty() && encoded_.error.empty(); ++row_) {
         if (const std::string_view row = take_until(rest, '\n'); !is_blank_row(row)) add_row(row);
       }
+      // Skipping would lose a whole source, where one option or a dataset of its own would do.
+      if (chunk_.place.first && misshapen_ > 1 && findings_.shapes.empty() &&
+          misshapen_ == findings_.bad_records) {
+        const Remark& first = findings_.first_bad_records.front();
+        encoded_.error =
+            fmt::format("{}: {}. --skip-bad does not skip a file that begins with {} such records",
+                        first.place, first.text, misshapen_);
+      }
     }
     return std::move(encoded_);
   }
@@ -124,6 +132,7 @@ class Encoding {
     } catch (const InputError& error) {
       encoded_.ids.resize(first_id);
       encoded_.boundaries.resize(first_boundary);
+      misshapen_ += dynamic_cast<const records::ShapeError*>(&error) == nullptr ? 0 : 1;
       return reject(error.what());
     } catch (const std::bad_alloc&) {
       // Not skipped: the result would depend on the machine.
@@ -142,6 +151,7 @@ class Encoding {
   Findings& findings_;
   std::vector<std::string> unread_columns_ = unread_columns_of(chunk_);
   Index row_ = chunk_.place.first_row;
+  Index misshapen_ = 0;  // of the bad records
   EncodedChunk encoded_;
 };
 

@@ -21,9 +21,8 @@ struct Chunk {
     Index input = 0;
     Index first_row = 1;
     records::Container container = records::Container::text;
-    // Of plain text.
-    bool first = false;
-    bool last = false;
+    bool first = false;  // of its input
+    bool last = false;   // likewise, and only of plain text
   };
 
   Place place;

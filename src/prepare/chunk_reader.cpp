@@ -38,6 +38,7 @@ std::optional<Chunk> ChunkReader::next_rows() {
     return std::nullopt;
   }
   Chunk chunk = next_;
+  next_.place.first = false;
   chunk.place.first_row = batch->first_row;
   for (const std::string& column : source_->unread_columns()) chunk.unread_columns += column + '\0';
   chunk.text = std::move(batch->text);

@@ -245,7 +245,9 @@ class Preparer {
     }
     for (const std::string& column : settings_.columns.expected()) {
       if (std::ranges::any_of(findings.columns, [&](const auto& use) {
-            return use.second && (use.first == column || use.first.ends_with('.' + column));
+            const std::string_view key = std::string_view(use.first).substr(use.first.find('.') + 1);
+            return use.second &&
+                   (records::is_same_name(use.first, column) || records::is_same_name(key, column));
           }))
         continue;
       throw InputError(fmt::format("--columns names {}, which no record has a use for; check its spelling",

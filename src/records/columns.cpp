@@ -45,6 +45,8 @@ const std::vector<std::string>& usual_columns(Field field) {
   return kUsualColumns[static_cast<std::size_t>(field)];
 }
 
+bool are_of_one_object(Field one, Field other) { return (one < Field::role) == (other < Field::role); }
+
 Field field_named(const std::string& name) {
   std::vector<std::string> names;
   for (std::size_t field = 0; field < kFields; ++field) {
@@ -60,6 +62,11 @@ Members& members_of(nlohmann::ordered_json& object) {
 }
 
 }  // namespace
+
+bool is_same_name(std::string_view one, std::string_view other) {
+  return one.size() == other.size() && ::strncasecmp(one.data(), other.data(), one.size()) ==
+                                           0;  // NOLINT(bugprone-suspicious-stringview-data-usage)
+}
 
 std::string in_quotes(std::string_view column) { return text::excerpt(column, /*longest=*/42); }
 
@@ -88,43 +95,40 @@ void Columns::map(std::string_view pairs) {
 }
 
 void Columns::map(Field field, const std::string& column) {
-  if (is_mapped(field)) {
-    throw InputError(fmt::format("the field {} is given two columns, {} and {}; choose one",
-                                 usual_columns(field).front(), in_quotes(name_of(field)), in_quotes(column)));
-  }
-  if (const std::optional<Field> rival = rival_for(field, column)) {
+  for (const auto& [other, name] : mapped_) {
+    if (other == field || !are_of_one_object(field, other) || !is_same_name(name, column)) continue;
     throw InputError(fmt::format("the column {} is given to two fields, {} and {}; choose one",
-                                 in_quotes(column), usual_columns(*rival).front(),
+                                 in_quotes(column), usual_columns(other).front(),
                                  usual_columns(field).front()));
   }
-  mapped_[field] = column;
+  mapped_.emplace_back(field, column);
 }
 
-std::optional<Field> Columns::rival_for(Field field, std::string_view column) const {
+void Columns::read_text_from(const std::string& column) {
+  map(Field::text, column);
+  text_key_ = column;
+}
+
+Columns::Match Columns::match(Field field, std::string_view column) const {
+  if (is_left_out(column)) return Match::none;
   for (const auto& [other, name] : mapped_) {
-    if (name == column && (other < Field::role) == (field < Field::role)) return other;
+    if (are_of_one_object(field, other) && is_same_name(name, column))
+      return other == field ? Match::mapped : Match::none;
   }
-  return std::nullopt;
+  if (field == Field::text && text_key_) return Match::none;
+  const auto is_it = [&](const std::string& name) { return is_same_name(name, column); };
+  return std::ranges::any_of(usual_columns(field), is_it) ? Match::usual : Match::none;
 }
 
-bool Columns::holds(Field field, std::string_view column) const {
-  if (is_mapped(field)) return mapped_.at(field) == column;
-  const auto is_it = [&](const std::string& name) {
-    return name.size() == column.size() && ::strncasecmp(name.data(), column.data(), name.size()) == 0;
-  };
-  return std::ranges::any_of(usual_columns(field), is_it) && !is_left_out(column) &&
-         !rival_for(field, column);
-}
-
-const std::string& Columns::name_of(Field field) const {
-  return is_mapped(field) ? mapped_.at(field) : usual_columns(field).front();
+std::string Columns::name_of(Field field) const {
+  return field == Field::text && text_key_ ? *text_key_ : usual_columns(field).front();
 }
 
 bool Columns::is_known(std::string_view column) const {
   for (int field = 0; field < static_cast<int>(Field::role); ++field) {
-    if (holds(static_cast<Field>(field), column)) return true;
+    if (match(static_cast<Field>(field), column) != Match::none) return true;
   }
-  return holds(Field::weight, column);
+  return match(Field::weight, column) != Match::none;
 }
 
 std::string Fields::Cell::text() const {
@@ -162,19 +166,28 @@ nlohmann::ordered_json& Fields::Cell::structure(std::string_view example) const 
 Fields::Fields(nlohmann::ordered_json& object, const Columns& columns)
     : object_(object), columns_(columns), taken_(object.size()) {}
 
+Columns::Match Fields::best_match(Field field) const {
+  Columns::Match best = Columns::Match::usual;
+  for (const auto& [column, value] : members_of(object_)) {
+    if (!value.is_null()) best = std::max(best, columns_.match(field, column));
+  }
+  return best;
+}
+
 std::optional<Fields::Cell> Fields::take(Field field) {
+  const Columns::Match best = best_match(field);
   std::optional<Cell> found;
   for (std::size_t at = 0; auto& [column, value] : members_of(object_)) {
     auto is_taken = taken_[at++];
-    if (!columns_.holds(field, column)) continue;
+    if (columns_.match(field, column) != best) continue;
     is_taken = true;
     if (value.is_null() || (found && (is_blank(value) || value == found->value))) continue;
     if (found && found->column == column)
       throw InputError(fmt::format("{} occurs twice; keep one", in_quotes(column)));
     if (found && !is_blank(found->value)) {
-      throw InputError(
-          fmt::format("{0} and {1} differ, and either may be the {2}; choose, as in --columns {2}={3}",
-                      in_quotes(found->column), in_quotes(column), usual_columns(field).front(), column));
+      throw InputError(fmt::format(
+          "{0} and {1} differ, and either may be the {2}; give --columns {2}={3} or {2}={4}",
+          in_quotes(found->column), in_quotes(column), usual_columns(field).front(), found->column, column));
     }
     found.emplace(Cell{column, value});
   }
@@ -187,8 +200,9 @@ std::optional<Fields::Cell> Fields::take_filled(Field field) {
 }
 
 std::optional<Fields::Cell> Fields::peek(Field field) const {
+  const Columns::Match best = best_match(field);
   for (auto& [column, value] : members_of(object_)) {
-    if (!value.is_null() && columns_.holds(field, column)) return Cell{column, value};
+    if (!value.is_null() && columns_.match(field, column) == best) return Cell{column, value};
   }
   return std::nullopt;
 }

@@ -8,6 +8,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace lockstep::records {
@@ -40,16 +41,19 @@ inline constexpr std::size_t kFields = static_cast<std::size_t>(Field::tool_call
 // Which columns hold which field: the usual names, unless the user has given others.
 class Columns {
  public:
+  // A mapped column wins in the records that have it, so that one mapping serves files of several sources.
+  enum class Match { none, usual, mapped };
+
   // Takes --columns: FIELD=COLUMN reads that column as the field, and COLUMN= leaves it out. Throws
   // InputError.
   void map(std::string_view pairs);
-  void map(Field field, const std::string& column);
+  // Takes --json-key, beside which no other column is text.
+  void read_text_from(const std::string& column);
 
-  // A usual name may be in any letter case, as in a spreadsheet's header.
-  bool holds(Field field, std::string_view column) const;
-  // Its column, or its usual name.
-  const std::string& name_of(Field field) const;
-  bool is_mapped(Field field) const { return mapped_.contains(field); }
+  // In any letter case, as a spreadsheet's header may be.
+  Match match(Field field, std::string_view column) const;
+  // Its usual name, or the column of --json-key.
+  std::string name_of(Field field) const;
   bool is_left_out(std::string_view column) const { return left_out_.contains(column); }
   // Whether a record's column of this name may be a field.
   bool is_known(std::string_view column) const;
@@ -57,13 +61,15 @@ class Columns {
   const std::vector<std::string>& expected() const { return expected_; }
 
  private:
-  // Another field of the same object that is mapped to the column.
-  std::optional<Field> rival_for(Field field, std::string_view column) const;
+  void map(Field field, const std::string& column);
 
-  std::map<Field, std::string> mapped_;
+  std::vector<std::pair<Field, std::string>> mapped_;
+  std::optional<std::string> text_key_;
   std::set<std::string, std::less<>> left_out_;
   std::vector<std::string> expected_;
 };
+
+bool is_same_name(std::string_view one, std::string_view other);
 
 // For each column that was met, whether a value of it was read. A message's are named as in messages.role.
 using ColumnUse = std::map<std::string, bool, std::less<>>;
@@ -106,6 +112,9 @@ class Fields {
   void report(std::string_view owner, ColumnUse& use) const;
 
  private:
+  // How the columns that count for the field match it.
+  Columns::Match best_match(Field field) const;
+
   nlohmann::ordered_json& object_;
   const Columns& columns_;
   std::vector<bool> taken_;

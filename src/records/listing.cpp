@@ -153,6 +153,14 @@ std::optional<std::pair<std::string, std::string>> split_in(const std::string& n
   return std::nullopt;
 }
 
+// The hub's train_sft-00000-of-00003 and train_gen-00000-of-00003 are two splits. `rest` follows "train".
+std::string variant_in(const std::string& rest) {
+  const std::size_t dash = rest.find('-');
+  const bool is_a_shard = rest.starts_with('_') && dash != kNone &&
+                          rest.find("-of-") == rest.find_first_not_of(kDigits, dash + 1);
+  return is_a_shard ? rest.substr(0, dash) : "";
+}
+
 void refuse_several_splits(const fs::path& directory, const std::vector<std::string>& files) {
   std::map<std::string, std::string> patterns;  // by split, for the shell
   std::string unnamed;
@@ -164,7 +172,9 @@ void refuse_several_splits(const fs::path& directory, const std::vector<std::str
       if (split) {
         const std::string before = part.string().substr(0, part.string().find(split->second));
         const bool is_whole = part == split->second;
-        patterns.emplace(split->first, (above / (before + split->second + (is_whole ? "" : "*"))).string());
+        const std::string variant = variant_in(part.string().substr(before.size() + split->second.size()));
+        patterns.emplace(split->first + variant,
+                         (above / (before + split->second + variant + (is_whole ? "" : "*"))).string());
         break;
       }
       above /= part;
@@ -174,14 +184,15 @@ void refuse_several_splits(const fs::path& directory, const std::vector<std::str
   // Records beside a held-out split are the training set.
   if (!patterns.empty() && !unnamed.empty()) patterns.emplace("train", unnamed);
   // Among texts, titles may have such words by chance.
-  if (patterns.size() < 2 || (!patterns.contains("train") && !is_named_as_records(files.front()))) return;
+  const auto train = patterns.lower_bound("train");
+  const bool has_train = train != patterns.end() && train->first.starts_with("train");
+  if (patterns.size() < 2 || (!has_train && !is_named_as_records(files.front()))) return;
   std::vector<std::string> named;
   named.reserve(patterns.size());
   for (const auto& [split, pattern] : patterns) named.push_back(pattern);
   throw InputError(
       fmt::format("{} holds several splits ({}), which would be trained on together; give one, such as {}",
-                  directory.string(), fmt::join(named, ", "),
-                  patterns.contains("train") ? patterns["train"] : named.front()));
+                  directory.string(), fmt::join(named, ", "), has_train ? train->second : named.front()));
 }
 
 // Shards of one dataset are of one kind, and none is there both packed and unpacked.

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/error.hpp"
+#include "core/index.hpp"
 #include "text/json.hpp"
 
 namespace lockstep::records {
@@ -40,6 +41,24 @@ bool is_among(const ordered_json& messages, const std::string& text) {
   });
 }
 
+// A preference set's `chosen` may be the whole chat, prompt included.
+void add_reply(ConversationBuilder& builder, const Fields::Cell& response) {
+  text::Conversation& chat = builder.conversation();
+  const Index before = std::ssize(chat.is_learned);
+  builder.add_messages(response, /*are_learned=*/true);
+  const auto added = chat.messages.begin() + before;
+  if (added == chat.messages.end() || (*added)["role"] == "assistant") return;
+  const auto asked = std::find(chat.messages.begin(), added, *added);
+  if (asked == added || std::mismatch(asked, added, added, chat.messages.end()).first != added) {
+    throw InputError(fmt::format(
+        "{} begins with another prompt than the record's; read it alone, with --columns messages={}",
+        in_quotes(response.column), response.column));
+  }
+  const Index repeated = added - asked;
+  chat.messages.erase(added, added + repeated);
+  chat.is_learned.erase(chat.is_learned.begin() + before, chat.is_learned.begin() + before + repeated);
+}
+
 }  // namespace
 
 Record::Record(std::string_view row, const Columns& columns, std::span<const std::string> unread)
@@ -66,36 +85,40 @@ ordered_json Record::parse(std::string_view row, std::span<const std::string> un
   return std::move(parsed.value);
 }
 
+bool Record::has_mapped_text() const {
+  const std::optional<Fields::Cell> text = fields_.peek(Field::text);
+  return text && columns_.match(Field::text, text->column) == Columns::Match::mapped;
+}
+
 std::optional<Kind> Record::kind() const {
+  if (has_mapped_text()) return Kind::documents;
   const bool has_text = fields_.peek(Field::text).has_value();
-  if (columns_.is_mapped(Field::text)) {
-    if (has_text) return Kind::documents;
-  } else if (const auto prompt = fields_.peek(Field::prompt);
-             has_text && prompt && prompt->column == "instruction") {
+  // Half of a chat, whose other half may be the text.
+  const auto prompt = fields_.peek(Field::prompt);
+  if (has_text && (fields_.peek(Field::response) || (prompt && prompt->column == "instruction")))
     return Kind::chats;
-  }
   const auto messages = fields_.peek(Field::messages);
   const bool has_list =
       messages &&
       (messages->value.is_array() ||
        (messages->value.is_string() && messages->value.get_ref<const std::string&>().starts_with('[')));
-  const bool has_prompt = fields_.peek(Field::prompt) || fields_.peek(Field::input);
+  const bool has_prompt = prompt || fields_.peek(Field::input);
   if (has_list || (has_prompt && fields_.peek(Field::response))) return Kind::chats;
   if (has_text) return Kind::documents;
-  if (messages || fields_.peek(Field::prompt) || fields_.peek(Field::response)) return Kind::chats;
+  if (messages || prompt || fields_.peek(Field::response)) return Kind::chats;
   return std::nullopt;
 }
 
 void Record::refuse_shape(std::string_view lacking) const {
-  throw InputError(
+  throw ShapeError(
       fmt::format("the record has no {} (it has {}); name the columns of an example with --columns "
                   "prompt=NAME,response=NAME or messages=NAME, or that of a document with --json-key NAME",
                   lacking, fields_.list()));
 }
 
 std::vector<std::string> Record::texts(ColumnUse& use) {
-  if (kind() == Kind::chats && !columns_.is_mapped(Field::text)) {
-    throw InputError(
+  if (kind() == Kind::chats && columns_.match(Field::text, "text") == Columns::Match::usual) {
+    throw ShapeError(
         fmt::format("a chat cannot join documents in one dataset; prepare chats on their own{}",
                     fields_.peek(Field::text) ? ", or read only the text with --json-key text" : ""));
   }
@@ -141,6 +164,8 @@ void Record::check_label() {
 void Record::add_exchange(ConversationBuilder& builder) {
   const std::optional<Fields::Cell> prompt = fields_.take(Field::prompt);
   const std::optional<Fields::Cell> response = fields_.peek(Field::response);
+  if (const auto messages = fields_.peek(Field::messages); messages && !prompt)
+    throw InputError(in_quotes(messages->column) + " is empty, so there is nothing to learn; add messages");
   if (!prompt && !fields_.peek(Field::input)) refuse_shape(R"("messages" or "prompt")");
   if (!response) refuse_shape(R"("response")");
   if (const auto column = fields_.find_untaken({"question", "query", "passage", "choices", "options"});
@@ -188,7 +213,7 @@ void Record::check_beside_messages(ConversationBuilder& builder) {
 
 text::Conversation Record::conversation(ColumnUse& use) {
   if (kind() == Kind::documents && !fields_.peek(Field::messages) && !fields_.peek(Field::prompt))
-    throw InputError("a document cannot join chats in one dataset; prepare documents on their own");
+    throw ShapeError("a document cannot join chats in one dataset; prepare documents on their own");
   check_label();
   ConversationBuilder builder(columns_, use);
   text::Conversation& chat = builder.conversation();
@@ -213,7 +238,7 @@ text::Conversation Record::conversation(ColumnUse& use) {
   };
   if (const auto response = messages ? fields_.take_filled(Field::response) : fields_.take(Field::response)) {
     if (holds_messages(response->value) && !(messages && ends_with_a_reply())) {
-      builder.add_messages(*response, /*are_learned=*/true);
+      add_reply(builder, *response);
     } else if (!ends_with_a_reply()) {
       builder.add("assistant", response->text(), /*is_learned=*/true);
     } else if (!response->value.is_string() ||
@@ -249,12 +274,16 @@ text::Conversation Record::conversation(ColumnUse& use) {
   }
   if (std::ranges::count(chat.is_learned, true) == 0)
     throw InputError("it has no reply that counts, so there is nothing to learn; add one");
+  bool has_empty_prompt = false;
+  bool has_empty_reply = false;
   for (std::size_t at = 0; at < chat.messages.size(); ++at) {
     const ordered_json& message = chat.messages[at];
-    if (!chat.is_learned[at] || !is_blank(message["content"]) || message.contains("tool_calls")) continue;
-    notes_.emplace_back("an empty reply is learned");
-    break;
+    if (!is_blank(message["content"]) || message.contains("tool_calls")) continue;
+    has_empty_prompt |= message["role"] == "user";
+    has_empty_reply = has_empty_reply || chat.is_learned[at];
   }
+  if (has_empty_prompt) notes_.emplace_back("a prompt is empty");
+  if (has_empty_reply) notes_.emplace_back("an empty reply is learned");
   fields_.report("", use);
   return std::move(chat);
 }

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/error.hpp"
 #include "records/columns.hpp"
 #include "records/messages.hpp"
 #include "text/conversation.hpp"
@@ -13,6 +14,12 @@
 namespace lockstep::records {
 
 enum class Kind { documents, chats };
+
+// A record is not of the dataset's kind, or of no known shape.
+class ShapeError : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 // One row of JSON, read as a document or a chat in whichever shape it has. Errors are InputError, to which
 // the caller adds the place.
@@ -37,6 +44,7 @@ class Record {
 
  private:
   nlohmann::ordered_json parse(std::string_view row, std::span<const std::string> unread);
+  bool has_mapped_text() const;
   void check_label();
   void add_exchange(ConversationBuilder& builder);
   void check_beside_messages(ConversationBuilder& builder);

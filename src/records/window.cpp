@@ -5,12 +5,37 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/error.hpp"
+#include "records/names.hpp"
+#include "records/source.hpp"
+
 namespace lockstep::records {
 
 Window::Window(std::string path, std::unique_ptr<Feed> feed, std::string_view start,
                const std::string& encoding)
-    : path_(std::move(path)), feed_(std::move(feed)), transcoder_(start, encoding), is_last_(start.empty()) {
-  transcoder_.append(start, is_last_, buffer_);
+    : path_(std::move(path)),
+      feed_(std::move(feed)),
+      transcoder_(start, encoding),
+      is_last_(start.empty()),
+      may_be_mistaken_(!lower_case(transcoder_.encoding()).starts_with("utf")) {
+  append(start);
+}
+
+// One --encoding is for all the files, and would turn those in UTF-8 into other letters without any error.
+void Window::append(std::string_view bytes) {
+  const auto is_ascii = [](char byte) { return static_cast<unsigned char>(byte) < 0x80; };
+  if (may_be_mistaken_ && !std::ranges::all_of(bytes, is_ascii)) {
+    may_be_mistaken_ = false;
+    std::string as_utf8;
+    text::Transcoder("", "").append(bytes, is_last_ || bytes.size() < kBatchBytes, as_utf8);
+    if (as_utf8.find(text::kInvalidByte) == std::string::npos && !std::ranges::all_of(as_utf8, is_ascii)) {
+      throw InputError(fmt::format(
+          "{} is UTF-8, which --encoding {} would garble; prepare it on its own, or convert the other "
+          "files, as with `iconv -f {} -t UTF-8`",
+          path_, encoding(), encoding()));
+    }
+  }
+  transcoder_.append(bytes, is_last_, buffer_);
 }
 
 std::string_view Window::fill(std::size_t bytes) {
@@ -18,7 +43,7 @@ std::string_view Window::fill(std::size_t bytes) {
     buffer_.erase(0, std::exchange(used_, 0));
     const std::string piece = feed_->read();
     is_last_ = piece.empty();
-    transcoder_.append(piece, is_last_, buffer_);
+    append(piece);
   }
   return text();
 }

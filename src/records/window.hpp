@@ -45,12 +45,15 @@ class Window {
   std::string invalid_text() const;
 
  private:
+  void append(std::string_view bytes);
+
   std::string path_;
   std::unique_ptr<Feed> feed_;
   text::Transcoder transcoder_;
   std::string buffer_;
   std::size_t used_ = 0;
   bool is_last_ = false;
+  bool may_be_mistaken_;  // the encoding is a legacy one, and all has been ASCII so far
 };
 
 }  // namespace lockstep::records

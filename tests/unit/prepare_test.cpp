@@ -81,6 +81,8 @@ TEST_F(Prepare, LegacyTextNeedsItsEncoding) {
   const std::vector<std::int32_t> expected = ids_of("a.txt", "one\ncafé €\n");
   settings.encoding = "windows-1252";
   EXPECT_EQ(ids_of("a.txt", "one\r\ncaf\xe9 \x80\r\n"), expected);
+  EXPECT_THAT(refusal("a.txt", std::string(2 * kPiece, ' ') + "café\n"),
+              HasSubstr("a.txt is UTF-8, which --encoding"));
 }
 
 TEST_F(Prepare, ALineIsADocumentAndAStringAnEntry) {
@@ -107,7 +109,7 @@ TEST_F(Prepare, RecordsAreNeverTakenForPlainText) {
   } else {
     EXPECT_THAT(refusal("a.txt", table), HasSubstr("Arrow"));
   }
-  settings.columns.map(records::Field::text, "body");
+  settings.columns.read_text_from("body");
   EXPECT_EQ(prepared("a.txt", line), "a|");
   settings.container = Container::text;
   EXPECT_EQ(prepared("a.jsonl", line), line + "|");
@@ -137,7 +139,8 @@ TEST_F(Prepare, ABrokenLineIsNamedAndHarmsNothing) {
     EXPECT_THAT(result.findings.first_bad_records,
                 ElementsAre(AllOf(Field(&Remark::row, 3), Field(&Remark::text, HasSubstr(message)))));
   }
-  EXPECT_THAT(refusal("a.jsonl", "{}\n{}"), HasSubstr("no record can be used; the first is "));
+  EXPECT_THAT(refusal("a.jsonl", "{}"), HasSubstr("no record can be used; the first is "));
+  EXPECT_THAT(refusal("a.jsonl", "{}\n{}"), HasSubstr("--skip-bad does not skip a file that begins with 2"));
   EXPECT_THAT(refusal("a.txt", "\xef\xbb\xbf"), HasSubstr("no text"));
 }
 

@@ -68,6 +68,11 @@ TEST(RecordShapes, GiveTheirConversation) {
       {R"({"prompt": "[{a}]", "response": "[{\"role\": 1}]"})", R"(user:[{a}] *assistant:[{"role": 1}])"},
       {R"({"prompt": "a\ud83d", "response": "\ude00\ud83d\ude00\\ud83d"})", "user:a� *assistant:�😀\\ud83d"},
       {R"({"question": "a", "answer": "b"})", plain, "prompt=question, response=answer"},
+      {R"({"Question": "a", "Answer": "b", "prompt": "not this"})", plain, "prompt=question,response=answer"},
+      {R"({"instruction": "a", "output": "b"})", plain, "prompt=question,response=answer"},
+      {R"({"problem": "a", "response": "b"})", plain, "prompt=question,prompt=problem"},
+      {R"({"prompt": "a", "chosen": [)" + kAsk + "," + kAnswer + "]}", plain, "response=chosen"},
+      {R"({"prompt": [)" + kAsk + R"(], "chosen": [)" + kAnswer + "]}", plain, "response=chosen"},
       {R"({"input": "b", "output": "a"})", plain, "prompt=output,response=input"},
       {R"({"prompt": "a", "response": "b", "label": false})", plain, "label="},
       {R"({"instruction": "a", "input": "i", "output": "b"})", "user:a\n\ni *assistant:b"},
@@ -133,7 +138,8 @@ TEST(RecordShapes, WhatIsAmbiguousOrWouldBeLostIsRefusedWithItsOption) {
       {R"({"prompt": "a", "chosen": "b", "rejected": "c"})", R"(no "response" (it has "prompt", "chosen")"},
       {R"({"instruction": "a", "text": "b"})", R"(no "response")"},
       {R"({"prompt": "a", "response": null})", R"("response" (null))"},
-      {R"({"prompt": "a", "response": "b", "output": "c"})", "--columns response=output"},
+      {R"({"prompt": "a", "response": "b", "output": "c"})",
+       "--columns response=response or response=output"},
       {R"({"prompt": "a", "prompt": "b", "response": "c"})", "occurs twice"},
       {R"({"prompt": "a", "choices": ["x"], "response": "c"})", "--columns context=choices"},
       {R"({"prompt": "a", "response": "b", "images": ["a.png"]})", "--columns images="},
@@ -157,7 +163,10 @@ TEST(RecordShapes, WhatIsAmbiguousOrWouldBeLostIsRefusedWithItsOption) {
       {marked(R"("tool_calls": [{"name": "f", "arguments": "{cut"}])"), "invalid JSON"},
       {"{}", "\"promt\" is not a field", "promt=a"},
       {"{}", "write FIELD=COLUMN", "prompt"},
-      {"{}", "two columns", "prompt=a,prompt=b"},
+      {R"({"a": "1", "b": "2", "output": "c"})", "--columns prompt=a or prompt=b", "prompt=a,prompt=b"},
+      {R"({"text": "a", "response": "b"})", "--columns prompt=NAME"},
+      {R"({"conversations": []})", "is empty"},
+      {R"({"prompt": "c", "chosen": [)" + both + "]}", "--columns messages=chosen", "response=chosen"},
       {"{}", "two fields", "prompt=a,response=a"}};
   for (const ShapeCase& one : cases)
     EXPECT_THAT(chat_in(one.row, one.mapping), HasSubstr(one.expected)) << one.row;
@@ -171,7 +180,7 @@ TEST(RecordShapes, TextIsADocumentUnlessAWholeChatStandsBesideIt) {
   EXPECT_EQ(kind(R"({"text": "a", "messages": []})"), Kind::chats);
   EXPECT_EQ(kind(R"({"text": "a", "instruction": "b", "output": "c"})"), Kind::chats);
   EXPECT_EQ(kind(R"({"body": "a"})"), std::nullopt);
-  columns.map(Field::text, "text");
+  columns.read_text_from("text");
   EXPECT_EQ(kind(R"({"text": "a", "instruction": "b", "output": "c"})"), Kind::documents);
 }
 

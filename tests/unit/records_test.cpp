@@ -584,6 +584,8 @@ TEST_F(Directories, LinksAreFollowed) {
 
 TEST_F(Directories, WhatWouldLeakDoubleOrLoseDataIsRefused) {
   const std::vector<std::pair<std::vector<std::string>, std::string>> cases = {
+      {{"train_sft-000-of-001.parquet", "train_gen-000-of-001.parquet"},
+       "several splits (train_gen*, train_sft*)"},
       {{"data/train-0.parquet", "data/test-0.parquet"}, "several splits (data/test*, data/train*)"},
       {{"Train/a.txt", "dev/a.txt"}, "give one, such as Train"},
       {{"wiki.train.raw", "wiki.valid.raw"}, "such as wiki.train*"},
