@@ -123,14 +123,14 @@ void prepare(const Invocation& invocation) {
   options.add()("output,o", value(&settings.prefix)->required()->value_name("PREFIX"),
                 "write PREFIX.bin, .idx, .json and .sums, and for chats PREFIX.mask");
   options.add()("tokenizer", value(&settings.tokenizer)->default_value("bytes")->value_name("T"),
-                "a model's directory, a tokenizer.json, GPT-2's two files as VOCAB,MERGES, or bytes: ids 0 "
-                "to 255, and 256 ends a document");
+                "a model's directory, a tokenizer.json or .model, GPT-2's two files as VOCAB,MERGES, or "
+                "bytes: ids 0 to 255, and 256 ends a document");
   options.add()("chat-template", value(&settings.chat_template)->value_name("FILE"),
                 "a Jinja template to use, and to hand on to the model, in place of the tokenizer's");
   options.add()("columns", value(&columns)->value_name("FIELD=COLUMN,..."),
                 "other names, as in prompt=question,response=answer; COLUMN= leaves a column out");
   options.add()("json-key", value<std::string>()->value_name("KEY")->notifier([&](const std::string& key) {
-    settings.columns.map(records::Field::text, key);
+    settings.columns.read_text_from(key);
   }),
                 "read documents from this column, which holds a string or a list of strings (default: text)");
   options.add()("format", value(&format)->default_value("auto")->value_name("F"),

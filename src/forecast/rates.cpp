@@ -13,6 +13,7 @@
 #include "core/error.hpp"
 #include "core/file.hpp"
 #include "core/quantity.hpp"
+#include "text/encoding.hpp"
 
 namespace lockstep::forecast {
 namespace {
@@ -139,7 +140,7 @@ Measured read_rates(const std::filesystem::path& path, ops::Target target) {
   constexpr std::size_t kMostBytes = 1 << 16;
   nlohmann::json json;
   try {
-    json = nlohmann::json::parse(read_file(path, kMostBytes), nullptr, false);
+    json = nlohmann::json::parse(text::to_text(read_file(path, kMostBytes), path.string()), nullptr, false);
   } catch (const std::system_error& error) {
     refuse("cannot be read: " + error.code().message());
   }

@@ -2,8 +2,10 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <strings.h>
 
 #include <algorithm>
+#include <array>
 #include <boost/algorithm/string.hpp>
 #include <utility>
 
@@ -39,6 +41,12 @@ const std::array<std::vector<std::string>, kFields> kUsualColumns = {{
     {"tool_call_id"},
 }};
 
+const std::vector<std::string>& usual_columns(Field field) {
+  return kUsualColumns[static_cast<std::size_t>(field)];
+}
+
+bool are_of_one_object(Field one, Field other) { return (one < Field::role) == (other < Field::role); }
+
 Field field_named(const std::string& name) {
   std::vector<std::string> names;
   for (std::size_t field = 0; field < kFields; ++field) {
@@ -55,13 +63,16 @@ Members& members_of(nlohmann::ordered_json& object) {
 
 }  // namespace
 
+bool is_same_name(std::string_view one, std::string_view other) {
+  return one.size() == other.size() && ::strncasecmp(one.data(), other.data(), one.size()) ==
+                                           0;  // NOLINT(bugprone-suspicious-stringview-data-usage)
+}
+
 std::string in_quotes(std::string_view column) { return text::excerpt(column, /*longest=*/42); }
 
 bool is_blank(const nlohmann::ordered_json& value) {
   return value.is_string() ? value.get_ref<const std::string&>().empty() : value.empty();
 }
-
-Columns::Columns() : columns_(kUsualColumns) {}
 
 void Columns::map(std::string_view pairs) {
   std::vector<std::string> list;
@@ -76,9 +87,6 @@ void Columns::map(std::string_view pairs) {
     const std::string column = boost::trim_copy(pair.substr(equals + 1));
     if (column.empty()) {
       left_out_.insert(name);
-      for (std::size_t field = 0; field < kFields; ++field) {
-        if (!is_mapped(static_cast<Field>(field))) std::erase(columns_[field], name);
-      }
     } else {
       map(field_named(name), column);
       expected_.push_back(column);
@@ -87,29 +95,40 @@ void Columns::map(std::string_view pairs) {
 }
 
 void Columns::map(Field field, const std::string& column) {
-  const auto number = static_cast<std::size_t>(field);
-  if (!mapped_.insert(field).second) {
-    throw InputError(fmt::format("the field {} is given two columns, {} and {}; choose one",
-                                 kUsualColumns[number].front(), in_quotes(of(field).front()),
-                                 in_quotes(column)));
-  }
-  for (std::size_t other = 0; other < kFields; ++other) {
-    const bool are_of_one_object = (static_cast<Field>(other) < Field::role) == (field < Field::role);
-    if (other == number || !are_of_one_object || std::erase(columns_[other], column) == 0) continue;
-    if (!is_mapped(static_cast<Field>(other))) continue;
+  for (const auto& [other, name] : mapped_) {
+    if (other == field || !are_of_one_object(field, other) || !is_same_name(name, column)) continue;
     throw InputError(fmt::format("the column {} is given to two fields, {} and {}; choose one",
-                                 in_quotes(column), kUsualColumns[other].front(),
-                                 kUsualColumns[number].front()));
+                                 in_quotes(column), usual_columns(other).front(),
+                                 usual_columns(field).front()));
   }
-  columns_[number] = {column};
+  mapped_.emplace_back(field, column);
+}
+
+void Columns::read_text_from(const std::string& column) {
+  map(Field::text, column);
+  text_key_ = column;
+}
+
+Columns::Match Columns::match(Field field, std::string_view column) const {
+  if (is_left_out(column)) return Match::none;
+  for (const auto& [other, name] : mapped_) {
+    if (are_of_one_object(field, other) && is_same_name(name, column))
+      return other == field ? Match::mapped : Match::none;
+  }
+  if (field == Field::text && text_key_) return Match::none;
+  const auto is_it = [&](const std::string& name) { return is_same_name(name, column); };
+  return std::ranges::any_of(usual_columns(field), is_it) ? Match::usual : Match::none;
+}
+
+std::string Columns::name_of(Field field) const {
+  return field == Field::text && text_key_ ? *text_key_ : usual_columns(field).front();
 }
 
 bool Columns::is_known(std::string_view column) const {
-  const auto has_it = [&](const std::vector<std::string>& names) {
-    return std::ranges::count(names, column);
-  };
-  return std::any_of(columns_.begin(), columns_.begin() + static_cast<int>(Field::role), has_it) ||
-         has_it(of(Field::weight));
+  for (int field = 0; field < static_cast<int>(Field::role); ++field) {
+    if (match(static_cast<Field>(field), column) != Match::none) return true;
+  }
+  return match(Field::weight, column) != Match::none;
 }
 
 std::string Fields::Cell::text() const {
@@ -147,20 +166,28 @@ nlohmann::ordered_json& Fields::Cell::structure(std::string_view example) const 
 Fields::Fields(nlohmann::ordered_json& object, const Columns& columns)
     : object_(object), columns_(columns), taken_(object.size()) {}
 
+Columns::Match Fields::best_match(Field field) const {
+  Columns::Match best = Columns::Match::usual;
+  for (const auto& [column, value] : members_of(object_)) {
+    if (!value.is_null()) best = std::max(best, columns_.match(field, column));
+  }
+  return best;
+}
+
 std::optional<Fields::Cell> Fields::take(Field field) {
+  const Columns::Match best = best_match(field);
   std::optional<Cell> found;
   for (std::size_t at = 0; auto& [column, value] : members_of(object_)) {
     auto is_taken = taken_[at++];
-    if (std::ranges::count(columns_.of(field), column) == 0) continue;
+    if (columns_.match(field, column) != best) continue;
     is_taken = true;
     if (value.is_null() || (found && (is_blank(value) || value == found->value))) continue;
     if (found && found->column == column)
       throw InputError(fmt::format("{} occurs twice; keep one", in_quotes(column)));
     if (found && !is_blank(found->value)) {
-      throw InputError(
-          fmt::format("{0} and {1} differ, and either may be the {2}; choose, as in --columns {2}={3}",
-                      in_quotes(found->column), in_quotes(column),
-                      kUsualColumns[static_cast<std::size_t>(field)].front(), column));
+      throw InputError(fmt::format(
+          "{0} and {1} differ, and either may be the {2}; give --columns {2}={3} or {2}={4}",
+          in_quotes(found->column), in_quotes(column), usual_columns(field).front(), found->column, column));
     }
     found.emplace(Cell{column, value});
   }
@@ -173,8 +200,9 @@ std::optional<Fields::Cell> Fields::take_filled(Field field) {
 }
 
 std::optional<Fields::Cell> Fields::peek(Field field) const {
+  const Columns::Match best = best_match(field);
   for (auto& [column, value] : members_of(object_)) {
-    if (!value.is_null() && std::ranges::count(columns_.of(field), column) > 0) return Cell{column, value};
+    if (!value.is_null() && columns_.match(field, column) == best) return Cell{column, value};
   }
   return std::nullopt;
 }

@@ -1,5 +1,6 @@
 // Links: src/megatron/given.cpp src/megatron/hjson.cpp src/megatron/options.cpp
 // Links: src/megatron/*_table.cpp src/input/text.cpp src/input/values.cpp src/core/*.cpp
+// Links: src/text/encoding.cpp -licuuc
 #include "fuzz/target.hpp"
 #include "input/text.hpp"
 #include "megatron/given.hpp"

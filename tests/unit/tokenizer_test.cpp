@@ -234,50 +234,30 @@ TEST_F(Altered, WhatWouldGiveOtherIdsIsRefusedByName) {
       {"/tokenizer/model/vocab/a", 4000000000, "the id 4000000000"},
       {"/tokenizer/model/vocab/a", 0, "id 0 is both"},
       {"/tokenizer/model", {{"type", "BPE"}}, "the form of a tokenizer"},
-      {"/tokenizer/normalizer/type", "NFKC", "NFKC"},
-      {"/tokenizer/pre_tokenizer", {{"type", "Metaspace"}}, "Metaspace"},
-      {"/tokenizer/pre_tokenizer/pretokenizers/0/pattern/Regex", "x+", "x+"},
-      {"/tokenizer/pre_tokenizer/pretokenizers/1/add_prefix_space", true, "add_prefix_space"},
-      {"/tokenizer/post_processor", {{"type", "RobertaProcessing"}}, "RobertaProcessing"},
-      {"/tokenizer/added_tokens/0/lstrip", true, "lstrip"},
-      {"/config/add_bos_token", true, "add_bos_token"},
+      {"/tokenizer/model/merges/3", {"a", "b", "c"}, "not a pair"},
+      {"/tokenizer/model/end_of_word_suffix", "</w>", "end_of_word_suffix"},
+      {"/tokenizer/version", "3.0", "version \"3.0\""},
+      {"/tokenizer/normalizer/type", "Precompiled", "Precompiled"},
+      {"/tokenizer/pre_tokenizer", {{"type", "UnicodeScripts"}}, "UnicodeScripts"},
+      {"/tokenizer/pre_tokenizer/pretokenizers/2", {{"type", "Digits"}}, "after ByteLevel"},
+      {"/tokenizer/pre_tokenizer/pretokenizers/0/pattern/Regex", R"((x)\1)", R"(has \1,)"},
+      {"/tokenizer/pre_tokenizer/pretokenizers/0/behavior", "Other", "Other"},
+      {"/tokenizer/post_processor", {{"type", "Other"}}, "the post_processor \"Other\""},
+      {"/tokenizer/post_processor",
+       {{"type", "BertProcessing"}, {"cls", {"a", 1}}, {"sep", {"b", 2}}},
+       "ends a text with id 2"},
+      {"/tokenizer/decoder/type", "WordPiece", "WordPiece"},
+      {"/config/split_special_tokens", true, "split_special_tokens"},
+      {"/config/fix_mistral_regex", true, "fix_mistral_regex"},
       {"/tokenizer/added_tokens/0/id", 5000, "the id 5000, where transformers gives it"},
       {"/config/added_tokens_decoder", {{"5000", {{"content", "<job>"}}}}, "the id 5000, where transformers"},
-      {"/config/added_tokens_decoder", {{"0", {{"content", "<|im_end|>"}, {"rstrip", true}}}}, "rstrip"},
       {"/config/added_tokens_decoder", {{"0", 1}}, "malformed added token"},
-      {"/config/mask_token", {{"content", "<mask>"}, {"lstrip", true}}, "lstrip"},
       {"/config/image_token", "<image>", "image_token"},
-      {"/config/add_prefix_space", true, "add_prefix_space"},
       {"/config/auto_map", {{"AutoTokenizer", "own.Tokenizer"}}, "auto_map"},
       {"/config/fast_tokenizer_files", {"tokenizer.4.0.json"}, "fast_tokenizer_files"},
       {"/config/eos_token", "<stop>", "<stop>"}};
   for (const auto& change : changes) {
     EXPECT_THAT([&] { open(std::get<0>(change), std::get<1>(change)); }, is_refused(std::get<2>(change)));
-  }
-}
-
-TEST_F(Altered, AnUnknownTemplateIsRefusedOnlyForChats) {
-  std::string nested;
-  for (int depth = 0; depth < 100; ++depth) nested += "{% if true %}";
-  const std::vector<std::pair<std::string, std::string>> templates = {
-      {"{% for m in messages %}[INST] {{ m.content }}{% endfor %}", "neither ChatML nor Llama 3's"},
-      {"{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}",
-       "add_generation_prompt"},
-      {"{{ messages | tojson }}", "the filter `tojson`"},
-      {"{% set state = namespace(a=1) %}", "the function `namespace`"},
-      {"{% macro a() %}{% endmacro %}", "the statement `macro`"},
-      {"{% if true %}", "without an end"},
-      {"{{ raise_exception('no') }}", "objects: no"},
-      {nested, "nested too deep"}};
-  for (const auto& [source, message] : templates) {
-    const auto tokenizer = open("/config/chat_template", source);
-    EXPECT_EQ(decoded(*tokenizer, encoded(*tokenizer, "text")), "text");
-    EXPECT_THAT(
-        [&] {
-          tokenizer->encode_chat({.messages = nlohmann::ordered_json::array({message_of("user", "a")})},
-                                 true);
-        },
-        is_refused(message));
   }
 }
 
