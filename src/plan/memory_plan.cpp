@@ -35,9 +35,9 @@ class Addresses {
 
 // Which addresses are taken when, as a binary tree over time. A life is made of a few of its periods, so
 // placing a buffer does not mean looking at all the others.
-class Calendar {
+class SegmentTree {
  public:
-  explicit Calendar(Index moments) : moments_(moments), periods_(4 * moments) {}
+  explicit SegmentTree(Index moments) : moments_(moments), periods_(4 * moments) {}
 
   // Takes the lowest gap that is free for the whole of `life`.
   Index book(Range life, Index size) {
@@ -114,9 +114,9 @@ void MemoryPlan::place() {
   std::ranges::stable_sort(by_size, std::greater(),
                            [](const Buffer* buffer) { return buffer->place.size(); });
 
-  Calendar calendar(now_ + 1);
+  SegmentTree taken(now_ + 1);
   for (Buffer* buffer : by_size) {
-    const Index offset = calendar.book(buffer->life, buffer->place.size());
+    const Index offset = taken.book(buffer->life, buffer->place.size());
     buffer->place = {offset, offset + buffer->place.size()};
     bytes_ = std::max(bytes_, buffer->place.end);
   }

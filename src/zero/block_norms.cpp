@@ -42,7 +42,7 @@ Vector<float> BlockNorms::squares_of(const Segment& segment) {
 }
 
 // Shards follow each other in the order of the ranks, so each tensor's blocks are added in their own order.
-std::span<const double> BlockNorms::add_up(std::string_view awaited, bool has_written) {
+std::span<const double> BlockNorms::all_reduce(std::string_view awaited, bool has_written) {
   if (tier_ == Tier::device) ops::copy_to_host(squares(), my_squares_.data());
   if (!has_written) std::ranges::fill(my_squares_, 0.0F);
   axes_.data().all_gather<float>(my_squares_, all_squares_, awaited);

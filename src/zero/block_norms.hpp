@@ -23,7 +23,7 @@ class BlockNorms {
   Vector<float> squares_of(const Segment& segment);
 
   // Collective. By ParameterId. A rank that has written no sums counts as zeros.
-  std::span<const double> add_up(std::string_view awaited, bool has_written = true);
+  std::span<const double> all_reduce(std::string_view awaited, bool has_written = true);
   double of(ParameterId id) const { return squared_norms_[id]; }
 
  private:

@@ -89,7 +89,7 @@ class OneBitReducer final : public OrderedSum {
             {.terms = only(row_of(sum)), .sum = sum, .block_squares = own_norms_.squares_of(segment)});
       });
     }
-    return own_norms_.add_up("the gradient's norm", has_gradient_);
+    return own_norms_.all_reduce("the gradient's norm", has_gradient_);
   }
 
   // Signs and their errors stay on the device, so a compressed update runs there.

@@ -50,7 +50,9 @@ class OrderedSum : public Reducer {
   void fetch_sum(GroupId group, const Round& round, Memory fetched_sum) override;
   void release_sum(GroupId group) override { state_.storage().wait(groups_[group].moving); }
   void join(GroupId group, comm::Collectives& ends, Memory message, Memory scratch) override;
-  std::optional<std::span<const double>> end_step() override { return norms_.add_up("the gradient's norm"); }
+  std::optional<std::span<const double>> end_step() override {
+    return norms_.all_reduce("the gradient's norm");
+  }
   void apply(const optim::Update& update, Memory workspace) override;
 
  protected:

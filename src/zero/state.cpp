@@ -147,8 +147,8 @@ void State::measure(const optim::Update& update, const ShardedBuffer& sums) {
         update.measure(kernels_, slice,
                        {measures.weights.squares_of(segment), measures.directions.squares_of(segment)});
       });
-  measures.weights.add_up("the weights' norms");
-  measures.directions.add_up("the update's norms");
+  measures.weights.all_reduce("the weights' norms");
+  measures.directions.all_reduce("the update's norms");
 }
 
 void State::apply(const optim::Update& update, Range groups, const ShardedBuffer& sums) {

@@ -154,7 +154,7 @@ double exercise() {
 
 // Multiplier::stream. It turns a square of b over in registers, so that a lane holds one row of b and runs
 // the very chain that the tile's loop would. That takes about two cycles for each cache line, which memory
-// hides.
+// hides: plain dot products are no faster, except in fp16.
 
 // sums[r] += row r of a times the square, one word after the other.
 template <class Instruction, Index Rows>

@@ -12,7 +12,8 @@ constexpr Index kGrain = 64;
 constexpr Index kMostOnNode = Index{1} << 20;
 
 // Each rank sums its part of all buffers, and writes the result back to all of them while it is in cache.
-// Nobody else touches that part, so the ranks meet only twice.
+// Nobody else touches that part, so the ranks meet only twice. Small sums are bound by the cores' latency:
+// meeting once through a mailbox, or with a flag in each cache line, is no faster.
 Task on_node(RankState& me, Index number, Allreduce op) {
   const Precision precision = op.values.precision;
   const int ranks = me.topology.ranks();
