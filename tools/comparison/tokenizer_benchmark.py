@@ -1,7 +1,7 @@
 """Runs `lockstep prepare` and Hugging Face's tokenizers in turn on the same cores, and compares their ids.
 
 Lockstep's time is that of the whole command, from its start to the synced files. The peer's is only that of
-encode_batch_fast, on documents that are in memory. Needs tokenizers, pyarrow and numpy, GNU time, and
+encode_batch_fast, on documents that are in memory. Needs transformers, pyarrow and numpy, GNU time, and
 Debian's dict-gcide.
 """
 
@@ -21,6 +21,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
+from transformers import AutoTokenizer
 
 from comparison.unicode_sample import every_character, mixed_text
 
@@ -80,7 +81,8 @@ def compare(
     name: str, documents: list[str], directory: Path, arguments: argparse.Namespace, scratch: Path
 ) -> bool:
     files = write_files(documents, scratch / "documents")
-    tokenizer = Tokenizer.from_file(str(directory / "tokenizer.json"))
+    # Not the file as it is: a model's class, such as Llama's, may replace its steps.
+    tokenizer = AutoTokenizer.from_pretrained(directory).backend_tokenizer
     ours: dict[Path, list[float]] = {file: [] for file in files}
     theirs, same = [], True
     for _ in range(arguments.rounds):
