@@ -4,12 +4,14 @@
 
 #include <filesystem>
 #include <limits>
+#include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
 #include "core/quantity.hpp"
 #include "data/index_file.hpp"
 #include "data/mapped_file.hpp"
-#include "text/json.hpp"
+#include "text/json_cursor.hpp"
+#include "text/unicode.hpp"
 
 namespace lockstep::data {
 namespace {
@@ -47,15 +49,28 @@ std::optional<Manifest> read_manifest(const std::string& path) {
   const MappedFile file(path);
   try {
     if (file.size() > kLargestManifest) throw InputError("it is over " + format_bytes(kLargestManifest));
-    const nlohmann::json object = text::parse_json(std::string(file.bytes()));
+    nlohmann::json object;
+    std::string_view tokenizer;  // megabytes, which are left to the tokenizer to parse
+    // An editor may have put a byte-order mark first.
+    const std::string_view content = file.bytes().substr(file.bytes().starts_with("\ufeff") ? 3 : 0);
+    text::JsonCursor cursor(content);
+    if (!text::is_utf8(content)) cursor.refuse();
+    cursor.for_each_member([&](std::string_view key) {
+      if (key == "tokenizer") {
+        tokenizer = cursor.skip_value();
+      } else {
+        object[std::string(key)] = cursor.take_value();
+      }
+    });
+    cursor.expect_end();
     if (const Index version = count_at(object, "lockstep_dataset", 1, 1000); version != kFormatVersion) {
       throw InputError(fmt::format("a newer Lockstep wrote it, in format {}", version));
     }
-    if (!object.contains("tokenizer")) throw InputError(R"(it has no "tokenizer")");
+    if (tokenizer.empty()) throw InputError(R"(it has no "tokenizer")");
     return Manifest{.tokens = count_at(object, "tokens", 0, std::numeric_limits<Index>::max()),
                     .checksum = checksum_at(object),
                     .vocabulary = count_at(object, "vocabulary", 1, std::numeric_limits<std::int32_t>::max()),
-                    .tokenizer = object.at("tokenizer").dump(),
+                    .tokenizer = std::string(tokenizer),
                     .loss_mask = object.contains("loss_mask") && object.at("loss_mask") == true};
   } catch (const InputError& error) {
     throw InputError(fmt::format("{} cannot be read: {}; {}", path, error.what(), kRestore));

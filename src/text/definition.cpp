@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <future>
+#include <span>
 #include <utility>
 
 #include "core/error.hpp"
@@ -25,36 +27,16 @@ class Builder {
         vocabulary_(definition.description.vocabulary),
         definition_(definition) {}
 
-  void read_vocabulary() {
-    if (!model_.at("vocab").is_object()) throw InputError("the vocabulary is not a map from tokens to ids");
-    definition_.spellings.reserve(vocabulary_.size());
-    for (std::size_t number = 0; number < vocabulary_.size(); ++number)
-      set_spelling(vocabulary_.token(number).id, vocabulary_.token(number).spelling);
-    definition_.tokens.reserve(definition_.spellings.size());
-    std::vector<std::string> alone;
-    for (const std::string& spelling : definition_.spellings)
-      definition_.tokens.push_back(spelling.empty() ? "" : bytes_amid_text(spelling, alone));
-
-    for (int byte = 0; byte < 256; ++byte)
-      definition_.fallback_ids[byte] =
-          definition_.byte_fallback ? find(fallback_spelling_of(byte)) : kNoToken;
-    if (const json& unknown = member(model_, "unk_token"); !unknown.is_null())
-      definition_.unknown = find(unknown.get<std::string>());
-  }
-
-  void read_merges() {
-    if (!model_.at("merges").is_array()) throw InputError("the merges are not a list");
-    definition_.merges = vocabulary_.ids_of_merges();
-    for (std::size_t rank = 0; rank < vocabulary_.merge_count(); ++rank) {
-      const auto [left, right, joined] = vocabulary_.merge(rank);
-      const Merge& ids = definition_.merges[rank];
-      if (left.empty() || right.empty() || std::min({ids.left, ids.right, ids.joined}) == kNoToken) {
-        throw InputError(fmt::format(
-            "merge {}, {} and {}, is not of two tokens that the vocabulary has, apart and joined; use "
-            "the vocabulary and the merges of one model",
-            rank + 1, excerpt(left), excerpt(right)));
-      }
-    }
+  // For a large vocabulary this is most of the work, which two threads share.
+  void read_model() {
+    definition_.merges.resize(vocabulary_.merge_count());
+    const std::span merges = definition_.merges;
+    const std::size_t theirs = merges.size() * 2 / 3;
+    auto other = std::async([&] { vocabulary_.find_merges(0, merges.first(theirs)); });
+    read_vocabulary();
+    vocabulary_.find_merges(theirs, merges.subspan(theirs));
+    other.get();
+    check_merges();
   }
 
   void read_added_tokens() {
@@ -96,6 +78,37 @@ class Builder {
   }
 
  private:
+  void read_vocabulary() {
+    if (!model_.at("vocab").is_object()) throw InputError("the vocabulary is not a map from tokens to ids");
+    definition_.spellings.reserve(vocabulary_.size());
+    for (std::size_t number = 0; number < vocabulary_.size(); ++number)
+      set_spelling(vocabulary_.token(number).id, vocabulary_.token(number).spelling);
+    definition_.tokens.reserve(definition_.spellings.size());
+    std::vector<std::string> alone;
+    for (const std::string& spelling : definition_.spellings)
+      definition_.tokens.push_back(spelling.empty() ? "" : bytes_amid_text(spelling, alone));
+
+    for (int byte = 0; byte < 256; ++byte)
+      definition_.fallback_ids[byte] =
+          definition_.byte_fallback ? find(fallback_spelling_of(byte)) : kNoToken;
+    if (const json& unknown = member(model_, "unk_token"); !unknown.is_null())
+      definition_.unknown = find(unknown.get<std::string>());
+  }
+
+  void check_merges() const {
+    if (!model_.at("merges").is_array()) throw InputError("the merges are not a list");
+    for (std::size_t rank = 0; rank < vocabulary_.merge_count(); ++rank) {
+      const auto [left, right, joined] = vocabulary_.merge(rank);
+      const Merge& ids = definition_.merges[rank];
+      if (left.empty() || right.empty() || std::min({ids.left, ids.right, ids.joined}) == kNoToken) {
+        throw InputError(fmt::format(
+            "merge {}, {} and {}, is not of two tokens that the vocabulary has, apart and joined; use "
+            "the vocabulary and the merges of one model",
+            rank + 1, excerpt(left), excerpt(right)));
+      }
+    }
+  }
+
   std::int32_t find(std::string_view spelling) const { return vocabulary_.find(spelling); }
 
   std::string bytes_amid_text(const std::string& spelling, std::vector<std::string>& alone) const {
@@ -203,8 +216,7 @@ Definition define(Description description) try {
 
   read_pipeline(file, definition);
   Builder builder(file, definition);
-  builder.read_vocabulary();
-  builder.read_merges();
+  builder.read_model();
   builder.read_added_tokens();
   builder.read_config(member(settings, "config"));
   for (const json& id : member(settings, "stop_tokens")) {

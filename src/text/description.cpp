@@ -1,144 +1,129 @@
 #include "text/description.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <initializer_list>
+#include <span>
 #include <utility>
-#include <vector>
 
 #include "core/error.hpp"
-#include "text/json.hpp"
+#include "text/json_cursor.hpp"
+#include "text/unicode.hpp"
 
 namespace lockstep::text {
 namespace {
 
 using nlohmann::json;
 
-// Takes the events of the library's parser, and builds JSON values of all but tokens and merges.
+// Builds JSON values of all but tokens and merges.
 class DescriptionReader {
  public:
-  // The text is the value of `place`, which is the description's settings or lies in them under `keys`.
-  DescriptionReader(json& place, std::vector<std::string> keys, Vocabulary& vocabulary)
-      : root_(place), keys_(std::move(keys)), vocabulary_(vocabulary) {}
-
-  bool null() { return value(nullptr); }
-  bool boolean(bool given) { return value(given); }
-  bool number_integer(json::number_integer_t given) { return value(given); }
-  bool number_unsigned(json::number_unsigned_t given) { return value(given); }
-  bool number_float(json::number_float_t given, const std::string& /*text*/) { return value(given); }
-  static bool binary(const json::binary_t& /*given*/) { return false; }
-  static bool parse_error(std::size_t /*at*/, const std::string& /*token*/,
-                          const json::exception& /*error*/) {
-    return false;
+  DescriptionReader(std::string_view text, Vocabulary& vocabulary) : cursor_(text), vocabulary_(vocabulary) {
+    vocabulary.reserve(text.size());
   }
 
-  bool string(const std::string& given) {
-    if (within_ == Within::merges) {
-      vocabulary_.add_merge(given);
-    } else if (within_ == Within::pair) {
-      if (++parts_ == 1) key_ = given;
-      if (parts_ == 2) vocabulary_.add_merge(key_, given);
-    } else {
-      value(given);
-    }
-    return true;
-  }
-
-  bool key(const std::string& given) {
-    key_ = given;
-    return true;
-  }
-
-  bool start_object(std::size_t /*size*/) {
-    open(json::object());
-    if (is_at("vocab")) within_ = Within::tokens;
-    return open_.size() <= kDeepest;
-  }
-
-  bool start_array(std::size_t /*size*/) {
-    if (within_ == Within::merges) {
-      within_ = Within::pair;
-      parts_ = 0;
-      return true;
-    }
-    open(json::array());
-    if (is_at("merges")) within_ = Within::merges;
-    return open_.size() <= kDeepest;
-  }
-
-  bool end_object() {
-    within_ = Within::settings;
-    open_.pop_back();
-    if (!open_.empty()) keys_.pop_back();
-    return true;
-  }
-
-  bool end_array() {
-    if (within_ != Within::pair) return end_object();
-    if (parts_ != 2) refuse_merge();
-    within_ = Within::merges;
-    return true;
+  // `keys` lead to the model.
+  json read_whole(std::initializer_list<std::string_view> keys) {
+    json whole = read_towards_model(keys);
+    cursor_.expect_end();
+    if (!whole.is_object())
+      throw InputError(fmt::format("a JSON {} in place of an object", whole.type_name()));
+    return whole;
   }
 
  private:
-  enum class Within : std::uint8_t { settings, tokens, merges, pair };
-  static constexpr std::size_t kDeepest = 256;
-
-  [[noreturn]] static void refuse_merge() { throw InputError("a merge is not a pair of tokens"); }
-
-  bool is_at(std::string_view key) const {
-    return keys_.size() == 3 && keys_[0] == "tokenizer" && keys_[1] == "model" && keys_[2] == key;
+  json read_towards_model(std::span<const std::string_view> keys) {
+    if (cursor_.peek() != '{') return cursor_.take_value();
+    json object = json::object();
+    cursor_.for_each_member([&](std::string_view key) {
+      json& value = object[std::string(key)];
+      if (keys.empty()) {
+        value = read_in_model(key);
+      } else {
+        value = key == keys.front() ? read_towards_model(keys.subspan(1)) : cursor_.take_value();
+      }
+    });
+    return object;
   }
 
-  json* place(json given) {
-    if (within_ == Within::tokens) {
-      vocabulary_.add(key_, checked_id(given, key_));
-      return nullptr;
+  json read_in_model(std::string_view key) {
+    if (key == "vocab" && cursor_.peek() == '{') {
+      cursor_.for_each_member(
+          [&](std::string_view token) { vocabulary_.add(token, checked_id(cursor_.take_value(), token)); });
+      return json::object();
     }
-    if (within_ != Within::settings) refuse_merge();
-    if (open_.empty()) return &(root_ = std::move(given));
-    json& parent = *open_.back();
-    return parent.is_array() ? &parent.emplace_back(std::move(given)) : &(parent[key_] = std::move(given));
+    if (key == "merges" && cursor_.peek() == '[') {
+      cursor_.for_each_element([&] { read_merge(); });
+      return json::array();
+    }
+    return cursor_.take_value();
   }
 
-  bool value(json given) {
-    place(std::move(given));
-    return true;
+  void read_merge() {
+    if (cursor_.peek() == '"') return vocabulary_.add_merge(cursor_.take_string(storage_[0]));
+    if (cursor_.peek() != '[') refuse_merge();
+    std::array<std::string_view, 2> parts;
+    std::size_t count = 0;
+    cursor_.for_each_element([&] {
+      if (count == parts.size() || cursor_.peek() != '"') refuse_merge();
+      parts[count] = cursor_.take_string(storage_[count]);
+      ++count;
+    });
+    if (count < parts.size()) throw InputError(kNoPair);
+    vocabulary_.add_merge(parts[0], parts[1]);
   }
 
-  void open(json empty) {
-    if (!open_.empty()) keys_.push_back(open_.back()->is_array() ? "" : key_);
-    open_.push_back(place(std::move(empty)));
+  [[noreturn]] void refuse_merge() {
+    cursor_.take_value();  // the text may be cut short there
+    throw InputError(kNoPair);
   }
 
-  json& root_;
-  std::vector<std::string> keys_;  // of the open objects and arrays
+  static constexpr const char* kNoPair = "a merge is not a pair of tokens";
+
+  JsonCursor cursor_;
   Vocabulary& vocabulary_;
-  std::vector<json*> open_;
-  std::string key_;  // the last one, or the left part of a merge
-  Within within_ = Within::settings;
-  int parts_ = 0;
+  std::array<std::string, 2> storage_;
 };
 
-void read_object_into(const std::string& text, json& place, std::vector<std::string> keys,
-                      Vocabulary& vocabulary) {
-  DescriptionReader reader(place, std::move(keys), vocabulary);
-  if (text.find('\0') != std::string::npos || !json::sax_parse(text, &reader)) {
-    parse_json(text);  // says what is wrong, and where
-    throw InputError("invalid JSON (NaN or Infinity)");
-  }
-  if (!place.is_object()) throw InputError(fmt::format("a JSON {} in place of an object", place.type_name()));
-}
+// Appends short strings, in a fraction of the time that std::string takes for each.
+class Appender {
+ public:
+  explicit Appender(std::string& text) : text_(text), size_(text.size()) {}
+  Appender(const Appender&) = delete;
+  Appender& operator=(const Appender&) = delete;
+  ~Appender() { text_.resize(size_); }
 
-void append_escaped(std::string& text, std::string_view spelling) {
-  const auto is_plain = [](unsigned char byte) { return byte >= ' ' && byte != '"' && byte != '\\'; };
-  if (std::ranges::all_of(spelling, is_plain)) {
-    text += spelling;
-  } else {
-    const std::string quoted = json(spelling).dump();
-    text.append(quoted, 1, quoted.size() - 2);
+  Appender& plain(std::string_view part) {
+    std::ranges::copy(part, room_for(part.size()));
+    size_ += part.size();
+    return *this;
   }
-}
+
+  // As the inside of a JSON string.
+  Appender& escaped(std::string_view part) {
+    char* end = room_for(part.size());
+    for (const char byte : part) {
+      if (static_cast<unsigned char>(byte) < ' ' || byte == '"' || byte == '\\') {
+        const std::string quoted = json(part).dump();
+        return plain(std::string_view(quoted).substr(1, quoted.size() - 2));
+      }
+      *end++ = byte;
+    }
+    size_ += part.size();
+    return *this;
+  }
+
+ private:
+  char* room_for(std::size_t bytes) {
+    if (size_ + bytes > text_.size()) text_.resize(size_ + bytes + 4096);
+    return text_.data() + size_;
+  }
+
+  std::string& text_;
+  std::size_t size_;
+};
 
 // The object without its last brace, ready for the value of one more key.
 std::string with_open_key(json object, const char* key) {
@@ -151,37 +136,45 @@ std::string with_open_key(json object, const char* key) {
 void append_tokenizer_file(std::string& text, json file, const Vocabulary& vocabulary) {
   file["model"].erase("vocab");
   text += with_open_key(file, "model") + with_open_key(file["model"], "merges") + '[';
+  constexpr std::size_t kAroundEntry = 12;  // bytes, as a rule
+  text.reserve(text.size() + vocabulary.spelling_bytes() +
+               kAroundEntry * (vocabulary.size() + vocabulary.merge_count()));
   // Every version of the library reads "left right", but that cannot hold a token with a space.
   bool as_pairs = false;
   for (std::size_t rank = 0; rank < vocabulary.merge_count() && !as_pairs; ++rank)
     as_pairs = vocabulary.merge(rank).joined.find(' ') != std::string_view::npos;
+  Appender out(text);
   for (std::size_t rank = 0; rank < vocabulary.merge_count(); ++rank) {
     const Vocabulary::Pair merge = vocabulary.merge(rank);
-    if (rank > 0) text += ',';
-    append_escaped(text += as_pairs ? "[\"" : "\"", merge.left);
-    append_escaped(text += as_pairs ? "\",\"" : " ", merge.right);
-    text += as_pairs ? "\"]" : "\"";
+    if (rank > 0) out.plain(",");
+    if (as_pairs) {
+      out.plain("[\"").escaped(merge.left).plain("\",\"").escaped(merge.right).plain("\"]");
+    } else {
+      out.plain("\"").escaped(merge.left).plain(" ").escaped(merge.right).plain("\"");
+    }
   }
-  text += R"(],"vocab":{)";
+  out.plain(R"(],"vocab":{)");
   for (std::size_t number = 0; number < vocabulary.size(); ++number) {
     const auto [spelling, id] = vocabulary.token(number);
-    append_escaped(text += number > 0 ? ",\"" : "\"", spelling);
-    text.append("\":").append(std::to_string(id));
+    if (number > 0) out.plain(",");
+    const fmt::format_int digits(id);
+    out.plain("\"").escaped(spelling).plain("\":").plain({digits.data(), digits.size()});
   }
-  text += "}}}";
+  out.plain("}}}");
 }
 
 }  // namespace
 
 Description parse_description(const std::string& text) {
   Description description;
-  read_object_into(text, description.settings, {}, description.vocabulary);
+  if (!is_utf8(text)) JsonCursor(text).refuse();
+  description.settings = DescriptionReader(text, description.vocabulary).read_whole({"tokenizer", "model"});
   return description;
 }
 
 Description parse_tokenizer_file(const std::string& text) {
   Description description;
-  read_object_into(text, description.settings["tokenizer"], {"tokenizer"}, description.vocabulary);
+  description.settings["tokenizer"] = DescriptionReader(text, description.vocabulary).read_whole({"model"});
   return description;
 }
 

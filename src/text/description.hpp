@@ -21,7 +21,7 @@ struct Description {
 
 // These throw InputError.
 Description parse_description(const std::string& text);
-// Puts the file's content at settings["tokenizer"].
+// Puts the file's content, which is valid UTF-8, at settings["tokenizer"].
 Description parse_tokenizer_file(const std::string& text);
 
 std::string json_of(const Description& description);

@@ -1,15 +1,18 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
 #include <set>
+#include <span>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "text/definition.hpp"
 #include "text/segment.hpp"
+#include "text/table.hpp"
 
 namespace lockstep::text {
 
@@ -26,14 +29,19 @@ class Merger {
   friend class MergeWriter;
 
   struct Slot {
-    std::int32_t left = kNoToken;
-    std::int32_t right = kNoToken;
+    std::uint64_t pair = ~std::uint64_t{0};
     std::int32_t rank = kNoToken;
     std::int32_t joined = kNoToken;
   };
 
-  std::size_t first_slot_of(std::int32_t left, std::int32_t right) const;
-  std::size_t slot_of(std::int32_t left, std::int32_t right) const;
+  // A cache line, filled from its start.
+  struct alignas(64) Bucket {
+    std::array<Slot, 4> slots;
+  };
+
+  void fill_ranks();
+  std::size_t first_bucket_of(std::uint64_t pair) const;
+  std::pair<std::size_t, int> place_of(std::uint64_t pair) const;
   std::int32_t take_unit(std::string_view text, std::size_t& at) const;
   std::int32_t id_of_unit(std::int32_t unit) const;
   bool are_independent(std::int32_t before, std::int32_t after) const;
@@ -41,9 +49,9 @@ class Merger {
   std::int32_t find_whole(std::string_view piece) const;
 
   const Definition& definition_;
-  std::uint64_t serial_;     // tells whose pieces a thread's cache holds
-  int cache_bits_;           // a miss costs more the more merges there are
-  std::vector<Slot> ranks_;  // a hash table with linear probing
+  std::uint64_t serial_;  // tells whose pieces a thread's cache holds
+  int cache_bits_;        // a miss costs more the more merges there are
+  Table<Bucket> ranks_;   // a hash table with linear probing
   std::vector<std::int32_t> unit_ids_;
   std::vector<std::uint64_t> joins_;  // a Bloom filter of the units that meet where a merge joins two tokens
   std::size_t longest_spelling_ = 0;
@@ -60,10 +68,14 @@ class Merger {
 // most are found in the thread's cache. A thread has one writer at a time.
 class MergeWriter {
  public:
-  // Keeps references.
+  // Keeps references. `ids` has spare room at its end until the writer is destroyed.
   MergeWriter(const Merger& merger, std::vector<std::int32_t>& ids, std::vector<std::uint8_t>* marks);
+  MergeWriter(const MergeWriter&) = delete;
+  MergeWriter& operator=(const MergeWriter&) = delete;
+  ~MergeWriter() { ids_.resize(count_); }
 
-  void add_piece(const Segment& piece);
+  // It is quicker with some dozens at a time.
+  void add_pieces(std::span<const Segment> pieces);
   void add_token(std::int32_t id, const Segment& segment);
 
  private:
@@ -71,16 +83,26 @@ class MergeWriter {
   struct Workspace;
 
   static Workspace& workspace_for(const Merger& merger);
+  std::int32_t* room_for(std::size_t ids);
+  void add_id(std::int32_t id, bool is_marked);
+  template <class Entry, class Add>
+  void add_cached(const Segment& part, bool may_be_whole, Table<Entry>& cache, Add add);
+  void prefetch(std::string_view part, bool may_be_whole) const;
   void add_long_piece(const Segment& piece);
+  void add_uncommon_part(const Segment& part, bool may_be_whole);
   void add_part(const Segment& part, bool may_be_whole);
   void add_merged(const Segment& part, bool may_be_whole);
   void make_symbols(const Segment& part);
-  void merge();
+  std::uint64_t look_up(std::int32_t at);
+  void join(std::int32_t at);
+  void merge_few();
+  void merge_many();
 
   const Merger& merger_;
   const Definition& definition_;
   Workspace& space_;
   std::vector<std::int32_t>& ids_;
+  std::size_t count_;  // of the ids that are written
   std::vector<std::uint8_t>* marks_;
 };
 

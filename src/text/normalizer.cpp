@@ -114,6 +114,10 @@ Segment replaced(const Replace& step, const Segment& segment, Rewriter& rewriter
   std::optional<Match> match = search.next();
   if (!match) return segment;
   rewriter.start(segment);
+  if (const std::optional<char> byte = step.pattern.only_byte()) {
+    rewriter.keep_replacing(*byte, step.content);
+    return rewriter.result();
+  }
   std::size_t kept = 0;
   for (; match; match = search.next()) {
     rewriter.keep(kept, match->begin);

@@ -67,6 +67,11 @@ Pattern Pattern::of_regex(const std::string& expression) {
   return Pattern(std::move(compiled));
 }
 
+std::optional<char> Pattern::only_byte() const {
+  if (compiled_->string.size() != 1) return std::nullopt;
+  return compiled_->string.front();
+}
+
 bool Pattern::may_hold(std::int32_t code) const {
   return compiled_->syntax.may_be_empty || compiled_->syntax.mentioned.contains(code) != 0;
 }

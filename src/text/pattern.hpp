@@ -18,6 +18,9 @@ class Pattern {
   static Pattern of_string(const std::string& string);
   static Pattern of_regex(const std::string& expression);
 
+  // What it matches, if that is a string of one byte.
+  std::optional<char> only_byte() const;
+
   // The rest holds in any text. The characters are valid ones.
 
   bool may_hold(std::int32_t code) const;

@@ -8,6 +8,8 @@
 namespace lockstep::text {
 namespace {
 
+constexpr std::size_t kPiecesAtOnce = 32;
+
 // Whether a stretch, a match or what lies between two, goes into one piece with the stretch before it.
 bool joins_previous(Behavior behavior, bool was_match, bool is_match) {
   switch (behavior) {
@@ -43,6 +45,7 @@ bool prefixes_all(const PreTokenization& step) {
 
 PreTokenizer::PreTokenizer(std::span<const PreTokenization> steps, MergeWriter& writer)
     : steps_(steps), writer_(writer), stages_(steps.size()) {
+  pieces_.reserve(kPiecesAtOnce);
   for (std::size_t step = 0; step < steps.size(); ++step) {
     if (const auto* split = std::get_if<Split>(&steps[step])) stages_[step].search.emplace(split->pattern);
   }
@@ -50,11 +53,23 @@ PreTokenizer::PreTokenizer(std::span<const PreTokenization> steps, MergeWriter& 
 
 inline void PreTokenizer::pass_on(std::size_t step, const Segment& segment) {
   if (segment.text.empty()) return;
-  if (step == steps_.size()) return writer_.add_piece(segment);
+  if (step == steps_.size()) {
+    pieces_.push_back(segment);
+    if (pieces_.size() == kPiecesAtOnce) write_pieces();
+    return;
+  }
   return std::holds_alternative<Split>(steps_[step]) ? split(step, segment) : mark_spaces(step, segment);
 }
 
-void PreTokenizer::apply(const Segment& segment) { pass_on(0, segment); }
+void PreTokenizer::write_pieces() {
+  writer_.add_pieces(pieces_);
+  pieces_.clear();
+}
+
+void PreTokenizer::apply(const Segment& segment) {
+  pass_on(0, segment);
+  write_pieces();
+}
 
 void PreTokenizer::split(std::size_t step, Segment segment) {
   const Behavior behavior = std::get<Split>(steps_[step]).behavior;
@@ -91,14 +106,9 @@ void PreTokenizer::mark_spaces(std::size_t step, const Segment& segment) {
       scheme == Metaspace::Scheme::always || (scheme == Metaspace::Scheme::first && segment.lead > 0);
   if (is_due && !segment.continues && !text.starts_with(' ') && !text.starts_with(replacement))
     rewriter.put(replacement, 0);
-  std::size_t kept = 0;
-  for (std::size_t at = text.find(' '); at != std::string_view::npos; at = text.find(' ', kept)) {
-    rewriter.keep(kept, at);
-    rewriter.put(replacement, at);
-    kept = at + 1;
-  }
-  rewriter.keep(kept, text.size());
+  rewriter.keep_replacing(' ', replacement);
   pass_on(step + 1, rewriter.result());
+  write_pieces();  // while the rewriter holds them
 }
 
 CutEffect effect_of_cut(std::span<const PreTokenization> steps, Cut& cut) {

@@ -48,12 +48,14 @@ class PreTokenizer {
   };
 
   void pass_on(std::size_t step, const Segment& segment);
+  void write_pieces();
   void split(std::size_t step, Segment segment);
   void mark_spaces(std::size_t step, const Segment& segment);
 
   std::span<const PreTokenization> steps_;
   MergeWriter& writer_;
   std::vector<Stage> stages_;
+  std::vector<Segment> pieces_;  // not yet written
 };
 
 enum class CutEffect : std::uint8_t {

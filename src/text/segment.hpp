@@ -50,6 +50,9 @@ class Rewriter {
     if (source_.marks != nullptr) marks_.resize(text_.size(), source_.marks[origin]);
   }
 
+  // Keeps the whole source, but puts `text` for each `byte`.
+  void keep_replacing(char byte, std::string_view text);
+
   Segment result() const {
     return {text_, source_.marks == nullptr ? nullptr : marks_.data(), lead_, source_.continues};
   }

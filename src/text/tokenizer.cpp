@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <mutex>
 #include <utility>
 
 #include "text/chat.hpp"
@@ -19,6 +20,8 @@ struct Tokenizer::Parts {
   Definition definition;
   Encoder encoder;
   ChatFormat chat;
+  mutable std::once_flag json_once;
+  mutable std::string json;  // megabytes, which most callers want more than once
 };
 
 Tokenizer::Tokenizer(Definition definition) : parts_(std::make_unique<Parts>(std::move(definition))) {}
@@ -101,7 +104,10 @@ std::string Tokenizer::describe() const {
   return parts_->definition.name + (has_chat_template() ? ", and a chat template" : "");
 }
 
-std::string Tokenizer::json() const { return json_of(parts_->definition.description); }
+std::string Tokenizer::json() const {
+  std::call_once(parts_->json_once, [&] { parts_->json = json_of(parts_->definition.description); });
+  return parts_->json;
+}
 
 std::vector<NamedFile> Tokenizer::hugging_face_files(std::optional<Index> context) const {
   const Definition& definition = parts_->definition;

@@ -10,10 +10,12 @@
 #include "core/file.hpp"
 #include "core/quantity.hpp"
 #include "text/added_tokens.hpp"
+#include "text/byte_stream.hpp"
 #include "text/definition.hpp"
 #include "text/json.hpp"
 #include "text/pieces.hpp"
 #include "text/reader.hpp"
+#include "text/signatures.hpp"
 #include "text/tokenizer.hpp"
 #include "text/tokenizer_classes.hpp"
 #include "text/tokenizer_versions.hpp"
@@ -33,15 +35,10 @@ bool is_file(const fs::path& path) {
   return fs::is_regular_file(path, ignored);
 }
 
-void refuse_pointer(const fs::path& path, std::string_view content) {
-  if (content.starts_with("version https://git-lfs")) {
-    throw InputError(
-        fmt::format("{} is a Git LFS pointer; fetch the file with `git lfs pull`", path.string()));
-  }
-}
-
 std::string read_text(const fs::path& path) {
   std::string text;
+  if (std::error_code ignored; is_file(path))
+    text.reserve(std::min<std::uintmax_t>(fs::file_size(path, ignored), kLargestFile));
   for (Reader reader(path); !reader.peek().empty();) {
     text += reader.next_piece();
     if (std::ssize(text) > kLargestFile) {
@@ -49,7 +46,6 @@ std::string read_text(const fs::path& path) {
                                    format_bytes(kLargestFile)));
     }
   }
-  refuse_pointer(path, text);
   return text;
 }
 
@@ -206,7 +202,7 @@ Surroundings add_settings(const fs::path& directory, json& settings) {
 SentencePieces read_sentencepiece(const fs::path& path) try {
   const std::string bytes = read_file(path, kLargestFile);
   if (std::optional<SentencePieces> model = parse_sentencepiece(bytes)) return std::move(*model);
-  refuse_pointer(path, bytes);
+  if (compression_of(bytes).empty()) refuse_other_kinds(bytes, path);
   throw InputError(fmt::format(
       "{} is not a whole SentencePiece model, and tiktoken's files are not supported; give a tokenizer.json",
       path.string()));

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <stdexcept>
 #include <utility>
+#include <vector>
 
 #include "core/error.hpp"
 #include "text/encoding.hpp"
@@ -69,6 +70,13 @@ std::pair<UChar32, std::size_t> decode_first(std::string_view text) {
   return {code, length};
 }
 
+Kind kind_of(UChar32 code) {
+  const std::uint32_t category = U_GET_GC_MASK(code);
+  if ((category & U_GC_L_MASK) != 0) return Kind::letter;
+  if ((category & U_GC_N_MASK) != 0) return Kind::number;
+  return u_isUWhiteSpace(code) != 0 ? Kind::space : Kind::other;
+}
+
 }  // namespace
 
 std::string take_characters(std::string_view& bytes, bool more) {
@@ -83,19 +91,16 @@ std::string take_characters(std::string_view& bytes, bool more) {
 }
 
 Character wide_character_at(std::string_view text, std::size_t at) {
-  const auto [code, length] = decode_first(text.substr(at));
+  std::size_t end = at;
+  const std::int32_t code = take_code(text, end);
   if (code < 0) return {code, 1, Kind::other};
-
-  const std::uint32_t category = U_GET_GC_MASK(code);
-  Kind kind = Kind::other;
-  if ((category & U_GC_L_MASK) != 0) {
-    kind = Kind::letter;
-  } else if ((category & U_GC_N_MASK) != 0) {
-    kind = Kind::number;
-  } else if (u_isUWhiteSpace(code) != 0) {
-    kind = Kind::space;
-  }
-  return {code, static_cast<std::uint8_t>(length), kind};
+  static const std::vector<Kind> kKinds = [] {
+    std::vector<Kind> kinds(1 << 16);
+    for (UChar32 each = 0; each < std::ssize(kinds); ++each) kinds[each] = kind_of(each);
+    return kinds;
+  }();
+  return {code, static_cast<std::uint8_t>(end - at),
+          code < std::ssize(kKinds) ? kKinds[code] : kind_of(code)};
 }
 
 bool is_utf8(std::string_view bytes) {
@@ -105,10 +110,9 @@ bool is_utf8(std::string_view bytes) {
   return true;
 }
 
-std::int32_t take_wide_code(std::string_view text, std::size_t& at) {
+std::pair<std::int32_t, std::int32_t> wide_code_at(std::string_view text, std::size_t at) {
   const auto [code, length] = decode_first(text.substr(at));
-  at += code < 0 ? 1 : length;
-  return code;
+  return {code, code < 0 ? 1 : static_cast<std::int32_t>(length)};
 }
 
 Character character_before(std::string_view text, std::size_t end) {

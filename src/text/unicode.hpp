@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 
 // What tokenizers need to know about Unicode. All of it comes from ICU.
 namespace lockstep::text {
@@ -44,11 +45,28 @@ std::string take_characters(std::string_view& bytes, bool more);
 
 bool is_utf8(std::string_view bytes);
 
-std::int32_t take_wide_code(std::string_view text, std::size_t& at);
+// With its bytes.
+std::pair<std::int32_t, std::int32_t> wide_code_at(std::string_view text, std::size_t at);
 
 // The code of character_at(), which is quicker to find than its kind. Moves `at` past it.
 inline std::int32_t take_code(std::string_view text, std::size_t& at) {
-  return static_cast<unsigned char>(text[at]) < 128 ? text[at++] : take_wide_code(text, at);
+  const std::int32_t lead = static_cast<unsigned char>(text[at]);
+  if (lead < 128) return text[at++];
+  // Most others have two or three bytes. Overlong forms and surrogates are left to ICU.
+  if (lead >= 0xc2 && lead < 0xf0 && text.size() - at > 2 && is_continuation(text[at + 1])) {
+    const std::int32_t start = (lead & 0x1f) << 6 | (text[at + 1] & 0x3f);
+    if (lead < 0xe0) {
+      at += 2;
+      return start;
+    }
+    if (start >= 0x20 && start >> 5 != 0x1b && is_continuation(text[at + 2])) {
+      at += 3;
+      return start << 6 | (text[at - 1] & 0x3f);
+    }
+  }
+  const auto [code, bytes] = wide_code_at(text, at);
+  at += bytes;
+  return code;
 }
 
 // The character that ends at `end`, which is not 0.

@@ -48,9 +48,18 @@ Vocabulary::Entry Vocabulary::store(std::string_view first, std::string_view sec
 }
 
 void Vocabulary::grow() {
-  for (const Slot& slot : std::exchange(slots_, std::vector<Slot>(2 * slots_.size()))) {
-    if (slot.number != kNoToken) slots_[slot_of(spelling_at(tokens_[slot.number]), slot.hash)] = slot;
+  for (const Slot& slot : std::exchange(slots_, Table<Slot>(2 * slots_.size()))) {
+    if (slot.number == kNoToken) continue;
+    std::size_t at = slot.hash & (slots_.size() - 1);
+    while (slots_[at].number != kNoToken) at = (at + 1) & (slots_.size() - 1);
+    slots_[at] = slot;
   }
+}
+
+void Vocabulary::reserve(std::size_t file_bytes) {
+  bytes_.reserve(file_bytes);
+  tokens_.reserve(file_bytes / 32);
+  merges_.reserve(file_bytes / 16);
 }
 
 void Vocabulary::add(std::string_view spelling, std::int32_t id) {
@@ -83,19 +92,17 @@ std::int32_t Vocabulary::find(std::string_view spelling, std::uint32_t hash) con
 }
 
 // A look-up waits for memory three times, so a batch of them goes through each stage together.
-std::vector<Merge> Vocabulary::ids_of_merges() const {
+void Vocabulary::find_merges(std::size_t first_rank, std::span<Merge> ids) const {
   constexpr std::size_t kBatch = 32;
-  std::vector<Merge> ids;
-  ids.reserve(merges_.size());
   std::vector<std::pair<std::string_view, std::uint32_t>> batch;
   const auto first_slot = [&](std::uint32_t hash) { return &slots_[hash & (slots_.size() - 1)]; };
   const auto first_entry = [&](std::uint32_t hash) {
     return &tokens_[std::max(first_slot(hash)->number, 0)];
   };
-  while (ids.size() < merges_.size()) {
+  for (std::size_t done = 0; done < ids.size();) {
     batch.clear();
-    for (std::size_t rank = ids.size(); rank < std::min(ids.size() + kBatch, merges_.size()); ++rank) {
-      const auto [left, right, joined] = merge(rank);
+    for (std::size_t at = done; at < std::min(done + kBatch, ids.size()); ++at) {
+      const auto [left, right, joined] = merge(first_rank + at);
       for (const std::string_view spelling : {left, right, joined})
         __builtin_prefetch(first_slot(batch.emplace_back(spelling, hash_of_spelling(spelling)).second));
     }
@@ -105,14 +112,8 @@ std::vector<Merge> Vocabulary::ids_of_merges() const {
     }
     const auto id_at = [&](std::size_t at) { return find(batch[at].first, batch[at].second); };
     for (std::size_t at = 0; at < batch.size(); at += 3)
-      ids.push_back({id_at(at), id_at(at + 1), id_at(at + 2)});
+      ids[done++] = {id_at(at), id_at(at + 1), id_at(at + 2)};
   }
-  return ids;
-}
-
-Vocabulary::Pair Vocabulary::merge(std::size_t rank) const {
-  const std::string_view joined = spelling_at(merges_[rank]);
-  return {joined.substr(0, merges_[rank].value), joined.substr(merges_[rank].value), joined};
 }
 
 }  // namespace lockstep::text

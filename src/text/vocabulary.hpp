@@ -3,9 +3,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <nlohmann/json_fwd.hpp>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "text/table.hpp"
 
 namespace lockstep::text {
 
@@ -35,6 +38,8 @@ class Vocabulary {
     std::string_view joined;
   };
 
+  // Makes room for what a file of this size usually holds. What stays unused takes no memory.
+  void reserve(std::size_t file_bytes);
   // A later id for the same spelling replaces the earlier.
   void add(std::string_view spelling, std::int32_t id);
   void add_merge(std::string_view left, std::string_view right);
@@ -48,9 +53,13 @@ class Vocabulary {
   std::size_t size() const { return tokens_.size(); }
   Token token(std::size_t number) const { return {spelling_at(tokens_[number]), tokens_[number].value}; }
   std::size_t merge_count() const { return merges_.size(); }
-  Pair merge(std::size_t rank) const;
-  // With kNoToken for what is no token.
-  std::vector<Merge> ids_of_merges() const;
+  Pair merge(std::size_t rank) const {
+    const std::string_view joined = spelling_at(merges_[rank]);
+    return {joined.substr(0, merges_[rank].value), joined.substr(merges_[rank].value), joined};
+  }
+  std::size_t spelling_bytes() const { return bytes_.size(); }
+  // Fills `ids` from that rank on, with kNoToken for what is no token.
+  void find_merges(std::size_t first_rank, std::span<Merge> ids) const;
 
  private:
   struct Entry {
@@ -73,7 +82,7 @@ class Vocabulary {
   std::string bytes_;
   std::vector<Entry> tokens_;
   std::vector<Entry> merges_;
-  std::vector<Slot> slots_ = std::vector<Slot>(16);  // a hash table with linear probing
+  Table<Slot> slots_ = Table<Slot>(16);  // a hash table with linear probing
 };
 
 }  // namespace lockstep::text

@@ -1,6 +1,7 @@
 // Links: src/data/dataset.cpp src/data/index_file.cpp src/data/manifest.cpp
 // Links: src/data/mapped_file.cpp src/data/megatron_order.cpp src/data/packing.cpp src/data/samples.cpp
 // Links: src/core/*.cpp src/text/json.cpp tests/support/dataset_files.cpp tests/support/scratch.cpp
+// Links: src/text/encoding.cpp src/text/json_cursor.cpp src/text/unicode.cpp -licuuc
 #include <filesystem>
 #include <fstream>
 

@@ -10,6 +10,7 @@
 #include "text/encoder.hpp"
 #include "text/pattern.hpp"
 #include "text/tokenizer.hpp"
+#include "text/unicode.hpp"
 
 namespace lockstep::text {
 namespace {
@@ -218,6 +219,42 @@ TEST_F(TokenizerSteps, ScannersMatchWhatTheirExpressionsDo) {
     EXPECT_TRUE(ends_of_matches(Pattern::of_regex(expression), text) ==
                 ends_of_matches(Pattern::of_regex("(?:" + expression + ")"), text))
         << expression;
+  }
+}
+
+TEST_F(TokenizerSteps, CodesAreThoseOfIcu) {
+  for (int first = 0x80; first < 0x100; ++first) {
+    for (int second = 0; second < 0x100; ++second) {
+      for (const char* rest : {"", "a", "\x80", "\xbf\xbf", "\xc0\x80"}) {
+        const std::string text = std::string{static_cast<char>(first), static_cast<char>(second)} + rest;
+        std::size_t end = 0;
+        const std::int32_t code = take_code(text, end);
+        ASSERT_EQ(std::pair(code, static_cast<std::int32_t>(end)), wide_code_at(text, 0));
+      }
+    }
+  }
+}
+
+TEST_F(TokenizerSteps, ADescriptionIsReadAsTheJsonLibraryReadsIt) {
+  const std::string text = R"({"type": "x", "vocab": [1.5, null, {"model": "}"}], "tokenizer": {"model": {
+    "merges": [["\"", "\u00e9 "], ["\\", "\n"]],	"vo\u0063ab": {"\"": 0, "é ": 10, "\ud83d\ude42": 2}}}})";
+  EXPECT_EQ(json::parse(json_of(parse_description(text))), json::parse(text));
+
+  // Whatever byte is lost or changed, it refuses all that the library refuses.
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    for (const std::string_view other : {"", "0", ",", "\"", "\\", "]", "\n", "\xff"}) {
+      const std::string changed = std::string(text).replace(at, 1, other);
+      if (json::accept(changed)) continue;
+      EXPECT_THROW(parse_description(changed), InputError) << changed;
+    }
+    EXPECT_THAT([&] { parse_description(text.substr(0, at)); },
+                ThrowsMessage<InputError>(HasSubstr("invalid JSON at byte")));
+  }
+  EXPECT_THAT([&] { parse_description(std::string(100000, '[')); },
+              ThrowsMessage<InputError>(HasSubstr("nested")));
+  for (const std::string merge : {"1", "[]", R"(["a"])", R"(["a", 1])", R"(["a", "b", "c"])"}) {
+    EXPECT_THAT([&] { parse_tokenizer_file(R"({"model": {"merges": [)" + merge + "]}}"); },
+                ThrowsMessage<InputError>(HasSubstr("not a pair")));
   }
 }
 
