@@ -1,6 +1,8 @@
 // Links: src/data/tokens/dataset.cpp src/data/tokens/index_file.cpp src/data/tokens/manifest.cpp
 // Links: src/data/tokens/megatron_order.cpp src/data/tokens/packing.cpp src/data/mapped_file.cpp
 // Links: src/data/samples.cpp src/core/*.cpp src/text/json.cpp
+// Links: src/data/tokens/checksums.cpp src/text/encoding.cpp src/text/json_cursor.cpp src/text/unicode.cpp
+// Links: -licuuc -lz
 // Links: tests/support/dataset_files.cpp tests/support/scratch.cpp
 #include <filesystem>
 #include <fstream>
