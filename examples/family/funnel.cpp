@@ -17,7 +17,7 @@ class Bottleneck final : public Branch {
   // Each layer declares its parameters, under the names that checkpoints will have.
   Bottleneck(const Builder& builder, const std::string& name)
       : hidden_(builder.settings.hidden),
-        width_(builder.settings.counts.at("model.bottleneck")),
+        width_(static_cast<Index>(builder.settings.own("model.bottleneck"))),
         norm_(builder, name + "_norm"),
         down_(builder, name + ".down", hidden_, width_, deviation(builder), /*biased=*/true),
         up_(builder, name + ".up", width_, hidden_, deviation(builder), /*biased=*/false) {}

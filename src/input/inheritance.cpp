@@ -40,7 +40,9 @@ Inheritance::Inheritance(const std::vector<Key>& keys, const Targets& targets, c
 
 bool Inheritance::may_differ(const Key& key) const {
   if (key.name == "model.sequence") return true;
-  if (key.name == "model.family") return targets_.job.model.family->name == shape_.settings.family->parent;
+  const model::Family& source = *shape_.settings.family;
+  if (const model::Family* given = targets_.job.model.family; key.name == "model.family")
+    return given->name == source.parent || given->parent == source.name;
   if (key.name == "model.max_positions") return shape_.settings.positions == model::Positions::rotary;
   return std::ranges::count(targets_.allow_changes, key.name) > 0;
 }

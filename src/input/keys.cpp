@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <stdexcept>
 
 #include "core/divisors.hpp"
 #include "input/sections.hpp"
@@ -21,10 +22,20 @@ std::vector<Key> declare_keys(Targets& targets) {
     std::ranges::move(section(targets), std::back_inserter(keys));
   for (Key& key : keys) {
     if (key.section() != "model" || key.name == "model.family" || !key.absent.value) continue;
-    key.absent.value = [&model = targets.job.model, name = key.name, usual = key.absent.value] {
+    key.absent.of_family = [&model = targets.job.model, name = key.name] {
       const auto own = model.family->defaults.find(name);
-      return own == model.family->defaults.end() ? usual() : own->second;
+      return own == model.family->defaults.end() ? "" : own->second;
     };
+  }
+  for (const model::Family& family : model::all_families()) {
+    for (const auto& given : family.defaults) {
+      if (std::ranges::any_of(
+              keys, [&](const Key& key) { return key.name == given.first && key.absent.of_family; }))
+        continue;
+      throw std::logic_error(
+          fmt::format("the family {} has a default for {}, which is no [model] key with a default",
+                      family.name, given.first));
+    }
   }
   return keys;
 }

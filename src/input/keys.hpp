@@ -21,8 +21,9 @@ struct Default {
     follows,   // from other keys, also when input.ini is read with those overridden
   };
   Kind kind;
-  std::string_view text;               // the constant, or else a description for the manual
-  std::function<std::string()> value;  // may read the keys that are declared earlier
+  std::string_view text;                   // the constant, or else a description for the manual
+  std::function<std::string()> value;      // may read the keys that are declared earlier
+  std::function<std::string()> of_family;  // comes first, unless it is empty
 };
 
 // Other keys, of which one can be given instead of a key, and what that one is then.

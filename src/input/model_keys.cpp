@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <memory>
 #include <utility>
 
 #include "core/error.hpp"
@@ -31,7 +32,18 @@ Field family(const model::Family*& target) {
           }};
 }
 
-// declare_keys() puts the family's value here.
+Field own_field(const model::OwnKey& key, double& target) {
+  if (!key.is_count) return real(target, key.least, key.most);
+  const auto whole = std::make_shared<Index>();
+  const Field field = count(*whole, std::llround(key.least), std::llround(key.most));
+  return {field.accepts, [field, whole, &target](std::string_view text) {
+            std::string spelling = field.assign(text);
+            target = static_cast<double>(*whole);
+            return spelling;
+          }};
+}
+
+// Every transformer has a default for these.
 Default by_family() {
   return follows("model.family", [] { return ""; });
 }
@@ -178,17 +190,15 @@ std::vector<Key> own_keys(Targets& targets) {
   for (const model::Family& family : model::all_families()) {
     for (const model::OwnKey& own : family.keys) {
       if (std::ranges::count(keys, own.name, &Key::name) > 0) continue;
-      keys.push_back(
-          {.name = own.name,
-           .field = own.is_count
-                        ? count(model.counts[own.name], std::llround(own.least), std::llround(own.most))
-                        : real(model.reals[own.name], own.least, own.most),
-           .absent = is(own.absent),
-           .on_resume = OnResume::fixed,
-           .help = own.help,
-           .scope = {family.name, [&model, &own] {
-                       return std::ranges::count(model.family->keys, own.name, &model::OwnKey::name) > 0;
-                     }}});
+      keys.push_back({.name = own.name,
+                      .field = own_field(own, model.own_keys[own.name]),
+                      .absent = is(own.absent),
+                      .on_resume = OnResume::fixed,
+                      .help = own.help,
+                      .scope = {family.name, [&model, &own] {
+                                  return std::ranges::count(model.family->keys, own.name,
+                                                            &model::OwnKey::name) > 0;
+                                }}});
     }
   }
   return keys;

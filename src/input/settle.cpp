@@ -93,12 +93,13 @@ Setting settle(const Key& key, const Entry* entry, const std::string& file_name)
   if (entry != nullptr && kind != Default::Kind::unset && kind != Default::Kind::follows) {
     throw InputError(fmt::format("{}: {} has no value; use {}", entry->place, key.name, key.field.accepts));
   }
+  const std::string of_family = key.absent.of_family ? key.absent.of_family() : "";
   if (key.absent.value) {
-    const std::string text = key.absent.value();
+    const std::string text = of_family.empty() ? key.absent.value() : of_family;
     setting.citation = cite_default(file_name, key.name, text);
     setting.value = assign(key, text, setting.citation);
   }
-  if (kind == Default::Kind::follows) setting.follows = key.absent.text;
+  if (kind == Default::Kind::follows) setting.follows = of_family.empty() ? key.absent.text : "model.family";
   return setting;
 }
 

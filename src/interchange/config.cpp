@@ -161,7 +161,7 @@ void map_config(const model::Family& family, model::ConfigMap& config) {
 const model::Family& family_of(const JsonObject& config) {
   std::vector<std::string> types;
   for (const model::Family& family : model::all_families()) {
-    if (family.architecture.type.empty()) continue;
+    if (family.architecture.type.empty() || family.architecture.layer != family.layer) continue;
     if (family.architecture.type == config.word("model_type", "")) return family;
     types.push_back(family.architecture.type);
   }
@@ -235,7 +235,8 @@ WrittenConfig write_config(const input::ModelShape& shape, Precision precision) 
   const model::Family& own = *shape.settings.family;
   std::vector<const model::Family*> candidates;
   for (const model::Family& family : model::all_families()) {
-    if (!family.architecture.type.empty() && family.build == own.build && family.layer == own.layer)
+    if (!family.architecture.type.empty() && family.build == own.build && family.layer == own.layer &&
+        family.architecture.layer == own.layer)
       candidates.insert(&family == &own ? candidates.begin() : candidates.end(), &family);
   }
   if (candidates.empty()) {

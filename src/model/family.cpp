@@ -2,9 +2,37 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <set>
+#include <stdexcept>
+
 #include "core/error.hpp"
 
 namespace lockstep::model {
+
+namespace {
+
+// A family's mistakes, which would otherwise show only when a run saves.
+void check_parameters(const ParameterList& parameters, const Family& family) {
+  std::set<std::string_view> names;
+  for (const Parameter& parameter : parameters) {
+    const bool is_empty = parameter.whole_size() < 1;
+    if (names.insert(parameter.name).second && !is_empty) continue;
+    throw std::logic_error(fmt::format("the family {} makes {} {}", family.name,
+                                       is_empty ? "an empty tensor" : "two tensors named", parameter.name));
+  }
+  if (std::ranges::none_of(parameters, &Parameter::trained))
+    throw std::logic_error(fmt::format("the family {} freezes every tensor", family.name));
+}
+
+}  // namespace
+
+double Settings::own(std::string_view key) const {
+  if (std::ranges::count(family->keys, key, &OwnKey::name) == 0)
+    throw std::logic_error(
+        fmt::format("the family {} reads {}, which is not among its keys", family->name, key));
+  return own_keys.find(key)->second;
+}
 
 Model make_model(const Settings& settings, const Layout& layout) {
   if (layout.tensor_ranks.ranks() > 1) {
@@ -21,7 +49,11 @@ Model make_model(const Settings& settings, const Layout& layout) {
   const BatchShape batch{layout.micro_batch, settings.sequence, layout.precision};
   Builder builder{
       model, settings, layout, batch, {layout.tensor_ranks, layout.only_decodes, batch, settings.hidden}};
-  settings.family->build(builder);
+  const Family& family = *settings.family;
+  family.build(builder);
+  for (ParameterId id = 0; id < model.parameters.count() && family.is_frozen != nullptr; ++id)
+    model.parameters[id].trained = !family.is_frozen(settings, model.parameters[id].name);
+  check_parameters(model.parameters, family);
   for (const auto& unit : model.units) model.flops_per_token += unit->flops_per_token();
   if (!builder.parallel.is_first()) model.parameters.mark_copies(Axis::tensor);
   return model;

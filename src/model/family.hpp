@@ -38,10 +38,17 @@ class ConfigMap {
   virtual void rotary() = 0;
 };
 
+class Branch;
+using Branches = std::vector<std::unique_ptr<Branch>>;
+// Makes the residual branches of block `number`, whose tensors' names begin with `name`.
+using MakeLayer = Branches (*)(Builder builder, const std::string& name, Index number);
+
 // How transformers stores a family.
 struct Architecture {
   std::string type;                  // its model_type; empty if it has none
   std::vector<std::string> classes;  // with the output layer, and without
+  // Whose blocks transformers computes. Names cannot tell, so a family with others must say so itself.
+  MakeLayer layer = nullptr;
   void (*map_config)(ConfigMap& config) = nullptr;
   // What transformers asks of a model beyond that, and `settings` lack; empty if nothing.
   std::string (*find_lack)(const Settings& settings) = nullptr;
@@ -54,17 +61,14 @@ struct Architecture {
   std::vector<std::string> buffers;                         // the ends of names that hold no weights
 };
 
-// A key that only some families have. It cannot change in a run.
+// A key that only some families have. It is part of a model's shape, so no run or model.from can change it.
 struct OwnKey {
   std::string name;  // with its section, which is model
-  bool is_count;     // Settings::counts holds it, and else Settings::reals
+  bool is_count;     // a whole number
   double least, most;
-  std::string absent;
+  std::string absent;  // the default
   std::string help;
 };
-
-class Branch;
-using Branches = std::vector<std::unique_ptr<Branch>>;
 
 enum class DataKind { tokens, images };
 
@@ -77,10 +81,11 @@ struct Family {
   std::map<std::string, std::string, std::less<>> defaults;  // by key, such as model.norm
   std::vector<OwnKey> keys;
 
-  // Adds the units. A transformer's asks `layer` for the residual branches of each block, whose tensors'
-  // names begin with `name`.
+  // Adds the units. A transformer's asks `layer` for each block.
   void (*build)(Builder& builder) = nullptr;
-  Branches (*layer)(Builder builder, const std::string& name, Index number) = nullptr;
+  MakeLayer layer = nullptr;
+  // By a tensor's name, as in layers.0.mlp.up.weight.
+  bool (*is_frozen)(const Settings& settings, const std::string& tensor) = nullptr;
 
   // Two lines of the log: "12 layers, hidden 768, ..." and "layer norm, 1024 learned positions, ...".
   std::string (*describe_shape)(const Settings& settings) = nullptr;

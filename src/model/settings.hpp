@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string>
+#include <string_view>
 
 #include "core/index.hpp"
 #include "model/families/convnet.hpp"
@@ -46,10 +47,10 @@ struct Settings {
   double init_std{};
   double norm_epsilon{};
   ConvnetSettings convnet;  // whose family has none of the above but `sequence` and `dropout`
-  // The keys of Family::keys, by name.
-  std::map<std::string, Index> counts;
-  std::map<std::string, double> reals;
+  std::map<std::string, double, std::less<>> own_keys;  // Family::keys
 
+  // The value of one of those, as in own("model.bottleneck").
+  double own(std::string_view key) const;
   Index query_width() const { return heads * head_size; }
   Index kv_width() const { return kv_heads * head_size; }
   Index rotary_width() const { return static_cast<Index>(static_cast<double>(head_size) * rotary_share); }

@@ -77,6 +77,7 @@ Family transformer(std::string name, std::string title) {
           .describe_layers = describe_layers,
           .size_key = "model.hidden",
           .architecture = {
+              .layer = attention_and_mlp,
               .prefix = "model.",
               .layers = "layers.",
               .modules = {{"embedding.tokens", {"embed_tokens"}},

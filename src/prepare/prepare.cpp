@@ -59,7 +59,8 @@ std::unique_ptr<text::Tokenizer> open_tokenizer(const Settings& settings, const 
     if (!settings.chat_template.empty())
       tokenizer = tokenizer->with_chat_template(read_template(settings.chat_template));
   });
-  const std::string json = ranks.broadcast(tokenizer ? tokenizer->json() : "", 0, "the tokenizer");
+  const std::string json =
+      ranks.broadcast(tokenizer && ranks.size() > 1 ? tokenizer->json() : "", 0, "the tokenizer");
   return tokenizer ? std::move(tokenizer) : text::tokenizer_from_json(json);
 }
 

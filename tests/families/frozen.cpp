@@ -17,14 +17,9 @@ const std::vector<std::vector<std::string>> kFrozenSets = {
     // It passes through a frozen layer, to a table that is tied.
     {"embedding.positions", "layers.0.", "final_norm."}};
 
-void build(Builder& builder) {
-  gpt().build(builder);
-  ParameterList& parameters = builder.model.parameters;
-  for (ParameterId id = 0; id < parameters.count(); ++id) {
-    parameters[id].trained = std::ranges::none_of(
-        kFrozenSets.at(builder.settings.counts.at("model.frozen_set")),
-        [&](const std::string& start) { return parameters[id].name.starts_with(start); });
-  }
+bool is_frozen(const Settings& settings, const std::string& tensor) {
+  return std::ranges::any_of(kFrozenSets.at(settings.own("model.frozen_set") == 0 ? 0 : 1),
+                             [&](const std::string& start) { return tensor.starts_with(start); });
 }
 
 }  // namespace
@@ -32,7 +27,7 @@ void build(Builder& builder) {
 Family frozen() {
   Family family = gpt();
   family.name = "frozen";
-  family.build = build;
+  family.is_frozen = is_frozen;
   family.keys = {{"model.frozen_set", /*is_count=*/true, 0, 1, "0", "Which parameters are frozen."}};
   family.architecture = {};
   return family;

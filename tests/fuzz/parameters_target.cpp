@@ -1,5 +1,5 @@
 // Links: src/input/*.cpp src/core/*.cpp src/plan/batch_sizes.cpp
-// Links: src/model/registry.cpp src/model/transformer.cpp src/model/families/*.cpp src/model/objectives/*.cpp
+// Links: src/model/*.cpp src/model/families/*.cpp src/model/objectives/*.cpp
 // Links: src/text/encoding.cpp -licuuc
 // Links: -Wl,--unresolved-symbols=ignore-all
 #include "core/file.hpp"

@@ -10,7 +10,9 @@
 #include "core/error.hpp"
 #include "engine/engine.hpp"
 #include "input/parameters.hpp"
+#include "interchange/config.hpp"
 #include "kernel_fixture.hpp"
+#include "model/transformer.hpp"
 
 namespace lockstep::testing {
 namespace {
@@ -96,6 +98,31 @@ TEST(Model, CountsAPublishedShapeAsItsAuthorsDo) {
 TEST(Model, AFamilyGivesDefaultsAndGoesByTransformersNameToo) {
   EXPECT_EQ(tensors_of({"family=qwen2"}), tensors_of({"family=llama", "biases=qkv"}));
   EXPECT_EQ(job_with({"family=gpt2"}).model.family->name, "gpt");
+}
+
+TEST(Model, AFamilysMistakesAreNamedBeforeAnyWork) {
+  model::Settings settings = job_with({"family=llama"}).model;
+  model::Family family = *settings.family;
+  settings.family = &family;
+  const auto is_named = [](const char* words) {
+    return ::testing::ThrowsMessage<std::logic_error>(HasSubstr(words));
+  };
+  family.layer = [](model::Builder builder, const std::string& name, Index /*number*/) {
+    model::Branches branches;
+    for (int twice = 0; twice < 2; ++twice)
+      branches.push_back(std::make_unique<model::Mlp>(builder, name + ".mlp"));
+    return branches;
+  };
+  EXPECT_THAT([&] { model::make_model(settings); }, is_named("two tensors named layers.0.mlp_norm.weight"));
+  // Its tensors have Llama's names, but transformers would compute other blocks.
+  EXPECT_THAT([&] { interchange::write_config({.settings = settings}, Precision::fp32); },
+              ::testing::ThrowsMessage<InputError>(HasSubstr("has no architecture")));
+  family.layer = family.architecture.layer;
+  family.is_frozen = [](const model::Settings& /*settings*/, const std::string& /*tensor*/) { return true; };
+  EXPECT_THAT([&] { model::make_model(settings); }, is_named("freezes every tensor"));
+  settings.ffn_hidden = 0;
+  EXPECT_THAT([&] { model::make_model(settings); }, is_named("an empty tensor layers.0.mlp.gate.weight"));
+  EXPECT_THAT([&] { settings.own("model.width"); }, is_named("not among its keys"));
 }
 
 TEST(Model, RefusesKeysThatDoNotGoTogether) {

@@ -37,6 +37,7 @@ Family gpt() {
                      {"model.tied", "true"}};
   family.architecture = {.type = "gpt2",
                          .classes = {"GPT2LMHeadModel", "GPT2Model"},
+                         .layer = family.layer,
                          .map_config = map_gpt2,
                          .prefix = "transformer.",
                          .layers = "h.",
