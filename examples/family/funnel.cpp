@@ -70,8 +70,8 @@ class Bottleneck final : public Branch {
   Linear up_;
 };
 
-// The builder is a copy, so its settings can change for this block alone.
-Branches funnel_layer(Builder builder, const std::string& name, Index number) {
+Branches funnel_layer(const Builder& of_model, const std::string& name, Index number) {
+  Builder builder = of_model;  // with settings for this block alone
   Settings& settings = builder.settings;
   settings.ffn_hidden = std::max<Index>(1, settings.ffn_hidden * (number + 1) / settings.layers);
   Branches branches;

@@ -135,8 +135,8 @@ int start(std::vector<std::string> words, char** argv) {
   try {
     if (takes_gpu) agree_on_target(ranks, choice);
     run(ranks, words, choice.target);
-    if (product == Product::text && Log::write_error() != 0)
-      throw std::system_error(Log::write_error(), std::generic_category(), "cannot write the output");
+    if (product == Product::text && Log::write_error != 0)
+      throw std::system_error(Log::write_error, std::generic_category(), "cannot write the output");
     return 0;
   } catch (const std::exception& error) {
     return report(world, error);

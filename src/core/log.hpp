@@ -25,18 +25,16 @@ class Log {
   }
 
   // The errno of the last line that could not be written, or 0. That is no reason to end a run.
-  static int write_error() { return write_error_; }
+  static inline int write_error = 0;  // of all logs, as they have one stdout
 
  private:
   void print(std::FILE* stream, const std::string& text) const {
     if (!prints_) return;
     const bool written = std::fputs((text + '\n').c_str(), stream) != EOF && std::fflush(stream) == 0;
-    if (!written && stream == stdout) write_error_ = errno;
+    if (!written && stream == stdout) write_error = errno;
   }
 
   bool prints_;
-  // Of all logs, as they have one stdout.
-  static inline int write_error_ = 0;
 };
 
 }  // namespace lockstep

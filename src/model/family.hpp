@@ -41,7 +41,7 @@ class ConfigMap {
 class Branch;
 using Branches = std::vector<std::unique_ptr<Branch>>;
 // Makes the residual branches of block `number`, whose tensors' names begin with `name`.
-using MakeLayer = Branches (*)(Builder builder, const std::string& name, Index number);
+using MakeLayer = Branches (*)(const Builder& builder, const std::string& name, Index number);
 
 // How transformers stores a family.
 struct Architecture {

@@ -53,7 +53,7 @@ void build_transformer(Builder& builder) {
   builder.model.layers = settings.layers;
 }
 
-Branches attention_and_mlp(Builder builder, const std::string& name, Index /*number*/) {
+Branches attention_and_mlp(const Builder& builder, const std::string& name, Index /*number*/) {
   Branches branches;
   branches.push_back(std::make_unique<Attention>(builder, name + ".attention"));
   branches.push_back(std::make_unique<Mlp>(builder, name + ".mlp"));

@@ -173,8 +173,9 @@ void refuse_several_splits(const fs::path& directory, const std::vector<std::str
         const std::string before = part.string().substr(0, part.string().find(split->second));
         const bool is_whole = part == split->second;
         const std::string variant = variant_in(part.string().substr(before.size() + split->second.size()));
-        patterns.emplace(split->first + variant,
-                         (above / (before + split->second + variant + (is_whole ? "" : "*"))).string());
+        patterns.emplace(
+            split->first + variant,
+            (above / fmt::format("{}{}{}{}", before, split->second, variant, is_whole ? "" : "*")).string());
         break;
       }
       above /= part;

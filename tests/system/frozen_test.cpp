@@ -21,7 +21,7 @@ class Frozen : public ::testing::TestWithParam<int> {
   ~Frozen() override { std::filesystem::remove(disk_); }
 
   void train(const std::string& dir, const Words& words, int ranks = 0) const {
-    const Words command = {LOCKSTEP_PROGRAM "-frozen",
+    const Words command = {std::string(LOCKSTEP_PROGRAM) + "-frozen",
                            "train",
                            "tiny.ini",
                            "--run.dir=" + dir,

@@ -107,7 +107,7 @@ TEST(Model, AFamilysMistakesAreNamedBeforeAnyWork) {
   const auto is_named = [](const char* words) {
     return ::testing::ThrowsMessage<std::logic_error>(HasSubstr(words));
   };
-  family.layer = [](model::Builder builder, const std::string& name, Index /*number*/) {
+  family.layer = [](const model::Builder& builder, const std::string& name, Index /*number*/) {
     model::Branches branches;
     for (int twice = 0; twice < 2; ++twice)
       branches.push_back(std::make_unique<model::Mlp>(builder, name + ".mlp"));

@@ -246,12 +246,12 @@ TEST(RecordShapes, AnyValueInAnyPlaceIsReadOrRefused) {
     }
     return is_object ? "{" + text + "}" : "[" + text + "]";
   };
+  const std::string chat = R"({"messages": [)" + kAsk + "," + kAnswer + "]";
   int accepted = 0;
   for (int trial = 0; trial < 20000; ++trial) {
     const std::string more = value(3, true).substr(1);
     const std::string tail = more == "}" ? more : "," + more;
-    const std::vector<std::string> rows = {R"({"prompt": "a", "completion": "b")" + tail,
-                                           R"({"messages": [)" + kAsk + "," + kAnswer + "]" + tail,
+    const std::vector<std::string> rows = {R"({"prompt": "a", "completion": "b")" + tail, chat + tail,
                                            with_messages(R"({"from": "gpt", "value": "b")" + tail),
                                            marked(R"("tool_calls": [{"name": "f")" + tail + "]"), "{" + more};
     accepted += chat_in(rows[trial % rows.size()]).starts_with("error") ? 0 : 1;
