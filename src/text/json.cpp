@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/error.hpp"
+#include "text/json_cursor.hpp"
 
 namespace lockstep::text {
 namespace {
@@ -194,6 +195,24 @@ class RecordBuilder {
   int skipped_depth_ = 0;
 };
 
+// Most of a row's bytes are its columns' strings, over which the cursor is several times as fast.
+nlohmann::ordered_json parse_columns(std::string_view text,
+                                     const std::function<bool(std::string_view)>& keeps) {
+  std::vector<std::pair<std::string, nlohmann::ordered_json>> columns;
+  JsonCursor cursor(text);
+  std::string storage;
+  cursor.for_each_member([&](std::string_view key) {
+    nlohmann::ordered_json value = cursor.peek() == '"' ? nlohmann::ordered_json(cursor.take_string(storage))
+                                                        : RecordBuilder({}).parse(cursor.skip_value());
+    if (!keeps(key))
+      value = value.empty() || value == "" ? nlohmann::ordered_json() : nlohmann::ordered_json(true);
+    columns.emplace_back(key, std::move(value));
+  });
+  cursor.expect_end();
+  return nlohmann::ordered_json::object_t(std::make_move_iterator(columns.begin()),
+                                          std::make_move_iterator(columns.end()));
+}
+
 }  // namespace
 
 nlohmann::json parse_json(std::string text) {
@@ -205,6 +224,16 @@ nlohmann::json parse_json(std::string text) {
 
 ParsedRecord parse_record(std::string_view text, const std::function<bool(std::string_view)>& keeps) {
   refuse_zero_byte(text);
+  // It holds every column, and cannot repair a row.
+  constexpr std::size_t kLongestForCursor = 1 << 20;
+  if (keeps && text.size() <= kLongestForCursor) {
+    try {
+      return {parse_columns(text, keeps)};
+    } catch (
+        const InputError&) {  // NOLINT(bugprone-empty-catch): the parser below mends it or names the fault
+    } catch (const nlohmann::json::exception&) {  // NOLINT(bugprone-empty-catch): likewise
+    }
+  }
   // Few rows need a repair, and looking for one would slow all of them.
   try {
     return {RecordBuilder(keeps).parse(text)};

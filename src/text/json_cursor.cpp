@@ -1,30 +1,56 @@
 #include "text/json_cursor.hpp"
 
+#include <unicode/utf16.h>
+
+#include <algorithm>
 #include <charconv>
 #include <cstdint>
 
 #include "core/error.hpp"
+#include "text/encoding.hpp"
 #include "text/json.hpp"
 
 namespace lockstep::text {
 
 std::string_view JsonCursor::take_string(std::string& storage) {
   expect('"');
-  const std::string_view text = text_;
-  const std::size_t begin = at_;
-  bool has_escapes = false;
-  std::size_t end = begin;
-  for (; end < text.size() && text[end] != '"'; ++end) {
-    if (static_cast<unsigned char>(text[end]) < ' ') refuse();
-    if (text[end] != '\\') continue;
-    has_escapes = true;
-    ++end;
+  storage.clear();
+  for (const std::size_t begin = at_;; take_escape(storage)) {
+    const std::string_view rest = text_.substr(at_);
+    const auto* const end = std::ranges::find_if(
+        rest, [](unsigned char byte) { return byte == '"' || byte == '\\' || byte < ' '; });
+    if (end == rest.end() || (*end != '"' && *end != '\\')) refuse();
+    const std::string_view plain(rest.begin(), end);
+    const bool is_all = at_ == begin && *end == '"';
+    at_ += plain.size() + 1;
+    if (is_all) return plain;
+    storage += plain;
+    if (*end == '"') return storage;
   }
-  if (end >= text.size()) refuse();
-  at_ = end + 1;
-  if (!has_escapes) return text.substr(begin, end - begin);
-  storage = parse(text.substr(begin - 1, end - begin + 2)).get<std::string>();
-  return storage;
+}
+
+// After its backslash.
+void JsonCursor::take_escape(std::string& storage) {
+  constexpr std::string_view kLetters = "\"\\/bfnrt";
+  if (at_ == text_.size()) refuse();
+  if (const std::size_t which = kLetters.find(text_[at_]); which != std::string_view::npos) {
+    storage += "\"\\/\b\f\n\r\t"[which];
+    ++at_;
+    return;
+  }
+  const auto take_unit = [&](std::string_view start) {
+    const std::string_view digits = text_.substr(std::min(at_ + start.size(), text_.size()), 4);
+    unsigned unit = 0;
+    if (!text_.substr(at_).starts_with(start) ||
+        std::from_chars(digits.begin(), digits.end(), unit, 16).ptr != digits.begin() + 4)
+      refuse();
+    at_ += start.size() + 4;
+    return unit;
+  };
+  const unsigned unit = take_unit("u");
+  const unsigned trail = U16_IS_LEAD(unit) ? take_unit("\\u") : 0;
+  if (U16_IS_SURROGATE(unit) && !U16_IS_TRAIL(trail)) refuse();
+  append_character(storage, trail == 0 ? unit : U16_GET_SUPPLEMENTARY(unit, trail));
 }
 
 nlohmann::json JsonCursor::take_value() {

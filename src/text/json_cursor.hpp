@@ -70,6 +70,7 @@ class JsonCursor {
     expect(close);
   }
 
+  void take_escape(std::string& storage);
   std::string_view skip_value(int depth);
   nlohmann::json parse(std::string_view value) const;
 

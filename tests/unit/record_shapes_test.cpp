@@ -207,6 +207,28 @@ TEST(RecordShapes, AnUnusedColumnTakesNoMemoryAndAUsedOneHasALimit) {
   EXPECT_THAT([&] { text::parse_record(row); }, ThrowsMessage<InputError>(HasSubstr("over 4194304 values")));
 }
 
+// Rows take a quicker way than other JSON does.
+TEST(RecordShapes, ARowsStringsAreThoseOfTheLibrary) {
+  const std::vector<std::string> pieces = {"a",       "é",       "\\",  "\\\\", "\\\"", "\\n",
+                                           "\\/",     "\\b",     "\\x", "\\u",  "00",   "e9",
+                                           "\\ud83d", "\\uDE00", "\t",  "\"",   "-"};
+  const auto outcome = [](const std::string& row,
+                          const std::function<bool(std::string_view)>& keeps) -> std::string {
+    try {
+      return text::parse_record(row, keeps).value.dump();
+    } catch (const InputError& error) {
+      return error.what();
+    }
+  };
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 5000; ++trial) {
+    std::string row = R"({"n": [1.5, "x"], "text": ")";
+    for (auto count = random() % 5; count > 0; --count) row += pieces[random() % pieces.size()];
+    if (trial % 10 > 0) row += "\"}";
+    ASSERT_EQ(outcome(row, [](std::string_view /*key*/) { return true; }), outcome(row, {})) << row;
+  }
+}
+
 // Any other exception fails the test.
 TEST(RecordShapes, AnyValueInAnyPlaceIsReadOrRefused) {
   const std::vector<std::string> keys = {"messages",
