@@ -204,8 +204,8 @@ nlohmann::ordered_json parse_columns(std::string_view text,
   cursor.for_each_member([&](std::string_view key) {
     nlohmann::ordered_json value = cursor.peek() == '"' ? nlohmann::ordered_json(cursor.take_string(storage))
                                                         : RecordBuilder({}).parse(cursor.skip_value());
-    if (!keeps(key))
-      value = value.empty() || value == "" ? nlohmann::ordered_json() : nlohmann::ordered_json(true);
+    const bool is_empty = value.is_string() ? value.get_ref<const std::string&>().empty() : value.empty();
+    if (!keeps(key)) value = is_empty ? nlohmann::ordered_json() : nlohmann::ordered_json(true);
     columns.emplace_back(key, std::move(value));
   });
   cursor.expect_end();
@@ -224,15 +224,12 @@ nlohmann::json parse_json(std::string text) {
 
 ParsedRecord parse_record(std::string_view text, const std::function<bool(std::string_view)>& keeps) {
   refuse_zero_byte(text);
-  // It holds every column, and cannot repair a row.
+  // It holds every column, and leaves it to the parser below to mend a row or to name its fault.
   constexpr std::size_t kLongestForCursor = 1 << 20;
-  if (keeps && text.size() <= kLongestForCursor) {
-    try {
-      return {parse_columns(text, keeps)};
-    } catch (
-        const InputError&) {  // NOLINT(bugprone-empty-catch): the parser below mends it or names the fault
-    } catch (const nlohmann::json::exception&) {  // NOLINT(bugprone-empty-catch): likewise
-    }
+  try {
+    if (keeps && text.size() <= kLongestForCursor) return {parse_columns(text, keeps)};
+  } catch (const InputError&) {                 // NOLINT(bugprone-empty-catch)
+  } catch (const nlohmann::json::exception&) {  // NOLINT(bugprone-empty-catch)
   }
   // Few rows need a repair, and looking for one would slow all of them.
   try {
