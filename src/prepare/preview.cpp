@@ -6,14 +6,13 @@
 #include <string_view>
 
 #include "core/quantity.hpp"
+#include "text/unicode.hpp"
 
 namespace lockstep::prepare {
 namespace {
 
 constexpr std::size_t kShownAtEachEnd = 300;  // bytes of a span
 constexpr int kMostSpans = 13;
-
-bool is_within_a_character(char byte) { return (static_cast<unsigned char>(byte) & 0xc0) == 0x80; }
 
 std::string escaped(std::string_view text) {
   std::string shown;
@@ -36,8 +35,8 @@ std::string shortened(std::string_view text) {
   if (text.size() < 3 * kShownAtEachEnd) return escaped(text);
   std::size_t head = kShownAtEachEnd;
   std::size_t tail = text.size() - kShownAtEachEnd;
-  while (head < tail && is_within_a_character(text[head])) ++head;
-  while (tail < text.size() && is_within_a_character(text[tail])) ++tail;
+  while (head < tail && text::is_continuation(text[head])) ++head;
+  while (tail < text.size() && text::is_continuation(text[tail])) ++tail;
   return fmt::format("{} [... {} ...] {}", escaped(text.substr(0, head)),
                      format_bytes(static_cast<Index>(tail - head)), escaped(text.substr(tail)));
 }
