@@ -26,7 +26,7 @@ split = 8,2,0
 [train]
 steps = 1e9
 global_batch = 3
-eval_every = 7
+eval_every = {}
 eval_batches = 1
 [optimizer]
 lr = 3e-3
@@ -45,7 +45,7 @@ void await(const std::string& what, const std::function<bool()>& happened, doubl
   }
 }
 
-EndlessRun::EndlessRun() { scratch().write("tiny.ini", kEndlessInput); }
+EndlessRun::EndlessRun() { scratch().write("tiny.ini", fmt::format(kEndlessInput, kEvalEvery)); }
 
 std::vector<std::string> EndlessRun::command(const std::vector<std::string>& overrides,
                                              const std::string& prelude) const {

@@ -18,6 +18,8 @@ void await(const std::string& what, const std::function<bool()>& happened, doubl
 // it, it is still going.
 class EndlessRun : public TinyRun {
  public:
+  static constexpr Index kEvalEvery = 7;
+
   EndlessRun();
 
   // A command for a launcher, to be run in scratch(). Each rank notes its process id, and then runs the shell

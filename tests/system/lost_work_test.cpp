@@ -61,8 +61,9 @@ TEST(LostWork, ARunSavesByTheClockWithoutPushingOutItsSeries) {
   job.wait();
   EXPECT_THAT(run.checkpoints("run"),
               AllOf(Contains(EndsWith(checkpoint_name(2))), Contains(EndsWith(checkpoint_name(3)))));
-  ASSERT_EQ(run.train("run", {fmt::format("--run.stop_after={}", run.steps() + 1)}).status, 0);
-  // The last one by the clock stays until the newest weights have been used.
+  // The last one by the clock stays until the newest weights have been used, as a validation would use them.
+  const Index end = round_up(run.steps(), EndlessRun::kEvalEvery) + 1;
+  ASSERT_EQ(run.train("run", {fmt::format("--run.stop_after={}", end)}).status, 0);
   EXPECT_THAT(run.checkpoints("run"), ElementsAre(EndsWith(checkpoint_name(2)), EndsWith(checkpoint_name(3)),
                                                   ::testing::_, EndsWith(checkpoint_name(run.steps()))));
   EXPECT_EQ(run.difference_from_unbroken(), "");
