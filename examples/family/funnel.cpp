@@ -7,7 +7,7 @@
 namespace lockstep::model::families {
 namespace {
 
-// y = x + up(ReLU(down(norm(x)))), through model.bottleneck elements.
+// y = residual + up(ReLU(down(norm(x)))), through model.bottleneck elements.
 //
 // It is small, so every tensor rank holds all of it and computes the same. It owns no memory: the engine
 // lends it weights, gradients and buffers for each pass, which is how it gets ZeRO, offload and
@@ -25,15 +25,17 @@ class Bottleneck final : public Branch {
   void reserve(Arenas& memory) const override { buffers(memory); }
   Index multiply_adds() const override { return 2 * hidden_ * width_; }
 
-  void forward(const Pass& pass, Arenas memory, ConstTensor x, Tensor y) const override {
+  void forward(const Pass& pass, Arenas memory, ConstTensor x, ConstTensor residual,
+               Tensor y) const override {
     const Buffers own = buffers(memory);
     norm_.forward(pass, x, own.normed);
     down_.forward(pass, own.normed, own.activated);
     pass.kernels.rectify(own.activated, own.activated, own.activated);
-    if (!y.empty()) up_.forward(pass, own.activated, y, {.residual = x});
+    if (!y.empty()) up_.forward(pass, own.activated, y, {.residual = residual});
   }
 
-  void backward(const Pass& pass, Arenas memory, ConstTensor x, ConstTensor d_y, Tensor d_x) const override {
+  void backward(const Pass& pass, Arenas memory, ConstTensor x, ConstTensor d_y, ConstTensor d_residual,
+                Tensor d_x) const override {
     const Buffers own = buffers(memory);
     up_.backward_weights(pass, own.activated, d_y);
     up_.backward_input(pass, d_y, own.d_inner);
@@ -44,7 +46,7 @@ class Bottleneck final : public Branch {
     down_.backward_weights(pass, own.normed, own.d_inner);
     const Tensor d_normed = own.normed;
     down_.backward_input(pass, own.d_inner, d_normed);
-    norm_.backward(pass, x, d_normed, /*d_residual=*/d_y, d_x, own.floats);
+    norm_.backward(pass, x, d_normed, d_residual, d_x, own.floats);
   }
 
  private:

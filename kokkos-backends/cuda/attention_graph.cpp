@@ -2,7 +2,6 @@
 
 #include <cudnn_frontend.h>
 
-#include <cmath>
 #include <map>
 #include <unordered_map>
 
@@ -50,9 +49,9 @@ void define(fe::graph::Graph& graph, const AttentionShape& shape) {
     describe(node->set_output(true), shape, operand);
   };
   const auto causal = [&](auto options) {
-    options.set_name("attention")
-        .set_causal_mask(true)
-        .set_attn_scale(1 / std::sqrt(static_cast<float>(shape.head_size)));
+    options.set_name("attention").set_causal_mask(true).set_attn_scale(shape.scale);
+    // That many keys, the query's own included.
+    if (shape.window > 0) options.set_diagonal_band_left_bound(static_cast<int>(shape.window));
     if (shape.dropout > 0) options.set_dropout(shape.dropout, input(kSeed), input(kOffset));
     return options;
   };

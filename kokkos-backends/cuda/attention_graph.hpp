@@ -20,6 +20,8 @@ constexpr int kMatrices = kStatistics;
 struct AttentionShape {
   Precision precision;
   Index samples, heads, kv_heads, sequence, head_size;
+  Index window;  // 0: none
+  float scale;
   float dropout;
   bool backward;
   bool deterministic;

@@ -53,6 +53,8 @@ AttentionShape FusedAttention::shape_of(const ops::Attention& attention, const M
                        .kv_heads = attention.heads / group,
                        .sequence = attention.sequence,
                        .head_size = attention.head_size(),
+                       .window = attention.scoring.window < attention.sequence ? attention.scoring.window : 0,
+                       .scale = attention.score_scale(),
                        .dropout = attention.dropout.rate,
                        .backward = backward,
                        .deterministic = deterministic_};
@@ -75,6 +77,7 @@ std::string_view FusedAttention::refusal(const ops::Attention& attention, const 
   if (!unavailable_.empty()) return unavailable_;
   if (attention.out.precision == Precision::fp32) return "cuDNN has none in fp32";
   if (!attention.first_visible.empty()) return "cuDNN has no mask for the documents in a sample";
+  if (attention.scoring.cap > 0) return "cuDNN is not given scores with a soft cap";
   if (attention.head_size() % 8 != 0) return "cuDNN needs a head size that is a multiple of 8";
   // That aligns each head's statistics.
   if (attention.sequence % 4 != 0) return "cuDNN needs a sequence that is a multiple of 4";

@@ -161,7 +161,8 @@ struct Heads {
   int samples, sequence, heads, group, size;
   int absent_heads;
   int held;
-  float scale;  // for scores in units of log 2
+  ops::Scoring scoring;
+  float scale;
 
   explicit Heads(const ops::Attention& attention)
       : in(attention.in),
@@ -175,7 +176,8 @@ struct Heads {
         size(static_cast<int>(attention.head_size())),
         absent_heads(static_cast<int>(attention.absent_heads)),
         held(static_cast<int>(std::min<Index>(round_up(size, kPack), Index{kMostHeld}))),
-        scale(attention.score_scale() * ops::kLog2E) {}
+        scoring(attention.scoring),
+        scale(attention.score_scale()) {}
 
   League league(int result_heads) const {
     return {ceil_div(sequence, kTile) * samples * result_heads * ceil_div(size, held), Tiles::floats(held)};
@@ -204,8 +206,9 @@ struct Heads {
     return dropout.factor(number(sample, head + sample * absent_heads, query), key);
   }
   KOKKOS_FUNCTION Index first_key(Index sample, Index query) const {
-    return first_visible.empty() ? 0 : first_visible[sample * sequence + query];
+    return scoring.first_key(query, first_visible.empty() ? 0 : first_visible[sample * sequence + query]);
   }
+  KOKKOS_FUNCTION float score_of(float dot) const { return ops::capped(scale * dot, scoring.cap); }
 };
 
 struct Forward : Heads {
@@ -234,7 +237,9 @@ struct Forward : Heads {
       team_for(team, kTile, [&](int i) {
         float raised = largest[i];
         for (int j = 0; j < kTile; ++j) {
-          if (sees(i, j)) raised = std::fmax(raised, scale * tiles.scores[j * kTileStride + i]);
+          float& score = tiles.scores[j * kTileStride + i];
+          score = ops::kLog2E * score_of(score);
+          if (sees(i, j)) raised = std::fmax(raised, score);
         }
         fade[i] = std::exp2(largest[i] - raised);
         largest[i] = raised;
@@ -244,7 +249,7 @@ struct Forward : Heads {
         const int i = item % kTile;
         const int j = item / kTile;
         float& score = tiles.scores[j * kTileStride + i];
-        score = sees(i, j) ? std::exp2(scale * score - largest[i]) : 0;
+        score = sees(i, j) ? std::exp2(score - largest[i]) : 0;
         tiles.weights[j * kTileStride + i] =
             score * dropout_factor(sample, mine.head, queries.begin + i, first + j);
       });
@@ -287,7 +292,7 @@ struct Backward : Heads {
         add_tile(team, tiles, mine, head, tile_from(first, others.end));
       }
     }
-    const float factor = of == Of::values ? 1 : scale / ops::kLog2E;
+    const float factor = of == Of::values ? 1 : scale;
     tiles.write(gradient, rows(mine.sample, own), cols(mine.head, mine.cols), [&](int) { return factor; });
   }
 
@@ -314,9 +319,12 @@ struct Backward : Heads {
         return;
       }
       const Index at = number(sample, head, query);
-      const float probability = std::exp2(scale * tiles.scores[j * kTileStride + i] - log_sum[at]);
+      const float score = score_of(tiles.scores[j * kTileStride + i]);
+      const float probability = std::exp2(ops::kLog2E * score - log_sum[at]);
       const float kept = dropout_factor(sample, head, query, key);
-      weight = probability * (of == Of::values ? kept : kept * weight - out_dot_d_out[at]);
+      weight = probability * (of == Of::values ? kept
+                                               : (kept * weight - out_dot_d_out[at]) *
+                                                     ops::slope_of_cap(score, scoring.cap));
     });
     const ConstTensor& source = owns_queries ? in.k : of == Of::keys ? in.q : d_out;
     tiles.mix({source, rows(sample, other), cols(other_head, mine.cols)}, nullptr);

@@ -41,6 +41,7 @@ struct Attend {
   ops::CacheShape shape;
   ops::TokenIds slots, positions;
   int heads, strips;
+  ops::Scoring scoring;
   float scale;
 
   KOKKOS_FUNCTION void operator()(const Team& team) const {
@@ -53,13 +54,19 @@ struct Attend {
     const Reducer reducer(team, sums + kSpan);
     float largest = -FLT_MAX;
     float total = 0;
-    for (Index first = 0; first <= positions[t]; first += kSpan) {
-      const Index count = piece_of(positions[t] + 1, kSpan, first / kSpan).size();
+    const Index first_key = scoring.first_key(positions[t]);
+    const Index start = first_key - first_key % kPack;
+    for (Index first = start; first <= positions[t]; first += kSpan) {
+      const Index count = piece_of(positions[t] + 1 - start, kSpan, (first - start) / kSpan).size();
       team.team_barrier();
       const float raised = std::fmax(largest, reducer.largest([&](int lane) {
         const int width = width_at(count, lane * kPack);
         if (width <= 0) return -FLT_MAX;
-        const Pack row = scores(t, head, shape.key(slots[t], kv_head, first + lane * kPack), width);
+        const Index key = first + lane * kPack;
+        const Pack dots = dots_with(t, head, shape.key(slots[t], kv_head, key), width);
+        const Pack row = pack_of([&](int i) {
+          return key + i < first_key ? -FLT_MAX : ops::kLog2E * ops::capped(scale * dots[i], scoring.cap);
+        });
         store(weights + lane * kPack, kPack, row);
         float most = row[0];
         for (int i = 1; i < kPack; ++i) most = i < width ? std::fmax(most, row[i]) : most;
@@ -74,7 +81,7 @@ struct Attend {
       });
       team_for(team, kLanes, [&](int lane) {
         const Index col = cols.begin + lane % kPacks * kPack;
-        Pack sum = first == 0 ? Pack{} : fade * load(sums + lane * kPack, kPack);
+        Pack sum = first == start ? Pack{} : fade * load(sums + lane * kPack, kPack);
         for (Index at = lane / kPacks; at < count && col < cols.end; at += kTurns) {
           const Index value = shape.value(slots[t], kv_head, first + at) + col;
           sum = sum + weights[at] * load(cache, 1, value, width_at(cols.end, col));
@@ -91,13 +98,13 @@ struct Attend {
   }
 
   // Of `width` neighbouring positions, whose first key begins at `key`.
-  KOKKOS_FORCEINLINE_FUNCTION Pack scores(Index t, Index head, Index key, int width) const {
+  KOKKOS_FORCEINLINE_FUNCTION Pack dots_with(Index t, Index head, Index key, int width) const {
     Pack dots{};
     for (Index c = 0; c < shape.head_size; ++c) {
       const float query = load(q, t, head * shape.head_size + c, 1)[0];
       dots = dots + query * load(cache, 0, key + c * ops::kCacheBlock, width);
     }
-    return scale * dots;
+    return dots;
   }
 };
 
@@ -111,7 +118,7 @@ void Kernels::cached_attention(const ops::CachedAttention& attention) const {
   for_each_team(target(), "ops::cached_attention::attend",
                 {attention.out.rows * heads * strips, Attend::kFloats},
                 Attend{attention.in.q, attention.cache, attention.out, shape, attention.slots,
-                       attention.positions, heads, strips, attention.score_scale() * ops::kLog2E});
+                       attention.positions, heads, strips, attention.scoring, attention.score_scale()});
 }
 
 }  // namespace lockstep::portable

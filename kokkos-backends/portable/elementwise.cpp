@@ -5,10 +5,11 @@
 
 namespace lockstep::portable {
 
-void Kernels::dropout(const ops::Dropout& dropout, ConstTensor x, Tensor y) const {
+void Kernels::dropout(const ops::Dropout& dropout, ConstTensor x, ConstTensor residual, Tensor y) const {
   for_each_pack(
       target(), "ops::dropout", x.rows, x.cols, KOKKOS_LAMBDA(Index t, Index h) {
-        store(y, t, h, load(x, t, h) * pack_of([&](int i) { return dropout.factor(t, h + i); }));
+        const Pack kept = load(x, t, h) * pack_of([&](int i) { return dropout.factor(t, h + i); });
+        store(y, t, h, is_given(residual) ? load(residual, t, h) + kept : kept);
       });
 }
 

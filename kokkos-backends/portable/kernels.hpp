@@ -11,14 +11,14 @@ class Kernels : public ops::Kernels {
   void layer_norm_forward(const ops::LayerNorm& norm, ConstTensor x, Tensor y) const override;
   void layer_norm_backward(const ops::LayerNorm& norm, ConstTensor x, ConstTensor d_y, ConstTensor d_residual,
                            const ops::LayerNormGradients& d, Vector<float> scratch) const override;
-  void rotate(const ops::Rotation& rotation, ops::TokenIds positions, bool backwards,
+  void rotate(const ops::Rotation& rotation, const ops::Places& places, bool backwards,
               Tensor x) const override;
   void cached_attention(const ops::CachedAttention& attention) const override;
   void attention_forward(const ops::Attention& attention) const override;
   void attention_backward(const ops::Attention& attention, ConstTensor d_out, const ops::Qkv<Tensor>& d,
                           Vector<float> scratch) const override;
   void embed_forward(const ops::Lookup& tokens, const ops::Lookup& positions, Tensor x) const override;
-  void embed_backward(ops::TokenIds ids, Index first_id, ConstTensor d_x, Tensor d_table,
+  void embed_backward(const ops::Lookup& lookup, ConstTensor d_x, Tensor d_table,
                       bool accumulate) const override;
   void gather_patches(const ops::Convolution& layer, ConstTensor x, Tensor patches) const override;
   void fold_patches(const ops::Convolution& layer, ConstTensor d_patches, Tensor d_x) const override;
@@ -28,7 +28,7 @@ class Kernels : public ops::Kernels {
                      Tensor d_bias) const override;
   void rectify(ConstTensor z, ConstTensor x, Tensor y) const override;
   void mark_hits(ConstTensor logits, ops::TokenIds targets, Vector<float> hits) const override;
-  void dropout(const ops::Dropout& dropout, ConstTensor x, Tensor y) const override;
+  void dropout(const ops::Dropout& dropout, ConstTensor x, ConstTensor residual, Tensor y) const override;
   void cross_entropy(Tensor logits, ops::TokenIds targets, float scale, Vector<float> losses) const override;
   void summarise_logits(const ops::LogitPart& part, Vector<ops::LogitSummary> summaries) const override;
   void finish_cross_entropy(const ops::LogitPart& part, Matrix<const ops::LogitSummary> of_all_parts,

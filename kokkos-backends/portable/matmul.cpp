@@ -31,6 +31,7 @@ struct Finish {
   Matrix<Real> z;
   Matrix<Real> gate;
   ops::Activation activation;
+  float cap;
 
   KOKKOS_FUNCTION void operator()(Index i, Index j, float value) const {
     if (accumulate) value += float(out(i, j));
@@ -41,7 +42,7 @@ struct Finish {
                                           : ops::activate(activation, gate(i, j)).value * value);
     }
     if (!z.empty()) value = activation_backward(i, j, value);
-    out(i, j) = Out(value);
+    out(i, j) = Out(ops::capped(value, cap));
   }
 
   KOKKOS_FUNCTION float activation_backward(Index i, Index j, float d_activated) const {
@@ -71,7 +72,8 @@ void multiply(const ops::Product& product) {
                                  epilogue.activated.as<Real>(),
                                  epilogue.activation_backward.as<Real>(),
                                  epilogue.gate.as<Real>(),
-                                 epilogue.activation};
+                                 epilogue.activation,
+                                 epilogue.cap};
   const Index m = product.out.rows;
   const Index n = product.out.cols;
   const Index depth = product.a.cols();
@@ -109,6 +111,10 @@ void multiply(const ops::Product& product) {
 }  // namespace
 
 void Kernels::matmul(const ops::Product& product) const {
+  if (!product.thin_a.empty()) {
+    for (const ops::Product& step : ops::in_two_steps(product)) matmul(step);
+    return;
+  }
   if (product.out.empty()) {
     if (!product.a_row_sums.empty())
       sum_rows(target(), product.a.matrix, product.a.matrix.rows, product.a_row_sums);

@@ -1,4 +1,4 @@
-// A team takes a row. It reads it several times, but only the first time from memory.
+// A team takes a run of a row. It reads it several times, but only the first time from memory.
 #include <cmath>
 
 #include "portable/kernels.hpp"
@@ -15,27 +15,49 @@ struct Statistics {
   KOKKOS_FORCEINLINE_FUNCTION Pack normalise(const Pack& x) const { return inverse_deviation * (x - mean); }
 };
 
+// Run number `number`, counted through all rows.
+struct Run {
+  Index row, first_col, width;
+
+  KOKKOS_FUNCTION Run(const ops::LayerNorm& norm, const ConstTensor& x, Index number)
+      : row(number / (x.cols / norm.gain.cols)),
+        first_col(number % (x.cols / norm.gain.cols) * norm.gain.cols),
+        width(norm.gain.cols) {}
+
+  KOKKOS_FORCEINLINE_FUNCTION Pack read(const ConstTensor& from, Index h) const {
+    return load(from, row, first_col + h, width_at(width, h));
+  }
+  KOKKOS_FORCEINLINE_FUNCTION void write(const Tensor& to, Index h, const Pack& pack) const {
+    store(to, row, first_col + h, width_at(width, h), pack);
+  }
+};
+
 KOKKOS_FORCEINLINE_FUNCTION Statistics statistics(const Reducer& reducer, const ops::LayerNorm& norm,
-                                                  const ConstTensor& x, Index t) {
+                                                  const ConstTensor& x, const Run& run) {
   const float mean =
-      norm.centred ? reducer.sum_of_row(x.cols, [&](Index h) { return load(x, t, h); }) / x.cols : 0;
-  const float squares = reducer.sum_of_row(x.cols, [&](Index h) {
-    const Pack centred = load(x, t, h) - mean;
+      norm.centred ? reducer.sum_of_row(run.width, [&](Index h) { return run.read(x, h); }) / run.width : 0;
+  const float squares = reducer.sum_of_row(run.width, [&](Index h) {
+    const Pack centred = run.read(x, h) - mean;
     return centred * centred;
   });
-  return {mean, 1 / std::sqrt(squares / x.cols + norm.epsilon)};
+  return {mean, 1 / std::sqrt(squares / run.width + norm.epsilon)};
+}
+
+KOKKOS_FORCEINLINE_FUNCTION Pack gain_at(const ops::LayerNorm& norm, Index h) {
+  return load(norm.gain, 0, h) - -norm.gain_offset;
 }
 
 }  // namespace
 
 void Kernels::layer_norm_forward(const ops::LayerNorm& norm, ConstTensor x, Tensor y) const {
   for_each_team(
-      target(), "ops::layer_norm::forward", {x.rows, Reducer::kFloats}, KOKKOS_LAMBDA(const Team& team) {
-        const Index t = team.league_rank();
-        const Statistics row = statistics(Reducer(team), norm, x, t);
-        team_for_packs(team, x.cols, [&](Index h) {
-          const Pack scaled = row.normalise(load(x, t, h)) * load(norm.gain, 0, h);
-          store(y, t, h, norm.centred ? scaled + load(norm.bias, 0, h) : scaled);
+      target(), "ops::layer_norm::forward", {x.rows * x.cols / norm.gain.cols, Reducer::kFloats},
+      KOKKOS_LAMBDA(const Team& team) {
+        const Run run(norm, x, team.league_rank());
+        const Statistics own = statistics(Reducer(team), norm, x, run);
+        team_for_packs(team, run.width, [&](Index h) {
+          const Pack scaled = own.normalise(run.read(x, h)) * gain_at(norm, h);
+          run.write(y, h, norm.centred ? scaled + load(norm.bias, 0, h) : scaled);
         });
       });
 }
@@ -43,43 +65,47 @@ void Kernels::layer_norm_forward(const ops::LayerNorm& norm, ConstTensor x, Tens
 void Kernels::layer_norm_backward(const ops::LayerNorm& norm, ConstTensor x, ConstTensor d_y,
                                   ConstTensor d_residual, const ops::LayerNormGradients& d,
                                   Vector<float> scratch) const {
-  const Index hidden = x.cols;
+  const Index width = norm.gain.cols;
+  const Index runs = x.cols / width;  // in a row
   const Index chunks = ceil_div(x.rows, ops::kNormChunkRows);
-  const Tensor partial = dense_tensor(row_of(scratch).data, Precision::fp32, 2 * chunks, hidden);
+  const Tensor partial = dense_tensor(row_of(scratch).data, Precision::fp32, 2 * chunks, width);
   const Tensor gain_sums = partial.slice_rows({0, chunks});
   const Tensor bias_sums = partial.slice_rows({chunks, 2 * chunks});
-  const Matrix<float> kept{scratch.data + 2 * chunks * hidden, x.rows, 2, 2};
+  const Matrix<float> kept{scratch.data + 2 * chunks * width, x.rows * runs, 2, 2};
   const Tensor d_x = d.x;
 
   for_each_team(
-      target(), "ops::layer_norm::backward_input", {x.rows, Reducer::kFloats},
+      target(), "ops::layer_norm::backward_input", {kept.rows, Reducer::kFloats},
       KOKKOS_LAMBDA(const Team& team) {
-        const Index t = team.league_rank();
+        const Run run(norm, x, team.league_rank());
         const Reducer reducer(team);
-        const Statistics row = statistics(reducer, norm, x, t);
-        const auto normal = [&](Index h) { return row.normalise(load(x, t, h)); };
-        const auto d_normal = [&](Index h) { return load(d_y, t, h) * load(norm.gain, 0, h); };
-        const float mean = norm.centred ? reducer.sum_of_row(hidden, d_normal) / hidden : 0;
+        const Statistics own = statistics(reducer, norm, x, run);
+        const auto normal = [&](Index h) { return own.normalise(run.read(x, h)); };
+        const auto d_normal = [&](Index h) { return run.read(d_y, h) * gain_at(norm, h); };
+        const float mean = norm.centred ? reducer.sum_of_row(width, d_normal) / width : 0;
         const float along =
-            reducer.sum_of_row(hidden, [&](Index h) { return d_normal(h) * normal(h); }) / hidden;
-        team_for_packs(team, hidden, [&](Index h) {
-          const Pack through = row.inverse_deviation * ((d_normal(h) - mean) + -along * normal(h));
-          store(d_x, t, h, is_given(d_residual) ? through + load(d_residual, t, h) : through);
+            reducer.sum_of_row(width, [&](Index h) { return d_normal(h) * normal(h); }) / width;
+        team_for_packs(team, width, [&](Index h) {
+          const Pack through = own.inverse_deviation * ((d_normal(h) - mean) + -along * normal(h));
+          run.write(d_x, h, is_given(d_residual) ? through + run.read(d_residual, h) : through);
         });
         team_once(team, [&] {
-          kept(t, 0) = row.mean;
-          kept(t, 1) = row.inverse_deviation;
+          kept(team.league_rank(), 0) = own.mean;
+          kept(team.league_rank(), 1) = own.inverse_deviation;
         });
       });
+  if (d.gain.empty() && d.bias.empty()) return;
 
   for_each_pack(
-      target(), "ops::layer_norm::backward_chunks", chunks, hidden, KOKKOS_LAMBDA(Index chunk, Index h) {
+      target(), "ops::layer_norm::backward_chunks", chunks, width, KOKKOS_LAMBDA(Index chunk, Index h) {
         const Range rows = piece_of(x.rows, ops::kNormChunkRows, chunk);
         Pack gain_sum{};
         Pack bias_sum{};
-        for (Index t = rows.begin; t < rows.end; ++t) {
-          const Pack gradient = load(d_y, t, h);
-          gain_sum = gain_sum + gradient * Statistics{kept(t, 0), kept(t, 1)}.normalise(load(x, t, h));
+        for (Index number = rows.begin * runs; number < rows.end * runs; ++number) {
+          const Run run(norm, x, number);
+          const Pack gradient = run.read(d_y, h);
+          gain_sum =
+              gain_sum + gradient * Statistics{kept(number, 0), kept(number, 1)}.normalise(run.read(x, h));
           bias_sum = bias_sum + gradient;
         }
         store(gain_sums, chunk, h, gain_sum);

@@ -7,14 +7,15 @@ namespace lockstep::portable {
 void finish_product(ops::Target target, Tensor out, ConstTensor bias, const ops::Epilogue& epilogue) {
   const ConstTensor residual = epilogue.residual;
   const ops::Dropout dropout = epilogue.dropout;
-  if (!bias.empty() || !residual.empty()) {
+  const float cap = epilogue.cap;
+  if (!bias.empty() || !residual.empty() || cap > 0) {
     for_each_pack(
         target, "ops::matmul::residual", out.rows, out.cols, KOKKOS_LAMBDA(Index t, Index h) {
           Pack value = load(out, t, h);
           if (is_given(bias)) value = value + load(bias, 0, h);
           if (is_given(residual))
             value = load(residual, t, h) + value * pack_of([&](int i) { return dropout.factor(t, h + i); });
-          store(out, t, h, value);
+          store(out, t, h, pack_of([&](int i) { return ops::capped(value[i], cap); }));
         });
   }
 

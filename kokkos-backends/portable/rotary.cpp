@@ -6,7 +6,8 @@
 namespace lockstep::portable {
 
 // A team takes a token, whose angles serve all heads.
-void Kernels::rotate(const ops::Rotation& rotation, ops::TokenIds positions, bool backwards, Tensor x) const {
+void Kernels::rotate(const ops::Rotation& rotation, const ops::Places& places, bool backwards,
+                     Tensor x) const {
   const Index pairs = rotation.pairs;
   const int packs = static_cast<int>(ceil_div(pairs, kPack));  // in half a head
   const Index heads = x.cols / rotation.head_size;
@@ -16,9 +17,10 @@ void Kernels::rotate(const ops::Rotation& rotation, ops::TokenIds positions, boo
         float* const cosines = shared_floats(team, 2 * packs * kPack);
         float* const sines = cosines + packs * kPack;
         team_for(team, pairs, [&](int pair) {
-          const float angle = static_cast<float>(positions[t]) * rotation.frequencies[pair];
-          cosines[pair] = std::cos(angle);
-          sines[pair] = backwards ? -std::sin(angle) : std::sin(angle);
+          const Index length = rotation.longest_short > 0 ? places.lengths[t] : 0;
+          const float angle = static_cast<float>(places.positions[t]) * rotation.frequency(pair, length);
+          cosines[pair] = rotation.magnitude * std::cos(angle);
+          sines[pair] = (backwards ? -rotation.magnitude : rotation.magnitude) * std::sin(angle);
         });
         team.team_barrier();
         team_for(team, heads * packs, [&](int item) {

@@ -36,15 +36,17 @@ KOKKOS_FORCEINLINE_FUNCTION ops::LogitSummary summarise_row(const Team& team, co
 // Replaces row t with its gradient, and calls at_target(its logit - the largest) if the target is in the row.
 template <class AtTarget>
 KOKKOS_FORCEINLINE_FUNCTION void write_gradient(const Team& team, const Tensor& logits, Index t, Index target,
-                                                const ops::LogitSummary& whole, float scale,
+                                                const ops::LogitSummary& whole, float scale, float cap,
                                                 const AtTarget& at_target) {
   const float inverse = 1 / whole.sum;
   team_for_packs(team, logits.cols, [&](Index v) {
-    const Pack row = load(logits, t, v) - whole.largest;
+    const Pack given = load(logits, t, v);
+    const Pack row = given - whole.largest;
     store(logits, t, v, pack_of([&](int i) {
             const bool is_target = v + i == target;
             if (is_target) at_target(row[i]);
-            return scale * (std::exp(row[i]) * inverse - (is_target ? 1.0F : 0.0F));
+            return scale * (std::exp(row[i]) * inverse - (is_target ? 1.0F : 0.0F)) *
+                   ops::slope_of_cap(given[i], cap);
           }));
   });
 }
@@ -61,14 +63,15 @@ void Kernels::embed_forward(const ops::Lookup& tokens, const ops::Lookup& positi
   for_each_pack(
       target(), "ops::embed::forward", x.rows, x.cols, KOKKOS_LAMBDA(Index t, Index h) {
         const Index row = tokens.ids[t] - tokens.first_id;
-        const Pack token = row >= 0 && row < tokens.table.rows ? load(tokens.table, row, h) : Pack{};
+        const Pack token =
+            row >= 0 && row < tokens.table.rows ? tokens.scale * load(tokens.table, row, h) : Pack{};
         store(x, t, h,
               is_given(positions.table) ? token + load(positions.table, positions.ids[t], h) : token);
       });
 }
 
 // Each id belongs to one team, which adds its occurrences in their order: no atomics, and one result.
-void Kernels::embed_backward(ops::TokenIds ids, Index first_id, ConstTensor d_x, Tensor d_table,
+void Kernels::embed_backward(const ops::Lookup& lookup, ConstTensor d_x, Tensor d_table,
                              bool accumulate) const {
   const Matrix<float> table = d_table.as<float>();
   if (!accumulate) {
@@ -79,14 +82,14 @@ void Kernels::embed_backward(ops::TokenIds ids, Index first_id, ConstTensor d_x,
   constexpr int kTeams = kOnHost ? 64 : 512;
   for_each_team(
       target(), "ops::embed::backward", {kTeams}, KOKKOS_LAMBDA(const Team& team) {
-        for (Index t = 0; t < ids.size; ++t) {
-          if (ids[t] % kTeams != team.league_rank()) continue;
-          const Index row = ids[t] - first_id;
+        for (Index t = 0; t < lookup.ids.size; ++t) {
+          if (lookup.ids[t] % kTeams != team.league_rank() || lookup.ids[t] == lookup.padding_id) continue;
+          const Index row = lookup.ids[t] - lookup.first_id;
           if (row < 0 || row >= table.rows) continue;
           team_for_packs(team, d_x.cols, [&](Index h) {
             float* const sum = &table(row, h);
             const int width = width_at(d_x.cols, h);
-            store(sum, width, load(sum, width) + load(d_x, t, h));
+            store(sum, width, load(sum, width) + lookup.scale * load(d_x, t, h));
           });
         }
       });
@@ -99,7 +102,7 @@ void Kernels::cross_entropy(Tensor logits, ops::TokenIds targets, float scale, V
         const Index t = team.league_rank();
         if (targets[t] < 0) return clear_row(team, logits, t, losses);
         const ops::LogitSummary whole = summarise_row(team, logits, t);
-        write_gradient(team, logits, t, targets[t], whole, scale,
+        write_gradient(team, logits, t, targets[t], whole, scale, /*cap=*/0,
                        [&](float below_largest) { losses[t] = std::log(whole.sum) - below_largest; });
       });
 }
@@ -128,7 +131,7 @@ void Kernels::finish_cross_entropy(const ops::LogitPart& part, Matrix<const ops:
         if (part.targets[t] < 0) return clear_row(team, part.logits, t, losses);
         const ops::LogitSummary whole = ops::join_summaries(of_all_parts, t);
         team_once(team, [&] { losses[t] = ops::loss_of(whole); });
-        write_gradient(team, part.logits, t, part.targets[t] - part.first_id, whole, scale,
+        write_gradient(team, part.logits, t, part.targets[t] - part.first_id, whole, scale, part.cap,
                        [](float /*logit*/) {});
       });
 }

@@ -23,6 +23,7 @@ struct Sample {
   std::span<std::int32_t> positions;
   std::span<std::int32_t> first_visible;  // token t attends to the tokens from this one to t
   std::span<float> pixels;                // [channels, height, width]
+  std::span<std::int32_t> lengths;        // of each token's sequence; empty unless the model needs them
 
   // One unbroken text in which every target counts.    window: [sequence + 1]
   void fill(std::span<const std::int32_t> window) const {
@@ -30,6 +31,13 @@ struct Sample {
     std::copy(window.begin() + 1, window.end(), targets.begin());
     std::iota(positions.begin(), positions.end(), 0);
     std::ranges::fill(first_visible, 0);
+  }
+  // A sequence ends where the positions stop counting up.
+  void fill_lengths() const {
+    for (Index t = std::ssize(lengths) - 1; t >= 0; --t) {
+      const bool goes_on = t + 1 < std::ssize(lengths) && positions[t + 1] == positions[t] + 1;
+      lengths[t] = goes_on ? lengths[t + 1] : positions[t] + 1;
+    }
   }
 };
 

@@ -33,7 +33,8 @@ data::Sample sample_in(std::span<std::int32_t> words, const model::Objective::Fi
           part(targets),
           part(positions),
           part(first_visible),
-          {reinterpret_cast<float*>(part(pixels).data()), part(pixels).size()}};
+          {reinterpret_cast<float*>(part(pixels).data()), part(pixels).size()},
+          part(lengths)};
 }
 
 Batches::Batches(const comm::Axes& axes, const Job& job, const plan::BatchPlan& largest)
@@ -68,6 +69,7 @@ void Batches::load(const ReadSample& read, Range samples) {
         const data::Sample place =
             sample_in(std::span(words_).subspan(round * samples_ * sample_words_), sizes_, samples_, sample);
         number < samples.end ? read(number, place) : pad(place);
+        place.fill_lengths();
       }
     }
   });

@@ -40,7 +40,7 @@ class KernelClock final : public ops::Kernels {
                            Vector<float> /*scratch*/) const override {
     move(5 * worked(x) + worked(d_residual));
   }
-  void rotate(const ops::Rotation& /*rotation*/, ops::TokenIds /*positions*/, bool /*backwards*/,
+  void rotate(const ops::Rotation& /*rotation*/, const ops::Places& /*places*/, bool /*backwards*/,
               Tensor x) const override {
     move(2 * worked(x));
   }
@@ -48,7 +48,7 @@ class KernelClock final : public ops::Kernels {
                      Tensor x) const override {
     move(3 * size_of(x));
   }
-  void embed_backward(ops::TokenIds /*ids*/, Index /*first_id*/, ConstTensor d_x, Tensor d_table,
+  void embed_backward(const ops::Lookup& /*lookup*/, ConstTensor d_x, Tensor d_table,
                       bool accumulate) const override {
     move(16 * worked(d_x) + (accumulate ? 0 : size_of(d_table)));
   }
@@ -70,8 +70,9 @@ class KernelClock final : public ops::Kernels {
   void mark_hits(ConstTensor logits, ops::TokenIds /*targets*/, Vector<float> /*hits*/) const override {
     move(size_of(logits));
   }
-  void dropout(const ops::Dropout& /*dropout*/, ConstTensor x, Tensor /*y*/) const override {
-    move(3 * worked(x));
+  void dropout(const ops::Dropout& /*dropout*/, ConstTensor x, ConstTensor residual,
+               Tensor /*y*/) const override {
+    move(3 * worked(x) + size_of(residual));
   }
   void cross_entropy(Tensor logits, ops::TokenIds /*targets*/, float /*scale*/,
                      Vector<float> /*losses*/) const override {
@@ -126,7 +127,7 @@ DryRun::DryRun(const plan::Plan& plan, const Group& parts, const Cluster& cluste
       gradients_(weights_.size()) {
   const Memory per_token = unread(plan.tokens_per_micro_batch * Index{sizeof(float)});
   const ops::TokenIds ids = vector_of<std::int32_t>(per_token);
-  batch_.fields = {ids, ids, ids, {}, ids};
+  batch_.fields = {ids, ids, ids, {}, ids, ids};
   batch_.metrics = {vector_of<float>(per_token).data, model::Objective::kMostMetrics, ids.size, 0};
   batch_.training = true;
   const zero::Sharding& sharding = plan.sharding;

@@ -27,10 +27,10 @@ inline Work work_of(const ops::Product& product, ops::Target target) {
   const ops::Epilogue& after = product.epilogue;
   const double operands = 0.75 * size_of(product.a.matrix) + 1.5 * size_of(product.b.matrix) +
                           (product.accumulate ? 0.7 : 0.35) * size_of(product.out);
-  const double activation = after.activated.empty() && after.activation_backward.empty()
+  const double activation = after.activated.empty() && after.activation_backward.empty() && after.cap == 0
                                 ? 0
                                 : 3 * worked_size_of(product.out, target);
-  return {2.0 * product.out.rows * product.out.cols * product.a.cols(),
+  return {2.0 * product.out.rows * product.out.cols * (product.a.cols() + product.thin_a.cols),
           operands + 1.5 * size_of(after.residual) + activation};
 }
 
@@ -41,8 +41,10 @@ inline Work work_of(const ops::Attention& attention) {
   constexpr double kTile = 64;
   constexpr double kSoftmax = 24;
   constexpr double kMask = 12;
-  const double scores = attention.out.rows * attention.heads * (attention.sequence + kTile) / 2;
-  const double width = attention.head_size() + kSoftmax + (attention.dropout.active() ? kMask : 0);
+  const double scores =
+      attention.out.rows * attention.heads * (attention.scoring.mean_keys(attention.sequence) + kTile / 2);
+  const double width = attention.head_size() + kSoftmax * (attention.scoring.cap > 0 ? 2 : 1) +
+                       (attention.dropout.active() ? kMask : 0);
   return {4 * scores * width * 64 / (64 + kSoftmax),
           2 * (size_of(attention.in.q) + 2 * size_of(attention.in.k) + size_of(attention.out))};
 }

@@ -97,7 +97,9 @@ class Batcher {
       for (; sequence->cached < std::ssize(sequence->ids) && room > 0; --room) {
         const auto position = static_cast<std::int32_t>(sequence->cached++);
         const bool last = sequence->cached == std::ssize(sequence->ids);
-        (last ? newest_ : tokens_).push_back({sequence->ids[position], slot, position});
+        (last ? newest_ : tokens_)
+            .push_back(
+                {sequence->ids[position], slot, position, static_cast<std::int32_t>(sequence->ids.size())});
       }
     }
     tokens_.insert(tokens_.end(), newest_.begin(), newest_.end());
@@ -117,7 +119,10 @@ class Batcher {
     Ending ending = Ending::stop;
     if (!stop_id && !sequence.stream.stopped() && !completes_last_text(sequence, ids.back())) {
       ending = ids.end() - first_new == request.tokens ? Ending::length : Ending::context;
-      if (ending == Ending::context && sequence.cached < capacity_.positions) return;
+      if (ending == Ending::context && sequence.cached < capacity_.positions) {
+        if (sequence.cached == capacity_.longest_short) sequence.cached = 0;
+        return;
+      }
     }
     show(sequence, sequence.stream.finish());
     finished_[sequence.number] = {{first_new, ids.end()}, std::move(sequence.text), ending};

@@ -6,6 +6,8 @@
 namespace lockstep::infer {
 namespace {
 
+constexpr Index kIndices = sizeof(Token) / sizeof(std::int32_t);
+
 Index cached_positions(const Capacity& capacity) { return round_up(capacity.positions, ops::kCacheBlock); }
 
 Index logit_bytes(const Capacity& capacity) {
@@ -13,7 +15,7 @@ Index logit_bytes(const Capacity& capacity) {
 }
 
 Index cache_bytes(const model::Unit& unit, const Capacity& capacity) {
-  return round_up(unit.footprint().cache_per_position * capacity.slots * cached_positions(capacity), 64);
+  return round_up(unit.cache_bytes(cached_positions(capacity)) * capacity.slots, 64);
 }
 
 Index cache_bytes(const model::Model& model, const Capacity& capacity) {
@@ -61,7 +63,7 @@ Decoder::Decoder(const model::Model& model, const ops::Kernels& kernels, std::sp
       cache_("infer::cache", cache_bytes(model, capacity)),
       own_buffers_("infer::decoder", team == nullptr ? shared_bytes(model, capacity) : 0),
       buffers_(model, capacity, team == nullptr ? own_buffers_.memory() : team->shared),
-      indices_(3 * capacity.tokens),
+      indices_(kIndices * capacity.tokens),
       logits_(capacity.slots * capacity.vocabulary) {
   Range place;
   for (const auto& unit : model.units) {
@@ -76,6 +78,7 @@ std::span<float> Decoder::run(std::span<const Token> tokens, Index wanted) {
     indices_[t] = tokens[t].id;
     indices_[count + t] = tokens[t].slot;
     indices_[2 * count + t] = tokens[t].position;
+    indices_[3 * count + t] = tokens[t].length;
   }
   Order order{count, wanted};
   broadcast(order);
@@ -99,18 +102,19 @@ void Decoder::broadcast(Order& order) {
   if (team_ == nullptr) return;
   constexpr std::string_view kAwaited = "rank 0's next tokens";
   team_->ranks.broadcast(std::as_writable_bytes(std::span(&order, 1)), 0, kAwaited);
-  team_->ranks.broadcast(std::as_writable_bytes(std::span(indices_).first(3 * order.tokens)), 0, kAwaited);
+  team_->ranks.broadcast(std::as_writable_bytes(std::span(indices_).first(kIndices * order.tokens)), 0,
+                         kAwaited);
 }
 
 void Decoder::run_units(const Order& order) {
   const Index count = order.tokens;
-  const auto indices = vector_of<std::int32_t>(buffers_.indices).slice({0, 3 * count});
+  const auto indices = vector_of<std::int32_t>(buffers_.indices).slice({0, kIndices * count});
   ops::copy_to_device(indices_.data(), indices);
 
-  const model::MicroBatch batch{
-      .fields = {indices.slice({0, count}), {}, indices.slice({2 * count, 3 * count})}};
+  const auto part = [&](Index number) { return indices.slice(piece_of(indices.size, count, number)); };
+  const model::MicroBatch batch{.fields = {part(0), {}, part(2), {}, {}, part(3)}};
   model::Decoding decoding{
-      .slots = indices.slice({count, 2 * count}),
+      .slots = part(1),
       .slot_count = capacity_.slots,
       .capacity = cached_positions(capacity_),
       .logits = dense_tensor(buffers_.logits.data, Precision::fp32, order.wanted, capacity_.vocabulary)};

@@ -15,12 +15,15 @@ struct Capacity {
   Index slots;       // sequences at once
   Index positions;   // of each sequence
   Index vocabulary;  // logits of a token
+  // Unless it is 0, all keys of a sequence change once it has more tokens than this, as under LongRoPE.
+  Index longest_short = 0;
 };
 
 struct Token {
   std::int32_t id;
   std::int32_t slot;
   std::int32_t position;
+  std::int32_t length = position + 1;  // of its sequence, as far as that is known
 };
 
 // The ranks among which a model is split. Rank 0 leads: it alone knows the texts and picks their tokens.
@@ -44,9 +47,9 @@ class Decoder {
 
   const Capacity& capacity() const { return capacity_; }
 
-  // Every earlier position of a token's slot must have been in this pass or in one before. Returns the logits
-  // of the last `wanted` tokens, which are at most one for each slot: [wanted, vocabulary], valid until the
-  // next call.
+  // Every earlier position of a token's slot must have been in this pass or in one before, and with a window
+  // recently. Returns the logits of the last `wanted` tokens, which are at most one for each slot: [wanted,
+  // vocabulary], valid until the next call.
   std::span<float> run(std::span<const Token> tokens, Index wanted);
 
   // A team's other ranks take their part in each of the leader's runs, until it dismisses them.
@@ -64,7 +67,7 @@ class Decoder {
     Memory stream[2];  // a unit's input and its output
     Memory saved;
     Memory scratch;
-    Memory indices;  // ids, slots and positions
+    Memory indices;  // ids, slots, positions and lengths
     Memory logits;
     Index bytes = 0;
 

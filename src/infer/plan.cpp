@@ -24,6 +24,8 @@ Capacity capacity_for(const model::Settings& settings, std::span<const Request> 
     capacity.tokens = std::min(capacity.tokens + std::ssize(request.prompt), kTokensPerPass);
   }
   capacity.tokens = std::max(capacity.tokens, capacity.slots);
+  if (settings.rotary_scaling == model::RotaryScaling::longrope)
+    capacity.longest_short = settings.rotary_original_positions;
   return capacity;
 }
 

@@ -5,6 +5,7 @@ lockstep_library(input
           layout_keys.cpp
           model_keys.cpp
           optimizer_keys.cpp
+          position_keys.cpp
           run_keys.cpp
           train_keys.cpp
   PUBLIC lockstep_families lockstep_text lockstep_train)

@@ -17,8 +17,8 @@ std::string_view word_for(OnResume on_resume) {
 }
 
 std::string meaning_of(const Key& key) {
-  if (key.scope.families.empty()) return std::string(key.help);
-  return fmt::format("({}) {}", key.scope.families, key.help);
+  if (key.scope.models.empty()) return std::string(key.help);
+  return fmt::format("({}) {}", key.scope.models, key.help);
 }
 
 // `heading` formats a section's name.

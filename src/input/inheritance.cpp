@@ -47,9 +47,18 @@ bool Inheritance::may_differ(const Key& key) const {
   return std::ranges::count(targets_.allow_changes, key.name) > 0;
 }
 
+// What the source has for a window or a scaling does not hold once that is changed.
+bool Inheritance::is_outdated(const Key& key) const {
+  const model::Settings& now = targets_.job.model;
+  if (key.scope.key == "model.rotary_scaling" && now.rotary_scaling != shape_.settings.rotary_scaling)
+    return true;
+  return !key.applies() ||
+         (key.name == "model.rotary_multiplier" && now.rotary_factor != shape_.settings.rotary_factor);
+}
+
 const Entry* Inheritance::choose(const Key& key, const Entry* given) const {
   const auto inherited = std::ranges::find(entries_, &key, &Entry::key);
-  if (inherited == entries_.end()) return given;
+  if (inherited == entries_.end() || is_outdated(key)) return given;
   if (given == nullptr || trim(given->value).empty()) return &*inherited;
   const Setting setting = settle(key, given, targets_.file_name);
   if (setting.value == inherited->value || may_differ(key)) return given;

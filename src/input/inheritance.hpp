@@ -23,6 +23,7 @@ class Inheritance {
 
  private:
   bool may_differ(const Key& key) const;
+  bool is_outdated(const Key& key) const;
 
   const Targets& targets_;
   ModelShape shape_;

@@ -32,10 +32,11 @@ struct Alternative {
   Default absent;
 };
 
-// The model families that a key is for. Giving it to another is an error.
+// The models that a key is for. Giving it to another is an error.
 struct Scope {
-  std::string_view families;    // empty: all
-  std::function<bool()> holds;  // reads model.family, which is declared first
+  std::string_view models;                // empty: all
+  std::function<bool()> holds;            // reads the keys that are declared earlier
+  std::string_view key = "model.family";  // which decides it
 };
 
 struct Key {

@@ -5,18 +5,13 @@
 
 #include "core/error.hpp"
 #include "input/sections.hpp"
-#include "ops/operands.hpp"
 
 namespace lockstep::input {
 namespace {
 
-constexpr Index kMostLayers = 1 << 10;
 constexpr Index kMostHidden = 1 << 17;
 constexpr Index kMostHeads = 1 << 10;
 constexpr Index kMostSequence = 1 << 22;
-constexpr Index kMostPositions = 1 << 24;  // fp32 holds each of them exactly
-
-constexpr double kUsualTheta = 10000;
 
 // Also by the name that transformers has for it.
 Field family(const model::Family*& target) {
@@ -43,11 +38,6 @@ Field own_field(const model::OwnKey& key, double& target) {
           }};
 }
 
-// Every transformer has a default for these.
-Default by_family() {
-  return follows("model.family", [] { return ""; });
-}
-
 Index even_head_size(const model::Settings& model) {
   if (model.hidden % model.heads == 0) return model.hidden / model.heads;
   throw SettingError("model.heads",
@@ -55,7 +45,7 @@ Index even_head_size(const model::Settings& model) {
                                  model.hidden, divisors(model.hidden, kMostHeads)));
 }
 
-// SwiGLU's three matrices get about as many weights as the others' two.
+// A gated MLP's three matrices get about as many weights as the others' two.
 Index usual_ffn_hidden(const model::Settings& model) {
   constexpr Index kGrain = 64;
   return model.gated() ? std::max(kGrain, 8 * model.hidden / 3 / kGrain * kGrain) : 4 * model.hidden;
@@ -70,32 +60,6 @@ void check_heads(const model::Settings& model) {
     throw SettingError("model.head_size",
                        fmt::format("times model.heads = {} is more than {}; use at most {}", model.heads,
                                    kMostHidden, kMostHidden / model.heads));
-  }
-}
-
-void check_learned_positions(const model::Settings& model) {
-  for (const auto& [key, changed] : {std::pair{"model.rotary_theta", model.rotary_theta != kUsualTheta},
-                                     {"model.rotary_share", model.rotary_share != 1},
-                                     {"model.rotary_factor", model.rotary_factor != 1}}) {
-    if (changed)
-      throw SettingError(key,
-                         "has no effect on learned positions; remove it, or set model.positions = rotary");
-  }
-}
-
-void check_rotary_positions(const model::Settings& model) {
-  constexpr Index kWidest = 2 * ops::Rotation::kMostPairs;
-  if (const Index width = model.rotary_width(); width == 0 || width % 2 != 0 || width > kWidest) {
-    throw SettingError(
-        model.rotary_share == 1 ? "model.head_size" : "model.rotary_share",
-        fmt::format("leaves {} of a head's {} elements to rotary positions, which turn pairs; choose "
-                    "model.head_size and model.rotary_share so that it is an even number from 2 to {}",
-                    width, model.head_size, kWidest));
-  }
-  if (model.rotary_high_frequency <= model.rotary_low_frequency) {
-    throw SettingError(
-        "model.rotary_high_frequency",
-        fmt::format("is not above model.rotary_low_frequency = {}; raise it", model.rotary_low_frequency));
   }
 }
 
@@ -135,12 +99,12 @@ std::vector<Key> transformer_keys(Targets& targets) {
     {"model.head_size", count(model.head_size, 1, kMostHidden),
      follows("model.hidden / model.heads", [&] { return even_head_size(model); }), fixed,
      "Elements in a head."},
-    {"model.activation", choice(model.activation, {"gelu-tanh", "gelu", "squared-relu", "swiglu"}),
+    {"model.activation", choice(model.activation, {"gelu-tanh", "gelu", "squared-relu", "swiglu", "geglu-tanh", "geglu"}),
      by_family(), fixed,
-     "The feed-forward layer's function. gelu is the exact form; swiglu adds a gate matrix."},
+     "The feed-forward layer's function. gelu is the exact form; the last three add a gate matrix."},
     {"model.ffn_hidden", count(model.ffn_hidden, 1, 4 * kMostHidden),
-     follows("4 * model.hidden, or 8/3 with swiglu", [&] { return usual_ffn_hidden(model); }), fixed,
-     "Width of the feed-forward layer. SwiGLU's default is rounded down to a multiple of 64."},
+     follows("4 * model.hidden, or 8/3 with a gate", [&] { return usual_ffn_hidden(model); }), fixed,
+     "Width of the feed-forward layer. With a gate, the default is rounded down to a multiple of 64."},
     {"model.sequence", count(model.sequence, 1, kMostSequence), required(), fixed,
      "Tokens in a sample."},
     {"model.max_positions", count(model.max_positions, 1, kMostPositions),
@@ -148,25 +112,28 @@ std::vector<Key> transformer_keys(Targets& targets) {
      "The longest context, and the rows of a learned position table; at least model.sequence."},
     {"model.vocabulary", count(model.vocabulary, 1, kMostVocabulary), unset("what the tokenizer needs"), fixed,
      "Rows of the embedding; may exceed what the tokenizer needs."},
-    {"model.norm", choice(model.norm, {"layer", "rms"}),
-     by_family(), fixed,
-     "Layer normalisation, with a bias, or RMSNorm, without."},
-    {"model.positions", choice(model.positions, {"learned", "rotary"}),
-     by_family(), fixed,
-     "A table that is added to the embedding, or a rotation of queries and keys."},
-    {"model.rotary_theta", real(model.rotary_theta, 1, 1e12), is("10000"), guarded,
-     "The base of the rotary frequencies."},
-    {"model.rotary_share", real(model.rotary_share, 0, 1), is("1"), fixed,
-     "The share of each head, from its start, that rotates."},
-    {"model.rotary_factor", real(model.rotary_factor, 1, 1e6), is("1"), guarded,
-     "Llama 3's scaling: the slow frequencies are divided by this; 1: no scaling."},
-    {"model.rotary_low_frequency", real(model.rotary_low_frequency, 0, 1e6), is("1"), guarded,
-     "Frequencies with fewer turns than this in the original context are scaled in full."},
-    {"model.rotary_high_frequency", real(model.rotary_high_frequency, 0, 1e6), is("4"), guarded,
-     "Frequencies with more turns than this in the original context are not scaled."},
-    {"model.rotary_original_positions", count(model.rotary_original_positions, 1, kMostPositions), is("8192"),
-     guarded,
-     "The context that the model had before scaling."},
+    {"model.norm", choice(model.norm, {"layer", "rms", "rms-1p"}), by_family(), fixed,
+     "Layer normalisation, with a bias, or RMSNorm, without. rms-1p multiplies by 1 + its gain."},
+    {"model.norm_placement", choice(model.norm_placement, {"pre", "post", "both"}), is("pre"), fixed,
+     "Whether a branch's input is normalised, or its output."},
+    {"model.qk_norm", choice(model.qk_norm, {"none", "head", "whole"}), is("none"), fixed,
+     "A norm of queries and keys before their rotation: of each head, or over all heads."},
+    {"model.parallel_residual", flag(model.parallel_residual), is("false"), fixed,
+     "Whether attention and the feed-forward layer both read the block's input."},
+    {"model.embedding_multiplier", real(model.embedding_multiplier, 0, 1e4), is("1"), guarded,
+     "A factor on the token embeddings; 0: the root of model.hidden."},
+    {"model.attention_multiplier", real(model.attention_multiplier, 0, 1e4), is("0"), guarded,
+     "The factor on attention's scores; 0: 1 over the root of model.head_size."},
+    {"model.residual_multiplier", real(model.residual_multiplier, 1e-4, 1e4), is("1"), guarded,
+     "A factor on each branch's output."},
+    {"model.logit_divisor", real(model.logit_divisor, 1e-4, 1e4), is("1"), guarded,
+     "The logits are divided by this."},
+    {"model.attention_cap", real(model.attention_cap, 0, 1e6), is("0"), guarded,
+     "A soft cap c on attention's scores, which become c tanh(score / c); 0: none."},
+    {"model.logit_cap", real(model.logit_cap, 0, 1e6), is("0"), guarded,
+     "The same for the logits."},
+    {"model.padding_id", count(model.padding_id, -1, kMostVocabulary), is("-1"), guarded,
+     "The token whose embedding gets no gradient from being looked up, as with PyTorch's padding_idx; -1: none."},
     {"model.biases", choice(model.biases, {"all", "none", "qkv", "attention", "mlp"}),
      by_family(), fixed,
      "Which of a block's matrices have a bias; attention is qkv and the attention's output."},
@@ -212,8 +179,7 @@ void check_transformer(const Job& job) {
         "model.sequence",
         fmt::format("is longer than model.max_positions = {0}; use at most {0}", model.max_positions));
   }
-  model.positions == model::Positions::rotary ? check_rotary_positions(model)
-                                              : check_learned_positions(model);
+  check_positions(model);
 }
 
 }  // namespace lockstep::input

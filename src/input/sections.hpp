@@ -10,6 +10,8 @@ namespace lockstep::input {
 // Within the keys' bounds the bytes of a model's state or activations stay below 2^60, a run's tokens below
 // 2^63, and a micro-batch's tokens fit an int.
 constexpr Index kMostVocabulary = 1 << 24;
+constexpr Index kMostLayers = 1 << 10;
+constexpr Index kMostPositions = 1 << 24;  // fp32 holds each of them exactly
 constexpr Index kMostSteps = 1'000'000'000'000;
 constexpr Index kMostRunTokens = 1'000'000'000'000'000'000;
 
@@ -17,6 +19,7 @@ constexpr std::string_view kOtherLengths = "train.epochs or train.samples";
 
 std::vector<Key> model_keys(Targets& targets);
 std::vector<Key> transformer_keys(Targets& targets);
+std::vector<Key> position_keys(Targets& targets);
 std::vector<Key> convnet_keys(Targets& targets);
 std::vector<Key> own_keys(Targets& targets);
 std::vector<Key> data_keys(Targets& targets);
@@ -28,7 +31,8 @@ std::vector<Key> layout_keys(Targets& targets);
 std::vector<Key> run_keys(Targets& targets);
 
 void check_transformer(const Job& job);
-void check_convnet(const Job& job);  // and its data
+void check_positions(const model::Settings& model);  // a part of check_transformer
+void check_convnet(const Job& job);                  // and its data
 void check_data(const Job& job);
 void check_train(const Job& job);
 void check_rampup(const TrainSettings& train);  // a part of check_train
@@ -49,6 +53,11 @@ Default follows(std::string_view description, Rule rule) {
   return {Default::Kind::follows, description, [rule] { return fmt::to_string(rule()); }};
 }
 
+// Every transformer has a default for these.
+inline Default by_family() {
+  return follows("model.family", [] { return ""; });
+}
+
 inline Scope texts(const Targets& targets) {
   return {"language models",
           [&targets] { return targets.job.model.family->data == model::DataKind::tokens; }};
@@ -59,7 +68,9 @@ inline Scope images(const Targets& targets) {
 }
 
 inline std::vector<Key> only_for(const Scope& scope, std::vector<Key> keys) {
-  for (Key& key : keys) key.scope = scope;
+  for (Key& key : keys) {
+    if (!key.scope.holds) key.scope = scope;
+  }
   return keys;
 }
 

@@ -81,8 +81,8 @@ Setting settle(const Key& key, const Entry* entry, const std::string& file_name)
   setting.citation = is_given ? cite(*entry) : fmt::format("{}: {}", file_name, key.name);
   if (!key.applies()) {
     if (!is_given) return setting;
-    throw InputError(fmt::format("{} is only for {}; remove it, or change model.family", setting.citation,
-                                 key.scope.families));
+    throw InputError(fmt::format("{} is only for {}; remove it, or change {}", setting.citation,
+                                 key.scope.models, key.scope.key));
   }
   if (is_given) {
     setting.value = assign(key, entry->value, setting.citation);

@@ -40,8 +40,8 @@ std::string describe(const SavedModel& model, bool list_tensors) {
                   fmt::join(model.generation.stop_ids, ", "))};
   if (list_tensors) {
     for (const Counterpart& tensor : counterparts(settings, settings.family->architecture))
-      lines.push_back(
-          fmt::format("  {} [{}] in {}", tensor.name, fmt::join(tensor.shape(), ", "), tensor.parameter));
+      lines.push_back(fmt::format("  {} [{}] in {}", tensor.name, fmt::join(tensor.shape(), ", "),
+                                  tensor.pieces.front().parameter));
   }
   return fmt::format("{}", fmt::join(lines, "\n"));
 }

@@ -33,6 +33,11 @@ using Tensors = std::map<std::string, Found>;
 
 // A model that was saved without its output layer, such as GPT-2's own, has none.
 std::string without_prefix(const std::string& name, const model::Architecture& architecture) {
+  // transformers 5 has this name in memory, whatever the files call it.
+  if (name.starts_with("lm_head.")) return architecture.output + name.substr(name.find('.'));
+  for (const std::string& prefix : architecture.wrapper.prefixes) {
+    if (name.starts_with(prefix)) return name.substr(prefix.size());
+  }
   return name.starts_with(architecture.prefix) ? name.substr(architecture.prefix.size()) : name;
 }
 
@@ -95,8 +100,7 @@ store::StoredMatrix matrix_of(const Found& found, const Counterpart& expected) {
                                  found.place(), fmt::join(entry.shape, ", "), kConfigFile,
                                  fmt::join(expected.shape(), ", ")));
   }
-  return {found.file,           entry.bytes.begin, *precision,
-          expected.rows.size(), expected.cols,     expected.is_transposed};
+  return {found.file, entry.bytes.begin, *precision, expected.rows(), expected.cols, expected.is_transposed};
 }
 
 // Every row counts: tuning for a few new tokens changes only theirs.
@@ -117,12 +121,12 @@ bool are_equal(const store::StoredMatrix& first, const store::StoredMatrix& seco
 // A tied table may be stored under either of its names, or under both.
 void drop_tied_output(const Counterpart& table, const model::Architecture& architecture, Tensors& tensors,
                       const comm::Communicator& ranks) {
-  const auto output = tensors.extract(kOutputName);
+  const auto output = tensors.extract(architecture.output + ".weight");
   if (!output) return;
   const Found& stored =
       tensors.emplace(without_prefix(table.name, architecture), output.mapped()).first->second;
   if (stored.entry.name == output.mapped().entry.name) return;
-  const Range rows = share_of(table.rows.size(), ranks.size(), ranks.rank());
+  const Range rows = share_of(table.rows(), ranks.size(), ranks.rank());
   if (!are_equal(matrix_of(stored, table), matrix_of(output.mapped(), table), rows)) {
     throw InputError(
         fmt::format(R"({} differs from {}, and {} ties them; set "tie_word_embeddings" to false)",
@@ -134,24 +138,35 @@ StoredWeights find_weights(const fs::path& directory, const model::Settings& set
                            const comm::Communicator& ranks) {
   const model::Architecture& architecture = settings.family->architecture;
   Tensors tensors = find_tensors(directory, architecture);
-  StoredWeights weights;
+  std::map<std::string, std::map<Index, store::StoredMatrix>> by_first_row;
   for (const Counterpart& expected : counterparts(settings, architecture)) {
-    if (settings.tied && expected.parameter == kTokenTable)
+    if (settings.tied && expected.pieces.front().parameter == kTokenTable)
       drop_tied_output(expected, architecture, tensors, ranks);
     const auto found = tensors.extract(without_prefix(expected.name, architecture));
     if (!found) {
       throw InputError(fmt::format("{} has no tensor {}, which its {} calls for; download or copy it again",
                                    directory.string(), expected.name, kConfigFile));
     }
-    weights[expected.parameter].push_back(matrix_of(found.mapped(), expected));
+    store::StoredMatrix part = matrix_of(found.mapped(), expected);
+    for (const auto& [parameter, rows] : expected.pieces) {
+      part.rows = rows.size();
+      by_first_row[parameter][rows.begin] = part;
+      part.offset += part.rows * part.cols * bytes_per_element(part.precision);
+    }
   }
   for (const auto& tensor : tensors) {
     if (std::ranges::any_of(architecture.buffers,
-                            [&](const std::string& end) { return tensor.first.ends_with(end); }))
+                            [&](const std::string& end) { return tensor.first.ends_with(end); }) ||
+        std::ranges::any_of(architecture.wrapper.others,
+                            [&](const std::string& part) { return tensor.first.starts_with(part); }))
       continue;
     throw InputError(
         fmt::format("{} is not part of the {} model that {} describes; use the files of one model",
                     tensor.second.place(), architecture.type, kConfigFile));
+  }
+  StoredWeights weights;
+  for (const auto& [parameter, parts] : by_first_row) {
+    for (const auto& part : parts) weights[parameter].push_back(part.second);
   }
   return weights;
 }

@@ -34,7 +34,7 @@ struct Shard {
 std::vector<Shard> cut_into_shards(const std::vector<Counterpart>& tensors, const Export& request) {
   std::vector<Shard> shards;
   for (const Counterpart& tensor : tensors) {
-    const Index bytes = tensor.rows.size() * tensor.cols * bytes_per_element(request.precision);
+    const Index bytes = tensor.rows() * tensor.cols * bytes_per_element(request.precision);
     if (shards.empty() || shards.back().bytes + bytes > request.shard_bytes) shards.emplace_back();
     shards.back().tensors.push_back(tensor);
     shards.back().bytes += bytes;
@@ -47,20 +47,23 @@ std::vector<Shard> cut_into_shards(const std::vector<Counterpart>& tensors, cons
   return shards;
 }
 
-// A band of the written tensor's rows at a time.
+// A band of the written rows at a time.
 void write_tensor(const SavedModel& model, const Counterpart& tensor, Precision precision, const File& file,
                   Index offset) {
-  const Index rows = tensor.is_transposed ? tensor.cols : tensor.rows.size();
-  const Index cols = tensor.is_transposed ? tensor.rows.size() : tensor.cols;
-  const Index row_bytes = cols * bytes_per_element(precision);
-  const Index band_rows = std::clamp<Index>(kBufferBytes / row_bytes, 1, rows);
-  std::vector<std::byte> buffer(band_rows * row_bytes);
-  for (Index number = 0; number < ceil_div(rows, band_rows); ++number) {
-    const Range band = piece_of(rows, band_rows, number);
-    model.read_block(tensor.parameter, tensor.rows.begin + (tensor.is_transposed ? 0 : band.begin),
-                     tensor.is_transposed ? band.begin : 0,
-                     dense_tensor(buffer.data(), precision, band.size(), cols), tensor.is_transposed);
-    file.write_at(offset + band.begin * row_bytes, std::span(buffer).first(band.size() * row_bytes));
+  for (const Counterpart::Piece& piece : tensor.pieces) {
+    const Index rows = tensor.is_transposed ? tensor.cols : piece.rows.size();
+    const Index cols = tensor.is_transposed ? piece.rows.size() : tensor.cols;
+    const Index row_bytes = cols * bytes_per_element(precision);
+    const Index band_rows = std::clamp<Index>(kBufferBytes / row_bytes, 1, rows);
+    std::vector<std::byte> buffer(band_rows * row_bytes);
+    for (Index number = 0; number < ceil_div(rows, band_rows); ++number) {
+      const Range band = piece_of(rows, band_rows, number);
+      model.read_block(piece.parameter, piece.rows.begin + (tensor.is_transposed ? 0 : band.begin),
+                       tensor.is_transposed ? band.begin : 0,
+                       dense_tensor(buffer.data(), precision, band.size(), cols), tensor.is_transposed);
+      file.write_at(offset, std::span(buffer).first(band.size() * row_bytes));
+      offset += band.size() * row_bytes;
+    }
   }
 }
 
@@ -103,6 +106,7 @@ void write_descriptions(const SavedModel& model, json config, const fs::path& di
   }
   // Null where there is none, since an architecture's default could lie outside the vocabulary.
   for (const char* name : kSpecialIds) config[name] = generation.value(name, json());
+  if (const Index padding = model.settings().padding_id; padding >= 0) config["pad_token_id"] = padding;
   write_json(directory / kConfigFile, config);
   write_json(directory / kGenerationFile, generation);
 }

@@ -24,6 +24,7 @@ class JsonObject {
   std::string word(const std::string& name, const std::string& absent) const;
   JsonObject object(const std::string& name) const;
 
+  const std::string& place() const { return place_; }
   // config.json: "n_layer"
   std::string place_of(const std::string& name) const;
   // Throws an InputError: config.json: "n_layer" = -1 <problem>

@@ -23,29 +23,49 @@ void add_counterparts(const model::Parameter& parameter, const model::Settings& 
 
   const Index rows = parameter.shape.front();
   const bool is_vector = parameter.shape.size() == 1;
-  const auto add = [&](std::string name, Range range) {
-    all.push_back({std::move(name), parameter.name, range, parameter.size() / rows, is_vector,
-                   /*is_transposed=*/theirs.transposes_blocks && !is_vector && !layer.empty()});
+  const auto add = [&](const std::string& name, Range range) {
+    if (all.empty() || all.back().name != name)
+      all.push_back({name,
+                     {},
+                     parameter.size() / rows,
+                     is_vector,
+                     theirs.transposes_blocks && !is_vector && !layer.empty()});
+    all.back().pieces.push_back({parameter.name, range});
   };
-  if (module == "output") return add(kOutputName, {0, rows});
+  if (module == "output") return add(theirs.output + kind, {0, rows});
   if (!theirs.modules.contains(module))
     throw std::logic_error(
         fmt::format("the architecture {} has no name for {}", theirs.type, parameter.name));
   const std::vector<std::string>& names = theirs.modules.at(module);
   const std::string stem = theirs.prefix + (layer.empty() ? "" : theirs.layers + layer);
-  if (names.size() == 1) return add(stem + names[0] + kind, {0, rows});
-  const Index queries = settings.query_width();
-  add(stem + names[0] + kind, {0, queries});
-  add(stem + names[1] + kind, {queries, queries + settings.kv_width()});
-  add(stem + names.at(2) + kind, {queries + settings.kv_width(), rows});
+  const Index keys = settings.query_width();
+  const Index values = keys + settings.kv_width();
+  if (names.size() == 3) {
+    add(stem + names[0] + kind, {0, keys});
+    add(stem + names[1] + kind, {keys, values});
+    add(stem + names[2] + kind, {values, rows});
+  } else if (module == "attention.qkv" && theirs.interleaves_heads) {
+    for (Index head = 0; head < keys; head += settings.head_size) {
+      for (const Index first : {head, keys + head, values + head})
+        add(stem + names[0] + kind, {first, first + settings.head_size});
+    }
+  } else {
+    add(stem + names[0] + kind, {0, rows});
+  }
 }
 
 }  // namespace
 
+Index Counterpart::rows() const {
+  Index count = 0;
+  for (const Piece& piece : pieces) count += piece.rows.size();
+  return count;
+}
+
 std::vector<Index> Counterpart::shape() const {
-  if (is_vector) return {rows.size()};
-  if (is_transposed) return {cols, rows.size()};
-  return {rows.size(), cols};
+  if (is_vector) return {rows()};
+  if (is_transposed) return {cols, rows()};
+  return {rows(), cols};
 }
 
 std::vector<Counterpart> counterparts(const model::Settings& settings,

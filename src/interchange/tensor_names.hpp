@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "interchange/config.hpp"
@@ -9,15 +8,20 @@
 
 namespace lockstep::interchange {
 
-// Some rows of one of our parameters, as a tensor of a Hugging Face model.
+// A tensor of a Hugging Face model, as rows of our parameters.
 struct Counterpart {
-  std::string name;  // with the prefix
-  std::string parameter;
-  Range rows;
-  Index cols = 1;  // a vector is one column
-  bool is_vector = false;
-  bool is_transposed = false;
+  struct Piece {
+    std::string parameter;
+    Range rows;
+  };
 
+  std::string name;           // with the prefix
+  std::vector<Piece> pieces;  // one below the other
+  Index cols = 1;             // a vector is one column
+  bool is_vector = false;
+  bool is_transposed = false;  // then it has one piece
+
+  Index rows() const;
   std::vector<Index> shape() const;
 };
 
@@ -25,7 +29,6 @@ struct Counterpart {
 std::vector<Counterpart> counterparts(const model::Settings& settings,
                                       const model::Architecture& architecture);
 
-constexpr const char* kOutputName = "lm_head.weight";
 constexpr const char* kTokenTable = "embedding.tokens";
 
 }  // namespace lockstep::interchange

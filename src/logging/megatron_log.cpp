@@ -12,7 +12,7 @@ namespace {
 double megatron_flops(const Job& job, Index batch) {
   const model::Settings& model = job.model;
   const Index projections = 2 + 2 / (model.heads / model.kv_heads);  // rounded down, as upstream has it
-  const Index mlp_matrices = model.activation == model::Activation::swiglu ? 3 : 2;
+  const Index mlp_matrices = model.gated() ? 3 : 2;
   const Index per_layer = projections * model.hidden + 2 * model.sequence + mlp_matrices * model.ffn_hidden;
   const double per_token = 1.0 * model.hidden * (model.layers * per_layer + model.vocabulary);
   const int passes = job.train.recompute == Recompute::full ? 4 : 3;

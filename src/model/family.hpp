@@ -19,7 +19,29 @@ namespace lockstep::model {
 class ConfigMap {
  public:
   using Strings = std::vector<std::string>;
+  using Words = std::vector<std::pair<std::string, std::string>>;
   static constexpr const char* kRequired = "required";
+
+  struct Rotary {
+    std::string theta = "rope_theta";
+    std::string share;  // empty if the whole head must turn
+    // Whether layers with a window have parameters of their own, and the older member for their base.
+    bool by_layer_type = false;
+    std::string window_theta;
+    Words scalings = {{"default", ""},        {"llama3", "llama3"}, {"linear", "linear"},
+                      {"dynamic", "dynamic"}, {"yarn", "yarn"},     {"longrope", "longrope"}};
+    std::string original_positions;  // if the class has a default of its own, beside the rotary parameters
+  };
+  struct Windows {
+    // Those that have one, unless layer_types says otherwise. With `all` it may not.
+    enum class Layers { all, from_nth, but_every_nth, unrotated };
+
+    std::string size;  // if sliding_window is absent
+    Layers layers = Layers::all;
+    Index n = 0;
+    std::string n_member;      // which replaces `n`
+    bool is_switched = false;  // on, by use_sliding_window
+  };
 
   virtual ~ConfigMap() = default;
 
@@ -27,15 +49,20 @@ class ConfigMap {
   // transformers' default where ours is another.
   virtual void count(const std::string& key, const Strings& names, const std::string& absent = "") = 0;
   virtual void real(const std::string& key, const std::string& name, const std::string& absent = "") = 0;
+  // Null stands for our 0.
+  virtual void optional(const std::string& key, const std::string& name) = 0;
+  // The member is a whole number, and the key is 1 over its root.
+  virtual void inverse_root(const std::string& key, const std::string& name, Index absent) = 0;
   // Their words, each with ours.
-  virtual void word(const std::string& key, const std::string& name,
-                    const std::vector<std::pair<std::string, std::string>>& words) = 0;
+  virtual void word(const std::string& key, const std::string& name, const Words& words) = 0;
   // values[i] stands for the flags that are the bits of i, from the lowest.
   virtual void flags(const std::string& key, const Strings& names, const Strings& values) = 0;
   // A flag whose other value would need layers that we do not have.
-  virtual void constant(const std::string& name, bool value, bool is_written = false) = 0;
-  // The model.rotary_* keys, in the spellings of transformers 4 and 5.
-  virtual void rotary() = 0;
+  virtual void constant(const std::string& name, bool value) = 0;
+  // These have several keys and members each, in the spellings of transformers 4 and 5.
+  virtual void rotary(const Rotary& members) = 0;
+  virtual void rotary_layers() = 0;
+  virtual void windows(const Windows& members) = 0;  // after rotary_layers()
 };
 
 class Branch;
@@ -56,9 +83,20 @@ struct Architecture {
   // Our layers.3.mlp.up.weight is their prefix + layers + "3." + modules["mlp.up"] + ".weight".
   std::string prefix;
   std::string layers;
-  std::map<std::string, std::vector<std::string>> modules;  // three names part Q, K and V
-  bool transposes_blocks = false;                           // their matrices are [in, out]
-  std::vector<std::string> buffers;                         // the ends of names that hold no weights
+  // Three names part Q, K and V. Where two of ours have one name, their rows follow each other.
+  std::map<std::string, std::vector<std::string>> modules;
+  std::string output = "lm_head";       // without the prefix
+  bool transposes_blocks = false;       // their matrices are [in, out]
+  bool interleaves_heads = false;       // their Q, K and V are [heads, 3, head size]
+  std::vector<std::string> buffers;     // the ends of names that hold no weights
+  bool is_published_with_code = false;  // from before transformers had it, so auto_map means nothing
+
+  // A model for images too, of which this is the part for text.
+  struct Wrapper {
+    std::string type, model_class;
+    std::vector<std::string> prefixes;  // that stand for `prefix`
+    std::vector<std::string> others;    // the beginnings of the other parts' names, without `prefix`
+  } wrapper;
 };
 
 // A key that only some families have. It is part of a model's shape, so no run or model.from can change it.

@@ -17,6 +17,7 @@ struct Logits {
   Index first_class;
   const TensorParallel& parallel;
   Memory scratch;
+  float cap = 0;  // that they have been through
 };
 
 // What a model learns: the fields that a batch needs for it, what it measures, and the gradient of the

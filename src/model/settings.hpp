@@ -1,22 +1,36 @@
 #pragma once
 
+#include <cmath>
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/index.hpp"
 #include "model/families/convnet.hpp"
-#include "ops/activation.hpp"
+#include "ops/operands.hpp"
 
 namespace lockstep::model {
 
 struct Family;
-// A layer norm has a bias, and an RMS norm has none.
-enum class NormKind { layer, rms };
+// A layer norm has a bias, and an RMS norm has none. The last multiplies by 1 + its gain.
+enum class NormKind { layer, rms, rms_1p };
+// Of a branch's input, of its output, or both.
+enum class NormPlacement { pre, post, both };
+// Queries and keys are normalised head by head, or over all heads.
+enum class QkNorm { none, head, whole };
 using Activation = ops::Activation;
 enum class Positions { learned, rotary };
 // Which of a block's matrices have one.
 enum class Biases { all, none, qkv, attention, mlp };
+
+enum class RotaryScaling { llama3, linear, dynamic, yarn, longrope };
+
+// Ones and zeros that repeat over the layers. An empty one holds for all.
+using LayerPattern = std::vector<Index>;
+inline bool holds_for(const LayerPattern& pattern, Index layer) {
+  return pattern.empty() || pattern[layer % std::ssize(pattern)] != 0;
+}
 
 // [model]. The defaults and ranges of all settings are declared in src/input.
 struct Settings {
@@ -35,11 +49,28 @@ struct Settings {
   Positions positions{};
   double rotary_theta{};
   double rotary_share{};  // of each head, from its start
-  // Llama 3's scaling of the slow frequencies; a factor of 1 changes nothing.
-  double rotary_factor{};
+  LayerPattern rotary_layers;
+  RotaryScaling rotary_scaling{};
+  double rotary_factor = 1;
   double rotary_low_frequency{};
   double rotary_high_frequency{};
   Index rotary_original_positions{};
+  double yarn_beta_fast{}, yarn_beta_slow{};
+  bool yarn_truncate{};
+  std::vector<double> longrope_short, longrope_long;  // a divisor for each pair
+  double rotary_multiplier = 1;                       // of the sines and cosines
+  Index window{};                                     // 0: none
+  LayerPattern window_layers;
+  double window_rotary_theta{};  // 0: layers with a window rotate as the others do
+  NormPlacement norm_placement{};
+  QkNorm qk_norm{};
+  bool parallel_residual{};         // all branches of a block read its input
+  double embedding_multiplier = 1;  // 0: the root of `hidden`
+  double attention_multiplier{};    // 0: the inverse root of `head_size`
+  double residual_multiplier = 1;
+  double logit_divisor = 1;
+  double attention_cap{}, logit_cap{};  // 0: none
+  Index padding_id = -1;
   Biases biases{};
   bool tied{};                 // the output matrix is the token table
   double dropout{};            // after the embedding and each branch, or each hidden linear layer
@@ -54,7 +85,21 @@ struct Settings {
   Index query_width() const { return heads * head_size; }
   Index kv_width() const { return kv_heads * head_size; }
   Index rotary_width() const { return static_cast<Index>(static_cast<double>(head_size) * rotary_share); }
-  bool gated() const { return activation == Activation::swiglu; }
+  bool is_rotary_scaled() const {
+    return rotary_factor != 1 || rotary_multiplier != 1 || !longrope_long.empty();
+  }
+  // Whether the frequencies depend on a sequence's length.
+  bool rotates_by_length() const {
+    return rotary_scaling == RotaryScaling::longrope ||
+           (rotary_scaling == RotaryScaling::dynamic && rotary_factor != 1);
+  }
+  double embedding_scale() const {
+    return embedding_multiplier > 0 ? embedding_multiplier : std::sqrt(hidden);
+  }
+  ops::Scoring scoring() const {
+    return {static_cast<float>(attention_multiplier), static_cast<float>(attention_cap), window};
+  }
+  bool gated() const { return ops::is_gated(activation); }
   bool has_qkv_bias() const { return biases == Biases::qkv || has_attention_out_bias(); }
   bool has_attention_out_bias() const { return biases == Biases::all || biases == Biases::attention; }
   bool has_mlp_biases() const { return biases == Biases::all || biases == Biases::mlp; }

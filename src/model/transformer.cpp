@@ -19,12 +19,21 @@ std::string describe_heads(const Settings& settings) {
   return text;
 }
 
+std::string in_layers(const Settings& settings, const LayerPattern& pattern) {
+  Index count = 0;
+  for (Index layer = 0; layer < settings.layers; ++layer) count += holds_for(pattern, layer) ? 1 : 0;
+  return count == settings.layers ? "" : " in " + counted(count, "layer");
+}
+
 std::string describe_positions(const Settings& settings) {
   if (settings.positions == Positions::learned) return counted(settings.max_positions, "learned position");
   std::string text = fmt::format("rotary positions (theta {}", settings.rotary_theta);
   if (settings.rotary_share != 1) text += fmt::format(", share {}", settings.rotary_share);
-  if (settings.rotary_factor != 1) text += fmt::format(", factor {}", settings.rotary_factor);
-  return text + ")";
+  constexpr std::array kScalings = {"", "linear ", "dynamic ", "YaRN ", "LongRoPE "};
+  if (settings.is_rotary_scaled())
+    text += fmt::format(", {}factor {}", kScalings[static_cast<int>(settings.rotary_scaling)],
+                        settings.rotary_factor);
+  return text + ")" + in_layers(settings, settings.rotary_layers);
 }
 
 std::string describe_shape(const Settings& settings) {
@@ -33,12 +42,33 @@ std::string describe_shape(const Settings& settings) {
 }
 
 std::string describe_layers(const Settings& settings) {
-  constexpr std::array kActivations = {"GELU (tanh)", "GELU", "squared ReLU", "SwiGLU"};
+  constexpr std::array kPlacements = {"", " after each branch", " around each branch"};
+  constexpr std::array kActivations = {"GELU (tanh)", "GELU",         "squared ReLU",
+                                       "SwiGLU",      "GeGLU (tanh)", "GeGLU"};
   constexpr std::array kBiases = {"biases", "no biases", "QKV biases", "attention biases", "MLP biases"};
-  return fmt::format("{}, {}, {} of width {}, {}, {} output",
-                     settings.norm == NormKind::rms ? "RMS norm" : "layer norm", describe_positions(settings),
-                     kActivations[static_cast<int>(settings.activation)], settings.ffn_hidden,
-                     kBiases[static_cast<int>(settings.biases)], settings.tied ? "tied" : "untied");
+  std::string text = fmt::format(
+      "{} norm{}{}, {}, {} of width {}, {}, {} output", settings.norm == NormKind::layer ? "layer" : "RMS",
+      kPlacements[static_cast<int>(settings.norm_placement)],
+      settings.qk_norm == QkNorm::none ? "" : " and on queries and keys", describe_positions(settings),
+      kActivations[static_cast<int>(settings.activation)], settings.ffn_hidden,
+      kBiases[static_cast<int>(settings.biases)], settings.tied ? "tied" : "untied");
+  if (settings.window > 0)
+    text += fmt::format(", a window of {}{}", settings.window, in_layers(settings, settings.window_layers));
+  if (settings.parallel_residual) text += ", parallel branches";
+  return text;
+}
+
+// With the patterns resolved, so that a layer need not know its number.
+Settings settings_of_layer(Settings settings, Index layer) {
+  if (!holds_for(settings.rotary_layers, layer)) settings.rotary_share = 0;
+  if (!holds_for(settings.window_layers, layer)) settings.window = 0;
+  if (settings.window > 0 && settings.window_rotary_theta > 0) {
+    settings.rotary_theta = settings.window_rotary_theta;
+    settings.rotary_scaling = RotaryScaling::linear;
+    settings.rotary_factor = settings.rotary_multiplier = 1;
+    settings.longrope_long.clear();
+  }
+  return settings;
 }
 
 void build_transformer(Builder& builder) {
@@ -47,7 +77,9 @@ void build_transformer(Builder& builder) {
   builder.add<Embedding>(tokens);
   for (Index layer = 0; layer < settings.layers; ++layer) {
     const GroupId group = builder.model.parameters.begin_group();
-    builder.add<Block>(group, settings.family->layer(builder, "layers." + std::to_string(layer), layer));
+    Builder of_layer = builder;
+    of_layer.settings = settings_of_layer(settings, layer);
+    builder.add<Block>(group, settings.family->layer(of_layer, "layers." + std::to_string(layer), layer));
   }
   builder.add<Head>(tokens);
   builder.model.layers = settings.layers;
@@ -83,6 +115,8 @@ Family transformer(std::string name, std::string title) {
               .modules = {{"embedding.tokens", {"embed_tokens"}},
                           {"attention_norm", {"input_layernorm"}},
                           {"attention.qkv", {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"}},
+                          {"attention.q_norm", {"self_attn.q_norm"}},
+                          {"attention.k_norm", {"self_attn.k_norm"}},
                           {"attention.out", {"self_attn.o_proj"}},
                           {"mlp_norm", {"post_attention_layernorm"}},
                           {"mlp.gate", {"mlp.gate_proj"}},
@@ -92,18 +126,48 @@ Family transformer(std::string name, std::string title) {
               .buffers = {"rotary_emb.inv_freq"}}};
 }
 
-void map_usual_config(ConfigMap& config, const std::string& positions) {
+Family llama_variant(const std::string& name, std::string title, const std::string& stem) {
+  Family family = transformer(name, std::move(title));
+  family.parent = "llama";
+  family.architecture.type = name;
+  family.architecture.classes = {stem + "ForCausalLM", stem + "Model"};
+  return family;
+}
+
+void map_usual_config(ConfigMap& config, const UsualConfig& usual) {
   config.count("model.layers", {"num_hidden_layers"}, ConfigMap::kRequired);
   config.count("model.hidden", {"hidden_size"}, ConfigMap::kRequired);
-  config.count("model.heads", {"num_attention_heads"}, ConfigMap::kRequired);
+  config.count("model.heads", {"num_attention_heads"}, usual.heads);
+  config.count("model.vocabulary", {"vocab_size"}, usual.vocabulary);
   config.count("model.ffn_hidden", {"intermediate_size"}, ConfigMap::kRequired);
-  config.count("model.kv_heads", {"num_key_value_heads"});
-  config.count("model.head_size", {"head_dim"});
-  config.count("model.max_positions", {"max_position_embeddings"}, positions);
-  config.real("model.norm_epsilon", "rms_norm_eps", "1e-6");
+  config.count("model.kv_heads", {"num_key_value_heads"}, usual.kv_heads);
+  config.count("model.head_size", {"head_dim"}, usual.head_size);
+  config.count("model.max_positions", {"max_position_embeddings"}, usual.positions);
+  config.count("model.padding_id", {"pad_token_id"}, usual.padding_id);
+  config.real("model.norm_epsilon", "rms_norm_eps", usual.epsilon);
   config.real("model.attention_dropout", "attention_dropout");
-  config.word("model.activation", "hidden_act", {{"silu", "swiglu"}, {"swish", "swiglu"}});
-  config.rotary();
+  config.word("model.activation", usual.activation_member,
+              {{"silu", "swiglu"},
+               {"swish", "swiglu"},
+               {"gelu_pytorch_tanh", "geglu-tanh"},
+               {"gelu_new", "geglu-tanh"},
+               {"gelu", "geglu"}});
+  config.rotary(usual.rotary);
+}
+
+void map_plain_activation(ConfigMap& config, const std::string& name) {
+  config.word("model.activation", name,
+              {{"gelu_new", "gelu-tanh"},
+               {"gelu_fast", "gelu-tanh"},
+               {"gelu_pytorch_tanh", "gelu-tanh"},
+               {"gelu", "gelu"},
+               {"relu2", "squared-relu"}});
+}
+
+std::string lack_of_even_heads(const Settings& settings) {
+  if (settings.hidden % settings.heads == 0) return "";
+  return fmt::format("other heads, since model.heads = {} does not divide model.hidden = {}", settings.heads,
+                     settings.hidden);
 }
 
 }  // namespace lockstep::model

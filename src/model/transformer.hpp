@@ -3,7 +3,8 @@
 #include <string>
 
 #include "model/family.hpp"
-#include "model/layers/branches.hpp"
+#include "model/layers/attention.hpp"
+#include "model/layers/mlp.hpp"
 
 namespace lockstep::model {
 
@@ -12,7 +13,29 @@ namespace lockstep::model {
 // output matrix of its own; and transformers' usual names for their tensors.
 Family transformer(std::string name, std::string title);
 
-// The members that most of their config.json files have. `positions` is the context of one that names none.
-void map_usual_config(ConfigMap& config, const std::string& positions);
+// The same, as a variant of Llama that transformers calls `name`, with the classes `stem`ForCausalLM and
+// `stem`Model.
+Family llama_variant(const std::string& name, std::string title, const std::string& stem);
+
+// What transformers takes where config.json is silent.
+struct UsualConfig {
+  std::string positions = "2048";
+  std::string heads = ConfigMap::kRequired;
+  std::string kv_heads, head_size;
+  std::string vocabulary = ConfigMap::kRequired;
+  std::string epsilon = "1e-6";
+  std::string padding_id;
+  std::string activation_member = "hidden_act";
+  ConfigMap::Rotary rotary;
+};
+
+// The members that most of their config.json files have.
+void map_usual_config(ConfigMap& config, const UsualConfig& usual);
+
+// Of an MLP without a gate.
+void map_plain_activation(ConfigMap& config, const std::string& name);
+
+// An Architecture::find_lack, for those whose heads must divide the stream.
+std::string lack_of_even_heads(const Settings& settings);
 
 }  // namespace lockstep::model

@@ -25,8 +25,9 @@ enum class Field {
   positions,      // of the tokens
   first_visible,  // the first token of its sample that each attends to; may be empty if that is always 0
   pixels,         // fp32
+  lengths,        // of each token's sequence, for a rotation that depends on it
 };
-constexpr int kFields = 5;
+constexpr int kFields = 6;
 
 struct MicroBatch {
   std::array<ops::TokenIds, kFields> fields;  // each [samples, its words]
@@ -39,8 +40,8 @@ struct MicroBatch {
   Vector<float> metric(Index number) const { return {metrics.row(number), metrics.cols}; }
 };
 
-// What a forward pass needs to continue sequences. Its batch then has only inputs and positions, and may have
-// fewer tokens than the model was made for.
+// What a forward pass needs to continue sequences. Its batch then has only inputs, positions and lengths, and
+// may have fewer tokens than the model was made for.
 struct Decoding {
   ops::TokenIds slots;  // [tokens]: the sequence of each
   Index slot_count;
@@ -74,7 +75,6 @@ struct Footprint {
   Index forward_scratch = 0;
   Index backward_scratch = 0;
   Index decoding_scratch = 0;
-  Index cache_per_position = 0;
 };
 
 // A piece of a model that runs with all its weights at hand.
@@ -86,6 +86,8 @@ class Unit {
   virtual std::vector<GroupId> groups() const = 0;
   virtual bool backward_reads_weights() const { return true; }
   virtual Footprint footprint() const = 0;
+  // That decoding keeps of one sequence, with a Decoding::capacity of `positions`.
+  virtual Index cache_bytes(Index /*positions*/) const { return 0; }
   // Of all tensor ranks together, forward and backward, without recomputation and without the masked half of
   // attention. A multiply-add is 2 FLOPs in the forward pass, and 4 in the backward pass.
   virtual double flops_per_token() const = 0;

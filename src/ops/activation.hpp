@@ -6,8 +6,10 @@
 
 namespace lockstep::ops {
 
-// The function f between an MLP's products. SwiGLU is f(gate) * z, where f is SiLU; the others are f(z).
-enum class Activation { gelu_tanh, gelu, squared_relu, swiglu };
+// The function between an MLP's products: f(z), or for the gated ones f(gate) * z, with SiLU or a GELU as f.
+enum class Activation { gelu_tanh, gelu, squared_relu, swiglu, geglu_tanh, geglu };
+
+constexpr bool is_gated(Activation activation) { return activation >= Activation::swiglu; }
 
 // GELU's tanh form is z / 2 * (1 + tanh(kGeluScale * z * (1 + kGeluCubic * z^2))).
 constexpr float kGeluScale = 0.79788456F;
@@ -22,12 +24,12 @@ struct Activated {
 };
 
 LOCKSTEP_KERNEL_FUNCTION Activated activate(Activation activation, float z) {
-  if (activation == Activation::gelu_tanh) {
+  if (activation == Activation::gelu_tanh || activation == Activation::geglu_tanh) {
     const float tanh = std::tanh(kGeluScale * z * (1 + kGeluCubic * z * z));
     const float inner_slope = kGeluScale * (1 + 3 * kGeluCubic * z * z);
     return {0.5F * z * (1 + tanh), 0.5F * (1 + tanh + z * (1 - tanh * tanh) * inner_slope)};
   }
-  if (activation == Activation::gelu) {
+  if (activation == Activation::gelu || activation == Activation::geglu) {
     const float share = 0.5F * std::erfc(-kRootHalf * z);
     return {z * share, share + z * kNormalDensityAtZero * std::exp(-0.5F * z * z)};
   }
@@ -37,6 +39,13 @@ LOCKSTEP_KERNEL_FUNCTION Activated activate(Activation activation, float z) {
   }
   const float share = 1 / (1 + std::exp(-z));
   return {z * share, share + z * share * (1 - share)};
+}
+
+// A soft cap keeps x within +-cap. One of 0 is none.
+LOCKSTEP_KERNEL_FUNCTION float capped(float x, float cap) { return cap > 0 ? cap * std::tanh(x / cap) : x; }
+// Its derivative, from its result.
+LOCKSTEP_KERNEL_FUNCTION float slope_of_cap(float y, float cap) {
+  return cap > 0 ? 1 - (y / cap) * (y / cap) : 1;
 }
 
 }  // namespace lockstep::ops

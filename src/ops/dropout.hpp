@@ -13,6 +13,8 @@ struct Dropout {
   float rate = 0;
   RandomKey key;
   Index first_row = 0;
+  Index first_col = 0;
+  float scale = 1;  // a factor on all elements, which also holds at a rate of 0
 
   // A row's 64 random bits key a 32-bit hash of the column, which costs two multiplications a vector.
   static constexpr std::uint32_t kColumnStep = 0x9e3779b9;
@@ -23,8 +25,8 @@ struct Dropout {
     std::uint32_t high;
   };
 
-  LOCKSTEP_KERNEL_FUNCTION bool active() const { return rate > 0; }
-  LOCKSTEP_KERNEL_FUNCTION float kept_scale() const { return 1 / (1 - rate); }
+  LOCKSTEP_KERNEL_FUNCTION bool active() const { return rate > 0 || scale != 1; }
+  LOCKSTEP_KERNEL_FUNCTION float kept_scale() const { return scale / (1 - rate); }
   // An element is kept if its hash, read as a signed number, is not below this.
   LOCKSTEP_KERNEL_FUNCTION std::int32_t threshold() const {
     return static_cast<std::int32_t>(static_cast<std::int64_t>(rate * 0x1p32F) - 0x80000000LL);
@@ -32,12 +34,13 @@ struct Dropout {
 
   LOCKSTEP_KERNEL_FUNCTION RowKey row_key(Index row) const {
     const std::uint64_t bits = key.at(first_row + row).bits();
-    return {static_cast<std::uint32_t>(bits), static_cast<std::uint32_t>(bits >> 32)};
+    return {static_cast<std::uint32_t>(bits + first_col * kColumnStep),
+            static_cast<std::uint32_t>(bits >> 32)};
   }
 
   // What the element is multiplied by: 0 or kept_scale().
   LOCKSTEP_KERNEL_FUNCTION float factor(Index row, Index column) const {
-    if (!active()) return 1;
+    if (rate == 0) return scale;
     const RowKey keys = row_key(row);
     std::uint32_t hash = keys.low + static_cast<std::uint32_t>(column) * kColumnStep;
     hash = (hash ^ (hash >> 16)) * kFirstFactor + keys.high;

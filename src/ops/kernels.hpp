@@ -49,8 +49,8 @@ class Kernels {
                                    Vector<float> scratch) const = 0;
 
   // In place. Turning backwards is the backward pass.
-  //   positions: [tokens]    x: [tokens, heads * head size]
-  virtual void rotate(const Rotation& rotation, TokenIds positions, bool backwards, Tensor x) const = 0;
+  //   x: [tokens, heads * head size]
+  virtual void rotate(const Rotation& rotation, const Places& places, bool backwards, Tensor x) const = 0;
 
   // Neither stores sequence x sequence scores.
   virtual void attention_forward(const Attention& attention) const = 0;
@@ -60,9 +60,9 @@ class Kernels {
 
   // x = tokens + positions, whose table may be empty.
   virtual void embed_forward(const Lookup& tokens, const Lookup& positions, Tensor x) const = 0;
-  // d_table[ids[t] - first_id] += d_x[t] in the order of t, where it has such a row, starting from zeros
-  // unless `accumulate`. d_table is fp32.
-  virtual void embed_backward(TokenIds ids, Index first_id, ConstTensor d_x, Tensor d_table,
+  // Adds each token's term to its row of d_table in the order of the tokens, starting from zeros unless
+  // `accumulate`. d_table is fp32, and the table itself is not read.
+  virtual void embed_backward(const Lookup& lookup, ConstTensor d_x, Tensor d_table,
                               bool accumulate) const = 0;
 
   // Between x [samples, in.size()] and patches [patch_size(), samples * convolved().area()]. In the backward
@@ -80,8 +80,8 @@ class Kernels {
   // y = x where z > 0, and else 0: with x = z a ReLU, and with its gradient the backward pass. y may be z.
   virtual void rectify(ConstTensor z, ConstTensor x, Tensor y) const = 0;
 
-  // Its own backward pass. y may be x.
-  virtual void dropout(const Dropout& dropout, ConstTensor x, Tensor y) const = 0;
+  // y = residual + dropout(x). Without a residual it is its own backward pass. y may be either operand.
+  virtual void dropout(const Dropout& dropout, ConstTensor x, ConstTensor residual, Tensor y) const = 0;
 
   // Each row's loss. Overwrites the logits [tokens, vocabulary] with the gradient of scale * (sum of losses).
   // A row whose target is negative has a loss and a gradient of zero.

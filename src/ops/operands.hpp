@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <utility>
 
 #include "core/view.hpp"
 #include "ops/activation.hpp"
@@ -26,7 +27,7 @@ struct Factor {
 inline Factor plain(ConstTensor matrix) { return {matrix, false}; }
 inline Factor transposed(ConstTensor matrix) { return {matrix, true}; }
 
-// What happens to a finished product while it is still in cache. Use one of the three. All are [m, n].
+// What happens to a finished product while it is still in cache. Use one of the four. All are [m, n].
 struct Epilogue {
   // out = residual + dropout(out)
   ConstTensor residual;
@@ -37,8 +38,11 @@ struct Epilogue {
   Tensor activation_backward;
 
   Activation activation = Activation::gelu_tanh;
-  // For SwiGLU, whose f(z) is SiLU(gate) * z. The backward form replaces it with its gradient.
+  // For a gated activation. The backward form replaces it with its gradient.
   Tensor gate;
+
+  // out = capped(out, cap)
+  float cap = 0;
 };
 
 // out = a b + bias, or out += a b.    a: [m, k]    b: [k, n]    out: [m, n]
@@ -52,14 +56,26 @@ struct Product {
   ConstTensor bias;  // [1, n]
   Epilogue epilogue;
   Tensor a_row_sums;  // [1, m], for a transposed `a`: beside a weight's gradient, its bias's
+  // An optional term, thin_a thin_b, of little depth and in the type of `a`.    [m, rank], [rank, n]
+  ConstTensor thin_a;
+  Factor thin_b;
 };
 
-// y = (x - mean) / sqrt(variance + epsilon) * gain + bias, row by row.    gain, bias: [1, hidden]
+// A product with a thin term, as two without one.
+inline std::array<Product, 2> in_two_steps(Product product) {
+  const Product thin{plain(std::exchange(product.thin_a, {})), product.thin_b, product.out,
+                     std::exchange(product.accumulate, true), std::exchange(product.bias, {})};
+  return {thin, product};
+}
+
+// y = (x - mean) / sqrt(variance + epsilon) * (gain_offset + gain) + bias.    gain, bias: [1, width]
+// A row of x is one or several runs of that width, such as heads, and each is normalised on its own.
 struct LayerNorm {
   ConstTensor gain;
   ConstTensor bias;
   float epsilon;
   bool centred = true;  // RMSNorm is not: it takes the mean to be 0, and has no bias
+  float gain_offset = 0;
 };
 
 // Those of a frozen gain or bias are empty.
@@ -72,26 +88,47 @@ struct LayerNormGradients {
 // The gradients of gain and bias are summed over chunks of this many rows, and then over the chunks.
 constexpr Index kNormChunkRows = 16;
 
-// Floats that the backward pass needs: two statistics a row, and two partial sums a chunk.
-constexpr Index layer_norm_scratch(Index rows, Index hidden) {
-  return 2 * rows + 2 * ceil_div(rows, kNormChunkRows) * hidden;
+// Floats that the backward pass needs: two statistics a run, and two partial sums a chunk.
+constexpr Index layer_norm_scratch(Index rows, Index width, Index runs = 1) {
+  return 2 * rows * runs + 2 * ceil_div(rows, kNormChunkRows) * width;
 }
 
-// Rotary positions: in each head, elements i and i + pairs turn by the angle position * frequencies[i], a
-// product rounded to fp32. Elements from 2 * pairs on stay as they are.
+// Rotary positions: in each head, elements i and i + pairs turn by the angle position * frequency(i), a
+// product rounded to fp32, and grow by `magnitude`. Elements from 2 * pairs on stay as they are.
 struct Rotation {
   static constexpr Index kMostPairs = 256;
 
   Index head_size;
   Index pairs;
   float frequencies[kMostPairs];
+  float magnitude = 1;
+  // A sequence of more tokens than this, unless it is 0, has other frequencies. With `growth` they go on
+  // falling as it grows, which is the dynamic NTK scaling.
+  Index longest_short = 0;
+  float long_frequencies[kMostPairs];
+  float growth = 0;
+
+  LOCKSTEP_KERNEL_FUNCTION float frequency(Index pair, Index length) const {
+    if (longest_short == 0 || length <= longest_short) return frequencies[pair];
+    if (growth == 0 || pair == 0) return long_frequencies[pair];
+    const float stretch = 1 + growth * static_cast<float>(length - longest_short) / longest_short;
+    return long_frequencies[pair] * std::pow(stretch, -static_cast<float>(pair) / (pairs - 1));
+  }
 };
 
-// Row t of the result is table[ids[t] - first_id], or zeros if the table has no such row.
+// Of each token.
+struct Places {
+  TokenIds positions;
+  TokenIds lengths;  // of its sequence; read only by a rotation that has long frequencies
+};
+
+// Row t of the result is scale * table[ids[t] - first_id], or zeros if the table has no such row.
 struct Lookup {
   TokenIds ids;
   ConstTensor table;  // [any, hidden]
   Index first_id = 0;
+  float scale = 1;
+  Index padding_id = -1;  // whose row gets no gradient
 };
 
 template <class TensorType>
@@ -100,7 +137,27 @@ struct Qkv {
   TensorType k, v;  // [samples * sequence, key/value heads * head size]
 };
 
-// Causal attention: dropout(softmax(q k^T / sqrt(head size))) v, for each head of each sample. A group of
+// How a query scores a key: capped(scale * q . k, cap), if that is among its last `window` keys.
+struct Scoring {
+  float scale = 0;   // 0: 1 / sqrt(head size)
+  float cap = 0;     // 0: none
+  Index window = 0;  // its own key included; 0: all
+
+  float scale_for(Index head_size) const {
+    return scale > 0 ? scale : 1 / std::sqrt(static_cast<float>(head_size));
+  }
+  // For a query that would otherwise see the keys from `first` on.
+  LOCKSTEP_KERNEL_FUNCTION Index first_key(Index query, Index first = 0) const {
+    return window > 0 && query - window >= first ? query - window + 1 : first;
+  }
+  // That a query sees on average, counting half of its own.
+  double mean_keys(Index sequence) const {
+    const auto most = static_cast<double>(window > 0 && window < sequence ? window : sequence);
+    return most - most * most / (2.0 * static_cast<double>(sequence));
+  }
+};
+
+// Causal attention: dropout(softmax(scores)) v, for each head of each sample. A group of
 // consecutive heads shares one head of keys and values.
 struct Attention {
   Qkv<ConstTensor> in;
@@ -113,6 +170,7 @@ struct Attention {
   // decreases. If it is empty, all see key 0.
   TokenIds first_visible;
   Index absent_heads = 0;  // those of other ranks: dropout's rows pass over them after each sample
+  Scoring scoring;
 
   // Of a head's first query.
   Index dropout_row(Index sample, Index head) const {
@@ -122,7 +180,7 @@ struct Attention {
   Index samples() const { return out.rows / sequence; }
   Index head_size() const { return out.cols / heads; }
   Index heads_per_group() const { return in.q.cols / in.k.cols; }
-  float score_scale() const { return 1 / std::sqrt(static_cast<float>(head_size())); }
+  float score_scale() const { return scoring.scale_for(head_size()); }
 };
 
 // Floats that the backward pass needs: one for each query, or each head's own terms in the gradients of keys
@@ -152,7 +210,7 @@ constexpr Index kCacheBlock = 64;
 struct CacheShape {
   Index slots;
   Index heads;     // key/value heads
-  Index capacity;  // positions, in whole blocks
+  Index capacity;  // positions, in whole blocks; later ones take the place of the earliest
   Index head_size;
 
   // Of the keys, and as many of the values.
@@ -164,7 +222,7 @@ struct CacheShape {
   }
   // Values are [slots, heads, capacity, head size].
   LOCKSTEP_KERNEL_FUNCTION Index value(Index slot, Index head, Index position) const {
-    return ((slot * heads + head) * capacity + position) * head_size;
+    return ((slot * heads + head) * capacity + position % capacity) * head_size;
   }
 };
 
@@ -178,10 +236,11 @@ struct CachedAttention {
   CacheShape shape;
   Tensor cache;  // [2, shape.elements()]: keys and values
   Tensor out;    // as q
+  Scoring scoring;
 
   // Query heads that share a key/value head.
   Index group() const { return in.q.cols / in.k.cols; }
-  float score_scale() const { return 1 / std::sqrt(static_cast<float>(shape.head_size)); }
+  float score_scale() const { return scoring.scale_for(shape.head_size); }
 };
 
 // The loss over a vocabulary that is divided among ranks.
@@ -198,6 +257,7 @@ struct LogitPart {
   Tensor logits;  // [tokens, the part's ids]
   Index first_id;
   Vector<const std::int32_t> targets;  // [tokens]
+  float cap = 0;  // that the logits have been through, and that their gradient goes back through
 };
 
 // Of all of a token's logits.    parts: [parts, tokens]

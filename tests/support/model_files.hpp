@@ -9,7 +9,11 @@
 
 namespace lockstep::testing {
 
-// gpt2, llama or qwen2, as `tools/reference transformers` wrote it.
+// By transformers' model_type, as `tools/reference transformers` wrote them.
+inline const std::vector<std::string> kRecordedModels = {
+    "gpt2",  "llama", "qwen2", "qwen3",  "mistral",     "smollm3", "granite",
+    "olmo2", "olmo3", "phi3",  "gemma2", "gemma3_text", "gpt_neox"};
+
 inline std::filesystem::path recorded_model(const std::string& name) {
   return std::filesystem::path(LOCKSTEP_SOURCE_DIR) / "tests/data/transformers" / name;
 }

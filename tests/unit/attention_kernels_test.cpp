@@ -20,6 +20,9 @@ struct PlainAttention {
     // The backward pass takes a softmax's mean gradient from the output, which 16 bits have rounded.
     const bool rounds = shape.out.precision != Precision::fp32;
     const Index length = shape.sequence, size = shape.head_size();
+    const double scale = shape.scoring.scale > 0 ? shape.scoring.scale : 1 / std::sqrt(size),
+                 cap = shape.scoring.cap;
+    const Index window = shape.scoring.window;
     for (Index head = 0; head < shape.samples() * shape.heads; ++head) {
       const Index top = head / shape.heads * length, left = head % shape.heads * size;
       const Index kv_left = head % shape.heads * in.k.cols / in.q.cols * size;
@@ -35,9 +38,17 @@ struct PlainAttention {
       Doubles d_score = multiply(cut(d_out), transpose(cut(in.v)));
       for (Index i = 0; i < length; ++i) {
         const auto kept = [&](Index j) { return shape.dropout.factor(head * length + i, j); };
-        const auto sees = [&](Index j) { return first_visible[top + i] <= j && j <= i; };
+        const auto sees = [&](Index j) {
+          return first_visible[top + i] <= j && j <= i && (window == 0 || i - j < window);
+        };
+        std::vector<double> slope(length);
+        for (Index j = 0; j < length; ++j) {
+          const double bent = cap > 0 ? std::tanh(scale * p(i, j) / cap) : 0;
+          slope[j] = scale * (1 - bent * bent);
+          p(i, j) = cap > 0 ? cap * bent : scale * p(i, j);
+        }
         double sum = 0, mean_gradient = 0;
-        for (Index j = 0; j < length; ++j) sum += p(i, j) = sees(j) ? std::exp(p(i, j) / std::sqrt(size)) : 0;
+        for (Index j = 0; j < length; ++j) sum += p(i, j) = sees(j) ? std::exp(p(i, j)) : 0;
         for (Index j = 0; j < length; ++j) mean_gradient += (p(i, j) /= sum) * (d_score(i, j) *= kept(j));
         if (rounds) {
           const double* const row = &stored_out.values[(top + i) * out.cols + left];
@@ -45,7 +56,7 @@ struct PlainAttention {
               std::inner_product(row, row + size, &d_out.values[(top + i) * out.cols + left], 0.0);
         }
         for (Index j = 0; j < length; ++j) {
-          d_score(i, j) = p(i, j) * (d_score(i, j) - mean_gradient) / std::sqrt(size);
+          d_score(i, j) = p(i, j) * (d_score(i, j) - mean_gradient) * slope[j];
           p(i, j) *= kept(j);
         }
       }
@@ -60,6 +71,7 @@ struct PlainAttention {
 struct Case {
   Index samples, sequence, heads, kv_heads, size;
   Index document;  // the mean length, or 0 for no mask
+  ops::Scoring scoring;
 };
 
 std::vector<std::int32_t> document_starts(std::mt19937& generator, const Case& shape) {
@@ -88,8 +100,11 @@ TEST_P(Kernel, Attention) {
                             {2, 140, 2, 1, 4, 9},
                             {1, 67, 2, 2, 3, 2},
                             {1, 420, 1, 1, 6, 200},
-                            {1, 330, 2, 1, 2, 90}}) {
-    const auto [samples, sequence, heads, kv_heads, size, document] = shape;
+                            {1, 330, 2, 1, 2, 90},
+                            {1, 300, 1, 1, 5, 0, {.window = 70}},
+                            {1, 140, 2, 1, 4, 50, {0.7, 3, 9}},
+                            {1, 67, 2, 2, 3, 0, {.cap = 50, .window = 2}}}) {
+    const auto [samples, sequence, heads, kv_heads, size, document, scoring] = shape;
     SCOPED_TRACE(fmt::format("sequence {}, head size {}", sequence, size));
     const Index rows = samples * sequence, cols = heads * size, kv_cols = kv_heads * size;
     const ops::Qkv<Doubles> in{random(rows, cols, 2), random(rows, kv_cols), random(rows, kv_cols)};
@@ -107,7 +122,9 @@ TEST_P(Kernel, Attention) {
                                    drops ? dropout : ops::Dropout{},
                                    out,
                                    log_sum.row(),
-                                   document > 0 ? first_visible : ops::TokenIds{}};
+                                   document > 0 ? first_visible : ops::TokenIds{},
+                                   0,
+                                   scoring};
     kernels().attention_forward(attention);
     kernels().attention_backward(attention, OnDevice(d_out, precision), {d_q, d_k, d_v}, scratch.row());
 
@@ -137,8 +154,15 @@ struct AlignedAttention {
     const OnDevice scratch =
         aligned({1, ops::attention_scratch(rows, shape.heads, shape.kv_heads, shape.size, out.precision())},
                 Precision::fp32);
-    const ops::Attention attention{
-        {inputs.q, inputs.k, inputs.v}, shape.sequence, shape.heads, dropout, out, log_sum.row()};
+    const ops::Attention attention{{inputs.q, inputs.k, inputs.v},
+                                   shape.sequence,
+                                   shape.heads,
+                                   dropout,
+                                   out,
+                                   log_sum.row(),
+                                   {},
+                                   0,
+                                   shape.scoring};
     kernels.attention_forward(attention);
     kernels.attention_backward(attention, gradient, {d.q, d.k, d.v}, scratch.row());
     return attention;
@@ -153,7 +177,9 @@ TEST_P(Kernel, AttentionOfAlignedRows) {
   if (GetParam().target == ops::Target::cpu) GTEST_SKIP() << "only libraries mind alignment";
   const double tolerance = is_cuda() ? kRounding + 4 * unit_roundoff(precision) : kRounding;
   std::vector<Case> shapes = {{2, 36, 4, 2, 8}};
-  if (is_cuda()) shapes.insert(shapes.end(), {{2, 128, 2, 2, 64}, {1, 200, 2, 1, 128}});
+  if (is_cuda())
+    shapes.insert(shapes.end(),
+                  {{2, 128, 2, 2, 64}, {1, 200, 2, 1, 128}, {1, 256, 2, 1, 64, 0, {0.1, 0, 33}}});
   for (const Case& shape : shapes) {
     const Index rows = shape.samples * shape.sequence;
     const Index cols = shape.heads * shape.size, kv_cols = shape.kv_heads * shape.size;

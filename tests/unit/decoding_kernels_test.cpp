@@ -61,9 +61,11 @@ TEST_P(DecodingKernels, FewRowsOfAProductHaveTheBitsOfMany) {
 // Two sequences with the same keys and values, whose caches begin as NaN.
 class CacheCase {
  public:
-  CacheCase(Index length, Index kv_heads, Index group, Index size, Precision precision, std::mt19937& random)
+  CacheCase(Index length, Index kv_heads, Index group, Index size, Precision precision, std::mt19937& random,
+            ops::Scoring scoring = {}, Index capacity = 0)
       : group_(group),
-        shape_{2, kv_heads, round_up(length, ops::kCacheBlock), size},
+        scoring_(scoring),
+        shape_{2, kv_heads, round_up(capacity > 0 ? capacity : length, ops::kCacheBlock), size},
         q_(random_matrix(random, length, kv_heads * group * size, 2, precision)),
         k_(random_matrix(random, length, kv_heads * size, 1, precision)),
         v_(random_matrix(random, length, kv_heads * size, 1, precision)),
@@ -88,7 +90,8 @@ class CacheCase {
                               indices.slice({tokens, 2 * tokens}),
                               shape_,
                               cache_,
-                              out});
+                              out,
+                              scoring_});
     return out;
   }
 
@@ -100,10 +103,13 @@ class CacheCase {
       const Index col = i % out.cols;
       const Index kv_col = col / size / group_ * size;
       double total = 0;
-      for (Index key = 0; key <= position; ++key) {
+      for (Index key = scoring_.window > 0 ? std::max<Index>(position + 1 - scoring_.window, 0) : 0;
+           key <= position; ++key) {
         double dot = 0;
         for (Index c = 0; c < size; ++c) dot += q_(position, col + c) * k_(key, kv_col + c);
-        const double weight = std::exp(dot / std::sqrt(size));
+        const double score = dot / std::sqrt(size);
+        const double weight =
+            std::exp(scoring_.cap > 0 ? scoring_.cap * std::tanh(score / scoring_.cap) : score);
         for (Index c = 0; c < size; ++c) out.values[i + c] += weight * v_(key, kv_col + c);
         total += weight;
       }
@@ -114,6 +120,7 @@ class CacheCase {
 
  private:
   Index group_;
+  ops::Scoring scoring_;
   ops::CacheShape shape_;
   Doubles q_, k_, v_;
   OnDevice cache_;
@@ -143,6 +150,24 @@ TEST_P(DecodingKernels, CachedAttentionMatchesItsDefinitionInAnyCompany) {
       }
     }
   }
+}
+
+TEST_P(DecodingKernels, AWindowNeedsOnlyARingAndHasTheBitsOfAWholeCache) {
+  constexpr std::int32_t kLength = 600, kPass = 25;
+  std::mt19937 random(4), same(4);
+  const ops::Scoring scoring{.cap = 4, .window = 39};
+  const CacheCase whole(kLength, 1, 2, 6, Precision::fp32, random, scoring);
+  const CacheCase ring(kLength, 1, 2, 6, Precision::fp32, same, scoring, scoring.window + kPass);
+  std::vector<std::int32_t> all(kLength);
+  std::iota(all.begin(), all.end(), 0);
+  const OnDevice at_once = whole.attend(kernels(), std::vector(kLength, 1), all);
+  EXPECT_LT(relative_error(at_once, whole.definition(all)), 1e-5);
+  std::vector<double> in_passes;
+  for (auto first = all.begin(); first != all.end(); first += kPass) {
+    const Doubles some = ring.attend(kernels(), std::vector(kPass, 1), {first, first + kPass}).read();
+    in_passes.insert(in_passes.end(), some.values.begin(), some.values.end());
+  }
+  EXPECT_EQ(in_passes, at_once.read().values);
 }
 
 // The portable kernel takes 1024 positions at a time.

@@ -67,7 +67,7 @@ void export_to(const fs::path& directory, const SavedModel& model, Index shard_b
 
 TEST(SavedModel, GivesAnyRangeOfAParameter) {
   std::mt19937 random(1);
-  for (const char* name : {"gpt2", "llama", "qwen2"}) {
+  for (const std::string& name : kRecordedModels) {
     const SavedModel model = open_directory(recorded_model(name));
     const model::ParameterList parameters = model::make_model(model.settings()).parameters;
     for (int trial = 0; trial < 300; ++trial) {
@@ -111,21 +111,90 @@ TEST(Config, FollowsTheKeysThatOverrideOthersInTransformers) {
   EXPECT_NO_THROW(settings_with("qwen2", R"({"sliding_window": 8, "layer_types": null})"));
 }
 
+// As published files have them, which leave much to transformers' defaults.
+TEST(Config, FillsInWhatTransformersWould) {
+  for (
+      const auto& [type, members, key, value] : std::vector<std::array<std::string, 4>>{
+          {"qwen3", "", "head_size", "128"},
+          {"qwen3", R"("sliding_window": 8,)", "window", "0"},
+          {"qwen3", R"("use_sliding_window": true, "max_window_layers": 6,)", "window_layers",
+           "0,0,0,0,0,0,1,1"},
+          {"qwen2", R"("use_sliding_window": true,)", "window", "0"},
+          {"mistral", "", "window", "4096"},
+          {"mistral", "", "kv_heads", "8"},
+          {"mistral", R"("sliding_window": null,)", "window", "0"},
+          {"smollm3", "", "rotary_layers", "1,1,1,0"},
+          {"smollm3", R"("use_sliding_window": true, "sliding_window": 8,)", "window_layers", "0,0,0,1"},
+          {"granite", "", "attention_multiplier", "1"},
+          {"olmo3", R"("rope_theta": 9,)", "window_rotary_theta", "500000"},
+          {"olmo3", "", "window_layers", "1,1,1,0"},
+          {"phi3", R"("auto_map": {"AutoModel": "own.Model"}, "partial_rotary_factor": 0.5,)", "rotary_share",
+           "0.5"},
+          {"phi3",
+           R"("max_position_embeddings": 16384, "rope_scaling": {"type": "su", "short_factor": [1, 1], "long_factor": [2, 3]},)",
+           "rotary_factor", "4"},
+          {"gemma2", "", "attention_multiplier", "0.0625"},
+          {"gemma2", "", "padding_id", "0"},
+          {"gemma2", R"("final_logit_softcapping": null,)", "logit_cap", "0"},
+          {"gemma3_text", R"("attn_logit_softcapping": 50,)", "attention_cap", "0"},
+          {"gemma3_text", R"("rope_local_base_freq": 77, "rope_theta": 9,)", "window_rotary_theta", "77"},
+          {"gemma3_text", "", "window_layers", "1,1,1,1,1,0"},
+          {"gpt_neox", R"("rotary_pct": 0.5, "rotary_emb_base": 77,)", "rotary_theta", "77"},
+          {"llama", R"("pad_token_id": -1,)", "padding_id", "99"},
+          {"llama", R"("rope_scaling": {"type": "dynamic", "factor": 2},)", "max_positions", "4096"},
+          {"llama", R"("rope_scaling": {"type": "yarn", "factor": 9, "mscale": 2, "mscale_all_dim": 2},)",
+           "rotary_multiplier", "1"}}) {
+    const auto config = nlohmann::json::parse(
+        fmt::format(R"({{{} "model_type": "{}", "num_hidden_layers": 8, "hidden_size": 128,
+        "num_attention_heads": 32, "intermediate_size": 9, "vocab_size": 100}})",
+                    members, type));
+    EXPECT_EQ(interchange::read_config({config, "config.json"}, type).values.at("model." + key), value)
+        << type << members;
+  }
+}
+
+TEST(Directory, TakesTheTextOfAGemmaThatAlsoSees) {
+  for (const std::string prefix : {"language_model.model.", "model.language_model."}) {
+    const Copy copy("gemma3_text");
+    const SavedModel text = open_directory(recorded_model("gemma3_text"));
+    const nlohmann::json config = {
+        {"model_type", "gemma3"},
+        {"architectures", {"Gemma3ForConditionalGeneration"}},
+        {"text_config", nlohmann::json::parse(read_file(copy.path() / "config.json"))}};
+    std::ofstream(copy.path() / "config.json") << config;
+    copy.change_tensors([&](RawTensors& tensors) {
+      for (const auto& [name, tensor] : std::exchange(tensors, {})) tensors[prefix + name.substr(6)] = tensor;
+      tensors["vision_tower.norm.weight"] = tensors["model.multi_modal_projector.weight"] =
+          tensors.begin()->second;
+    });
+    EXPECT_EQ(copy.open().shape.values, text.shape.values);
+    EXPECT_EQ(all_weights(copy.open()), all_weights(text));
+  }
+}
+
 TEST(Config, RefusesByNameWhatItWouldComputeDifferently) {
   for (const auto& [name, patch, words] : std::vector<std::array<std::string, 3>>{
-           {"llama", R"({"model_type": "mistral"})", R"("model_type" = "mistral")"},
+           {"llama", R"({"model_type": "mamba"})", R"("model_type" = "mamba")"},
            {"llama", R"({"architectures": ["LlamaForSequenceClassification"]})", "SequenceClassification"},
-           {"llama", R"({"rope_parameters": {"rope_type": "yarn"}})",
-            R"("rope_type" = "yarn" is not supported)"},
-           {"llama", R"({"rope_scaling": {"type": "linear", "factor": 2}})", R"("type" = "linear")"},
+           {"llama", R"({"rope_parameters": {"rope_type": "axial"}})",
+            R"("rope_type" = "axial" is not supported)"},
+           {"phi3", R"({"rope_scaling": {"type": "linear", "factor": 2}})", R"("type" = "linear")"},
+           {"phi3", R"({"rope_parameters": {"long_factor": [1]}})", R"("long_factor": model.longrope_long)"},
+           {"phi3", R"({"layer_types": ["full_attention", "sliding_attention"]})", "layer_types"},
+           {"gemma2", R"({"use_bidirectional_attention": true})", "use_bidirectional_attention"},
+           {"gemma2", R"({"layer_types": ["full_attention", "linear_attention"]})",
+            "for each of the 2 layers"},
+           {"gemma3_text", R"({"rope_parameters": {"sliding_attention": {"rope_type": "yarn"}}})",
+            "sliding_attention"},
+           {"smollm3", R"({"no_rope_layers": [1]})", "no_rope_layers"},
+           {"olmo2", R"({"auto_map": {"AutoModel": "own.Model"}})", "auto_map"},
            {"llama", R"({"rope_parameters": {"factor": null}})", R"("factor" is missing)"},
            {"llama", R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
-           {"llama", R"({"hidden_act": "gelu"})", R"("hidden_act" = "gelu")"},
+           {"llama", R"({"hidden_act": "relu"})", R"("hidden_act" = "relu")"},
            {"llama", R"({"quantization_config": {"bits": 4}})", "quantization_config"},
            {"llama", R"({"num_hidden_layers": 1e12})", R"("num_hidden_layers": model.layers = )"},
            {"llama", R"({"num_key_value_heads": 3})", R"("num_key_value_heads": model.kv_heads = 3)"},
            {"llama", R"({"hidden_size": "wide"})", R"("hidden_size" = "wide" must be a number)"},
-           {"qwen2", R"({"use_sliding_window": true})", "use_sliding_window"},
            {"qwen2", R"({"layer_types": ["full_attention", "sliding_attention"]})", "layer_types"},
            {"gpt2", R"({"scale_attn_by_inverse_layer_idx": true})", "scale_attn_by_inverse_layer_idx"},
            {"gpt2", R"({"scale_attn_weights": false})", "scale_attn_weights"},
@@ -244,7 +313,7 @@ TEST(Directory, VerificationFindsAWeightThatIsNotFinite) {
 }
 
 TEST(Export, ReturnsTheTensorsAndSettingsThatWereImported) {
-  for (const char* name : {"gpt2", "llama", "qwen2"}) {
+  for (const std::string& name : kRecordedModels) {
     for (const Index shard_bytes : {1 << 30, 12'000}) {
       const Copy copy(name);
       patch_json(copy.path() / "generation_config.json",
@@ -306,14 +375,16 @@ TEST(Export, WritesAnArchitectureThatReadsBackAsTheModel) {
   EXPECT_EQ(type_of({"family=llama", "biases=mlp", "rotary_low_frequency=2"}), "llama");
   EXPECT_EQ(type_of({"family=llama", "biases=qkv"}), "qwen2");
   EXPECT_EQ(type_of({"norm=rms", "positions=rotary", "activation=swiglu"}), "llama");
-  EXPECT_THAT(
-      type_of({"positions=rotary"}),
-      HasSubstr(
-          "gpt2 needs model.positions = learned; llama needs model.activation = swiglu, model.norm = rms;"));
+  EXPECT_EQ(type_of({"positions=rotary"}), "gpt_neox");
+  EXPECT_EQ(type_of({"family=llama", "window=4"}), "mistral");
+  EXPECT_EQ(type_of({"family=llama", "logit_divisor=2"}), "granite");
+  EXPECT_EQ(type_of({"family=llama", "head_size=8", "rotary_share=0.5"}), "phi3");
+  EXPECT_EQ(type_of({"family=gemma2", "window=0"}), "gemma2");
+  EXPECT_EQ(type_of({"family=olmo3", "window_rotary_theta=0"}), "olmo3");
+  EXPECT_THAT(type_of({"family=qwen3", "logit_cap=9"}), HasSubstr("qwen3 needs model.logit_cap = 0;"));
+  EXPECT_THAT(type_of({"positions=rotary", "kv_heads=2"}), HasSubstr("; gpt_neox needs model.kv_heads = 4"));
   EXPECT_THAT(type_of({"kv_heads=2"}), HasSubstr("gpt2 needs model.kv_heads = 4;"));
-  EXPECT_THAT(type_of({"family=llama", "head_size=8", "rotary_share=0.5"}),
-              HasSubstr("llama needs model.rotary_share = 1;"));
-  EXPECT_THAT(type_of({"family=llama", "hidden=25", "head_size=6"}),
+  EXPECT_THAT(type_of({"family=gemma2", "hidden=25", "head_size=6"}),
               HasSubstr("model.heads = 4 does not divide"));
 }
 
@@ -324,8 +395,9 @@ input::Parameters starting_from(const std::string& name, std::vector<std::string
 }
 
 TEST(ModelFrom, GivesTheShapeKeysTheirDefaults) {
-  for (const char* name : {"gpt2", "llama", "qwen2"}) {
-    const input::Parameters parameters = starting_from(name, {"--model.layers=2.0", "--model.dropout=0.25"});
+  for (const std::string& name : kRecordedModels) {
+    const input::Parameters parameters =
+        starting_from(name, {"--model.vocabulary=257.0", "--model.dropout=0.25"});
     EXPECT_EQ(parameters.shape().values, open_directory(recorded_model(name)).shape.values);
     EXPECT_EQ(parameters.job().model.attention_dropout, 0.25);
     // A checkpoint's input is read without the source.
@@ -353,6 +425,19 @@ TEST(ModelFrom, RefusesContradictions) {
           .model;
   EXPECT_EQ(longer.rotary_theta, 1e6);
   EXPECT_EQ(longer.max_positions, 64);
+
+  // Another scaling takes nothing over from the old one.
+  const std::vector<std::string> yarn = {"--model.rotary_scaling=yarn",
+                                         "--run.allow_changes=model.rotary_scaling"};
+  EXPECT_THAT([&] { starting_from("llama", yarn); },
+              is_refused_with("needs model.rotary_original_positions"));
+  EXPECT_NEAR(starting_from("qwen3", {"--model.rotary_factor=4", "--run.allow_changes=model.rotary_factor"})
+                  .job()
+                  .model.rotary_multiplier,
+              1.1386, 1e-4);
+  EXPECT_EQ(
+      starting_from("gemma2", {"--model.window=0", "--run.allow_changes=model.window"}).job().model.window,
+      0);
 }
 
 }  // namespace

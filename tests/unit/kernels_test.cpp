@@ -87,7 +87,7 @@ TEST_P(Kernel, ConversionOfManyRows) {
 TEST_P(Kernel, DropoutMasksAreIndependentAndAtTheirRate) {
   const Index n = 500;
   const OnDevice x(Doubles{n, n, std::vector<double>(n * n, 1)}, precision);
-  kernels().dropout(dropout, x, x);
+  kernels().dropout(dropout, x, {}, x);
   const Doubles factors = x.read();
   EXPECT_EQ(factors.values, tabulate(n, n, [&](Index r, Index c) {
                               return rounded(dropout.factor(r, c), precision);

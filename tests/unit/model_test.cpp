@@ -136,7 +136,15 @@ TEST(Model, RefusesKeysThatDoNotGoTogether) {
       {{"family=llama", "rotary_share=0.1"}, "model.rotary_share = 0.1 leaves 0"},
       {{"family=llama", "head_size=514"}, "from 2 to 512"},
       {{"family=llama", "rotary_low_frequency=4"}, "is not above model.rotary_low_frequency = 4"},
-      {{"family=bert"}, "use convnet, gpt, llama or qwen2"}};
+      {{"family=llama", "window_layers=1,0"},
+       "is only for models with a window; remove it, or change model.window"},
+      {{"family=gemma2", "window_layers=0"}, "set model.window = 0 instead"},
+      {{"family=llama", "yarn_beta_fast=3"}, "is only for yarn; remove it, or change model.rotary_scaling"},
+      {{"family=llama", "rotary_scaling=yarn"}, "needs model.rotary_original_positions"},
+      {{"family=llama", "head_size=4", "rotary_scaling=longrope", "rotary_original_positions=4",
+        "longrope_short=1,2", "longrope_long=1"},
+       "has 1 numbers; give one for each of the 2 pairs"},
+      {{"family=bert"}, "use convnet, gemma2, gemma3_text, gpt, gpt_neox, granite, llama, mistral,"}};
   for (const auto& mistake : mistakes) {
     EXPECT_THAT([&] { job_with(mistake.first); },
                 ::testing::ThrowsMessage<InputError>(HasSubstr(mistake.second)));

@@ -100,6 +100,8 @@ double plain_activation(ops::Activation activation, double z, double gate) {
   if (activation == gelu_tanh)
     return z / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (z + 0.044715 * z * z * z)));
   if (activation == gelu) return z / 2 * (1 + std::erf(z / std::sqrt(2)));
+  if (activation == geglu_tanh || activation == geglu)
+    return plain_activation(activation == geglu ? gelu : gelu_tanh, gate, 0) * z;
   if (activation == squared_relu) return z > 0 ? z * z : 0;
   return gate / (1 + std::exp(-gate)) * z;
 }
@@ -126,14 +128,18 @@ TEST_P(Kernel, ProductEpilogues) {
     run({.residual = side, .dropout = dropout});
     EXPECT_LT(error(out, [&](Index i, Index j) { return other(i, j) + affine(i, j) * dropout.factor(i, j); }),
               tolerance);
+    for (const float cap : {6.0F, 30.0F}) {
+      run({.cap = cap});
+      EXPECT_LT(error(out, [&](Index i, Index j) { return cap * std::tanh(affine(i, j) / cap); }), tolerance);
+    }
 
     using enum ops::Activation;
-    for (const ops::Activation activation : {gelu_tanh, gelu, squared_relu, swiglu}) {
+    for (const ops::Activation activation : {gelu_tanh, gelu, squared_relu, swiglu, geglu_tanh, geglu}) {
       SCOPED_TRACE(static_cast<int>(activation));
       const auto f = [&](double z, double gate) { return plain_activation(activation, z, gate); };
       const Doubles gates = random(m, n, 4);
       const OnDevice z(other, precision), activated(m, n, precision), device_gates(gates, precision);
-      const Tensor gate = activation == swiglu ? device_gates : Tensor{};
+      const Tensor gate = ops::is_gated(activation) ? device_gates : Tensor{};
       run({.activated = activated, .activation = activation, .gate = gate});
       EXPECT_LT(error(out, affine), tolerance);
       EXPECT_LT(error(activated, [&](Index i, Index j) { return f(affine(i, j), gates(i, j)); }), tolerance);
@@ -149,10 +155,47 @@ TEST_P(Kernel, ProductEpilogues) {
       };
       EXPECT_LT(error(out, gradient_along(1, 0)), tolerance);
       EXPECT_LT(error(z, [&](Index i, Index j) { return f(other(i, j), gates(i, j)); }), tolerance);
-      if (activation == swiglu) {
+      if (ops::is_gated(activation)) {
         EXPECT_LT(error(device_gates, gradient_along(0, 1)), tolerance);
       }
     }
+  }
+}
+
+// Thin enough to be fused, or not, and beside one slice of the depth or several.
+TEST_P(Kernel, ProductsWithAThinTerm) {
+  for (const auto [m, k, n, rank] :
+       {std::array<Index, 4>{17, 9, 83, 3}, {40, 1100, 200, 16}, {7, 20, 2100, 5}, {9, 33, 70, 101}}) {
+    const Doubles a = random(m, k), b = random(k, n), u = random(m, rank), v = random(rank, n),
+                  bias = random(1, n), other = random(m, n);
+    const Doubles wide = multiply(a, b), thin = multiply(u, v);
+    const OnDevice device_a(a, precision), device_b(b, precision), device_u(u, precision),
+        plain_v(v, precision), turned_v(transpose(v), precision), device_bias(bias, precision),
+        side(other, precision), out(m, n, precision);
+    const double tolerance = epilogue_rounding() + unit_roundoff(precision);
+    ops::Product product{.a = ops::plain(device_a),
+                         .b = ops::plain(device_b),
+                         .out = out,
+                         .bias = device_bias,
+                         .epilogue = {.residual = side},
+                         .thin_a = device_u,
+                         .thin_b = ops::transposed(turned_v)};
+    kernels().matmul(product);
+    EXPECT_LT(relative_error(out, tabulate(m, n,
+                                           [&](Index i, Index j) {
+                                             return wide(i, j) + thin(i, j) + bias(0, j) + other(i, j);
+                                           })),
+              tolerance);
+    kernels().matmul({.a = product.a,
+                      .b = product.b,
+                      .out = side,
+                      .accumulate = true,
+                      .thin_a = device_u,
+                      .thin_b = ops::plain(plain_v)});
+    EXPECT_LT(
+        relative_error(
+            side, tabulate(m, n, [&](Index i, Index j) { return wide(i, j) + thin(i, j) + other(i, j); })),
+        tolerance);
   }
 }
 

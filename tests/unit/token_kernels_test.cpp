@@ -64,9 +64,9 @@ TEST_P(Kernel, RotationEvenAtFarPositions) {
       }
     }
     const OnDevice in_place(x, precision);
-    kernels().rotate(rotation, Ids(positions), /*backwards=*/false, in_place);
+    kernels().rotate(rotation, {Ids(positions)}, /*backwards=*/false, in_place);
     EXPECT_LT(relative_error(in_place, turned), 1e-6) << size;
-    kernels().rotate(rotation, Ids(positions), /*backwards=*/true, in_place);
+    kernels().rotate(rotation, {Ids(positions)}, /*backwards=*/true, in_place);
     EXPECT_LT(relative_error(in_place, x), std::max(1e-6, 2 * unit_roundoff(precision))) << size;
   }
 }
@@ -84,7 +84,7 @@ TEST_P(Kernel, Embedding) {
   EXPECT_EQ(relative_error(x, tabulate(6, 19, [&](Index t, Index h) { return tokens(ids[t], h); })), 0);
 
   for (const bool accumulate : {true, false}) {
-    kernels().embed_backward(Ids(ids), 0, OnDevice(d_x, precision), d_table, accumulate);
+    kernels().embed_backward({Ids(ids)}, OnDevice(d_x, precision), d_table, accumulate);
     Doubles expected = accumulate ? tokens : Doubles{300, 19};
     for (Index i = 0; i < 6 * 19; ++i) expected(ids[i / 19], i % 19) += d_x.values[i];
     EXPECT_LT(relative_error(d_table, expected), kRounding);
@@ -101,7 +101,7 @@ TEST_P(Kernel, EmbeddingInAPartOfTheTable) {
                 x, tabulate(6, 19, [&](Index t, Index h) { return is_held(t) ? rows(ids[t] - 10, h) : 0; })),
             0);
 
-  kernels().embed_backward(Ids(ids), 10, OnDevice(d_x, precision), d_table, /*accumulate=*/false);
+  kernels().embed_backward({Ids(ids), {}, 10}, OnDevice(d_x, precision), d_table, /*accumulate=*/false);
   Doubles expected{5, 19};
   for (Index i = 0; i < 6 * 19; ++i) {
     if (is_held(i / 19)) expected(ids[i / 19] - 10, i % 19) += d_x.values[i];

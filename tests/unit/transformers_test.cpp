@@ -1,4 +1,4 @@
-// Tiny GPT-2, Llama and Qwen2 models against values from transformers, which
+// A tiny model of each family against values from transformers, which
 // `tools/reference transformers` wrote.
 #include <functional>
 #include <numeric>
@@ -63,11 +63,13 @@ std::vector<float> loss_of_every_target(const SavedModel& saved, const std::vect
     for (Index t = 0; t < std::ssize(all); ++t) all[t] = static_cast<std::int32_t>(id_of_token(t));
     return pool.copy_of(all);
   };
-  const model::MicroBatch batch{
-      .fields = {ids([&](Index t) { return std::lround(tokens[t % kSequence]); }),
-                 ids([](Index t) { return t / kSequence; }), ids([](Index t) { return t % kSequence; }),
-                 ids([](Index /*t*/) { return 0; })},
-      .metrics = {pool.copy_of(losses).data, 1, std::ssize(losses)}};
+  const model::MicroBatch batch{.fields = {ids([&](Index t) { return std::lround(tokens[t % kSequence]); }),
+                                           ids([](Index t) { return t / kSequence; }),
+                                           ids([](Index t) { return t % kSequence; }),
+                                           ids([](Index /*t*/) { return 0; }),
+                                           {},
+                                           ids([](Index /*t*/) { return kSequence; })},
+                                .metrics = {pool.copy_of(losses).data, 1, std::ssize(losses)}};
   Memory input;
   for (const auto& unit : model.units) {
     const model::Footprint footprint = unit->footprint();
@@ -89,7 +91,7 @@ using Transformers = EachBackEnd;
 LOCKSTEP_FOR_EACH_BACK_END(Transformers);
 
 TEST_P(Transformers, AgreesOnLogits) {
-  for (const char* name : {"gpt2", "llama", "qwen2"}) {
+  for (const std::string& name : kRecordedModels) {
     const SavedModel saved = interchange::open_directory(recorded_model(name));
     const RawTensors outputs = read_tensors(recorded_model(name) / "outputs.safetensors");
     const std::vector<float> logits = outputs.at("logits").floats();
@@ -107,8 +109,8 @@ TEST_P(Transformers, AgreesOnLogits) {
   }
 }
 
-TEST_P(Transformers, AgreesOnTheLossAndEveryGradient) {
-  for (const char* name : {"gpt2", "llama", "qwen2"}) {
+TEST_P(Transformers, AgreesOnEveryGradientAndOnTheLossesOfSeveralSteps) {
+  for (const std::string& name : kRecordedModels) {
     SCOPED_TRACE(name);
     const SavedModel saved = interchange::open_directory(recorded_model(name));
     const Scratch as_model;
@@ -119,12 +121,14 @@ TEST_P(Transformers, AgreesOnTheLossAndEveryGradient) {
     const std::vector<float> recorded = outputs.at("tokens").floats();
     const std::vector<std::int32_t> tokens(recorded.begin(), recorded.end());
 
-    // With these, the first moment after one update is the gradient.
-    const Job job = input::Parameters("", "test",
-                                      {"--model.from=saved", "--model.sequence=19", "--data.path=unused",
-                                       "--train.steps=1", "--train.global_batch=2", "--optimizer.lr=0",
-                                       "--optimizer.beta1=0", "--optimizer.clip=0"},
-                                      [&](const Job& /*job*/) { return saved.shape; })
+    // The first moment after one update is a tenth of the gradient.
+    const Job job = input::Parameters(
+                        "", "test",
+                        {"--model.from=saved", "--model.sequence=19", "--data.path=unused", "--train.steps=4",
+                         "--train.global_batch=2", "--optimizer.lr=1e-2", "--optimizer.schedule=constant",
+                         "--optimizer.warmup_steps=0", "--optimizer.beta1=0.9", "--optimizer.beta2=0.999",
+                         "--optimizer.epsilon=1e-3", "--optimizer.weight_decay=0", "--optimizer.clip=0"},
+                        [&](const Job& /*job*/) { return saved.shape; })
                         .job();
     const comm::Communicator self = comm::Communicator::self();
     const plan::Plan plan(job, 1, 0);
@@ -138,14 +142,21 @@ TEST_P(Transformers, AgreesOnTheLossAndEveryGradient) {
       sample.fill(std::span(tokens).subspan(number * (kSequence + 1), kSequence + 1));
     };
     const engine::Gradient gradient = engine.compute_gradient(read, {0, kSamples});
-    EXPECT_NEAR(gradient.loss / outputs.at("loss").floats().at(0), 1, 5e-7);
+    const std::vector<float> losses = outputs.at("losses").floats();
+    EXPECT_NEAR(gradient.loss / losses.at(0), 1, 5e-7);
     engine.update(gradient, {});
     ASSERT_EQ(parts.size(), gradients.weights.size());
     for (const zero::OwnedPart& part : parts) {
       const model::Parameter& parameter = plan.model.parameters[part.parameter];
       std::vector<float> actual(parameter.size());
       part.moments[0].read(0, actual);
+      for (float& value : actual) value *= 10;
       EXPECT_LT(relative_error(actual, floats_of(gradients, parameter)), 1e-5) << parameter.name;
+    }
+    for (Index step = 1; step < std::ssize(losses); ++step) {
+      const engine::Gradient next = engine.compute_gradient(read, {0, kSamples});
+      EXPECT_NEAR(next.loss / losses[step], 1, 1e-5) << "step " << step;
+      engine.update(next, {step, step * kSamples});
     }
   }
 }

@@ -2,8 +2,9 @@
 
 Each folder is what save_pretrained wrote, and two more files, computed in float64 and stored as float32:
 
-  outputs.safetensors      tokens [samples, sequence + 1], the first sample's logits, and the mean loss
-  gradients.safetensors    of that loss, under the weights' names
+  outputs.safetensors      tokens [samples, sequence + 1], the first sample's logits, the mean losses of four
+                           AdamW steps on those tokens, and the greedy ids after a prompt
+  gradients.safetensors    of the first loss, under the weights' names
 
 generation.json has what the Llama generates under each key of generation_config.json.
 
@@ -13,12 +14,20 @@ Needs torch and transformers.
 import argparse
 import shutil
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import save_file
-from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig, PretrainedConfig, Qwen2Config
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    GPT2Config,
+    LlamaConfig,
+    PretrainedConfig,
+    Qwen2Config,
+)
 
-from comparison.tiny_generation import record_generation
+from comparison.tiny_generation import PROMPT, record_generation
 
 SAMPLES = 2
 SEQUENCE = 19
@@ -62,6 +71,93 @@ MODELS = {
     ),
 }
 
+AWKWARD = COMMON | {
+    "num_hidden_layers": 2,
+    "hidden_size": 20,
+    "intermediate_size": 13,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 6,
+    "pad_token_id": 3,
+    "tie_word_embeddings": True,
+}
+YARN = {"rope_type": "yarn", "rope_theta": 30.0, "factor": 2.0, "original_max_position_embeddings": 16}
+# Between them they have every scaling, and the sequences outgrow each window and each original context.
+VARIANTS: dict[str, dict[str, Any]] = {
+    "qwen3": {
+        "rope_parameters": YARN | {"beta_fast": 2.0, "beta_slow": 0.3, "truncate": False},
+        "use_sliding_window": True,
+        "sliding_window": 5,
+        "max_window_layers": 1,
+        "attention_bias": True,
+    },
+    "mistral": {
+        "sliding_window": 7,
+        "max_position_embeddings": 16,
+        "rope_parameters": {"rope_type": "dynamic", "rope_theta": 50.0, "factor": 2.0},
+        "tie_word_embeddings": False,
+    },
+    "smollm3": {
+        "num_hidden_layers": 3,
+        "no_rope_layer_interval": 2,
+        "use_sliding_window": True,
+        "sliding_window": 4,
+    },
+    "granite": {
+        "embedding_multiplier": 3.0,
+        "attention_multiplier": 0.3,
+        "residual_multiplier": 0.7,
+        "logits_scaling": 1.5,
+        "mlp_bias": True,
+    },
+    "olmo2": {"num_attention_heads": 6, "num_key_value_heads": 3, "head_dim": 4},
+    "olmo3": {
+        "sliding_window": 6,
+        "layer_types": ["sliding_attention", "full_attention"],
+        "rope_parameters": {
+            "full_attention": YARN,
+            "sliding_attention": {"rope_type": "default", "rope_theta": 70.0},
+        },
+    },
+    "phi3": {
+        "hidden_size": 24,
+        "sliding_window": 15,
+        "original_max_position_embeddings": 12,
+        "rope_parameters": {
+            "rope_type": "longrope",
+            "rope_theta": 40.0,
+            "partial_rotary_factor": 0.75,
+            "short_factor": [1.0, 1.3],
+            "long_factor": [1.7, 4.0],
+        },
+    },
+    "gemma2": {
+        "sliding_window": 5,
+        "query_pre_attn_scalar": 3,
+        "attn_logit_softcapping": 2.0,
+        "final_logit_softcapping": 4.0,
+    },
+    "gemma3_text": {
+        "num_hidden_layers": 3,
+        "sliding_window": 5,
+        "sliding_window_pattern": 2,
+        "query_pre_attn_scalar": 7,
+        "rope_theta": 200.0,
+        "rope_local_base_freq": 20.0,
+        "rope_scaling": {"rope_type": "linear", "factor": 3.0},
+    },
+    "gpt_neox": {
+        "hidden_size": 21,
+        "num_attention_heads": 3,
+        "rotary_pct": 0.6,
+        "tie_word_embeddings": False,
+    },
+}
+for model_type, keys in VARIANTS.items():
+    ungrouped = ("num_key_value_heads", "head_dim") if model_type == "gpt_neox" else ()
+    given = {key: value for key, value in (AWKWARD | keys).items() if key not in ungrouped}
+    MODELS[model_type] = (AutoConfig.for_model(model_type, **given), torch.bfloat16, "1GB")
+
 
 def record(folder: Path, config: PretrainedConfig, dtype: torch.dtype, largest_shard: str) -> None:
     torch.manual_seed(1)
@@ -69,18 +165,36 @@ def record(folder: Path, config: PretrainedConfig, dtype: torch.dtype, largest_s
     # Large enough for attention to be uneven, and with no gain at 1 and no bias at 0.
     for name, weight in model.named_parameters():
         is_gain = weight.dim() == 1 and name.endswith("weight")
-        torch.nn.init.normal_(weight, mean=1 if is_gain else 0, std=0.25)
+        torch.nn.init.normal_(weight, mean=weight.mean().item() if is_gain else 0, std=0.25)
     shutil.rmtree(folder, ignore_errors=True)
     model.to(dtype).save_pretrained(folder, max_shard_size=largest_shard)
 
-    # Loaded anew, since the cast above has rounded the rotary frequencies too.
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float64).eval()
+    # Anew, since the cast above has rounded the rotary frequencies, and dynamic ones remember a long pass.
+    def load() -> Any:
+        return AutoModelForCausalLM.from_pretrained(
+            folder, dtype=torch.float64, attn_implementation="eager"
+        ).eval()
+
+    model = load()
     tokens = torch.randint(config.vocab_size, (SAMPLES, SEQUENCE + 1))
-    logits = model(tokens[:, :-1]).logits
-    loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
-    loss.backward()
-    outputs = {"tokens": tokens, "logits": logits[0], "loss": loss}
-    gradients = {name: weight.grad for name, weight in model.named_parameters()}
+    if config.pad_token_id is not None:
+        tokens[:, 2] = config.pad_token_id
+    prompt = torch.tensor([list(PROMPT.encode())])
+    greedy = load().generate(prompt, max_new_tokens=20, do_sample=False, repetition_penalty=3.0)
+    outputs = {"tokens": tokens, "greedy": greedy[0, prompt.numel() :]}
+    # A smaller epsilon would turn the rounding of a gradient near 0 into a whole step.
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2, betas=(0.9, 0.999), eps=1e-3, weight_decay=0)
+    losses = []
+    for step in range(4):
+        logits = model(tokens[:, :-1]).logits
+        losses.append(torch.nn.functional.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten()))
+        optimizer.zero_grad()
+        losses[-1].backward()
+        if step == 0:
+            outputs["logits"] = logits[0]
+            gradients = {name: weight.grad.clone() for name, weight in model.named_parameters()}
+        optimizer.step()
+    outputs["losses"] = torch.stack(losses)
     for name, tensors in {"outputs": outputs, "gradients": gradients}.items():
         stored = {key: tensor.detach().float().contiguous() for key, tensor in tensors.items()}
         save_file(stored, folder / f"{name}.safetensors")

@@ -54,10 +54,10 @@ class TimedKernels final : public ops::Kernels {
     time("norm, backward", {.bytes = 3 * bytes_of(x) + bytes_of(d_residual)},
          [&] { inner_.layer_norm_backward(norm, x, d_y, d_residual, d, scratch); });
   }
-  void rotate(const ops::Rotation& rotation, ops::TokenIds positions, bool backwards,
+  void rotate(const ops::Rotation& rotation, const ops::Places& places, bool backwards,
               Tensor x) const override {
     time("rotary positions", {.bytes = 2 * bytes_of(x)},
-         [&] { inner_.rotate(rotation, positions, backwards, x); });
+         [&] { inner_.rotate(rotation, places, backwards, x); });
   }
   void cached_attention(const ops::CachedAttention& attention) const override {
     inner_.cached_attention(attention);
@@ -74,10 +74,10 @@ class TimedKernels final : public ops::Kernels {
     time("embedding", {.bytes = (positions.table.empty() ? 2 : 3) * bytes_of(x)},
          [&] { inner_.embed_forward(tokens, positions, x); });
   }
-  void embed_backward(ops::TokenIds ids, Index first_id, ConstTensor d_x, Tensor d_table,
+  void embed_backward(const ops::Lookup& lookup, ConstTensor d_x, Tensor d_table,
                       bool accumulate) const override {
     time("embedding", {.bytes = 3 * bytes_of(d_x) + (accumulate ? 0 : bytes_of(d_table))},
-         [&] { inner_.embed_backward(ids, first_id, d_x, d_table, accumulate); });
+         [&] { inner_.embed_backward(lookup, d_x, d_table, accumulate); });
   }
   void gather_patches(const ops::Convolution& layer, ConstTensor x, Tensor patches) const override {
     time("patches", {.bytes = bytes_of(x) + bytes_of(patches)},
@@ -103,8 +103,9 @@ class TimedKernels final : public ops::Kernels {
   void mark_hits(ConstTensor logits, ops::TokenIds targets, Vector<float> hits) const override {
     time("loss", {.bytes = bytes_of(logits)}, [&] { inner_.mark_hits(logits, targets, hits); });
   }
-  void dropout(const ops::Dropout& dropout, ConstTensor x, Tensor y) const override {
-    time("dropout", {.bytes = 2 * bytes_of(x)}, [&] { inner_.dropout(dropout, x, y); });
+  void dropout(const ops::Dropout& dropout, ConstTensor x, ConstTensor residual, Tensor y) const override {
+    time("dropout", {.bytes = 2 * bytes_of(x) + bytes_of(residual)},
+         [&] { inner_.dropout(dropout, x, residual, y); });
   }
   void cross_entropy(Tensor logits, ops::TokenIds targets, float scale, Vector<float> losses) const override {
     time("loss", {.bytes = 2 * bytes_of(logits)},

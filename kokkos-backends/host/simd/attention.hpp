@@ -94,7 +94,8 @@ class Head {
                           number % attention.heads / attention.heads_per_group())),
         first_query_(number * attention.sequence),
         dropout_row_(attention.dropout_row(number / attention.heads, number % attention.heads)),
-        first_visible_(attention.first_visible.empty() ? nullptr : &attention.first_visible[rows_.begin]) {}
+        first_visible_(attention.first_visible.empty() ? nullptr : &attention.first_visible[rows_.begin]),
+        scoring_(attention.scoring) {}
 
   // [sequence, head size], of a tensor with the columns of the queries, or of the keys
   template <class TensorType>
@@ -108,7 +109,9 @@ class Head {
   // In log_sum, and among dropout's rows.
   Index first_query() const { return first_query_; }
   Index dropout_row() const { return dropout_row_; }
-  Index first_key(Index query) const { return first_visible_ == nullptr ? 0 : first_visible_[query]; }
+  Index first_key(Index query) const {
+    return scoring_.first_key(query, first_visible_ == nullptr ? 0 : first_visible_[query]);
+  }
 
  private:
   Range rows_;
@@ -117,6 +120,7 @@ class Head {
   Index first_query_;
   Index dropout_row_;
   const std::int32_t* first_visible_;
+  ops::Scoring scoring_;
 };
 
 // Up to kStrip consecutive queries of a head.
@@ -170,8 +174,8 @@ HWY_INLINE void mask_future(const ScoreTile& tile, float* scores) {
   }
 }
 
-// Does the same for keys of a document before their query's. Nearly all tiles have none.
-HWY_INLINE void mask_earlier_documents(const ScoreTile& tile, const Head& head, Range strip, float* scores) {
+// Does the same for keys before their query's document or window. Most tiles have none.
+HWY_INLINE void mask_past(const ScoreTile& tile, const Head& head, Range strip, float* scores) {
   const Floats never = splat(-std::numeric_limits<float>::infinity());
   const Index end = std::min(tile.keys.end, head.first_key(strip.end - 1));
   Index lane = 0;  // the first that cannot see the key
@@ -180,6 +184,27 @@ HWY_INLINE void mask_earlier_documents(const ScoreTile& tile, const Head& head, 
     for_each_vector(strip.size() - lane, [&](auto at) HWY_ATTR { at.store(never, scores + lane); });
   }
 }
+
+// A score is factor() times what apply() leaves of q . k.
+class SoftCap {
+ public:
+  SoftCap(float scale, float cap) : scale_(scale), cap_(cap) {}
+
+  bool is_on() const { return cap_ > 0; }
+  float factor() const { return is_on() ? cap_ : scale_; }
+  HWY_INLINE void apply(Matrix<float> dots) const {
+    for (Index row = 0; row < dots.rows && is_on(); ++row) {
+      float* const values = dots.row(row);
+      for_each_vector(dots.cols, [&](auto at) HWY_ATTR {
+        at.store(tanh(at.load(values) * splat(scale_ / cap_)), values);
+      });
+    }
+  }
+
+ private:
+  float scale_;
+  float cap_;
+};
 
 // The dropout factors of one key for a vector of a strip's queries.
 class StripDropout {

@@ -62,6 +62,7 @@ class BackwardStrip {
         head_(strip.head),
         strip_(strip.queries),
         size_(attention.head_size()),
+        cap_(attention.score_scale(), attention.scoring.cap),
         dropout_(attention.dropout, head_.dropout_row() + strip_.begin),
         products_(multiplier, kKeys, size_, buffers),
         q_rows_(products_.packed(ops::plain(part_of(attention.in.q)), buffers)),
@@ -94,8 +95,9 @@ class BackwardStrip {
       const ConstTensor v = head_.kv_of(attention_.in.v).slice_rows(tile.keys);
       products_.multiply(ops::plain(k), tile.in(q_.data, q_.rows), scores, false);
       products_.multiply(ops::plain(v), tile.in(d_out_.data, d_out_.rows), d_scores, false);
+      cap_.apply(scores);
       if (tile.masked) mask_future(tile, scores_);
-      mask_earlier_documents(tile, head_, strip_, scores_);
+      mask_past(tile, head_, strip_, scores_);
       for (Index lane = tile.first_lane; lane < tile.lanes; lane += kLanes) differentiate(tile.keys, lane);
 
       if (wanted.d_q) {
@@ -141,14 +143,16 @@ class BackwardStrip {
   // p * (d_p - sum of p * d_p over the query's keys), and the sum equals out . d_out.
   HWY_INLINE void differentiate(Range keys, Index lane) const {
     const Floats scale = splat(attention_.score_scale());
-    const Floats exponent_scale = splat(attention_.score_scale() * ops::kLog2E);
+    const Floats exponent_scale = splat(cap_.factor() * ops::kLog2E);
     const Floats log_sum = load(log_sum_ + lane);
     const Floats scaled_dot = load(out_dot_d_out_ + lane) * scale;
     const bool drops = attention_.dropout.active();
+    const bool is_capped = cap_.is_on();
     float* score = scores_ + lane;
     float* d_score = d_scores_ + lane;
     for (Index key = keys.begin; key < keys.end; ++key, score += kStrip, d_score += kStrip) {
-      const Floats probability = exp2(hn::MulSub(load(score), exponent_scale, log_sum));
+      const Floats given = load(score);
+      Floats probability = exp2(hn::MulSub(given, exponent_scale, log_sum));
       Floats weight = probability;
       Floats d_probability = load(d_score);
       if (drops) {
@@ -156,6 +160,8 @@ class BackwardStrip {
         weight *= kept;
         d_probability *= kept;
       }
+      // The floor is for a masked score, which is infinite.
+      if (is_capped) probability *= hn::Max(zeros(), hn::NegMulAdd(given, given, splat(1)));
       store(weight, score);
       store(probability * hn::MulSub(d_probability, scale, scaled_dot), d_score);
     }
@@ -167,6 +173,7 @@ class BackwardStrip {
   Head head_;
   Range strip_;
   Index size_;
+  SoftCap cap_;
   StripDropout dropout_;
   StripProducts products_;
   Matrix<float> q_rows_, d_out_rows_;  // [queries in words, head size]
@@ -216,7 +223,8 @@ void Kernels::attention_backward(const ops::Attention& attention, ConstTensor d_
       const Index own = task % strips;
       const Range own_keys = piece_of(attention.sequence, kStrip, own);
       run_strip(head, own, all_keys, {.d_q = true}, buffers);
-      for (Index strip = own; strip < strips; ++strip)
+      for (Index strip = own; strip < strips && Strip(attention, head, strip).keys().begin < own_keys.end;
+           ++strip)
         run_strip(head, strip, own_keys, {.d_k_and_d_v = true}, buffers);
       if (rounds) add_group(attention, d, scratch, head, own_keys);
     });

@@ -18,7 +18,7 @@ class ForwardStrip {
         head_(strip.head),
         strip_(strip.queries),
         size_(attention.head_size()),
-        scale_(attention.score_scale() * ops::kLog2E),
+        cap_(attention.score_scale(), attention.scoring.cap),
         dropout_(attention.dropout, head_.dropout_row() + strip_.begin),
         products_(multiplier, kKeys, size_, buffers),
         scores_(buffers.take(kKeys * kStrip)),
@@ -48,8 +48,9 @@ class ForwardStrip {
           hints.add_rows(next.head.kv_of(tensor), next.opening_keys());
       }
       products_.multiply(ops::plain(k.slice_rows(tile.keys)), tile.in(q_.data, q_.rows), scores, false);
+      cap_.apply(scores);
       if (tile.masked) mask_future(tile, scores_);
-      mask_earlier_documents(tile, head_, strip_, scores_);
+      mask_past(tile, head_, strip_, scores_);
       for (Index lane = tile.first_lane; lane < tile.lanes; lane += kLanes) weigh(tile.keys, lane);
       products_.multiply(ops::transposed(v.slice_rows(tile.keys)), products_.as_right(scores),
                          tile.in(out_, size_), true);
@@ -68,7 +69,7 @@ class ForwardStrip {
       even = hn::Max(even, load(scores + key * kStrip));
       odd = hn::Max(odd, load(scores + (key + 1) * kStrip));
     }
-    const Floats scale = splat(scale_);
+    const Floats scale = splat(cap_.factor() * ops::kLog2E);
     const Floats before = load(largest_ + lane);
     const Floats largest = hn::Max(before, hn::Max(even, odd) * scale);
 
@@ -103,7 +104,7 @@ class ForwardStrip {
   Head head_;
   Range strip_;
   Index size_;
-  float scale_;
+  SoftCap cap_;
   StripDropout dropout_;
   StripProducts products_;
   float* scores_;    // [keys, queries]

@@ -49,20 +49,23 @@ class CachedStrip {
         q_{buffers.take(rows_ * padded_), rows_, size_, padded_},
         out_{buffers.take(rows_ * padded_), rows_, size_, padded_},
         scores_{buffers.take(rows_ * (kSpan + kLineFloats)), rows_, kSpan, kSpan + kLineFloats},
+        cap_(attention.score_scale(), attention.scoring.cap),
         block_(buffers.take(kCacheBlock * padded_)) {}
 
   void run() {
-    Index keys = 0;
+    Range keys{keys_of(0).begin, 0};
     for (Index row = 0; row < rows_; ++row) {
       const Real* const query = head_of(attention_.in.q.as<Real>(), row);
       for_each_vector(size_, [&](auto at) HWY_ATTR { store(at.load(query), &q_(row, at.column)); });
       std::fill_n(out_.row(row), padded_, 0.0F);
-      largest_[row] = -std::numeric_limits<float>::infinity();
-      keys = std::max(keys, keys_of(row));
+      largest_[row] = std::numeric_limits<float>::lowest();  // finite, as it may see none of the first span
+      keys = {std::min(keys.begin, keys_of(row).begin), std::max(keys.end, keys_of(row).end)};
     }
-    for (Index number = 0; number < ceil_div(keys, kSpan); ++number) {
-      const Range span = piece_of(keys, kSpan, number);
+    for (Index number = keys.begin / kSpan; number < ceil_div(keys.end, kSpan); ++number) {
+      Range span = piece_of(keys.end, kSpan, number);
+      span.begin = std::max(span.begin, keys.begin - keys.begin % kCacheBlock);
       score(span);
+      cap_.apply(scores_.slice_cols({0, span.size()}));
       for (Index row = 0; row < rows_; ++row) weigh(row, span);
       mix(span);
     }
@@ -75,7 +78,10 @@ class CachedStrip {
 
  private:
   Index token_of(Index row) const { return queries_.tokens.begin + row / queries_.heads.size(); }
-  Index keys_of(Index row) const { return attention_.positions[token_of(row)] + 1; }
+  Range keys_of(Index row) const {
+    const Index position = attention_.positions[token_of(row)];
+    return {attention_.scoring.first_key(position), position + 1};
+  }
 
   template <class Element>
   Element* head_of(Matrix<Element> matrix, Index row) const {
@@ -114,8 +120,10 @@ class CachedStrip {
   // Turns a row's scores into weights relative to its largest score so far.
   void weigh(Index row, Range span) {
     float* const scores = scores_.row(row);
-    const Index seen = std::clamp<Index>(keys_of(row) - span.begin, 0, span.size());
-    const float scale = attention_.score_scale() * ops::kLog2E;
+    const Index seen = std::clamp<Index>(keys_of(row).end - span.begin, 0, span.size());
+    std::fill_n(scores, std::clamp<Index>(keys_of(row).begin - span.begin, 0, seen),
+                -std::numeric_limits<float>::infinity());
+    const float scale = cap_.factor() * ops::kLog2E;
     const Floats never = splat(-std::numeric_limits<float>::infinity());
     Floats highest = never;
     for_each_vector(
@@ -162,6 +170,7 @@ class CachedStrip {
   Matrix<float> q_;
   Matrix<float> out_;
   Matrix<float> scores_;
+  SoftCap cap_;
   float* block_;
   float largest_[kMostRows] = {};
   float sum_[kMostRows] = {};

@@ -35,15 +35,20 @@ float add_block(const ops::OrderedSum& operands, Range block) {
 
 }  // namespace
 
-void Kernels::dropout(const ops::Dropout& dropout, ConstTensor x, Tensor y) const {
+void Kernels::dropout(const ops::Dropout& dropout, ConstTensor x, ConstTensor residual, Tensor y) const {
   workers_.run_pieces("host::dropout", x.rows, 8, [&](Range rows) HWY_ATTR {
     const DropoutFactors factors(dropout);
     for (Index t = rows.begin; t < rows.end; ++t) {
       const ops::Dropout::RowKey key = dropout.row_key(t);
       const ConstRow from = row_in(x, t);
       const Row to = row_in(y, t);
-      for_each_vector(
-          x.cols, [&](auto at) HWY_ATTR { at.store(at.load(from) * factors.along_row(key, at.column), to); });
+      const ConstRow beside = row_in(residual, t);
+      for_each_vector(x.cols, [&](auto at) HWY_ATTR {
+        const Floats factor = dropout.rate > 0 ? factors.along_row(key, at.column) : splat(dropout.scale);
+        at.store(
+            residual.empty() ? at.load(from) * factor : hn::MulAdd(at.load(from), factor, at.load(beside)),
+            to);
+      });
     }
   });
 }

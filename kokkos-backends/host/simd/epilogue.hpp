@@ -77,7 +77,7 @@ class Silu {
   Floats share_;
 };
 
-// Calls body(at, f(z)) for each vector of a row, with the choice of f outside the loop. Not for SwiGLU.
+// Calls body(at, f(z)) for each vector of a row, with the choice of f outside the loop.
 template <class RowType, class Body>
 HWY_INLINE void for_each_activated(ops::Activation activation, RowType z, Index cols, const Body& body) {
   if (activation == ops::Activation::gelu_tanh) {
@@ -89,31 +89,41 @@ HWY_INLINE void for_each_activated(ops::Activation activation, RowType z, Index 
   }
 }
 
-// Epilogue::activated. Only SwiGLU reads `gate`.
+// The same for f(gate).
+template <class Body>
+HWY_INLINE void for_each_gate(ops::Activation activation, ConstRow gate, Index cols, const Body& body) {
+  if (activation == ops::Activation::swiglu) {
+    for_each_vector(cols, [&](auto at) HWY_ATTR { body(at, Silu(at.load(gate))); });
+  } else if (activation == ops::Activation::geglu_tanh) {
+    for_each_vector(cols, [&](auto at) HWY_ATTR { body(at, TanhGelu(at.load(gate))); });
+  } else {
+    for_each_vector(cols, [&](auto at) HWY_ATTR { body(at, ExactGelu(at.load(gate))); });
+  }
+}
+
+// Epilogue::activated.
 inline void activate_row(ops::Activation activation, const float* out, ConstRow gate, Row activated,
                          Index cols) {
-  if (activation == ops::Activation::swiglu) {
-    for_each_vector(
-        cols, [&](auto at) HWY_ATTR { at.store(Silu(at.load(gate)).value() * at.load(out), activated); });
-    return;
+  if (ops::is_gated(activation)) {
+    return for_each_gate(activation, gate, cols, [&](auto at, const auto& f) HWY_ATTR {
+      at.store(f.value() * at.load(out), activated);
+    });
   }
   for_each_activated(activation, out, cols,
                      [&](auto at, const auto& f) HWY_ATTR { at.store(f.value(), activated); });
 }
 
-// Epilogue::activation_backward, which is z here. Only SwiGLU touches `gate`.
+// Epilogue::activation_backward, which is z here.
 inline void activate_row_backward(ops::Activation activation, const float* sums, Row out, Row gate, Row z,
                                   Index cols) {
-  if (activation == ops::Activation::swiglu) {
-    for_each_vector(cols, [&](auto at) HWY_ATTR {
-      const Silu f(at.load(gate));
+  if (ops::is_gated(activation)) {
+    return for_each_gate(activation, gate, cols, [&](auto at, const auto& f) HWY_ATTR {
       const Floats d_activated = at.load(sums);
       const Floats up = at.load(z);
       at.store(d_activated * f.value(), out);
       at.store(d_activated * up * f.slope(), gate);
       at.store(f.value() * up, z);
     });
-    return;
   }
   for_each_activated(activation, z, cols, [&](auto at, const auto& f) HWY_ATTR {
     at.store(at.load(sums) * f.slope(), out);
@@ -144,6 +154,10 @@ class Finish {
       } else if (!epilogue_.activation_backward.empty()) {
         const Row z = row_in(epilogue_.activation_backward, r, cols.begin);
         activate_row_backward(epilogue_.activation, sum, out, gate, z, cols.size());
+      } else if (const float cap = epilogue_.cap; cap > 0) {
+        for_each_vector(cols.size(), [&](auto at) HWY_ATTR {
+          at.store(tanh(at.load(sum) * splat(1 / cap)) * splat(cap), out);
+        });
       } else if (static_cast<const void*>(sum) != out.data) {
         for_each_vector(cols.size(), [&](auto at) HWY_ATTR { at.store(at.load(sum), out); });
       }

@@ -46,7 +46,7 @@ void stream_columns(const ops::Product& product, const Multiplier& multiplier, R
 
 bool has_few_rows(const ops::Product& product, const Multiplier& multiplier) {
   return product.out.rows <= kMostStreamedRows && multiplier.stream != nullptr && !product.a.transposed &&
-         product.b.transposed && !product.accumulate &&
+         product.b.transposed && !product.accumulate && product.thin_a.empty() &&
          product.a.cols() % (kLanes * multiplier.per_word()) == 0 &&
          product.b.matrix.stride % multiplier.per_word() == 0;
 }

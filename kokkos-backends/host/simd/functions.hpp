@@ -23,6 +23,19 @@ HWY_INLINE Floats exp2(Floats x) {
   return power * hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kWords, shifted)));
 }
 
+// To 3e-7 of its value: near 0 by its series, where the exponential's form would cancel.
+HWY_INLINE Floats tanh(Floats x) {
+  const Floats square = x * x;
+  Floats series = hn::MulAdd(splat(-1382.0F / 155925), square, splat(62.0F / 2835));
+  series = hn::MulAdd(series, square, splat(-17.0F / 315));
+  series = hn::MulAdd(series, square, splat(2.0F / 15));
+  series = hn::MulAdd(series, square, splat(-1.0F / 3));
+  const Floats small = exp2(hn::Abs(x) * splat(-2 * ops::kLog2E));
+  const Floats far = (splat(1) - small) / (splat(1) + small);
+  return hn::IfThenElse(square < splat(0.16F), hn::MulAdd(x * square, series, x),
+                        hn::IfThenElse(x < zeros(), zeros() - far, far));
+}
+
 // ops::Dropout::factor. The lanes may run along a row or across rows.
 class DropoutFactors {
  public:

@@ -32,6 +32,9 @@ inline Partition slices_of(Index depth, const Multiplier& multiplier) {
   return {{0, depth}, kDeepestSlice * multiplier.per_word(), kLineFloats * multiplier.per_word()};
 }
 
+// A thin term up to this depth, in words, is added to each row of tiles while that is in L1.
+constexpr Index kDeepestThinTerm = 48;
+
 // One thread's work on these rows and columns of a product.
 void multiply_block(const ops::Product& product, const Multiplier& multiplier, Range rows, Range cols,
                     const Workers& workers, float* scratch);

@@ -21,7 +21,7 @@ namespace lockstep::host::HWY_NAMESPACE {
 namespace {
 
 constexpr Index kStripRows = 96;
-constexpr Index kLargestBlock = kScratchFloats / 4;
+constexpr Index kLargestBlock = Index{1} << 18;
 constexpr Index kWidestBlock = 2048;
 // The part of a 16-bit output whose sums can wait from slice to slice.
 constexpr Index kWaitingRows = 11 * kStripRows;
@@ -29,7 +29,11 @@ constexpr Index kWaitingCols = 576;
 
 constexpr Index kStripFloats = left_buffer(kStripRows, kDeepestSlice);
 constexpr Index kSumFloats = kWaitingRows * padded_stride(kWaitingCols);
-static_assert(kLargestBlock + kStripFloats + kWidestBlock + kWaitingRows + kSumFloats <= kScratchFloats);
+constexpr Index kThinStripFloats = left_buffer(kStripRows, kDeepestThinTerm);
+constexpr Index kThinBlockFloats = kDeepestThinTerm * kWidestBlock;
+static_assert(kLargestBlock + kStripFloats + kWidestBlock + kWaitingRows + kSumFloats + kThinStripFloats +
+                  kThinBlockFloats <=
+              kScratchFloats);
 
 // The rest of the cache is for what streams through it.
 Index words_per_band() {
@@ -82,7 +86,9 @@ class GemmBlock {
         packed_a_(buffers.take(kStripFloats)),
         bias_(buffers.take(kWidestBlock)),
         row_sums_(buffers.take(kWaitingRows)),
-        sums_(buffers.take(kSumFloats)) {}
+        sums_(buffers.take(kSumFloats)),
+        thin_a_(buffers.take(kThinStripFloats)),
+        thin_b_(buffers.take(kThinBlockFloats)) {}
 
   void multiply(const Workers& workers) const {
     const Index passes = slices_.count() * blocks_.count();
@@ -91,6 +97,10 @@ class GemmBlock {
       const Pass next = number + 1 < passes ? pass_at(number + 1) : Pass{};
       pack_right_factor(multiplier_, part_of(product_.b, pass.depth, pass.cols),
                         {packed_b_, kTileCols, multiplier_.words(pass.depth.size()) * kTileCols});
+      if (const Index depth = product_.thin_a.cols; depth > 0 && is_last_slice(pass)) {
+        pack_right_factor(multiplier_, part_of(product_.thin_b, {0, depth}, pass.cols),
+                          {thin_b_, kTileCols, multiplier_.words(depth) * kTileCols});
+      }
       if (!product_.bias.empty() && pass.depth.begin == 0)
         copy_rows(product_.bias.slice_cols(pass.cols), tensor_of({bias_, 1, pass.cols.size()}));
       const Index turns = strips_.longest() / multiplier_.tile_rows;
@@ -182,7 +192,25 @@ class GemmBlock {
     const Index depth = multiplier_.words(pass.depth.size());
     multiplier_.multiply({a.data, a.stride, a.transposed, packed_b_ + offset * depth, kTileCols, depth, sums,
                           addend.data, addend.stride, hints.waiting(), depth * kTileCols});
-    if (is_last_slice(pass)) finish_.apply(sums, rows, pass.cols);
+    if (!is_last_slice(pass)) return;
+    if (!product_.thin_a.empty()) add_thin_term(offset, rows, sums);
+    finish_.apply(sums, rows, pass.cols);
+  }
+
+  void add_thin_term(Index offset, Range rows, Matrix<float> sums) const {
+    const LeftFactor a = left_factor(multiplier_, ops::plain(product_.thin_a.slice_rows(rows)), thin_a_);
+    const Index depth = multiplier_.words(product_.thin_a.cols);
+    multiplier_.multiply({a.data,
+                          a.stride,
+                          a.transposed,
+                          thin_b_ + offset * depth,
+                          kTileCols,
+                          depth,
+                          sums,
+                          sums.data,
+                          sums.stride,
+                          {},
+                          depth * kTileCols});
   }
 
   void sum_strip(const Pass& pass, Range strip) const {
@@ -210,6 +238,8 @@ class GemmBlock {
   float* bias_;
   float* row_sums_;
   float* sums_;
+  float* thin_a_;
+  float* thin_b_;
 };
 
 }  // namespace

@@ -7,7 +7,7 @@
 namespace lockstep::host::HWY_NAMESPACE {
 
 // Each thread's memory for packed factors, sums that wait to be rounded, and attention's tiles.
-constexpr Index kScratchFloats = Index{1} << 20;
+constexpr Index kScratchFloats = Index{17} << 16;
 
 // The ops that take a CPU's time, in one instruction set's vectors.
 class Kernels final : public portable::Kernels {
@@ -20,13 +20,13 @@ class Kernels final : public portable::Kernels {
   void layer_norm_forward(const ops::LayerNorm& norm, ConstTensor x, Tensor y) const override;
   void layer_norm_backward(const ops::LayerNorm& norm, ConstTensor x, ConstTensor d_y, ConstTensor d_residual,
                            const ops::LayerNormGradients& d, Vector<float> scratch) const override;
-  void rotate(const ops::Rotation& rotation, ops::TokenIds positions, bool backwards,
+  void rotate(const ops::Rotation& rotation, const ops::Places& places, bool backwards,
               Tensor x) const override;
   void cached_attention(const ops::CachedAttention& attention) const override;
   void attention_forward(const ops::Attention& attention) const override;
   void attention_backward(const ops::Attention& attention, ConstTensor d_out, const ops::Qkv<Tensor>& d,
                           Vector<float> scratch) const override;
-  void dropout(const ops::Dropout& dropout, ConstTensor x, Tensor y) const override;
+  void dropout(const ops::Dropout& dropout, ConstTensor x, ConstTensor residual, Tensor y) const override;
   void cross_entropy(Tensor logits, ops::TokenIds targets, float scale, Vector<float> losses) const override;
   void summarise_logits(const ops::LogitPart& part, Vector<ops::LogitSummary> summaries) const override;
   void finish_cross_entropy(const ops::LogitPart& part, Matrix<const ops::LogitSummary> of_all_parts,

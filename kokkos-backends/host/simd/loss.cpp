@@ -61,13 +61,19 @@ ops::LogitSummary summarise_row(const Real* row, Index count, Index target, cons
 }
 
 template <class Real>
-void write_gradient(Real* row, Index count, Index target, const ops::LogitSummary& whole, float scale) {
+void write_gradient(Real* row, Index count, Index target, const ops::LogitSummary& whole, float scale,
+                    float cap) {
   const float factor = scale / whole.sum;
+  const Floats inverse_cap = splat(cap > 0 ? 1 / cap : 0);
   for_each_vector(count, [&](auto at) HWY_ATTR {
-    at.store(softmax_weight(at.load(row), whole.largest) * splat(factor), row);
+    const Floats logits = at.load(row);
+    const Floats share = logits * inverse_cap;
+    at.store(softmax_weight(logits, whole.largest) * splat(factor) * hn::NegMulAdd(share, share, splat(1)),
+             row);
   });
-  if (target >= 0 && target < count)
-    row[target] = Real(std::exp(whole.at_target - whole.largest) * factor - scale);
+  if (target < 0 || target >= count) return;
+  row[target] = Real((std::exp(whole.at_target - whole.largest) * factor - scale) *
+                     ops::slope_of_cap(whole.at_target, cap));
 }
 
 }  // namespace
@@ -104,7 +110,8 @@ void Kernels::finish_cross_entropy(const ops::LogitPart& part, Matrix<const ops:
     losses[t] = counts ? ops::loss_of(whole) : 0;
     with_storage_type(part.logits.precision, [&]<class Real>(Real /*zero*/) {
       Real* const row = part.logits.as<Real>().row(t);
-      if (counts) return write_gradient(row, part.logits.cols, part.targets[t] - part.first_id, whole, scale);
+      if (counts)
+        return write_gradient(row, part.logits.cols, part.targets[t] - part.first_id, whole, scale, part.cap);
       std::fill_n(row, part.logits.cols, Real(0));
     });
   });

@@ -45,6 +45,7 @@ std::unique_ptr<ops::Kernels> make_kernels(const Multiplier& bf16) { return std:
 void Kernels::matmul(const ops::Product& product) const {
   if (product.out.empty()) return portable::Kernels::matmul(product);
   const Multiplier& multiplier = multiplier_for(product.a.matrix, product.b.matrix);
+  if (multiplier.words(product.thin_a.cols) > kDeepestThinTerm) return portable::Kernels::matmul(product);
   if (has_few_rows(product, multiplier)) return multiply_few_rows(product, multiplier, workers_);
   const Grid grid = choose_grid(product, multiplier.tile_rows, workers_.count());
   workers_.run("host::matmul", grid.down * grid.across, [&](Index block, float* scratch) {

@@ -43,7 +43,8 @@ void forward_row(const ops::LayerNorm& norm, const Real* x, Row y, Index hidden)
   const Statistics<Centred> statistics(x, hidden, norm.epsilon);
   for_each_vector(hidden, [&](auto at) HWY_ATTR {
     const Floats normal = statistics.normalise(at.load(x));
-    at.store(Centred ? hn::MulAdd(normal, at.load(gain), at.load(bias)) : normal * at.load(gain), y);
+    const Floats factor = at.load(gain) + splat(norm.gain_offset);
+    at.store(Centred ? hn::MulAdd(normal, factor, at.load(bias)) : normal * factor, y);
   });
 }
 
@@ -57,15 +58,18 @@ struct BackwardRow {
 
 // Also adds the row's terms to d_gain and d_bias.
 template <bool Centred, class Real>
-HWY_INLINE void backward_row(BackwardRow<Real> row, Index hidden, const Real* gain, float epsilon,
-                             float* d_gain, float* d_bias) {
-  const Statistics<Centred> statistics(row.x, hidden, epsilon);
+HWY_INLINE void backward_row(BackwardRow<Real> row, const ops::LayerNorm& norm, float* d_gain,
+                             float* d_bias) {
+  const Index hidden = norm.gain.cols;
+  const Real* const gain = norm.gain.as<Real>().data;
+  const Floats offset = splat(norm.gain_offset);
+  const Statistics<Centred> statistics(row.x, hidden, norm.epsilon);
   Floats sum = zeros();
   Floats dot = zeros();
   for_each_vector(hidden, [&](auto at) HWY_ATTR {
     const Floats normal = statistics.normalise(at.load(row.x));
     const Floats d_y = at.load(row.d_y);
-    const Floats d_normal = d_y * at.load(gain);
+    const Floats d_normal = d_y * (at.load(gain) + offset);
     dot = hn::MulAdd(d_normal, normal, dot);
     at.store(hn::MulAdd(d_y, normal, at.load(d_gain)), d_gain);
     if constexpr (Centred) {
@@ -76,7 +80,7 @@ HWY_INLINE void backward_row(BackwardRow<Real> row, Index hidden, const Real* ga
   const Floats mean = Centred ? splat(sum_of(sum) / hidden) : zeros();
   const Floats along = splat(sum_of(dot) / hidden);
   for_each_vector(hidden, [&](auto at) HWY_ATTR {
-    const Floats centred = hn::MulSub(at.load(row.d_y), at.load(gain), mean);
+    const Floats centred = hn::MulSub(at.load(row.d_y), at.load(gain) + offset, mean);
     const Floats across = hn::NegMulAdd(statistics.normalise(at.load(row.x)), along, centred);
     const Floats residual = row.d_residual != nullptr ? at.load(row.d_residual) : zeros();
     at.store(hn::MulAdd(across, statistics.inverse_deviation(), residual), row.d_x);
@@ -97,7 +101,10 @@ void Kernels::layer_norm_forward(const ops::LayerNorm& norm, ConstTensor x, Tens
   workers_.run_pieces("host::layer_norm::forward", x.rows, ops::kNormChunkRows, [&](Range rows) HWY_ATTR {
     with_storage_type(x.precision, [&]<class Real>(Real /*zero*/) HWY_ATTR {
       const auto row_pass = norm.centred ? forward_row<true, Real> : forward_row<false, Real>;
-      for (Index t = rows.begin; t < rows.end; ++t) row_pass(norm, x.as<Real>().row(t), row_in(y, t), x.cols);
+      for (Index t = rows.begin; t < rows.end; ++t) {
+        for (Index h = 0; h < x.cols; h += norm.gain.cols)
+          row_pass(norm, &x.as<Real>()(t, h), row_in(y, t, h), norm.gain.cols);
+      }
     });
   });
 }
@@ -105,22 +112,24 @@ void Kernels::layer_norm_forward(const ops::LayerNorm& norm, ConstTensor x, Tens
 void Kernels::layer_norm_backward(const ops::LayerNorm& norm, ConstTensor x, ConstTensor d_y,
                                   ConstTensor d_residual, const ops::LayerNormGradients& d,
                                   Vector<float> scratch) const {
-  const Index hidden = x.cols;
+  const Index hidden = norm.gain.cols;
   const Matrix<float> partial{scratch.data, ceil_div(x.rows, ops::kNormChunkRows), 2 * hidden, 2 * hidden};
   workers_.run_pieces("host::layer_norm::backward", x.rows, ops::kNormChunkRows, [&](Range rows) HWY_ATTR {
     float* const sums = partial.row(rows.begin / ops::kNormChunkRows);
     std::fill_n(sums, 2 * hidden, 0.0F);
     with_storage_type(x.precision, [&]<class Real>(Real /*zero*/) HWY_ATTR {
-      const Real* const gain = norm.gain.as<Real>().data;
       for (Index t = rows.begin; t < rows.end; ++t) {
-        const BackwardRow<Real> row{x.as<Real>().row(t), d_y.as<Real>().row(t),
-                                    d_residual.empty() ? nullptr : d_residual.as<Real>().row(t),
-                                    d.x.as<Real>().row(t)};
-        norm.centred ? backward_row<true>(row, hidden, gain, norm.epsilon, sums, sums + hidden)
-                     : backward_row<false>(row, hidden, gain, norm.epsilon, sums, nullptr);
+        for (Index h = 0; h < x.cols; h += hidden) {
+          const BackwardRow<Real> row{&x.as<Real>()(t, h), &d_y.as<Real>()(t, h),
+                                      d_residual.empty() ? nullptr : &d_residual.as<Real>()(t, h),
+                                      &d.x.as<Real>()(t, h)};
+          norm.centred ? backward_row<true>(row, norm, sums, sums + hidden)
+                       : backward_row<false>(row, norm, sums, nullptr);
+        }
       }
     });
   });
+  if (d.gain.empty() && d.bias.empty()) return;
   workers_.run_pieces("host::layer_norm::backward_weights", hidden, 4 * kLineFloats, [&](Range cols) {
     if (!d.gain.empty()) add_chunks(partial.slice_cols(cols), d.gain.slice_cols(cols));
     if (!d.bias.empty())

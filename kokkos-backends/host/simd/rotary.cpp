@@ -24,14 +24,14 @@ HWY_INLINE Floats reduced(Floats angle) {
 
 // All heads of a token share their sines and cosines.
 template <class Real>
-HWY_INLINE void turn_row(const ops::Rotation& rotation, float position, float direction, Real* row,
-                         Index cols) {
+HWY_INLINE void turn_row(const ops::Rotation& rotation, const float* frequencies, float position,
+                         float direction, Real* row, Index cols) {
   const Index pairs = rotation.pairs;
   const Index head_size = rotation.head_size;
   for_each_vector(pairs, [&](auto at) HWY_ATTR {
-    const Floats angle = reduced(splat(position) * at.load(rotation.frequencies));
-    const Floats cos = hn::Cos(kFloats, angle);
-    const Floats sin = hn::Sin(kFloats, angle) * splat(direction);
+    const Floats angle = reduced(splat(position) * at.load(frequencies));
+    const Floats cos = hn::Cos(kFloats, angle) * splat(rotation.magnitude);
+    const Floats sin = hn::Sin(kFloats, angle) * splat(direction * rotation.magnitude);
     for (Real* head = row; head < row + cols; head += head_size) {
       const Floats u = at.load(head);
       const Floats w = at.load(head + pairs);
@@ -43,13 +43,22 @@ HWY_INLINE void turn_row(const ops::Rotation& rotation, float position, float di
 
 }  // namespace
 
-void Kernels::rotate(const ops::Rotation& rotation, ops::TokenIds positions, bool backwards, Tensor x) const {
+void Kernels::rotate(const ops::Rotation& rotation, const ops::Places& places, bool backwards,
+                     Tensor x) const {
   constexpr Index kRows = 16;
   workers_.run_pieces("host::rotate", x.rows, kRows, [&](Range rows) HWY_ATTR {
-    with_storage_type(x.precision, [&]<class Real>(Real /*zero*/) HWY_ATTR {
-      for (Index t = rows.begin; t < rows.end; ++t)
-        turn_row(rotation, positions[t], backwards ? -1 : 1, x.as<Real>().row(t), x.cols);
-    });
+    float own[ops::Rotation::kMostPairs];
+    const float* frequencies = rotation.frequencies;
+    for (Index t = rows.begin; t < rows.end; ++t) {
+      if (rotation.longest_short > 0 && (t == rows.begin || places.lengths[t] != places.lengths[t - 1])) {
+        for (Index pair = 0; pair < rotation.pairs; ++pair)
+          own[pair] = rotation.frequency(pair, places.lengths[t]);
+        frequencies = own;
+      }
+      with_storage_type(x.precision, [&]<class Real>(Real /*zero*/) HWY_ATTR {
+        turn_row(rotation, frequencies, places.positions[t], backwards ? -1 : 1, x.as<Real>().row(t), x.cols);
+      });
+    }
   });
 }
 

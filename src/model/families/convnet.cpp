@@ -87,7 +87,7 @@ class ConvolutionLayer final : public Unit {
   Scratch scratch(Arena& arena) const {
     const Index samples = x_.batch.samples;
     return {arena.tensor(layer_.filters, places()), arena.tensor(rounds_pixels() ? samples : 0, x_.width),
-            arena.tensor(dropout_.drops() ? samples : 0, y_.width)};
+            arena.tensor(dropout_.is_active() ? samples : 0, y_.width)};
   }
   Saved saved(const Pass& pass) const {
     Arena arena(x_.batch, pass.saved);
@@ -128,7 +128,8 @@ class HiddenLayer final : public Unit {
   double flops_per_token() const override { return 6.0 * x_.width * y_.width; }
   std::vector<GroupId> groups() const override { return {group_}; }
   Footprint footprint() const override {
-    return {.output = y_.bytes(), .saved = y_.bytes(), .backward_scratch = dropout_.drops() ? y_.bytes() : 0};
+    return {
+        .output = y_.bytes(), .saved = y_.bytes(), .backward_scratch = dropout_.is_active() ? y_.bytes() : 0};
   }
 
   void forward(const Pass& pass) const override {

@@ -9,15 +9,11 @@ void map_gpt2(ConfigMap& config) {
   config.count("model.layers", {"n_layer", "num_hidden_layers"}, ConfigMap::kRequired);
   config.count("model.hidden", {"n_embd", "hidden_size"}, ConfigMap::kRequired);
   config.count("model.heads", {"n_head", "num_attention_heads"}, ConfigMap::kRequired);
+  config.count("model.vocabulary", {"vocab_size"}, ConfigMap::kRequired);
   config.count("model.ffn_hidden", {"n_inner"});
   config.count("model.max_positions", {"n_positions", "max_position_embeddings"}, "1024");
   config.real("model.norm_epsilon", "layer_norm_epsilon");
-  config.word("model.activation", "activation_function",
-              {{"gelu_new", "gelu-tanh"},
-               {"gelu_fast", "gelu-tanh"},
-               {"gelu_pytorch_tanh", "gelu-tanh"},
-               {"gelu", "gelu"},
-               {"relu2", "squared-relu"}});
+  map_plain_activation(config, "activation_function");
   config.real("model.dropout", "embd_pdrop");
   config.real("model.dropout", "resid_pdrop");
   config.real("model.attention_dropout", "attn_pdrop");

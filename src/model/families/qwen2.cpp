@@ -4,14 +4,12 @@
 namespace lockstep::model::families {
 
 Family qwen2() {
-  Family family = transformer("qwen2", "Qwen2");
-  family.parent = "llama";
+  Family family = llama_variant("qwen2", "Qwen2", "Qwen2");
   family.defaults["model.biases"] = "qkv";
-  family.architecture.type = "qwen2";
-  family.architecture.classes = {"Qwen2ForCausalLM", "Qwen2Model"};
   family.architecture.map_config = [](ConfigMap& config) {
-    map_usual_config(config, /*positions=*/"32768");
-    config.constant("use_sliding_window", false, /*is_written=*/true);
+    map_usual_config(config, {.positions = "32768"});
+    config.windows(
+        {"4096", ConfigMap::Windows::Layers::from_nth, 28, "max_window_layers", /*is_switched=*/true});
   };
   return family;
 }

@@ -59,15 +59,17 @@ void Linear::backward_weights(const Pass& pass, ConstTensor x, ConstTensor d_y) 
                        .a_row_sums = if_present(pass.gradients, bias_)});
 }
 
-Norm::Norm(const Builder& builder, const std::string& name)
-    : gain_(builder.model.parameters.add(name + ".weight", {builder.settings.hidden}, {.mean = 1})),
+Norm::Norm(const Builder& builder, const std::string& name, Index width)
+    : gain_offset_(builder.settings.norm == NormKind::rms_1p ? 1 : 0),
+      gain_(builder.model.parameters.add(name + ".weight", {width}, {.mean = 1 - gain_offset_})),
       epsilon_(static_cast<float>(builder.settings.norm_epsilon)) {
   if (builder.settings.norm == NormKind::layer)
-    bias_ = builder.model.parameters.add(name + ".bias", {builder.settings.hidden}, {});
+    bias_ = builder.model.parameters.add(name + ".bias", {width}, {});
 }
 
 ops::LayerNorm Norm::operands(const Pass& pass) const {
-  return {pass.weights[gain_], if_present(pass.weights, bias_), epsilon_, /*centred=*/bias_.has_value()};
+  return {pass.weights[gain_], if_present(pass.weights, bias_), epsilon_, /*centred=*/bias_.has_value(),
+          gain_offset_};
 }
 
 void Norm::forward(const Pass& pass, ConstTensor x, Tensor y) const {
@@ -76,17 +78,24 @@ void Norm::forward(const Pass& pass, ConstTensor x, Tensor y) const {
 
 void Norm::backward(const Pass& pass, ConstTensor x, ConstTensor d_y, ConstTensor d_residual, Tensor d_x,
                     Vector<float> scratch) const {
-  pass.kernels.layer_norm_backward(operands(pass), x, d_y, d_residual,
-                                   {d_x, pass.gradients[gain_], if_present(pass.gradients, bias_)}, scratch);
+  const auto [d_gain, d_bias] = gradients(pass);
+  pass.kernels.layer_norm_backward(operands(pass), x, d_y, d_residual, {d_x, d_gain, d_bias}, scratch);
+}
+
+ops::Dropout DropoutSite::mask(const Pass& pass) const {
+  ops::Dropout dropout = dropout_;
+  if (!pass.batch.training) dropout.rate = 0;
+  dropout.first_row = pass.batch.first_sample * rows_per_sample_;
+  return dropout;
 }
 
 void DropoutSite::forward(const Pass& pass, Tensor x) const {
-  if (const ops::Dropout dropout = mask(pass); dropout.active()) pass.kernels.dropout(dropout, x, x);
+  if (const ops::Dropout dropout = mask(pass); dropout.active()) pass.kernels.dropout(dropout, x, {}, x);
 }
 
 ConstTensor DropoutSite::backward(const Pass& pass, ConstTensor d_y, Tensor buffer) const {
-  if (!drops()) return d_y;
-  pass.kernels.dropout(mask(pass), d_y, buffer);
+  if (!is_active()) return d_y;
+  pass.kernels.dropout(mask(pass), d_y, {}, buffer);
   return buffer;
 }
 

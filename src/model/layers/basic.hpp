@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <string>
@@ -70,44 +71,49 @@ class Linear {
   std::optional<ParameterId> bias_;
 };
 
-// A layer norm or an RMS norm, over the residual stream.
+// A layer norm or an RMS norm, over the residual stream, or else over each run of `width` columns.
 class Norm {
  public:
-  Norm(const Builder& builder, const std::string& name);
+  Norm(const Builder& builder, const std::string& name) : Norm(builder, name, builder.settings.hidden) {}
+  Norm(const Builder& builder, const std::string& name, Index width);
 
   void forward(const Pass& pass, ConstTensor x, Tensor y) const;
-  // d_x = d_residual, which may be empty, + the gradient through the norm
+  // d_x = d_residual, which may be empty, + the gradient through the norm. d_x is not d_y.
   void backward(const Pass& pass, ConstTensor x, ConstTensor d_y, ConstTensor d_residual, Tensor d_x,
                 Vector<float> scratch) const;
+  // Of its gain and its bias, where those are trained.
+  std::array<Tensor, 2> gradients(const Pass& pass) const {
+    return {pass.gradients[gain_], if_present(pass.gradients, bias_)};
+  }
 
  private:
   ops::LayerNorm operands(const Pass& pass) const;
 
+  float gain_offset_;
   ParameterId gain_;
   std::optional<ParameterId> bias_;
   float epsilon_;
 };
 
-// A place in the model where elements are dropped.
+// A place in the model where elements are dropped, and all are multiplied by `scale`.
 class DropoutSite {
  public:
-  DropoutSite(const Builder& builder, const std::string& name, double rate, Index rows_per_sample)
-      : key_(builder.layout.dropout_key.at(name)),
-        rate_(static_cast<float>(rate)),
+  DropoutSite(const Builder& builder, const std::string& name, double rate, Index rows_per_sample,
+              double scale = 1)
+      : dropout_{.rate = static_cast<float>(rate),
+                 .key = builder.layout.dropout_key.at(name),
+                 .scale = static_cast<float>(scale)},
         rows_per_sample_(rows_per_sample) {}
 
-  bool drops() const { return rate_ > 0; }
-  ops::Dropout mask(const Pass& pass) const {
-    return {pass.batch.training ? rate_ : 0, key_, pass.batch.first_sample * rows_per_sample_};
-  }
+  bool is_active() const { return dropout_.active(); }
+  ops::Dropout mask(const Pass& pass) const;
   // In place.
   void forward(const Pass& pass, Tensor x) const;
-  // The gradient of the input: `d_y` itself if nothing is dropped, or else in `buffer`.
+  // The gradient of the input: `d_y` itself if the site is not active, or else in `buffer`.
   ConstTensor backward(const Pass& pass, ConstTensor d_y, Tensor buffer) const;
 
  private:
-  RandomKey key_;
-  float rate_;
+  ops::Dropout dropout_;
   Index rows_per_sample_;
 };
 

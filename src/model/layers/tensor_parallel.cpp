@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "comm/collectives.hpp"
-
 namespace lockstep::model {
 namespace {
 
@@ -12,14 +10,6 @@ constexpr std::string_view kAwaitedPeers = "the other tensor ranks";
 // The gaps between the rows travel too, which saves packing them. Nothing reads them.
 Tensor as_one_row(Tensor matrix) {
   return dense_tensor(matrix.data, matrix.precision, 1, (matrix.rows - 1) * matrix.stride + matrix.cols);
-}
-
-// Rounded up to equal shares, so that it is enough for any shorter message too.
-Index scratch_for(const comm::ProcessGroup& line, const BatchShape& batch, Index hidden) {
-  if (line.ranks() == 1) return 0;
-  const Index elements = as_one_row(Arena(batch).per_token(hidden)).cols;
-  return comm::scratch_bytes(line.topology, line.rank, round_up(elements, Index{64} * line.ranks()),
-                             batch.precision);
 }
 
 }  // namespace
@@ -49,22 +39,30 @@ TensorParallel::TensorParallel(const comm::ProcessGroup& ranks, bool only_decode
     : rank_(ranks.rank),
       size_(ranks.ranks()),
       only_decodes_(only_decodes),
-      scratch_bytes_(scratch_for(ranks, batch, hidden)) {}
+      topology_(ranks.topology),
+      batch_(batch),
+      hidden_(hidden) {}
+
+// Rounded up to equal shares, so that it is enough for any shorter message too.
+Index TensorParallel::scratch_bytes(Index cols) const {
+  if (size_ == 1) return 0;
+  const Index elements = as_one_row(Arena(batch_).per_token(cols)).cols;
+  return comm::scratch_bytes(topology_, rank_, round_up(elements, Index{64} * size_), batch_.precision);
+}
 
 void TensorParallel::all_reduce(const Pass& pass, Tensor term, Memory scratch) const {
   if (size_ == 1) return;
   pass.peers->wait(pass.peers->start(comm::Allreduce{as_one_row(term), scratch}), kAwaitedPeers);
 }
 
-void TensorParallel::gather_columns(const Pass& pass, const Partition& shares, ConstTensor mine, Tensor whole,
-                                    Memory packed) const {
+void TensorParallel::gather_columns(const Pass& pass, const comm::Partition& shares, ConstTensor mine,
+                                    Tensor whole, Memory packed) const {
   if (size_ == 1) return;
   if (whole.rows == 1 || packed.empty()) {
     comm::Request last;
     for (Index row = 0; row < whole.rows; ++row) {
-      last =
-          pass.peers->start(comm::AllGather{mine.slice_rows({row, row + 1}), whole.slice_rows({row, row + 1}),
-                                            [&shares](int rank) { return shares.of(rank); }});
+      last = pass.peers->start(
+          comm::AllGather{mine.slice_rows({row, row + 1}), whole.slice_rows({row, row + 1}), shares});
     }
     pass.peers->wait(last, kAwaitedPeers);
     return pass.peers->finish();
@@ -73,17 +71,16 @@ void TensorParallel::gather_columns(const Pass& pass, const Partition& shares, C
   // One rank's columns after another's, each a dense matrix.
   const Tensor all = dense_tensor(packed.data, whole.precision, 1, whole.rows * whole.cols);
   const auto place = [&shares, rows = whole.rows](int rank) {
-    return Range{rows * shares.of(rank).begin, rows * shares.of(rank).end};
+    return Range{rows * shares(rank).begin, rows * shares(rank).end};
   };
   const auto matrix_of = [&](int rank) {
-    return dense_tensor(all.slice_cols(place(rank)).data, whole.precision, whole.rows,
-                        shares.of(rank).size());
+    return dense_tensor(all.slice_cols(place(rank)).data, whole.precision, whole.rows, shares(rank).size());
   };
   pass.kernels.convert(mine, matrix_of(rank_));
   pass.peers->wait(pass.peers->start(comm::AllGather{all.slice_cols(place(rank_)), all, place}),
                    kAwaitedPeers);
   for (int rank = 0; rank < size_; ++rank) {
-    const Tensor to = whole.slice_cols(shares.of(rank));
+    const Tensor to = whole.slice_cols(shares(rank));
     if (to.data != mine.data) pass.kernels.convert(matrix_of(rank), to);
   }
 }

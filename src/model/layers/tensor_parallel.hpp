@@ -1,6 +1,6 @@
 #pragma once
 
-#include "comm/mesh.hpp"
+#include "comm/collectives.hpp"
 #include "model/arena.hpp"
 #include "model/settings.hpp"
 #include "model/unit.hpp"
@@ -14,6 +14,9 @@ struct Partition {
   Index grain;
 
   Range of(int rank) const { return share_of(width, ranks, rank, grain); }
+  operator comm::Partition() const {
+    return [this](int rank) { return of(rank); };
+  }
 };
 
 // Consecutive heads, by their numbers in the whole layer.
@@ -44,13 +47,14 @@ class TensorParallel {
   Partition partition_heads(const Settings& settings) const;
   Heads heads(const Settings& settings) const;
 
-  // For all_reduce, on up to [tokens, hidden].
-  Index scratch_bytes() const { return scratch_bytes_; }
+  // For all_reduce, on up to [tokens, hidden], or [tokens, cols].
+  Index scratch_bytes() const { return scratch_bytes(hidden_); }
+  Index scratch_bytes(Index cols) const;
   // Replaces each rank's term, which has an Arena's stride, with the sum of them all.
   void all_reduce(const Pass& pass, Tensor term, Memory scratch) const;
   // Fills `whole` with every rank's columns. This rank's are `mine`, which may lie in their place already.
   // All rows travel together through `packed`, which is as large as `whole`, or one by one if it is empty.
-  void gather_columns(const Pass& pass, const Partition& shares, ConstTensor mine, Tensor whole,
+  void gather_columns(const Pass& pass, const comm::Partition& shares, ConstTensor mine, Tensor whole,
                       Memory packed) const;
   // Each rank has filled its row of a dense [ranks, any], and gets the others.
   void gather_rows(const Pass& pass, Tensor matrix) const;
@@ -59,7 +63,9 @@ class TensorParallel {
   int rank_;
   int size_;
   bool only_decodes_;
-  Index scratch_bytes_;
+  comm::Topology topology_;
+  BatchShape batch_;
+  Index hidden_;
 };
 
 }  // namespace lockstep::model

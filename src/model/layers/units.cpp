@@ -49,6 +49,12 @@ Embedding::Embedding(const Builder& builder, Table tokens)
     : stream_{builder.batch, builder.settings.hidden},
       parallel_(builder.parallel),
       tokens_(tokens),
+      // Rounded, as it was when Gemma was trained.
+      scale_(with_storage_type(builder.batch.precision,
+                               [&]<class Real>(Real /*zero*/) -> float {
+                                 return Real(static_cast<float>(builder.settings.embedding_scale()));
+                               })),
+      padding_id_(builder.settings.padding_id),
       dropout_(builder, "embedding", builder.settings.dropout, builder.settings.sequence) {
   if (builder.settings.positions == Positions::learned)
     positions_ =
@@ -63,14 +69,18 @@ std::vector<GroupId> Embedding::groups() const {
 Footprint Embedding::footprint() const {
   return {.output = stream_.bytes(),
           .forward_scratch = parallel_.scratch_bytes(),
-          .backward_scratch = dropout_.drops() ? stream_.bytes() : 0,
+          .backward_scratch = dropout_.is_active() ? stream_.bytes() : 0,
           .decoding_scratch = parallel_.scratch_bytes()};
+}
+
+ops::Lookup Embedding::lookup(const Pass& pass, ConstTensor table) const {
+  return {pass.batch[Field::inputs], table, tokens_.rows.begin, scale_, padding_id_};
 }
 
 void Embedding::forward(const Pass& pass) const {
   const Tensor x = in_pass(stream_, pass).in(pass.output);
   const Tensor positions = positions_ && parallel_.is_first() ? pass.weights[positions_->weight] : Tensor{};
-  pass.kernels.embed_forward({pass.batch[Field::inputs], pass.weights[tokens_.weight], tokens_.rows.begin},
+  pass.kernels.embed_forward(lookup(pass, pass.weights[tokens_.weight]),
                              {pass.batch[Field::positions], positions}, x);
   parallel_.all_reduce(pass, x, pass.scratch);
   dropout_.forward(pass, x);
@@ -79,15 +89,17 @@ void Embedding::forward(const Pass& pass) const {
 void Embedding::backward(const Pass& pass) const {
   const ConstTensor d_x = dropout_.backward(pass, stream_.in(pass.d_output), stream_.in(pass.scratch));
   if (const Tensor d_tokens = pass.gradients[tokens_.weight]; !d_tokens.empty())
-    pass.kernels.embed_backward(pass.batch[Field::inputs], tokens_.rows.begin, d_x, d_tokens,
-                                pass.adds_to_tied);
+    pass.kernels.embed_backward(lookup(pass, {}), d_x, d_tokens, pass.adds_to_tied);
   if (positions_ && !pass.gradients[positions_->weight].empty())
-    pass.kernels.embed_backward(pass.batch[Field::positions], 0, d_x, pass.gradients[positions_->weight],
+    pass.kernels.embed_backward({pass.batch[Field::positions]}, d_x, pass.gradients[positions_->weight],
                                 false);
 }
 
 Block::Block(const Builder& builder, GroupId group, Branches branches)
-    : stream_{builder.batch, builder.settings.hidden}, group_(group), branches_(std::move(branches)) {
+    : stream_{builder.batch, builder.settings.hidden},
+      group_(group),
+      is_parallel_(builder.settings.parallel_residual),
+      branches_(std::move(branches)) {
   const auto take = [&](Index bytes) { return Range{footprint_.saved, footprint_.saved += bytes}; };
   Index scratch = 0;
   for (const auto& branch : branches_) {
@@ -95,17 +107,21 @@ Block::Block(const Builder& builder, GroupId group, Branches branches)
     branch->reserve(counters);
     places_.push_back({take(places_.empty() ? 0 : stream_.bytes()), take(counters.saved.used())});
     scratch = std::max(scratch, counters.scratch.used());
-    footprint_.cache_per_position +=
-        branch->cached_per_position() * bytes_per_element(stream_.batch.precision);
     flops_ += 6.0 * branch->multiply_adds();
   }
   footprint_.output = stream_.bytes();
   footprint_.forward_scratch = footprint_.backward_scratch = footprint_.decoding_scratch = scratch;
 }
 
-Memory Block::input_of(const Pass& pass, Index branch) const {
+Index Block::cache_bytes(Index positions) const {
+  Index elements = 0;
+  for (const auto& branch : branches_) elements += branch->cached_elements(positions);
+  return elements * bytes_per_element(stream_.batch.precision);
+}
+
+Memory Block::residual_of(const Pass& pass, Index branch) const {
   if (branch == std::ssize(branches_)) return pass.output;
-  return branch == 0 ? pass.input : pass.saved.slice(places_[branch].input);
+  return branch == 0 ? pass.input : pass.saved.slice(places_[branch].residual);
 }
 
 Arenas Block::memory_of(const Pass& pass, Index branch) const {
@@ -119,22 +135,24 @@ void Block::forward(const Pass& pass) const {
   Pass own = pass;
   Decoding decoding{};
   if (pass.decoding != nullptr) own.decoding = &(decoding = *pass.decoding);
-  const Index element_bytes =
-      decoding.slot_count * decoding.capacity * bytes_per_element(stream.batch.precision);
+  const Index element_bytes = decoding.slot_count * bytes_per_element(stream.batch.precision);
   for (Index at = 0; at < std::ssize(branches_); ++at) {
     branches_[at]->forward(own, memory_of(pass, at), stream.in(input_of(pass, at)),
-                           stream.in(input_of(pass, at + 1)));
-    decoding.cache =
-        decoding.cache.slice({branches_[at]->cached_per_position() * element_bytes, decoding.cache.size});
+                           stream.in(residual_of(pass, at)), stream.in(residual_of(pass, at + 1)));
+    decoding.cache = decoding.cache.slice(
+        {branches_[at]->cached_elements(decoding.capacity) * element_bytes, decoding.cache.size});
   }
 }
 
 void Block::backward(const Pass& pass) const {
+  const ConstTensor d_output = stream_.in(pass.d_output);
   const Tensor d_x = stream_.in(pass.d_input);
-  ConstTensor d_y = stream_.in(pass.d_output);
-  for (Index at = std::ssize(branches_) - 1; at >= 0; --at)
+  ConstTensor d_stream = d_output;
+  for (Index at = std::ssize(branches_) - 1; at >= 0; --at) {
     branches_[at]->backward(pass, memory_of(pass, at), stream_.in(input_of(pass, at)),
-                            std::exchange(d_y, d_x), d_x);
+                            is_parallel_ ? d_output : d_stream, d_stream, d_x);
+    d_stream = d_x;
+  }
 }
 
 Head::Head(const Builder& builder, Table tokens)
@@ -144,6 +162,8 @@ Head::Head(const Builder& builder, Table tokens)
       chunk_(tokens_per_chunk(builder)),
       group_(builder.model.parameters.begin_group()),
       norm_(builder, "final_norm"),
+      divisor_(builder, "output", /*rate=*/0, builder.settings.sequence, 1 / builder.settings.logit_divisor),
+      cap_(static_cast<float>(builder.settings.logit_cap)),
       table_(builder.settings.tied
                  ? tokens
                  : add_table(builder, "output.weight", builder.settings.vocabulary, /*is_divided=*/true)) {}
@@ -163,12 +183,15 @@ Footprint Head::footprint() const {
 template <class Use>
 void Head::for_each_chunk(const Pass& pass, const Scratch& scratch, const Use& use) const {
   norm_.forward(pass, stream_.in(pass.input), scratch.normed);
+  divisor_.forward(pass, scratch.normed);
   for (Index chunk = 0; chunk < ceil_div(scratch.normed.rows, chunk_); ++chunk) {
     const Range tokens = piece_of(scratch.normed.rows, chunk_, chunk);
     const Tensor logits = scratch.logits.slice_rows({0, tokens.size()});
-    pass.kernels.matmul(
-        {plain(scratch.normed.slice_rows(tokens)), transposed(pass.weights[table_.weight]), logits});
-    objective_.apply(pass, {logits, tokens, table_.rows.begin, parallel_, scratch.of_objective});
+    pass.kernels.matmul({.a = plain(scratch.normed.slice_rows(tokens)),
+                         .b = transposed(pass.weights[table_.weight]),
+                         .out = logits,
+                         .epilogue = {.cap = cap_}});
+    objective_.apply(pass, {logits, tokens, table_.rows.begin, parallel_, scratch.of_objective, cap_});
     use(tokens, logits);
   }
 }
@@ -178,8 +201,12 @@ void Head::predict(const Pass& pass, Tensor logits) const {
   const Tensor x = in_pass(stream_, pass).in(pass.input);
   const Tensor normed = stream_.in(pass.scratch).slice_rows({0, logits.rows});
   norm_.forward(pass, x.slice_rows({x.rows - logits.rows, x.rows}), normed);
+  divisor_.forward(pass, normed);
   const Tensor mine = logits.slice_cols(table_.rows);
-  pass.kernels.matmul({plain(normed), transposed(pass.weights[table_.weight]), mine});
+  pass.kernels.matmul({.a = plain(normed),
+                       .b = transposed(pass.weights[table_.weight]),
+                       .out = mine,
+                       .epilogue = {.cap = cap_}});
   parallel_.gather_columns(pass, table_.partition, mine, logits, {});
 }
 
@@ -200,7 +227,8 @@ void Head::backward(const Pass& pass) const {
     pass.kernels.matmul({plain(d_logits), plain(pass.weights[table_.weight]), normed});
   });
   parallel_.all_reduce(pass, buffers.normed, buffers.messages);
-  norm_.backward(pass, stream_.in(pass.input), buffers.normed, {}, stream_.in(pass.d_input), buffers.floats);
+  norm_.backward(pass, stream_.in(pass.input), divisor_.backward(pass, buffers.normed, buffers.normed), {},
+                 stream_.in(pass.d_input), buffers.floats);
 }
 
 }  // namespace lockstep::model

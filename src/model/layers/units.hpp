@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "model/family.hpp"
-#include "model/layers/branches.hpp"
+#include "model/layers/branch.hpp"
 
 // A transformer's units. What passes between them is the residual stream, [tokens, hidden].
 namespace lockstep::model {
@@ -32,14 +32,18 @@ class Embedding final : public Unit {
   void backward(const Pass& pass) const override;
 
  private:
+  ops::Lookup lookup(const Pass& pass, ConstTensor table) const;
+
   Activations stream_;
   TensorParallel parallel_;
   Table tokens_;
+  float scale_;
+  Index padding_id_;
   std::optional<Table> positions_;
   DropoutSite dropout_;
 };
 
-// Residual branches in a row. They take turns in the same scratch memory.
+// Residual branches, in a row or in parallel. They take turns in the same scratch memory.
 class Block final : public Unit {
  public:
   // `group` holds their parameters.
@@ -47,6 +51,7 @@ class Block final : public Unit {
 
   std::vector<GroupId> groups() const override { return {group_}; }
   Footprint footprint() const override { return footprint_; }
+  Index cache_bytes(Index positions) const override;
   double flops_per_token() const override { return flops_; }
   void forward(const Pass& pass) const override;
   void backward(const Pass& pass) const override;
@@ -54,15 +59,19 @@ class Block final : public Unit {
  private:
   // A branch's bytes in Pass::saved.
   struct Place {
-    Range input;  // empty for the first, which has the unit's
+    Range residual;  // empty for the first, which has the unit's input
     Range saved;
   };
 
-  Memory input_of(const Pass& pass, Index branch) const;
+  Memory residual_of(const Pass& pass, Index branch) const;
+  Memory input_of(const Pass& pass, Index branch) const {
+    return residual_of(pass, is_parallel_ ? 0 : branch);
+  }
   Arenas memory_of(const Pass& pass, Index branch) const;
 
   Activations stream_;
   GroupId group_;
+  bool is_parallel_;
   Branches branches_;
   std::vector<Place> places_;
   Footprint footprint_;
@@ -102,6 +111,8 @@ class Head final : public Unit {
   Index chunk_;
   GroupId group_;
   Norm norm_;
+  DropoutSite divisor_;  // of the logits, applied to the few numbers that they are made from
+  float cap_;
   Table table_;  // the embedding's, if they are tied
 };
 

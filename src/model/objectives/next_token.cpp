@@ -6,23 +6,26 @@ namespace lockstep::model::objectives {
 namespace {
 
 Objective::FieldSizes text_fields(const Settings& settings) {
-  return {settings.sequence, settings.sequence, settings.sequence, settings.sequence, 0};
+  return {settings.sequence,
+          settings.sequence,
+          settings.sequence,
+          settings.sequence,
+          0,
+          settings.rotates_by_length() ? settings.sequence : 0};
 }
 
-Index summary_bytes(Index tokens, int ranks) {
-  return ranks > 1 ? ranks * tokens * Index{sizeof(ops::LogitSummary)} : 0;
-}
+Index summary_bytes(Index tokens, int ranks) { return ranks * tokens * Index{sizeof(ops::LogitSummary)}; }
 
 void cross_entropy(const Pass& pass, const Logits& logits) {
   const ops::TokenIds targets = pass.batch[Field::targets].slice(logits.targets);
   const Vector<float> losses = pass.batch.metric(0).slice(logits.targets);
   const TensorParallel& parallel = logits.parallel;
-  if (parallel.size() == 1)
+  if (parallel.size() == 1 && logits.cap == 0)
     return pass.kernels.cross_entropy(logits.values, targets, pass.batch.loss_gradient, losses);
 
   constexpr Index kFloats = sizeof(ops::LogitSummary) / sizeof(float);
   const Index count = targets.size;
-  const ops::LogitPart part{logits.values, logits.first_class, targets};
+  const ops::LogitPart part{logits.values, logits.first_class, targets, logits.cap};
   const Matrix<ops::LogitSummary> all{vector_of<ops::LogitSummary>(logits.scratch).data, parallel.size(),
                                       count, count};
   pass.kernels.summarise_logits(part, {all.row(parallel.rank()), count});

@@ -1,0 +1,187 @@
+#include "model/layers/attention.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace lockstep::model {
+namespace {
+
+Range columns_of(Range heads, Index head_size) { return {heads.begin * head_size, heads.end * head_size}; }
+
+LinearShard qkv_outputs(const Settings& settings, const TensorParallel& parallel) {
+  if (parallel.size() == 1) return {};
+  const Heads heads = parallel.heads(settings);
+  const auto after = [&](Index before, Range some) {
+    return columns_of({before + some.begin, before + some.end}, settings.head_size);
+  };
+  return {.outputs = {after(0, heads.queries), after(settings.heads, heads.kv),
+                      after(settings.heads + settings.kv_heads, heads.kv)}};
+}
+
+// Those of the weights, and two products with the keys that a query sees.
+Index multiply_adds_of_attention(const Settings& settings) {
+  return 2 * (settings.query_width() + settings.kv_width()) * settings.hidden +
+         std::llround(2 * settings.scoring().mean_keys(settings.sequence)) * settings.query_width();
+}
+
+Tensor first_cols(Tensor tensor, Index cols) { return tensor.slice_cols({0, cols}); }
+
+}  // namespace
+
+Attention::Attention(const Builder& builder, const std::string& name)
+    : hidden_(builder.settings.hidden),
+      heads_(builder.parallel.heads(builder.settings)),
+      absent_heads_(builder.settings.heads - heads_.queries.size()),
+      head_size_(builder.settings.head_size),
+      batch_(builder.batch),
+      scoring_(builder.settings.scoring()),
+      multiply_adds_(multiply_adds_of_attention(builder.settings)),
+      input_(builder, name),
+      qkv_(builder, name + ".qkv", hidden_, builder.settings.query_width() + 2 * builder.settings.kv_width(),
+           static_cast<float>(builder.settings.init_std), builder.settings.has_qkv_bias(),
+           qkv_outputs(builder.settings, builder.parallel)),
+      rotary_(builder.settings),
+      out_(builder, name, "out", builder.parallel.partition_heads(builder.settings),
+           builder.settings.has_attention_out_bias()),
+      probability_dropout_(builder, name + ".probabilities", builder.settings.attention_dropout,
+                           builder.settings.heads * batch_.sequence) {
+  if (builder.settings.qk_norm != QkNorm::none)
+    norms_ = {{builder, name + ".q_norm", 1}, {builder, name + ".k_norm", heads_.group}};
+  builder.limit_tensor_ranks("model.heads", builder.settings.heads);
+  if (builder.parallel.only_decodes()) {
+    builder.limit_tensor_ranks("model.hidden", hidden_);
+  } else {
+    builder.limit_tensor_ranks("model.kv_heads", builder.settings.kv_heads);
+  }
+}
+
+// Heads of a size of their own may be wider or narrower than the stream, and each buffer holds both in turn.
+Attention::Buffers Attention::buffers(Arenas& memory) const {
+  auto& [saved, scratch] = memory;
+  const BatchShape& batch = saved.shape();
+  const Tensor qkv = saved.per_token(qkv_width());
+  const Tensor wide = scratch.per_token(std::max(hidden_, qkv_width()));
+  const auto queries_and_keys = [&](Tensor all) {
+    return norms_ ? scratch.per_token(key_cols().end) : first_cols(all, key_cols().end);
+  };
+  return {qkv,
+          saved.per_token(query_width()),
+          saved.floats(batch.tokens() * heads_.queries.size()),
+          scratch.per_token(std::max(hidden_, query_width())),
+          wide,
+          queries_and_keys(qkv),
+          queries_and_keys(wide),
+          scratch.bytes(norms_ ? norms_->queries.bytes(batch) : 0),
+          scratch.floats(ops::attention_scratch(batch.tokens(), heads_.queries.size(), heads_.kv.size(),
+                                                head_size_, batch.precision)),
+          out_.buffers(memory)};
+}
+
+template <class TensorType>
+ops::Qkv<TensorType> Attention::separate(TensorType qk, TensorType qkv) const {
+  return {qk.slice_cols(query_cols()), qk.slice_cols(key_cols()),
+          qkv.slice_cols({key_cols().end, qkv_width()})};
+}
+
+void Attention::normalise_and_rotate(const Pass& pass, const Buffers& own) const {
+  if (norms_) {
+    norms_->queries.forward(pass, own.qkv.slice_cols(query_cols()), own.qk.slice_cols(query_cols()),
+                            own.of_norms);
+    norms_->keys.forward(pass, own.qkv.slice_cols(key_cols()), own.qk.slice_cols(key_cols()), own.of_norms);
+  }
+  rotary_.forward(pass, own.qk);
+}
+
+ops::Attention Attention::attention(const Pass& pass, const Buffers& own) const {
+  ops::Dropout dropout = probability_dropout_.mask(pass);
+  dropout.first_row += heads_.queries.begin * batch_.sequence;
+  return {.in = separate<ConstTensor>(own.qk, own.qkv),
+          .sequence = batch_.sequence,
+          .heads = heads_.queries.size(),
+          .dropout = dropout,
+          .out = own.mixed,
+          .log_sum = own.log_sum,
+          .first_visible = pass.batch[Field::first_visible],
+          .absent_heads = absent_heads_,
+          .scoring = scoring_};
+}
+
+// With a window the cache is a ring, which holds what the tokens of one pass can see.
+Index Attention::cached_positions(Index capacity) const {
+  if (scoring_.window == 0) return capacity;
+  return std::min(capacity, round_up(scoring_.window + batch_.tokens(), ops::kCacheBlock));
+}
+
+ops::CachedAttention Attention::cached_attention(const Pass& pass, const Buffers& own, Range kv,
+                                                 Range queries) const {
+  const Decoding& decoding = *pass.decoding;
+  const Precision precision = own.qkv.precision;
+  const ops::CacheShape shape{decoding.slot_count, kv.size(), cached_positions(decoding.capacity),
+                              head_size_};
+  const Index bytes_per_head = 2 * shape.elements() / kv.size() * bytes_per_element(precision);
+  const auto [q, k, v] = separate<ConstTensor>(own.qk, own.qkv);
+  const Range q_cols = columns_of(queries, head_size_);
+  const Range kv_cols = columns_of(kv, head_size_);
+  return {
+      .in = {q.slice_cols(q_cols), k.slice_cols(kv_cols), v.slice_cols(kv_cols)},
+      .slots = decoding.slots,
+      .positions = pass.batch[Field::positions],
+      .shape = shape,
+      .cache = dense_tensor(decoding.cache.data + kv.begin * bytes_per_head, precision, 2, shape.elements()),
+      .out = own.mixed.slice_cols(q_cols),
+      .scoring = scoring_};
+}
+
+// The kernel wants groups of one size, so a group of which this rank has only some queries goes alone.
+void Attention::attend_to_cache(const Pass& pass, const Buffers& own) const {
+  const auto [queries, kv, group] = heads_;
+  for (Index first = queries.begin; first < queries.end;) {
+    const bool whole_groups = first % group == 0 && first + group <= queries.end;
+    const Index end =
+        whole_groups ? queries.end / group * group : std::min(round_up(first + 1, group), queries.end);
+    pass.kernels.cached_attention(
+        cached_attention(pass, own, {first / group - kv.begin, ceil_div(end, group) - kv.begin},
+                         {first - queries.begin, end - queries.begin}));
+    first = end;
+  }
+}
+
+void Attention::forward(const Pass& pass, Arenas memory, ConstTensor x, ConstTensor residual,
+                        Tensor y) const {
+  const Buffers own = buffers(memory);
+  qkv_.forward(pass, input_.forward(pass, x, first_cols(own.narrow, hidden_)), own.qkv);
+  normalise_and_rotate(pass, own);
+  if (pass.decoding != nullptr) {
+    attend_to_cache(pass, own);
+  } else {
+    pass.kernels.attention_forward(attention(pass, own));
+  }
+  out_.forward(pass, own.mixed, residual, y, own.out);
+}
+
+void Attention::backward(const Pass& pass, Arenas memory, ConstTensor x, ConstTensor d_y,
+                         ConstTensor d_residual, Tensor d_x) const {
+  const Buffers own = buffers(memory);
+  const ConstTensor d_out = out_.backward(pass, d_y, first_cols(own.wide, hidden_), own.out);
+  const Tensor d_mixed = first_cols(own.narrow, query_width());
+  out_.linear().backward_weights(pass, own.mixed, d_out);
+  out_.linear().backward_input(pass, d_out, d_mixed);
+
+  const Tensor d_qkv = first_cols(own.wide, qkv_width());
+  if (norms_) normalise_and_rotate(pass, own);
+  pass.kernels.attention_backward(attention(pass, own), d_mixed, separate(own.d_qk, d_qkv), own.floats);
+  rotary_.backward(pass, own.d_qk);
+  if (norms_) {
+    for (const auto& [norm, cols] : {std::pair{&norms_->queries, query_cols()}, {&norms_->keys, key_cols()}})
+      norm->backward(pass, own.qkv.slice_cols(cols), own.d_qk.slice_cols(cols), d_qkv.slice_cols(cols),
+                     own.of_norms);
+  }
+
+  qkv_.backward_weights(pass, input_.forward(pass, x, first_cols(own.narrow, hidden_)), d_qkv);
+  // With the stream's stride, which all ranks have in common.
+  const Tensor d_input{own.narrow.data, d_x.precision, d_x.rows, hidden_, d_x.stride};
+  qkv_.backward_input(pass, d_qkv, d_input);
+  input_.backward(pass, x, d_input, d_residual, d_x, own.out.floats, own.out.messages);
+}
+
+}  // namespace lockstep::model

@@ -1,0 +1,72 @@
+#include "model/layers/mlp.hpp"
+
+namespace lockstep::model {
+namespace {
+
+// Column-parallel, to the inner width.
+Linear widening(const Builder& builder, const std::string& name) {
+  const Settings& settings = builder.settings;
+  const TensorParallel& parallel = builder.parallel;
+  return {
+      builder,
+      name,
+      settings.hidden,
+      settings.ffn_hidden,
+      static_cast<float>(settings.init_std),
+      settings.has_mlp_biases(),
+      parallel.size() == 1 ? LinearShard{} : LinearShard{.outputs = {parallel.share(settings.ffn_hidden)}}};
+}
+
+}  // namespace
+
+Mlp::Mlp(const Builder& builder, const std::string& name)
+    : hidden_(builder.settings.hidden),
+      ffn_hidden_(builder.parallel.share(builder.settings.ffn_hidden).size()),
+      multiply_adds_((builder.settings.gated() ? 3 : 2) * builder.settings.ffn_hidden * hidden_),
+      activation_(builder.settings.activation),
+      input_(builder, name),
+      gate_(builder.settings.gated() ? std::optional(widening(builder, name + ".gate")) : std::nullopt),
+      up_(widening(builder, name + ".up")),
+      down_(builder, name, "down", builder.parallel.partition(builder.settings.ffn_hidden),
+            builder.settings.has_mlp_biases()) {
+  builder.limit_tensor_ranks("model.ffn_hidden", builder.settings.ffn_hidden);
+}
+
+Mlp::Buffers Mlp::buffers(Arenas& memory) const {
+  auto& [saved, scratch] = memory;
+  return {saved.per_token(ffn_hidden_), gate_ ? saved.per_token(ffn_hidden_) : Tensor{},
+          scratch.per_token(hidden_), scratch.per_token(ffn_hidden_), down_.buffers(memory)};
+}
+
+void Mlp::forward(const Pass& pass, Arenas memory, ConstTensor x, ConstTensor residual, Tensor y) const {
+  const Buffers own = buffers(memory);
+  const ConstTensor input = input_.forward(pass, x, own.narrow);
+  if (gate_) gate_->forward(pass, input, own.gate);
+  if (y.empty() && !down_.saves()) return up_.forward(pass, input, own.up);
+  const Tensor activated = own.wide;
+  up_.forward(pass, input, own.up, {.activated = activated, .activation = activation_, .gate = own.gate});
+  down_.forward(pass, activated, residual, y, own.down);
+}
+
+void Mlp::backward(const Pass& pass, Arenas memory, ConstTensor x, ConstTensor d_y, ConstTensor d_residual,
+                   Tensor d_x) const {
+  const Buffers own = buffers(memory);
+  const ConstTensor d_down = down_.backward(pass, d_y, own.narrow, own.down);
+  const Tensor d_up = own.wide;
+  down_.linear().backward_input(pass, d_down, d_up,
+                                {.activation_backward = own.up, .activation = activation_, .gate = own.gate});
+  // That epilogue has overwritten what was saved.
+  const ConstTensor activated = own.up;
+  const ConstTensor d_gate = own.gate;
+  down_.linear().backward_weights(pass, activated, d_down);
+
+  const ConstTensor input = input_.forward(pass, x, own.narrow);
+  up_.backward_weights(pass, input, d_up);
+  if (gate_) gate_->backward_weights(pass, input, d_gate);
+  const Tensor d_input = own.narrow;
+  up_.backward_input(pass, d_up, d_input);
+  if (gate_) gate_->add_backward_input(pass, d_gate, d_input);
+  input_.backward(pass, x, d_input, d_residual, d_x, own.down.floats, own.down.messages);
+}
+
+}  // namespace lockstep::model
