@@ -4,13 +4,14 @@ Studies:
   peers      workloads S and M (GPT-2 124M) against the peers; the default
   shapes     sizes that no kernel was tuned for
   families   S and M as a GPT and as a Llama with grouped-query attention
+  published  the shapes of Qwen3-0.6B and Gemma-3-270M against transformers, and a Llama of Qwen3's sizes
   dropout    S and M with dropout 0.1, on the attention probabilities too, and without
   precisions S and M in fp32, fp16 and bf16, the last also without 16-bit arithmetic and under PyTorch's
              autocast; shares are of the fp32 peak
   memory     M on 4 ranks at each ZeRO stage, measured beside planned
   sequence   memory against sequence length
   smoke      every contender on a tiny model, to try the set-up
-Only `peers`, `precisions` and `smoke` need PyTorch, and not if --contenders leaves it out.
+Only `peers`, `published`, `precisions` and `smoke` need PyTorch, and not if --contenders leaves it out.
 
 Method. All train the same GPT on uniform random tokens, with AdamW and clipping, as a pinned rank
 per core and as one rank with a thread per core. The global batch grows if it cannot occupy every rank. A
@@ -25,6 +26,12 @@ The peers get tcmalloc, fused AdamW, fused attention, flushed denormals, and the
 and oneDNN in a trial at the start. PyTorch uses DDP with bucket views, and reduces once per step; its
 compiled code is checked for vector instructions. Recomputing peers get the settings, and the allocator,
 that need the least memory.
+
+`published` runs one rank, which needs 16 GiB, and times one step a round. A layer with a window earns only
+the scores that it sees. transformers has each block, and the output layer with its loss, compiled, which
+is faster and needs less memory. "Beyond state" is the peak less 16 bytes a parameter on both sides, so the
+gradients of a micro-batch that Lockstep keeps beside their sums count against it. The plan is the peak that
+`lockstep plan` predicts.
 
 Writes results.json, results.md and a plot.
 """
@@ -67,7 +74,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=int, default=2, metavar="N", help="launches of each contender (default: 2)")
     add("--cores", type=int, default=2, metavar="N", help="physical cores to use (default: 2)")
     add("--instruction-set", choices=["auto", "avx512", "avx2"], default="auto", help="for all contenders")
-    add("--python", type=Path, help="a Python with torch and deepspeed (default: install one in ~/.cache)")
+    add("--python", type=Path, help="a Python with the peers (default: install one in ~/.cache)")
     add("--build", type=Path, default=BUILD, metavar="DIR", help="the build to measure (default: build)")
     add("--output", type=Path, metavar="DIR", help="for the results (default: benchmark/ in the build)")
     add("--list", action="store_true", help="print what would run, and stop")

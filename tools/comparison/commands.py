@@ -28,3 +28,10 @@ def dispatch(description: str, noun: str, commands: dict[str, Command]) -> int:
         parser.error(f"`{name}` needs the Python package {error.name}, which {sys.executable} lacks")
     sys.argv[:2] = [f"{parser.prog} {name}"]
     return module.main() or 0
+
+
+def positive(text: str) -> int:
+    """An argument's type."""
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is out of range; use at least 1")
+    return int(text)

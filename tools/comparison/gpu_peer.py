@@ -8,6 +8,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -93,9 +94,12 @@ def read_workload(path: str, overrides: Sequence[str]) -> Workload:
         section, key = name.split(".")
         file[section][key] = value
     model = file["model"]
-    return Workload(
+    sizes: dict[str, Any] = {
         **{key: int(model[key]) for key in ("layers", "hidden", "heads", "sequence", "vocabulary")},
         **{key: int(file["train"][key]) for key in ("micro_batch", "global_batch")},
+    }
+    return Workload(
+        **sizes,
         ffn_hidden=int(model.get("ffn_hidden", str(4 * int(model["hidden"])))),
         family=model.get("family", "gpt"),
         kv_heads=int(model.get("kv_heads", model["heads"])),

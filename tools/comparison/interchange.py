@@ -1,7 +1,8 @@
-"""Compare Lockstep with transformers on a Hugging Face model, in fp32:
+"""Compare Lockstep with transformers on a Hugging Face model of any family that both load, in fp32:
 
   loss        `lockstep eval` against transformers, on the first windows of the text
-  tensors     `lockstep export` of the model against its own files, bit for bit
+  text        `lockstep generate` against transformers, greedily from three prompts
+  tensors     `lockstep export` of the model against the model, as transformers loads both, bit for bit
   fine-tuned  a few steps on 2 ranks at stage 3, exported: `eval` of the run against transformers
   tokenizer   AutoTokenizer on that export against the model's own tokenizer.json
 
@@ -18,9 +19,11 @@ import tempfile
 from pathlib import Path
 
 import torch
-from safetensors import safe_open
 from tokenizers import Tokenizer
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+
+from comparison.generation import PROMPTS
+from comparison.transformers_peer import greedy_ids
 
 TOLERANCE = 1e-4
 ROOT = Path(__file__).parents[2]
@@ -49,11 +52,7 @@ class Comparison:
         sequence, windows = self.options.sequence, self.options.windows
         text = self.options.text.read_text()[: 64 * sequence * windows]
         ids = torch.tensor(ids_of(text, directory))
-        model, loading = AutoModelForCausalLM.from_pretrained(
-            directory, dtype=torch.float32, output_loading_info=True
-        )
-        if any(loading.values()):
-            sys.exit(f"transformers does not load {directory} as it is: {loading}")
+        model = load(directory, torch.float32)
         with torch.no_grad():
             losses = [
                 torch.nn.functional.cross_entropy(model(window[None, :-1]).logits[0].double(), window[1:])
@@ -69,6 +68,16 @@ class Comparison:
         loss, expected = json.loads(printed)["loss"], self.their_loss(theirs)
         finding = f"{loss:.7f}, and {expected:.7f} in transformers, {abs(loss - expected):.1e} apart"
         self.report(check, finding, abs(loss - expected) <= TOLERANCE)
+
+    def compare_text(self, directory: Path) -> None:
+        model, tokenizer = load(directory, torch.float32), AutoTokenizer.from_pretrained(directory)
+        tokens = self.options.tokens
+        greedily = [f"--tokens={tokens}", "--precision=fp32", "--temperature=0", "--ignore-eos", "--json"]
+        for prompt in PROMPTS:
+            ours = json.loads(self.lockstep("generate", directory, f"--prompt={prompt}", *greedily))["ids"]
+            theirs = greedy_ids(model, tokenizer, prompt, tokens)
+            same = len(os.path.commonprefix([ours, theirs]))
+            self.report("text", f"the first {same} of {tokens} tokens are identical", ours == theirs)
 
     def compare_tensors(self, model: Path) -> None:
         self.lockstep("export", model, "--output", self.scratch / "copy", "--shard-size", 0.2)
@@ -110,14 +119,20 @@ def ids_of(text: str, directory: Path) -> list[int]:
     return Tokenizer.from_file(str(directory / "tokenizer.json")).encode(text).ids
 
 
+def load(directory: Path, dtype: torch.dtype | str) -> PreTrainedModel:
+    """With plain attention, since the fused one may leave out a cap on the scores."""
+    model, loading = AutoModelForCausalLM.from_pretrained(
+        directory, dtype=dtype, attn_implementation="eager", output_loading_info=True
+    )
+    if any(loading.values()):
+        sys.exit(f"transformers does not load {directory} as it is: {loading}")
+    return model
+
+
 def weights_in(directory: Path) -> dict[str, torch.Tensor]:
-    """Without GPT-2's prefix, which its own files lack, and without its attention masks."""
-    weights: dict[str, torch.Tensor] = {}
-    for path in directory.glob("model*.safetensors"):
-        with safe_open(path, "pt") as file:
-            names = [name for name in file.offset_keys() if not name.endswith(".attn.bias")]
-            weights |= {name.removeprefix("transformer."): file.get_tensor(name) for name in names}
-    return weights
+    """The language model's. Its files may also hold masks and other models, and spell names differently."""
+    model = load(directory, "auto")
+    return model.get_decoder().state_dict() | model.get_output_embeddings().state_dict(prefix="output.")
 
 
 def main() -> None:
@@ -126,6 +141,7 @@ def main() -> None:
     parser.add_argument("--text", type=Path, default=ROOT / "docs/design.md")
     parser.add_argument("--sequence", type=int, default=128)
     parser.add_argument("--windows", type=int, default=3)
+    parser.add_argument("--tokens", type=int, default=32, help="to generate from each prompt")
     parser.add_argument("--steps", type=int, default=3, help="of fine-tuning; 0: none")
     parser.add_argument("--lockstep", default=str(ROOT / "build/bin/lockstep"))
     options = parser.parse_args()
@@ -140,6 +156,7 @@ def main() -> None:
         else:
             model = Path(options.model)
             comparison.compare_loss("loss", model, model)
+            comparison.compare_text(model)
             comparison.compare_tensors(model)
             if options.steps > 0:
                 comparison.compare_trained([f"--model.from={model}"])

@@ -37,5 +37,6 @@ def rates() -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    versions = {f"{d.name} {d.version}" for d in distributions() if d.name in ("torch", "deepspeed")}
+    peers = ("torch", "deepspeed", "transformers", "trl", "peft")
+    versions = {f"{d.name} {d.version}" for d in distributions() if d.name in peers}
     print(json.dumps({"flops": rates(), "versions": ", ".join(sorted(versions))}))

@@ -1,4 +1,4 @@
-"""PyTorch and DeepSpeed as contenders: their installation, environment and launch."""
+"""PyTorch and the trainers that are built on it as contenders: their installation, environment and launch."""
 
 import json
 import os
@@ -14,23 +14,24 @@ from comparison.suites import Trial
 
 USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 CACHE = Path(os.environ.get("LOCKSTEP_CACHE") or USER_CACHE / "lockstep").resolve()
+PACKAGES = ["torch", "deepspeed", "numpy", "transformers", "trl", "peft"]
 
 
 def install() -> Path:
     """Returns the Python of a virtual environment with the peers, which it creates on first use."""
     home = CACHE / "peers"
     python, complete = home / "bin/python", home / "complete"
-    if not complete.exists():
-        print(f"Installing PyTorch and DeepSpeed, several gigabytes, in {home}", file=sys.stderr)
+    if not complete.exists() or complete.read_text().split() != PACKAGES:
+        print(f"Installing {', '.join(PACKAGES)}, several gigabytes, in {home}", file=sys.stderr)
         for command in (
             [sys.executable, "-m", "venv", str(home)],
-            [str(python), "-m", "pip", "install", "--quiet", "torch", "deepspeed", "numpy"],
+            [str(python), "-m", "pip", "install", "--quiet", *PACKAGES],
         ):
             if subprocess.run(command, stdout=sys.stderr, check=False).returncode != 0:
                 raise LaunchError(
                     "could not install the peers; pass --python with an interpreter that has them"
                 )
-        complete.touch()
+        complete.write_text(" ".join(PACKAGES))
     return python
 
 
@@ -78,18 +79,23 @@ class Peers:
         }
 
     def run(self, trial: Trial, scratch: Path) -> Run:
-        run_dir = scratch / "run"
-        run_dir.mkdir()
+        contender = trial.contender
         job = {
             "workload": asdict(trial.workload),
-            "contender": asdict(trial.contender),
-            "ranks": trial.ranks,
+            "contender": asdict(contender),
+            "precision": contender.precision,
+            "compiled": contender.compiled,
             "steps": trial.steps,
-            "library": self.library,
         }
-        (run_dir / "job.json").write_text(json.dumps(job))
-        train = [str(self.python), "-m", "comparison.peer_rank", str(run_dir)]
-        commands = [
-            [*pinned(self.cores, trial.threads, rank), *train, str(rank)] for rank in range(trial.ranks)
-        ]
-        return measure(commands, self.environment | self.allocator(trial.contender.recompute), run_dir)
+        return self.launch("peer_rank", job, trial.ranks, scratch / "run", lean=contender.recompute)
+
+    def launch(
+        self, module: str, job: dict[str, object], ranks: int, run_dir: Path, lean: bool = False
+    ) -> Run:
+        """Runs the module's ranks, which share out the cores and read the job in their run directory."""
+        run_dir.mkdir()
+        (run_dir / "job.json").write_text(json.dumps(job | {"ranks": ranks, "library": self.library}))
+        train = [str(self.python), "-m", f"comparison.{module}", str(run_dir)]
+        threads = len(self.cores) // ranks
+        commands = [[*pinned(self.cores, threads, rank), *train, str(rank)] for rank in range(ranks)]
+        return measure(commands, self.environment | self.allocator(lean), run_dir)

@@ -4,7 +4,7 @@ from html import escape
 
 from comparison.results import Results, Row, heats
 
-COLOURS = {"lockstep": "#1f6fb2", "pytorch": "#8c939b", "deepspeed": "#bcc2c9"}
+COLOURS = {"lockstep": "#1f6fb2", "pytorch": "#8c939b", "deepspeed": "#bcc2c9", "transformers": "#8c939b"}
 WIDTH, LINE = 740, 16
 SPEED_LEFT, SPEED_WIDTH = 170, 300
 MEMORY_LEFT, MEMORY_WIDTH = 500, 160

@@ -80,7 +80,7 @@ def heats(rows: list[Row]) -> list[list[Row]]:
     groups: dict[tuple[str, str], list[Row]] = {}
     for row in rows:
         groups.setdefault((row.trial.name, row.trial.layout), []).append(row)
-    programs = ["lockstep", "pytorch", "deepspeed"]
+    programs = ["lockstep", "pytorch", "deepspeed", "transformers"]
     return [
         sorted(group, key=lambda row: programs.index(row.trial.contender.program))
         for group in groups.values()

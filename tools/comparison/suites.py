@@ -9,7 +9,7 @@ from comparison.workload import Workload
 @dataclass(frozen=True)
 class Contender:
     name: str
-    program: str  # lockstep, pytorch or deepspeed
+    program: str  # lockstep, pytorch, deepspeed or transformers
     stage: int  # of ZeRO; for PyTorch, 0 is DDP and 3 is FSDP
     recompute: bool = False  # with every other setting for the least memory too
     compiled: bool = False
@@ -46,6 +46,7 @@ LOCKSTEP_DEFAULT = LOCKSTEP[2]
 LOCKSTEP_LEAN = Contender("lockstep-3-recompute", "lockstep", 3, recompute=True)
 LOCKSTEP_DROPOUT = replace(LOCKSTEP_DEFAULT, name="lockstep-2-dropout", dropout=0.1)
 DEEPSPEED = [Contender(f"deepspeed-{stage}", "deepspeed", stage) for stage in range(4)]
+TRANSFORMERS = Contender("transformers", "transformers", 0, compiled=True)
 
 # In running order: each peer is close in time to the Lockstep run that it is compared with.
 FOR_SPEED = [
@@ -78,6 +79,14 @@ FAMILIES = {
     "S-llama": replace(STANDARD["S"], family="llama", kv_heads=2, ffn_hidden=640),
     "M": STANDARD["M"],
     "M-llama": replace(STANDARD["M"], family="llama", kv_heads=4, ffn_hidden=2048),
+}
+QWEN3 = Workload(28, 1024, 16, 3072, 1024, 151936, 1, 2, "qwen3", kv_heads=8, head_size=128, tied=True)
+GEMMA3 = Workload(18, 640, 4, 2048, 1024, 262144, 1, 2, "gemma3_text", kv_heads=1, head_size=256, tied=True)
+# The Llama is there as the measure of the others.
+PUBLISHED = {
+    "Llama-0.6B": replace(QWEN3, family="llama"),
+    "Qwen3-0.6B": QWEN3,
+    "Gemma-3-270M": replace(GEMMA3, window=512, windowed_layers=15),
 }
 UNTUNED = {
     "hidden-320": Workload(4, 320, 8, 1280, 128, 5003, 8, 16),
@@ -121,6 +130,13 @@ def against_peers(suite: str, workloads: dict[str, Workload], cores: int) -> Ite
             yield trial
 
 
+def against_transformers(cores: int) -> Iterator[Trial]:
+    """One rank, since two copies of these models need over 24 GiB; and one timed step, since it is long."""
+    for name, workload in PUBLISHED.items():
+        for contender in [LOCKSTEP[0]] if workload.family == "llama" else [LOCKSTEP[0], TRANSFORMERS]:
+            yield Trial("published", name, workload, 1, cores, contender, 1, 1, every_round=True)
+
+
 def memory_by_stage(_cores: int) -> Iterator[Trial]:
     for contender in [*LOCKSTEP, LOCKSTEP_LEAN]:
         yield Trial("memory", "M", occupying(STANDARD["M"], 4), 4, 1, contender, 0, 1, every_round=False)
@@ -137,6 +153,7 @@ SUITES: dict[str, Callable[[int], Iterator[Trial]]] = {
     "peers": lambda cores: against_peers("peers", STANDARD, cores),
     "shapes": lambda cores: timed("shapes", UNTUNED, cores, [LOCKSTEP_DEFAULT]),
     "families": lambda cores: timed("families", FAMILIES, cores, [LOCKSTEP_DEFAULT]),
+    "published": against_transformers,
     "dropout": lambda cores: timed("dropout", STANDARD, cores, [LOCKSTEP_DEFAULT, LOCKSTEP_DROPOUT]),
     "precisions": lambda cores: timed("precisions", STANDARD, cores, FOR_PRECISIONS),
     "memory": memory_by_stage,

@@ -80,6 +80,29 @@ def best_against_best(rows: list[Row]) -> Iterator[str]:
         )
 
 
+def bytes_beyond_state(row: Row) -> int:
+    """Less 16 bytes a parameter, for an fp32 weight, a gradient and two moments. Any other copy counts."""
+    return row.peak_bytes - 16 * int(row.runs[0].summary["parameters"])
+
+
+def published_records(results: Results, rows: list[Row]) -> Iterator[Record]:
+    llama = next((row for row in of_program(rows, "lockstep") if row.trial.workload.family == "llama"), None)
+    for heat in heats(rows):
+        for row in heat:
+            share, ours = results.share_of_peak(row), counterpart(row, heat)
+            beyond, planned = bytes_beyond_state(row), row.runs[0].summary.get("planned_peak_bytes")
+            yield identity(row) | {
+                "Step, s": f"{row.seconds:.2f}",
+                "Share of peak": f"{share:.1%}",
+                "Over Llama's": f"{share / results.share_of_peak(llama):.2f}" if llama and planned else "",
+                "Lockstep's speed": f"{row.seconds / ours.seconds:.2f}" if ours else "",
+                "Peak, MiB": f"{row.peak_bytes / MIB:,.0f}",
+                "Plan off by": f"{planned / row.peak_bytes - 1:+.1%}" if planned else "",
+                "Beyond state, MiB": f"{beyond / MIB:,.0f}",
+                "Lockstep's share of that": f"{bytes_beyond_state(ours) / beyond:.2f}" if ours else "",
+            }
+
+
 def memory_records(rows: list[Row]) -> Iterator[Record]:
     for previous, row in zip([rows[0], *rows], rows, strict=False):
         plan = row.runs[0].summary["memory"]
@@ -101,7 +124,8 @@ def markdown(results: Results) -> str:
     )
     blocks = ["\n".join(f"- {key}: {value}" for key, value in (results.about | {"Peak": peak}).items())]
     for suite, rows in results.by_suite().items():
-        records = memory_records(rows) if suite in MEMORY_SUITES else speed_records(results, rows)
+        timed_records = published_records if suite == "published" else speed_records
+        records = memory_records(rows) if suite in MEMORY_SUITES else timed_records(results, rows)
         blocks += [f"## {suite.capitalize()}", table(records)]
         if ratios := "\n".join(best_against_best(rows)):
             blocks += ["Lockstep's speed and memory are ratios to that row's, at the same stage.", ratios]

@@ -10,12 +10,25 @@ from typing import Any
 import torch
 import transformers
 
-from comparison.gguf_file import write_gguf
-
 TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 SENTENCE = "A model that is small enough for one node still has to read all of its weights for every word."
 
 Answer = dict[str, Any]
+
+
+def greedy_ids(model: Any, tokenizer: Any, prompt: str, tokens: int) -> list[int]:
+    """Like `lockstep generate --ignore-eos`, goes on past an end, and picks no id that lacks a token."""
+    ids = tokenizer(prompt, return_tensors="pt").input_ids
+    model.generation_config.eos_token_id = None
+    no_token = list(range(len(tokenizer), model.config.get_text_config().vocab_size)) or None
+    out = model.generate(
+        ids,
+        attention_mask=torch.ones_like(ids),
+        do_sample=False,
+        max_new_tokens=tokens,
+        suppress_tokens=no_token,
+    )
+    return out[0, ids.shape[1] :].tolist()
 
 
 class Peer:
@@ -40,6 +53,8 @@ class Peer:
         }
 
     def write_gguf(self, path: str) -> Answer:
+        from comparison.gguf_file import write_gguf  # here, so that only llama.cpp needs the package
+
         unfinished = Path(path).with_suffix(".part")
         write_gguf(self.model, unfinished)
         unfinished.rename(path)
@@ -50,17 +65,7 @@ class Peer:
         return {"text": self.tokenizer.decode(ids, skip_special_tokens=True)}
 
     def greedy(self, prompt: str, tokens: int) -> Answer:
-        ids = self.tokenizer(prompt, return_tensors="pt").input_ids
-        self.model.generation_config.eos_token_id = None
-        no_token = list(range(len(self.tokenizer), self.model.config.vocab_size)) or None
-        out = self.model.generate(
-            ids,
-            attention_mask=torch.ones_like(ids),
-            do_sample=False,
-            max_new_tokens=tokens,
-            suppress_tokens=no_token,
-        )
-        return {"ids": out[0, ids.shape[1] :].tolist()}
+        return {"ids": greedy_ids(self.model, self.tokenizer, prompt, tokens)}
 
     def rates(self, prompt: str, tokens: int) -> Answer:
         ids = self.tokenizer(prompt, return_tensors="pt").input_ids

@@ -12,6 +12,12 @@ WEIGHT_DECAY = 0.01
 CLIP = 1.0
 
 
+def visible_keys(sequence: int, window: int | None) -> float:
+    """How many keys a query sees on average."""
+    reach = min(window or sequence, sequence)
+    return reach - reach**2 / (2 * sequence)
+
+
 @dataclass(frozen=True)
 class Workload:
     layers: int
@@ -22,8 +28,12 @@ class Workload:
     vocabulary: int
     micro_batch: int
     global_batch: int
-    family: str = "gpt"  # the peers have only this one
+    family: str = "gpt"
     kv_heads: int | None = None  # if not as many as heads
+    head_size: int | None = None  # if not hidden / heads
+    tied: bool | None = None  # if not as the family has it
+    window: int | None = None
+    windowed_layers: int = 0  # as many as the family gives the window to
 
     @property
     def tokens_per_step(self) -> int:
@@ -31,25 +41,32 @@ class Workload:
 
     @property
     def flops_per_step(self) -> int:
-        """Model FLOPs: recomputation and the masked half of attention earn nothing."""
-        attention = 2 * self.hidden + 2 * self.hidden * (self.kv_heads or self.heads) // self.heads
-        mlp = (3 if self.family == "llama" else 2) * self.ffn_hidden
-        matrices = self.layers * (attention + mlp) + self.vocabulary
-        return 6 * self.hidden * (matrices + self.layers * self.sequence) * self.tokens_per_step
+        """Model FLOPs: recomputation and the scores that are masked earn nothing."""
+        head_size = self.head_size or self.hidden // self.heads
+        attention = 2 * (self.heads + (self.kv_heads or self.heads)) * head_size
+        mlp = (2 if self.family == "gpt" else 3) * self.ffn_hidden
+        matrices = self.hidden * (self.layers * (attention + mlp) + self.vocabulary)
+        keys = (self.layers - self.windowed_layers) * visible_keys(self.sequence, None)
+        keys += self.windowed_layers * visible_keys(self.sequence, self.window)
+        return round(6 * (matrices + 2 * keys * self.heads * head_size) * self.tokens_per_step)
 
     def settings(self) -> Settings:
-        return {
+        keys = {
             "model.family": self.family,
             "model.layers": self.layers,
             "model.hidden": self.hidden,
             "model.heads": self.heads,
-            **({"model.kv_heads": self.kv_heads} if self.kv_heads else {}),
+            "model.kv_heads": self.kv_heads,
+            "model.head_size": self.head_size,
+            "model.tied": self.tied,
+            "model.window": self.window,
             "model.ffn_hidden": self.ffn_hidden,
             "model.sequence": self.sequence,
             "model.vocabulary": self.vocabulary,
             "train.micro_batch": self.micro_batch,
             "train.global_batch": self.global_batch,
         }
+        return {key: value for key, value in keys.items() if value is not None}
 
 
 def parameter_file(settings: Settings) -> str:
