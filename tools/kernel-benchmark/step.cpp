@@ -28,9 +28,9 @@ double bytes_of(ConstTensor tensor) {
   return 1.0 * tensor.rows * tensor.cols * bytes_per_element(tensor.precision);
 }
 
-// The causal half of two products.
+// Two products, over the keys that the queries see.
 double flops_of(const ops::Attention& attention) {
-  return 2.0 * attention.out.rows * attention.sequence * attention.out.cols;
+  return 4.0 * attention.out.rows * attention.scoring.mean_keys(attention.sequence) * attention.out.cols;
 }
 
 class TimedKernels final : public ops::Kernels {
