@@ -53,11 +53,7 @@ add_library(driver-stand-in SHARED driver/libcuda.cpp)
 set_target_properties(driver-stand-in PROPERTIES OUTPUT_NAME cuda SOVERSION 1
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/driver)
 target_compile_definitions(system-tests PRIVATE LOCKSTEP_DRIVER_STAND_IN="${CMAKE_CURRENT_BINARY_DIR}/driver")
-# The program with one more family, which freezes some parameters. Its registry hides the library's.
-add_executable(lockstep-frozen $<TARGET_OBJECTS:lockstep> families/frozen.cpp ${PROJECT_SOURCE_DIR}/src/model/registry.cpp)
-target_link_libraries(lockstep-frozen PRIVATE ${libraries})
-target_compile_definitions(lockstep-frozen PRIVATE "LOCKSTEP_FAMILY_NAMES=convnet,frozen,gpt,llama")
-add_dependencies(system-tests lockstep lockstep-frozen driver-stand-in)
+add_dependencies(system-tests lockstep driver-stand-in)
 
 # The Python tools and the installed tree, used from outside.
 set(LOCKSTEP_PYTHON "" CACHE FILEPATH "A Python with h5py and matplotlib, for the tests of the tools")

@@ -59,10 +59,10 @@ struct Finish {
   }
 };
 
-template <class Real, class Out>
+template <class Real, class Out, class B = Real>
 void multiply(const ops::Product& product) {
   const Strided<Real> a(product.a);
-  const Strided<Real> b(product.b);
+  const Strided<B> b(product.b);
   const ops::Epilogue& epilogue = product.epilogue;
   const Finish<Real, Out> finish{product.out.as<Out>(),
                                  product.accumulate,
@@ -122,6 +122,7 @@ void Kernels::matmul(const ops::Product& product) const {
   }
   with_storage_type(product.b.matrix.precision, [&](auto real) {
     using Real = decltype(real);
+    if (product.a.matrix.precision == Precision::fp32) return multiply<float, float, Real>(product);
     product.out.precision == Precision::fp32 ? multiply<Real, float>(product) : multiply<Real, Real>(product);
   });
 }

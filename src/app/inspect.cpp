@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
+#include <set>
 #include <sstream>
 #include <string>
 #include <vector>
@@ -19,7 +20,7 @@
 #include "data/tokens/identify.hpp"
 #include "interchange/describe.hpp"
 #include "interchange/directory.hpp"
-#include "store/checkpoint_reader.hpp"
+#include "store/base.hpp"
 #include "store/run_files.hpp"
 
 namespace lockstep::app {
@@ -49,37 +50,50 @@ void print_header(const Log& log, const store::CheckpointReader& reader) {
     log.line("  kept        as a milestone");
   log.line("  loss scale  {}", header.loss_scale.scale);
   log.line("  kernels     {}", header.kernels);
+}
 
+void print_tensors(const Log& log, const store::CheckpointReader& reader, Details details) {
   struct Total {
     Index tensors = 0;
     Index elements = 0;
+    Index bytes = 0;
   };
   std::map<std::string, Total> groups;
   for (const store::StoredTensor& tensor : reader.tensors()) {
     Total& group = groups[tensor.path.substr(0, tensor.path.find('/'))];
     ++group.tensors;
     group.elements += store::element_count(tensor.shape);
+    group.bytes += store::element_count(tensor.shape) * bytes_per_element(tensor.precision);
   }
   for (const auto& [name, total] : groups) {
     log.line("  {:<11} {}, {} values, {}", name, counted(total.tensors, "tensor"),
-             format_count(static_cast<double>(total.elements)),
-             format_bytes(total.elements * Index{sizeof(float)}));
+             format_count(static_cast<double>(total.elements)), format_bytes(total.bytes));
   }
+  if (!details.tensors) return;
+  for (const store::StoredTensor& tensor : reader.tensors())
+    log.line("  {:016x}  /{} [{}]", tensor.checksum, tensor.path, fmt::join(tensor.shape, ", "));
 }
 
-void inspect_checkpoint(const Invocation& invocation, const fs::path& path, Details details) {
+// `whole_bases` are those that need not be read again.
+void inspect_checkpoint(const Invocation& invocation, const fs::path& path, Details details,
+                        std::set<fs::path>& whole_bases) {
   const Log& log = invocation.log;
   try {
     const store::CheckpointReader reader(invocation.ranks, path);
     log.line("Checkpoint {}", path.string());
     print_header(log, reader);
-    if (details.tensors) {
-      for (const store::StoredTensor& tensor : reader.tensors()) {
-        log.line("  {:016x}  /{} [{}]", tensor.checksum, tensor.path, fmt::join(tensor.shape, ", "));
-      }
-    }
+    print_tensors(log, reader, details);
     if (details.input) log.line("\n{}", reader.header().input);
     reader.verify();
+    if (!reader.header().base.empty()) {
+      const store::Base base(invocation.ranks, path, reader.header().base);
+      log.line("Its frozen tensors are in {}", base.path().string());
+      if (!whole_bases.contains(base.path())) {
+        print_tensors(log, base.reader(), details);
+        base.verify();
+        whole_bases.insert(base.path());
+      }
+    }
     log.line("All checksums match.");
   } catch (const store::Damage& damage) {
     throw InputError(fmt::format("{} is damaged: {}; use another checkpoint", path.string(), damage.what()));
@@ -120,11 +134,12 @@ void inspect_run(const Invocation& invocation, const fs::path& run, Details deta
 
   const std::vector<Index> steps = store::checkpoint_steps(ranks, run);
   std::vector<std::string> problems;
+  std::set<fs::path> whole_bases;
   for (const Index step : steps) {
     const fs::path path = store::checkpoint_path(run, step);
     try {
       log.line("");
-      inspect_checkpoint(invocation, path, details);
+      inspect_checkpoint(invocation, path, details, whole_bases);
     } catch (const std::runtime_error& error) {
       // A job that is running may have deleted it since.
       if (ranks.any(fs::is_symlink(path) || fs::exists(path), "the run directory")) {
@@ -193,7 +208,8 @@ void inspect(const Invocation& invocation) {
   if (fs::is_regular_file(path)) {
     fs::path checkpoint;
     invocation.ranks.agree("the checkpoint", [&] { checkpoint = store::checkpoint_meant_by(path); });
-    return inspect_checkpoint(invocation, checkpoint, details);
+    std::set<fs::path> whole_bases;
+    return inspect_checkpoint(invocation, checkpoint, details, whole_bases);
   }
   throw InputError(fmt::format(
       "{} {}; give a run directory, a checkpoint file, a Hugging Face directory or a dataset's prefix",

@@ -79,7 +79,8 @@ ReduceScatter first_half(const Allreduce& operands, int rank, int ranks);
 // The memory that collectives work in.
 struct MessageMemory {
   Index own = 0;     // the most that this rank will allocate
-  Index common = 0;  // of which a node has one copy; the same on all its ranks
+  Index common = 0;  // of which a node has one copy for all its ranks that give the same `part`
+  Index part = 0;    // of the model
 };
 
 // What one rank has to lend. These need no job, so that memory can be planned.

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <numeric>
+#include <algorithm>
 #include <stdexcept>
 
 #include "comm/gpu/stream_collectives.hpp"
@@ -34,6 +34,13 @@ class KernelArithmetic final : public Arithmetic {
       ops::kBlock * (kernels_.target() == ops::Target::cpu ? 4 * ops::thread_count() : 1 << 24);
 };
 
+// A window has the ranks' memory in their order. The first rank of each part has its common memory in front.
+Index own_bytes(MessageMemory memory) { return round_up(memory.own, kAlignment) + kSpare; }
+
+Index first_of_part(std::span<const MessageMemory> node, Index part) {
+  return std::ranges::find(node, part, &MessageMemory::part) - node.begin();
+}
+
 }  // namespace
 
 Topology topology_of(const Communicator& ranks) {
@@ -47,20 +54,28 @@ Transport::Transport(const Communicator& ranks, const Topology& topology, Messag
       arithmetic_(std::make_unique<KernelArithmetic>(kernels)) {
   if (topology.shares_memory())
     node_.emplace(topology.nodes() == 1 ? ranks.duplicate() : ranks.split(node_number_));
+  Range claimed;  // of the common memory
   if (!node_ || node_->size() == 1) {
     common_ = allocate("comm::common", memory.common);
   } else {
-    const std::vector<Index> parts = node_->all_gather(window_bytes(memory), "the others' plans");
-    const Index common = round_up(memory.common, kAlignment);
-    unused_.begin = std::accumulate(parts.begin(), parts.begin() + node_->rank(), common);
-    unused_.end = unused_.begin + parts[node_->rank()];
-    window_.emplace(*node_, std::accumulate(parts.begin(), parts.end(), common));
-    common_ = window_->memory().slice({0, memory.common});
+    const std::vector<MessageMemory> all = node_->all_gather(memory, "the others' plans");
+    const std::span<const MessageMemory> node(all);
+    unused_.end = window_bytes(node.first(node_->rank() + 1));
+    unused_.begin = unused_.end - own_bytes(memory);
+    window_.emplace(*node_, window_bytes(node));
+    const Index common = window_bytes(node.first(first_of_part(node, memory.part)));
+    common_ = window_->memory().slice({common, common + memory.common});
+    // Those who have it in common read all of it, so it is spread over their sockets.
+    const auto sharers = [&](Index among) {
+      return std::ranges::count(node.first(among), memory.part, &MessageMemory::part);
+    };
+    const Range share =
+        share_of(memory.common, sharers(node_->size()), sharers(node_->rank()), Index{2} << 20);
+    claimed = {common + share.begin, common + share.end};
   }
   ranks.agree("the others to allocate their memory", [&] {
     if (!window_) return;
-    // All ranks read all of the common part, so it is spread over their sockets.
-    window_->claim(share_of(common_.size, node_->size(), node_->rank(), Index{2} << 20));
+    window_->claim(claimed);
     window_->claim(unused_);
   });
   if (topology.nodes() > 1) kernels.set_progress_hook(this);
@@ -83,7 +98,14 @@ void Transport::between_kernels() {
   for (const auto& group : groups_) group->progress();
 }
 
-Index Transport::window_bytes(MessageMemory memory) { return round_up(memory.own, kAlignment) + kSpare; }
+Index Transport::window_bytes(std::span<const MessageMemory> node) {
+  Index bytes = 0;
+  for (Index rank = 0; rank < std::ssize(node); ++rank) {
+    if (first_of_part(node, node[rank].part) == rank) bytes += round_up(node[rank].common, kAlignment);
+    bytes += own_bytes(node[rank]);
+  }
+  return bytes;
+}
 
 Memory Transport::allocate(const char* label, Index bytes) {
   if (!window_) return allocations_.emplace_back(label, bytes).memory();

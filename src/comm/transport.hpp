@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "comm/collectives.hpp"
@@ -29,8 +30,8 @@ class Transport final : private ops::ProgressHook {
   Transport(const Transport&) = delete;
   ~Transport() override;
 
-  // A rank's part of the window, beside the common one.
-  static Index window_bytes(MessageMemory memory);
+  // Of the window for these ranks of one node.
+  static Index window_bytes(std::span<const MessageMemory> node);
 
   // Both are zeroed, and last as long as this does.
   Memory allocate(const char* label, Index bytes);

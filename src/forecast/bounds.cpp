@@ -27,16 +27,19 @@ Bounds::Profile Bounds::profile(Job job) const {
   const Cost cost = simulate_step(job, *plan, parts - 1, cluster_, rates_).rounds;
   const double batch = job.train.micro_batch;
   Profile profile{.units = std::ssize(plan->model.units),
+                  .lowest_trained = plan->stage.lowest_trained,
                   .elements = 1.0 * plan->sharding.elements(zero::Placement::replicated),
                   .forward_seconds = cost[Part::forward] / batch,
                   .seconds = (cost[Part::forward] + cost[Part::backward] + cost[Part::tensor]) / batch};
-  for (const auto& unit : plan->model.units) {
+  for (const auto& unit : std::span(plan->model.units).subspan(profile.lowest_trained)) {
     profile.saved_bytes += unit->footprint().saved / batch;
     profile.input_bytes += unit->footprint().output / batch;
   }
   const zero::Layout& layout = plan->sharding.layout();
   for (model::GroupId group = 0; group < layout.trained_groups(); ++group)
     profile.largest_group = std::max<double>(profile.largest_group, layout.whole(group).size());
+  for (model::GroupId group = layout.trained_groups(); group < layout.group_count(); ++group)
+    profile.frozen_bytes += plan->sharding.weight_bytes(zero::Placement::replicated, group);
   profile.process_bytes = plan::process_bytes(*plan, cluster_.threads) - plan::norm_bytes(*plan);
   return profile;
 }
@@ -69,8 +72,10 @@ std::optional<Bounds::Least> Bounds::of(const Job& job, int ranks) {
   const double weights = elements * bytes_per_element(precision);
   const double state =
       elements * sizeof(float) * (optimizer.moments + (precision == Precision::fp32 ? 0 : 1));
-  // The first stage may be a layer short of its share.
-  const double in_flight = stages == 1 ? 1 : std::min(stages, rounds) * (1.0 / stages - 1.5 / whole.units);
+  const double frozen = whole.frozen_bytes / stages;
+  // The first stage may be a layer short of its share, and holds several rounds only if it goes backward.
+  const Index held = whole.lowest_trained <= 1 ? std::min(stages, rounds) : 1;
+  const double in_flight = stages == 1 ? 1 : held * (1.0 / stages - 1.5 / whole.units);
   const double activations =
       std::max(in_flight, 0.0) * samples * (whole.input_bytes + (recomputes ? 0 : whole.saved_bytes));
   const zero::Offload& offload = job.zero.offload;
@@ -78,7 +83,10 @@ std::optional<Bounds::Least> Bounds::of(const Job& job, int ranks) {
     return zero::tier_on(cluster_.target, tier) == zero::Tier::device;
   };
   const double own_state = state / (job.zero.stage > 0 ? mesh.data : 1);
-  const double own_weights = job.zero.stage < 3 ? weights : stays(offload.weights) ? weights / mesh.data : 0;
+  const int sharers = shares_memory ? std::min(mesh.data, cluster_.ranks_per_node) : 1;
+  const double own_weights = job.zero.stage < 3       ? weights + frozen / sharers
+                             : stays(offload.weights) ? (weights + frozen) / mesh.data
+                                                      : 0;
   // The largest group's gradient, unless it is formed in the sums, and its weights if they must be fetched.
   const bool fetches = job.zero.stage == 3 && (!stays(offload.weights) || (mesh.data > 1 && !shares_memory));
   const int buffers = (mesh.data > 1 || precision != Precision::fp32 ? 1 : 0) + (fetches ? 1 : 0);
@@ -89,8 +97,9 @@ std::optional<Bounds::Least> Bounds::of(const Job& job, int ranks) {
   const double bytes =
       whole.process_bytes + (stages == 1 ? kept + workspace : std::max(kept + activations, workspace));
 
-  // Recomputation leaves out the last product of each layer.
-  const double sample = whole.seconds + (recomputes ? 0.6 * whole.forward_seconds : 0);
+  // Recomputation leaves out the last product of each layer, and the layers that do not go backward.
+  const double repeated = recomputes ? 0.6 * (whole.units - whole.lowest_trained) / whole.units : 0;
+  const double sample = whole.seconds + repeated * whole.forward_seconds;
   const double computing = sample * samples * (rounds + stages - 1) / stages;
   const Group& replicas = replicas_in(mesh, shares_memory);
   double round = replicas.reduce_scatter({elements, precision, comm::Order::any}).seconds_on_channels();

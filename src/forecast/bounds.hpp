@@ -28,7 +28,9 @@ class Bounds {
   // Of one part of the whole model, in a large micro-batch.
   struct Profile {
     Index units = 0;  // 0 if there can be no such part
-    double elements = 0;
+    Index lowest_trained = 0;
+    double elements = 0;  // that are trained
+    double frozen_bytes = 0;
     double largest_group = 0;
     double process_bytes = 0;
     // For each sample.

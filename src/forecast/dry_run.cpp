@@ -132,7 +132,7 @@ DryRun::DryRun(const plan::Plan& plan, const Group& parts, const Cluster& cluste
   batch_.training = true;
   const zero::Sharding& sharding = plan.sharding;
   for (model::GroupId group = 0; group < sharding.layout().group_count(); ++group) {
-    sharding.layout().bind(group, unread(0), sharding.precision(), weights_);
+    sharding.layout().bind(group, unread(0), sharding.layout().weight_precision(group), weights_);
     if (group < sharding.layout().trained_groups())
       sharding.layout().bind(group, unread(0), sharding.gradient_precision(group), gradients_);
   }

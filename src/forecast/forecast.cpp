@@ -5,6 +5,7 @@
 #include <set>
 #include <vector>
 
+#include "model/freezing.hpp"
 #include "plan/fit.hpp"
 
 namespace lockstep::forecast {
@@ -12,24 +13,28 @@ namespace {
 
 struct StageLoad {
   double flops = 0;
-  double parameters = 0;
+  double trained = 0;  // parameters
+  double frozen = 0;
   double activations = 0;  // of all the micro-batches that it holds at once
 };
 
 std::vector<StageLoad> stage_loads(const Job& job, const plan::Plan& plan) {
   const model::Model& model = plan.model;
+  const std::vector<double> flops = model::flops_by_unit(model);
   std::vector<StageLoad> loads;
   for (const Range units : plan::stage_units(model, job.train.recompute, plan.mesh.pipeline)) {
     const double held = std::min(plan.mesh.pipeline - std::ssize(loads), plan.batch_plan.rounds());
     StageLoad& load = loads.emplace_back();
     for (Index unit = units.begin; unit < units.end; ++unit) {
-      load.flops += model.units[unit]->flops_per_token();
+      load.flops += flops[unit];
       const model::Footprint footprint = model.units[unit]->footprint();
-      load.activations += held * (footprint.output + footprint.saved);
+      if (unit >= plan.stage.lowest_trained) load.activations += held * (footprint.output + footprint.saved);
       for (const model::GroupId group : model.units[unit]->groups()) {
         const Range members = model.parameters.members(group);
-        for (Index id = members.begin; id < members.end; ++id)
-          load.parameters += model.parameters[id].whole_size();
+        for (Index id = members.begin; id < members.end; ++id) {
+          const model::Parameter& parameter = model.parameters[id];
+          (parameter.trained ? load.trained : load.frozen) += parameter.whole_size();
+        }
       }
     }
   }
@@ -40,7 +45,8 @@ std::vector<StageLoad> stage_loads(const Job& job, const plan::Plan& plan) {
 std::set<int> telling_stages(const std::vector<StageLoad>& loads) {
   const int last = static_cast<int>(loads.size()) - 1;
   std::set<int> stages = {0, last};
-  for (const auto measure : {&StageLoad::flops, &StageLoad::parameters, &StageLoad::activations}) {
+  for (const auto measure :
+       {&StageLoad::flops, &StageLoad::trained, &StageLoad::frozen, &StageLoad::activations}) {
     if (last > 1)
       stages.insert(std::ranges::max_element(loads.begin() + 1, loads.end() - 1, {}, measure) -
                     loads.begin());

@@ -125,7 +125,9 @@ void print_bytes(const Log& log, const Report& report) {
   const bool has_traffic = std::ranges::max(traffic, {}, &Amount::bytes).bytes > 0;
   log.line("\nTraffic of a node in a step{}", has_traffic ? "" : ": none");
   print_amounts(log, traffic);
-  log.line("\nA checkpoint takes {}", format_bytes(forecast.plan->checkpoint_bytes()));
+  const Index base = forecast.plan->base_bytes();
+  log.line("\nA checkpoint takes {}{}", format_bytes(forecast.plan->checkpoint_bytes()),
+           base > 0 ? fmt::format(", and the frozen tensors take {} once", format_bytes(base)) : "");
 }
 
 void print_time(const Log& log, const Report& report) {
@@ -224,6 +226,7 @@ std::string to_json(const Report& report) {
   }
   const std::optional<double> run = run_seconds(report);
   Json json = {{"parameters", plan.model.parameters.elements()},
+               {"trained_parameters", plan.model.parameters.trained_elements()},
                {"layout",
                 {{"ranks", report.cluster.ranks},
                  {"nodes", report.cluster.nodes()},
@@ -240,6 +243,7 @@ std::string to_json(const Report& report) {
                {"image_bytes_per_node", report.image_bytes},
                {"traffic_bytes_per_node", object_of(traffic_by_channel(report))},
                {"checkpoint_bytes", plan.checkpoint_bytes()},
+               {"base_bytes", plan.base_bytes()},
                {"estimated_step_seconds", forecast.step.total()},
                {"estimated_phase_seconds", parts},
                {"estimated_tokens_per_s", tokens_per_second(report)},

@@ -51,7 +51,7 @@ class StepSimulator {
   void operator()(const Prefetch& action) {
     GroupTimes& times = times_[action.group];
     if (sharding_.offloads_weights())
-      times.weights_fetched = start_move(sharding_.owned(action.group).size() * weight_bytes());
+      times.weights_fetched = start_move(sharding_.weight_bytes(Placement::sharded, action.group));
     times.gathers_late = sharding_.gathers_late();
     if (sharding_.weights() == Placement::sharded && !times.gathers_late) gather_weights(action.group);
   }
@@ -127,9 +127,9 @@ class StepSimulator {
   }
 
   void gather_weights(model::GroupId group) {
-    times_[group].weights_gathered =
-        timeline_.start(Part::gather, replicas_.all_gather(elements_of(group) * weight_bytes()),
-                        times_[group].weights_fetched);
+    times_[group].weights_gathered = timeline_.start(
+        Part::gather, replicas_.all_gather(sharding_.weight_bytes(Placement::replicated, group)),
+        times_[group].weights_fetched);
   }
 
   // The node's ranks share its disk, and each GPU has a way of its own to the host.

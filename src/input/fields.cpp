@@ -118,6 +118,15 @@ Field key_names(std::vector<std::string>& target) {
           }};
 }
 
+Field patterns(std::vector<std::string>& target) {
+  return {"patterns, separated by commas, or none", [&target](std::string_view text) {
+            if (!is_printable(text)) throw BadValue("has a character that no name has; remove it");
+            const Words words = folded(trim(text)) == "none" ? Words{} : split_words(text, ",");
+            target.assign(words.begin(), words.end());
+            return target.empty() ? "none" : fmt::format("{}", fmt::join(target, ","));
+          }};
+}
+
 Field one_of(Words words, std::function<void(std::size_t)> store) {
   const std::string accepts = alternatives(words);
   return {accepts, [accepts, words = std::move(words), store = std::move(store)](std::string_view text) {

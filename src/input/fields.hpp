@@ -40,6 +40,7 @@ Field duration_or_never(std::optional<double>& target);  // may be 0
 Field split(std::array<double, 3>& target);
 Field path(std::string& target);
 Field key_names(std::vector<std::string>& target);
+Field patterns(std::vector<std::string>& target);
 
 // One of `words`; `store` gets its position.
 Field one_of(Words words, std::function<void(std::size_t)> store);

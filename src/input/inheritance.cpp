@@ -13,9 +13,9 @@
 
 namespace lockstep::input {
 bool is_shape(std::string_view name) {
-  constexpr std::array<std::string_view, 5> kOthers = {"model.dropout", "model.attention_dropout",
-                                                       "model.convolution_dropout", "model.init_std",
-                                                       "model.from"};
+  constexpr std::array<std::string_view, 6> kOthers = {
+      "model.dropout", "model.attention_dropout", "model.convolution_dropout", "model.init_std", "model.from",
+      "model.freeze"};
   return name.starts_with("model.") && std::ranges::count(kOthers, name) == 0;
 }
 

@@ -20,6 +20,7 @@ class Inheritance {
 
   // The entry that decides `key`, or null. Throws InputError if `given` contradicts the source.
   const Entry* choose(const Key& key, const Entry* given) const;
+  const StoredTypes& stored_types() const { return shape_.stored_types; }
 
  private:
   bool may_differ(const Key& key) const;

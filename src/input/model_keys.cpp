@@ -77,6 +77,8 @@ std::vector<Key> model_keys(Targets& targets) {
      "Dropout rate after the embedding and after each branch, or after each of a convnet's model.linear."},
     {"model.from", path(targets.job.model_from), unset("random weights"), guarded,
      "Start from the weights of a Hugging Face directory, a run or a checkpoint; the shape keys default to theirs."},
+    {"model.freeze", patterns(model.freeze), is("none"), fixed,
+     "Tensors that are not trained, such as embedding, layers.[0-3], *.bias. A pattern also covers the names under it."},
   };
   // clang-format on
 }

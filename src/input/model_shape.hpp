@@ -19,6 +19,7 @@ struct ModelShape {
   std::map<std::string, std::string, std::less<>> values;  // by section.key, in their canonical spelling
   std::map<std::string, std::string, std::less<>> others;  // likewise, those that are no shape
   model::Settings settings;
+  StoredTypes stored_types;
 };
 
 // The shape of model.from. Of the job, only that key, run.dir and run.resume_from are settled.

@@ -74,6 +74,7 @@ Parameters::Parameters(std::string_view text, std::string file_name,
 
   const auto given = [&](const Key& key) { return deciding_entry(key, in_file, on_command_line); };
   const Inheritance inheritance(keys, targets, given, find_shape);
+  targets.job.stored_types = inheritance.stored_types();
 
   std::vector<std::string_view> missing;
   for (const Key& key : keys) {

@@ -9,7 +9,7 @@
 
 #include "core/error.hpp"
 #include "input/parameters.hpp"
-#include "store/checkpoint_reader.hpp"
+#include "store/base.hpp"
 #include "store/run_files.hpp"
 
 namespace lockstep::interchange {
@@ -31,6 +31,24 @@ std::vector<fs::path> checkpoints_of(const comm::Communicator& ranks, const RunS
   return paths;
 }
 
+StoredTypes stored_types_of(const store::CheckpointHeader& header) {
+  StoredTypes types;
+  for (const auto& [path, type] : store::types_in(header.base)) types[path.substr(path.find('/') + 1)] = type;
+  return types;
+}
+
+// Only fp32 holds all of a tensor whose parts differ.
+StoredTypes stored_types_of(const SavedModel& model) {
+  StoredTypes types;
+  for (const auto& [name, matrices] : model.weights) {
+    const Precision first = matrices.front().precision;
+    const bool agree =
+        std::ranges::count(matrices, first, &store::StoredMatrix::precision) == std::ssize(matrices);
+    types[name] = agree ? first : Precision::fp32;
+  }
+  return types;
+}
+
 }  // namespace
 
 Origin find_origin(const comm::Communicator& ranks, const Job& job) {
@@ -38,7 +56,9 @@ Origin find_origin(const comm::Communicator& ranks, const Job& job) {
     try {
       const store::CheckpointReader reader(ranks, path);
       const store::CheckpointHeader& header = reader.header();
-      return {input::Parameters(header.input, path.string(), {}).shape(),
+      input::ModelShape shape = input::Parameters(header.input, path.string(), {}).shape();
+      shape.stored_types = stored_types_of(header);
+      return {std::move(shape),
               header.tokenizer.empty() ? nullptr : text::tokenizer_from_json(header.tokenizer),
               header.generation};
     } catch (const store::Damage&) {
@@ -46,6 +66,7 @@ Origin find_origin(const comm::Communicator& ranks, const Job& job) {
     }
   }
   SavedModel source = open_model(ranks, job.model_from);
+  source.shape.stored_types = stored_types_of(source);
   return {source.shape, source.tokenizer, source.generation.json, std::move(source)};
 }
 

@@ -10,7 +10,7 @@
 #include "input/parameters.hpp"
 #include "interchange/directory.hpp"
 #include "interchange/tensor_names.hpp"
-#include "store/checkpoint_reader.hpp"
+#include "store/base.hpp"
 #include "store/run_files.hpp"
 #include "train/health.hpp"
 
@@ -21,11 +21,19 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kAwaitedModel = "the model to be opened";
 
+void add_weights(const store::CheckpointReader& file, StoredWeights& weights) {
+  for (const store::StoredTensor& tensor : file.tensors()) {
+    if (tensor.path.starts_with("weights/"))
+      weights[tensor.path.substr(tensor.path.find('/') + 1)] = {file.matrix_of(tensor)};
+  }
+}
+
 // Throws Damage.
 SavedModel open_checkpoint(const comm::Communicator& ranks, const fs::path& path) {
   const store::CheckpointReader reader(ranks, path);
   const store::CheckpointHeader& header = reader.header();
   SavedModel model{.path = path};
+  const auto in_base = store::types_in(header.base);
   store::ShardedState shares;
   ranks.agree(kAwaitedModel, [&] {
     const input::Parameters input(header.input, path.string(), {});
@@ -46,13 +54,14 @@ SavedModel open_checkpoint(const comm::Communicator& ranks, const fs::path& path
                         .write = [](Index /*first*/, std::span<const float> /*from*/) {}});
     }
   });
-  reader.load(shares);
-
-  for (const store::StoredTensor& tensor : reader.tensors()) {
-    if (!tensor.path.starts_with("weights/")) continue;
-    const Index rows = tensor.shape.front();
-    model.weights[tensor.path.substr(tensor.path.find('/') + 1)] = {
-        {reader.file(), tensor.offset, Precision::fp32, rows, store::element_count(tensor.shape) / rows}};
+  const auto frozen =
+      std::ranges::stable_partition(shares, [&](const auto& each) { return !in_base.contains(each.path); });
+  reader.load({shares.begin(), frozen.begin()});
+  add_weights(reader, model.weights);
+  if (!frozen.empty()) {
+    const store::Base base(ranks, path, header.base);
+    base.load({frozen.begin(), frozen.end()});
+    add_weights(base.reader(), model.weights);
   }
   return model;
 }

@@ -63,6 +63,11 @@ void print_model(const Log& log, const Job& job, const plan::Plan& plan) {
   log.line("model    {} of {} parameters: {}", family.title, format_count(plan.model.parameters.elements()),
            family.describe_shape(job.model));
   log.line("         {}", family.describe_layers(job.model));
+  const Index all = plan.model.parameters.elements();
+  if (const Index trained = plan.model.parameters.trained_elements(); trained < all) {
+    log.line("         {} parameters are trained ({:.3g}%), and the rest are frozen", format_count(trained),
+             100.0 * trained / all);
+  }
 }
 
 void print_layout(const Log& log, const Job& job, const plan::Plan& plan, Index nodes, Index threads) {

@@ -1,6 +1,6 @@
 lockstep_library(model
-  SOURCES family.cpp transformer.cpp layers/attention.cpp layers/basic.cpp layers/branch.cpp layers/head_norm.cpp
-          layers/mlp.cpp layers/rotary.cpp layers/tensor_parallel.cpp layers/units.cpp
+  SOURCES family.cpp freezing.cpp transformer.cpp layers/attention.cpp layers/basic.cpp layers/branch.cpp
+          layers/head_norm.cpp layers/mlp.cpp layers/rotary.cpp layers/tensor_parallel.cpp layers/units.cpp
           objectives/classification.cpp objectives/next_token.cpp
   PUBLIC lockstep_comm lockstep_ops)
 

@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "core/error.hpp"
+#include "model/freezing.hpp"
 
 namespace lockstep::model {
 
@@ -21,8 +22,6 @@ void check_parameters(const ParameterList& parameters, const Family& family) {
     throw std::logic_error(fmt::format("the family {} makes {} {}", family.name,
                                        is_empty ? "an empty tensor" : "two tensors named", parameter.name));
   }
-  if (std::ranges::none_of(parameters, &Parameter::trained))
-    throw std::logic_error(fmt::format("the family {} freezes every tensor", family.name));
 }
 
 }  // namespace
@@ -51,10 +50,9 @@ Model make_model(const Settings& settings, const Layout& layout) {
       model, settings, layout, batch, {layout.tensor_ranks, layout.only_decodes, batch, settings.hidden}};
   const Family& family = *settings.family;
   family.build(builder);
-  for (ParameterId id = 0; id < model.parameters.count() && family.is_frozen != nullptr; ++id)
-    model.parameters[id].trained = !family.is_frozen(settings, model.parameters[id].name);
   check_parameters(model.parameters, family);
-  for (const auto& unit : model.units) model.flops_per_token += unit->flops_per_token();
+  freeze(model.parameters, settings.freeze);
+  for (const double flops : flops_by_unit(model)) model.flops_per_token += flops;
   if (!builder.parallel.is_first()) model.parameters.mark_copies(Axis::tensor);
   return model;
 }

@@ -122,8 +122,6 @@ struct Family {
   // Adds the units. A transformer's asks `layer` for each block.
   void (*build)(Builder& builder) = nullptr;
   MakeLayer layer = nullptr;
-  // By a tensor's name, as in layers.0.mlp.up.weight.
-  bool (*is_frozen)(const Settings& settings, const std::string& tensor) = nullptr;
 
   // Two lines of the log: "12 layers, hidden 768, ..." and "layer norm, 1024 learned positions, ...".
   std::string (*describe_shape)(const Settings& settings) = nullptr;
@@ -136,7 +134,7 @@ struct Family {
 // All that the program was built with, by name.
 const std::vector<Family>& all_families();
 
-// Throws SettingError if the model cannot be divided among the layout's tensor ranks.
+// Throws SettingError if the model cannot be divided among the layout's tensor ranks, or for model.freeze.
 Model make_model(const Settings& settings, const Layout& layout = {});
 
 }  // namespace lockstep::model

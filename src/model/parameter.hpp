@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/index.hpp"
+#include "core/precision.hpp"
 #include "core/selection.hpp"
 
 namespace lockstep::model {
@@ -38,6 +39,8 @@ struct Parameter {
   OptimizerGroup optimizer_group = shape.size() > 1 ? OptimizerGroup::matrices : OptimizerGroup::vectors;
   bool trained = true;   // a frozen one has only weights, and its entry in Pass::gradients is empty
   bool is_copy = false;  // of what another part of the model holds, which alone counts in norms and files
+  // The type in which a run saves it. A frozen tensor keeps the one that it came in.
+  Precision stored = Precision::fp32;
 
   Index whole_size() const {
     Index product = 1;
@@ -101,6 +104,11 @@ class ParameterList {
   Index elements() const {
     Index total = 0;
     for (const Parameter& parameter : parameters_) total += parameter.whole_size();
+    return total;
+  }
+  Index trained_elements() const {
+    Index total = 0;
+    for (const Parameter& parameter : parameters_) total += parameter.trained ? parameter.whole_size() : 0;
     return total;
   }
 

@@ -79,6 +79,7 @@ struct Settings {
   double norm_epsilon{};
   ConvnetSettings convnet;  // whose family has none of the above but `sequence` and `dropout`
   std::map<std::string, double, std::less<>> own_keys;  // Family::keys
+  std::vector<std::string> freeze;                      // patterns over the tensors' names
 
   // The value of one of those, as in own("model.bottleneck").
   double own(std::string_view key) const;

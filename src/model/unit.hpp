@@ -91,6 +91,11 @@ class Unit {
   // Of all tensor ranks together, forward and backward, without recomputation and without the masked half of
   // attention. A multiply-add is 2 FLOPs in the forward pass, and 4 in the backward pass.
   virtual double flops_per_token() const = 0;
+  // Two parts of that, for a model that is not all trained.
+  virtual double forward_flops() const { return flops_per_token() / 3; }
+  virtual double gradient_flops(const Parameter& weight) const {
+    return weight.shape.size() > 1 ? 2.0 * weight.whole_size() : 0;
+  }
 
   virtual void forward(const Pass& pass) const = 0;
   virtual void backward(const Pass& pass) const = 0;
@@ -101,7 +106,7 @@ class Unit {
 struct Model {
   ParameterList parameters;
   std::vector<std::unique_ptr<Unit>> units;
-  double flops_per_token = 0;  // of the units together
+  double flops_per_token = 0;  // of the units together, less the work that freezing saves
   Index layers = 0;            // as a user counts them
 
   // The most tensor ranks that can each have something of everything, and the key that says so.

@@ -46,8 +46,8 @@ struct Epilogue {
 };
 
 // out = a b + bias, or out += a b.    a: [m, k]    b: [k, n]    out: [m, n]
-// `out` may be fp32 where the others have 16 bits. For a frozen weight's gradient it is empty, and only
-// the row sums are formed, if any.
+// `out` may be fp32 where the others have 16 bits, and on a CPU `b` may have 16 where they are fp32. For a
+// frozen weight's gradient it is empty, and only the row sums are formed, if any.
 struct Product {
   Factor a;
   Factor b;

@@ -84,18 +84,14 @@ comm::Topology share_if_room(const comm::Communicator& ranks, ops::Target target
   comm::Topology hosts = comm::topology_of(ranks);
   if (target != ops::Target::cpu || !hosts.shares_memory()) return apart;
 
-  struct Need {
-    Index own;
-    Index room;
-  };
-  const comm::MessageMemory memory = memory_on(hosts);
-  const std::vector<Need> needs = ranks.all_gather(
-      Need{comm::Transport::window_bytes(memory), comm::room_for_windows()}, "the others' plans");
+  constexpr std::string_view kAwaited = "the others' plans";
+  const std::vector<comm::MessageMemory> needs = ranks.all_gather(memory_on(hosts), kAwaited);
+  const std::vector<Index> rooms = ranks.all_gather(comm::room_for_windows(), kAwaited);
   for (int node = 0; node < hosts.nodes(); ++node) {
     const Range members = hosts.members(node);
-    Index needed = memory.common;
-    for (Index rank = members.begin; rank < members.end; ++rank) needed += needs[rank].own;
-    const Index room = needs[members.begin].room;
+    const Index needed =
+        comm::Transport::window_bytes(std::span(needs).subspan(members.begin, members.size()));
+    const Index room = rooms[members.begin];
     if (members.size() == 1 || needed <= room) continue;
     note(
         fmt::format("/dev/shm on {} has room for {} of the {} that its ranks would share, so all messages go "

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 
@@ -76,6 +77,9 @@ struct RunSettings {
   std::string resume_from;  // a checkpoint file; empty: the newest whole one in `dir`
 };
 
+// The types in which a saved model has its tensors, by name.
+using StoredTypes = std::map<std::string, Precision>;
+
 // All that a parameter file says.
 struct Job {
   model::Settings model;
@@ -86,6 +90,7 @@ struct Job {
   zero::Settings zero;
   Parallel parallel;
   RunSettings run;
+  StoredTypes stored_types;     // no key: those of model.from, or of the run's base
   bool only_evaluates = false;  // no key: all is frozen, and there is no training step
 };
 

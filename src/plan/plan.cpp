@@ -16,8 +16,13 @@ model::Model model_of(const Job& job, const comm::ProcessGroup& tensor, ops::Tar
   model::Model model = model::make_model(
       job.model, {job.train.micro_batch, job.train.precision, random_key(job, "dropout"), tensor,
                   /*only_decodes=*/false, target});
-  for (Index id = 0; job.only_evaluates && id < model.parameters.count(); ++id)
-    model.parameters[id].trained = false;
+  for (Index id = 0; id < model.parameters.count(); ++id) {
+    model::Parameter& parameter = model.parameters[id];
+    if (job.only_evaluates) parameter.trained = false;
+    if (parameter.trained) continue;
+    const auto source = job.stored_types.find(parameter.name);
+    parameter.stored = source == job.stored_types.end() ? job.train.precision : source->second;
+  }
   return model;
 }
 
@@ -79,14 +84,20 @@ MemoryUse Plan::memory() const {
 comm::MessageMemory Plan::message_memory() const {
   comm::MessageMemory shared = sharding.message_memory();
   shared.own += reducer->memory().shared + memory().workspace;
+  shared.part = stage.number * mesh.tensor + tensor.rank;
   return shared;
 }
 
 Index Plan::checkpoint_bytes() const {
-  Index floats = 0;
+  return model.parameters.trained_elements() * (1 + sharding.moment_count()) * zero::kFloatBytes +
+         reducer->memory().checkpoint;
+}
+
+Index Plan::base_bytes() const {
+  Index bytes = 0;
   for (const model::Parameter& parameter : model.parameters)
-    floats += parameter.whole_size() * (1 + (parameter.trained ? sharding.moment_count() : 0));
-  return floats * zero::kFloatBytes + reducer->memory().checkpoint;
+    bytes += parameter.trained ? 0 : parameter.whole_size() * bytes_per_element(parameter.stored);
+  return bytes;
 }
 
 }  // namespace lockstep::plan

@@ -59,7 +59,9 @@ struct Plan {
   MemoryUse memory() const;
   // The part of it that other ranks read.
   comm::MessageMemory message_memory() const;
+  // On disk: of each checkpoint, and of the frozen tensors, which are saved once.
   Index checkpoint_bytes() const;
+  Index base_bytes() const;
 
   ops::Target target;
   comm::Topology topology;  // of all the job's ranks

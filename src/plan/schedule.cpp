@@ -118,7 +118,8 @@ class Builder {
     if (visit.backward && !unit.backward_reads_weights()) return {};
     std::vector<GroupId> groups = gradients_written(visit.unit);
     for (const GroupId group : unit.groups()) {
-      if (const auto frozen = sharding_.layout().frozen_part(group)) groups.push_back(*frozen);
+      const Range frozen = sharding_.layout().frozen_parts(group);
+      for (GroupId part = frozen.begin; part < frozen.end; ++part) groups.push_back(part);
     }
     return groups;
   }

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "core/error.hpp"
+#include "model/freezing.hpp"
 
 namespace lockstep::plan {
 namespace {
@@ -19,14 +20,6 @@ std::vector<Index> fewest_stretches(std::span<const double> totals, double limit
     fewest[end] = fewest[begin] + 1;
   }
   return fewest;
-}
-
-// The last unit's backward pass also computes the losses, so it runs in any case.
-Index lowest_trained(const model::Model& model) {
-  const auto trains = [&](const auto& unit) {
-    return std::ranges::any_of(unit->groups(), [&](Index group) { return model.parameters.trains(group); });
-  };
-  return std::find_if(model.units.begin(), model.units.end() - 1, trains) - model.units.begin();
 }
 
 }  // namespace
@@ -70,12 +63,9 @@ std::vector<Range> stage_units(const model::Model& model, Recompute recompute, i
         "parallel.pipeline",
         fmt::format("is more than the model's {0} layers, counting its two ends; use at most {0}", units));
   }
-  const Index lowest = lowest_trained(model);
-  std::vector<double> costs;
-  for (const auto& unit : model.units) {
-    // A forward pass is a third of the work.
-    const bool repeats = recompute == Recompute::full && unit->footprint().saved > 0;
-    costs.push_back(unit->flops_per_token() * (std::ssize(costs) < lowest ? 1.0 / 3 : repeats ? 4.0 / 3 : 1));
+  std::vector<double> costs = model::flops_by_unit(model);
+  for (Index unit = model::lowest_trained(model); recompute == Recompute::full && unit < units; ++unit) {
+    if (model.units[unit]->footprint().saved > 0) costs[unit] += model.units[unit]->forward_flops();
   }
   return balance(costs, stages);
 }
@@ -86,7 +76,7 @@ Stage take_stage(model::Model& model, Recompute recompute, const comm::Mesh& mes
   Stage stage{.number = number,
               .count = mesh.pipeline,
               .units = stage_units(model, recompute, mesh.pipeline)[number],
-              .lowest_trained = lowest_trained(model),
+              .lowest_trained = model::lowest_trained(model),
               .ends = {0, comm::Topology(1, 1)}};
   if (stage.count == 1) return stage;
 

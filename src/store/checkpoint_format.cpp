@@ -20,6 +20,7 @@ namespace {
 using hdf5::Handle;
 
 constexpr const char* kFormatName = "lockstep checkpoint";
+constexpr const char* kBaseFormatName = "lockstep base";
 
 // The one list of the header's attributes, for writing and for reading.
 template <class Header, class Visit>
@@ -75,22 +76,39 @@ T read_field(const Handle& file, const char* name) {
 hdf5::FileSize estimate_size(const CheckpointHeader& header, const ShardedState& state) {
   Index metadata = 4096 + std::min(std::ssize(header.input), hdf5::kLongestAttribute);
   Index data = std::ssize(header.input) + std::ssize(header.tokenizer) + std::ssize(header.generation) +
-               std::ssize(to_json_text(header.history)) + 65536;
+               std::ssize(to_json_text(header.history)) + std::ssize(header.base) + 65536;
   for (const ShardedTensor& tensor : state) {
     metadata += 512;
-    data += element_count(tensor.shape) * Index{sizeof(float)} + 2 * std::ssize(tensor.path) + 64;
+    data +=
+        element_count(tensor.shape) * bytes_per_element(tensor.precision) + 2 * std::ssize(tensor.path) + 64;
   }
   return {metadata, metadata + data};
 }
 
-std::vector<Index> write_structure(const Handle& file, const CheckpointHeader& header,
-                                   const ShardedState& state) {
-  write_field(file, "format", std::string(kFormatName));
-  write_field(file, "format_version", kFormatVersion);
+void write_header(const Handle& file, const CheckpointHeader& header) {
   for_each_attribute(header, [&](const char* name, const auto& value) { write_field(file, name, value); });
   write_text(file, "history", to_json_text(header.history));
   write_text(file, "tokenizer", header.tokenizer);
   if (!header.generation.empty()) write_text(file, "generation", header.generation);
+  if (!header.base.empty()) write_text(file, "base", header.base);
+}
+
+CheckpointHeader read_header(const Handle& file, Index version) {
+  CheckpointHeader header;
+  for_each_attribute(header, [&]<class T>(const char* name, T& value) { value = read_field<T>(file, name); });
+  header.lacks_history = version == 1;
+  if (!header.lacks_history) header.history = parse_history(read_text(file, "history"));
+  header.tokenizer = read_text(file, "tokenizer");
+  if (hdf5::has_dataset(file, "generation")) header.generation = read_text(file, "generation");
+  if (hdf5::has_dataset(file, "base")) header.base = read_text(file, "base");
+  return header;
+}
+
+std::vector<Index> write_structure(const Handle& file, const CheckpointHeader* header,
+                                   const ShardedState& state) {
+  write_field(file, "format", std::string(header != nullptr ? kFormatName : kBaseFormatName));
+  write_field(file, "format_version", kFormatVersion);
+  if (header != nullptr) write_header(file, *header);
 
   std::string paths;
   for (const ShardedTensor& tensor : state) paths += tensor.path + '\n';
@@ -100,18 +118,25 @@ std::vector<Index> write_structure(const Handle& file, const CheckpointHeader& h
 
   std::vector<Index> offsets;
   for (const ShardedTensor& tensor : state) {
-    offsets.push_back(
-        hdf5::offset_of<float>(hdf5::create_array<float>(file, tensor.path, tensor.shape)).value());
+    with_storage_type(tensor.precision, [&]<class Real>(Real /*zero*/) {
+      offsets.push_back(
+          hdf5::offset_of<Real>(hdf5::create_array<Real>(file, tensor.path, tensor.shape)).value());
+    });
   }
   offsets.push_back(hdf5::offset_of<Checksum>(checksums).value());
   offsets.push_back(hdf5::offset_of<std::uint64_t>(save_time).value());
   return offsets;
 }
 
-Index read_version(const Handle& file, const std::filesystem::path& path) {
-  if (!hdf5::has_attribute(file, "format") || read_field<std::string>(file, "format") != kFormatName) {
-    throw Damage("it is an HDF5 file, but not a Lockstep checkpoint");
+Index read_version(const Handle& file, const std::filesystem::path& path, FileKind kind) {
+  const std::string format =
+      hdf5::has_attribute(file, "format") ? read_field<std::string>(file, "format") : "";
+  if (kind == FileKind::checkpoint && format == kBaseFormatName) {
+    throw InputError(fmt::format(
+        "{} holds only the frozen tensors of a run; name one of the run's checkpoints", path.string()));
   }
+  if (format != kFormatName && format != kBaseFormatName)
+    throw Damage("it is an HDF5 file, but not a Lockstep checkpoint");
   const auto version = read_field<Index>(file, "format_version");
   if (version < 1) throw Damage(fmt::format("its format_version is {}", version));
   if (version > kFormatVersion) {
@@ -122,7 +147,7 @@ Index read_version(const Handle& file, const std::filesystem::path& path) {
   return version;
 }
 
-std::vector<StoredTensor> read_tensor_list(const Handle& structure, const File& file) {
+std::vector<StoredTensor> read_tensor_list(const Handle& structure, const File& file, FileKind kind) {
   const auto locate = [&](std::optional<Index> offset, const std::string& name) {
     if (offset) return *offset;
     throw InputError(
@@ -135,7 +160,18 @@ std::vector<StoredTensor> read_tensor_list(const Handle& structure, const File& 
   std::istringstream paths(read_text(structure, "tensors"));
   for (std::string path; std::getline(paths, path);) {
     const Handle dataset = hdf5::open_dataset(structure, path);
-    tensors.push_back({path, hdf5::shape_of(dataset), locate(hdf5::offset_of<float>(dataset), path)});
+    const auto offset_in = [&](Precision precision) {
+      return with_storage_type(precision,
+                               [&]<class Real>(Real /*zero*/) { return hdf5::offset_of<Real>(dataset); });
+    };
+    Precision precision = Precision::fp32;
+    for (const Precision narrow : {Precision::bf16, Precision::fp16}) {
+      if (kind == FileKind::base && offset_in(narrow)) precision = narrow;
+    }
+    tensors.push_back({.path = path,
+                       .shape = hdf5::shape_of(dataset),
+                       .offset = locate(offset_in(precision), path),
+                       .precision = precision});
   }
 
   const Handle table = hdf5::open_dataset(structure, "checksums");
@@ -169,10 +205,10 @@ Index estimate_bytes(const CheckpointHeader& header, const ShardedState& state) 
   return estimate_size(header, state).total_bytes;
 }
 
-std::vector<Index> create_skeleton(const std::filesystem::path& path, const CheckpointHeader& header,
+std::vector<Index> create_skeleton(const std::filesystem::path& path, const CheckpointHeader* header,
                                    const ShardedState& state) {
   // HDF5 does not recover from a failed write, so try the space first. Striping needs a new file after that.
-  const hdf5::FileSize size = estimate_size(header, state);
+  const hdf5::FileSize size = estimate_size(header != nullptr ? *header : CheckpointHeader{}, state);
   reserve(File(path, O_WRONLY | O_CREAT), size.total_bytes);
   std::filesystem::remove(path);
 
@@ -183,21 +219,13 @@ std::vector<Index> create_skeleton(const std::filesystem::path& path, const Chec
   return offsets;
 }
 
-Contents read_contents(const File& file) {
+Contents read_contents(const File& file, FileKind kind) {
   try {
     const Handle structure = hdf5::open_file(file.path());
-    Contents contents{.format_version = read_version(structure, file.path())};
-    for_each_attribute(contents.header,
-                       [&]<class T>(const char* name, T& value) { value = read_field<T>(structure, name); });
-    contents.header.lacks_history = contents.format_version == 1;
-    if (!contents.header.lacks_history) {
-      contents.header.history = parse_history(read_text(structure, "history"));
-      contents.save_seconds = read_save_seconds(structure, file);
-    }
-    contents.header.tokenizer = read_text(structure, "tokenizer");
-    if (hdf5::has_dataset(structure, "generation"))
-      contents.header.generation = read_text(structure, "generation");
-    contents.tensors = read_tensor_list(structure, file);
+    Contents contents{.format_version = read_version(structure, file.path(), kind)};
+    if (kind == FileKind::checkpoint) contents.header = read_header(structure, contents.format_version);
+    if (contents.format_version > 1) contents.save_seconds = read_save_seconds(structure, file);
+    contents.tensors = read_tensor_list(structure, file, kind);
     return contents;
   } catch (const hdf5::Error& error) {
     throw Damage(error.what());

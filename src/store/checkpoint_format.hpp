@@ -22,11 +22,14 @@ constexpr Index kFormatVersion = 2;
 // checksum.
 constexpr Index kBufferElements = Index{1} << 17;
 
+// A base has a run's frozen tensors, in their own types, and no header.
+enum class FileKind { checkpoint, base };
+
 Index element_count(std::span<const Index> shape);
 
 // Writes all but the elements, the checksums and the SaveTime, and reserves the space for those. Returns the
-// offset of each tensor, then that of the checksums, and last that of the SaveTime.
-std::vector<Index> create_skeleton(const std::filesystem::path& path, const CheckpointHeader& header,
+// offset of each tensor, then that of the checksums, and last that of the SaveTime. A base's header is null.
+std::vector<Index> create_skeleton(const std::filesystem::path& path, const CheckpointHeader* header,
                                    const ShardedState& state);
 
 // A little more than the file is going to take.
@@ -43,6 +46,7 @@ struct StoredTensor {
   std::vector<Index> shape;
   Index offset = 0;
   Checksum checksum = 0;
+  Precision precision = Precision::fp32;
 };
 
 struct Contents {
@@ -54,6 +58,6 @@ struct Contents {
 
 // Reads and verifies all but the tensors' elements. Throws Damage; InputError for a checkpoint that this
 // program is too old to read; std::system_error if reading fails.
-Contents read_contents(const File& file);
+Contents read_contents(const File& file, FileKind kind);
 
 }  // namespace lockstep::store

@@ -33,6 +33,9 @@ struct CheckpointHeader {
   // Only in a file of format 1, whose `history` is empty until train/format_1.cpp works it out.
   bool lacks_history = false;
 
+  // The frozen tensors, which are in another file (store/base.hpp); empty if there are none.
+  std::string base;
+
   bool operator==(const CheckpointHeader&) const = default;
 };
 

@@ -42,13 +42,20 @@ std::shared_ptr<const File> open_on_all(const comm::Communicator& ranks, const s
   return file;
 }
 
-Checksum load_part(const File& file, Index offset, const ShardedTensor& tensor, std::span<float> buffer) {
+void read_run(const StoredMatrix& stored, Index first, std::span<float> to) {
+  if (stored.precision == Precision::fp32)
+    return read_at(*stored.file, stored.offset + first * Index{sizeof(float)}, std::as_writable_bytes(to));
+  const StoredMatrix one_row{stored.file, stored.offset, stored.precision, 1, stored.rows * stored.cols};
+  read_block(one_row, 0, first, row_of({to.data(), std::ssize(to)}));
+}
+
+Checksum load_part(const StoredMatrix& stored, const ShardedTensor& tensor, std::span<float> buffer) {
   Checksum sum = 0;
   for (Index first = tensor.owned.begin; first < tensor.owned.end; first += std::ssize(buffer)) {
     const std::span<float> piece = buffer.first(std::min(std::ssize(buffer), tensor.owned.end - first));
     tensor.held.for_each_run({first, first + std::ssize(piece)}, [&](Range run, Index in_file) {
       const std::span<float> values = piece.subspan(run.begin - first, run.size());
-      read_at(file, offset + in_file * Index{sizeof(float)}, std::as_writable_bytes(values));
+      read_run(stored, in_file, values);
       if (!tensor.is_copy) sum += checksum(in_file, values);
     });
     tensor.write(first, piece);
@@ -58,10 +65,17 @@ Checksum load_part(const File& file, Index offset, const ShardedTensor& tensor, 
 
 }  // namespace
 
-CheckpointReader::CheckpointReader(const comm::Communicator& ranks, const std::filesystem::path& path)
+CheckpointReader::CheckpointReader(const comm::Communicator& ranks, const std::filesystem::path& path,
+                                   FileKind kind)
     : ranks_(ranks), file_(open_on_all(ranks, path)) {
   // Each rank on its own: HDF5's collective metadata reads can hang when they meet damage.
-  agree_on_damage(ranks_, [&] { contents_ = read_contents(*file_); });
+  agree_on_damage(ranks_, [&] { contents_ = read_contents(*file_, kind); });
+}
+
+StoredMatrix CheckpointReader::matrix_of(const StoredTensor& tensor) const {
+  const std::span shape(tensor.shape);
+  if (shape.empty()) return {file_, tensor.offset, tensor.precision, 1, 1};
+  return {file_, tensor.offset, tensor.precision, shape.front(), element_count(shape.subspan(1))};
 }
 
 std::vector<const StoredTensor*> CheckpointReader::find(const ShardedState& state) const {
@@ -87,7 +101,7 @@ void CheckpointReader::load(const ShardedState& state) const {
     stored = find(state);
     std::vector<float> buffer(kBufferElements);
     for (std::size_t t = 0; t < state.size(); ++t)
-      parts[t] = load_part(*file_, stored[t]->offset, state[t], buffer);
+      parts[t] = load_part(matrix_of(*stored[t]), state[t], buffer);
   });
 
   const std::vector<Checksum> sums = combine(ranks_, parts);

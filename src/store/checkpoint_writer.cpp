@@ -36,7 +36,7 @@ class SetOnExit {
 }  // namespace
 
 CheckpointWriter::CheckpointWriter(const comm::Communicator& ranks, std::filesystem::path path,
-                                   const CheckpointHeader& header, ShardedState state,
+                                   const CheckpointHeader* header, ShardedState state,
                                    std::function<void()> on_durable)
     : ranks_(ranks),
       path_(std::move(path)),
@@ -110,34 +110,52 @@ void CheckpointWriter::write_elements() {
   file.sync();
 }
 
+std::span<const float> CheckpointWriter::fill(std::span<std::byte> room, const ShardedTensor& tensor,
+                                              Index first) {
+  return with_storage_type(tensor.precision, [&]<class Real>(Real /*zero*/) -> std::span<const float> {
+    const std::span elements(reinterpret_cast<Real*>(room.data()), room.size() / sizeof(Real));
+    if constexpr (std::is_same_v<Real, float>) {
+      tensor.read(first, elements);
+      return elements;
+    } else {
+      widened_.resize(elements.size());
+      tensor.read(first, widened_);
+      for (std::size_t i = 0; i < elements.size(); ++i) widened_[i] = elements[i] = Real(widened_[i]);
+      return widened_;
+    }
+  });
+}
+
 void CheckpointWriter::write_run(ElementFile& file, std::size_t t, Range run, Index first_in_file) {
+  const Index each = bytes_per_element(state_[t].precision);
   for (Index first = run.begin; first < run.end && !is_abandoned_;) {
     const Index in_file = first_in_file + first - run.begin;
-    const Index offset = offsets_[t] + in_file * Index{sizeof(float)};
-    const std::span<float> room = file.room_at(offset, run.end - first);
+    const Index offset = offsets_[t] + in_file * each;
+    const std::span<std::byte> room = file.room_at(offset, run.end - first, each);
+    const Index count = std::ssize(room) / each;
     // In pieces that are still in cache for their checksum.
-    for (Index done = 0; done < std::ssize(room); done += kBufferElements) {
-      const std::span<float> piece = room.subspan(done, std::min(kBufferElements, std::ssize(room) - done));
-      state_[t].read(first + done, piece);
-      checksums_[t] += checksum(in_file + done, piece);
+    for (Index done = 0; done < count; done += kBufferElements) {
+      const auto piece = room.subspan(done * each, std::min(kBufferElements, count - done) * each);
+      checksums_[t] += checksum(in_file + done, fill(piece, state_[t], first + done));
     }
     file.write(offset, room, /*hurry=*/is_awaited_);
-    first += std::ssize(room);
+    first += count;
   }
 }
 
 // Stripes are short, so many are fetched at once. They meet the other ranks' in the page cache.
 void CheckpointWriter::write_stripes(ElementFile& file, std::size_t t) {
   const ShardedTensor& tensor = state_[t];
+  const Index each = bytes_per_element(tensor.precision);
   for (Index first = tensor.owned.begin; first < tensor.owned.end && !is_abandoned_;) {
-    const std::span<float> room = file.room_at(0, std::min(kBufferElements, tensor.owned.end - first));
-    tensor.read(first, room);
-    tensor.held.for_each_run({first, first + std::ssize(room)}, [&](Range run, Index in_file) {
-      const std::span<float> stripe = room.subspan(run.begin - first, run.size());
-      checksums_[t] += checksum(in_file, stripe);
-      file.write(offsets_[t] + in_file * Index{sizeof(float)}, stripe, /*hurry=*/true);
+    const auto room = file.room_at(0, std::min(kBufferElements, tensor.owned.end - first), each);
+    const std::span<const float> values = fill(room, tensor, first);
+    tensor.held.for_each_run({first, first + std::ssize(values)}, [&](Range run, Index in_file) {
+      checksums_[t] += checksum(in_file, values.subspan(run.begin - first, run.size()));
+      file.write(offsets_[t] + in_file * each, room.subspan((run.begin - first) * each, run.size() * each),
+                 /*hurry=*/true);
     });
-    first += std::ssize(room);
+    first += std::ssize(values);
   }
 }
 
@@ -145,8 +163,8 @@ void CheckpointWriter::publish() {
   if (!ranks_.is_root()) return;
   ElementFile file(partial_);
   const SaveTime time{static_cast<std::uint64_t>(microseconds_to_write_)};
-  file.write_bytes(offsets_[state_.size()], std::as_bytes(std::span(checksums_)), /*hurry=*/true);
-  file.write_bytes(offsets_.back(), std::as_bytes(std::span(&time, 1)), /*hurry=*/true);
+  file.write(offsets_[state_.size()], std::as_bytes(std::span(checksums_)), /*hurry=*/true);
+  file.write(offsets_.back(), std::as_bytes(std::span(&time, 1)), /*hurry=*/true);
   file.sync();
   rename_durably(partial_, path_);
   on_durable_();

@@ -23,8 +23,9 @@ class ElementFile;
 // The constructor, poll and finish are collective and throw on all ranks together.
 class CheckpointWriter {
  public:
+  // A base's `header` is null.
   CheckpointWriter(const comm::Communicator& ranks, std::filesystem::path path,
-                   const CheckpointHeader& header, ShardedState state, std::function<void()> on_durable);
+                   const CheckpointHeader* header, ShardedState state, std::function<void()> on_durable);
   CheckpointWriter(const CheckpointWriter&) = delete;
   CheckpointWriter& operator=(const CheckpointWriter&) = delete;
   // Abandons a save that has not reached phase 3, and removes its file.
@@ -53,6 +54,8 @@ class CheckpointWriter {
   // Of tensor number `t`.
   void write_run(ElementFile& file, std::size_t t, Range run, Index first_in_file);
   void write_stripes(ElementFile& file, std::size_t t);
+  // Puts the elements from number `first` on into `room`, in the file's type, and returns them as floats.
+  std::span<const float> fill(std::span<std::byte> room, const ShardedTensor& tensor, Index first);
   void publish();
   void remove_partial() const noexcept;
 
@@ -63,6 +66,7 @@ class CheckpointWriter {
   std::function<void()> on_durable_;
   std::vector<Index> offsets_;       // as create_skeleton returns them
   std::vector<Checksum> checksums_;  // of this rank's parts in phase 2, of the whole tensors in phase 3
+  std::vector<float> widened_;
   enum class Phase { writing, publishing, complete } phase_ = Phase::writing;
   double seconds_ = 0;
   Index microseconds_to_write_ = 0;  // phases 1 and 2, on the slowest rank

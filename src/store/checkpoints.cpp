@@ -8,6 +8,7 @@
 
 #include "core/error.hpp"
 #include "core/quantity.hpp"
+#include "store/base.hpp"
 #include "store/checkpoint_reader.hpp"
 #include "store/run_files.hpp"
 
@@ -66,6 +67,7 @@ Checkpoints::Checkpoints(const comm::Communicator& ranks, const RunDirectory& di
     for (const Index step : checkpoint_steps(run_, kPartialSuffix)) {
       fs::remove(checkpoint_path(run_, step).concat(kPartialSuffix));
     }
+    remove_unfinished_base(run_);
   });
 }
 
@@ -199,7 +201,7 @@ void Checkpoints::begin_save(const CheckpointHeader& header, const ShardedState&
   advance_save([&] {
     ShardedState tensors = held(state, header, ranks_.size());
     ranks_.on_root(kAwaitedCheckpoints, [&] { make_room(estimate_bytes(header, tensors), retention); });
-    save_.emplace(ranks_, checkpoint_path(run_, header.step), header, std::move(tensors), on_durable);
+    save_.emplace(ranks_, checkpoint_path(run_, header.step), &header, std::move(tensors), on_durable);
     return false;
   });
 }

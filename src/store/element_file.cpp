@@ -39,18 +39,17 @@ ElementFile::ElementFile(const std::filesystem::path& path)
 }
 
 // A run of whole blocks, or else the odd part before the next block or after the last.
-std::span<float> ElementFile::room_at(Index offset, Index count) {
-  constexpr Index kFloat = sizeof(float);
-  Index bytes = std::min(count * kFloat, kBufferBytes);
+std::span<std::byte> ElementFile::room_at(Index offset, Index count, Index element_bytes) {
+  Index bytes = std::min(count * element_bytes, kBufferBytes);
   if (offset % kBlock != 0) {
     bytes = std::min(bytes, round_up(offset, kBlock) - offset);
   } else if (bytes >= kBlock) {
     bytes -= bytes % kBlock;
   }
-  return {reinterpret_cast<float*>(buffer_), static_cast<std::size_t>(ceil_div(bytes, kFloat))};
+  return {buffer_, static_cast<std::size_t>(round_up(bytes, element_bytes))};
 }
 
-void ElementFile::write_bytes(Index offset, std::span<const std::byte> bytes, bool hurry) {
+void ElementFile::write(Index offset, std::span<const std::byte> bytes, bool hurry) {
   if (direct_ && writes_directly({offset, offset + std::ssize(bytes)}, hurry, on_nfs_)) {
     try {
       return direct_->write_at(offset, bytes);

@@ -21,12 +21,9 @@ class ElementFile {
   explicit ElementFile(const std::filesystem::path& path);
 
   // Room for the next elements, at most `count`, which belong at `offset`. Fill it, and call write.
-  std::span<float> room_at(Index offset, Index count);
+  std::span<std::byte> room_at(Index offset, Index count, Index element_bytes);
   // In a hurry they go into the page cache, and it returns without waiting for the disk.
-  void write(Index offset, std::span<const float> room, bool hurry) {
-    write_bytes(offset, std::as_bytes(room), hurry);
-  }
-  void write_bytes(Index offset, std::span<const std::byte> bytes, bool hurry);
+  void write(Index offset, std::span<const std::byte> bytes, bool hurry);
 
   void sync() const { cached_.sync(); }
 

@@ -7,6 +7,8 @@
 #include <system_error>
 #include <type_traits>
 
+#include "core/precision.hpp"
+
 namespace lockstep::store::hdf5 {
 namespace {
 
@@ -36,8 +38,23 @@ Result check(Result result) {
   return result;
 }
 
+// Described by its fields, from which any reader can convert it. It lasts as long as the library.
+hid_t sixteen_bit_float(std::size_t exponent_bits) {
+  const hid_t type = check(H5Tcopy(H5T_IEEE_F32LE));
+  const std::size_t fraction_bits = 15 - exponent_bits;
+  check(H5Tset_fields(type, 15, fraction_bits, exponent_bits, 0, fraction_bits));
+  check(H5Tset_size(type, 2));
+  check(H5Tset_ebias(type, (std::size_t{1} << (exponent_bits - 1)) - 1));
+  check(H5Tlock(type));
+  return type;
+}
+
 template <class T>
 hid_t number_type() {
+  if constexpr (sizeof(T) == 2) {
+    static const hid_t kType = sixteen_bit_float(std::is_same_v<T, Bfloat16> ? 8 : 5);
+    return kType;
+  }
   if (std::is_same_v<T, float>) return H5T_IEEE_F32LE;
   if (std::is_same_v<T, double>) return H5T_IEEE_F64LE;
   return std::is_signed_v<T> ? H5T_STD_I64LE : H5T_STD_U64LE;
@@ -237,8 +254,12 @@ template std::uint64_t read_attribute(const Handle&, const char*);
 template double read_attribute(const Handle&, const char*);
 template std::string read_attribute(const Handle&, const char*);
 template Handle create_array<float>(const Handle&, const std::string&, std::span<const Index>);
+template Handle create_array<Bfloat16>(const Handle&, const std::string&, std::span<const Index>);
+template Handle create_array<Float16>(const Handle&, const std::string&, std::span<const Index>);
 template Handle create_array<std::uint64_t>(const Handle&, const std::string&, std::span<const Index>);
 template std::optional<Index> offset_of<float>(const Handle&);
+template std::optional<Index> offset_of<Bfloat16>(const Handle&);
+template std::optional<Index> offset_of<Float16>(const Handle&);
 template std::optional<Index> offset_of<std::uint64_t>(const Handle&);
 
 }  // namespace lockstep::store::hdf5

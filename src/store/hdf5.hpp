@@ -58,7 +58,7 @@ template <class T>
 T read_attribute(const Handle& object, const char* name);
 
 // Datasets are contiguous, and placed in the file at once but not filled. Missing groups are created.
-// T is float or std::uint64_t.
+// T is float, Bfloat16, Float16 or std::uint64_t.
 template <class T>
 Handle create_array(const Handle& file, const std::string& path, std::span<const Index> shape);
 Handle create_text(const Handle& file, const std::string& path, const std::string& text);

@@ -5,11 +5,12 @@
 #include <string>
 #include <vector>
 
+#include "core/precision.hpp"
 #include "core/selection.hpp"
 
 namespace lockstep::store {
 
-// One fp32 tensor of a checkpoint, and this rank's part in saving and loading it.
+// One tensor of a checkpoint or of its base, and this rank's part in saving and loading it.
 struct ShardedTensor {
   std::string path;  // in the file: weights/layers.0.mlp.up.weight, optimizer/first_moment/...
   std::vector<Index> shape;
@@ -24,6 +25,8 @@ struct ShardedTensor {
   Selection held;
   // Another rank has the same elements, and saves them. Both load them.
   bool is_copy = false;
+  // In a file that is written. Only a base has tensors of 16 bits.
+  Precision precision = Precision::fp32;
 };
 
 // The same tensors in the same order on every rank.

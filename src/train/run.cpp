@@ -9,6 +9,7 @@
 #include "logging/recorder.hpp"
 #include "logging/report.hpp"
 #include "plan/fit.hpp"
+#include "store/base.hpp"
 #include "store/checkpoint_format.hpp"
 #include "store/run_files.hpp"
 #include "train/health.hpp"
@@ -27,6 +28,20 @@ void settle_rank_state(store::CheckpointHeader& position, const Job& job, int ra
              counted(position.error_ranks, "rank"), ranks);
   }
   position.error_ranks = 0;
+}
+
+std::optional<store::Base> open_base(const comm::Communicator& ranks, const plan::Plan& plan,
+                                     const std::optional<store::Resumed>& resumed) {
+  if (!resumed || plan.base_bytes() == 0) return std::nullopt;
+  return store::Base(ranks, resumed->path, resumed->header.base);
+}
+
+// A base has model.from's own values, whatever the precision. Random ones were rounded as they were drawn.
+void note_rounded_base(const store::Base& base, const Job& job, const Log& log) {
+  const Precision stored = base.reader().tensors().front().precision;
+  if (!job.model_from.empty() || stored == Precision::fp32 || stored == job.train.precision) return;
+  log.line("note     the frozen tensors were rounded to {} when the run began, and keep those values in {}",
+           name_of(stored), name_of(job.train.precision));
 }
 
 // A run that has come to its last step with a ruined model has failed.
@@ -113,7 +128,9 @@ void run(const comm::Communicator& ranks, const plan::Machine& machine, const Da
   engine::PhaseClock clock;
   std::optional<engine::Engine> engine;  // outlives the checkpoints, whose save reads its memory
   store::Checkpoints checkpoints(ranks, directory, log);
-  settle(checkpoints.newest(job.run.resume_from));
+  const std::optional<store::Resumed> newest = checkpoints.newest(job.run.resume_from);
+  settle(newest);
+  open_base(ranks, plan, newest);  // to refuse it early
 
   const FailureMark failure_mark(directory, job.run.hang_timeout);
   engine.emplace(ranks, job, plan, machine.kernels(), clock);
@@ -132,6 +149,11 @@ void run(const comm::Communicator& ranks, const plan::Machine& machine, const Da
   logging::print_opening(log, job, plan, plan::largest_memory(ranks, plan), machine, start.data.description);
   for (const std::string& line : offload_lines) log.line("{}", line);
   for (const std::string& note : start.notes) log.line("note     {}", note);
+  const std::optional<store::Base> base = open_base(ranks, plan, resumed);
+  if (base) {
+    note_rounded_base(*base, job, log);
+    base->load(engine->state().base_state());
+  }
   if (resumed) {
     settle_rank_state(position, job, ranks.size(), log);
     engine->state().share_owned_parts();
@@ -144,8 +166,15 @@ void run(const comm::Communicator& ranks, const plan::Machine& machine, const Da
 
   batch::StopRules stop_rules(ranks, limits_of(job.run), log);
   if (const auto stop = stop_rules.before_start()) return close(directory, job, stop, position, log);
-  if (job.run.save)
+  if (job.run.save) {
+    if (base) {
+      base->add_to(job.run.dir);
+    } else if (plan.base_bytes() > 0) {
+      log.line("Saving the frozen tensors, {}, once for all checkpoints", format_bytes(plan.base_bytes()));
+      position.base = store::save_base(ranks, job.run.dir, engine->state().base_state(request.first_weights));
+    }
     checkpoints.claim_space(store::estimate_bytes(position, state), position.history.directory.retention);
+  }
   if (!resumed || !resumed->is_own) {
     if (const auto folder = directory.set_earlier_run_aside())
       log.line("An earlier job here left no checkpoint, so the run starts again; its records are in {}",

@@ -4,21 +4,24 @@
 
 namespace lockstep::zero {
 
-Layout::Layout(const model::ParameterList& parameters, int ranks, Index alignment)
-    : parameters_(parameters), ranks_(ranks), groups_(parameters.group_count()) {
+Layout::Layout(const model::ParameterList& parameters, int ranks, Index alignment, WeightTypes types)
+    : parameters_(parameters), ranks_(ranks), groups_(parameters.group_count(), {types.run}) {
   for (GroupId number = 0; number < trained_groups(); ++number) {
-    Group frozen;
+    const Index first_frozen = group_count();
+    const auto frozen_in = [&](Precision precision) -> Group& {
+      const auto found =
+          std::ranges::find(groups_.begin() + first_frozen, groups_.end(), precision, &Group::precision);
+      return found == groups_.end() ? groups_.emplace_back(Group{precision}) : *found;
+    };
     for (ParameterId id = parameters.members(number).begin; id < parameters.members(number).end; ++id) {
-      Group& group = parameters[id].trained ? groups_[number] : frozen;
+      Group& group = parameters[id].trained ? groups_[number] : frozen_in(types.of(parameters[id]));
       const Index size = parameters[id].size();
       places_.push_back({group.elements, group.elements + size});
       group.members.push_back(id);
       group.elements += round_up(size, alignment);
       group.blocks += ceil_div(size, ops::kBlock);
     }
-    if (frozen.members.empty()) continue;
-    groups_[number].frozen_part = group_count();
-    groups_.push_back(frozen);
+    groups_[number].frozen_parts = {first_frozen, group_count()};
   }
 }
 

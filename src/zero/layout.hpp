@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -27,23 +26,37 @@ struct Segment {
   Range in_tensor;
 };
 
+// The types in which the kernels get the weights.
+struct WeightTypes {
+  Precision run = Precision::fp32;
+  // An fp32 run's products widen a matrix of 16 bits as they read it, which is exact.
+  bool kernels_widen = false;
+
+  Precision of(const model::Parameter& parameter) const {
+    const bool stays_as_stored = kernels_widen && run == Precision::fp32 && parameter.shape.size() == 2;
+    return stays_as_stored ? parameter.stored : run;
+  }
+};
+
 // A group's tensors laid end to end, and cut into one shard a rank. Tensors are made of blocks of ops::kBlock
 // elements, the last of them short, and shards begin where blocks do: a block is the same for any rank count.
 //
 // The model's groups keep their numbers and their trained tensors. Each one's frozen tensors make a further
-// group, numbered after all of those, so that gradients and moments have no room for them.
+// group for each type, numbered after all of those, so that gradients and moments have no room for them.
 class Layout {
  public:
   // A cache line or more, in every precision.
   static constexpr Index kLeastAlignment = 64;
 
   // `parameters` must outlive it. Tensors begin on multiples of `alignment` elements.
-  Layout(const model::ParameterList& parameters, int ranks, Index alignment = kLeastAlignment);
+  Layout(const model::ParameterList& parameters, int ranks, Index alignment = kLeastAlignment,
+         WeightTypes types = {});
 
   const model::ParameterList& parameters() const { return parameters_; }
   Index group_count() const { return std::ssize(groups_); }
   Index trained_groups() const { return parameters_.group_count(); }
-  std::optional<GroupId> frozen_part(GroupId group) const { return groups_[group].frozen_part; }
+  Range frozen_parts(GroupId group) const { return groups_[group].frozen_parts; }
+  Precision weight_precision(GroupId group) const { return groups_[group].precision; }
   std::span<const ParameterId> members(GroupId group) const { return groups_[group].members; }
 
   // In elements. There are gaps between tensors, which are sent along but never read.
@@ -72,10 +85,11 @@ class Layout {
 
  private:
   struct Group {
+    Precision precision;
     std::vector<ParameterId> members;
     Index elements = 0;
     Index blocks = 0;
-    std::optional<GroupId> frozen_part;
+    Range frozen_parts;
   };
 
   Index block_start(GroupId group, Index block) const;

@@ -36,11 +36,14 @@ Sharding::Sharding(const model::ParameterList& parameters, const Settings& setti
                    optim::Footprint optimizer, DataParallel place, ops::Target target)
     : has_host_(target != ops::Target::cpu),
       settings_(in_effect(settings, target, place)),
-      layout_(parameters, place.ranks(), offloads(settings_) ? ops::kBlock : Layout::kLeastAlignment),
+      layout_(parameters, place.ranks(), offloads(settings_) ? ops::kBlock : Layout::kLeastAlignment,
+              {precision, /*kernels_widen=*/!has_host_}),
       precision_(precision),
       optimizer_(optimizer),
       place_(std::move(place)),
       weights_(weights_at(settings_, place_)),
+      frozen_(weights_ == Placement::replicated && place_.topology.shares_memory() ? Placement::node_shared
+                                                                                   : weights_),
       moments_(settings.stage == 0 && place_.ranks() > 1 ? Placement::replicated : Placement::sharded),
       piece_elements_(std::max(largest(moments_), ops::kBlock)) {
   if (offloads(settings_))
@@ -52,10 +55,9 @@ Range Sharding::range(Placement placement, GroupId group) const {
   return placement == Placement::sharded ? layout_.shard(group, place_.rank) : layout_.whole(group);
 }
 
-Index Sharding::elements(Placement placement, bool with_frozen) const {
+Index Sharding::elements(Placement placement) const {
   Index total = 0;
-  for (GroupId group = 0; group < (with_frozen ? layout_.group_count() : layout_.trained_groups()); ++group)
-    total += range(placement, group).size();
+  for (GroupId group = 0; group < layout_.trained_groups(); ++group) total += range(placement, group).size();
   return total;
 }
 
@@ -64,6 +66,19 @@ Index Sharding::largest(Placement placement, bool with_frozen) const {
   for (GroupId group = 0; group < (with_frozen ? layout_.group_count() : layout_.trained_groups()); ++group)
     most = std::max(most, range(placement, group).size());
   return most;
+}
+
+Index Sharding::weight_bytes(Placement placement) const {
+  Index total = 0;
+  for (GroupId group = 0; group < layout_.group_count(); ++group)
+    total += weights(group) == placement ? weight_bytes(placement, group) : 0;
+  return total;
+}
+
+Index Sharding::weight_bytes() const {
+  const Index sharers = place_.topology.members(place_.topology.node_of(place_.rank)).size();
+  return weight_bytes(Placement::sharded) + weight_bytes(Placement::replicated) +
+         ceil_div(weight_bytes(Placement::node_shared), sharers);
 }
 
 TierBytes Sharding::bytes_in(Tier tier) const {
@@ -103,13 +118,14 @@ Index Sharding::disk_bytes_in_update() const {
 }
 
 comm::MessageMemory Sharding::message_memory() const {
-  if (weights_ != Placement::node_shared) return {.own = bytes_in(Tier::device).weights};
-  return {.common = elements(weights_, /*with_frozen=*/true) * bytes_per_element(precision_)};
+  if (offloads_weights()) return {};
+  return {.own = weight_bytes(Placement::sharded) + weight_bytes(Placement::replicated),
+          .common = weight_bytes(Placement::node_shared)};
 }
 
 Index Sharding::gathered_bytes(GroupId group) const {
   if (weights_ != Placement::sharded) return 0;
-  return layout_.whole(group).size() * bytes_per_element(precision_) + (offloads_weights() ? aio::kPage : 0);
+  return weight_bytes(Placement::replicated, group) + (offloads_weights() ? aio::kPage : 0);
 }
 
 }  // namespace lockstep::zero

@@ -21,7 +21,7 @@ enum class Placement {
   none,
   sharded,
   replicated,
-  node_shared,  // a shard, which lies beside the others in the node's memory, where all ranks read the whole
+  node_shared,  // the node's ranks have one copy of the whole between them
 };
 
 // The bytes that a rank keeps in one tier.
@@ -37,10 +37,10 @@ struct TierBytes {
 
 // What a rank holds, when and where. The ZeRO stages differ only here:
 //
-//   stage   weights      moments
-//     0     replicated   replicated
-//    1, 2   replicated   sharded
-//     3     sharded      sharded      on one node, weights are node_shared, and never gathered
+//   stage   trained weights   frozen weights   moments
+//     0     replicated        node_shared      replicated
+//    1, 2   replicated        node_shared      sharded
+//     3     sharded           sharded          sharded      on one node, all weights are node_shared
 //
 // Beside 16-bit weights there are master weights in fp32, which go with the moments. Frozen groups have
 // neither. Offload puts masters and moments in another tier, and at stage 3 weights and gradient sums too.
@@ -56,7 +56,9 @@ class Sharding {
   bool measures_updates() const { return optimizer_.measures; }
   const DataParallel& place() const { return place_; }
 
+  // Of the trained groups, or of any one.
   Placement weights() const { return weights_; }
+  Placement weights(GroupId group) const { return group < layout_.trained_groups() ? weights_ : frozen_; }
   // A rank updates the weights whose moments it has.
   Placement moments() const { return moments_; }
   // In fp32 the weights are their own masters, unless they stay on a GPU while its host updates them.
@@ -84,15 +86,18 @@ class Sharding {
 
   Range range(Placement placement, GroupId group) const;
   Range owned(GroupId group) const { return range(Placement::sharded, group); }
-  // Of the trained groups, or of all: together, and in the largest.
-  Index elements(Placement placement, bool with_frozen = false) const;
+  // Of the trained groups: together, and in the largest.
+  Index elements(Placement placement) const;
   Index largest(Placement placement, bool with_frozen = false) const;
   Index float_bytes(Placement placement) const { return elements(placement) * kFloatBytes; }
 
-  Index weight_bytes() const {
-    const Placement own = weights_ == Placement::node_shared ? Placement::sharded : weights_;
-    return elements(own, /*with_frozen=*/true) * bytes_per_element(precision_);
+  // Of the weights in one group, or in all groups that are placed so.
+  Index weight_bytes(Placement placement, GroupId group) const {
+    return range(placement, group).size() * bytes_per_element(layout_.weight_precision(group));
   }
+  Index weight_bytes(Placement placement) const;
+  // This rank's, with its share of those that the node has in common.
+  Index weight_bytes() const;
   Index master_bytes() const { return float_bytes(masters()); }
   Index moment_bytes() const { return float_bytes(moments_) * moment_count(); }
   // Gradient sums count only if they are offloaded. On the device they are the reducer's.
@@ -117,6 +122,7 @@ class Sharding {
   optim::Footprint optimizer_;
   DataParallel place_;
   Placement weights_;
+  Placement frozen_;
   Placement moments_;
   Index piece_elements_;
 };

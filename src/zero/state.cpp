@@ -5,6 +5,18 @@
 #include <utility>
 
 namespace lockstep::zero {
+namespace {
+
+store::ShardedTensor saved_part(const std::string& folder, const model::Parameter& parameter, Range owned,
+                                const Extent& values) {
+  store::ShardedTensor tensor = saved_tensor(folder + "/" + parameter.name, parameter.shape, owned, values);
+  tensor.held = parameter.held;
+  tensor.is_copy = parameter.is_copy;
+  tensor.precision = parameter.stored;
+  return tensor;
+}
+
+}  // namespace
 
 store::ShardedTensor saved_tensor(std::string path, std::vector<Index> shape, Range owned,
                                   const Extent& values) {
@@ -90,15 +102,27 @@ store::ShardedState State::saved_state() const {
   store::ShardedState tensors;
   for (const OwnedPart& part : owned_parts()) {
     const model::Parameter& parameter = sharding_.layout().parameters()[part.parameter];
-    const auto add = [&](const std::string& folder, const Extent& values) {
-      tensors.push_back(saved_tensor(folder + "/" + parameter.name, parameter.shape, part.elements, values));
-      tensors.back().held = parameter.held;
-      tensors.back().is_copy = parameter.is_copy;
-    };
-    add("weights", part.weights);
+    if (!parameter.trained) continue;
+    tensors.push_back(saved_part("weights", parameter, part.elements, part.weights));
     const auto names = optim::moment_names(optim::settings_of(optimizer_, parameter.optimizer_group));
-    for (std::size_t moment = 0; parameter.trained && moment < names.size(); ++moment)
-      add(fmt::format("optimizer/{}", names[moment]), part.moments[moment]);
+    for (std::size_t moment = 0; moment < names.size(); ++moment) {
+      tensors.push_back(saved_part(fmt::format("optimizer/{}", names[moment]), parameter, part.elements,
+                                   part.moments[moment]));
+    }
+  }
+  return tensors;
+}
+
+store::ShardedState State::base_state(const ReadWeights& source) const {
+  store::ShardedState tensors;
+  for (const OwnedPart& part : owned_parts()) {
+    const model::Parameter& parameter = sharding_.layout().parameters()[part.parameter];
+    if (parameter.trained) continue;
+    tensors.push_back(saved_part("weights", parameter, part.elements, part.weights));
+    if (part.weights.precision == parameter.stored || part.weights.precision == Precision::fp32) continue;
+    tensors.back().read = [source, &parameter](Index first, std::span<float> to) {
+      source(parameter, {first, first + std::ssize(to)}, Precision::fp32, std::as_writable_bytes(to).data());
+    };
   }
   return tensors;
 }

@@ -48,9 +48,11 @@ class State {
   // The first weights, drawn, or read `piece` elements at a time.
   void initialise(RandomKey key);
   void load(const ReadWeights& read, Index piece = Index{1} << 21);
-  // By ParameterId, and as a checkpoint names them. After writing to either, call share_owned_parts.
+  // By ParameterId, and as a checkpoint and its base name them. After writing to any, call share_owned_parts.
   std::vector<OwnedPart> owned_parts() const;
   store::ShardedState saved_state() const;
+  // What the run has rounded is read from `source` again, so that a base holds the original.
+  store::ShardedState base_state(const ReadWeights& source = {}) const;
   void share_owned_parts();
 
   // An update from fp32 sums: `measure` takes this rank's shards, and `apply` as much as it has moments for.

@@ -71,20 +71,21 @@ inline comm::Request start_gather(comm::Collectives& collectives, const Layout& 
 // Some range of every group, for the whole run, in any tier. It owns no memory.
 class ShardedBuffer {
  public:
-  // `extent` has `copies` of the trained groups, one copy after the other. For weights, the frozen ones
-  // follow.
+  // `extent` has `copies` of the trained groups, one copy after the other.
   ShardedBuffer(const Sharding& sharding, Placement placement, Extent extent,
                 Precision precision = Precision::fp32, Index copies = 1)
       : precision_(precision), copies_(copies), copy_stride_(sharding.elements(placement)) {
     Index first = 0;
     extent.precision = precision;
-    for (GroupId group = 0; group < sharding.layout().group_count(); ++group) {
+    for (GroupId group = 0; group < sharding.layout().trained_groups(); ++group) {
       const Range range = sharding.range(placement, group);
       groups_.push_back({range, extent.slice(first, range.size())});
       first += range.size();
     }
   }
 
+  // Weights have the frozen groups too, each in its own place and type.
+  void add_group(Range range, const Extent& extent) { groups_.push_back({range, extent}); }
   // From now on the group is held in `piece` instead.
   void move_to(GroupId group, const Piece& piece) { groups_[group] = {piece.range, on_device(piece.all())}; }
 
@@ -98,7 +99,9 @@ class ShardedBuffer {
     return all(group).slice(part.begin - range(group).begin + copy * copy_stride_, part.size());
   }
   // Unless it is on disk.
-  Piece of(GroupId group) const { return {all(group).memory().data, range(group), precision_, copy_stride_}; }
+  Piece of(GroupId group) const {
+    return {all(group).memory().data, range(group), all(group).precision, copy_stride_};
+  }
 
  private:
   struct Group {

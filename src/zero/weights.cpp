@@ -5,13 +5,25 @@
 namespace lockstep::zero {
 namespace {
 
-Extent room_for_weights(comm::Transport& transport, Storage& storage, const Sharding& sharding) {
+ShardedBuffer allocate_weights(comm::Transport& transport, Storage& storage, const Sharding& sharding) {
   constexpr const char* kLabel = "zero::weights";
-  if (sharding.offloads_weights())
-    return storage.allocate(kLabel, sharding.weights_tier(), sharding.weight_bytes());
-  return on_device(sharding.weights() == Placement::node_shared
-                       ? transport.common()
-                       : transport.allocate(kLabel, sharding.weight_bytes()));
+  Extent common = on_device(transport.common());
+  Extent own = sharding.offloads_weights()
+                   ? storage.allocate(kLabel, sharding.weights_tier(), sharding.weight_bytes())
+                   : on_device(transport.allocate(kLabel, sharding.message_memory().own));
+  const auto room_for = [&](Placement placement) -> Extent& {
+    return placement == Placement::node_shared ? common : own;
+  };
+  ShardedBuffer buffer(sharding, sharding.weights(), room_for(sharding.weights()), sharding.precision());
+  const Layout& layout = sharding.layout();
+  for (GroupId group = 0; group < layout.group_count(); ++group) {
+    const Range range = sharding.range(sharding.weights(group), group);
+    Extent& room = room_for(sharding.weights(group));
+    room.precision = layout.weight_precision(group);
+    if (group >= layout.trained_groups()) buffer.add_group(range, room.slice(0, range.size()));
+    room.bytes.begin += range.size() * bytes_per_element(room.precision);
+  }
+  return buffer;
 }
 
 }  // namespace
@@ -21,8 +33,7 @@ Weights::Weights(comm::Transport& transport, comm::Collectives& collectives, Sto
     : collectives_(collectives),
       storage_(storage),
       sharding_(sharding),
-      buffer_(sharding, sharding.weights(), room_for_weights(transport, storage, sharding),
-              sharding.precision()),
+      buffer_(allocate_weights(transport, storage, sharding)),
       tensors_(sharding.layout().parameters().count()),
       arriving_(sharding.layout().group_count()) {
   fetches_.reserve(arriving_.size());
@@ -30,7 +41,7 @@ Weights::Weights(comm::Transport& transport, comm::Collectives& collectives, Sto
 
 void Weights::prefetch(GroupId group, Memory buffer) {
   const Layout& layout = sharding_.layout();
-  Piece whole{buffer.data, layout.whole(group), sharding_.precision()};
+  Piece whole{buffer.data, layout.whole(group), layout.weight_precision(group)};
   if (sharding_.offloads_weights()) {
     whole.data = whole_pages(buffer).data;
     fetches_.push_back(
@@ -40,7 +51,7 @@ void Weights::prefetch(GroupId group, Memory buffer) {
   } else {
     whole = buffer_.of(group);
   }
-  layout.bind(group, whole.all(), sharding_.precision(), tensors_);
+  layout.bind(group, whole.all(), whole.precision, tensors_);
 }
 
 // Gathers must start in one order on all ranks, so it is the schedule that says when, and not the disk.
@@ -63,7 +74,7 @@ void Weights::release(GroupId group) {
   while (!fetches_.empty() && !sharding_.gathers_late()) gather_oldest_fetch();
 }
 
-// Weights that a node shares do not move, and the gather only says when they are whole. No rank is still
+// Weights that a node shares do not move within it, and the gather says when they are whole. No rank is still
 // reading the old ones, since all have met for the gradient's norm.
 void Weights::share(Index groups) {
   if (sharding_.weights() == Placement::sharded) return;

@@ -3,7 +3,7 @@ from unittest import mock
 
 import h5py
 import numpy as np
-from support import SOURCES, Test, changed, restarted, tool, unbroken
+from support import SOURCES, Test, changed, restarted, tool, train, unbroken
 
 from postprocessing import checkpoint
 
@@ -56,6 +56,20 @@ class Compare(Test):
             self.assertEqual((weight["tensor"], weight["differing"]), (name, 2))
             self.assertAlmostEqual(weight["largest"], 0.5, places=6)
             self.assertAlmostEqual(weight["relative"], relative, places=6)
+
+    def test_reads_the_frozen_tensors_in_the_base(self) -> None:
+        wide, narrow = (
+            train(f"frozen-{precision}", "--model.freeze=embedding", f"--train.precision={precision}")
+            for precision in ("fp32", "bf16")
+        )
+        self.assertTrue(self.found(narrow, copy := self.copy_of(narrow))["identical"])
+        tensors = self.found(wide, narrow)["checkpoint"]["tensors"]
+        gaps = {each["tensor"]: each["relative"] for each in tensors}
+        self.assertTrue(2**-11 < gaps["weights/embedding.tokens"] < 2**-8)
+        (base,) = copy.glob("checkpoints/base-*.h5")
+        self.assert_refused(tool("compare", narrow, base), "only the frozen tensors")
+        base.unlink()
+        self.assert_refused(tool("compare", narrow, copy), f"needs the frozen tensors in {base.name}")
 
     def test_other_shapes_and_bad_files(self) -> None:
         other = SOURCES / "tests/data/format-1/run/checkpoints/step-00000002.h5"

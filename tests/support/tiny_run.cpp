@@ -77,7 +77,8 @@ std::string TinyRun::status(const std::string& dir) const {
 std::vector<std::string> TinyRun::checkpoints(const std::string& dir) const {
   std::vector<std::string> paths;
   for (const auto& entry : std::filesystem::directory_iterator(scratch_.path() / dir / "checkpoints")) {
-    if (entry.path().extension() == ".h5") paths.push_back(entry.path());
+    if (entry.path().extension() == ".h5" && entry.path().filename().string().starts_with("step-"))
+      paths.push_back(entry.path());
   }
   std::ranges::sort(paths);
   return paths;

@@ -182,6 +182,21 @@ TEST(Search, SkipsNothingThatCouldWin) {
   EXPECT_LE(std::ranges::max(fitting.layouts, {}, &Fitting::Layout::peak_bytes).peak_bytes, kRoom);
 }
 
+TEST(Search, BoundsHoldWhereMuchIsFrozen) {
+  const Cluster cluster{4, 2, 8};
+  const Rates rates = usual_rates(cluster);
+  for (const std::string frozen : {"embedding,layers.[0-4]", "embedding,*.weight"}) {
+    Bounds bounds(cluster, rates);
+    const Job job = job_to_plan({"--model.layers=6", "--model.vocabulary=3000", "--model.freeze=" + frozen});
+    for (const Job& layout : layouts_of(job, cluster, {}, "/tmp")) {
+      const Forecast forecast = make_forecast(layout, cluster, rates);
+      const Bounds::Least least = bounds.of(layout, cluster.ranks).value();
+      EXPECT_LE(least.bytes, forecast.peak_bytes) << frozen;
+      EXPECT_LE(least.seconds, 1.01 * forecast.step.total()) << frozen;
+    }
+  }
+}
+
 TEST(Search, TellsAJobThatDoesNotFitWhatWould) {
   const Job job = job_to_plan({"--model.hidden=1024", "--train.micro_batch=1"});
   const auto advice = [&](Index mebibytes) { return what_would_fit(job, {2, 2, 1}, mebibytes << 20); };

@@ -180,6 +180,9 @@ TEST(ConvnetInput, MakesTheClassicNetwork) {
   EXPECT_EQ(model.parameters.elements(), 62'006);
   EXPECT_THAT(model.parameters[2].shape, ElementsAre(16, 6, 5, 5));
   EXPECT_EQ(model.flops_per_token, 4 * 6 * 75 * 784 + 6 * (16 * 150 * 100 + 400 * 120 + 120 * 84 + 84 * 10));
+  const Job frozen = cifar_input({"--model.freeze=convolutions.0, convolutions.1.weight"}).job();
+  EXPECT_EQ(model::make_model(frozen.model).flops_per_token,
+            model.flops_per_token - 2 * (6 * 75 * 784 + 16 * 150 * 100));
 }
 
 TEST(ConvnetInput, ReadsListsAsTheyAreTypedAndAsItWritesThem) {

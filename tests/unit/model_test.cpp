@@ -118,8 +118,6 @@ TEST(Model, AFamilysMistakesAreNamedBeforeAnyWork) {
   EXPECT_THAT([&] { interchange::write_config({.settings = settings}, Precision::fp32); },
               ::testing::ThrowsMessage<InputError>(HasSubstr("has no architecture")));
   family.layer = family.architecture.layer;
-  family.is_frozen = [](const model::Settings& /*settings*/, const std::string& /*tensor*/) { return true; };
-  EXPECT_THAT([&] { model::make_model(settings); }, is_named("freezes every tensor"));
   settings.ffn_hidden = 0;
   EXPECT_THAT([&] { model::make_model(settings); }, is_named("an empty tensor layers.0.mlp.gate.weight"));
   EXPECT_THAT([&] { settings.own("model.width"); }, is_named("not among its keys"));

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "core/error.hpp"
 #include "engine/engine.hpp"
 #include "input/parameters.hpp"
 #include "kernel_fixture.hpp"
@@ -98,7 +99,8 @@ TEST(Roles, FrozenParametersCostOnlyTheirWeights) {
   EXPECT_EQ(memory.moments, 8 * kTrained);
   EXPECT_EQ(memory.gradient_sums, 4 * kTrained / 2);
   EXPECT_LT(memory.workspace, all.memory().workspace / 2);
-  EXPECT_EQ(one.checkpoint_bytes(), 4 * (one.model.parameters.elements() + 2 * kTrained));
+  EXPECT_EQ(one.checkpoint_bytes(), 12 * kTrained);
+  EXPECT_EQ(one.base_bytes(), 2 * (one.model.parameters.elements() - kTrained));
 
   // The head and the last block.
   EXPECT_EQ(count_of<plan::action::Compute>(one.training.backward), 2);
@@ -108,6 +110,60 @@ TEST(Roles, FrozenParametersCostOnlyTheirWeights) {
       EXPECT_EQ(one.reducer->send(send->group, one.batch_plan.round(0)).back().bytes, 2 * kTrained);
     }
   }
+}
+
+Job job_freezing(const std::string& patterns, std::vector<std::string> overrides = {}) {
+  overrides.push_back("--model.freeze=" + patterns);
+  return input::Parameters(kRolesInput, "roles.ini", overrides).job();
+}
+
+TEST(Roles, PatternsCoverWhatLiesUnderThem) {
+  const auto frozen_by = [](const std::string& patterns) {
+    std::vector<std::string> names;
+    for (const model::Parameter& parameter :
+         model::make_model(job_freezing(patterns, {"--model.layers=11"}).model).parameters) {
+      if (!parameter.trained) names.push_back(parameter.name);
+    }
+    return names;
+  };
+  EXPECT_THAT(frozen_by("none"), ::testing::IsEmpty());
+  EXPECT_THAT(frozen_by("layers.1"),
+              ::testing::AllOf(::testing::SizeIs(12), ::testing::Each(::testing::StartsWith("layers.1."))));
+  EXPECT_THAT(frozen_by("layers.[0-2].mlp"), ::testing::SizeIs(3 * 4));
+  EXPECT_THAT(frozen_by("embedding.tokens f*.bias,final_norm.bias"),
+              ::testing::ElementsAre("embedding.tokens", "final_norm.bias"));
+  for (const auto& mistake : {std::pair{"embedding, layers.11", "has layers.11, which matches no tensor"},
+                              {"embed", "such as embedding.tokens"},
+                              {"*", "leaves no tensor to train"}}) {
+    EXPECT_THAT([&] { frozen_by(mistake.first); },
+                ::testing::ThrowsMessage<SettingError>(::testing::HasSubstr(mistake.second)));
+  }
+}
+
+TEST(Roles, OnlyTheWorkThatIsDoneCounts) {
+  constexpr double kMatrices = 12 * 128 * 128, kAttention = 64 * 128, kHead = 256 * 128;
+  const auto model_freezing = [](const std::string& patterns) {
+    return model::make_model(job_freezing(patterns).model);
+  };
+  EXPECT_EQ(model_freezing("embedding, *.weight").flops_per_token,
+            4 * (4 * kMatrices + 6 * kAttention) + 4 * kHead);
+  const model::Model top = model_freezing("embedding, layers.[0-2]");
+  EXPECT_EQ(top.flops_per_token, (3 * 2 + 6) * (kMatrices + kAttention) + 4 * kHead);
+  EXPECT_EQ(plan::stage_units(top, Recompute::none, 2).front().end, 4);
+  EXPECT_EQ(plan::stage_units(model_freezing("none"), Recompute::none, 2).front().end, 3);
+}
+
+TEST(Roles, ANodeHasOneCopyOfTheFrozenWeights) {
+  const auto weights = [](const std::vector<std::string>& layout, int ranks_per_node) {
+    const plan::Plan plan(job_freezing("embedding, layers", layout), comm::Topology(8, ranks_per_node), 7,
+                          ops::Target::cpu);
+    return static_cast<double>(plan.memory().weights);
+  };
+  const double whole = weights({}, 1);
+  for (const char* stage : {"--zero.stage=0", "--zero.stage=2"})
+    EXPECT_NEAR(weights({stage}, 4) / whole, 1.0 / 4, 0.001);
+  EXPECT_NEAR(weights({"--parallel.tensor=2"}, 4) / whole, 1.0 / 4, 0.01);
+  EXPECT_NEAR(weights({"--zero.stage=3"}, 4) / whole, 1.0 / 8, 0.02);
 }
 
 TEST(Roles, TheOptimizerGroupSaysWhatDecays) {

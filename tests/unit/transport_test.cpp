@@ -55,6 +55,19 @@ TEST(Transport, ServesEveryGroupAndPrecision) {
   }
 }
 
+TEST(Transport, ServesEachPartOfTheModelItsOwnCommonMemory) {
+  const Communicator ranks = all_processes();
+  const auto kernels = ops::make_kernels(ops::widest_instruction_set());
+  const int part = ranks.rank() % 2;
+  Transport transport(ranks, Topology(ranks.size(), ranks.size()),
+                      {.own = 100, .common = 5000 + part, .part = part}, *kernels);
+  std::ranges::fill_n(transport.allocate("test", 100).data, 100, std::byte{9});
+  transport.common()[ranks.rank()] = std::byte{1};
+  ranks.barrier("the marks");
+  for (int rank = 0; rank < transport.common().size; ++rank)
+    ASSERT_EQ(transport.common()[rank], std::byte(rank < ranks.size() && rank % 2 == part)) << rank;
+}
+
 TEST(Transport, ServesAWindowThatOutlivesItsCommunicator) {
   auto node = std::make_unique<Communicator>(all_processes());
   const Window window(*node, 100);

@@ -1,9 +1,10 @@
 """Where two checkpoints differ. Every element is read, a piece at a time."""
 
+import functools
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,17 @@ class Header:
     step: int
     counters: dict[str, float]
     settings: Settings  # with the kernels and the data's fingerprint
-    checksums: dict[str, int]  # by tensor
+    checksums: dict[str, int]  # by tensor, with the frozen ones
+    frozen: frozenset[str]
+    base_name: str  # of the file that has those
+
+    def file_of(self, tensor: str) -> Path:
+        if tensor not in self.frozen:
+            return self.path
+        for folder in (self.path.parent, self.path.resolve().parent):
+            if (folder / self.base_name).exists():
+                return folder / self.base_name
+        raise InputError(f"{self.path} needs the frozen tensors in {self.base_name}; put that beside it")
 
 
 @dataclass(frozen=True)
@@ -72,6 +83,8 @@ def blaming(path: Path | str) -> Iterator[None]:
 def read_header(path: Path) -> Header:
     with blaming(path), h5py.File(path, "r") as file:
         attributes = dict(file.attrs)
+        if text_of(attributes.get("format", "")) == "lockstep base":
+            raise InputError(f"{path} holds only the frozen tensors of a run; name one of its checkpoints")
         if text_of(attributes.get("format", "")) != "lockstep checkpoint":
             raise InputError(f"{path} is an HDF5 file, but not a Lockstep checkpoint")
         if attributes["format_version"] > FORMAT_VERSION:
@@ -89,7 +102,13 @@ def read_header(path: Path) -> Header:
         }
         tensors = text_of(file["tensors"][()]).splitlines()
         checksums = dict(zip(tensors, file["checksums"][()].tolist(), strict=True))
-        return Header(path, int(attributes["step"]), counters, settings, checksums)
+        frozen, base_name = {}, ""
+        if "base" in file:
+            manifest = map(str.split, text_of(file["base"][()]).splitlines())
+            frozen = {tensor: int(checksum, 16) for tensor, _, checksum in manifest}
+            base_name = f"base-{file['base'].attrs['checksum']:016x}.h5"
+        step = int(attributes["step"])
+        return Header(path, step, counters, settings, checksums | frozen, frozenset(frozen), base_name)
 
 
 def pieces(shape: tuple[int, ...]) -> Iterator[tuple[int | slice, ...]]:
@@ -130,13 +149,15 @@ def compare_checkpoints(a: Header, b: Header) -> CheckpointDifferences:
     unmatched = {name: "only in A" for name in a.checksums if name not in b.checksums}
     unmatched |= {name: "only in B" for name in b.checksums if name not in a.checksums}
     tensors = []
-    with blaming(f"{a.path} or {b.path}"), h5py.File(a.path, "r") as in_a, h5py.File(b.path, "r") as in_b:
+    with blaming(f"{a.path} or {b.path}"), ExitStack() as stack:
+        opened = functools.cache(lambda path: stack.enter_context(h5py.File(path, "r")))
         for name in a.checksums:
             if name in unmatched:
                 continue
-            if in_a[name].shape != in_b[name].shape:
-                unmatched[name] = f"{list(in_a[name].shape)} in A, {list(in_b[name].shape)} in B"
-            elif difference := compare_tensor(name, in_a[name], in_b[name]):
+            in_a, in_b = (opened(each.file_of(name))[name] for each in (a, b))
+            if in_a.shape != in_b.shape:
+                unmatched[name] = f"{list(in_a.shape)} in A, {list(in_b.shape)} in B"
+            elif difference := compare_tensor(name, in_a, in_b):
                 tensors.append(difference)
     return CheckpointDifferences(
         (a.step, b.step),

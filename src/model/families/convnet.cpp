@@ -31,8 +31,10 @@ class ConvolutionLayer final : public Unit {
         dropout_(builder, name, builder.settings.convnet.convolution_dropout, /*rows_per_sample=*/1) {}
 
   // The pixels need no gradient.
-  double flops_per_token() const override {
-    return (is_first_ ? 4.0 : 6.0) * layer_.convolved().size() * layer_.patch_size();
+  double flops_per_token() const override { return (is_first_ ? 2 : 3) * forward_flops(); }
+  double forward_flops() const override { return 2.0 * layer_.convolved().size() * layer_.patch_size(); }
+  double gradient_flops(const Parameter& weight) const override {
+    return Unit::gradient_flops(weight) * layer_.convolved().area();
   }
   std::vector<GroupId> groups() const override { return {group_}; }
 
