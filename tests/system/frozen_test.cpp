@@ -190,6 +190,9 @@ TEST_F(FrozenBase, SixteenBitsGiveTheBitsOfTheirWidenedValues) {
 
 TEST_F(FrozenBase, ResumesOnAnyLayoutWithoutItsSource) {
   start_from("bf16");
+  // The keys' bias has a gradient of rounding errors alone, which a small epsilon would make into whole
+  // steps.
+  job_.emplace_back("--optimizer.epsilon=1e-5");
   // MPICH then deals the ranks to two nodes that share no memory.
   const Words two_nodes = {"MPIR_CVAR_NUM_CLIQUES=2"};
   const std::vector<std::tuple<int, Words, Words>> layouts = {

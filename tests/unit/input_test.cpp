@@ -18,7 +18,7 @@ using ::testing::Not;
 using ::testing::StartsWith;
 
 TEST(Parameters, EachKeyReachesItsMember) {
-  const auto [model, model_from, data, train, optimizer, zero, parallel, run, only_evaluates] =
+  const auto [model, model_from, data, train, optimizer, zero, parallel, run, stored_types, only_evaluates] =
       load(kComplete).job();
   EXPECT_FALSE(only_evaluates);
   EXPECT_THAT((std::array{model.layers, model.hidden, model.heads, model.ffn_hidden, model.sequence,
