@@ -199,7 +199,8 @@ void inspect(const Invocation& invocation) {
     data::write_checksums(invocation.ranks, data::prefix_of(path));
   }
   if (store::is_run(path)) return inspect_run(invocation, path, details);
-  if (fs::exists(path / interchange::kConfigFile)) return inspect_model(invocation, path, details);
+  if (fs::exists(path / interchange::kConfigFile) || fs::exists(path / interchange::kAdapterFile))
+    return inspect_model(invocation, path, details);
   if (const bool has_images = data::ImageFiles::are_in(path); has_images || is_dataset(path)) {
     return invocation.ranks.on_root("the dataset to be verified", [&] {
       invocation.log.line("{}", has_images ? data::describe_images(path) : data::describe_dataset(path));

@@ -85,6 +85,7 @@ void run_training(const Invocation& invocation, TrainingInput input) {
   input::Parameters& parameters = input.parameters;
   try {
     comm::set_hang_timeout(parameters.job().run.hang_timeout);
+    interchange::continue_adapters(input.origin, parameters.job());
     const std::unique_ptr<train::DataSource> source = open_data(invocation, parameters);
     const plan::Machine machine(ranks, invocation.target, parameters.job().run.instruction_set,
                                 parameters.job().train.precision, parameters.job().zero.reproducible);

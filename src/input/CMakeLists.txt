@@ -3,6 +3,7 @@ lockstep_library(input
           convnet_keys.cpp
           data_keys.cpp
           layout_keys.cpp
+          lora_keys.cpp
           model_keys.cpp
           optimizer_keys.cpp
           position_keys.cpp

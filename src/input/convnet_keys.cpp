@@ -116,6 +116,8 @@ std::vector<Key> image_keys(Targets& targets) {
 }
 
 void check_convnet(const Job& job) {
+  if (job.model.lora.rank > 0)
+    throw SettingError("lora.rank", "is only for language models; remove it, or use model.freeze");
   const model::ConvnetSettings& model = job.model.convnet;
   const auto check_length = [](const char* key, Index length, Index wanted, std::string_view noun) {
     if (length == 1 || length == wanted) return;

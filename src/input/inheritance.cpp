@@ -28,7 +28,8 @@ Inheritance::Inheritance(const std::vector<Key>& keys, const Targets& targets, c
   };
   const Setting from = settle_early("model.from");
   if (from.value.empty() || !find_shape) return;
-  for (const char* name : {"run.dir", "run.resume_from", "run.allow_changes"}) settle_early(name);
+  for (const char* name : {"lora.rank", "run.dir", "run.resume_from", "run.allow_changes"})
+    settle_early(name);
   try {
     shape_ = find_shape(targets.job);
   } catch (const InputError& error) {

@@ -22,7 +22,7 @@ struct ModelShape {
   StoredTypes stored_types;
 };
 
-// The shape of model.from. Of the job, only that key, run.dir and run.resume_from are settled.
+// The shape of model.from. Of the job, only that key, lora.rank, run.dir and run.resume_from are settled.
 using FindShape = std::function<ModelShape(const Job& job)>;
 
 // A key's value in a file that is not a parameter file.

@@ -22,6 +22,7 @@ std::vector<Key> transformer_keys(Targets& targets);
 std::vector<Key> position_keys(Targets& targets);
 std::vector<Key> convnet_keys(Targets& targets);
 std::vector<Key> own_keys(Targets& targets);
+std::vector<Key> lora_keys(Targets& targets);
 std::vector<Key> data_keys(Targets& targets);
 std::vector<Key> text_keys(Targets& targets);
 std::vector<Key> image_keys(Targets& targets);

@@ -38,6 +38,10 @@ std::string describe(const SavedModel& model, bool list_tensors) {
       fmt::format("  tokenizer   {}", model.tokenizer ? model.tokenizer->describe() : "none"),
       fmt::format("  generation  {}; stop ids [{}]", model.generation.samples ? "sampled" : "greedy",
                   fmt::join(model.generation.stop_ids, ", "))};
+  if (const model::LoraSettings& lora = model.adapters.settings; lora.rank > 0) {
+    lines.push_back(fmt::format("  adapters    of rank {} and alpha {}, on {} of {}", lora.rank, lora.alpha,
+                                fmt::join(lora.targets, ", "), model.adapters.base));
+  }
   if (list_tensors) {
     for (const Counterpart& tensor : counterparts(settings, settings.family->architecture))
       lines.push_back(fmt::format("  {} [{}] in {}", tensor.name, fmt::join(tensor.shape(), ", "),

@@ -18,7 +18,9 @@ namespace {
 namespace fs = std::filesystem;
 
 bool belongs_to_a_model(const fs::directory_entry& entry) {
-  constexpr std::array<std::string_view, 10> kNames = {kConfigFile,
+  constexpr std::array<std::string_view, 12> kNames = {kConfigFile,
+                                                       kAdapterFile,
+                                                       kAdapterWeightsFile,
                                                        kGenerationFile,
                                                        kShardIndexFile,
                                                        "tokenizer.json",

@@ -9,49 +9,12 @@
 #include "core/error.hpp"
 #include "interchange/advice.hpp"
 #include "interchange/config.hpp"
-#include "interchange/tensor_names.hpp"
-#include "store/safetensors.hpp"
-#include "text/json.hpp"
+#include "interchange/found_tensors.hpp"
 
 namespace lockstep::interchange {
 namespace {
 
 namespace fs = std::filesystem;
-namespace safetensors = store::safetensors;
-
-struct Found {
-  std::shared_ptr<const File> file;
-  safetensors::Entry entry;
-
-  std::string place() const {
-    return fmt::format("{}: {}", file->path().string(), text::excerpt(entry.name));
-  }
-};
-
-// By their names without the prefix.
-using Tensors = std::map<std::string, Found>;
-
-// A model that was saved without its output layer, such as GPT-2's own, has none.
-std::string without_prefix(const std::string& name, const model::Architecture& architecture) {
-  // transformers 5 has this name in memory, whatever the files call it.
-  if (name.starts_with("lm_head.")) return architecture.output + name.substr(name.find('.'));
-  for (const std::string& prefix : architecture.wrapper.prefixes) {
-    if (name.starts_with(prefix)) return name.substr(prefix.size());
-  }
-  return name.starts_with(architecture.prefix) ? name.substr(architecture.prefix.size()) : name;
-}
-
-void add_tensors(const fs::path& path, const model::Architecture& architecture, Tensors& tensors) {
-  const safetensors::Contents contents = safetensors::open(path);
-  for (const safetensors::Entry& entry : contents.tensors) {
-    const Found found{contents.file, entry};
-    if (const auto [earlier, is_new] = tensors.emplace(without_prefix(entry.name, architecture), found);
-        !is_new) {
-      throw InputError(fmt::format("{} repeats {}; download or copy the model again", found.place(),
-                                   earlier->second.place()));
-    }
-  }
-}
 
 // The name is judged, and not where a link leads: the files of the hub's cache are links to another folder.
 fs::path shard_path(const fs::path& directory, const JsonObject& index, const std::string& tensor) {
@@ -85,22 +48,6 @@ Tensors find_tensors(const fs::path& directory, const model::Architecture& archi
                    : "download or copy the weights too"));
   }
   return tensors;
-}
-
-store::StoredMatrix matrix_of(const Found& found, const Counterpart& expected) {
-  const safetensors::Entry& entry = found.entry;
-  const std::optional<Precision> precision = entry.precision();
-  if (!precision) {
-    throw InputError(
-        fmt::format("{} has the dtype {}, which is not supported; use weights in F32, BF16 or F16",
-                    found.place(), entry.type));
-  }
-  if (entry.shape != expected.shape()) {
-    throw InputError(fmt::format("{} has the shape [{}], and {} gives it [{}]; use the files of one model",
-                                 found.place(), fmt::join(entry.shape, ", "), kConfigFile,
-                                 fmt::join(expected.shape(), ", ")));
-  }
-  return {found.file, entry.bytes.begin, *precision, expected.rows(), expected.cols, expected.is_transposed};
 }
 
 // Every row counts: tuning for a few new tokens changes only theirs.
@@ -147,12 +94,10 @@ StoredWeights find_weights(const fs::path& directory, const model::Settings& set
       throw InputError(fmt::format("{} has no tensor {}, which its {} calls for; download or copy it again",
                                    directory.string(), expected.name, kConfigFile));
     }
-    store::StoredMatrix part = matrix_of(found.mapped(), expected);
-    for (const auto& [parameter, rows] : expected.pieces) {
-      part.rows = rows.size();
-      by_first_row[parameter][rows.begin] = part;
-      part.offset += part.rows * part.cols * bytes_per_element(part.precision);
-    }
+    const store::StoredMatrix whole = matrix_of(found.mapped(), expected);
+    expected.for_each_piece([&](const Counterpart::Piece& piece, Range theirs) {
+      by_first_row[piece.parameter][piece.rows.begin] = whole.slice_rows(theirs);
+    });
   }
   for (const auto& tensor : tensors) {
     if (std::ranges::any_of(architecture.buffers,
@@ -194,6 +139,8 @@ Generation find_generation(const fs::path& directory, const JsonObject& config) 
   return read_generation(settings.dump(), (directory / (has_file ? kGenerationFile : kConfigFile)).string());
 }
 
+}  // namespace
+
 std::unique_ptr<text::Tokenizer> find_tokenizer(const fs::path& directory) try {
   return text::holds_tokenizer(directory) ? text::open_tokenizer(fs::absolute(directory)) : nullptr;
 } catch (const InputError& error) {
@@ -201,16 +148,7 @@ std::unique_ptr<text::Tokenizer> find_tokenizer(const fs::path& directory) try {
       "{}. Without the tokenizer's files, the model can still be trained and evaluated", error.what()));
 }
 
-}  // namespace
-
 SavedModel open_directory(const fs::path& directory, const comm::Communicator& ranks) {
-  if (fs::exists(directory / kAdapterFile)) {
-    throw InputError(fmt::format(
-        "{} is a peft adapter's, which transformers would apply and Lockstep cannot; merge it with peft's "
-        "merge_and_unload() and save_pretrained() into a new directory, or move it away to use the base "
-        "model",
-        (directory / kAdapterFile).string()));
-  }
   const JsonObject config = JsonObject::read(directory / kConfigFile);
   SavedModel model{.path = directory,
                    .shape = read_config(config, directory.string()),

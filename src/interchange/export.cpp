@@ -67,22 +67,6 @@ void write_tensor(const SavedModel& model, const Counterpart& tensor, Precision 
   }
 }
 
-void write_shard(const SavedModel& model, const Shard& shard, Precision precision,
-                 const fs::path& directory) {
-  std::vector<safetensors::Entry> entries;
-  entries.reserve(shard.tensors.size());
-  for (const Counterpart& tensor : shard.tensors)
-    entries.push_back({tensor.name, std::string(safetensors::type_name(precision)), tensor.shape()});
-  const std::string header = safetensors::lay_out(entries);
-
-  const File file(directory / shard.name, O_WRONLY | O_CREAT | O_EXCL);
-  reserve(file, entries.back().bytes.end);
-  file.write_at(0, std::as_bytes(std::span(header)));
-  for (std::size_t t = 0; t < entries.size(); ++t)
-    write_tensor(model, shard.tensors[t], precision, file, entries[t].bytes.begin);
-  file.sync();
-}
-
 json shard_index(const std::vector<Shard>& shards, Index bytes) {
   json index = {{"metadata", {{"total_size", bytes}}}};
   for (const Shard& shard : shards) {
@@ -97,9 +81,8 @@ void write_descriptions(const SavedModel& model, json config, const fs::path& di
   json generation = text::parse_json(model.generation.json);
   // With it, transformers would make the settings anew from config.json.
   generation.erase("_from_model_config");
+  write_tokenizer(model, directory);
   if (model.tokenizer) {
-    for (const text::NamedFile& file : model.tokenizer->hugging_face_files(model.settings().max_positions))
-      replace_file(directory / file.name, file.content);
     // What transformers' generate begins with when it has no prompt.
     generation.emplace("bos_token_id",
                        model.tokenizer->begin_of_text().value_or(model.tokenizer->end_of_document()));
@@ -112,6 +95,29 @@ void write_descriptions(const SavedModel& model, json config, const fs::path& di
 }
 
 }  // namespace
+
+Index write_tensors(const SavedModel& model, const std::vector<Counterpart>& tensors, Precision precision,
+                    const fs::path& path) {
+  std::vector<safetensors::Entry> entries;
+  entries.reserve(tensors.size());
+  for (const Counterpart& tensor : tensors)
+    entries.push_back({tensor.name, std::string(safetensors::type_name(precision)), tensor.shape()});
+  const std::string header = safetensors::lay_out(entries);
+
+  const File file(path, O_WRONLY | O_CREAT | O_EXCL);
+  reserve(file, entries.back().bytes.end);
+  file.write_at(0, std::as_bytes(std::span(header)));
+  for (std::size_t t = 0; t < entries.size(); ++t)
+    write_tensor(model, tensors[t], precision, file, entries[t].bytes.begin);
+  file.sync();
+  return entries.back().bytes.end - std::ssize(header);
+}
+
+void write_tokenizer(const SavedModel& model, const fs::path& directory) {
+  if (!model.tokenizer) return;
+  for (const text::NamedFile& file : model.tokenizer->hugging_face_files(model.settings().max_positions))
+    replace_file(directory / file.name, file.content);
+}
 
 Exported export_model(const comm::Communicator& ranks, const SavedModel& model, const Export& request) {
   Exported exported;
@@ -138,7 +144,8 @@ Exported export_model(const comm::Communicator& ranks, const SavedModel& model, 
   for (Index first = 0; first < exported.shards; first += ranks.size()) {
     ranks.agree(kAwaitedExport, [&] {
       const Index mine = first + ranks.rank();
-      if (mine < exported.shards) write_shard(model, shards[mine], request.precision, draft);
+      if (mine < exported.shards)
+        write_tensors(model, shards[mine].tensors, request.precision, draft / shards[mine].name);
     });
   }
   ranks.agree(kAwaitedExport, [&] {

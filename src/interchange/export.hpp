@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "interchange/config.hpp"
 #include "interchange/saved_model.hpp"
+#include "interchange/tensor_names.hpp"
 
 namespace lockstep::interchange {
 
@@ -22,5 +22,10 @@ struct Exported {
 
 // Writes a Hugging Face directory through a buffer of a few MiB. Collective: the ranks share the shards.
 Exported export_model(const comm::Communicator& ranks, const SavedModel& model, const Export& request);
+
+// Two parts of that. The first writes one safetensors file, and returns the bytes of its tensors.
+Index write_tensors(const SavedModel& model, const std::vector<Counterpart>& tensors, Precision precision,
+                    const std::filesystem::path& path);
+void write_tokenizer(const SavedModel& model, const std::filesystem::path& directory);
 
 }  // namespace lockstep::interchange

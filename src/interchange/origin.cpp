@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <functional>
+#include <utility>
 #include <vector>
 
 #include "core/error.hpp"
@@ -37,14 +38,14 @@ StoredTypes stored_types_of(const store::CheckpointHeader& header) {
   return types;
 }
 
-// Only fp32 holds all of a tensor whose parts differ.
-StoredTypes stored_types_of(const SavedModel& model) {
+// Only fp32 holds all of a tensor whose parts differ, or into which an adapter is merged.
+StoredTypes stored_types_of(const SavedModel& model, bool merges) {
   StoredTypes types;
   for (const auto& [name, matrices] : model.weights) {
     const Precision first = matrices.front().precision;
     const bool agree =
         std::ranges::count(matrices, first, &store::StoredMatrix::precision) == std::ssize(matrices);
-    types[name] = agree ? first : Precision::fp32;
+    types[name] = agree && !(merges && model.adapters.deltas.contains(name)) ? first : Precision::fp32;
   }
   return types;
 }
@@ -66,8 +67,13 @@ Origin find_origin(const comm::Communicator& ranks, const Job& job) {
     }
   }
   SavedModel source = open_model(ranks, job.model_from);
-  source.shape.stored_types = stored_types_of(source);
+  source.shape.stored_types = stored_types_of(source, /*merges=*/job.model.lora.rank == 0);
   return {source.shape, source.tokenizer, source.generation.json, std::move(source)};
+}
+
+void continue_adapters(Origin& origin, const Job& job) {
+  if (!origin.source || origin.source->adapters.deltas.empty() || job.model.lora.rank == 0) return;
+  join_adapters(std::exchange(origin.source->adapters, {}), job.model, origin.source->weights);
 }
 
 void pass_on(const Origin& origin, const train::DataSource& data, train::Request& request, const Log& log) {
@@ -75,7 +81,12 @@ void pass_on(const Origin& origin, const train::DataSource& data, train::Request
   request.tokenizer = data.tokenizer_json();
   request.generation = origin.generation;
   if (job.model_from.empty()) return;
-  if (origin.source) request.first_weights = std::bind_front(&SavedModel::read_held, &*origin.source);
+  if (origin.source) {
+    request.first_weights = {[&weights = origin.source->weights](const model::Parameter& parameter) {
+                               return weights.contains(parameter.name);
+                             },
+                             std::bind_front(&SavedModel::read_held, &*origin.source)};
+  }
 
   std::unique_ptr<text::Tokenizer> of_data;
   if (!request.tokenizer.empty()) of_data = text::tokenizer_from_json(request.tokenizer);

@@ -18,8 +18,12 @@ struct Origin {
   std::optional<SavedModel> source;                  // unless the run resumes
 };
 
-// Collective. Of `job`, it needs only model.from, run.dir and run.resume_from.
+// Collective. Of `job`, it needs only model.from, lora.rank, run.dir and run.resume_from.
 Origin find_origin(const comm::Communicator& ranks, const Job& job);
+
+// A run with LoRA goes on training the source's adapters, if it has any; another run starts from them merged.
+// Throws SettingError.
+void continue_adapters(Origin& origin, const Job& job);
 
 // Gives `request` its first weights, tokenizer and generation settings; `origin` must outlive it, and is
 // empty without model.from. Throws SettingError if the data does not suit the model.

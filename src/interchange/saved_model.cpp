@@ -9,6 +9,7 @@
 #include "core/error.hpp"
 #include "input/parameters.hpp"
 #include "interchange/directory.hpp"
+#include "interchange/peft.hpp"
 #include "interchange/tensor_names.hpp"
 #include "store/base.hpp"
 #include "store/run_files.hpp"
@@ -38,6 +39,7 @@ SavedModel open_checkpoint(const comm::Communicator& ranks, const fs::path& path
   ranks.agree(kAwaitedModel, [&] {
     const input::Parameters input(header.input, path.string(), {});
     model.shape = input.shape();
+    model.adapters.base = input.job().model_from;
     model.images = input.job().data.images;
     model.precision = input.job().train.precision;
     if (!header.generation.empty()) model.generation = read_generation(header.generation, path.string());
@@ -62,6 +64,11 @@ SavedModel open_checkpoint(const comm::Communicator& ranks, const fs::path& path
     const store::Base base(ranks, path, header.base);
     base.load({frozen.begin(), frozen.end()});
     add_weights(base.reader(), model.weights);
+  }
+  if (model.settings().lora.rank > 0) {
+    model.adapters = separate_adapters(model.settings(), model.adapters.base, model.weights);
+    model.shape.settings.lora = {};
+    model.shape.settings.freeze.clear();
   }
   return model;
 }
@@ -118,6 +125,22 @@ Kind kind_of(const fs::path& path) {
   throw refuse(fmt::format("has neither {} nor {}/", kConfigFile, store::kCheckpointsFolder));
 }
 
+void read_stored(const std::vector<store::StoredMatrix>& stack, Index first_row, Index first_col, Tensor to,
+                 bool transposed) {
+  const Range wanted{first_row, first_row + (transposed ? to.cols : to.rows)};
+  Index top = 0;
+  for (const store::StoredMatrix& matrix : stack) {
+    const Range rows{std::max(wanted.begin, top), std::min(wanted.end, top + matrix.rows)};
+    const Range part{rows.begin - first_row, rows.end - first_row};
+    if (!rows.empty() && transposed) {
+      store::read_block(matrix.transposed(), first_col, rows.begin - top, to.slice_cols(part));
+    } else if (!rows.empty()) {
+      store::read_block(matrix, rows.begin - top, first_col, to.slice_rows(part));
+    }
+    top += matrix.rows;
+  }
+}
+
 }  // namespace
 
 SavedModel open_model(const comm::Communicator& ranks, const fs::path& path) {
@@ -126,7 +149,8 @@ SavedModel open_model(const comm::Communicator& ranks, const fs::path& path) {
   fs::path checkpoint;
   ranks.agree(kAwaitedModel, [&] {
     kind = kind_of(path);
-    if (kind == Kind::directory) model = open_directory(path, ranks);
+    if (kind == Kind::directory)
+      model = fs::exists(path / kAdapterFile) ? open_peft(path, ranks) : open_directory(path, ranks);
     if (kind == Kind::checkpoint) checkpoint = store::checkpoint_meant_by(path);
   });
   if (kind == Kind::directory) return model;
@@ -177,24 +201,25 @@ void SavedModel::read_held(const model::Parameter& parameter, Range elements, Pr
 }
 
 void SavedModel::read_block(const std::string& name, Index first_row, Index first_col, Tensor to,
-                            bool transposed) const {
-  const Range wanted{first_row, first_row + (transposed ? to.cols : to.rows)};
-  Index top = 0;
-  for (const store::StoredMatrix& matrix : weights.at(name)) {
-    const Range rows{std::max(wanted.begin, top), std::min(wanted.end, top + matrix.rows)};
-    const Range part{rows.begin - first_row, rows.end - first_row};
-    try {
-      if (!rows.empty() && transposed) {
-        store::read_block(matrix.transposed(), first_col, rows.begin - top, to.slice_cols(part));
-      } else if (!rows.empty()) {
-        store::read_block(matrix, rows.begin - top, first_col, to.slice_rows(part));
-      }
-    } catch (const std::overflow_error& value) {
-      throw InputError(fmt::format("{}: {} holds {}, which is beyond the range of {}; use a wider precision",
-                                   path.string(), name, value.what(), name_of(to.precision)));
-    }
-    top += matrix.rows;
+                            bool transposed) const try {
+  if (!adapters.deltas.contains(name))
+    return read_stored(weights.at(name), first_row, first_col, to, transposed);
+  // Merged in fp32, and rounded once.
+  const Index rows = transposed ? to.cols : to.rows;
+  const Index cols = transposed ? to.rows : to.cols;
+  constexpr Index kBandRows = 256;
+  std::vector<float> buffer(std::min(rows, kBandRows) * cols);
+  for (Index number = 0; number < ceil_div(rows, kBandRows); ++number) {
+    const Range band = piece_of(rows, kBandRows, number);
+    const Tensor merged =
+        dense_tensor(reinterpret_cast<std::byte*>(buffer.data()), Precision::fp32, band.size(), cols);
+    read_stored(weights.at(name), first_row + band.begin, first_col, merged, /*transposed=*/false);
+    adapters.add_to(name, first_row + band.begin, first_col, merged.as<float>());
+    store::convert(merged, transposed ? to.slice_cols(band) : to.slice_rows(band), transposed);
   }
+} catch (const std::overflow_error& value) {
+  throw InputError(fmt::format("{}: {} holds {}, which is beyond the range of {}; use a wider precision",
+                               path.string(), name, value.what(), name_of(to.precision)));
 }
 
 }  // namespace lockstep::interchange

@@ -10,6 +10,7 @@
 #include "core/log.hpp"
 #include "core/view.hpp"
 #include "input/model_shape.hpp"
+#include "interchange/adapters.hpp"
 #include "interchange/generation.hpp"
 #include "model/parameter.hpp"
 #include "store/stored_matrix.hpp"
@@ -17,11 +18,8 @@
 
 namespace lockstep::interchange {
 
-// Where each parameter lies, by our name for it: in one matrix, or in several that are stacked by rows.
-using StoredWeights = std::map<std::string, std::vector<store::StoredMatrix>>;
-
-// What the commands call MODEL: a run directory, a checkpoint file or a Hugging Face directory. It holds open
-// files, and no weights.
+// What the commands call MODEL: a run directory, a checkpoint file, or a directory of transformers' or
+// peft's. It holds open files, and no weights.
 struct SavedModel {
   std::filesystem::path path;  // the checkpoint or the directory
   input::ModelShape shape;
@@ -29,6 +27,7 @@ struct SavedModel {
   std::shared_ptr<const text::Tokenizer> tokenizer;  // null if it has none
   Generation generation;
   StoredWeights weights;
+  StoredAdapters adapters;     // which reading merges into the weights
   data::ImageSettings images;  // a classifier's run's
 
   // `sequence` is the run's, or all the positions of a Hugging Face model.

@@ -10,16 +10,12 @@ namespace {
 
 void add_counterparts(const model::Parameter& parameter, const model::Settings& settings,
                       const model::Architecture& theirs, std::vector<Counterpart>& all) {
-  // layers.3.mlp.up.weight has the layer "3.", the module "mlp.up" and the kind ".weight".
-  constexpr std::string_view kLayers = "layers.";
-  std::string module = parameter.name;
-  std::string layer;
-  if (module.starts_with(kLayers)) {
-    layer = module.substr(kLayers.size(), module.find('.', kLayers.size()) + 1 - kLayers.size());
-    module.erase(0, kLayers.size() + layer.size());
-  }
-  const std::string kind = module.ends_with(".bias") ? ".bias" : ".weight";
-  if (module.ends_with(kind)) module.resize(module.size() - kind.size());
+  const std::string kind = parameter.name.ends_with(".bias") ? ".bias" : ".weight";
+  const std::string module = parameter.name.substr(0, parameter.name.rfind(kind));
+  const std::vector<std::string> names = theirs.names_of(module);
+  if (names.empty())
+    throw std::logic_error(
+        fmt::format("the architecture {} has no name for {}", theirs.type, parameter.name));
 
   const Index rows = parameter.shape.front();
   const bool is_vector = parameter.shape.size() == 1;
@@ -29,28 +25,22 @@ void add_counterparts(const model::Parameter& parameter, const model::Settings& 
                      {},
                      parameter.size() / rows,
                      is_vector,
-                     theirs.transposes_blocks && !is_vector && !layer.empty()});
+                     theirs.transposes_blocks && !is_vector && module.starts_with("layers.")});
     all.back().pieces.push_back({parameter.name, range});
   };
-  if (module == "output") return add(theirs.output + kind, {0, rows});
-  if (!theirs.modules.contains(module))
-    throw std::logic_error(
-        fmt::format("the architecture {} has no name for {}", theirs.type, parameter.name));
-  const std::vector<std::string>& names = theirs.modules.at(module);
-  const std::string stem = theirs.prefix + (layer.empty() ? "" : theirs.layers + layer);
   const Index keys = settings.query_width();
   const Index values = keys + settings.kv_width();
   if (names.size() == 3) {
-    add(stem + names[0] + kind, {0, keys});
-    add(stem + names[1] + kind, {keys, values});
-    add(stem + names[2] + kind, {values, rows});
-  } else if (module == "attention.qkv" && theirs.interleaves_heads) {
+    add(names[0] + kind, {0, keys});
+    add(names[1] + kind, {keys, values});
+    add(names[2] + kind, {values, rows});
+  } else if (module.ends_with(".attention.qkv") && theirs.interleaves_heads) {
     for (Index head = 0; head < keys; head += settings.head_size) {
       for (const Index first : {head, keys + head, values + head})
-        add(stem + names[0] + kind, {first, first + settings.head_size});
+        add(names[0] + kind, {first, first + settings.head_size});
     }
   } else {
-    add(stem + names[0] + kind, {0, rows});
+    add(names[0] + kind, {0, rows});
   }
 }
 

@@ -21,8 +21,14 @@ struct Counterpart {
   bool is_vector = false;
   bool is_transposed = false;  // then it has one piece
 
+  std::string module() const { return name.substr(0, name.rfind('.')); }
   Index rows() const;
   std::vector<Index> shape() const;
+  // Calls visit(the piece, its rows in this tensor).
+  void for_each_piece(const auto& visit) const {
+    Range place;
+    for (const Piece& piece : pieces) visit(piece, place = {place.end, place.end + piece.rows.size()});
+  }
 };
 
 // Of all parameters, in their order.

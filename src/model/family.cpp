@@ -26,6 +26,19 @@ void check_parameters(const ParameterList& parameters, const Family& family) {
 
 }  // namespace
 
+std::vector<std::string> Architecture::names_of(const std::string& module) const {
+  if (module == "output") return {output};
+  constexpr std::string_view kLayers = "layers.";
+  const std::size_t within = module.starts_with(kLayers) ? module.find('.', kLayers.size()) + 1 : 0;
+  const auto found = modules.find(module.substr(within));
+  if (found == modules.end()) return {};
+  std::vector<std::string> names = found->second;
+  for (std::string& name : names)
+    name.insert(
+        0, within == 0 ? prefix : prefix + layers + module.substr(kLayers.size(), within - kLayers.size()));
+  return names;
+}
+
 double Settings::own(std::string_view key) const {
   if (std::ranges::count(family->keys, key, &OwnKey::name) == 0)
     throw std::logic_error(
@@ -51,6 +64,7 @@ Model make_model(const Settings& settings, const Layout& layout) {
   const Family& family = *settings.family;
   family.build(builder);
   check_parameters(model.parameters, family);
+  train_only_adapters(settings, model);
   freeze(model.parameters, settings.freeze);
   for (const double flops : flops_by_unit(model)) model.flops_per_token += flops;
   if (!builder.parallel.is_first()) model.parameters.mark_copies(Axis::tensor);

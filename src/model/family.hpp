@@ -97,6 +97,9 @@ struct Architecture {
     std::vector<std::string> prefixes;  // that stand for `prefix`
     std::vector<std::string> others;    // the beginnings of the other parts' names, without `prefix`
   } wrapper;
+
+  // Theirs for a module of ours, such as layers.3.mlp.up, with the prefix. Empty if it has none.
+  std::vector<std::string> names_of(const std::string& module) const;
 };
 
 // A key that only some families have. It is part of a model's shape, so no run or model.from can change it.

@@ -32,6 +32,16 @@ inline bool holds_for(const LayerPattern& pattern, Index layer) {
   return pattern.empty() || pattern[layer % std::ssize(pattern)] != 0;
 }
 
+// [lora]
+struct LoraSettings {
+  Index rank = 0;  // 0: no adapters
+  double alpha{};
+  double dropout{};
+  std::vector<std::string> targets;
+
+  float scale() const { return static_cast<float>(alpha / static_cast<double>(rank)); }
+};
+
 // [model]. The defaults and ranges of all settings are declared in src/input.
 struct Settings {
   const Family* family = nullptr;
@@ -77,6 +87,7 @@ struct Settings {
   double attention_dropout{};  // on the attention probabilities
   double init_std{};
   double norm_epsilon{};
+  LoraSettings lora;
   ConvnetSettings convnet;  // whose family has none of the above but `sequence` and `dropout`
   std::map<std::string, double, std::less<>> own_keys;  // Family::keys
   std::vector<std::string> freeze;                      // patterns over the tensors' names

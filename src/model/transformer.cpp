@@ -79,6 +79,7 @@ void build_transformer(Builder& builder) {
     const GroupId group = builder.model.parameters.begin_group();
     Builder of_layer = builder;
     of_layer.settings = settings_of_layer(settings, layer);
+    of_layer.is_in_block = true;
     builder.add<Block>(group, settings.family->layer(of_layer, "layers." + std::to_string(layer), layer));
   }
   builder.add<Head>(tokens);

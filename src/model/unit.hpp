@@ -4,6 +4,7 @@
 #include <limits>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -66,6 +67,7 @@ struct Pass {
   const Decoding* decoding = nullptr;
   // The other tensor ranks, which make the same call. They read and write the memory above.
   comm::Collectives* peers = nullptr;
+  Memory adapter_scratch;  // which a block sets aside for its linear layers
 };
 
 // Bytes.
@@ -101,6 +103,14 @@ class Unit {
   virtual void backward(const Pass& pass) const = 0;
 };
 
+// Some rows of a matrix, to which LoRA adds scale * B A. A and B are rows of two parameters.
+struct AdaptedRows {
+  ParameterId matrix, a, b;
+  Range rows;
+  Index a_row, b_row;              // their first
+  std::vector<std::string> names;  // that lora.targets can match; transformers' is the last
+};
+
 // Units in a row. The last one computes the losses, and does so in its backward pass too: training never
 // calls its forward pass.
 struct Model {
@@ -108,6 +118,8 @@ struct Model {
   std::vector<std::unique_ptr<Unit>> units;
   double flops_per_token = 0;  // of the units together, less the work that freezing saves
   Index layers = 0;            // as a user counts them
+  std::vector<AdaptedRows> adapters;
+  Index adapter_scratch = 0;  // the most bytes that one of them needs
 
   // The most tensor ranks that can each have something of everything, and the key that says so.
   struct Limit {

@@ -61,14 +61,14 @@ void convert(Matrix<const From> from, Matrix<To> to, bool transpose) {
   }
 }
 
+}  // namespace
+
 void convert(ConstTensor from, Tensor to, bool transpose) {
   with_storage_type(from.precision, [&]<class From>(From /*zero*/) {
     with_storage_type(to.precision,
                       [&]<class To>(To /*zero*/) { convert(from.as<From>(), to.as<To>(), transpose); });
   });
 }
-
-}  // namespace
 
 void read_block(const StoredMatrix& matrix, Index first_row, Index first_col, Tensor to) {
   if (to.rows == 0 || to.cols == 0) return;

@@ -157,11 +157,9 @@ void run(const comm::Communicator& ranks, const plan::Machine& machine, const Da
   if (resumed) {
     settle_rank_state(position, job, ranks.size(), log);
     engine->state().share_owned_parts();
-  } else if (!job.model_from.empty()) {
-    log.line("from     {}", job.model_from);
-    engine->state().load(request.first_weights);
   } else {
-    engine->state().initialise(plan::random_key(job, "weights"));
+    if (!job.model_from.empty()) log.line("from     {}", job.model_from);
+    engine->state().initialise(plan::random_key(job, "weights"), request.first_weights);
   }
 
   batch::StopRules stop_rules(ranks, limits_of(job.run), log);
@@ -171,7 +169,8 @@ void run(const comm::Communicator& ranks, const plan::Machine& machine, const Da
       base->add_to(job.run.dir);
     } else if (plan.base_bytes() > 0) {
       log.line("Saving the frozen tensors, {}, once for all checkpoints", format_bytes(plan.base_bytes()));
-      position.base = store::save_base(ranks, job.run.dir, engine->state().base_state(request.first_weights));
+      position.base =
+          store::save_base(ranks, job.run.dir, engine->state().base_state(request.first_weights.read));
     }
     checkpoints.claim_space(store::estimate_bytes(position, state), position.history.directory.retention);
   }

@@ -27,9 +27,9 @@ struct Request {
   // Throws if that past cannot be continued.
   std::function<Resumption(Index steps, const Past& past)> check_resume;
   std::function<Job(const std::string& saved_input)> job_of;
-  zero::ReadWeights first_weights;  // model.from's; empty for random ones
-  std::string tokenizer;            // JSON, for the checkpoints to carry; may be empty
-  std::string generation;           // likewise
+  zero::GivenWeights first_weights;  // model.from's
+  std::string tokenizer;             // JSON, for the checkpoints to carry; may be empty
+  std::string generation;            // likewise
   plan::WhatWouldFit what_would_fit;
 };
 

@@ -50,12 +50,13 @@ State::State(const comm::Axes& axes, comm::Transport& transport, const Sharding&
   }
 }
 
-void State::initialise(RandomKey key) {
+void State::initialise(RandomKey key, const GivenWeights& given) {
   constexpr Index kPiece = Index{1} << 18;
   const ops::Allocation drawn("zero::first_weights", 2 * kPiece * kFloatBytes);
   const Vector<float> floats = vector_of<float>(drawn.memory());
   const auto draw = [&](const model::Parameter& parameter, Range elements, Precision precision,
                         std::byte* to) {
+    if (given.has && given.has(parameter)) return given.read(parameter, elements, precision, to);
     const RandomKey own_key = key.at(parameter.name);
     parameter.held.for_each_run(elements, [&](Range run, Index first) {
       kernels_.fill_normal(own_key, first, parameter.initial.mean, parameter.initial.deviation,

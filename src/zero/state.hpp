@@ -17,6 +17,11 @@ namespace lockstep::zero {
 using ReadWeights = std::function<void(const model::Parameter& parameter, Range elements, Precision precision,
                                        std::byte* to)>;
 
+struct GivenWeights {
+  std::function<bool(const model::Parameter& parameter)> has;  // empty: it has none
+  ReadWeights read;
+};
+
 // This rank's shard of one tensor: what it saves and loads.
 struct OwnedPart {
   ParameterId parameter;
@@ -45,8 +50,8 @@ class State {
 
   Weights& weights() { return weights_; }
 
-  // The first weights, drawn, or read `piece` elements at a time.
-  void initialise(RandomKey key);
+  // The first weights: drawn unless `given` has them, or read `piece` elements at a time.
+  void initialise(RandomKey key, const GivenWeights& given = {});
   void load(const ReadWeights& read, Index piece = Index{1} << 21);
   // By ParameterId, and as a checkpoint and its base name them. After writing to any, call share_owned_parts.
   std::vector<OwnedPart> owned_parts() const;

@@ -64,7 +64,7 @@ TEST(Parameters, ABadLineIsNamedWithItsCause) {
       {"trian.seed = 5", "did you mean train.seed?"},
       {"learning_rate = 1", "[optimizer] has type, lr,"},
       {"[optimiser]", "did you mean [optimizer]?"},
-      {"[logging]", "use one of model, data,"},
+      {"[logging]", "use one of model, lora, data,"},
       {"[run", "is not a section header"},
       {"clip 1 # x = y", "is not a setting"},
       {"clip =  # none", "optimizer.clip has no value"},

@@ -67,8 +67,9 @@ void export_to(const fs::path& directory, const SavedModel& model, Index shard_b
 
 TEST(SavedModel, GivesAnyRangeOfAParameter) {
   std::mt19937 random(1);
-  for (const std::string& name : kRecordedModels) {
-    const SavedModel model = open_directory(recorded_model(name));
+  for (const std::string name : {"gpt2", "llama", "qwen2", "phi3", "gpt_neox", "adapters/gpt2",
+                                 "adapters/gpt_neox", "adapters/gemma3_text"}) {
+    const SavedModel model = interchange::open_model(comm::Communicator::self(), recorded_model(name));
     const model::ParameterList parameters = model::make_model(model.settings()).parameters;
     for (int trial = 0; trial < 300; ++trial) {
       const model::Parameter& parameter = parameters[trial % parameters.count()];
@@ -242,13 +243,46 @@ TEST(Directory, FindsOneRowInWhichATiedOutputDiffers) {
   EXPECT_THAT([&] { copy.open(); }, is_refused_with("differs from transformer.wte.weight"));
 }
 
-TEST(Directory, RefusesAnAdapterWithOrWithoutItsBase) {
-  const Copy copy("llama");
-  std::ofstream(copy.path() / "adapter_config.json") << R"({"peft_type": "LORA"})";
-  const auto open = [&] { interchange::open_model(comm::Communicator::self(), copy.path()); };
-  EXPECT_THAT(open, is_refused_with("adapter_config.json is a peft adapter's"));
-  fs::remove(copy.path() / "config.json");
-  EXPECT_THAT(open, is_refused_with("merge_and_unload"));
+// Beside its base, or with that in the hub's cache.
+TEST(Peft, FindsTheBaseAndRefusesVariantsOfLoraByName) {
+  const Copy copy("adapters/llama");
+  const auto open = [&] { return interchange::open_model(comm::Communicator::self(), copy.path()); };
+  const auto patch = [&](const std::string& members) {
+    patch_json(copy.path() / "adapter_config.json", members);
+  };
+  const std::string merged =
+      all_weights(interchange::open_model(comm::Communicator::self(), recorded_model("adapters/llama")));
+  EXPECT_NE(merged, all_weights(open_directory(recorded_model("llama"))));
+
+  patch(R"({"base_model_name_or_path": "lab/tiny"})");
+  EXPECT_THAT(open, is_refused_with(R"("lab/tiny" is no model's directory)"));
+  for (const char* folder : {"refs", "snapshots"})
+    fs::create_directories(copy.beside("hub/models--lab--tiny") / folder);
+  std::ofstream(copy.beside("hub/models--lab--tiny/refs/main")) << "abc";
+  fs::copy(recorded_model("llama"), copy.beside("hub/models--lab--tiny/snapshots/abc"));
+  ::setenv("HF_HUB_CACHE", copy.beside("hub").c_str(), 1);
+  EXPECT_EQ(all_weights(open()), merged);
+  ::unsetenv("HF_HUB_CACHE");
+  fs::copy(recorded_model("llama"), copy.path(),
+           fs::copy_options::skip_existing | fs::copy_options::recursive);
+  EXPECT_EQ(all_weights(open()), merged);
+
+  const std::string config = read_file(copy.path() / "adapter_config.json");
+  for (const auto& [member, value, words] :
+       std::vector<std::array<std::string, 3>>{{"use_dora", "true", "use_dora"},
+                                               {"peft_type", R"("IA3")", "IA3"},
+                                               {"bias", R"("all")", "bias"},
+                                               {"modules_to_save", R"(["lm_head"])", "modules_to_save"},
+                                               {"alpha_pattern", R"({"q_proj": 1})", "alpha_pattern"},
+                                               {"init_lora_weights", R"("pissa")", "pissa"},
+                                               {"of_the_future", "1", "of_the_future"},
+                                               {"r", "2", "adapter_config.json gives it [2, "},
+                                               {"r", "0", "from 1 to"},
+                                               {"target_modules", R"(["q_proj"])", "leaves out"}}) {
+    patch(fmt::format(R"({{"{}": {}}})", member, value));
+    EXPECT_THAT(open, is_refused_with(words));
+    replace_file(copy.path() / "adapter_config.json", config);
+  }
 }
 
 TEST(Advice, RefusesByNameWhatItCannotFollowUnlessThatIsIgnored) {

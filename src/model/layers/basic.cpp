@@ -26,30 +26,45 @@ Linear::Linear(const Builder& builder, const std::string& name, Index in, Index 
            {.deviation = deviation},
            weights_in(shard, in, out),
            shard.outputs.empty() && shard.inputs.empty() ? Axis::none : Axis::tensor})) {
-  if (!biased) return;
-  bias_ = builder.model.parameters.add(
-      {name + ".bias", {out}, {}, biases_in(shard), shard.outputs.empty() ? Axis::none : Axis::tensor});
+  if (biased) {
+    bias_ = builder.model.parameters.add(
+        {name + ".bias", {out}, {}, biases_in(shard), shard.outputs.empty() ? Axis::none : Axis::tensor});
+  }
+  adapter_ = Adapter::if_targeted(builder, name, weight_, shard);
+}
+
+void Linear::multiply(const Pass& pass, ConstTensor x, Tensor y, ConstTensor bias,
+                      const ops::Epilogue& epilogue) const {
+  const ops::Product product{
+      .a = plain(x), .b = transposed(pass.weights[weight_]), .out = y, .bias = bias, .epilogue = epilogue};
+  adapter_ ? adapter_->forward(pass, product) : pass.kernels.matmul(product);
+}
+
+void Linear::multiply_back(const Pass& pass, ConstTensor d_y, Tensor d_x, bool accumulate,
+                           const ops::Epilogue& epilogue) const {
+  const ops::Product product{.a = plain(d_y),
+                             .b = plain(pass.weights[weight_]),
+                             .out = d_x,
+                             .accumulate = accumulate,
+                             .epilogue = epilogue};
+  adapter_ ? adapter_->backward_input(pass, product) : pass.kernels.matmul(product);
 }
 
 void Linear::forward(const Pass& pass, ConstTensor x, Tensor y, const ops::Epilogue& epilogue) const {
-  pass.kernels.matmul({.a = plain(x),
-                       .b = transposed(pass.weights[weight_]),
-                       .out = y,
-                       .bias = if_present(pass.weights, bias_),
-                       .epilogue = epilogue});
+  multiply(pass, x, y, if_present(pass.weights, bias_), epilogue);
 }
 
 void Linear::forward_without_bias(const Pass& pass, ConstTensor x, Tensor y) const {
-  pass.kernels.matmul({.a = plain(x), .b = transposed(pass.weights[weight_]), .out = y});
+  multiply(pass, x, y, {}, {});
 }
 
 void Linear::backward_input(const Pass& pass, ConstTensor d_y, Tensor d_x,
                             const ops::Epilogue& epilogue) const {
-  pass.kernels.matmul({.a = plain(d_y), .b = plain(pass.weights[weight_]), .out = d_x, .epilogue = epilogue});
+  multiply_back(pass, d_y, d_x, /*accumulate=*/false, epilogue);
 }
 
 void Linear::add_backward_input(const Pass& pass, ConstTensor d_y, Tensor d_x) const {
-  pass.kernels.matmul({.a = plain(d_y), .b = plain(pass.weights[weight_]), .out = d_x, .accumulate = true});
+  multiply_back(pass, d_y, d_x, /*accumulate=*/true, {});
 }
 
 void Linear::backward_weights(const Pass& pass, ConstTensor x, ConstTensor d_y) const {
@@ -57,6 +72,7 @@ void Linear::backward_weights(const Pass& pass, ConstTensor x, ConstTensor d_y) 
                        .b = plain(x),
                        .out = pass.gradients[weight_],
                        .a_row_sums = if_present(pass.gradients, bias_)});
+  if (adapter_) adapter_->backward_weights(pass, x, d_y);
 }
 
 Norm::Norm(const Builder& builder, const std::string& name, Index width)
@@ -80,23 +96,6 @@ void Norm::backward(const Pass& pass, ConstTensor x, ConstTensor d_y, ConstTenso
                     Vector<float> scratch) const {
   const auto [d_gain, d_bias] = gradients(pass);
   pass.kernels.layer_norm_backward(operands(pass), x, d_y, d_residual, {d_x, d_gain, d_bias}, scratch);
-}
-
-ops::Dropout DropoutSite::mask(const Pass& pass) const {
-  ops::Dropout dropout = dropout_;
-  if (!pass.batch.training) dropout.rate = 0;
-  dropout.first_row = pass.batch.first_sample * rows_per_sample_;
-  return dropout;
-}
-
-void DropoutSite::forward(const Pass& pass, Tensor x) const {
-  if (const ops::Dropout dropout = mask(pass); dropout.active()) pass.kernels.dropout(dropout, x, {}, x);
-}
-
-ConstTensor DropoutSite::backward(const Pass& pass, ConstTensor d_y, Tensor buffer) const {
-  if (!is_active()) return d_y;
-  pass.kernels.dropout(mask(pass), d_y, {}, buffer);
-  return buffer;
 }
 
 }  // namespace lockstep::model

@@ -61,8 +61,8 @@ void Mlp::backward(const Pass& pass, Arenas memory, ConstTensor x, ConstTensor d
   down_.linear().backward_weights(pass, activated, d_down);
 
   const ConstTensor input = input_.forward(pass, x, own.narrow);
-  up_.backward_weights(pass, input, d_up);
   if (gate_) gate_->backward_weights(pass, input, d_gate);
+  up_.backward_weights(pass, input, d_up);
   const Tensor d_input = own.narrow;
   up_.backward_input(pass, d_up, d_input);
   if (gate_) gate_->add_backward_input(pass, d_gate, d_input);

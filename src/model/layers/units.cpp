@@ -109,8 +109,15 @@ Block::Block(const Builder& builder, GroupId group, Branches branches)
     scratch = std::max(scratch, counters.scratch.used());
     flops_ += 6.0 * branch->multiply_adds();
   }
+  adapter_scratch_ = {scratch, scratch + builder.model.adapter_scratch};
   footprint_.output = stream_.bytes();
-  footprint_.forward_scratch = footprint_.backward_scratch = footprint_.decoding_scratch = scratch;
+  footprint_.forward_scratch = footprint_.backward_scratch = footprint_.decoding_scratch =
+      adapter_scratch_.end;
+}
+
+Pass Block::for_branches(Pass pass) const {
+  pass.adapter_scratch = pass.scratch.slice(adapter_scratch_);
+  return pass;
 }
 
 Index Block::cache_bytes(Index positions) const {
@@ -132,7 +139,7 @@ Arenas Block::memory_of(const Pass& pass, Index branch) const {
 void Block::forward(const Pass& pass) const {
   const Activations stream = in_pass(stream_, pass);
   // Each branch's cache follows that of the one before.
-  Pass own = pass;
+  Pass own = for_branches(pass);
   Decoding decoding{};
   if (pass.decoding != nullptr) own.decoding = &(decoding = *pass.decoding);
   const Index element_bytes = decoding.slot_count * bytes_per_element(stream.batch.precision);
@@ -149,7 +156,7 @@ void Block::backward(const Pass& pass) const {
   const Tensor d_x = stream_.in(pass.d_input);
   ConstTensor d_stream = d_output;
   for (Index at = std::ssize(branches_) - 1; at >= 0; --at) {
-    branches_[at]->backward(pass, memory_of(pass, at), stream_.in(input_of(pass, at)),
+    branches_[at]->backward(for_branches(pass), memory_of(pass, at), stream_.in(input_of(pass, at)),
                             is_parallel_ ? d_output : d_stream, d_stream, d_x);
     d_stream = d_x;
   }

@@ -68,12 +68,14 @@ class Block final : public Unit {
     return residual_of(pass, is_parallel_ ? 0 : branch);
   }
   Arenas memory_of(const Pass& pass, Index branch) const;
+  Pass for_branches(Pass pass) const;
 
   Activations stream_;
   GroupId group_;
   bool is_parallel_;
   Branches branches_;
   std::vector<Place> places_;
+  Range adapter_scratch_;
   Footprint footprint_;
   double flops_ = 0;
 };

@@ -1,0 +1,120 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/error.hpp"
+#include "interchange/destination.hpp"
+#include "interchange/directory.hpp"
+#include "interchange/found_tensors.hpp"
+#include "interchange/peft.hpp"
+
+namespace lockstep::interchange {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+
+// Adapters that went on from others have those ones' base. One that is gone keeps its name.
+std::string base_for_peft(const SavedModel& model) {
+  std::string base = model.adapters.base;
+  std::error_code unreadable;
+  for (std::set<std::string> seen; seen.insert(base).second && fs::exists(base, unreadable);) {
+    if (fs::exists(fs::path(base) / kConfigFile) && !fs::exists(fs::path(base) / kAdapterFile))
+      return fs::absolute(base).lexically_normal();
+    const SavedModel source =
+        fs::path(base).extension() == ".json" ? SavedModel{} : open_model(comm::Communicator::self(), base);
+    base = source.adapters.deltas.empty() ? "" : source.adapters.base;
+  }
+  if (!base.empty()) return base;
+  throw InputError(
+      fmt::format("the adapters of {} are for no Hugging Face directory; export the model that they started "
+                  "from, and give that as --base",
+                  model.path.string()));
+}
+
+// The factors as a model of their own, whose parameters have peft's names.
+struct Factors {
+  SavedModel stored;
+  std::vector<Counterpart> tensors;
+  std::vector<std::string> adapted, others;  // modules
+
+  void add(const std::string& name, const std::vector<store::StoredMatrix>& stack) {
+    Index rows = 0;
+    for (const store::StoredMatrix& part : stack) rows += part.rows;
+    stored.weights[name] = stack;
+    tensors.push_back({std::string(kPeftPrefix) + name, {{name, {0, rows}}}, stack.front().cols});
+  }
+
+  // By their last names, if those single them out.
+  json targets() const {
+    std::set<std::string> names;
+    for (const std::string& module : adapted) names.insert(module.substr(module.rfind('.') + 1));
+    const bool is_exact = std::ranges::none_of(others, [&](const std::string& module) {
+      return names.contains(module.substr(module.rfind('.') + 1));
+    });
+    return is_exact ? json(names) : json(adapted);
+  }
+};
+
+Factors factors_of(const SavedModel& model, const model::Architecture& architecture) {
+  Factors factors{.stored = {.path = model.path}};
+  for (const Counterpart& matrix : counterparts(model.settings(), architecture)) {
+    const StoredAdapters::Delta* const first =
+        model.adapters.find(matrix.pieces.front().parameter, matrix.pieces.front().rows);
+    std::vector<store::StoredMatrix> b;
+    for (const auto& [parameter, rows] : matrix.pieces) {
+      const StoredAdapters::Delta* const delta = model.adapters.find(parameter, rows);
+      if (delta == nullptr && first == nullptr) continue;
+      if (delta == nullptr || first == nullptr || delta->a.offset != first->a.offset ||
+          delta->rows.end < rows.end) {
+        throw InputError(
+            fmt::format("{} has several adapters for what transformers' {} holds as {}; export it merged, "
+                        "without --adapter",
+                        model.path.string(), architecture.type, matrix.module()));
+      }
+      b.push_back(delta->b.slice_rows({rows.begin - delta->rows.begin, rows.end - delta->rows.begin}));
+    }
+    (first == nullptr ? factors.others : factors.adapted).push_back(matrix.module());
+    if (first == nullptr) continue;
+    factors.add(matrix.module() + kPeftA, {first->a});
+    factors.add(matrix.module() + kPeftB, b);
+  }
+  return factors;
+}
+
+}  // namespace
+
+Exported export_adapters(const comm::Communicator& ranks, const SavedModel& model, const Export& request,
+                         const std::string& base) {
+  if (model.adapters.deltas.empty())
+    throw InputError(
+        fmt::format("{} has no adapters; leave --adapter out, or train with lora.rank", model.path.string()));
+  Exported exported{.shards = 1};
+  ranks.on_root("the adapters to be written", [&] {
+    const model::Architecture& architecture =
+        write_config(model.shape, request.precision).family->architecture;
+    const Factors factors = factors_of(model, architecture);
+    const model::LoraSettings& lora = model.adapters.settings;
+    const json config = {{"peft_type", "LORA"},
+                         {"task_type", "CAUSAL_LM"},
+                         {"base_model_name_or_path", base.empty() ? base_for_peft(model) : base},
+                         {"r", lora.rank},
+                         {"lora_alpha", lora.alpha},
+                         {"lora_dropout", lora.dropout},
+                         {"target_modules", factors.targets()},
+                         {"bias", "none"},
+                         {"fan_in_fan_out", architecture.transposes_blocks},
+                         {"inference_mode", true}};
+    Destination destination(request.directory, request.overwrite);
+    exported.type = architecture.type;
+    exported.bytes = write_tensors(factors.stored, factors.tensors, request.precision,
+                                   destination.draft() / kAdapterWeightsFile);
+    replace_file(destination.draft() / kAdapterFile, config.dump(2) + '\n');
+    write_tokenizer(model, destination.draft());
+    destination.publish();
+  });
+  return exported;
+}
+
+}  // namespace lockstep::interchange

@@ -1,0 +1,213 @@
+#include "model/layers/adapter.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "core/error.hpp"
+#include "model/family.hpp"
+
+namespace lockstep::model {
+
+using ops::plain;
+using ops::transposed;
+
+namespace {
+
+bool matches(const std::string& target, const AdaptedRows& module) {
+  return target == "all" || target == "all-linear" ||
+         std::ranges::any_of(module.names, [&](const std::string& name) {
+           return name == target || name.ends_with('.' + target);
+         });
+}
+
+bool is_target(const LoraSettings& lora, const AdaptedRows& module) {
+  return std::ranges::any_of(lora.targets,
+                             [&](const std::string& target) { return matches(target, module); });
+}
+
+// The matrix `name`, as transformers divides it. Only their rows and names are filled in.
+std::vector<AdaptedRows> modules_in(const Settings& settings, const std::string& name, Index rows) {
+  const std::vector<std::string> theirs = settings.family->architecture.names_of(name);
+  if (theirs.size() != 3)
+    return {{.rows = {0, rows}, .names = {name, theirs.empty() ? name : theirs.front()}}};
+  const std::string stem = name.substr(0, name.rfind('.') + 1);
+  const Index keys = settings.query_width();
+  const Index values = keys + settings.kv_width();
+  return {{.rows = {0, keys}, .names = {name, stem + 'q', theirs[0]}},
+          {.rows = {keys, values}, .names = {name, stem + 'k', theirs[1]}},
+          {.rows = {values, rows}, .names = {name, stem + 'v', theirs[2]}}};
+}
+
+}  // namespace
+
+std::optional<Adapter> Adapter::if_targeted(const Builder& builder, const std::string& name,
+                                            ParameterId matrix, const LinearShard& shard) {
+  const LoraSettings& lora = builder.settings.lora;
+  if (lora.rank == 0 || !builder.is_in_block) return std::nullopt;
+  std::vector<AdaptedRows> modules =
+      modules_in(builder.settings, name, builder.model.parameters[matrix].shape.front());
+  if (std::ranges::none_of(modules, [&](const AdaptedRows& module) { return is_target(lora, module); }))
+    return std::nullopt;
+  return Adapter(builder, name, matrix, shard, std::move(modules));
+}
+
+Adapter::Adapter(const Builder& builder, const std::string& name, ParameterId matrix,
+                 const LinearShard& shard, std::vector<AdaptedRows> modules)
+    : parallel_(builder.parallel),
+      batch_(builder.batch),
+      inputs_(shard.inputs.empty() ? Range{0, builder.model.parameters[matrix].shape.back()} : shard.inputs),
+      is_row_parallel_(!shard.inputs.empty()),
+      is_divided_(is_row_parallel_ || !shard.outputs.empty()),
+      scale_{.scale = builder.settings.lora.scale()},
+      dropout_(builder, modules.front().names.back() + ".lora", builder.settings.lora.dropout,
+               batch_.sequence) {
+  Model& model = builder.model;
+  const LoraSettings& lora = builder.settings.lora;
+  const Index in = model.parameters[matrix].shape.back();
+  std::vector<Range> held_of_b;
+  Index rows_of_b = 0;
+  Part last;
+  for (AdaptedRows& module : modules) {
+    module.a_row = ranks_;
+    module.b_row = rows_of_b;
+    const bool is_adapted = is_target(lora, module);
+    Index width = 0;
+    for (const Range held : shard.outputs.empty() ? std::vector{module.rows} : shard.outputs) {
+      if (held.begin < module.rows.begin || held.end > module.rows.end) continue;
+      width += held.size();
+      const Index first = rows_of_b + held.begin - module.rows.begin;
+      if (is_adapted) held_of_b.push_back({first, first + held.size()});
+    }
+    if (is_adapted) rows_of_b += module.rows.size();
+    const auto after = [](Range before, Index size) { return Range{before.end, before.end + size}; };
+    last = parts_.emplace_back(Part{after(last.cols, width), after(last.b_rows, is_adapted ? width : 0),
+                                    after(last.ranks, is_adapted ? lora.rank : 0)});
+    ranks_ = last.ranks.end;
+  }
+
+  shares_a_ = !model.adapters.empty() && model.adapters.back().names.back() == modules.front().names.back();
+  // A has the variance of peft's uniform draws, and B starts at 0.
+  a_ = shares_a_
+           ? model.adapters.back().a
+           : model.parameters.add({name + ".lora_a",
+                                   {ranks_, in},
+                                   {.deviation = 1 / std::sqrt(3.0F * in)},
+                                   is_row_parallel_ ? Selection({{0, ranks_}}, inputs_, in) : Selection(),
+                                   is_row_parallel_ ? Axis::tensor : Axis::none});
+  b_ = model.parameters.add(
+      {name + ".lora_b",
+       {rows_of_b, lora.rank},
+       {},
+       shard.outputs.empty() ? Selection() : Selection(held_of_b, {0, lora.rank}, lora.rank),
+       shard.outputs.empty() ? Axis::none : Axis::tensor});
+  for (const AdaptedRows& module : modules) {
+    if (is_target(lora, module))
+      model.adapters.push_back({matrix, a_, b_, module.rows, module.a_row, module.b_row, module.names});
+  }
+  model.adapter_scratch =
+      std::max(model.adapter_scratch, measure(batch_, [&](Arena& counter) { buffers(counter); }));
+}
+
+Adapter::Buffers Adapter::buffers(Arena& arena) const {
+  return {arena.per_token(ranks_), arena.per_token(ranks_),
+          dropout_.is_active() ? arena.per_token(inputs_.size()) : Tensor{},
+          arena.bytes(parallel_.scratch_bytes(ranks_))};
+}
+
+Adapter::Buffers Adapter::buffers(const Pass& pass) const {
+  Arena arena(batch_, pass.adapter_scratch);
+  return buffers(arena);
+}
+
+ops::Dropout Adapter::mask(const Pass& pass) const {
+  ops::Dropout dropout = dropout_.mask(pass);
+  dropout.first_col = inputs_.begin;
+  return dropout;
+}
+
+ConstTensor Adapter::project(const Pass& pass, ConstTensor x, const Buffers& own) const {
+  if (const ops::Dropout dropout = mask(pass); dropout.active()) {
+    pass.kernels.dropout(dropout, x, {}, own.dropped);
+    x = own.dropped;
+  }
+  pass.kernels.matmul({plain(x), transposed(pass.weights[a_]), own.u});
+  if (scale_.active()) pass.kernels.dropout(scale_, own.u, {}, own.u);
+  return x;
+}
+
+// The gradient of dropout(x) A^T.
+void Adapter::project_back(const Pass& pass, ConstTensor d_y, const Buffers& own) const {
+  for (const auto& [cols, b_rows, ranks] : parts_) {
+    if (!ranks.empty())
+      pass.kernels.matmul({plain(d_y.slice_cols(cols)), plain(pass.weights[b_].slice_rows(b_rows)),
+                           own.d_u.slice_cols(ranks)});
+  }
+  if (scale_.active()) pass.kernels.dropout(scale_, own.d_u, {}, own.d_u);
+}
+
+// A matrix of several modules has no epilogue.
+void Adapter::forward(const Pass& pass, const ops::Product& product) const {
+  const Buffers own = buffers(pass);
+  project(pass, product.a.matrix, own);
+  for (const auto& [cols, b_rows, ranks] : parts_) {
+    ops::Product part = product;
+    part.b.matrix = product.b.matrix.slice_rows(cols);
+    part.out = product.out.slice_cols(cols);
+    if (!product.bias.empty()) part.bias = product.bias.slice_cols(cols);
+    if (!ranks.empty()) {
+      part.thin_a = own.u.slice_cols(ranks);
+      part.thin_b = transposed(pass.weights[b_].slice_rows(b_rows));
+    }
+    pass.kernels.matmul(part);
+  }
+}
+
+void Adapter::backward_input(const Pass& pass, ops::Product product) const {
+  const Buffers own = buffers(pass);
+  project_back(pass, product.a.matrix, own);
+  if (const ops::Dropout dropout = mask(pass); dropout.active()) {
+    pass.kernels.matmul({plain(own.d_u), plain(pass.weights[a_]), own.dropped});
+    pass.kernels.dropout(dropout, own.dropped,
+                         std::exchange(product.accumulate, true) ? product.out : Tensor{}, product.out);
+  } else {
+    product.thin_a = own.d_u;
+    product.thin_b = plain(pass.weights[a_]);
+  }
+  pass.kernels.matmul(product);
+}
+
+// Of u or of d_u each tensor rank has one term, and the factor that all hold needs their sum.
+void Adapter::backward_weights(const Pass& pass, ConstTensor x, ConstTensor d_y) const {
+  const Buffers own = buffers(pass);
+  const ConstTensor dropped = project(pass, x, own);
+  project_back(pass, d_y, own);
+  if (is_divided_) parallel_.all_reduce(pass, is_row_parallel_ ? own.u : own.d_u, own.messages);
+  pass.kernels.matmul({transposed(own.d_u), plain(dropped), pass.gradients[a_], /*accumulate=*/shares_a_});
+  const Tensor d_b = pass.gradients[b_];
+  for (const auto& [cols, b_rows, ranks] : parts_) {
+    if (ranks.empty() || d_b.empty()) continue;
+    pass.kernels.matmul(
+        {transposed(d_y.slice_cols(cols)), plain(own.u.slice_cols(ranks)), d_b.slice_rows(b_rows)});
+  }
+}
+
+void train_only_adapters(const Settings& settings, Model& model) {
+  if (settings.lora.rank == 0) return;
+  for (const std::string& target : settings.lora.targets) {
+    if (std::ranges::any_of(model.adapters,
+                            [&](const AdaptedRows& module) { return matches(target, module); }))
+      continue;
+    throw SettingError("lora.targets",
+                       fmt::format("has {}, which is none of the blocks' matrices in a {} model; use all, or "
+                                   "the ends of their names, "
+                                   "such as qkv, out or layers.0.mlp.up, or transformers' names for them",
+                                   target, settings.family->name));
+  }
+  for (ParameterId id = 0; id < model.parameters.count(); ++id)
+    model.parameters[id].trained = model.parameters[id].trained && is_adapter(model.parameters[id]);
+}
+
+}  // namespace lockstep::model

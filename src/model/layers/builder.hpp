@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "model/layers/tensor_parallel.hpp"
+#include "ops/gpu.hpp"
+
+namespace lockstep::model {
+
+// What a model is made for, beside its settings.
+struct Layout {
+  Index micro_batch = 1;
+  Precision precision = Precision::fp32;
+  RandomKey dropout_key;
+  comm::ProcessGroup tensor_ranks{0, comm::Topology(1, 1)};
+  bool only_decodes = false;
+  ops::Target target = ops::Target::cpu;
+};
+
+// What a layer is made from. A copy with other settings makes layers of other sizes for the same model.
+struct Builder {
+  Model& model;
+  Settings settings;
+  const Layout& layout;
+  BatchShape batch;
+  TensorParallel parallel;
+  bool is_in_block = false;  // where linear layers may get adapters
+
+  template <class Made, class... Arguments>
+  void add(Arguments&&... arguments) {
+    model.units.push_back(std::make_unique<Made>(*this, std::forward<Arguments>(arguments)...));
+  }
+  // For a layer that gives each tensor rank some of `count` things.
+  void limit_tensor_ranks(std::string_view key, Index count) const {
+    if (count < model.tensor_limit.most) model.tensor_limit = {key, count};
+  }
+};
+
+// The part of a linear layer that a tensor rank holds. A column-parallel layer has some outputs with their
+// biases, and a row-parallel one some inputs, which yield one term of every output. By default it is all.
+struct LinearShard {
+  std::vector<Range> outputs;
+  Range inputs;
+};
+
+}  // namespace lockstep::model
