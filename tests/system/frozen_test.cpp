@@ -213,6 +213,16 @@ TEST_F(FrozenBase, ResumesOnAnyLayoutWithoutItsSource) {
   EXPECT_LT(run_.distance("whole", "split"), 1e-4);
 }
 
+TEST_F(FrozenBase, HasTheSameBitsOnTheGpusRoute) {
+  start_from("fp16");
+  job_ = job_ + Words{"--gpu=rehearse", "--train.precision=bf16"};
+  train("whole", {});
+  train("broken", {"--run.stop_after=1", "--zero.stage=3", "--zero.offload=cpu"}, 2);
+  train("broken", Words{"--run.stop_after=1", "--zero.stage=3"} + nvme(), 3);
+  train("broken", {"--parallel.pipeline=2"}, 4);
+  EXPECT_EQ(run_.difference("whole", "broken"), "");
+}
+
 TEST_F(FrozenBase, KeepsTheSourcesValuesWhateverThePrecision) {
   start_from("fp32");
   const Words widen = {"--train.precision=fp32", "--run.allow_changes=train.precision"};
