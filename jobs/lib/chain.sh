@@ -45,11 +45,12 @@ train_and_resubmit() {
   fi
   echo "$furthest $attempt $progressed" >"$tally" || return 2
 
-  local limit old_status old_metrics code=0
+  local limit old_status old_metrics old_reference code=0
   limit=$(time_limit)
   if [[ -n $limit ]]; then limit=$((limit > SECONDS ? limit - SECONDS : 0)); fi
   export LOCKSTEP_TIME_LIMIT=$limit
   old_status=$(stamp "$run_dir/status") old_metrics=$(stamp "$run_dir/metrics.csv")
+  old_reference=$(stamp "$run_dir/reference.logp")
   rm -f -- "$run_dir/hung"
   launch_and_wait "$program" train "$input" "--run.dir=$run_dir" "$@" || code=$?
 
@@ -76,6 +77,9 @@ train_and_resubmit() {
     end_chain 0 "the job was cancelled; the newest checkpoint is of step $last_step"
   elif [[ $status == untouched ]] && ((code == 0)); then
     end_chain 0 "nothing was trained"
+  elif [[ $status == paused && $last_step == 0 && $(stamp "$run_dir/reference.logp") != "$old_reference" ]]; then
+    rm -f -- "$tally" # progress, although there is no step to show for it
+    continue_chain "the run is paused amid the reference's pass over the data"
   elif [[ $status == paused ]] && $trained && ((last_step == first_step)); then
     end_chain 1 "the run paused without saving anything past step $first_step; see the program's message"
   elif ((last_step <= furthest && attempt > retries)); then

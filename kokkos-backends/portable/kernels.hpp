@@ -33,6 +33,8 @@ class Kernels : public ops::Kernels {
   void summarise_logits(const ops::LogitPart& part, Vector<ops::LogitSummary> summaries) const override;
   void finish_cross_entropy(const ops::LogitPart& part, Matrix<const ops::LogitSummary> of_all_parts,
                             float scale, Vector<float> losses) const override;
+  void compare_replies(const ops::Preferences& pairs) const override;
+  void scale_rows(Vector<const float> factors, Tensor x) const override;
   void convert(ConstTensor from, Tensor to) const override;
   void ordered_sum(const ops::OrderedSum& sum) const override;
   void update(const ops::Update& update) const override;

@@ -136,4 +136,51 @@ void Kernels::finish_cross_entropy(const ops::LogitPart& part, Matrix<const ops:
       });
 }
 
+// A team takes a pair, and one more the targets that are left.
+void Kernels::compare_replies(const ops::Preferences& pairs) const {
+  const Index count = pairs.reply_ends.size / 2;
+  for_each_team(
+      target(), "ops::compare_replies", {count + 1, Reducer::kFloats}, KOKKOS_LAMBDA(const Team& team) {
+        const auto fill = [&](Index from, Index to, float weight) {
+          team_for(team, to - from, [&](int t) { pairs.weights[from + t] = weight; });
+        };
+        const Index pair = team.league_rank();
+        const Index begin = pair == 0 ? 0 : pairs.reply_ends[2 * pair - 1];
+        if (pair == count) return fill(begin, pairs.weights.size, 0);
+
+        const Reducer reducer(team);
+        const auto log_probability = [&](Index from, Index to) {
+          return -reducer.sum([&](int lane) {
+            float total = 0;
+            for (Index t = from + lane; t < to; t += kLanes) total += pairs.losses[t];
+            return total;
+          });
+        };
+        const Index middle = pairs.reply_ends[2 * pair];
+        const Index end = pairs.reply_ends[2 * pair + 1];
+        const float chosen = log_probability(begin, middle);
+        const float rejected = log_probability(middle, end);
+        const float margin =
+            pairs.beta * ((chosen - pairs.reference[2 * pair]) - (rejected - pairs.reference[2 * pair + 1]));
+        const float slope = pairs.beta / (1 + std::exp(margin));
+        fill(begin, middle, slope);
+        fill(middle, end, -slope);
+        team_once(team, [&] {
+          using Metric = ops::Preferences::Metric;
+          pairs.metrics(Metric::kLoss, pair) =
+              std::fmax(-margin, 0.0F) + std::log1p(std::exp(-std::fabs(margin)));
+          pairs.metrics(Metric::kMargin, pair) = margin;
+          pairs.metrics(Metric::kAccuracy, pair) = margin > 0 ? 1 : 0;
+          pairs.metrics(Metric::kChosenLogp, pair) = chosen;
+          pairs.metrics(Metric::kRejectedLogp, pair) = rejected;
+        });
+      });
+}
+
+void Kernels::scale_rows(Vector<const float> factors, Tensor x) const {
+  for_each_pack(
+      target(), "ops::scale_rows", x.rows, x.cols,
+      KOKKOS_LAMBDA(Index t, Index h) { store(x, t, h, factors[t] * load(x, t, h)); });
+}
+
 }  // namespace lockstep::portable

@@ -33,7 +33,8 @@ std::optional<EvalOptions> parse(const Invocation& invocation) {
       "tokens, which overlap by one. Of instruction data, only the responses count. MODEL is a run\n"
       "directory, a checkpoint file or a Hugging Face directory. Ranks share the windows, and any\n"
       "number of them gives the same result. For a convnet, PREFIX is a folder of images, and the\n"
-      "result is the loss and each class's accuracy over its test images.");
+      "result is the loss and each class's accuracy over its test images. For pairs, it is the mean\n"
+      "log-probability of each reply, and how often the chosen one is the likelier.");
   options.add()("data", po::value(&given.data)->required()->value_name("PREFIX"),
                 "a dataset, all of which is used");
   options.add()("sequence", optional_value(given.sequence, "S"),
@@ -108,6 +109,7 @@ std::vector<Index> samples_with_targets(const data::Samples& samples, Index sequ
 struct EvalSamples {
   Index count = 0;
   engine::ReadSample read;
+  bool are_pairs = false;
 };
 
 EvalSamples open_samples(const EvalOptions& given, const interchange::SavedModel& model,
@@ -128,7 +130,8 @@ EvalSamples open_samples(const EvalOptions& given, const interchange::SavedModel
                     given.data, counted(dataset->tokens(), "token"), settings.sequence));
   }
   const Index most = std::min(samples->count(), given.windows.value_or(samples->count()));
-  if (!dataset->has_mask()) return {most, std::bind_front(&data::Samples::read, samples)};
+  if (!dataset->has_mask() || dataset->has_pairs())
+    return {most, std::bind_front(&data::Samples::read, samples), dataset->has_pairs()};
 
   const std::vector<Index> numbers = samples_with_targets(*samples, settings.sequence, most);
   if (numbers.empty()) throw InputError(given.data + " has no response to predict; use other data");
@@ -152,6 +155,24 @@ void report(const Log& log, const train::Evaluation& evaluation, const engine::L
            name_of(evaluation.precision), format_duration(seconds));
 }
 
+// A model alone has no reference, and so no loss and no margin.
+void report_pairs(const Log& log, const train::Evaluation& evaluation, const engine::Loss& loss,
+                  double seconds, bool as_json) {
+  using enum ops::Preferences::Metric;
+  if (as_json) {
+    return log.line(
+        R"({{"accuracy": {}, "chosen_logp": {}, "rejected_logp": {}, "pairs": {}, "windows": {}, )"
+        R"("sequence": {}, "precision": "{}"}})",
+        loss.mean(kAccuracy), loss.mean(kChosenLogp), loss.mean(kRejectedLogp), loss.targets,
+        evaluation.groups.front().size(), evaluation.model.sequence, name_of(evaluation.precision));
+  }
+  log.line("log-probability of the chosen reply    {:.4f}", loss.mean(kChosenLogp));
+  log.line("log-probability of the rejected reply  {:.4f}", loss.mean(kRejectedLogp));
+  log.line("share where the chosen is likelier     {:.4f}", loss.mean(kAccuracy));
+  log.line("over {}, in {}, in {}", counted(loss.targets, "pair"), name_of(evaluation.precision),
+           format_duration(seconds));
+}
+
 void eval_text(const Invocation& invocation, const EvalOptions& given, const interchange::SavedModel& model) {
   const comm::Communicator& ranks = invocation.ranks;
   train::Evaluation evaluation = evaluation_of(given, model);
@@ -162,12 +183,14 @@ void eval_text(const Invocation& invocation, const EvalOptions& given, const int
 
   evaluation.micro_batch = std::clamp<Index>(kMicroBatchTokens / evaluation.model.sequence, 1, samples.count);
   evaluation.read_sample = samples.read;
+  if (samples.are_pairs) evaluation.objective = ObjectiveKind::dpo;
   evaluation.groups = {{0, samples.count}};
   const plan::Machine machine(ranks, invocation.target, "auto", evaluation.precision);
   const Stopwatch stopwatch;
   const engine::Loss loss = train::evaluate(ranks, machine, evaluation).front();
   check_finite(loss, evaluation.precision);
-  report(invocation.log, evaluation, loss, stopwatch.seconds(), given.json);
+  (samples.are_pairs ? report_pairs : report)(invocation.log, evaluation, loss, stopwatch.seconds(),
+                                              given.json);
 }
 
 }  // namespace

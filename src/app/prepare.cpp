@@ -57,7 +57,7 @@ void report_inputs(const prepare::Prepared& prepared, const Log& log) {
   }
   if (found.first_example.text.empty()) return;
   log.line("The first is {}{}:\n{}", found.first_example.place,
-           prepared.kind == records::Kind::chats ? ", where what is learned stands between ⟦ and ⟧" : "",
+           prepared.kind != records::Kind::documents ? ", where what is learned stands between ⟦ and ⟧" : "",
            found.first_example.text);
 }
 
@@ -79,16 +79,21 @@ void report(const prepare::Prepared& prepared, const std::string& prefix, double
                  : "");
   }
   if (found.empty_documents > 0) log.line("Skipped {}.", counted(found.empty_documents, "empty document"));
-  const bool are_chats = prepared.kind == records::Kind::chats;
+  const bool are_documents = prepared.kind == records::Kind::documents;
+  const bool has_pairs = are_pairs(prepared.kind);
+  const std::string_view noun = are_documents ? "document" : has_pairs ? "pair" : "example";
   log.line("Wrote {} in {} to {}.bin, .idx{} and .json in {}.", counted(found.tokens, "token"),
-           counted(found.documents, are_chats ? "example" : "document"), prefix,
-           are_chats ? ", .mask, .sums" : ", .sums", format_duration(seconds));
-  if (!are_chats) return;
+           counted(found.documents, noun), prefix, are_documents ? ", .sums" : ", .mask, .sums",
+           format_duration(seconds));
+  if (are_documents) return;
+  if (prepared.kind == records::Kind::text_pairs)
+    log.line("The pairs are plain text, as in TRL; --format chat would put them into the chat template.");
   log.line("The responses, which alone count in the loss, have {}.", counted(found.response_tokens, "token"));
   log.line(
-      "Half of the examples have at most {} tokens and 99% at most {}; the longest has {}, and needs "
+      "Half of the {}s have at most {} tokens and 99% at most {}; the longest has {}, and needs "
       "model.sequence = {} or more.",
-      found.length_at(0.5), found.length_at(0.99), found.length_at(1), found.length_at(1) - 1);
+      noun, found.length_at(0.5), found.length_at(0.99), found.length_at(1),
+      found.length_at(1) - (has_pairs ? 2 : 1));
 }
 
 void set_format(const Options& options, const std::string& given, prepare::Settings& settings) {
@@ -117,11 +122,12 @@ void prepare(const Invocation& invocation) {
   bool no_end = false;
   Options options(
       "prepare", "FILE_OR_DIRECTORY... --output PREFIX [OPTIONS]",
-      "Turns text or chats into a dataset, on all ranks and threads. A plain text file is one document.\n"
-      "JSON Lines, JSON, CSV, TSV and Parquet hold records: documents, as in {\"text\": \"...\"}, or chats\n"
-      "as OpenAI, ShareGPT, Alpaca, Dolly and TRL write them. Files may be compressed.");
+      "Turns text, chats or preferences into a dataset, on all ranks and threads. A plain text file is one\n"
+      "document. JSON Lines, JSON, CSV, TSV and Parquet hold records: documents, as in {\"text\": \"...\"},\n"
+      "chats as OpenAI, ShareGPT, Alpaca, Dolly and TRL write them, or TRL's pairs of a chosen and a\n"
+      "rejected reply. Files may be compressed.");
   options.add()("output,o", value(&settings.prefix)->required()->value_name("PREFIX"),
-                "write PREFIX.bin, .idx, .json and .sums, and for chats PREFIX.mask");
+                "write PREFIX.bin, .idx, .json and .sums, and for chats and pairs PREFIX.mask");
   options.add()("tokenizer", value(&settings.tokenizer)->default_value("bytes")->value_name("T"),
                 "a model's directory, a tokenizer.json or .model, GPT-2's two files as VOCAB,MERGES, or "
                 "bytes: ids 0 to 255, and 256 ends a document");
@@ -134,7 +140,8 @@ void prepare(const Invocation& invocation) {
   }),
                 "read documents from this column, which holds a string or a list of strings (default: text)");
   options.add()("format", value(&format)->default_value("auto")->value_name("F"),
-                "text, jsonl, json, csv, tsv or parquet, for all files; chat: every record is one; auto: by "
+                "text, jsonl, json, csv, tsv or parquet, for all files; chat: every record is one, or a pair "
+                "of them; auto: by "
                 "each file's content and name");
   options.add()("encoding", value(&settings.encoding)->value_name("NAME"),
                 "of files that are not UTF-8 and have no byte-order mark, as in windows-1252");

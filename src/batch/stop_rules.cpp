@@ -59,6 +59,10 @@ StopDecision StopRules::after_step(Index step, const Durations& durations) {
     return {Stop{.by_user = true, .reason = fmt::format("run.stop_after = {}", step)}};
   if (const std::optional<Index> every = limits_.stop_every; every && step % *every == 0)
     return {Stop{.by_user = true, .reason = fmt::format("run.stop_every = {}", *every)}};
+  return after_work(durations);
+}
+
+StopDecision StopRules::after_work(const Durations& durations) {
   Durations ahead = durations;
   const bool is_due = save_is_due(durations);
   ahead.is_saving |= is_due;

@@ -53,6 +53,8 @@ class StopRules {
   // Time does not count here: every attempt gets to do one step.
   std::optional<Stop> before_start();
   StopDecision after_step(Index step, const Durations& durations);
+  // The same after a piece of other work, which takes the place of the step in `durations`.
+  StopDecision after_work(const Durations& durations);
   // Restarts the clock of the next save.
   void saved();
 

@@ -7,6 +7,7 @@
 #include <memory>
 #include <numeric>
 #include <span>
+#include <string>
 
 #include "core/index.hpp"
 
@@ -24,6 +25,9 @@ struct Sample {
   std::span<std::int32_t> first_visible;  // token t attends to the tokens from this one to t
   std::span<float> pixels;                // [channels, height, width]
   std::span<std::int32_t> lengths;        // of each token's sequence; empty unless the model needs them
+  // [sequence / 2], only for preference data: the numbers of its pairs, and then -1. Each pair is two
+  // examples, the chosen one first, and each example has a target.
+  std::span<std::int32_t> pairs;
 
   // One unbroken text in which every target counts.    window: [sequence + 1]
   void fill(std::span<const std::int32_t> window) const {
@@ -53,6 +57,14 @@ class Samples {
 
   // Does not allocate. An id outside the vocabulary throws InputError.
   virtual void read(Index number, const Sample& sample) const = 0;
+};
+
+// What one dataset of pairs gives to one split.
+struct PairSet {
+  std::string key, prefix;  // that name it
+  std::uint64_t identity;   // of its tokens, and of how they are packed
+  Range pairs;              // their numbers
+  std::shared_ptr<const Samples> samples;
 };
 
 // Provides `bytes` for an index, and has `build` write them. A run passes one that does so once on each node.

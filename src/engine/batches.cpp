@@ -1,6 +1,7 @@
 #include "engine/batches.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "comm/waiting.hpp"
@@ -13,6 +14,7 @@ void pad(const data::Sample& sample) {
     std::ranges::fill(field, 0);
   std::ranges::fill(sample.targets, data::kNoTarget);
   std::ranges::fill(sample.pixels, 0);
+  std::ranges::fill(sample.pairs, -1);
 }
 
 Range place_of_field(const model::Objective::FieldSizes& sizes, model::Field field, Index samples) {
@@ -34,29 +36,74 @@ data::Sample sample_in(std::span<std::int32_t> words, const model::Objective::Fi
           part(positions),
           part(first_visible),
           {reinterpret_cast<float*>(part(pixels).data()), part(pixels).size()},
-          part(lengths)};
+          part(lengths),
+          part(pairs)};
 }
 
-Batches::Batches(const comm::Axes& axes, const Job& job, const plan::BatchPlan& largest)
+Batches::Batches(const comm::Axes& axes, const Job& job, const plan::Plan& plan)
     : axes_(axes),
       ranks_(axes.data()),
-      batch_plan_(largest),
+      objective_(plan.objective),
+      batch_plan_(plan.batch_plan),
       samples_(job.train.micro_batch),
       targets_(samples_ * job.model.sequence),
-      sizes_(job.model.family->objective->fields(job.model)),
+      sizes_(objective_.fields(job.model)),
       sample_words_(std::accumulate(sizes_.begin(), sizes_.end(), Index{0})),
-      metric_count_(std::ssize(job.model.family->objective->metrics)),
+      metric_count_(std::ssize(objective_.metrics)),
       words_(my_rounds() * samples_ * sample_words_),
       metrics_(my_rounds() * metric_count_ * targets_),
       device_words_("engine::samples", std::ssize(std::as_bytes(std::span(words_)))),
       device_metrics_("engine::metrics", std::ssize(std::as_bytes(std::span(metrics_)))),
-      my_losses_(largest.rounds()),
-      all_losses_(largest.ranks * largest.rounds()) {}
+      counts_(my_rounds()),
+      my_losses_(batch_plan_.rounds()),
+      all_losses_(batch_plan_.ranks * batch_plan_.rounds()) {}
 
 Range Batches::place_of(Index round, model::Field field) const {
   const Index first = round * samples_ * sample_words_;
   const Range within = place_of_field(sizes_, field, samples_);
   return {first + within.begin, first + within.end};
+}
+
+std::span<std::int32_t> Batches::words_of(Index round, model::Field field) {
+  const Range place = place_of(round, field);
+  return std::span(words_).subspan(place.begin, place.size());
+}
+
+// Returns how many count. Images need no moving, since only the padding after them has no label.
+Index Batches::gather_targets(Index round) {
+  const auto targets = words_of(round, model::Field::targets);
+  const auto token_of = words_of(round, model::Field::token_of_target);
+  const auto target_of = words_of(round, model::Field::target_of_token);
+  std::ranges::fill(token_of, -1);
+  for (std::int32_t t = 0, next = 0; t < std::ssize(target_of); ++t) {
+    target_of[t] = targets[t] == data::kNoTarget ? -1 : next++;
+    if (target_of[t] >= 0) token_of[target_of[t]] = t;
+  }
+  const auto rest = std::ranges::remove(targets, data::kNoTarget);
+  std::ranges::fill(rest, data::kNoTarget);
+  return targets_ - std::ssize(rest);
+}
+
+// Returns how many there are. A reply is the targets of one example.
+Index Batches::list_pairs(Index round, Index counted) {
+  using enum model::Field;
+  const auto numbers = words_of(round, pairs);
+  if (numbers.empty()) return 0;
+  const auto example_of = [tokens = words_of(round, token_of_target), starts = words_of(round, first_visible),
+                           sequence = targets_ / samples_](Index target) {
+    return tokens[target] / sequence * sequence + starts[tokens[target]];
+  };
+  auto end = words_of(round, reply_ends).begin();
+  for (std::int32_t next = 1; next <= counted; ++next) {
+    if (next == counted || example_of(next) != example_of(next - 1)) *end++ = next;
+  }
+  const Index count = std::ranges::remove(numbers, -1).begin() - numbers.begin();
+  const auto known = words_of(round, reference);
+  for (Index reply = 0; reply < 2 * count; ++reply) {
+    const Index place = 2 * Index{numbers[reply / 2]} + reply % 2;
+    known[reply] = std::bit_cast<std::int32_t>(reference_.empty() ? 0.0F : reference_[place]);
+  }
+  return count;
 }
 
 void Batches::load(const ReadSample& read, Range samples) {
@@ -71,6 +118,8 @@ void Batches::load(const ReadSample& read, Range samples) {
         number < samples.end ? read(number, place) : pad(place);
         place.fill_lengths();
       }
+      const Index targets = gather_targets(round);
+      counts_[round] = {targets, list_pairs(round, targets)};
     }
   });
   // A GPU is still at the update before, and the host goes on without it.
@@ -81,15 +130,24 @@ model::MicroBatch Batches::micro_batch(Index round, bool training, double loss_s
   float* const metrics = vector_of<float>(device_metrics_.memory()).data + round * metric_count_ * targets_;
   model::MicroBatch batch{.metrics = {metrics, metric_count_, targets_, targets_},
                           .first_sample = first_sample_of(round),
-                          .training = training,
-                          .loss_gradient = static_cast<float>(loss_scale) / static_cast<float>(targets_)};
+                          .training = training && objective_.allows_dropout,
+                          .loss_gradient = static_cast<float>(loss_scale) / static_cast<float>(targets_),
+                          .counted = counts_[round].targets};
   for (int field = 0; field < model::kFields; ++field)
     batch.fields[field] = vector_of<std::int32_t>(device_words_.memory())
                               .slice(place_of(round, static_cast<model::Field>(field)));
+  const auto keep = [&](model::Field field, Index words) {
+    batch.fields[static_cast<int>(field)].size = words;
+  };
+  keep(model::Field::reply_ends, 2 * counts_[round].pairs);
+  if (batch.counted == targets_) {
+    keep(model::Field::token_of_target, 0);
+    keep(model::Field::target_of_token, 0);
+  }
   // A GPU's library takes attention only without a mask of documents.
   const Range starts = place_of(round, model::Field::first_visible);
   if (std::count(words_.begin() + starts.begin, words_.begin() + starts.end, 0) == starts.size())
-    batch.fields[static_cast<int>(model::Field::first_visible)] = {};
+    keep(model::Field::first_visible, 0);
   return batch;
 }
 
@@ -100,11 +158,11 @@ void Batches::add_losses(Loss& total) {
   // A step's one wait for the device, whose kernels may in turn be waiting for other ranks.
   comm::wait_until("the GPU", [&] { return losses_arrived_.done(); });
   for (Index round = 0; round < my_rounds(); ++round) {
-    const auto targets = std::span(words_).subspan(place_of(round, model::Field::targets).begin, targets_);
-    my_losses_[round].targets = targets_ - std::ranges::count(targets, data::kNoTarget);
+    const Index terms = my_losses_[round].targets =
+        objective_.weigh ? counts_[round].pairs : counts_[round].targets;
     for (Index metric = 0; metric < metric_count_; ++metric) {
-      const auto values = std::span(metrics_).subspan((round * metric_count_ + metric) * targets_, targets_);
-      my_losses_[round].sums[metric] = std::accumulate(values.begin(), values.end(), 0.0);
+      const float* const values = metric_of(round, metric);
+      my_losses_[round].sums[metric] = std::accumulate(values, values + terms, 0.0);
     }
   }
   ranks_.all_gather<Loss>(my_losses_, all_losses_, "the losses");
@@ -112,6 +170,24 @@ void Batches::add_losses(Loss& total) {
     stages.broadcast(std::as_writable_bytes(std::span(all_losses_)), stages.size() - 1, "the losses");
   for (Index k = 0; k < batch_plan_.micro_batches; ++k)
     total += all_losses_[k % batch_plan_.ranks * std::ssize(my_losses_) + k / batch_plan_.ranks];
+}
+
+std::vector<PairScore> Batches::gather_scores() const {
+  constexpr std::string_view kAwaited = "the others' log-probabilities";
+  std::vector<PairScore> mine;
+  const bool tells = axes_.pipeline().rank() == axes_.pipeline().size() - 1 && axes_.tensor().is_root();
+  for (Index round = 0; tells && round < my_rounds(); ++round) {
+    for (Index pair = 0; pair < counts_[round].pairs; ++pair) {
+      mine.push_back({words_[place_of(round, model::Field::pairs).begin + pair],
+                      metric_of(round, ops::Preferences::kChosenLogp)[pair],
+                      metric_of(round, ops::Preferences::kRejectedLogp)[pair]});
+    }
+  }
+  mine.resize(axes_.all().max(std::ssize(mine), kAwaited), {.pair = -1});
+  std::vector<PairScore> all(mine.size() * axes_.all().size());
+  axes_.all().all_gather<PairScore>(mine, all, kAwaited);
+  std::erase_if(all, [](const PairScore& score) { return score.pair < 0; });
+  return all;
 }
 
 }  // namespace lockstep::engine

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <cmath>
 #include <cstdint>
 #include <functional>
 #include <vector>
 
 #include "comm/axes.hpp"
 #include "data/samples.hpp"
+#include "engine/loss.hpp"
 #include "model/unit.hpp"
 #include "ops/device.hpp"
 #include "ops/stream.hpp"
@@ -17,19 +17,10 @@ namespace lockstep::engine {
 // Writes sample 0, 1, 2, ... of a split, with all its ids inside the vocabulary.
 using ReadSample = std::function<void(Index number, const data::Sample& sample)>;
 
-// Over the targets that count.
-struct Loss {
-  std::array<double, model::Objective::kMostMetrics> sums{};  // of the objective's metrics, the loss first
-  Index targets = 0;
-
-  double mean(Index metric = 0) const {
-    return targets > 0 ? sums[metric] / static_cast<double>(targets) : NAN;
-  }
-  Loss& operator+=(const Loss& other) {
-    for (std::size_t metric = 0; metric < sums.size(); ++metric) sums[metric] += other.sums[metric];
-    targets += other.targets;
-    return *this;
-  }
+// The log-probabilities of a pair's replies.
+struct PairScore {
+  Index pair;
+  float chosen, rejected;
 };
 
 // Sample `number` of `count`, in `words` that hold one field of them all after another.
@@ -39,8 +30,10 @@ data::Sample sample_in(std::span<std::int32_t> words, const model::Objective::Fi
 // This rank's micro-batches of one global batch: their samples going in, and their losses coming out.
 class Batches {
  public:
-  // `largest` deals train.global_batch.
-  Batches(const comm::Axes& axes, const Job& job, const plan::BatchPlan& largest);
+  Batches(const comm::Axes& axes, const Job& job, const plan::Plan& plan);
+
+  // DPO's log-probabilities, [the pairs' numbers, 2], which must stay where they are. Until then they are 0.
+  void set_reference(std::span<const float> reference) { reference_ = reference; }
 
   // Collective, so that a bad token id stops all ranks before any has a message in flight. A last micro-batch
   // that `samples` do not fill is padded with samples that do not count.
@@ -52,16 +45,31 @@ class Batches {
 
   // Collective. Adds those of the global batch, which the last stage has, in the order of the micro-batches.
   void add_losses(Loss& total);
+  // Collective, after that. It allocates.
+  std::vector<PairScore> gather_scores() const;
 
  private:
+  // Of a micro-batch.
+  struct Counts {
+    Index targets = 0;
+    Index pairs = 0;
+  };
+
   Index my_rounds() const { return ceil_div(batch_plan_.micro_batches - ranks_.rank(), batch_plan_.ranks); }
   Index first_sample_of(Index round) const {
     return first_sample_ + batch_plan_.micro_batch_of(round, ranks_.rank()) * samples_;
   }
   Range place_of(Index round, model::Field field) const;
+  std::span<std::int32_t> words_of(Index round, model::Field field);
+  const float* metric_of(Index round, Index metric) const {
+    return &metrics_[(round * metric_count_ + metric) * targets_];
+  }
+  Index gather_targets(Index round);
+  Index list_pairs(Index round, Index counted);
 
   const comm::Axes& axes_;
   const comm::Communicator& ranks_;  // data-parallel
+  const model::Objective& objective_;
   plan::BatchPlan batch_plan_;
   Index samples_;  // in a micro-batch
   Index targets_;  // likewise
@@ -73,6 +81,8 @@ class Batches {
   ops::PinnedVector<float> metrics_;       // [rounds, metrics, targets]
   ops::Allocation device_words_, device_metrics_;
   ops::Event losses_arrived_;
+  std::span<const float> reference_;
+  std::vector<Counts> counts_;    // [rounds]
   std::vector<Loss> my_losses_;   // [rounds]
   std::vector<Loss> all_losses_;  // [ranks, rounds]
 };

@@ -75,7 +75,7 @@ Engine::Engine(const comm::Communicator& ranks, const Job& job, const plan::Plan
       workspace_(transport_.allocate("train::workspace", plan.memory().workspace)),
       tensor_group_(plan.mesh.tensor > 1 ? &transport_.collectives(axes_.tensor()) : nullptr),
       pipe_(axes_, transport_),
-      batches_(axes_, job, plan.batch_plan),
+      batches_(axes_, job, plan),
       state_(axes_, transport_, plan.sharding, job.optimizer, kernels),
       reducer_(plan.reducer->start(axes_, transport_, state_)) {}
 
@@ -114,7 +114,7 @@ Gradient Engine::compute_gradient(const ReadSample& read, Range samples, double 
   clock_.time(Phase::reduce, [&] { batches_.add_losses(loss); });
   const double sum_to_mean = plan_.tokens_per_micro_batch / (std::max<Index>(loss.targets, 1) * loss_scale);
   const double norm = std::sqrt(std::accumulate(squares->begin(), squares->end(), 0.0)) * sum_to_mean;
-  return {loss.mean(), loss.targets, norm, sum_to_mean, *squares};
+  return {loss.mean(), loss.targets, norm, sum_to_mean, *squares, loss};
 }
 
 void Engine::update(const Gradient& gradient, optim::Progress done) {

@@ -14,6 +14,7 @@ struct Gradient {
   double norm;
   double sum_to_mean;                     // undoes the loss scale too
   std::span<const double> squared_norms;  // of the sum over micro-batches, by ParameterId
+  Loss metrics;
 };
 
 // Carries out a plan. It allocates all its memory at once, and every call is collective.
@@ -26,6 +27,7 @@ class Engine {
   ~Engine() { state_.collectives().finish(); }
 
   zero::State& state() { return state_; }
+  Batches& batches() { return batches_; }
   const zero::Reducer& reducer() const { return *reducer_; }
   // All that a checkpoint holds of it. That refers to its memory.
   store::ShardedState saved_state() const;

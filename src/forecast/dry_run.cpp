@@ -85,6 +85,8 @@ class KernelClock final : public ops::Kernels {
                             float /*scale*/, Vector<float> /*losses*/) const override {
     move(1.5 * worked(part.logits));
   }
+  void compare_replies(const ops::Preferences& /*pairs*/) const override { move(0); }
+  void scale_rows(Vector<const float> /*factors*/, Tensor x) const override { move(2 * worked(x)); }
   void convert(ConstTensor from, Tensor to) const override { move(size_of(from) + size_of(to)); }
   void ordered_sum(const ops::OrderedSum& sum) const override {
     double bytes = (sum.accumulate ? 2.0 : 1.0) * sum.sum.size * sizeof(float);

@@ -185,9 +185,10 @@ std::string suggest_key(std::string_view name, const std::vector<Key>& keys) {
     anywhere.push_back(key.short_name());
     if (key.section() == section) here.push_back(key.short_name());
   }
-  // The right name in the wrong section is likelier than a misspelling.
+  // The right name in the wrong section is likelier than a misspelling, but not than a name cut short.
   std::optional<std::string_view> meant = nearest(short_name, anywhere);
-  if (meant != short_name && !here.empty() && nearest(short_name, here)) meant = nearest(short_name, here);
+  const std::optional<std::string_view> near = here.empty() ? std::nullopt : nearest(short_name, here);
+  if (near && (meant != short_name || near->starts_with(short_name))) meant = near;
   if (meant) return fmt::format("did you mean {}?", std::ranges::find(keys, *meant, &Key::short_name)->name);
   if (here.empty()) return "`lockstep train --help` lists the keys";
   return fmt::format("[{}] has {}", section, fmt::join(here, ", "));

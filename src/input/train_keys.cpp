@@ -43,6 +43,8 @@ std::vector<Key> train_keys(Targets& targets) {
 
   // clang-format off
   return {
+    {"train.objective", choice(train.objective, {"next-token", "dpo"}), is("next-token"), fixed,
+     "The cross-entropy of each next token, or direct preference optimization on pairs.", {}, texts(targets)},
     {"train.steps", count(train.steps, 1, kMostSteps), required(), free,
      "Steps in the whole run, skipped ones included. Raise it to extend a run.",
      {{"train.epochs", "train.samples"}, follows(kOtherLengths, [&] { return targets.steps; })}},
@@ -88,6 +90,8 @@ std::vector<Key> train_keys(Targets& targets) {
      "Steps between validations, with one more after the last step; 0: never."},
     {"train.eval_batches", count(train.eval_batches, 1, kMostBatch), is("10"), free,
      "Global batches in a validation; in the stream order, the same ones each time.", {}, texts(targets)},
+    {"dpo.beta", real(targets.job.dpo.beta, 1e-6, 100), is("0.1"), guarded,
+     "With train.objective = dpo: the higher, the closer the model stays to its initial weights.", {}, texts(targets)},
   };
   // clang-format on
 }

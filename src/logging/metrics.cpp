@@ -7,6 +7,7 @@
 #include <charconv>
 #include <fstream>
 #include <iterator>
+#include <utility>
 
 #include "store/run_files.hpp"
 
@@ -52,9 +53,15 @@ void RowFile::sync() {
 }
 
 Metrics::Metrics(const comm::Communicator& ranks, const store::RunDirectory& directory, Index resumed_step,
-                 bool with_accuracy)
-    : with_accuracy_(with_accuracy) {
-  const std::string header = fmt::format("{}{}\n", kColumns, with_accuracy ? ",valid_accuracy" : "");
+                 model::Objective objective)
+    : objective_(std::move(objective)) {
+  std::string header(kColumns);
+  for (const std::string_view prefix : {"", "valid_"}) {
+    if (prefix.empty() && !objective_.logs_each_step) continue;
+    for (const std::string_view name : std::span(objective_.metrics).subspan(1))
+      header += fmt::format(",{}{}", prefix, name);
+  }
+  header += '\n';
   ranks.on_root("the metrics file",
                 [&] { file_.emplace(directory.path() / store::kMetricsFile, header, resumed_step); });
 }
@@ -66,8 +73,15 @@ void Metrics::append(const MetricsRow& row) {
   fmt::format_to(std::back_inserter(line), "{},{},{},{},{},{},{},", row.step, row.tokens, row.loss, row.lr,
                  row.grad_norm, row.loss_scale, row.seconds);
   if (row.valid_loss) fmt::format_to(std::back_inserter(line), "{}", *row.valid_loss);
-  fmt::format_to(std::back_inserter(line), ",{}{}", row.tokens_per_s, with_accuracy_ ? "," : "");
-  if (row.valid_accuracy) fmt::format_to(std::back_inserter(line), "{}", *row.valid_accuracy);
+  fmt::format_to(std::back_inserter(line), ",{}", row.tokens_per_s);
+  const auto add_metrics = [&](const engine::Loss& loss) {
+    for (Index metric = 1; metric < std::ssize(objective_.metrics); ++metric) {
+      line.push_back(',');
+      if (loss.targets > 0) fmt::format_to(std::back_inserter(line), "{}", loss.mean(metric));
+    }
+  };
+  if (objective_.logs_each_step) add_metrics(row.training);
+  add_metrics(row.validation);
   line.push_back('\n');
   file_->append({line.data(), line.size()});
 }

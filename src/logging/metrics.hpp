@@ -7,6 +7,7 @@
 
 #include "comm/communicator.hpp"
 #include "core/file.hpp"
+#include "engine/loss.hpp"
 #include "store/run_directory.hpp"
 
 namespace lockstep::logging {
@@ -38,8 +39,8 @@ struct MetricsRow {
   double seconds = 0;
   std::optional<float> valid_loss;
   double tokens_per_s = 0;
-  std::optional<double> valid_accuracy;  // a classifier's, beside valid_loss
-  bool skipped = false;                  // not a column: such a row's loss or grad_norm is not finite
+  engine::Loss training, validation;  // for the objective's other metrics; the second is beside valid_loss
+  bool skipped = false;               // not a column: such a row's loss or grad_norm is not finite
 };
 
 // metrics.csv: one row for each step, however often the run was restarted.
@@ -47,7 +48,7 @@ class Metrics {
  public:
   // Collective. Drops what an earlier attempt wrote after `resumed_step`, which is 0 for a fresh run.
   Metrics(const comm::Communicator& ranks, const store::RunDirectory& directory, Index resumed_step,
-          bool with_accuracy = false);
+          model::Objective objective = model::objectives::next_token());
 
   // These two are not collective: they do nothing off the root, and may throw on it.
   void append(const MetricsRow& row);
@@ -55,7 +56,7 @@ class Metrics {
 
  private:
   std::optional<RowFile> file_;  // on the root
-  bool with_accuracy_;
+  model::Objective objective_;
 };
 
 }  // namespace lockstep::logging

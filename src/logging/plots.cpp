@@ -65,8 +65,11 @@ fs::path claim_folder(const fs::path& directory, const DeepSpeedPlots::Series& s
 
 }  // namespace
 
-MegatronPlots::MegatronPlots(const Job& job, const store::CheckpointHeader& start)
-    : every_(job.run.tensorboard_every), events_(open_or_blame("run.tensorboard_dir", [&] {
+MegatronPlots::MegatronPlots(const Job& job, const model::Objective& objective,
+                             const store::CheckpointHeader& start)
+    : objective_(objective),
+      every_(job.run.tensorboard_every),
+      events_(open_or_blame("run.tensorboard_dir", [&] {
         const fs::path inside = fs::path(job.run.dir) / store::kTensorBoardFolder;
         return store::EventFile(job.run.tensorboard_dir.empty() ? inside : fs::path(job.run.tensorboard_dir),
                                 job.run.dir, start.step);
@@ -79,7 +82,16 @@ void MegatronPlots::add(const StepReport& report) {
     events_.add(tag, " vs samples", report.samples, value);
     events_.add(tag, " vs tokens", row.tokens, value);
   };
+  const auto plot_metrics = [&](const engine::Loss& loss, std::string_view split) {
+    for (Index metric = 1; metric < std::ssize(objective_.metrics); ++metric) {
+      fmt::memory_buffer tag;
+      fmt::format_to(std::back_inserter(tag), "{}/{}", objective_.metrics[metric], split);
+      plot({tag.data(), tag.size()}, loss.mean(metric));
+    }
+  };
+  const bool has_perplexity = !objective_.weigh;
   if (row.step % every_ == 0) {
+    if (objective_.logs_each_step && !row.skipped) plot_metrics(row.training, "training");
     if (std::isfinite(row.loss)) plot("lm-loss-training/lm loss", row.loss);
     plot("learning-rate/learning-rate", report.next_lr);
     plot("loss-scale/loss-scale", report.next_loss_scale);
@@ -89,12 +101,12 @@ void MegatronPlots::add(const StepReport& report) {
   }
   if (row.valid_loss) {
     plot("lm-loss-validation/lm loss validation", *row.valid_loss);
-    plot("lm-loss-validation/lm loss validation ppl", perplexity(*row.valid_loss));
+    if (has_perplexity) plot("lm-loss-validation/lm loss validation ppl", perplexity(*row.valid_loss));
+    plot_metrics(row.validation, "validation");
   }
-  if (row.valid_accuracy) plot("accuracy/validation", *row.valid_accuracy);
   if (report.test_loss) {
     plot("lm-loss-validation/lm loss test", *report.test_loss);
-    plot("lm-loss-validation/lm loss test ppl", perplexity(*report.test_loss));
+    if (has_perplexity) plot("lm-loss-validation/lm loss test ppl", perplexity(*report.test_loss));
   }
   events_.flush();
 }

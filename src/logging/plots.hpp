@@ -18,12 +18,13 @@ namespace lockstep::logging {
 // Each series three times: against steps, samples and tokens.
 class MegatronPlots : public Observer {
  public:
-  MegatronPlots(const Job& job, const store::CheckpointHeader& start);
+  MegatronPlots(const Job& job, const model::Objective& objective, const store::CheckpointHeader& start);
 
   void add(const StepReport& report) override;
   void sync() override { events_.sync(); }
 
  private:
+  const model::Objective& objective_;
   Index every_;
   store::EventFile events_;
 };

@@ -18,9 +18,7 @@ namespace lockstep::logging {
 Recorder::Recorder(const comm::Communicator& ranks, const store::RunDirectory& directory, const Log& log,
                    const Job& job, const plan::Plan& plan, const plan::Machine& machine,
                    store::CheckpointHeader& start)
-    : log_(log),
-      metrics_(ranks, directory, start.step,
-               /*with_accuracy=*/job.model.family->objective->find_metric("accuracy").has_value()) {
+    : log_(log), metrics_(ranks, directory, start.step, plan.objective) {
   // A new run has nothing to lose, and its user should hear of a wrong path at once.
   const auto open = [&](const std::function<std::unique_ptr<Observer>()>& make) {
     try {
@@ -34,12 +32,12 @@ Recorder::Recorder(const comm::Communicator& ranks, const store::RunDirectory& d
   ranks.on_root("the logs to be opened", [&] {
     observers_.push_back(std::make_unique<DeepSpeedLog>(log, job));
     if (job.run.log_format == LogFormat::lockstep) {
-      observers_.push_back(
-          std::make_unique<ProgressLog>(log, job, plan.model.flops_per_token, machine.peak()));
+      observers_.push_back(std::make_unique<ProgressLog>(log, job, plan, machine.peak()));
     } else {
       observers_.push_back(std::make_unique<MegatronLog>(log, job, plan.mesh.ranks()));
     }
-    if (job.run.tensorboard_every > 0) open([&] { return std::make_unique<MegatronPlots>(job, start); });
+    if (job.run.tensorboard_every > 0)
+      open([&] { return std::make_unique<MegatronPlots>(job, plan.objective, start); });
     if (!job.run.monitor_tensorboard_dir.empty() || !job.run.monitor_csv_dir.empty())
       open([&] { return std::make_unique<DeepSpeedPlots>(job, start, log); });
 

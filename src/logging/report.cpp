@@ -20,6 +20,15 @@ std::string describe_speed(const Job& job, double tokens_per_s, double flops_per
       peak ? fmt::format("{:2.0f}% of peak", 100 * flops / *peak) : format_count(flops) + "FLOP/s");
 }
 
+// The first two after the loss, as in ", accuracy 0.9230". metrics.csv has all.
+std::string describe_metrics(const model::Objective& objective, const engine::Loss& loss,
+                             std::string_view separator) {
+  std::string text;
+  for (Index metric = 1; metric < std::min<Index>(std::ssize(objective.metrics), 3); ++metric)
+    text += fmt::format("{}{} {:.4f}", separator, objective.metrics[metric], loss.mean(metric));
+  return text;
+}
+
 std::string describe_mesh(const comm::Mesh& mesh) {
   if (!mesh.splits_model()) return "";
   return fmt::format("data {} x tensor {} x pipeline {}, ", mesh.data, mesh.tensor, mesh.pipeline);
@@ -95,6 +104,8 @@ void print_opening(const Log& log, const Job& job, const plan::Plan& plan, const
   log.line("Lockstep {}, run directory {}", version(), job.run.dir);
   print_model(log, job, plan);
   log.line("{}", data_groups);
+  if (job.train.objective == ObjectiveKind::dpo)
+    log.line("loss     DPO with a beta of {}, and without dropout", job.dpo.beta);
   print_layout(log, job, plan, machine.nodes(), ops::thread_count());
   log.line("device   {}{}", machine.describe(),
            machine.peak() ? fmt::format("; measured peak {}FLOP/s", format_count(*machine.peak())) : "");
@@ -106,21 +117,26 @@ void print_opening(const Log& log, const Job& job, const plan::Plan& plan, const
 void ProgressLog::add(const StepReport& report) {
   const MetricsRow& row = report.row;
   interval_.add(row);
+  if (!row.skipped) metrics_ += row.training;
   if (!first_ && !report.is_last && !row.valid_loss && row.step % job_.run.log_every != 0) return;
 
   const auto [steps, skipped, not_finite, loss_sum, seconds] = std::exchange(interval_, {});
+  const engine::Loss metrics = std::exchange(metrics_, {});
+  const model::Objective& objective = plan_.objective;
   const double step_seconds = seconds / steps;
   std::string overflows = skipped > 0 ? fmt::format("  {} skipped", skipped) : "";
   if (skipped > 0 && job_.train.precision == Precision::fp16)
     overflows += fmt::format(", loss scale {}", report.next_loss_scale);
-  log_.line("step {:>{}}/{}  loss {:7.4f}  lr {:.2e}  norm {:6.3f}  {}  {} left{}", row.step,
+  log_.line("step {:>{}}/{}  loss {:7.4f}{}  lr {:.2e}  norm {:6.3f}  {}  {} left{}", row.step,
             fmt::formatted_size("{}", job_.train.steps), job_.train.steps,
-            steps > skipped ? loss_sum / (steps - skipped) : row.loss, row.lr, row.grad_norm,
-            describe_speed(job_, report.batch * job_.model.sequence / step_seconds, flops_per_token_, peak_),
+            steps > skipped ? loss_sum / (steps - skipped) : row.loss,
+            objective.logs_each_step ? describe_metrics(objective, metrics, "  ") : "", row.lr, row.grad_norm,
+            describe_speed(job_, report.batch * job_.model.sequence / step_seconds,
+                           plan_.model.flops_per_token, peak_),
             format_duration(step_seconds * (job_.train.steps - row.step)), overflows);
   if (row.valid_loss) {
     log_.line("validation loss {:.4f}{} after step {}", *row.valid_loss,
-              row.valid_accuracy ? fmt::format(", accuracy {:.4f}", *row.valid_accuracy) : "", row.step);
+              describe_metrics(objective, row.validation, ", "), row.step);
   }
   if (report.test_loss) log_.line("test loss {:.4f} after step {}", *report.test_loss, row.step);
   first_ = false;

@@ -24,18 +24,19 @@ void print_opening(const Log& log, const Job& job, const plan::Plan& plan, const
 // and speed are means over the steps since the line before.
 class ProgressLog : public Observer {
  public:
-  ProgressLog(const Log& log, const Job& job, double flops_per_token, std::optional<double> peak)
-      : log_(log), job_(job), flops_per_token_(flops_per_token), peak_(peak) {}
+  ProgressLog(const Log& log, const Job& job, const plan::Plan& plan, std::optional<double> peak)
+      : log_(log), job_(job), plan_(plan), peak_(peak) {}
 
   void add(const StepReport& report) override;
 
  private:
   const Log& log_;
   const Job& job_;
-  double flops_per_token_;
+  const plan::Plan& plan_;
   std::optional<double> peak_;
   bool first_ = true;
   Interval interval_;
+  engine::Loss metrics_;  // of the same steps
 };
 
 void print_closing(const Log& log, const Job& job, const Summary& summary);

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
-#include <optional>
+#include <functional>
 #include <string_view>
 #include <vector>
 
@@ -14,6 +13,7 @@ namespace lockstep::model {
 struct Logits {
   Tensor values;  // [targets, this rank's classes]
   Range targets;
+  Vector<float> losses;  // [targets]
   Index first_class;
   const TensorParallel& parallel;
   Memory scratch;
@@ -23,26 +23,30 @@ struct Logits {
 // What a model learns: the fields that a batch needs for it, what it measures, and the gradient of the
 // logits.
 struct Objective {
-  static constexpr Index kMostMetrics = 4;
+  static constexpr Index kMostMetrics = 5;
   using FieldSizes = std::array<Index, kFields>;
 
   std::string_view noun;                  // what has a target, for the log to count
-  std::vector<std::string_view> metrics;  // each a mean over the targets; the first is the loss
+  std::vector<std::string_view> metrics;  // each a mean over the targets or the pairs; the first is the loss
   // The 32-bit words of each Field in one sample.
   FieldSizes (*fields)(const Settings& settings);
   Index (*scratch_bytes)(Index targets, int tensor_ranks);
-  // Fills in the targets' metrics, and replaces their logits with the gradient.
+  // Fills in the targets' losses and any other metrics of theirs, and replaces their logits with the
+  // gradient.
   void (*apply)(const Pass& pass, const Logits& logits);
+  // Only for a loss that is not the sum of those: once all are known, it fills in the metrics, and the
+  // weight that each target's gradient has.
+  std::function<void(const Pass& pass, Vector<const float> losses, Vector<float> weights)> weigh;
 
-  std::optional<Index> find_metric(std::string_view name) const {
-    const auto found = std::ranges::find(metrics, name);
-    return found == metrics.end() ? std::nullopt : std::optional(found - metrics.begin());
-  }
+  bool allows_dropout = true;
+  bool logs_each_step = false;  // the metrics after the loss, which are otherwise for validation alone
+  double harmless_loss = 0;     // a loss that rises no higher is no sign of trouble
 };
 
 namespace objectives {
 const Objective& next_token();
 const Objective& classification();
+Objective dpo(float beta);
 }  // namespace objectives
 
 }  // namespace lockstep::model

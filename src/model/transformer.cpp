@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "core/quantity.hpp"
-#include "model/layers/units.hpp"
+#include "model/layers/head.hpp"
 
 namespace lockstep::model {
 namespace {

@@ -27,8 +27,16 @@ enum class Field {
   first_visible,  // the first token of its sample that each attends to; may be empty if that is always 0
   pixels,         // fp32
   lengths,        // of each token's sequence, for a rotation that depends on it
+  pairs,          // the numbers of a sample's pairs, for the host
+
+  // The engine works these out for the whole micro-batch. With the first two it moves the targets that count
+  // to the front. They may be empty where all do.
+  token_of_target,  // -1 after those that count
+  target_of_token,  // -1 for a token without one
+  reply_ends,       // ops::Preferences has these two
+  reference,        // fp32
 };
-constexpr int kFields = 6;
+constexpr int kFields = static_cast<int>(Field::reference) + 1;
 
 struct MicroBatch {
   std::array<ops::TokenIds, kFields> fields;  // each [samples, its words]
@@ -36,6 +44,7 @@ struct MicroBatch {
   Index first_sample;                         // counted over the whole run
   bool training;                              // dropout is on
   float loss_gradient;                        // what the backward pass starts from, for each target
+  Index counted = 0;                          // the targets in Field::token_of_target
 
   ops::TokenIds operator[](Field field) const { return fields[static_cast<int>(field)]; }
   Vector<float> metric(Index number) const { return {metrics.row(number), metrics.cols}; }

@@ -90,6 +90,9 @@ class Kernels {
   virtual void summarise_logits(const LogitPart& part, Vector<LogitSummary> summaries) const = 0;
   virtual void finish_cross_entropy(const LogitPart& part, Matrix<const LogitSummary> of_all_parts,
                                     float scale, Vector<float> losses) const = 0;
+  virtual void compare_replies(const Preferences& pairs) const = 0;
+  // Row t of x times factors[t].
+  virtual void scale_rows(Vector<const float> factors, Tensor x) const = 0;
   // hits[t] = 1 if targets[t] is the first of the largest logits in row t, and else 0.
   virtual void mark_hits(ConstTensor logits, TokenIds targets, Vector<float> hits) const = 0;
 

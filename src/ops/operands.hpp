@@ -243,6 +243,20 @@ struct CachedAttention {
   float score_scale() const { return scoring.scale_for(shape.head_size); }
 };
 
+// DPO's loss, from the cross-entropies of a micro-batch's targets. The replies lie end to end among those,
+// each chosen one before its rejected one.
+//   margin = beta ((chosen - its reference) - (rejected - its reference))    loss = -log sigmoid(margin)
+struct Preferences {
+  enum Metric : std::uint8_t { kLoss, kMargin, kAccuracy, kChosenLogp, kRejectedLogp };
+
+  Vector<const std::int32_t> reply_ends;  // [pairs, 2]
+  Vector<const float> reference;          // [pairs, 2]: the replies' log-probabilities
+  float beta;
+  Vector<const float> losses;  // [targets]
+  Vector<float> weights;  // [targets]: the loss's derivative by each of those, and 0 after the last reply
+  Matrix<float> metrics;  // [Metric, pairs]
+};
+
 // The loss over a vocabulary that is divided among ranks.
 
 // All that the loss needs to know of some of a token's logits.

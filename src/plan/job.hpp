@@ -14,6 +14,7 @@
 namespace lockstep {
 
 enum class Recompute { none, full };
+enum class ObjectiveKind { next_token, dpo };
 
 // The global batch grows from `start` in equal increments, over `samples` samples.
 struct Rampup {
@@ -24,6 +25,7 @@ struct Rampup {
 
 // [train]
 struct TrainSettings {
+  ObjectiveKind objective{};  // of a language model
   Index steps{};
   std::optional<double> epochs;  // `steps` follows this or `samples`, if either is given
   std::optional<Index> samples;
@@ -41,6 +43,11 @@ struct TrainSettings {
   bool is_finished(Index steps_done, Index tokens_done) const {
     return steps_done >= steps || (tokens && tokens_done >= *tokens);
   }
+};
+
+// [dpo]
+struct DpoSettings {
+  double beta = 1;
 };
 
 // [parallel]. The ranks that are left over are data-parallel.
@@ -86,6 +93,7 @@ struct Job {
   std::string model_from;  // empty: start from random weights
   data::Settings data;
   TrainSettings train;
+  DpoSettings dpo;
   optim::Settings optimizer;
   zero::Settings zero;
   Parallel parallel;

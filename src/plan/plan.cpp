@@ -12,10 +12,16 @@
 namespace lockstep::plan {
 namespace {
 
-model::Model model_of(const Job& job, const comm::ProcessGroup& tensor, ops::Target target) {
+model::Objective objective_of(const Job& job) {
+  if (job.train.objective != ObjectiveKind::dpo) return *job.model.family->objective;
+  return model::objectives::dpo(static_cast<float>(job.dpo.beta));
+}
+
+model::Model model_of(const Job& job, const comm::ProcessGroup& tensor, ops::Target target,
+                      const model::Objective& objective) {
   model::Model model = model::make_model(
       job.model, {job.train.micro_batch, job.train.precision, random_key(job, "dropout"), tensor,
-                  /*only_decodes=*/false, target});
+                  /*only_decodes=*/false, target, &objective});
   for (Index id = 0; id < model.parameters.count(); ++id) {
     model::Parameter& parameter = model.parameters[id];
     if (job.only_evaluates) parameter.trained = false;
@@ -28,8 +34,7 @@ model::Model model_of(const Job& job, const comm::ProcessGroup& tensor, ops::Tar
 
 }  // namespace
 
-Index bytes_per_sample(const model::Settings& model) {
-  const model::Objective& objective = *model.family->objective;
+Index bytes_per_sample(const model::Objective& objective, const model::Settings& model) {
   const model::Objective::FieldSizes fields = objective.fields(model);
   const Index words =
       std::accumulate(fields.begin(), fields.end(), std::ssize(objective.metrics) * model.sequence);
@@ -53,13 +58,14 @@ comm::Mesh mesh_of(const Job& job, int ranks) {
 
 Plan::Plan(const Job& job, const comm::Topology& all_ranks, int rank, ops::Target on)
     : target(on),
+      objective(objective_of(job)),
       topology(all_ranks),
       mesh(mesh_of(job, topology.ranks())),
       tensor(mesh.tensor_group(topology, rank)),
       batch_plan{job.train.global_batch / job.train.micro_batch, mesh.data},
       tokens_per_micro_batch(job.train.micro_batch * job.model.sequence),
-      batch_bytes(batch_plan.rounds() * job.train.micro_batch * bytes_per_sample(job.model)),
-      model(model_of(job, tensor, target)),
+      batch_bytes(batch_plan.rounds() * job.train.micro_batch * bytes_per_sample(objective, job.model)),
+      model(model_of(job, tensor, target, objective)),
       stage(take_stage(model, job.train.recompute, mesh, topology, rank)),
       sharding(model.parameters, job.zero, job.train.precision, optim::footprint(job.optimizer),
                {mesh.data_group(topology, rank), batch_plan.rounds(), mesh.splits_model()}, target),

@@ -39,7 +39,7 @@ struct MemoryUse {
 };
 
 // All that goes in and comes out, on the host and on the device.
-Index bytes_per_sample(const model::Settings& model);
+Index bytes_per_sample(const model::Objective& objective, const model::Settings& model);
 
 // Throws if the job's tensor and pipeline sizes do not divide `ranks`.
 comm::Mesh mesh_of(const Job& job, int ranks);
@@ -64,6 +64,7 @@ struct Plan {
   Index base_bytes() const;
 
   ops::Target target;
+  model::Objective objective;
   comm::Topology topology;  // of all the job's ranks
   comm::Mesh mesh;
   comm::ProcessGroup tensor;

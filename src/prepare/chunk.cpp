@@ -8,12 +8,14 @@
 
 #include "core/error.hpp"
 #include "core/quantity.hpp"
+#include "prepare/pairs.hpp"
 #include "prepare/preview.hpp"
 
 namespace lockstep::prepare {
 namespace {
 
 using Of = EncodedChunk::Boundary::Of;
+using records::Kind;
 
 // Takes what comes before `end`, and that.
 std::string_view take_until(std::string_view& text, char end) {
@@ -82,10 +84,11 @@ class Encoding {
 
   void add_plain_text() try {
     if (!chunk_.problem.empty()) return fail(chunk_.problem);
-    if (encoder_.kind == records::Kind::chats && !chunk_.text.empty()) {
+    if (encoder_.kind != Kind::documents && !chunk_.text.empty()) {
       return fail(
-          "plain text cannot join chats in one dataset; prepare it on its own, or give --format if it holds "
-          "records");
+          fmt::format("plain text cannot join {} in one dataset; prepare it on its own, or give --format if "
+                      "it holds records",
+                      are_pairs(encoder_.kind) ? "pairs" : "chats"));
     }
     if (chunk_.place.first && !chunk_.text.empty()) begin_text();
     tokenizer_.encode(chunk_.text, encoded_.ids, /*continues=*/!chunk_.place.first);
@@ -112,20 +115,38 @@ class Encoding {
     encoded_.ids.insert(encoded_.ids.end(), chat.ids.begin(), chat.ids.end());
     encoded_.mask.insert(encoded_.mask.end(), chat.is_response.begin(), chat.is_response.end());
     findings_.response_tokens += std::ranges::count(chat.is_response, 1);
-    ++findings_.examples_by_length[std::ssize(chat.ids)];
     for (const std::string& note : chat.notes) ++findings_.notes[note];
   }
 
+  void add_pair(const std::array<text::Chat, 2>& pair) {
+    add_chat(pair[0]);
+    add_boundary(Of::entry);
+    add_chat(pair[1]);
+  }
+
+  void add_record(records::Record& record) {
+    records::ColumnUse& use = findings_.columns;
+    switch (encoder_.kind) {
+      case Kind::documents: return add_document(record.texts(use));
+      case Kind::chats:
+        return add_chat(tokenizer_.encode_chat(record.conversation(use), /*open_reply=*/false));
+      case Kind::text_pairs: return add_pair(encode_pair(tokenizer_, record.text_pair(use)));
+      case Kind::chat_pairs: return add_pair(encode_pair(tokenizer_, record.chat_pair(use)));
+    }
+  }
+
+  std::string preview_of(Range tokens) const {
+    const std::span<const std::uint8_t> mask = encoded_.mask;
+    return preview(tokenizer_, std::span(encoded_.ids).subspan(tokens.begin, tokens.size()),
+                   mask.empty() ? mask : mask.subspan(tokens.begin));
+  }
+
   void add_row(std::string_view row) {
-    const std::size_t first_id = encoded_.ids.size();
+    const Index first_id = std::ssize(encoded_.ids);
     const std::size_t first_boundary = encoded_.boundaries.size();
     try {
       records::Record record(row, encoder_.settings.columns, unread_columns_);
-      if (encoder_.kind == records::Kind::chats) {
-        add_chat(tokenizer_.encode_chat(record.conversation(findings_.columns), /*open_reply=*/false));
-      } else {
-        add_document(record.texts(findings_.columns));
-      }
+      add_record(record);
       add_boundary(Of::document);
       ++findings_.shapes[std::string(record.shape())];
       for (const std::string_view note : record.notes()) ++findings_.notes[std::string(note)];
@@ -139,10 +160,12 @@ class Encoding {
       return fail(fmt::format("the memory is too small for this record of {}; ask for more, or shorten it",
                               format_bytes(std::ssize(row))));
     }
+    const Index end = std::ssize(encoded_.ids);
+    if (encoder_.kind != Kind::documents) ++findings_.examples_by_length[end - first_id];
     if (!encoder_.shows_example || !findings_.first_example.text.empty()) return;
-    const std::span<const std::uint8_t> mask = encoded_.mask;
-    findings_.first_example = remark(preview(tokenizer_, std::span(encoded_.ids).subspan(first_id),
-                                             mask.subspan(std::min(first_id, mask.size()))));
+    const Index middle = are_pairs(encoder_.kind) ? encoded_.boundaries[first_boundary].tokens : end;
+    findings_.first_example = remark(preview_of({first_id, middle}) +
+                                     (middle < end ? "\nis preferred to\n" + preview_of({middle, end}) : ""));
   }
 
   const ChunkEncoder& encoder_;

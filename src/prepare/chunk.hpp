@@ -42,7 +42,7 @@ struct EncodedChunk {
   };
 
   std::vector<std::int32_t> ids;
-  std::vector<std::uint8_t> mask;  // for chats
+  std::vector<std::uint8_t> mask;  // for chats and pairs
   std::vector<Boundary> boundaries;
   std::string error;  // with its place
 

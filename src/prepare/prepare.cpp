@@ -81,7 +81,7 @@ class Preparer {
     const Group own = own_among(groups);
     const comm::Communicator group = ranks_.split(static_cast<int>(own.ranks.begin));
     ChunkExchange exchange(group, settings_.threads);
-    writer.begin(group.is_root(), kind_ == records::Kind::chats);
+    writer.begin(group.is_root(), kind_ != records::Kind::documents, are_pairs(kind_));
     if (group.is_root()) {
       part_ = &writer.part();
       if (groups.size() > 1) begin_reading(own.files);
@@ -126,7 +126,6 @@ class Preparer {
   void choose_kind() {
     constexpr std::size_t kMostSearched = 256;  // chunks
     std::optional<records::Kind> kind;
-    if (settings_.are_chats) kind = records::Kind::chats;
     ranks_.on_root("rank 0 to read the first record", [&] {
       begin_reading({0, std::ssize(inputs_.paths())});
       for (std::size_t seen = 0; !kind && seen < kMostSearched; ++seen) {
@@ -135,8 +134,11 @@ class Preparer {
         kind = kind_of(unencoded_.back(), settings_.columns);
       }
     });
-    if (ranks_.max(kind == records::Kind::chats ? 1 : 0, "the kind of data") == 0) return;
-    kind_ = records::Kind::chats;
+    using enum records::Kind;
+    kind_ = static_cast<records::Kind>(
+        ranks_.max(static_cast<Index>(kind.value_or(documents)), "the kind of data"));
+    if (settings_.are_chats) kind_ = are_pairs(kind_) ? chat_pairs : chats;
+    if (kind_ == documents || kind_ == text_pairs) return;
     ranks_.agree("the others to read the chat template", [&] {
       if (!tokenizer_->has_chat_template()) templated_ = tokenizer_->with_usual_chat_template();
       // A template that is refused is not the fault of the first record.
@@ -204,16 +206,16 @@ class Preparer {
 
   void write(const EncodedChunk& chunk) {
     if (!chunk.error.empty()) throw InputError(chunk.error);
-    const bool are_chats = kind_ == records::Kind::chats;
+    const bool are_examples = kind_ != records::Kind::documents;
     const std::span ids = chunk.ids;
     Index done = 0;
     for (const auto& [tokens, of] : chunk.boundaries) {
       part_->append(ids.subspan(done, tokens - done));
       done = tokens;
-      // A chat's template has ended it already.
+      // An example has its ending already.
       if (of == EncodedChunk::Boundary::Of::entry) {
         part_->end_entry();
-      } else if (!part_->end_document(/*with_id=*/settings_.end_of_document && !are_chats)) {
+      } else if (!part_->end_document(/*with_id=*/settings_.end_of_document && !are_examples)) {
         if (settings_.keep_empty) {
           part_->add_empty_document();
         } else {
@@ -222,7 +224,7 @@ class Preparer {
       }
     }
     part_->append(ids.subspan(done));
-    if (are_chats) part_->append_mask(chunk.mask);
+    if (are_examples) part_->append_mask(chunk.mask);
   }
 
   void finish_part() {

@@ -28,9 +28,9 @@ struct Prepared {
   bool got_a_template = false;        // the tokenizer, which had none
 };
 
-// Collective. Writes the inputs' documents or chats, in order, as a dataset. Only rank 0 must see the files,
-// and only its result is whole; it calls `show_progress` often. If it throws, an earlier dataset of that name
-// is as it was.
+// Collective. Writes the inputs' documents, chats or pairs, in order, as a dataset. Only rank 0 must see the
+// files, and only its result is whole; it calls `show_progress` often. If it throws, an earlier dataset of
+// that name is as it was.
 Prepared prepare(const Settings& settings, const comm::Communicator& ranks,
                  const ShowProgress& show_progress = {});
 

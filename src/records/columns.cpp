@@ -28,6 +28,8 @@ const std::array<std::vector<std::string>, kFields> kUsualColumns = {{
     {"context"},
     {"reasoning", "reasoning_content", "thinking"},
     {"response", "completion", "output"},
+    {"chosen"},
+    {"rejected"},
     {"tools", "functions"},
     {"documents"},
     {"chat_template_kwargs"},

@@ -24,6 +24,8 @@ enum class Field {
   context,
   reasoning,
   response,
+  chosen,
+  rejected,
   tools,
   documents,
   chat_template_kwargs,

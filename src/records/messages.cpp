@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <boost/algorithm/string.hpp>
+#include <cstring>
 #include <string_view>
 #include <utility>
 
@@ -151,6 +152,29 @@ std::optional<bool> weight_of(Fields& message) {
 }
 
 }  // namespace
+
+bool holds_messages(const ordered_json& value) {
+  if (!value.is_string()) return value.is_structured();
+  const auto& text = value.get_ref<const std::string&>();
+  if (text.starts_with("[{'role': ") || text.starts_with("[{'content': ")) return true;
+  if (!text.starts_with("[{") || !text.ends_with("}]")) return false;
+  try {
+    const ordered_json list = text::parse_record(text).value;
+    return std::all_of(list.begin(), list.end(), [](const ordered_json& item) {
+      return item.contains("role") && (item.contains("content") || item.contains("tool_calls"));
+    });
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+bool mentions(const ordered_json& messages, const std::string& text) {
+  const std::string bare = boost::trim_copy(text);
+  return std::any_of(messages.begin(), messages.end(), [&](const ordered_json& message) {
+    const auto& content = message["content"].get_ref<const std::string&>();
+    return ::memmem(content.data(), content.size(), bare.data(), bare.size()) != nullptr;  // in linear time
+  });
+}
 
 void ConversationBuilder::add(std::string_view role, std::string content, bool is_learned) {
   conversation_.messages.push_back(text::message_of(std::string(role), std::move(content)));

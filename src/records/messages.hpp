@@ -8,6 +8,12 @@
 
 namespace lockstep::records {
 
+// Whether a column holds messages. A table has them as a string, where an ordinary prompt may begin with a
+// bracket too.
+bool holds_messages(const nlohmann::ordered_json& value);
+// Whether one of the messages has this text. Many datasets repeat a message in a column of its own.
+bool mentions(const nlohmann::ordered_json& messages, const std::string& text);
+
 // Puts together a conversation in transformers' form, from messages as OpenAI, ShareGPT and their kin write
 // them. Errors are InputError, to which the caller adds the place.
 class ConversationBuilder {

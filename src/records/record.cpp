@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <boost/algorithm/string/trim.hpp>
-#include <cstring>
 #include <utility>
 
 #include "core/error.hpp"
@@ -15,31 +14,6 @@ namespace lockstep::records {
 namespace {
 
 using nlohmann::ordered_json;
-
-// A table has it as a string, where an ordinary prompt may begin with a bracket too.
-bool holds_messages(const ordered_json& value) {
-  if (!value.is_string()) return value.is_structured();
-  const auto& text = value.get_ref<const std::string&>();
-  if (text.starts_with("[{'role': ") || text.starts_with("[{'content': ")) return true;
-  if (!text.starts_with("[{") || !text.ends_with("}]")) return false;
-  try {
-    const ordered_json list = text::parse_record(text).value;
-    return std::all_of(list.begin(), list.end(), [](const ordered_json& item) {
-      return item.contains("role") && (item.contains("content") || item.contains("tool_calls"));
-    });
-  } catch (const InputError&) {
-    return false;
-  }
-}
-
-// Many datasets repeat a message in a column of its own.
-bool is_among(const ordered_json& messages, const std::string& text) {
-  const std::string bare = boost::trim_copy(text);
-  return std::any_of(messages.begin(), messages.end(), [&](const ordered_json& message) {
-    const auto& content = message["content"].get_ref<const std::string&>();
-    return ::memmem(content.data(), content.size(), bare.data(), bare.size()) != nullptr;  // in linear time
-  });
-}
 
 // A preference set's `chosen` may be the whole chat, prompt included.
 void add_reply(ConversationBuilder& builder, const Fields::Cell& response) {
@@ -105,15 +79,20 @@ std::optional<Kind> Record::kind() const {
   const bool has_prompt = prompt || fields_.peek(Field::input);
   if (has_list || (has_prompt && fields_.peek(Field::response))) return Kind::chats;
   if (has_text) return Kind::documents;
+  if (const auto chosen = fields_.peek(Field::chosen); chosen && fields_.peek(Field::rejected)) {
+    const bool has_messages = holds_messages(chosen->value) || (prompt && holds_messages(prompt->value));
+    return has_messages ? Kind::chat_pairs : Kind::text_pairs;
+  }
   if (messages || prompt || fields_.peek(Field::response)) return Kind::chats;
   return std::nullopt;
 }
 
 void Record::refuse_shape(std::string_view lacking) const {
-  throw ShapeError(
-      fmt::format("the record has no {} (it has {}); name the columns of an example with --columns "
-                  "prompt=NAME,response=NAME or messages=NAME, or that of a document with --json-key NAME",
-                  lacking, fields_.list()));
+  throw ShapeError(fmt::format(
+      "the record has no {} (it has {}); name the columns of an example with --columns "
+      "prompt=NAME,response=NAME or messages=NAME, those of a pair with chosen=NAME,rejected=NAME, "
+      "or that of a document with --json-key NAME",
+      lacking, fields_.list()));
 }
 
 std::vector<std::string> Record::texts(ColumnUse& use) {
@@ -160,24 +139,25 @@ void Record::check_label() {
   }
 }
 
-// A prompt in one or more columns, and its response.
-void Record::add_exchange(ConversationBuilder& builder) {
-  const std::optional<Fields::Cell> prompt = fields_.take(Field::prompt);
-  const std::optional<Fields::Cell> response = fields_.peek(Field::response);
-  if (const auto messages = fields_.peek(Field::messages); messages && !prompt)
-    throw InputError(in_quotes(messages->column) + " is empty, so there is nothing to learn; add messages");
-  if (!prompt && !fields_.peek(Field::input)) refuse_shape(R"("messages" or "prompt")");
-  if (!response) refuse_shape(R"("response")");
-  if (const auto column = fields_.find_untaken({"question", "query", "passage", "choices", "options"});
-      column && !columns_.is_known(*column)) {
-    throw InputError(
-        fmt::format("{0} may be part of the prompt; add it with --columns context={1}, or leave it out with "
-                    "--columns {1}=",
-                    in_quotes(*column), *column));
-  }
-  shape_ = "prompt and response";
-  if (prompt && prompt->column == "instruction") shape_ = response->column == "response" ? "Dolly" : "Alpaca";
+void Record::check_prompt_columns() const {
+  const auto column = fields_.find_untaken({"question", "query", "passage", "choices", "options"});
+  if (!column || columns_.is_known(*column)) return;
+  throw InputError(fmt::format(
+      "{0} may be part of the prompt; add it with --columns {2}={1}, or leave it out with --columns {1}=",
+      in_quotes(*column), *column,
+      fields_.peek(Field::prompt) || fields_.peek(Field::input) ? "context" : "prompt"));
+}
 
+void Record::check_media() const {
+  if (const auto media = fields_.find_untaken({"image", "images", "audio", "audios", "video", "videos"})) {
+    throw InputError(fmt::format(
+        "the example has {}, but only text is read; do without it with --columns {}=", in_quotes(*media),
+        *media));
+  }
+}
+
+// In one or more columns, after the turns before it.
+void Record::add_prompt(ConversationBuilder& builder, const std::optional<Fields::Cell>& prompt) {
   if (const auto history = fields_.take_filled(Field::history))
     builder.add_messages(*history, /*are_learned=*/true);
   if (prompt && holds_messages(prompt->value)) return builder.add_messages(*prompt, /*are_learned=*/false);
@@ -190,13 +170,27 @@ void Record::add_exchange(ConversationBuilder& builder) {
   builder.add("user", std::move(text));
 }
 
+// A prompt that has a response.
+void Record::add_exchange(ConversationBuilder& builder) {
+  const std::optional<Fields::Cell> prompt = fields_.take(Field::prompt);
+  const std::optional<Fields::Cell> response = fields_.peek(Field::response);
+  if (const auto messages = fields_.peek(Field::messages); messages && !prompt)
+    throw InputError(in_quotes(messages->column) + " is empty, so there is nothing to learn; add messages");
+  if (!prompt && !fields_.peek(Field::input)) refuse_shape(R"("messages" or "prompt")");
+  if (!response) refuse_shape(R"("response")");
+  check_prompt_columns();
+  shape_ = "prompt and response";
+  if (prompt && prompt->column == "instruction") shape_ = response->column == "response" ? "Dolly" : "Alpaca";
+  add_prompt(builder, prompt);
+}
+
 // Nothing says where among the messages these would belong.
 void Record::check_beside_messages(ConversationBuilder& builder) {
   for (const Field field : {Field::history, Field::prompt, Field::input, Field::context}) {
     const std::optional<Fields::Cell> cell = fields_.take_filled(field);
     if (!cell) continue;
     const ordered_json& messages = builder.conversation().messages;
-    if (cell->value.is_string() && is_among(messages, cell->text())) continue;
+    if (cell->value.is_string() && mentions(messages, cell->text())) continue;
     if (cell->value.is_array()) {
       ColumnUse ignored;
       ConversationBuilder repeated(columns_, ignored);
@@ -255,7 +249,7 @@ text::Conversation Record::conversation(ColumnUse& use) {
     const std::string reasoning = cell->value.is_string() ? cell->text() : "";
     if (reasoning.empty() || reasoning == "on" || reasoning == "off") {
       fields_.put_back(*cell);
-    } else if (!is_among(chat.messages, reasoning)) {
+    } else if (!mentions(chat.messages, reasoning)) {
       if (!ends_with_a_reply() || chat.messages.back().value("reasoning_content", reasoning) != reasoning) {
         throw InputError(
             fmt::format("{} belongs to no reply without reasoning; move it into its message, or leave it out "
@@ -267,11 +261,9 @@ text::Conversation Record::conversation(ColumnUse& use) {
   }
   builder.take_variables(fields_);
 
-  if (const auto media = fields_.find_untaken({"image", "images", "audio", "audios", "video", "videos"})) {
-    throw InputError(fmt::format(
-        "the example has {}, but only text is read; do without it with --columns {}=", in_quotes(*media),
-        *media));
-  }
+  check_media();
+  if (fields_.peek(Field::chosen) && fields_.peek(Field::rejected))
+    notes_.emplace_back("a chat is read and not the pair beside it; --columns COLUMN= leaves the chat out");
   if (std::ranges::count(chat.is_learned, true) == 0)
     throw InputError("it has no reply that counts, so there is nothing to learn; add one");
   bool has_empty_prompt = false;

@@ -24,7 +24,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Retention, keep, milestones, timed, healthy, 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DirectoryHistory, retention, save_seconds, save_ranks, monitor_csv_dir,
                                    monitor_csv_folder, monitor_owner)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(History, data, planned_steps, paced_from, paced_as, spent_permissions,
-                                   loss, directory)
+                                   loss, reference, directory)
 
 namespace {
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -76,6 +77,7 @@ struct History {
   double paced_as = 0;
   std::vector<std::string> spent_permissions;  // of a run.allow_changes that stands in the parameter file
   LossRecord loss;
+  std::uint64_t reference = 0;  // with DPO, the checksum of the run's kReferenceFile
   DirectoryHistory directory;
 
   bool operator==(const History&) const = default;

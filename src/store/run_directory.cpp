@@ -86,7 +86,8 @@ void create_writable(const std::filesystem::path& directory) {
 
 // A run would replace such a file, or hide the model that it belongs to.
 void refuse_others_files(const std::filesystem::path& directory) {
-  constexpr std::array<std::string_view, 8> kNames = {kHungFile,
+  constexpr std::array<std::string_view, 9> kNames = {kHungFile,
+                                                      kReferenceFile,
                                                       kInputFile,
                                                       kMetricsFile,
                                                       kAttemptsFile,

@@ -17,6 +17,7 @@ constexpr std::string_view kInputFile = "input.ini";
 constexpr std::string_view kLatestFile = "latest";
 constexpr std::string_view kLockFile = "lock";
 constexpr std::string_view kMetricsFile = "metrics.csv";
+constexpr std::string_view kReferenceFile = "reference.logp";
 constexpr std::string_view kStatusFile = "status";
 constexpr std::string_view kStopFile = "STOP";
 constexpr std::string_view kSummaryFile = "summary.json";

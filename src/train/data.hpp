@@ -26,9 +26,10 @@ struct HeldOut {
 struct Data {
   std::shared_ptr<const data::Blend> training;
   HeldOut validation, test;
-  Index image_bytes = 0;           // which each node holds once
-  std::string description;         // the lines of the opening log
-  std::vector<std::string> notes;  // for the log
+  std::vector<data::PairSet> pairs;  // for DPO
+  Index image_bytes = 0;             // which each node holds once
+  std::string description;           // the lines of the opening log
+  std::vector<std::string> notes;    // for the log
 };
 
 // A run's data of any kind, in two stages, since its order depends on the checkpoint. Making and destroying

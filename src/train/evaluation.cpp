@@ -15,6 +15,7 @@ constexpr Index kRounds = 8;
 
 Job job_of(const Evaluation& evaluation, int ranks, bool sharded) {
   Job job{.model = evaluation.model, .only_evaluates = true};
+  job.train.objective = evaluation.objective;
   job.train.precision = evaluation.precision;
   job.train.micro_batch = evaluation.micro_batch;
   job.train.global_batch = evaluation.micro_batch * ranks * kRounds;

@@ -11,6 +11,7 @@ namespace lockstep::train {
 // What `lockstep eval` is asked.
 struct Evaluation {
   model::Settings model;
+  ObjectiveKind objective{};  // DPO has a beta of 1 and no reference here
   Precision precision{};
   Index micro_batch = 1;
   bool shard_weights = false;  // also where each rank has room for all of them

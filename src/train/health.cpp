@@ -28,7 +28,7 @@ double highest_sound_mean(const store::LossRecord& record) {
 
 }  // namespace
 
-void add_loss(store::LossRecord& record, double loss) {
+void add_loss(store::LossRecord& record, double loss, double harmless) {
   ++record.steps;
   record.skipped_in_a_row = 0;
   const auto window = static_cast<double>(std::min(record.steps, kRecentSteps));
@@ -37,13 +37,14 @@ void add_loss(store::LossRecord& record, double loss) {
   record.last = loss;
   if (record.steps == 1 || allowing_for_noise(record.recent, record.steps) <
                                allowing_for_noise(record.lowest, record.lowest_steps)) {
-    record.lowest = record.recent;
+    record.lowest = std::max(record.recent, harmless);
     record.lowest_steps = record.steps;
     record.jitter_at_lowest = record.jitter;
   }
 }
 
-// Overfitting raises it too, but not past 13, which is worse than a guess among 400,000 tokens.
+// Overfitting raises it too, but not past 13, which is worse than a guess among 400,000 tokens, and in
+// DPO means odds of as many to one for the rejected reply.
 void add_validation(store::LossRecord& record, double loss) {
   record.validation_is_lost = !(loss <= 2 * std::max(record.recent, 6.0) + 1);
 }

@@ -24,7 +24,8 @@ enum class Health {
   diverged  // a run that ends so has failed
 };
 
-void add_loss(store::LossRecord& record, double loss);
+// A rise counts from `harmless` at the least.
+void add_loss(store::LossRecord& record, double loss, double harmless = 0);
 void add_validation(store::LossRecord& record, double loss);
 // For other data, whose loss has another level. A run that is not sound stays so.
 void forget_level(store::LossRecord& record, Precision precision);

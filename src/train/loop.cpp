@@ -122,6 +122,7 @@ logging::StepReport TrainingLoop::train_one_step() {
                                 .loss_scale = scale,
                                 .seconds = seconds,
                                 .tokens_per_s = tokens / seconds,
+                                .training = gradient.metrics,
                                 .skipped = !applied};
   engine::PhaseSeconds phases = clock.seconds();
   std::ranges::transform(phases, phases_before, phases.begin(), std::minus());
@@ -154,7 +155,7 @@ bool TrainingLoop::accept(const engine::Gradient& gradient) {
   store::LossRecord& record = position_.history.loss;
   if (std::isfinite(gradient.loss) && std::isfinite(gradient.norm)) {
     loss_scale_.after_clean_step();
-    add_loss(record, gradient.loss);
+    add_loss(record, gradient.loss, plan.objective.harmless_loss);
     return true;
   }
   ++record.skipped_in_a_row;
@@ -213,7 +214,7 @@ TrainingLoop::Evaluations TrainingLoop::plan_evaluations() const {
 void TrainingLoop::check_samples(const Evaluations& planned) const {
   if (planned.periodic.empty() && planned.closing.empty() && planned.test.empty()) return;
   ranks.agree("the others to read their samples", [&] {
-    const auto sizes = job.model.family->objective->fields(job.model);
+    const auto sizes = plan.objective.fields(job.model);
     std::vector<std::int32_t> words(std::accumulate(sizes.begin(), sizes.end(), Index{0}));
     const auto read_share = [&](const HeldOut& set, Range samples) {
       const Range mine = share_of(samples.size(), ranks.size(), ranks.rank());
@@ -228,9 +229,7 @@ void TrainingLoop::check_samples(const Evaluations& planned) const {
 
 void TrainingLoop::evaluate(logging::StepReport& report, const Evaluations& planned) {
   const HeldOut& validation = data.validation;
-  const auto validate = [&](Range samples) {
-    return loss_over(validation, samples, &report.row.valid_accuracy);
-  };
+  const auto validate = [&](Range samples) { return loss_over(validation, samples, &report.row.validation); };
   if (!planned.periodic.empty()) report.validation_loss = validate(planned.periodic);
   // The closing one does not move the counter, so that an extended run validates as one that never ended.
   if (!validation.size) position_.validation_samples += planned.periodic.size();
@@ -247,8 +246,7 @@ void TrainingLoop::evaluate(logging::StepReport& report, const Evaluations& plan
 }
 
 // Nothing if the samples have no targets.
-std::optional<float> TrainingLoop::loss_over(const HeldOut& set, Range samples,
-                                             std::optional<double>* accuracy) {
+std::optional<float> TrainingLoop::loss_over(const HeldOut& set, Range samples, engine::Loss* metrics) {
   const Stopwatch watch;
   const engine::Loss loss = engine.evaluate(set.read, samples);
   longest_validation_ = std::max(longest_validation_, watch.seconds());
@@ -257,8 +255,7 @@ std::optional<float> TrainingLoop::loss_over(const HeldOut& set, Range samples,
                 position_.step);
     return std::nullopt;
   }
-  const std::optional<Index> metric = job.model.family->objective->find_metric("accuracy");
-  if (accuracy != nullptr && metric) *accuracy = loss.mean(*metric);
+  if (metrics != nullptr) *metrics = loss;
   return static_cast<float>(loss.mean());
 }
 

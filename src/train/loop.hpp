@@ -59,8 +59,7 @@ class TrainingLoop : private LoopContext {
   Evaluations plan_evaluations() const;
   void check_samples(const Evaluations& planned) const;
   void evaluate(logging::StepReport& report, const Evaluations& planned);
-  std::optional<float> loss_over(const HeldOut& set, Range samples,
-                                 std::optional<double>* accuracy = nullptr);
+  std::optional<float> loss_over(const HeldOut& set, Range samples, engine::Loss* metrics = nullptr);
   batch::Durations durations(const logging::MetricsRow& row, bool is_about_to_save) const;
   void begin_save(bool is_timed);
   void note_save(std::optional<double> seconds);

@@ -179,6 +179,9 @@ void run(const comm::Communicator& ranks, const plan::Machine& machine, const Da
       log.line("An earlier job here left no checkpoint, so the run starts again; its records are in {}",
                folder->string());
   }
+  if (const auto stop =
+          start.reference.complete({job, *engine, stop_rules, directory, log}, position.history))
+    return close(directory, job, stop, position, log);
   logging::Recorder recorder(ranks, directory, log, job, plan, machine, position);
   directory.write_input(position.input);
   directory.set_status(store::Status::running);

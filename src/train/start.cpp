@@ -138,7 +138,8 @@ Start settle_start(const comm::Communicator& ranks, const plan::Machine& machine
 
   Data data = source.open(input.job.train, machine.node(), spare_bytes, header);
   notes.insert(notes.begin(), data.notes.begin(), data.notes.end());
-  return {std::move(input.job), std::move(header), std::move(data), std::move(notes)};
+  Reference reference(ranks, std::move(data.pairs), asked.run, resumed);
+  return {std::move(input.job), std::move(header), std::move(data), std::move(reference), std::move(notes)};
 }
 
 }  // namespace lockstep::train

@@ -9,6 +9,7 @@
 #include "plan/job.hpp"
 #include "store/checkpoint_header.hpp"
 #include "store/checkpoints.hpp"
+#include "train/reference.hpp"
 #include "train/run.hpp"
 
 namespace lockstep::train {
@@ -18,6 +19,7 @@ struct Start {
   Job job;                         // with the length that follows from that past
   store::CheckpointHeader header;  // where the run stands, as this job's checkpoints will describe it
   Data data;
+  Reference reference;
   std::vector<std::string> notes;
 };
 

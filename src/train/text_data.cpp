@@ -50,12 +50,31 @@ TextSource::TextSource(const comm::Communicator& ranks, const Job& job, data::Co
         fmt::format("is beyond the vocabulary of {}; give the id that ends the data's documents",
                     job.model.vocabulary));
   }
+  check_objective();
   check_training();
   for (const std::string& warning : corpus_.warnings()) log.warning("{}", warning);
   if (job.train.eval_every == 0) return;
   const bool megatron = job.data.order == data::Order::megatron;
   if (!corpus_.is_divided() || job.data.split[1] > 0) survey_held_out(Split::validation);
   if (!corpus_.is_divided() || (megatron && job.data.split[2] > 0)) survey_held_out(Split::test);
+}
+
+void TextSource::check_objective() const {
+  const bool needs_pairs = job_.train.objective == ObjectiveKind::dpo;
+  for (const Split split : data::kSplits) {
+    for (const data::Part& part : corpus_.parts(split)) {
+      if (part.dataset->has_pairs() == needs_pairs) continue;
+      throw SettingError(
+          "train.objective",
+          needs_pairs
+              ? fmt::format("needs pairs, and {} of {} has none; prepare records with a chosen and a "
+                            "rejected reply, or use next-token",
+                            part.prefix, corpus_.key(split))
+              : fmt::format("would learn the rejected replies of {} too; use dpo, or prepare the chosen "
+                            "ones alone, with --columns response=chosen",
+                            part.prefix));
+    }
+  }
 }
 
 // Or the first, where each has a few tokens.
@@ -178,9 +197,11 @@ std::string TextSource::describe(const data::Position& end) const {
         part.epoch > 0 ? 1.0 * part.samples / part.epoch : 1.0 * part.samples * job_.model.sequence / tokens);
   }
   if (const data::Packing packing = data::total_of(counts(Split::train)).packing; packing.samples > 0) {
-    lines += fmt::format("\n         {} packed into {}, which are {:.1f}% full",
-                         counted(packing.examples, "example"), counted(packing.samples, "sample"),
-                         100.0 * packing.positions / (packing.samples * job_.model.sequence));
+    lines += fmt::format(
+        "\n         {} packed into {}, which are {:.1f}% full",
+        counted(packing.examples, job_.train.objective == ObjectiveKind::dpo ? "pair" : "example"),
+        counted(packing.samples, "sample"),
+        100.0 * packing.positions / (packing.samples * job_.model.sequence));
   }
   return lines;
 }
@@ -255,6 +276,7 @@ Data TextSource::open(const TrainSettings& train, const comm::Communicator& node
   data.validation =
       open_held_out(Split::validation, settle(header.ordered_validation_samples, to_validate), to_validate);
   data.test = open_held_out(Split::test, draw, draw);
+  data.pairs = data::open_pairs(corpus_, sampling(Split::train, 0, 0, 0), on_node);
 
   if (replicated > 0) {
     log_.warning("/dev/shm has too little room, so each rank keeps its own copy of {} of the data's index",

@@ -22,6 +22,7 @@ class TextSource final : public DataSource {
     return counts_[static_cast<int>(split)];
   }
   const data::Part& first_empty_part(data::Split split) const;
+  void check_objective() const;
   void check_training() const;
   void survey_held_out(data::Split split);
   void check_long_examples(const store::CheckpointHeader& header) const;

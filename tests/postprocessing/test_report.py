@@ -118,6 +118,21 @@ class Report(Test):
         self.assertEqual(page.figures, {})
         self.assertEqual(self.report(SOURCES / "tests/data/format-1/run").after("Step"), ["2 of 5"])
 
+    def test_preferences(self) -> None:
+        metrics = self.scratch / "pairs.csv"
+        header = "step,loss,tokens_per_s,margin,accuracy,valid_margin,valid_accuracy"
+        metrics.write_text(f"{header}\n1,0.7,90,0,0,,\n2,0.6,100,0.25,0.75,0.125,0.5\n")
+        page = self.report(metrics)
+        for label, shown in {
+            "Recent margin": "0.2500",
+            "Validation margin": "0.1250",
+            "Recent accuracy": "75.00%",
+            "Validation accuracy": "50.00%",
+            "Median throughput": "95 tokens/s",
+        }.items():
+            self.assertEqual(page.after(label), [shown])
+        self.assertLessEqual({"margin", "accuracy"}, set(page.figures))
+
     def test_figures_for_papers(self) -> None:
         metrics = self.scratch / "images.csv"
         metrics.write_text("step,loss,valid_accuracy,tokens_per_s\n1,2,,90\n2,1,0.5,100\n")

@@ -76,6 +76,10 @@ TEST_P(JobScript, ResubmitsWhileTheRunPausesAndAdvances) {
   EXPECT_FALSE(std::filesystem::exists(work_ / "oops"));
 }
 
+TEST_P(JobScript, CountsTheReferencePassAsProgress) {
+  expect_chain("scores\nscores\nscores\nscores\nscores\nfinished 2\n", 6, 0, "finished at step 2");
+}
+
 TEST_P(JobScript, EndsTheChainOtherwise) {
   expect_chain("paused 5\npaused 5\n", 2, 1,
                "without saving anything past step 5; see the program's message");

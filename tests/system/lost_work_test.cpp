@@ -128,6 +128,19 @@ TEST(LostWork, ACollapseToAPlateauIsNotHealthy) {
   }
 }
 
+// DPO's loss nears 0 on pairs that it has learned, and is back near ln 2 on new ones.
+TEST(LostWork, ALossIsHealthyUpToItsHarmlessLevel) {
+  store::LossRecord record;
+  for (const auto& [loss, health] : {std::pair{0.69, train::Health::sound},
+                                     {0.02, train::Health::sound},
+                                     {0.7, train::Health::sound},
+                                     {1.5, train::Health::risen},
+                                     {4.0, train::Health::diverged}}) {
+    for (int step = 0; step < 100; ++step) train::add_loss(record, loss, /*harmless=*/0.693);
+    EXPECT_EQ(train::health_of(record, Precision::fp32), health) << loss;
+  }
+}
+
 TEST(LostWork, ARunGoesOnAsIfUnbrokenOnceItsValidationDataIsMended) {
   const TinyRun run;
   const std::string ids = read_file(run.scratch() / "corpus.bin");

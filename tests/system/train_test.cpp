@@ -142,6 +142,9 @@ TEST(Train, EveryExampleInputRuns) {
                                       "--train.eval_batches=1"};
     if (read_file(input).find("family = convnet") != std::string::npos) {
       words = {"plan", input, "--ranks=2"};  // their images are not here; the convnet's tests make some up
+    } else if (input.filename() == "dpo.ini") {
+      words = {"plan", input, "--model.from", recorded_model("llama"),
+               "--model.sequence=16"};  // nor its pairs
     } else if (input.filename() == "fine-tune.ini") {
       words.insert(words.end(), {"--model.from", recorded_model("llama"), "--train.epochs="});
     } else {

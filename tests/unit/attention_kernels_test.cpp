@@ -136,6 +136,30 @@ TEST_P(Kernel, Attention) {
   }
 }
 
+// A tile that is computed and then masked would multiply a NaN by zero.
+TEST_P(Kernel, AttentionSkipsTheTilesBetweenExamplesAndInPadding) {
+  constexpr Index kPart = 192, kSequence = 4 * kPart, kSize = 4;
+  // Two examples and then padding, in which each token sees only itself. The first and third parts are NaN.
+  std::vector<std::int32_t> starts(kSequence);
+  for (std::int32_t t = 0; t < kSequence; ++t) starts[t] = t < 2 * kPart ? t / kPart * kPart : t;
+  const auto is_spoilt = [](Index row) { return row / kPart % 2 == 0; };
+  const Doubles values =
+      tabulate(kSequence, kSize, [&](Index row, Index) { return is_spoilt(row) ? NAN : 1; });
+  const OnDevice in(values, precision), out(kSequence, kSize, precision), log_sum(1, kSequence),
+      scratch(1, ops::attention_scratch(kSequence, 1, 1, kSize, precision));
+  const OnDevice d_q(kSequence, kSize, precision), d_k(kSequence, kSize, precision),
+      d_v(kSequence, kSize, precision);
+  const Ids first_visible(starts);
+  const ops::Attention attention{{in, in, in}, kSequence, 1, {}, out, log_sum.row(), first_visible};
+  kernels().attention_forward(attention);
+  kernels().attention_backward(attention, in, {d_q, d_k, d_v}, scratch.row());
+  for (const OnDevice* result : {&out, &d_q, &d_k, &d_v}) {
+    const Doubles rows = result->read();
+    for (Index row = 0; row < kSequence; ++row)
+      ASSERT_TRUE(is_spoilt(row) || std::isfinite(rows(row, 0))) << row;
+  }
+}
+
 // Laid out as a model's, so that cuDNN takes it.
 struct AlignedAttention {
   ops::Qkv<OnDevice> inputs;

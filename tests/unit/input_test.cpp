@@ -18,9 +18,10 @@ using ::testing::Not;
 using ::testing::StartsWith;
 
 TEST(Parameters, EachKeyReachesItsMember) {
-  const auto [model, model_from, data, train, optimizer, zero, parallel, run, stored_types, only_evaluates] =
-      load(kComplete).job();
+  const auto [model, model_from, data, train, dpo, optimizer, zero, parallel, run, stored_types,
+              only_evaluates] = load(kComplete).job();
   EXPECT_FALSE(only_evaluates);
+  EXPECT_EQ(dpo.beta, 0.1);
   EXPECT_THAT((std::array{model.layers, model.hidden, model.heads, model.ffn_hidden, model.sequence,
                           model.vocabulary}),
               ElementsAre(2, 12, 3, 20, 16, 300));

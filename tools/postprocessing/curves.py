@@ -88,13 +88,16 @@ def draw_validation(axes: Any, track: Track, values: Column, line: str) -> None:
     axes.plot(band.x, band.mean, color=track.colour, linestyle=line, zorder=3, **dots)
 
 
-def draw_loss(axes: Any, track: Track) -> None:
-    draw_band(axes, thin(track.x(), track.y("loss")), track.colour)
-    draw_validation(axes, track, track.y("valid_loss"), "none")
+def draw_metric(name: str, factor: float = 1) -> Callable[[Any, Track], None]:
+    """A line for training and circles for validation, which are joined where they stand alone."""
 
+    def draw(axes: Any, track: Track) -> None:
+        is_of_steps = name in track.run.metrics.columns
+        if is_of_steps:
+            draw_band(axes, thin(track.x(), factor * track.y(name)), track.colour)
+        draw_validation(axes, track, factor * track.y(f"valid_{name}"), "none" if is_of_steps else "-")
 
-def draw_accuracy(axes: Any, track: Track) -> None:
-    draw_validation(axes, track, 100 * track.y("valid_accuracy"), "-")
+    return draw
 
 
 def draw_learning_rate(axes: Any, track: Track) -> None:
@@ -192,8 +195,10 @@ class Curves:
         first = min(int(track.y("step")[0]) for track in tracks)
         last = max(int(track.y("step")[-1]) for track in tracks)
         late = range(first + (last - first) // 4, last + 1)
+        circles = "Circles are validation."
+        draw_loss = draw_metric("loss")
         panels = [
-            Panel("loss", "Loss", "Circles are validation.", self.drawing(tracks, "loss", draw_loss)),
+            Panel("loss", "Loss", circles, self.drawing(tracks, "loss", draw_loss)),
             Panel(
                 "loss-late",
                 "Loss, enlarged",
@@ -201,9 +206,15 @@ class Curves:
                 self.drawing(self.tracks(late), "loss", draw_loss),
             ),
         ]
-        if any(run.metrics.has("valid_accuracy") for run in self.runs):
-            accuracy = self.drawing(tracks, "validation accuracy, %", draw_accuracy)
-            panels.append(Panel("accuracy", "Validation accuracy", "", accuracy))
+        for name, title, label, factor in [
+            ("margin", "Reward margin", "margin", 1),
+            ("accuracy", "Accuracy", "accuracy, %", 100),
+            ("chosen_logp", "Chosen replies", "log-probability", 1),
+            ("rejected_logp", "Rejected replies", "log-probability", 1),
+        ]:
+            if any(run.metrics.has(name) or run.metrics.has(f"valid_{name}") for run in self.runs):
+                drawing = self.drawing(tracks, label, draw_metric(name, factor))
+                panels.append(Panel(name.replace("_", "-"), title, circles, drawing))
         rate = self.drawing(tracks, "learning rate", draw_learning_rate, from_zero)
         norm = self.drawing(tracks, "gradient norm", draw_norm, logarithmic_if_wide)
         scale = self.drawing(tracks, "loss scale", draw_loss_scale, in_powers_of_two)

@@ -15,6 +15,9 @@ COMPARED = {
     "grad_norm": np.float32,
     "valid_loss": np.float32,
     "valid_accuracy": np.float32,
+    "margin": np.float32,
+    "accuracy": np.float32,
+    "valid_margin": np.float32,
 }
 
 

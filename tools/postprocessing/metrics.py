@@ -19,6 +19,8 @@ BLOCK_ROWS = 10000
 NAMES = (
     *("step", "tokens", "loss", "lr", "grad_norm", "loss_scale", "seconds"),
     *("valid_loss", "valid_accuracy", "tokens_per_s"),
+    *("margin", "accuracy", "chosen_logp", "rejected_logp"),
+    *("valid_margin", "valid_chosen_logp", "valid_rejected_logp"),
 )
 
 

@@ -40,6 +40,9 @@ def overview(run: Run) -> dict[str, str]:
         "Step": f"{metrics.last_step():,}" + (f" of {int(goal):,}" if goal.isdecimal() else ""),
         "Recent loss": f"{latest(run, 'loss', recent):.4f}" if metrics.has("loss") else "",
         "Validation loss": f"{latest(run, 'valid_loss'):.4f}" if metrics.has("valid_loss") else "",
+        "Recent margin": f"{latest(run, 'margin', recent):.4f}" if metrics.has("margin") else "",
+        "Validation margin": f"{latest(run, 'valid_margin'):.4f}" if metrics.has("valid_margin") else "",
+        "Recent accuracy": f"{latest(run, 'accuracy', recent):.2%}" if metrics.has("accuracy") else "",
         "Validation accuracy": f"{latest(run, 'valid_accuracy'):.2%}"
         if metrics.has("valid_accuracy")
         else "",

@@ -59,7 +59,8 @@ class Run:
 
     def unit(self) -> str:
         """What the columns `tokens` and `tokens_per_s` count."""
-        return "images" if "valid_accuracy" in self.metrics.columns else "tokens"
+        columns = self.metrics.columns
+        return "images" if "valid_accuracy" in columns and "margin" not in columns else "tokens"
 
     def checkpoints(self) -> dict[int, Path]:
         paths = sorted((self.path / "checkpoints").glob("step-*.h5")) if self.path.is_dir() else []

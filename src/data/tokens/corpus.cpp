@@ -37,8 +37,9 @@ void cut(Part& part, bool by_entries, const std::array<double, 3>& shares, std::
     const std::array<Index, 4> bounds = split_tokens(index.tokens(), shares);
     part.tokens = {bounds[which], bounds[which + 1]};
   } else {
-    const std::array<Index, 4> bounds = split_entries(index.entries(), shares);
-    part.entries = {bounds[which], bounds[which + 1]};
+    const Index each = part.dataset->entries_per_example();
+    const std::array<Index, 4> bounds = split_entries(index.entries() / each, shares);
+    part.entries = {each * bounds[which], each * bounds[which + 1]};
     part.tokens = index.tokens_of(part.entries);
   }
 }
@@ -97,6 +98,8 @@ void Corpus::open(Split split) {
   for (Part& part : parts) {
     cut(part, cuts_entries(part), is_divided() ? settings_.split : std::array{1.0, 0.0, 0.0},
         is_divided() ? number : 0);
+    part.first_pair = pairs_;
+    if (part.dataset->has_pairs()) pairs_ += part.entries.size() / 2;
   }
 }
 

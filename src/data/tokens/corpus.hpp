@@ -22,7 +22,8 @@ struct Part {
   std::string prefix;
   std::shared_ptr<const Dataset> dataset;
   Range tokens;
-  Range entries;  // empty where the split goes by tokens
+  Range entries;         // empty where the split goes by tokens
+  Index first_pair = 0;  // the pairs of all parts are numbered in a row
 };
 
 // A run's datasets, divided among the three splits. Every rank opens it for itself, in a time that does not
@@ -65,6 +66,7 @@ class Corpus {
 
   Settings settings_;
   std::array<std::vector<Part>, 3> parts_;
+  Index pairs_ = 0;
   std::optional<Index> vocabulary_;
   std::string tokenizer_json_;
   std::vector<std::string> warnings_;

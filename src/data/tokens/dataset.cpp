@@ -79,7 +79,12 @@ Dataset::Dataset(const std::string& prefix)
                     "dataset, or else {}",
                     prefix, manifest_->tokens, index_.path(), tokens(), kRestore));
   }
-  if ((manifest_ && manifest_->loss_mask) || !is_missing(prefix + ".mask")) open_mask(prefix + ".mask");
+  if (has_pairs() && index_.entries() != 2 * index_.documents()) {
+    throw InputError(fmt::format("{}.json describes pairs, but {} has {} entries in {} documents; {}", prefix,
+                                 index_.path(), index_.entries(), index_.documents(), kRestore));
+  }
+  if ((manifest_ && manifest_->loss_mask) || has_pairs() || !is_missing(prefix + ".mask"))
+    open_mask(prefix + ".mask");
   open_checksums(prefix + ".sums");
 }
 

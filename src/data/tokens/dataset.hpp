@@ -52,6 +52,9 @@ class Dataset {
   // Instruction data has a loss mask: a byte for each token, which is 1 if it is to be predicted.
   bool has_mask() const { return mask_.has_value(); }
   const std::optional<MappedFile>& mask() const { return mask_; }
+  // Preference data has one too, and each of its examples is two entries: the chosen and the rejected.
+  bool has_pairs() const { return manifest_ && manifest_->pairs; }
+  Index entries_per_example() const { return has_pairs() ? 2 : 1; }
   // A byte other than 0 or 1 is an error.
   bool is_predicted(Index position) const;
   // 0 without a mask.

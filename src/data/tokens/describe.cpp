@@ -78,6 +78,13 @@ std::string describe_dataset(const std::string& prefix) {
   if (manifest) add("vocabulary", std::to_string(manifest->vocabulary));
   add("tokenizer", manifest ? text::tokenizer_from_json(manifest->tokenizer)->describe()
                             : "not recorded; set model.vocabulary or data.tokenizer");
+  if (dataset.has_pairs()) {
+    Index longest = 0;
+    for (Index chosen = 0; chosen < index.entries(); chosen += 2)
+      longest = std::max(longest, index.length(chosen) + index.length(chosen + 1));
+    add("pairs", fmt::format("{}, for train.objective = dpo; the longest needs model.sequence = {}",
+                             index.documents(), longest - 2));
+  }
   if (dataset.has_mask()) add("loss mask", verify_mask(dataset));
   if (const auto defect = dataset.defect()) add("warning", *defect);
   add("verified",

@@ -16,7 +16,9 @@
 namespace lockstep::data {
 namespace {
 
+// Only pairs have the second, since a program that knows the first would learn their rejected replies.
 constexpr int kFormatVersion = 1;
+constexpr int kPairsVersion = 2;
 constexpr Index kLargestManifest = Index{256} << 20;
 
 Index count_at(const nlohmann::json& object, const char* key, Index least, Index most) {
@@ -63,7 +65,7 @@ std::optional<Manifest> read_manifest(const std::string& path) {
       }
     });
     cursor.expect_end();
-    if (const Index version = count_at(object, "lockstep_dataset", 1, 1000); version != kFormatVersion) {
+    if (const Index version = count_at(object, "lockstep_dataset", 1, 1000); version > kPairsVersion) {
       throw InputError(fmt::format("a newer Lockstep wrote it, in format {}", version));
     }
     if (tokenizer.empty()) throw InputError(R"(it has no "tokenizer")");
@@ -71,7 +73,8 @@ std::optional<Manifest> read_manifest(const std::string& path) {
                     .checksum = checksum_at(object),
                     .vocabulary = count_at(object, "vocabulary", 1, std::numeric_limits<std::int32_t>::max()),
                     .tokenizer = std::string(tokenizer),
-                    .loss_mask = object.contains("loss_mask") && object.at("loss_mask") == true};
+                    .loss_mask = object.contains("loss_mask") && object.at("loss_mask") == true,
+                    .pairs = object.contains("pairs") && object.at("pairs") == true};
   } catch (const InputError& error) {
     throw InputError(fmt::format("{} cannot be read: {}; {}", path, error.what(), kRestore));
   }
@@ -82,12 +85,13 @@ std::string to_json(const Manifest& manifest) {
   "lockstep_dataset": {},
   "tokens": {},
   "checksum": "{:016x}",
-  "vocabulary": {},{}
+  "vocabulary": {},{}{}
   "tokenizer": {}
 }}
 )",
-                     kFormatVersion, manifest.tokens, manifest.checksum, manifest.vocabulary,
-                     manifest.loss_mask ? "\n  \"loss_mask\": true," : "", manifest.tokenizer);
+                     manifest.pairs ? kPairsVersion : kFormatVersion, manifest.tokens, manifest.checksum,
+                     manifest.vocabulary, manifest.loss_mask ? "\n  \"loss_mask\": true," : "",
+                     manifest.pairs ? "\n  \"pairs\": true," : "", manifest.tokenizer);
 }
 
 }  // namespace lockstep::data

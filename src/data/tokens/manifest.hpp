@@ -15,6 +15,8 @@ struct Manifest {
   Index vocabulary = 0;
   std::string tokenizer;   // text::Tokenizer::json()
   bool loss_mask = false;  // PREFIX.mask has a byte for each token, and each entry is one example
+  bool pairs =
+      false;  // each document is two of them: a prompt with its chosen reply, and with its rejected one
 };
 
 // Looks only at the file's start: beside another program's dataset, PREFIX.json is often the text itself.

@@ -1,5 +1,7 @@
 #include "data/tokens/order.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <numeric>
 #include <utility>
@@ -31,8 +33,8 @@ class Heads final : public Samples {
 };
 
 Reader reader_of(const Corpus& corpus, const Part& part, const Sampling& sampling) {
-  return {part.dataset, sampling.sequence, sampling.vocabulary, corpus.documents(),
-          corpus.cuts_long_examples()};
+  return {part.dataset,       sampling.sequence,           sampling.vocabulary,
+          corpus.documents(), corpus.cuts_long_examples(), part.first_pair};
 }
 
 std::vector<double> weights_of(const std::vector<DatasetPosition>& blend) {
@@ -76,7 +78,7 @@ Counts counts_of(const Corpus& corpus, const Part& part, Index sequence) {
   if (part.dataset->has_mask()) {
     counts.packing = plan_packing(*part.dataset, part.entries, sequence, corpus.cuts_long_examples());
     counts.samples = counts.packing.samples;
-    counts.tokens = counts.packing.positions + counts.packing.examples;
+    counts.tokens = counts.packing.positions + counts.packing.examples * part.dataset->entries_per_example();
   }
   // Megatron's windows run on from one epoch into the next, so a single token will do.
   counts.empty_parts =
@@ -156,6 +158,29 @@ std::unique_ptr<Blend> open_samples(const Corpus& corpus, Split split, const Sam
   Picker picker = picker_of(corpus.order(), position.blend,
                             std::max(sampling.requested, sampling.horizon) - position.blend_start, memory);
   return std::make_unique<Blend>(std::move(position), std::move(opened), std::move(picker), count);
+}
+
+std::vector<PairSet> open_pairs(const Corpus& corpus, const Sampling& sampling, const IndexMemory& memory) {
+  std::vector<PairSet> sets;
+  for (const Split split : kSplits) {
+    if (split == Split::test && corpus.is_divided()) break;  // the stream order never reads it
+    for (const Part& part : corpus.parts(split)) {
+      const Dataset& dataset = *part.dataset;
+      if (!dataset.has_pairs() || part.entries.empty()) continue;
+      const std::optional<Content> recorded = dataset.recorded_content();
+      const std::string identity =
+          fmt::format("{} {} {}-{} {} {}", dataset.manifest().value().checksum,
+                      recorded ? recorded->mask : dataset.mask_checksum({0, dataset.tokens()}),
+                      part.entries.begin, part.entries.end, sampling.sequence, corpus.cuts_long_examples());
+      sets.push_back(
+          {corpus.key(split),
+           part.prefix,
+           RandomKey().at(identity).bits(),
+           {part.first_pair, part.first_pair + part.entries.size() / 2},
+           std::make_shared<PackedExamples>(reader_of(corpus, part, sampling), part.entries, memory)});
+    }
+  }
+  return sets;
 }
 
 std::unique_ptr<Samples> open_distinct(const Corpus& corpus, Split split, const Sampling& sampling,

@@ -54,6 +54,10 @@ void request_megatron_orders(std::vector<DatasetPosition>& blend, bool is_weight
 std::unique_ptr<Blend> open_samples(const Corpus& corpus, Split split, const Sampling& sampling,
                                     const IndexMemory& memory = unshared_index, Position position = {});
 
+// Of every part that a run may come to read, whatever its length and its validations.
+std::vector<PairSet> open_pairs(const Corpus& corpus, const Sampling& sampling,
+                                const IndexMemory& memory = unshared_index);
+
 // For an evaluation: those of the stream order's first `most` samples that are no repeats, from 0 to
 // count() - 1. Empty parts are left out.
 std::unique_ptr<Samples> open_distinct(const Corpus& corpus, Split split, const Sampling& sampling,

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <map>
 #include <utility>
@@ -15,13 +16,25 @@ namespace {
 
 constexpr std::uint32_t kNone = std::numeric_limits<std::uint32_t>::max();
 
-// Whether cutting would leave an example something to predict.
-bool has_early_target(const Dataset& dataset, Index entry, Index sequence) {
-  const Index first = dataset.index().tokens_of(entry).begin;
-  for (Index t = 1; t <= sequence; ++t) {
-    if (dataset.is_predicted(first + t)) return true;
+// The positions that an example's entries take, which are no more than `most` together. Of a pair that is
+// cut, each keeps half, and what the other leaves.
+std::array<Index, 2> sizes_of(const Dataset& dataset, Index entry, Index most) {
+  const Index first = dataset.index().length(entry) - 1;
+  const Index second = dataset.has_pairs() ? dataset.index().length(entry + 1) - 1 : 0;
+  const Index kept = std::min(first, std::max(most / 2, most - second));
+  return {kept, std::min(second, most - kept)};
+}
+
+// Whether cutting would leave each entry of an example something to predict.
+bool has_early_targets(const Dataset& dataset, Index entry, Index sequence) {
+  const std::array<Index, 2> sizes = sizes_of(dataset, entry, sequence);
+  for (Index side = 0; side < dataset.entries_per_example(); ++side) {
+    const Index first = dataset.index().tokens_of(entry + side).begin;
+    Index t = 1;
+    while (t <= sizes[side] && !dataset.is_predicted(first + t)) ++t;
+    if (t > sizes[side]) return false;
   }
-  return false;
+  return true;
 }
 
 // Calls place(example, sample) for each example that is packed, both counted from 0.
@@ -31,11 +44,13 @@ Packing pack(const Dataset& dataset, Range entries, Index sequence, bool cuts, P
   index.verify(entries);
   Packing packing;
   std::map<Index, std::vector<std::uint32_t>, std::greater<>> by_size;
-  for (std::uint32_t example = 0; example < entries.size(); ++example) {
-    const Index size = index.length(entries.begin + example) - 1;
+  const Index each = dataset.entries_per_example();
+  for (std::uint32_t example = 0; example < entries.size() / each; ++example) {
+    const Index entry = entries.begin + each * example;
+    const Index size = index.length(entry) + (each > 1 ? index.length(entry + 1) : 0) - each;
     packing.longest = std::max(packing.longest, size + 1);
     if (size > sequence) {
-      const bool is_cut = cuts && has_early_target(dataset, entries.begin + example, sequence);
+      const bool is_cut = cuts && has_early_targets(dataset, entry, sequence);
       ++(is_cut ? packing.cut : packing.too_long);
       if (!is_cut) continue;
     }
@@ -93,18 +108,31 @@ PackedExamples::PackedExamples(Reader reader, Range entries, const IndexMemory& 
 void PackedExamples::read(Index number, const Sample& sample) const {
   const std::uint32_t* const next = links_ + 1;
   const std::uint32_t* const first = next + entries_.size();
+  const Dataset& dataset = *reader_.dataset;
+  const Index each = dataset.entries_per_example();
+  std::ranges::fill(sample.pairs, -1);
+  auto pair = sample.pairs.begin();
   std::int32_t at = 0;
   for (std::uint32_t example = first[number]; example != kNone; example = next[example]) {
-    const Range tokens = reader_.dataset->index().tokens_of(entries_.begin + example);
-    const auto size = static_cast<std::int32_t>(std::min(tokens.size() - 1, reader_.sequence));
-    reader_.read(tokens.begin, sample.inputs.subspan(at, size));
-    reader_.read(tokens.begin + 1, sample.targets.subspan(at, size));
-    for (std::int32_t t = 0; t < size; ++t) {
-      if (!reader_.dataset->is_predicted(tokens.begin + 1 + t)) sample.targets[at + t] = kNoTarget;
-      sample.positions[at + t] = t;
-      sample.first_visible[at + t] = at;
+    const Index entry = entries_.begin + each * example;
+    const std::array<Index, 2> sizes = sizes_of(dataset, entry, reader_.sequence);
+    for (Index side = 0; side < each; ++side) {
+      const Index begin = dataset.index().tokens_of(entry + side).begin;
+      const auto size = static_cast<std::int32_t>(sizes[side]);
+      reader_.read(begin, sample.inputs.subspan(at, size));
+      reader_.read(begin + 1, sample.targets.subspan(at, size));
+      for (std::int32_t t = 0; t < size; ++t) {
+        if (!dataset.is_predicted(begin + 1 + t)) sample.targets[at + t] = kNoTarget;
+        sample.positions[at + t] = t;
+        sample.first_visible[at + t] = at;
+      }
+      if (dataset.has_pairs() && std::ranges::count(sample.targets.subspan(at, size), kNoTarget) == size) {
+        throw InputError(fmt::format("{} is damaged: a reply of pair {} has nothing to predict; {}",
+                                     dataset.mask().value().path(), entry / 2 + 1, kRestore));
+      }
+      at += size;
     }
-    at += size;
+    if (pair != sample.pairs.end()) *pair++ = static_cast<std::int32_t>(reader_.first_pair + example);
   }
   // Padding sees only itself, which is the least work for attention.
   for (; at < reader_.sequence; ++at) {

@@ -7,7 +7,7 @@
 #include "data/tokens/reader.hpp"
 
 // Instruction data: each entry is an example, and goes into one sample or none. An example of n tokens takes
-// n - 1 positions, since nothing is predicted from its last.
+// n - 1 positions, since nothing is predicted from its last. Both entries of a pair make one example here.
 namespace lockstep::data {
 
 struct Packing {
@@ -16,7 +16,7 @@ struct Packing {
   Index positions = 0;  // that they take
   Index too_long = 0;   // examples that are left out
   Index cut = 0;        // examples whose end is left out
-  Index longest = 0;    // in tokens, of them all
+  Index longest = 0;    // of them all: its positions, and one more
 };
 
 // What PackedExamples would hold. Reads the entries' lengths; throws InputError if they are damaged.

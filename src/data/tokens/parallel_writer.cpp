@@ -48,12 +48,13 @@ bool ParallelWriter::is_directory_shared() {
   return ranks_.max(::access(mark.c_str(), W_OK) == 0 ? 0 : 1, "the others to find the output") == 0;
 }
 
-void ParallelWriter::begin(bool has_part, bool has_mask) {
+void ParallelWriter::begin(bool has_part, bool has_mask, bool has_pairs) {
   has_mask_ = has_mask;
   has_parts_ = ranks_.any(has_part && !ranks_.is_root(), "the others' parts");
   ranks_.agree("the others to create their parts", [&] {
     if (has_parts_ && has_part) part_.emplace(part_prefix(ranks_.rank()), tokenizer_);
     if (whole_ && has_mask_) whole_->append_mask({});
+    if (whole_) whole_->manifest_.pairs = has_pairs;
   });
 }
 

@@ -26,7 +26,7 @@ class ParallelWriter {
   // Whether every rank can write where rank 0 does, as more than one part needs.
   bool is_directory_shared();
   // Rank 0 must have a part.
-  void begin(bool has_part, bool has_mask);
+  void begin(bool has_part, bool has_mask, bool has_pairs = false);
   DatasetWriter& part();
   void commit();
 

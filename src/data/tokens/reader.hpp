@@ -22,6 +22,7 @@ struct Reader {
   Index vocabulary = 0;
   DocumentRules documents;
   bool cuts_long_examples = false;
+  Index first_pair = 0;  // the number of the first that it is given
 
   void read(Index first_token, std::span<std::int32_t> ids) const {
     dataset->read(first_token, ids, vocabulary);

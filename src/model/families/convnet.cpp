@@ -190,7 +190,7 @@ class Classifier final : public Unit {
   ConstTensor score(const Pass& pass) const {
     const Tensor logits = logits_.in(pass.scratch);
     linear_.forward(pass, x_.in(pass.input), logits);
-    objective_.apply(pass, {logits, {0, logits.rows}, 0, parallel_});
+    objective_.apply(pass, {logits, {0, logits.rows}, pass.batch.metric(0), 0, parallel_});
     return logits;
   }
 

@@ -9,6 +9,8 @@
 
 namespace lockstep::model {
 
+struct Objective;
+
 // What a model is made for, beside its settings.
 struct Layout {
   Index micro_batch = 1;
@@ -17,6 +19,7 @@ struct Layout {
   comm::ProcessGroup tensor_ranks{0, comm::Topology(1, 1)};
   bool only_decodes = false;
   ops::Target target = ops::Target::cpu;
+  const Objective* objective = nullptr;  // in place of the family's; it must outlive the model
 };
 
 // What a layer is made from. A copy with other settings makes layers of other sizes for the same model.

@@ -3,32 +3,12 @@
 #include <algorithm>
 #include <utility>
 
-#include "ops/gpu.hpp"
-
 namespace lockstep::model {
 
-using ops::plain;
-using ops::transposed;
-
-namespace {
-
-// With only as many tokens as a pass that decodes has.
 Activations in_pass(const Activations& stream, const Pass& pass) {
   if (pass.decoding == nullptr) return stream;
   return {{1, pass.batch[Field::inputs].size, stream.batch.precision}, stream.width};
 }
-
-// Each chunk passes over the output matrix three times, so chunks should be long. At `hidden` tokens the
-// logits are as large as the table itself.
-Index tokens_per_chunk(const Builder& builder) {
-  const Index tokens = builder.batch.tokens();
-  // A GPU multiplies so fast that it takes longer chunks to hide those passes.
-  const Index most =
-      builder.layout.target == ops::Target::cpu ? std::clamp<Index>(builder.settings.hidden, 256, 512) : 4096;
-  return ceil_div(tokens, ceil_div(tokens, most));
-}
-
-}  // namespace
 
 Table add_table(const Builder& builder, const std::string& name, Index rows, bool is_divided) {
   const Index hidden = builder.settings.hidden;
@@ -160,82 +140,6 @@ void Block::backward(const Pass& pass) const {
                             is_parallel_ ? d_output : d_stream, d_stream, d_x);
     d_stream = d_x;
   }
-}
-
-Head::Head(const Builder& builder, Table tokens)
-    : stream_{builder.batch, builder.settings.hidden},
-      parallel_(builder.parallel),
-      objective_(*builder.settings.family->objective),
-      chunk_(tokens_per_chunk(builder)),
-      group_(builder.model.parameters.begin_group()),
-      norm_(builder, "final_norm"),
-      divisor_(builder, "output", /*rate=*/0, builder.settings.sequence, 1 / builder.settings.logit_divisor),
-      cap_(static_cast<float>(builder.settings.logit_cap)),
-      table_(builder.settings.tied
-                 ? tokens
-                 : add_table(builder, "output.weight", builder.settings.vocabulary, /*is_divided=*/true)) {}
-
-Head::Scratch Head::scratch(Arena& arena) const {
-  return {arena.per_token(stream_.width), arena.tensor(chunk_, table_.rows.size()),
-          arena.floats(ops::layer_norm_scratch(stream_.batch.tokens(), stream_.width)),
-          arena.bytes(objective_.scratch_bytes(chunk_, parallel_.size())),
-          arena.bytes(parallel_.scratch_bytes())};
-}
-
-Footprint Head::footprint() const {
-  const Index bytes = measure(stream_.batch, [&](Arena& arena) { scratch(arena); });
-  return {.forward_scratch = bytes, .backward_scratch = bytes, .decoding_scratch = stream_.bytes()};
-}
-
-template <class Use>
-void Head::for_each_chunk(const Pass& pass, const Scratch& scratch, const Use& use) const {
-  norm_.forward(pass, stream_.in(pass.input), scratch.normed);
-  divisor_.forward(pass, scratch.normed);
-  for (Index chunk = 0; chunk < ceil_div(scratch.normed.rows, chunk_); ++chunk) {
-    const Range tokens = piece_of(scratch.normed.rows, chunk_, chunk);
-    const Tensor logits = scratch.logits.slice_rows({0, tokens.size()});
-    pass.kernels.matmul({.a = plain(scratch.normed.slice_rows(tokens)),
-                         .b = transposed(pass.weights[table_.weight]),
-                         .out = logits,
-                         .epilogue = {.cap = cap_}});
-    objective_.apply(pass, {logits, tokens, table_.rows.begin, parallel_, scratch.of_objective, cap_});
-    use(tokens, logits);
-  }
-}
-
-void Head::predict(const Pass& pass, Tensor logits) const {
-  if (logits.empty()) return;
-  const Tensor x = in_pass(stream_, pass).in(pass.input);
-  const Tensor normed = stream_.in(pass.scratch).slice_rows({0, logits.rows});
-  norm_.forward(pass, x.slice_rows({x.rows - logits.rows, x.rows}), normed);
-  divisor_.forward(pass, normed);
-  const Tensor mine = logits.slice_cols(table_.rows);
-  pass.kernels.matmul({.a = plain(normed),
-                       .b = transposed(pass.weights[table_.weight]),
-                       .out = mine,
-                       .epilogue = {.cap = cap_}});
-  parallel_.gather_columns(pass, table_.partition, mine, logits, {});
-}
-
-void Head::forward(const Pass& pass) const {
-  if (pass.decoding != nullptr) return predict(pass, pass.decoding->logits);
-  Arena arena(stream_.batch, pass.scratch);
-  for_each_chunk(pass, scratch(arena), [](Range /*tokens*/, ConstTensor /*d_logits*/) {});
-}
-
-void Head::backward(const Pass& pass) const {
-  Arena arena(stream_.batch, pass.scratch);
-  const Scratch buffers = scratch(arena);
-  for_each_chunk(pass, buffers, [&](Range tokens, ConstTensor d_logits) {
-    const Tensor normed = buffers.normed.slice_rows(tokens);
-    pass.kernels.matmul({transposed(d_logits), plain(normed), pass.gradients[table_.weight],
-                         /*accumulate=*/tokens.begin > 0});
-    // These rows have served, and take their own gradient.
-    pass.kernels.matmul({plain(d_logits), plain(pass.weights[table_.weight]), normed});
-  });
-  parallel_.all_reduce(pass, buffers.normed, buffers.messages);
-  norm_.backward(pass, stream_.in(pass.input), divisor_.backward(pass, buffers.normed, buffers.normed), {},
-                 stream_.in(pass.d_input), buffers.floats);
 }
 
 }  // namespace lockstep::model

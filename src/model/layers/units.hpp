@@ -10,6 +10,9 @@
 // A transformer's units. What passes between them is the residual stream, [tokens, hidden].
 namespace lockstep::model {
 
+// With only as many tokens as a pass that decodes has.
+Activations in_pass(const Activations& stream, const Pass& pass);
+
 // [rows, hidden]. Each is a group of its own, so that the head can use the embedding's.
 struct Table {
   GroupId group;
@@ -78,44 +81,6 @@ class Block final : public Unit {
   Range adapter_scratch_;
   Footprint footprint_;
   double flops_ = 0;
-};
-
-// The final norm, the logits and the objective. It takes a chunk of tokens from logits to gradients before
-// the next, so that the logits of all tokens never exist together.
-class Head final : public Unit {
- public:
-  Head(const Builder& builder, Table tokens);
-
-  std::vector<GroupId> groups() const override { return {table_.group, group_}; }
-  Footprint footprint() const override;
-  double flops_per_token() const override { return 6.0 * table_.partition.width * stream_.width; }
-  void forward(const Pass& pass) const override;
-  void backward(const Pass& pass) const override;
-
- private:
-  struct Scratch {
-    Tensor normed;  // [tokens, hidden]
-    Tensor logits;  // [chunk, this rank's vocabulary]
-    Vector<float> floats;
-    Memory of_objective;
-    Memory messages;
-  };
-
-  Scratch scratch(Arena& arena) const;
-  void predict(const Pass& pass, Tensor logits) const;
-  // Fills in the metrics, and calls use(the chunk's tokens, the gradient of their logits) for each chunk.
-  template <class Use>
-  void for_each_chunk(const Pass& pass, const Scratch& scratch, const Use& use) const;
-
-  Activations stream_;
-  TensorParallel parallel_;
-  const Objective& objective_;
-  Index chunk_;
-  GroupId group_;
-  Norm norm_;
-  DropoutSite divisor_;  // of the logits, applied to the few numbers that they are made from
-  float cap_;
-  Table table_;  // the embedding's, if they are tied
 };
 
 }  // namespace lockstep::model

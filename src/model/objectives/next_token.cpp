@@ -6,22 +6,21 @@ namespace lockstep::model::objectives {
 namespace {
 
 Objective::FieldSizes text_fields(const Settings& settings) {
-  return {settings.sequence,
-          settings.sequence,
-          settings.sequence,
-          settings.sequence,
-          0,
-          settings.rotates_by_length() ? settings.sequence : 0};
+  using enum Field;
+  Objective::FieldSizes sizes{};
+  for (const Field field : {inputs, targets, positions, first_visible, token_of_target, target_of_token})
+    sizes[static_cast<int>(field)] = settings.sequence;
+  if (settings.rotates_by_length()) sizes[static_cast<int>(lengths)] = settings.sequence;
+  return sizes;
 }
 
 Index summary_bytes(Index tokens, int ranks) { return ranks * tokens * Index{sizeof(ops::LogitSummary)}; }
 
 void cross_entropy(const Pass& pass, const Logits& logits) {
   const ops::TokenIds targets = pass.batch[Field::targets].slice(logits.targets);
-  const Vector<float> losses = pass.batch.metric(0).slice(logits.targets);
   const TensorParallel& parallel = logits.parallel;
   if (parallel.size() == 1 && logits.cap == 0)
-    return pass.kernels.cross_entropy(logits.values, targets, pass.batch.loss_gradient, losses);
+    return pass.kernels.cross_entropy(logits.values, targets, pass.batch.loss_gradient, logits.losses);
 
   constexpr Index kFloats = sizeof(ops::LogitSummary) / sizeof(float);
   const Index count = targets.size;
@@ -30,7 +29,7 @@ void cross_entropy(const Pass& pass, const Logits& logits) {
                                       count, count};
   pass.kernels.summarise_logits(part, {all.row(parallel.rank()), count});
   parallel.gather_rows(pass, dense_tensor(logits.scratch.data, Precision::fp32, all.rows, count * kFloats));
-  pass.kernels.finish_cross_entropy(part, all, pass.batch.loss_gradient, losses);
+  pass.kernels.finish_cross_entropy(part, all, pass.batch.loss_gradient, logits.losses);
 }
 
 }  // namespace

@@ -1,0 +1,150 @@
+#include "model/layers/head.hpp"
+
+#include <algorithm>
+
+namespace lockstep::model {
+
+using ops::plain;
+using ops::transposed;
+
+namespace {
+
+// Of equal pieces of at most `most`.
+Index even_length(Index rows, Index most) { return ceil_div(rows, ceil_div(rows, most)); }
+
+// Each chunk passes over the output matrix three times, so chunks should be long. At `hidden` tokens the
+// logits are as large as the table itself.
+Index longest_chunk(const Builder& builder) {
+  // A GPU multiplies so fast that it takes longer chunks to hide those passes.
+  const Index most =
+      builder.layout.target == ops::Target::cpu ? std::clamp<Index>(builder.settings.hidden, 256, 512) : 4096;
+  return even_length(builder.batch.tokens(), most);
+}
+
+// A GPU's library makes a plan for each shape of product, so there should be few.
+constexpr Index kGpuGrain = 128;
+
+}  // namespace
+
+Head::Head(const Builder& builder, Table tokens)
+    : stream_{builder.batch, builder.settings.hidden},
+      parallel_(builder.parallel),
+      objective_(builder.layout.objective != nullptr ? *builder.layout.objective
+                                                     : *builder.settings.family->objective),
+      longest_chunk_(longest_chunk(builder)),
+      grain_(builder.layout.target == ops::Target::cpu ? 1 : kGpuGrain),
+      group_(builder.model.parameters.begin_group()),
+      norm_(builder, "final_norm"),
+      divisor_(builder, "output", /*rate=*/0, builder.settings.sequence, 1 / builder.settings.logit_divisor),
+      cap_(static_cast<float>(builder.settings.logit_cap)),
+      table_(builder.settings.tied
+                 ? tokens
+                 : add_table(builder, "output.weight", builder.settings.vocabulary, /*is_divided=*/true)) {}
+
+Head::Scratch Head::scratch(Arena& arena) const {
+  const Index tokens = stream_.batch.tokens();
+  return {arena.per_token(stream_.width),
+          arena.per_token(stream_.width),
+          arena.tensor(longest_chunk_, table_.rows.size()),
+          arena.floats(objective_.weigh ? tokens : 0),
+          arena.floats(objective_.weigh ? tokens : 0),
+          arena.floats(ops::layer_norm_scratch(tokens, stream_.width)),
+          arena.bytes(objective_.scratch_bytes(longest_chunk_, parallel_.size())),
+          arena.bytes(parallel_.scratch_bytes())};
+}
+
+Footprint Head::footprint() const {
+  const Index bytes = measure(stream_.batch, [&](Arena& arena) { scratch(arena); });
+  return {.forward_scratch = bytes, .backward_scratch = bytes, .decoding_scratch = stream_.bytes()};
+}
+
+void Head::project(const Pass& pass, ConstTensor x, Tensor logits) const {
+  pass.kernels.matmul({.a = plain(x),
+                       .b = transposed(pass.weights[table_.weight]),
+                       .out = logits,
+                       .epilogue = {.cap = cap_}});
+}
+
+void Head::predict(const Pass& pass, Tensor logits) const {
+  if (logits.empty()) return;
+  const Tensor x = in_pass(stream_, pass).in(pass.input);
+  const Tensor normed = stream_.in(pass.scratch).slice_rows({0, logits.rows});
+  norm_.forward(pass, x.slice_rows({x.rows - logits.rows, x.rows}), normed);
+  divisor_.forward(pass, normed);
+  const Tensor mine = logits.slice_cols(table_.rows);
+  project(pass, normed, mine);
+  parallel_.gather_columns(pass, table_.partition, mine, logits, {});
+}
+
+// The host has counted them, so no shape waits for the device. Rows that fill the grain are zeros without a
+// target, and one of those gives a micro-batch without any its gradient of zero.
+Head::Chunks Head::gather_targets(const Pass& pass, const Scratch& scratch) const {
+  const ops::TokenIds tokens = pass.batch[Field::token_of_target];
+  const Tensor normed = tokens.empty() ? scratch.x : scratch.d_x;
+  norm_.forward(pass, stream_.in(pass.input), normed);
+  divisor_.forward(pass, normed);
+  if (tokens.empty()) return {scratch.x.rows, longest_chunk_};
+  const Index rows = std::min(round_up(std::max<Index>(pass.batch.counted, 1), grain_), tokens.size);
+  pass.kernels.embed_forward({tokens, normed}, {}, scratch.x.slice_rows({0, rows}));
+  return {rows, std::min(round_up(even_length(rows, longest_chunk_), grain_), longest_chunk_)};
+}
+
+ConstTensor Head::score(const Pass& pass, const Scratch& scratch, Range rows) const {
+  const Tensor logits = scratch.logits.slice_rows({0, rows.size()});
+  project(pass, scratch.x.slice_rows(rows), logits);
+  const Vector<float> losses = objective_.weigh ? scratch.losses : pass.batch.metric(0);
+  objective_.apply(
+      pass, {logits, rows, losses.slice(rows), table_.rows.begin, parallel_, scratch.of_objective, cap_});
+  return logits;
+}
+
+void Head::forward(const Pass& pass) const {
+  if (pass.decoding != nullptr) return predict(pass, pass.decoding->logits);
+  Arena arena(stream_.batch, pass.scratch);
+  const Scratch buffers = scratch(arena);
+  const Chunks chunks = gather_targets(pass, buffers);
+  for (Index chunk = 0; chunk < chunks.count(); ++chunk) score(pass, buffers, chunks[chunk]);
+  if (objective_.weigh) objective_.weigh(pass, buffers.losses, buffers.weights);
+}
+
+void Head::backward_table(const Pass& pass, ConstTensor x, ConstTensor d_logits, bool accumulate) const {
+  pass.kernels.matmul({transposed(d_logits), plain(x), pass.gradients[table_.weight], accumulate});
+}
+
+// A row of d_x can take its weight afterwards. The table's gradient adds the rows up, and so needs the logits
+// again, but for the last chunk's, which are still there.
+void Head::apply_weights(const Pass& pass, const Scratch& scratch, const Chunks& chunks) const {
+  objective_.weigh(pass, scratch.losses, scratch.weights);
+  pass.kernels.scale_rows(scratch.weights, scratch.d_x.slice_rows({0, chunks.rows}));
+  if (pass.gradients[table_.weight].empty()) return;
+  for (Index chunk = chunks.count() - 1; chunk >= 0; --chunk) {
+    const Range rows = chunks[chunk];
+    const bool is_last = rows.end == chunks.rows;
+    if (!is_last) score(pass, scratch, rows);
+    pass.kernels.scale_rows(scratch.weights.slice(rows), scratch.x.slice_rows(rows));
+    backward_table(pass, scratch.x.slice_rows(rows), scratch.logits.slice_rows({0, rows.size()}), !is_last);
+  }
+}
+
+void Head::backward(const Pass& pass) const {
+  Arena arena(stream_.batch, pass.scratch);
+  const Scratch buffers = scratch(arena);
+  const Chunks chunks = gather_targets(pass, buffers);
+  for (Index chunk = 0; chunk < chunks.count(); ++chunk) {
+    const Range rows = chunks[chunk];
+    const ConstTensor d_logits = score(pass, buffers, rows);
+    if (!objective_.weigh) backward_table(pass, buffers.x.slice_rows(rows), d_logits, chunk > 0);
+    pass.kernels.matmul({plain(d_logits), plain(pass.weights[table_.weight]), buffers.d_x.slice_rows(rows)});
+  }
+  if (objective_.weigh) apply_weights(pass, buffers, chunks);
+  parallel_.all_reduce(pass, buffers.d_x.slice_rows({0, chunks.rows}), buffers.messages);
+
+  // Back to the tokens' own rows, with zeros for those without a target.
+  const ops::TokenIds targets = pass.batch[Field::target_of_token];
+  const Tensor d_normed = targets.empty() ? buffers.d_x : buffers.x;
+  if (!targets.empty()) pass.kernels.embed_forward({targets, buffers.d_x}, {}, d_normed);
+  norm_.backward(pass, stream_.in(pass.input), divisor_.backward(pass, d_normed, d_normed), {},
+                 stream_.in(pass.d_input), buffers.of_norm);
+}
+
+}  // namespace lockstep::model
