@@ -131,7 +131,7 @@ class Report(Test):
             "Median throughput": "95 tokens/s",
         }.items():
             self.assertEqual(page.after(label), [shown])
-        self.assertLessEqual({"margin", "accuracy"}, set(page.figures))
+        self.assertLessEqual({"Reward margin", "Accuracy"}, set(page.figures))
 
     def test_figures_for_papers(self) -> None:
         metrics = self.scratch / "images.csv"
