@@ -48,6 +48,8 @@ void print_header(const Log& log, const store::CheckpointReader& reader) {
              healthy > 0 ? fmt::format("that of step {} was", healthy) : "nor was any before it");
   if (std::ranges::count(header.history.directory.retention.milestones, header.step) > 0)
     log.line("  kept        as a milestone");
+  if (const store::Validated& best = header.history.directory.retention.best; best.step == header.step)
+    log.line("  validation  loss {:.4f}, the best until then", best.loss);
   log.line("  loss scale  {}", header.loss_scale.scale);
   log.line("  kernels     {}", header.kernels);
 }
@@ -127,6 +129,8 @@ void inspect_run(const Invocation& invocation, const fs::path& run, Details deta
     log.line("Run {}", run.string());
     log.line("  status      {}", status.substr(0, status.find('\n')));
     log.line("  last row    {}", last_metrics(run / store::kMetricsFile));
+    if (const fs::path best = run / store::kBestLink; fs::is_symlink(best))
+      log.line("  best        {}, which is {}", best.string(), fs::read_symlink(best).string());
     for (const Index step : store::checkpoint_steps(run, store::kDamagedSuffix)) {
       log.line("  set aside   {}{}", store::checkpoint_path(run, step).string(), store::kDamagedSuffix);
     }

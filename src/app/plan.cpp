@@ -146,7 +146,8 @@ std::optional<PlanRequest> read_plan_request(const Invocation& invocation) {
 }
 
 // Where the vocabulary is known, the data may be on a file system that only the compute nodes have.
-void settle_from_data(input::Parameters& parameters, const Log& log) {
+void settle_from_data(TrainingInput& input, const Log& log) {
+  input::Parameters& parameters = input.parameters;
   const Job& job = parameters.job();
   if (job.model.family->data == model::DataKind::images) return;
   std::optional<data::Corpus> corpus;
@@ -159,7 +160,7 @@ void settle_from_data(input::Parameters& parameters, const Log& log) {
     }
     return log.warning("planning without the data: {}", parameters.locate(error).what());
   }
-  if (job.model_from.empty()) parameters.settle_vocabulary(corpus->vocabulary());
+  interchange::fit_to_data(input.origin, *corpus, parameters, log);
 }
 
 Index image_bytes_of(const Job& job, const Log& log) {
@@ -237,7 +238,7 @@ void plan(const Invocation& invocation) {
   TrainingInput input = read_input(invocation, request->input, request->overrides);
   ranks.on_root("the plan", [&] {
     try {
-      settle_from_data(input.parameters, invocation.log);
+      settle_from_data(input, invocation.log);
       plan_job(*request, input.parameters, invocation.log);
     } catch (const SettingError& error) {
       throw input.parameters.locate(error);

@@ -38,14 +38,14 @@ TrainingInput read_command_line(const Invocation& invocation) {
 }
 
 // Opens the data, and settles the keys that follow from it.
-std::unique_ptr<train::DataSource> open_data(const Invocation& invocation, input::Parameters& parameters) {
+std::unique_ptr<train::DataSource> open_data(const Invocation& invocation, TrainingInput& input) {
   const comm::Communicator& ranks = invocation.ranks;
-  const Job& job = parameters.job();
+  const Job& job = input.parameters.job();
   if (job.model.family->data == model::DataKind::images)
     return std::make_unique<train::ImageSource>(ranks, job);
   std::optional<data::Corpus> corpus;
   ranks.agree("the others to open the data", [&] { corpus.emplace(job.data); });
-  if (job.model_from.empty()) parameters.settle_vocabulary(corpus->vocabulary());
+  interchange::fit_to_data(input.origin, *corpus, input.parameters, invocation.log);
   return std::make_unique<train::TextSource>(ranks, job, std::move(*corpus), invocation.log);
 }
 
@@ -86,7 +86,7 @@ void run_training(const Invocation& invocation, TrainingInput input) {
   try {
     comm::set_hang_timeout(parameters.job().run.hang_timeout);
     interchange::continue_adapters(input.origin, parameters.job());
-    const std::unique_ptr<train::DataSource> source = open_data(invocation, parameters);
+    const std::unique_ptr<train::DataSource> source = open_data(invocation, input);
     const plan::Machine machine(ranks, invocation.target, parameters.job().run.instruction_set,
                                 parameters.job().train.precision, parameters.job().zero.reproducible);
     const auto with_steps = [&](Index steps) {
@@ -110,7 +110,7 @@ void run_training(const Invocation& invocation, TrainingInput input) {
     request.what_would_fit = std::bind_front(
         forecast::what_would_fit, parameters.job(),
         forecast::Cluster{ranks.size(), machine.node().size(), ops::thread_count(), invocation.target});
-    interchange::pass_on(input.origin, *source, request, invocation.log);
+    interchange::pass_on(input.origin, *source, request);
     train::run(ranks, machine, *source, request, invocation.log);
   } catch (const SettingError& error) {
     throw parameters.locate(error);

@@ -4,10 +4,8 @@
 #include <array>
 #include <cmath>
 #include <numeric>
-#include <ranges>
 #include <utility>
 
-#include "data/permutation.hpp"
 #include "data/settings.hpp"
 #include "data/tokens/numpy.hpp"
 
@@ -53,18 +51,6 @@ void count_leaves(std::span<const Index> left_shares, Range parts, Index samples
   const Index left = share_of_first(samples, left_shares[middle]);
   count_leaves(left_shares, {parts.begin, middle}, left, counts);
   count_leaves(left_shares, {middle, parts.end}, samples - left, counts);
-}
-
-// The place, in a part's first order, of its sample `number`. The latest reshuffle applies first, since it
-// draws from the order that the earlier ones left.
-Index reshuffled(Index number, Index epoch_samples, std::span<const Reshuffle> reshuffles) {
-  const Index epoch = number / epoch_samples;
-  for (const Reshuffle& reshuffle : reshuffles | std::views::reverse) {
-    const Range rest{std::max(reshuffle.from, epoch * epoch_samples), (epoch + 1) * epoch_samples};
-    const RandomKey key = RandomKey(reshuffle.seed).at("reshuffle").at(rest.begin);
-    if (number >= rest.begin) number = rest.begin + permute(number - rest.begin, rest.size(), key);
-  }
-  return number;
 }
 
 // Advances the parts' counts over `samples`, and returns the pick for the last of them.

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <utility>
 
 #include "core/random.hpp"
+#include "data/permutation.hpp"
 
 namespace lockstep::data {
 namespace {
@@ -24,7 +26,8 @@ bool has_other_index(const Identity& first, const Identity& second) {
 }
 
 bool has_same_samples(const DatasetPosition& first, const DatasetPosition& second) {
-  return first.cut == second.cut && first.epoch == second.epoch && first.identity == second.identity;
+  return first.cut == second.cut && first.sequence == second.sequence && first.epoch == second.epoch &&
+         first.identity == second.identity;
 }
 
 // Other samples have no order in common with the earlier ones, so only the count of epochs carries over.
@@ -34,7 +37,37 @@ DatasetPosition recut(const DatasetPosition& before, DatasetPosition now) {
   return now;
 }
 
+// Megatron's order joins the documents anew for each length, so it has no earlier samples to look back on.
+bool is_resized(const DatasetPosition& before, const DatasetPosition& now) {
+  return before.sequence != now.sequence && before.ordered == 0 && before.cut == now.cut &&
+         before.identity == now.identity;
+}
+
+DatasetPosition resized(const DatasetPosition& before, const DatasetPosition& fresh) {
+  DatasetPosition now = recut(before, fresh);
+  now.place = before.place;
+  const Index epochs = before.samples / before.epoch;
+  const bool was_in_rest = before.samples < before.rest_end;
+  if (was_in_rest) now.earlier = before.earlier;
+  if (const Index begin = was_in_rest ? before.rest_begin : epochs * before.epoch; begin < before.samples)
+    now.earlier.push_back({before.sequence, before.epoch, begin, before.samples, before.reshuffles});
+  now.rest_begin = now.samples;
+  now.rest_end = now.earlier.empty() ? now.samples : (epochs + 1) * now.epoch;
+  return now;
+}
+
 }  // namespace
+
+// The latest reshuffle applies first, since it draws from the order that the earlier ones left.
+Index reshuffled(Index number, Index epoch_samples, std::span<const Reshuffle> reshuffles) {
+  const Index epoch = number / epoch_samples;
+  for (const Reshuffle& reshuffle : reshuffles | std::views::reverse) {
+    const Range rest{std::max(reshuffle.from, epoch * epoch_samples), (epoch + 1) * epoch_samples};
+    const RandomKey key = RandomKey(reshuffle.seed).at("reshuffle").at(rest.begin);
+    if (number >= rest.begin) number = rest.begin + permute(number - rest.begin, rest.size(), key);
+  }
+  return number;
+}
 
 Index Position::epoch() const { return sum_over(blend, &DatasetPosition::epoch); }
 Index Position::blend_samples() const { return sum_over(blend, &DatasetPosition::samples); }
@@ -82,9 +115,15 @@ Continuation continue_at(const Position& past, const Position& fresh) {
       // The earlier weights may differ in their last bit, which can decide a sample.
       const double weight = same_blend ? before->weight : part.weight;
       std::string prefix = part.prefix;
-      const bool goes_on = has_same_samples(*before, part);
-      if (!goes_on) result.recut.push_back(prefix);
-      part = goes_on ? *before : recut(*before, part);
+      if (has_same_samples(*before, part)) {
+        part = *before;
+      } else if (is_resized(*before, part)) {
+        result.resized.push_back(prefix);
+        part = resized(*before, part);
+      } else {
+        result.recut.push_back(prefix);
+        part = recut(*before, part);
+      }
       part.weight = weight;
       part.prefix = std::move(prefix);
       position.dropped.erase(before);
@@ -92,7 +131,8 @@ Continuation continue_at(const Position& past, const Position& fresh) {
     if (fresh.seed != (part.reshuffles.empty() ? past.seed : part.reshuffles.back().seed))
       part.reshuffles.push_back({part.samples, fresh.seed});
   }
-  position.blend_start = same_blend && result.recut.empty() ? past.blend_start : past.samples;
+  position.blend_start =
+      same_blend && result.recut.empty() && result.resized.empty() ? past.blend_start : past.samples;
   return result;
 }
 

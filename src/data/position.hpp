@@ -1,13 +1,14 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "core/index.hpp"
 
 // Where a run stands in its data, and which data that is. Checkpoints hold it, so that a run with another
-// blend, batch or seed goes on with the samples that it has not had.
+// blend, batch, seed or sequence goes on with the samples that it has not had.
 namespace lockstep::data {
 
 // From the dataset's sample `from` on, what is left of each epoch comes in an order that `seed` decides.
@@ -16,6 +17,20 @@ struct Reshuffle {
   Index seed = 0;
 
   bool operator==(const Reshuffle&) const = default;
+};
+
+// The place, in a dataset's first order, of its sample `number`.
+Index reshuffled(Index number, Index epoch_samples, std::span<const Reshuffle> reshuffles);
+
+// What a dataset has given of one epoch at a model.sequence that the run no longer has.
+struct EarlierSamples {
+  Index sequence = 0;
+  Index epoch = 0;  // the samples that it held
+  Index begin = 0;  // the numbers of those that it gave
+  Index end = 0;
+  std::vector<Reshuffle> reshuffles;
+
+  bool operator==(const EarlierSamples&) const = default;
 };
 
 // Tells a dataset from any other.
@@ -39,6 +54,12 @@ struct DatasetPosition {
   Index place = -1;
   Index ordered = 0;
   std::vector<Reshuffle> reshuffles;
+  // Where model.sequence has changed within an epoch, the samples from `rest_begin` to that epoch's end are
+  // made of what the `earlier` ones have left.
+  Index sequence = 0;
+  std::vector<EarlierSamples> earlier;
+  Index rest_begin = 0;
+  Index rest_end = 0;
 
   bool operator==(const DatasetPosition&) const = default;
 };
@@ -68,7 +89,8 @@ std::string fingerprint_of(const std::vector<DatasetPosition>& blend);
 
 struct Continuation {
   Position position;
-  std::vector<std::string> recut;  // the prefixes of datasets whose samples are no longer the same ones
+  std::vector<std::string> recut;    // the prefixes of datasets whose samples are no longer the same ones
+  std::vector<std::string> resized;  // and of those whose samples differ only by model.sequence
 };
 
 // How a run at `past` goes on with the data of `fresh`, the position at which a new run would begin. Each

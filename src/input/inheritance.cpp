@@ -19,6 +19,11 @@ bool is_shape(std::string_view name) {
   return name.starts_with("model.") && std::ranges::count(kOthers, name) == 0;
 }
 
+bool shapes_tensors(const Setting& setting, const model::Settings& model) {
+  return setting.on_resume == OnResume::fixed ||
+         (setting.name == "model.max_positions" && model.positions == model::Positions::learned);
+}
+
 Inheritance::Inheritance(const std::vector<Key>& keys, const Targets& targets, const Given& given,
                          const FindShape& find_shape)
     : targets_(targets) {
@@ -35,12 +40,18 @@ Inheritance::Inheritance(const std::vector<Key>& keys, const Targets& targets, c
   } catch (const InputError& error) {
     throw InputError(fmt::format("{} cannot be used: {}", from.citation, error.what()));
   }
-  for (const auto& [name, value] : shape_.values)
-    entries_.push_back({find_key(name, keys), value, shape_.source});
+  auto values = shape_.values;
+  if (!targets.job.starts_from_weights()) {
+    values.insert(shape_.others.extract("model.init_std"));
+    // They go on following keys that may now be overridden.
+    for (const std::string& name : shape_.derived) values.erase(name);
+  }
+  for (const auto& [name, value] : values) entries_.push_back({find_key(name, keys), value, shape_.source});
 }
 
 bool Inheritance::may_differ(const Key& key) const {
-  if (key.name == "model.sequence") return true;
+  if (key.name == "model.sequence" || !targets_.job.starts_from_weights()) return true;
+  if (key.name == "model.vocabulary") return targets_.job.model.vocabulary > shape_.settings.vocabulary;
   const model::Family& source = *shape_.settings.family;
   if (const model::Family* given = targets_.job.model.family; key.name == "model.family")
     return given->name == source.parent || given->parent == source.name;
@@ -65,15 +76,17 @@ const Entry* Inheritance::choose(const Key& key, const Entry* given) const {
   if (setting.value == inherited->value || may_differ(key)) return given;
   throw InputError(fmt::format(
       "{} contradicts {}, which has {}; remove the key{}", setting.citation, shape_.source, inherited->value,
-      key.on_resume == OnResume::fixed ? "" : fmt::format(", or pass --run.allow_changes={}", key.name)));
+      shapes_tensors(setting, shape_.settings) ? ""
+                                               : fmt::format(", or pass --run.allow_changes={}", key.name)));
 }
 
 ModelShape shape_of(const std::string& source, const std::vector<Setting>& settings,
                     const model::Settings& model) {
   ModelShape shape{.source = source, .settings = model};
   for (const Setting& setting : settings) {
-    if (setting.name.starts_with("model.") && !setting.value.empty())
-      (is_shape(setting.name) ? shape.values : shape.others).emplace(setting.name, setting.value);
+    if (!setting.name.starts_with("model.") || setting.value.empty()) continue;
+    (is_shape(setting.name) ? shape.values : shape.others).emplace(setting.name, setting.value);
+    if (!setting.follows.empty()) shape.derived.emplace(setting.name);
   }
   return shape;
 }

@@ -31,6 +31,9 @@ class Inheritance {
   std::vector<Entry> entries_;
 };
 
+// Whether saved tensors would not fit another value.
+bool shapes_tensors(const Setting& setting, const model::Settings& model);
+
 ModelShape shape_of(const std::string& source, const std::vector<Setting>& settings,
                     const model::Settings& model);
 

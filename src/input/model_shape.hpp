@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -18,6 +19,7 @@ struct ModelShape {
   std::string source;                                      // for messages
   std::map<std::string, std::string, std::less<>> values;  // by section.key, in their canonical spelling
   std::map<std::string, std::string, std::less<>> others;  // likewise, those that are no shape
+  std::set<std::string, std::less<>> derived;              // the keys whose values follow from others
   model::Settings settings;
   StoredTypes stored_types;
 };

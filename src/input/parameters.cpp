@@ -79,6 +79,7 @@ Parameters::Parameters(std::string_view text, std::string file_name,
   std::vector<std::string_view> missing;
   for (const Key& key : keys) {
     const Entry* entry = inheritance.choose(key, given(key));
+    if (key.name == "model.vocabulary") inherits_vocabulary_ = entry != given(key);
     if (entry == nullptr && key.applies() && key.absent.kind == Default::Kind::required)
       missing.push_back(key.name);
     if (entry == nullptr && !missing.empty()) continue;  // its default may need a missing key
@@ -109,11 +110,11 @@ Parameters::Parameters(std::string_view text, std::string file_name,
 void Parameters::settle_vocabulary(std::optional<Index> needed) {
   constexpr std::string_view kName = "model.vocabulary";
   Setting& setting = *std::ranges::find(settings_, kName, &Setting::name);
-  if (!setting.value.empty()) {
-    if (!needed || job_.model.vocabulary >= *needed) return;
+  if (!setting.value.empty() && job_.model.vocabulary >= needed.value_or(0)) return;
+  if (!setting.value.empty() && !inherits_vocabulary_) {
     throw InputError(
         fmt::format("{} is too small for the dataset's tokenizer; use at least {}, or leave it out",
-                    setting.citation, *needed));
+                    setting.citation, needed.value_or(0)));
   }
   if (!needed) {
     throw InputError(fmt::format(

@@ -30,9 +30,10 @@ class Parameters {
   const Job& job() const { return job_; }
   ModelShape shape() const;
 
-  // `needed` is what the dataset's tokenizer needs, if that is known. Fills in an absent model.vocabulary.
-  // Throws InputError if it is absent and unknown, or given and too small.
+  // `needed` is what the dataset's tokenizer needs, if that is known. Fills in an absent model.vocabulary,
+  // and raises model.from's. Throws InputError if it is absent and unknown, or given and too small.
   void settle_vocabulary(std::optional<Index> needed);
+  bool inherits_vocabulary() const { return inherits_vocabulary_; }
 
   // Where train.steps follows train.epochs or train.samples, it and what follows it in turn depend on the
   // data and on the run's past. Otherwise this does nothing. Throws SettingError if the run is too long.
@@ -53,6 +54,7 @@ class Parameters {
   std::string file_name_;
   Job job_;
   std::vector<std::string> allow_changes_;
+  bool inherits_vocabulary_ = false;
   std::vector<Setting> settings_;  // one for each supported key, in the order of their declaration
 };
 

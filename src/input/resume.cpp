@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "input/inheritance.hpp"
 #include "input/parameters.hpp"
 #include "optim/optimizer.hpp"
 
@@ -94,8 +95,10 @@ train::Resumption Parameters::check_resume(const train::Past& past) const {
   for (std::size_t index = 0; index < settings_.size(); ++index) {
     const Setting& before = saved.settings_[index];
     const Setting& now = settings_[index];
-    // A value that follows another key, then as now, is judged with that key.
-    const bool follows = !before.follows.empty() && !now.follows.empty();
+    const bool is_fixed = shapes_tensors(now, job_.model);
+    // A value that follows another key, then as now, is judged with that key, unless only it shapes a tensor.
+    const bool follows =
+        !before.follows.empty() && !now.follows.empty() && is_fixed == (now.on_resume == OnResume::fixed);
     if (now.value == before.value || now.on_resume == OnResume::free || follows) continue;
     if (now.name == "optimizer.type" || now.name == "optimizer.momentum")
       check_moments(saved.job_.optimizer, job_.optimizer, describe_change(before, now), step);
@@ -103,14 +106,14 @@ train::Resumption Parameters::check_resume(const train::Past& past) const {
       notes.push_back(fmt::format(
           "{} changes from {} to {} after step {}, so the rounding will differ from an unbroken run's",
           now.name, before.value, now.value, step));
-    } else if (permits(now.name)) {
+    } else if (!is_fixed && permits(now.name)) {
       notes.push_back(fmt::format("{} changes from {} to {} after step {}, as run.allow_changes permits",
                                   now.name, value_or_none(before), value_or_none(now), step));
       decay_was_reset |= now.name == "optimizer.decay_steps";
     } else {
       refused.push_back(describe_change(before, now));
       if (std::ranges::count(to_allow, now.name) == 0) to_allow.push_back(now.name);
-      reshapes |= now.on_resume == OnResume::fixed;
+      reshapes |= is_fixed;
     }
   }
   for (const train::DataChange& change : past.data_changes) {

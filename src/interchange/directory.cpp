@@ -44,8 +44,10 @@ Tensors find_tensors(const fs::path& directory, const model::Architecture& archi
         fs::exists(directory / "pytorch_model.bin") || fs::exists(directory / "pytorch_model.bin.index.json");
     throw InputError(fmt::format(
         "{} has neither {} nor {}; {}", directory.string(), kWeightsFile, kShardIndexFile,
-        has_pickle ? "pytorch_model.bin is not supported, so save it again with transformers' save_pretrained"
-                   : "download or copy the weights too"));
+        has_pickle
+            ? "pytorch_model.bin is not supported, so save it again with transformers' save_pretrained"
+            : fmt::format("download or copy the weights too, or train from random ones with model.from = {}",
+                          (directory / kConfigFile).string())));
   }
   return tensors;
 }
@@ -156,6 +158,20 @@ SavedModel open_directory(const fs::path& directory, const comm::Communicator& r
   model.weights = find_weights(directory, model.settings(), ranks);
   model.precision = usual_precision(model.weights);
   model.tokenizer = find_tokenizer(directory);
+  return model;
+}
+
+SavedModel open_config(const fs::path& file) {
+  const JsonObject config = JsonObject::read(file);
+  const fs::path directory = file.has_parent_path() ? file.parent_path() : ".";
+  SavedModel model{
+      .path = file, .shape = read_config(config, file.string()), .tokenizer = find_tokenizer(directory)};
+  for (const JsonObject& object : {config, config.object("text_config")}) {
+    if (object.has("initializer_range"))
+      model.shape.others["model.init_std"] = fmt::to_string(object.number("initializer_range"));
+  }
+  // Its special ids mean nothing to another tokenizer.
+  if (model.tokenizer) model.generation = find_generation(directory, config);
   return model;
 }
 

@@ -23,4 +23,7 @@ std::unique_ptr<text::Tokenizer> find_tokenizer(const std::filesystem::path& dir
 SavedModel open_directory(const std::filesystem::path& directory,
                           const comm::Communicator& ranks = comm::Communicator::self());
 
+// A config.json alone, under any name: a model without weights, and with the tokenizer that lies beside it.
+SavedModel open_config(const std::filesystem::path& file);
+
 }  // namespace lockstep::interchange

@@ -9,7 +9,9 @@
 #include <vector>
 
 #include "core/error.hpp"
-#include "input/parameters.hpp"
+#include "core/quantity.hpp"
+#include "interchange/added_rows.hpp"
+#include "interchange/directory.hpp"
 #include "store/base.hpp"
 #include "store/run_files.hpp"
 
@@ -50,6 +52,44 @@ StoredTypes stored_types_of(const SavedModel& model, bool merges) {
   return types;
 }
 
+// Of the tensors with a row for each id.
+std::optional<std::string> find_frozen_table(const Job& job) {
+  if (!job.starts_from_weights()) return std::nullopt;
+  for (const model::Parameter& parameter : model::make_model(job.model).parameters) {
+    if (has_row_for_each_id(parameter) && !parameter.trained) return parameter.name;
+  }
+  return std::nullopt;
+}
+
+// `adds_ids`: the data's tokenizer has tokens that the model's lacks. Otherwise the data may never use the
+// ids that have no row, as with Gemma 3's token for images, so the run can do without those rows.
+void fit_vocabulary(const Origin& origin, Index ids, bool adds_ids, input::Parameters& parameters,
+                    const Log& log) {
+  const Job& job = parameters.job();
+  const Index rows = origin.shape.settings.vocabulary;
+  if (!adds_ids && ids <= job.model.vocabulary && job.model.vocabulary <= rows) return;
+  const std::optional<std::string> frozen = find_frozen_table(job);
+  if (frozen && (adds_ids || job.model.vocabulary > rows)) {
+    throw SettingError(
+        adds_ids ? job.data.training_key() : "model.vocabulary",
+        fmt::format("adds ids to those of {}, whose rows could not be learned, since {} is frozen; train "
+                    "it, with neither model.freeze on it nor LoRA",
+                    job.model_from, *frozen));
+  }
+  const bool needs_all = adds_ids || !job.starts_from_weights();
+  if (origin.source && (needs_all || (!frozen && parameters.inherits_vocabulary())))
+    parameters.settle_vocabulary(ids);
+  if (ids <= job.model.vocabulary) return;
+  if (adds_ids) {
+    throw SettingError(job.data.training_key(),
+                       fmt::format("has a tokenizer of {} ids, and the run's vocabulary is {}; to add rows, "
+                                   "start a new run with this one as model.from",
+                                   ids, job.model.vocabulary));
+  }
+  log.warning("the data's tokenizer has {} ids and {} has {}; the run will end if it meets one beyond those",
+              ids, job.model_from, job.model.vocabulary);
+}
+
 }  // namespace
 
 Origin find_origin(const comm::Communicator& ranks, const Job& job) {
@@ -66,8 +106,13 @@ Origin find_origin(const comm::Communicator& ranks, const Job& job) {
       continue;  // the run reports it, and sets it aside
     }
   }
-  SavedModel source = open_model(ranks, job.model_from);
-  source.shape.stored_types = stored_types_of(source, /*merges=*/job.model.lora.rank == 0);
+  SavedModel source;
+  if (job.starts_from_weights()) {
+    source = open_model(ranks, job.model_from);
+    source.shape.stored_types = stored_types_of(source, /*merges=*/job.model.lora.rank == 0);
+  } else {
+    ranks.agree("the others to read the model's shape", [&] { source = open_config(job.model_from); });
+  }
   return {source.shape, source.tokenizer, source.generation.json, std::move(source)};
 }
 
@@ -76,30 +121,45 @@ void continue_adapters(Origin& origin, const Job& job) {
   join_adapters(std::exchange(origin.source->adapters, {}), job.model, origin.source->weights);
 }
 
-void pass_on(const Origin& origin, const train::DataSource& data, train::Request& request, const Log& log) {
-  const Job& job = request.job;
-  request.tokenizer = data.tokenizer_json();
-  request.generation = origin.generation;
-  if (job.model_from.empty()) return;
-  if (origin.source) {
-    request.first_weights = {[&weights = origin.source->weights](const model::Parameter& parameter) {
-                               return weights.contains(parameter.name);
-                             },
-                             std::bind_front(&SavedModel::read_held, &*origin.source)};
-  }
-
+void fit_to_data(Origin& origin, const data::Corpus& corpus, input::Parameters& parameters, const Log& log) {
+  const Job& job = parameters.job();
+  if (job.model_from.empty()) return parameters.settle_vocabulary(corpus.vocabulary());
   std::unique_ptr<text::Tokenizer> of_data;
-  if (!request.tokenizer.empty()) of_data = text::tokenizer_from_json(request.tokenizer);
-  if (const auto misfit = find_misfit(of_data.get(), origin.tokenizer.get(), job.model_from))
+  if (!corpus.tokenizer_json().empty()) of_data = text::tokenizer_from_json(corpus.tokenizer_json());
+  const std::optional<std::string> misfit =
+      find_misfit(of_data.get(), origin.tokenizer.get(), job.model_from);
+  if (misfit && text::find_mismatch(*origin.tokenizer, *of_data))
     throw SettingError(job.data.training_key(), *misfit);
-  if (of_data && of_data->vocabulary() > job.model.vocabulary) {
-    log.warning(
-        "the data's tokenizer has {} ids and {} has {}; the run will end if it meets one beyond those",
-        of_data->vocabulary(), job.model_from, job.model.vocabulary);
+  const bool adds_ids = misfit.has_value();
+  fit_vocabulary(origin, of_data ? of_data->vocabulary() : 0, adds_ids, parameters, log);
+
+  // The chat template that counts is the one that the model is trained with.
+  if (of_data && of_data->has_chat_template()) {
+    origin.tokenizer = std::move(of_data);
+  } else if (adds_ids) {
+    const std::string& source = origin.tokenizer->chat_template();
+    origin.tokenizer = source.empty() ? std::move(of_data) : of_data->with_chat_template(source);
   }
-  // The two give the same ids. The chat template that counts is the one that the model is trained with.
-  if (origin.tokenizer && !(of_data && of_data->has_chat_template()))
-    request.tokenizer = origin.tokenizer->json();
+}
+
+void pass_on(const Origin& origin, const train::DataSource& data, train::Request& request) {
+  const Job& job = request.job;
+  request.tokenizer = origin.tokenizer ? origin.tokenizer->json() : data.tokenizer_json();
+  request.generation = origin.generation;
+  if (!origin.source) return;
+  request.origin = job.model_from;
+  if (!job.starts_from_weights()) {
+    request.origin += ": only its shape, with random weights";
+    return;
+  }
+  request.first_weights = {[&weights = origin.source->weights](const model::Parameter& parameter) {
+                             return weights.contains(parameter.name);
+                           },
+                           std::bind_front(&SavedModel::read_held, &*origin.source)};
+  if (const Index added = job.model.vocabulary - origin.shape.settings.vocabulary; added > 0) {
+    request.first_weights.read = with_added_rows(*origin.source);
+    request.origin += fmt::format(", with {} added to its vocabulary", counted(added, "row"));
+  }
 }
 
 std::optional<std::string> find_misfit(const text::Tokenizer* data, const text::Tokenizer* model,

@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "data/tokens/corpus.hpp"
+#include "input/parameters.hpp"
 #include "interchange/saved_model.hpp"
 #include "train/run.hpp"
 
@@ -25,9 +27,13 @@ Origin find_origin(const comm::Communicator& ranks, const Job& job);
 // Throws SettingError.
 void continue_adapters(Origin& origin, const Job& job);
 
+// Settles model.vocabulary for the data, also without model.from, and leaves in `origin` the tokenizer that
+// the run is to keep. Throws SettingError if the data does not suit the model.
+void fit_to_data(Origin& origin, const data::Corpus& corpus, input::Parameters& parameters, const Log& log);
+
 // Gives `request` its first weights, tokenizer and generation settings; `origin` must outlive it, and is
-// empty without model.from. Throws SettingError if the data does not suit the model.
-void pass_on(const Origin& origin, const train::DataSource& data, train::Request& request, const Log& log);
+// empty without model.from.
+void pass_on(const Origin& origin, const train::DataSource& data, train::Request& request);
 
 // Why a dataset that `data` made is of no use to the model, in words that follow the dataset's name. Nothing
 // if it is, or if either tokenizer is unknown.

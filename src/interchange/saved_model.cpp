@@ -115,7 +115,11 @@ Kind kind_of(const fs::path& path) {
   };
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
-  if (status.type() == fs::file_type::not_found) throw refuse("does not exist");
+  if (status.type() == fs::file_type::not_found) {
+    const bool is_best = path.filename() == store::kBestLink && store::is_run(path.parent_path());
+    throw refuse(is_best ? "does not exist, as the run has kept no checkpoint for its validation loss"
+                         : "does not exist");
+  }
   if (error) throw refuse("cannot be read: " + error.message());
   if (path.extension() == ".safetensors" || path.extension() == ".json")
     throw refuse("is one file of a model");

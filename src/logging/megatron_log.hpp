@@ -13,6 +13,9 @@ class MegatronLog : public Observer {
   MegatronLog(const Log& log, const Job& job, int ranks) : log_(log), job_(job), ranks_(ranks) {}
 
   void add(const StepReport& report) override;
+  void add_first_validation(const MetricsRow& row) override {
+    if (row.valid_loss) print_evaluation(0, "", *row.valid_loss);
+  }
 
  private:
   void print_iteration(const StepReport& report) const;

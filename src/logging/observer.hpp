@@ -61,6 +61,8 @@ class Observer {
   virtual ~Observer() = default;
 
   virtual void add(const StepReport& report) = 0;
+  // Of model.from's weights: a row of step 0, with only what a validation gives.
+  virtual void add_first_validation(const MetricsRow& /*row*/) {}
   virtual void sync() {}
 };
 

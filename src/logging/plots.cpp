@@ -90,7 +90,7 @@ void MegatronPlots::add(const StepReport& report) {
     }
   };
   const bool has_perplexity = !objective_.weigh;
-  if (row.step % every_ == 0) {
+  if (row.step > 0 && row.step % every_ == 0) {
     if (objective_.logs_each_step && !row.skipped) plot_metrics(row.training, "training");
     if (std::isfinite(row.loss)) plot("lm-loss-training/lm loss", row.loss);
     plot("learning-rate/learning-rate", report.next_lr);

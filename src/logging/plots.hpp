@@ -21,6 +21,7 @@ class MegatronPlots : public Observer {
   MegatronPlots(const Job& job, const model::Objective& objective, const store::CheckpointHeader& start);
 
   void add(const StepReport& report) override;
+  void add_first_validation(const MetricsRow& row) override { add({.row = row}); }
   void sync() override { events_.sync(); }
 
  private:

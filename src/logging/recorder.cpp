@@ -56,6 +56,10 @@ void Recorder::add(const StepReport& report) {
   write([&] { metrics_.append(report.row); }, [&](Observer& observer) { observer.add(report); });
 }
 
+void Recorder::add_first_validation(const MetricsRow& row) {
+  write([] {}, [&](Observer& observer) { observer.add_first_validation(row); });
+}
+
 void Recorder::sync() {
   write([&] { metrics_.sync(); }, &Observer::sync);
 }

@@ -21,8 +21,10 @@ class Recorder {
            const Job& job, const plan::Plan& plan, const plan::Machine& machine,
            store::CheckpointHeader& start);
 
-  // These two are not collective.
+  // These are not collective.
   void add(const StepReport& report);
+  // It is no step, so metrics.csv has no row for it.
+  void add_first_validation(const MetricsRow& row);
   // So that no checkpoint outlives the record of the steps that led to it.
   void sync();
 

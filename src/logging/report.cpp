@@ -6,6 +6,7 @@
 #include "core/quantity.hpp"
 #include "core/version.hpp"
 #include "model/family.hpp"
+#include "store/run_files.hpp"
 
 namespace lockstep::logging {
 namespace {
@@ -134,12 +135,16 @@ void ProgressLog::add(const StepReport& report) {
             describe_speed(job_, report.batch * job_.model.sequence / step_seconds,
                            plan_.model.flops_per_token, peak_),
             format_duration(step_seconds * (job_.train.steps - row.step)), overflows);
-  if (row.valid_loss) {
-    log_.line("validation loss {:.4f}{} after step {}", *row.valid_loss,
-              describe_metrics(objective, row.validation, ", "), row.step);
-  }
+  print_validation(row);
   if (report.test_loss) log_.line("test loss {:.4f} after step {}", *report.test_loss, row.step);
   first_ = false;
+}
+
+void ProgressLog::print_validation(const MetricsRow& row) const {
+  if (!row.valid_loss) return;
+  log_.line("validation loss {:.4f}{} {}", *row.valid_loss,
+            describe_metrics(plan_.objective, row.validation, ", "),
+            row.step == 0 ? "before the first step" : fmt::format("after step {}", row.step));
 }
 
 void print_closing(const Log& log, const Job& job, const Summary& summary) {
@@ -155,6 +160,11 @@ void print_closing(const Log& log, const Job& job, const Summary& summary) {
   log.line("\n{} in {}: {}  {} on the largest rank", counted(summary.steps, "step"), format_duration(total),
            describe_speed(job, summary.tokens_per_s, summary.flops_per_token, summary.peak_flops_per_s),
            format_bytes(summary.peak_device_bytes > 0 ? summary.peak_device_bytes : summary.peak_rss_bytes));
+  if (summary.best.step == 0) return;
+  log.line("{} is the best checkpoint, of step {}: validation loss {:.4f}{}",
+           (std::filesystem::path(job.run.dir) / store::kBestLink).string(), summary.best.step,
+           summary.best.loss,
+           summary.initial_valid_loss ? fmt::format(", from {:.4f}", *summary.initial_valid_loss) : "");
 }
 
 }  // namespace lockstep::logging

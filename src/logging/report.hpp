@@ -28,8 +28,11 @@ class ProgressLog : public Observer {
       : log_(log), job_(job), plan_(plan), peak_(peak) {}
 
   void add(const StepReport& report) override;
+  void add_first_validation(const MetricsRow& row) override { print_validation(row); }
 
  private:
+  void print_validation(const MetricsRow& row) const;
+
   const Log& log_;
   const Job& job_;
   const plan::Plan& plan_;

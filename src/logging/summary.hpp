@@ -7,6 +7,7 @@
 #include "engine/phases.hpp"
 #include "plan/machine.hpp"
 #include "plan/plan.hpp"
+#include "store/history.hpp"
 
 namespace lockstep::logging {
 
@@ -37,6 +38,10 @@ struct Summary {
   Index planned_peak_bytes;  // as `lockstep plan` predicts it
   plan::MemoryUse memory;    // as planned for the rank that has the most
   std::vector<MinMeanMax> phases;
+
+  // Of the whole run.
+  std::optional<double> initial_valid_loss;
+  store::Validated best;
 };
 
 // Collective. `image_bytes` are the data's.

@@ -38,8 +38,10 @@ struct TrainSettings {
   Recompute recompute{};
   Index seed{};
   Index eval_every{};  // 0: never
-  Index eval_batches{};
+  std::optional<Index> eval_batches;
 
+  // Of an evaluation that does not take its whole set.
+  Index drawn_batches() const { return eval_batches.value_or(10); }
   bool is_finished(Index steps_done, Index tokens_done) const {
     return steps_done >= steps || (tokens && tokens_done >= *tokens);
   }
@@ -74,6 +76,7 @@ struct RunSettings {
   std::optional<double> save_interval;  // seconds; 0: never by the clock
   std::optional<Index> keep;
   std::optional<Index> keep_every;
+  bool keep_best{};
   std::optional<double> walltime;  // seconds
   std::optional<Index> stop_after;
   std::optional<Index> stop_every;
@@ -90,7 +93,7 @@ using StoredTypes = std::map<std::string, Precision>;
 // All that a parameter file says.
 struct Job {
   model::Settings model;
-  std::string model_from;  // empty: start from random weights
+  std::string model_from;  // may be empty
   data::Settings data;
   TrainSettings train;
   DpoSettings dpo;
@@ -100,6 +103,9 @@ struct Job {
   RunSettings run;
   StoredTypes stored_types;     // no key: those of model.from, or of the run's base
   bool only_evaluates = false;  // no key: all is frozen, and there is no training step
+
+  // A config.json gives only a shape.
+  bool starts_from_weights() const { return !model_from.empty() && !model_from.ends_with(".json"); }
 };
 
 }  // namespace lockstep

@@ -43,6 +43,13 @@ bool check_named(const fs::path& named, const fs::path& run, const std::vector<I
 // Outside checkpoints/, so that the run's progress is still known when that folder is gone.
 std::string latest_line(Index step) { return checkpoint_path("", step).string() + '\n'; }
 
+// As `scp -r` makes of a link. The header tells checkpoints apart.
+bool is_copy_of(const fs::path& file, const fs::path& checkpoint) {
+  constexpr std::size_t kHeaderBytes = 1 << 20;
+  return fs::is_regular_file(file) && fs::file_size(file) == fs::file_size(checkpoint) &&
+         read_file(file, kHeaderBytes) == read_file(checkpoint, kHeaderBytes);
+}
+
 // The tensors of `state` that a checkpoint with this header has for this many ranks.
 ShardedState held(ShardedState state, const CheckpointHeader& header, int ranks) {
   if (header.error_ranks != ranks) std::erase_if(state, [](const auto& tensor) { return tensor.is_error; });
@@ -86,6 +93,8 @@ std::optional<Resumed> Checkpoints::restore(const ShardedState& state, const std
       if (!fs::exists(run_ / kLatestFile) || read_file(run_ / kLatestFile) != line) {
         replace_file(run_ / kLatestFile, line);
       }
+      const Index best = start->header.history.directory.retention.best.step;
+      link_best(fs::exists(checkpoint_path(run_, best)) ? best : 0);
       if (!named.empty())
         log_.line("The run has a checkpoint of its own, which comes before run.resume_from");
     }
@@ -144,6 +153,7 @@ void Checkpoints::set_aside(const fs::path& path, const std::string& damage) con
 }
 
 void Checkpoints::claim_space(Index bytes, const Retention& retention) {
+  retention_ = retention;
   // The slack is for the run's small files, which are written around a save.
   claimed_bytes_ = bytes + (Index{256} << 10);
   ranks_.on_root(kAwaitedCheckpoints, [&] {
@@ -180,7 +190,10 @@ bool Checkpoints::try_to_claim(Index bytes) {
 // The newest work is worth more than a spare checkpoint.
 void Checkpoints::make_room(Index bytes, const Retention& retention) {
   if (!claim_) {
-    for (const Index step : retention.expendable(checkpoint_steps(run_))) {
+    std::vector<Index> steps = retention.expendable(checkpoint_steps(run_));
+    // The best so far is among them only if a better one is about to be saved.
+    std::ranges::stable_partition(steps, [&](Index step) { return step != retention_.best.step; });
+    for (const Index step : steps) {
       if (try_to_claim(bytes)) break;
       log_.warning("{} is full, so the checkpoint of step {} makes room; free some space to keep {}",
                    run_.string(), step, retention.keep);
@@ -193,6 +206,7 @@ void Checkpoints::make_room(Index bytes, const Retention& retention) {
 void Checkpoints::begin_save(const CheckpointHeader& header, const ShardedState& state) {
   const Retention& retention = header.history.directory.retention;
   const auto on_durable = [this, step = header.step, rotates = header.history.loss.skipped_in_a_row == 0] {
+    link_best(retention_.best.step);
     if (rotates) {
       for (const Index older : retention_.superseded(checkpoint_steps(run_))) delete_checkpoint(older);
     }
@@ -244,6 +258,23 @@ std::optional<double> Checkpoints::advance_save(const std::function<bool()>& adv
   save_.reset();
   if (ranks_.is_root() && claimed_bytes_ > 0) try_to_claim(claimed_bytes_);
   return seconds;
+}
+
+// 0 removes the link. Without one, as on a file system that has none, the checkpoint is kept all the same.
+void Checkpoints::link_best(Index step) const try {
+  const fs::path link = run_ / kBestLink;
+  const fs::path target = checkpoint_path("", step);
+  if (fs::is_symlink(link) ? fs::read_symlink(link) == target : step == 0) return;
+  if (step == 0) return static_cast<void>(fs::remove(link));
+  if (!fs::is_symlink(link) && fs::exists(link) && !is_copy_of(link, run_ / target))
+    throw std::system_error(std::make_error_code(std::errc::file_exists));
+  const fs::path draft = fs::path(link).concat(kPartialSuffix);
+  fs::remove(draft);
+  fs::create_symlink(target, draft);
+  rename_durably(draft, link);
+} catch (const std::system_error& error) {
+  log_.warning("cannot make {} a link to the best checkpoint, {}: {}", (run_ / kBestLink).string(),
+               checkpoint_path(run_, step).string(), error.code().message());
 }
 
 void Checkpoints::delete_checkpoint(Index step) const {

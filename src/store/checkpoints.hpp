@@ -66,6 +66,7 @@ class Checkpoints {
   void set_aside(const std::filesystem::path& path, const std::string& damage) const;
   bool try_to_claim(Index bytes);
   void make_room(Index bytes, const Retention& retention);
+  void link_best(Index step) const;
   void delete_checkpoint(Index step) const;
   void follow(const Retention& retention);
   std::optional<double> advance_save(const std::function<bool()>& advance);

@@ -1,6 +1,7 @@
 #include "store/history.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "store/read_at.hpp"
@@ -8,9 +9,10 @@
 namespace lockstep::data {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reshuffle, from, seed)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EarlierSamples, sequence, epoch, begin, end, reshuffles)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Identity, content, index)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DatasetPosition, prefix, identity, weight, samples, epoch, cut, place,
-                                   ordered, reshuffles)
+                                   ordered, reshuffles, sequence, earlier, rest_begin, rest_end)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Position, samples, blend_start, seed, blend, dropped, validation, test,
                                    end_of_document, scanned)
 
@@ -20,11 +22,13 @@ namespace lockstep::store {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossRecord, steps, recent, lowest, lowest_steps, last, jitter,
                                    jitter_at_lowest, skipped_in_a_row, validation_is_lost)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Retention, keep, milestones, timed, healthy, healthy_before)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Validated, step, loss, samples)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Retention, keep, milestones, timed, healthy, healthy_before, best,
+                                   is_past_best)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DirectoryHistory, retention, save_seconds, save_ranks, monitor_csv_dir,
                                    monitor_csv_folder, monitor_owner)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(History, data, planned_steps, paced_from, paced_as, spent_permissions,
-                                   loss, reference, directory)
+                                   loss, initial_valid_loss, reference, directory)
 
 namespace {
 
@@ -45,10 +49,19 @@ void Retention::mark_timed(Index step) {
   if (std::ssize(timed) > keep + kRemembered) timed.erase(timed.begin());
 }
 
+bool Retention::compare_with_best(const Validated& validation) {
+  if (best.step > 0 && best.samples != validation.samples) {
+    if (is_past_best) mark_milestones({best.step}, 1);
+    best = {};
+  }
+  is_past_best = !std::isfinite(validation.loss) || (best.step > 0 && validation.loss >= best.loss);
+  return !is_past_best;
+}
+
 std::vector<Index> Retention::expendable(const std::vector<Index>& steps) const {
   std::vector<Index> others = steps;
   std::erase_if(others, [&](Index step) {
-    return step == steps.back() || step == healthy_before ||
+    return step == steps.back() || step == best.step || step == healthy_before ||
            step == (healthy > 0 ? healthy : steps.front()) || is_among(milestones, step);
   });
   std::ranges::stable_partition(others, [&](Index step) { return is_among(timed, step); });

@@ -10,23 +10,38 @@
 
 namespace lockstep::store {
 
+// A validation, and the checkpoint of its step.
+struct Validated {
+  Index step = 0;  // 0: none
+  double loss = 0;
+  std::uint64_t samples = 0;  // a hash of them: losses on other ones are not comparable
+
+  bool operator==(const Validated&) const = default;
+};
+
 // Which of a run's checkpoints stay, by their steps.
 struct Retention {
   Index keep = 3;
   std::vector<Index> milestones;  // never deleted
-  // Saved by the clock. They give way to the others, so that a user's series is not pushed out.
+  // Saved by the clock, or only as the best. They give way to the others, so that a user's series is not
+  // pushed out.
   std::vector<Index> timed;
   Index healthy = 0;  // the newest that was saved with a sound loss; 0: none
   // The one before that, until its weights have been used: their last update may be the ruinous one. It is
   // `healthy` itself if a validation has used them.
   Index healthy_before = 0;
+  Validated best;
+  bool is_past_best = false;  // the latest validation was no better
 
   // Makes milestones of the multiples of `every` among `steps`.
   void mark_milestones(const std::vector<Index>& steps, std::optional<Index> every);
   void mark_timed(Index step);
+  // Whether a checkpoint of its step would be the best. A validation of other samples starts afresh, and an
+  // earlier best that the run has not regained becomes a milestone.
+  bool compare_with_best(const Validated& validation);
 
-  // In these two, `steps` are the checkpoints that exist, oldest first. The newest, the milestones and the
-  // healthy ones, or the oldest while none is healthy, are never among the results.
+  // In these two, `steps` are the checkpoints that exist, oldest first. The newest, the best, the
+  // milestones and the healthy ones, or the oldest while none is healthy, are never among the results.
   //
   // All the others, in the order in which a full disk takes them.
   std::vector<Index> expendable(const std::vector<Index>& steps) const;
@@ -77,7 +92,8 @@ struct History {
   double paced_as = 0;
   std::vector<std::string> spent_permissions;  // of a run.allow_changes that stands in the parameter file
   LossRecord loss;
-  std::uint64_t reference = 0;  // with DPO, the checksum of the run's kReferenceFile
+  double initial_valid_loss = -1;  // of model.from's weights; negative: none
+  std::uint64_t reference = 0;     // with DPO, the checksum of the run's kReferenceFile
   DirectoryHistory directory;
 
   bool operator==(const History&) const = default;

@@ -54,6 +54,8 @@ std::filesystem::path checkpoint_meant_by(const std::filesystem::path& file) {
   constexpr std::string_view kHdf5Signature = "\x89HDF\r\n\x1a\n";
   constexpr std::size_t kLongestLine = 256;
   if (file.extension() == ".h5") return file;
+  if (file.filename() == kBestLink && std::filesystem::is_symlink(file))
+    return file.parent_path() / std::filesystem::read_symlink(file);
   const std::string start = read_file(file, kLongestLine);
   if (start.starts_with(kHdf5Signature)) return file;
   if (file.filename() == kLatestFile && start.starts_with(kCheckpointsFolder))

@@ -11,6 +11,7 @@
 namespace lockstep::store {
 
 constexpr std::string_view kAttemptsFile = "attempts.csv";
+constexpr std::string_view kBestLink = "best";
 constexpr std::string_view kCheckpointsFolder = "checkpoints";
 constexpr std::string_view kHungFile = "hung";
 constexpr std::string_view kInputFile = "input.ini";
@@ -40,8 +41,8 @@ std::vector<Index> checkpoint_steps(const comm::Communicator& ranks, const std::
 
 bool is_run(const std::filesystem::path& path);
 
-// The checkpoint that a user means by a file: that one, or what a run's `latest` names. Throws InputError if
-// neither its name nor its beginning is that of an HDF5 file.
+// The checkpoint that a user means by a file: that one, or what a run's `latest` or `best` names. Throws
+// InputError if neither its name nor its beginning is that of an HDF5 file.
 std::filesystem::path checkpoint_meant_by(const std::filesystem::path& file);
 
 // Whether the run has ever had a checkpoint, whatever became of it.

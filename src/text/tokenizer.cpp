@@ -60,7 +60,7 @@ std::vector<std::int32_t> Tokenizer::encode_prompt(std::string_view text) const 
   return ids;
 }
 
-bool Tokenizer::has_chat_template() const { return !parts_->definition.chat_template.empty(); }
+const std::string& Tokenizer::chat_template() const { return parts_->definition.chat_template; }
 
 Chat Tokenizer::encode_chat(const Conversation& conversation, bool open_reply) const {
   return parts_->chat.encode(conversation, open_reply);

@@ -57,7 +57,8 @@ class Tokenizer {
   // end_of_document() comes last if the tokenizer adds it to every text.
   std::vector<std::int32_t> encode_prompt(std::string_view text) const;
 
-  bool has_chat_template() const;
+  const std::string& chat_template() const;
+  bool has_chat_template() const { return !chat_template().empty(); }
   // As transformers' apply_chat_template does. With `open_reply`, the ids end where the assistant's next
   // reply begins, and no response is marked. Throws if there is no template, or it leaves something out.
   Chat encode_chat(const Conversation& conversation, bool open_reply) const;

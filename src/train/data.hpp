@@ -33,7 +33,7 @@ struct Data {
 };
 
 // A run's data of any kind, in two stages, since its order depends on the checkpoint. Making and destroying
-// one, and these two stages, are collective.
+// one, and these stages, are collective.
 class DataSource {
  public:
   virtual ~DataSource() = default;
@@ -43,6 +43,10 @@ class DataSource {
 
   // Where a new run would begin. `scanned` is that of an earlier job's position.
   virtual data::Position first_position(const std::map<std::string, std::string>& scanned) const = 0;
+  // How a run at `past` goes on with the data of `fresh`, which is such a position.
+  virtual data::Continuation continue_at(const data::Position& past, const data::Position& fresh) const {
+    return data::continue_at(past, fresh);
+  }
   // The samples from `header` on, in which it records what an order is made for. It builds each index once on
   // `node`, and throws SettingError before they would exceed `spare_bytes` there.
   virtual Data open(const TrainSettings& train, const comm::Communicator& node, Index spare_bytes,

@@ -93,7 +93,7 @@ data::Position position_in_text(const comm::Communicator& ranks, const store::Ch
   const data::Corpus& corpus = opened.value();
   data::Position position = data::first_position(
       ranks, corpus, data::count_samples(ranks, corpus, data::Split::train, saved.model.sequence),
-      saved.train.seed, {}, log);
+      saved.model.sequence, saved.train.seed, {}, log);
 
   // What was not found keeps its old fingerprint, which nothing matches: the data has changed.
   if (!validation) position.validation = word_after(header.data_fingerprint, "data.valid_path=");

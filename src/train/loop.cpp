@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "core/error.hpp"
+#include "core/random.hpp"
 #include "plan/batch_sizes.hpp"
 #include "plan/node.hpp"
 #include "train/health.hpp"
@@ -48,6 +49,7 @@ std::optional<batch::Stop> TrainingLoop::run() {
 
 std::optional<batch::Stop> TrainingLoop::loop() {
   const RunSettings& run = job.run;
+  if (position_.step == 0 && job.starts_from_weights() && data.validation.read) validate_first_weights();
   for (;;) {
     const Evaluations evaluations = plan_evaluations();
     check_samples(evaluations);
@@ -62,7 +64,9 @@ std::optional<batch::Stop> TrainingLoop::loop() {
     }
     clock.time(engine::Phase::save,
                [&] { note_save(checkpoints.poll(position_.history.directory.retention)); });
-    const bool saves = is_multiple(step, run.save_every) || is_multiple(step, run.keep_every.value_or(0));
+    const bool is_regular =
+        is_multiple(step, run.save_every) || is_multiple(step, run.keep_every.value_or(0));
+    const bool saves = is_regular || saves_as_best();
     const batch::StopDecision decision =
         finished ? batch::StopDecision{} : stop_rules.after_step(step, durations(report.row, saves));
     report.is_last = finished || decision.stop;
@@ -78,7 +82,7 @@ std::optional<batch::Stop> TrainingLoop::loop() {
     // To pause in time, a job has to know how long a save takes.
     const bool measures =
         run.save && stop_rules.has_deadline() && position_.history.directory.save_seconds.empty();
-    if (saves || decision.save_is_due || measures) begin_save(/*is_timed=*/!saves);
+    if (saves || decision.save_is_due || measures) begin_save(/*is_timed=*/!is_regular);
     if (!measures) continue;
     finish_save();
     if (auto stop = stop_rules.after_step(step, durations(report.row, false)).stop) return stop;
@@ -197,17 +201,19 @@ TrainingLoop::Evaluations TrainingLoop::plan_evaluations() const {
   const Index batch = plan::BatchSizes(settings).after(position_.samples);
   const bool finishes =
       settings.is_finished(position_.step + 1, position_.tokens + batch * job.model.sequence);
-  // Megatron's evaluations grow with its batch.
-  const auto draw = [&](const HeldOut& set, Index first) {
-    return set.size ? Range{0, *set.size} : Range{first, first + settings.eval_batches * batch};
-  };
   Evaluations planned;
   if (validation.read && is_multiple(position_.step + 1, settings.eval_every))
-    planned.periodic = draw(validation, position_.validation_samples);
+    planned.periodic = samples_of(validation, position_.validation_samples);
   if (validation.read && finishes)
-    planned.closing = draw(validation, position_.validation_samples + planned.periodic.size());
-  if (data.test.read && finishes) planned.test = draw(data.test, 0);
+    planned.closing = samples_of(validation, position_.validation_samples + planned.periodic.size());
+  if (data.test.read && finishes) planned.test = samples_of(data.test, 0);
   return planned;
+}
+
+// Megatron's evaluations grow with its batch.
+Range TrainingLoop::samples_of(const HeldOut& set, Index first) const {
+  if (set.size) return {0, *set.size};
+  return {first, first + job.train.drawn_batches() * plan::BatchSizes(job.train).after(position_.samples)};
 }
 
 // A fault in them shows before the step, so that the run is saved where it can go on as if unbroken.
@@ -243,6 +249,42 @@ void TrainingLoop::evaluate(logging::StepReport& report, const Evaluations& plan
   if (!report.row.valid_loss) return;
   add_validation(position_.history.loss, *report.row.valid_loss);
   validated_step_ = position_.step;
+  if (!job.run.keep_best) return;
+  const store::Validated validated{position_.step, *report.row.valid_loss, hash_of_validation()};
+  if (position_.history.directory.retention.compare_with_best(validated)) better_ = validated;
+}
+
+// It moves no counter, so the run's other validations are as without it.
+void TrainingLoop::validate_first_weights() {
+  logging::MetricsRow row;
+  row.valid_loss = loss_over(data.validation, samples_of(data.validation, 0), &row.validation);
+  if (!row.valid_loss) return;
+  recorder.add_first_validation(row);
+  if (std::isfinite(*row.valid_loss)) position_.history.initial_valid_loss = *row.valid_loss;
+}
+
+// Another split, blend, sequence or count shows in the first sample or the last. Megatron's draws differ each
+// time, and stand for the same set.
+std::uint64_t TrainingLoop::hash_of_validation() const {
+  const Index size = data.validation.size.value_or(0);
+  RandomKey hash = RandomKey(size).at(job.model.sequence).at(position_.history.data.validation);
+  hash = hash.at(fmt::format("{}", job.dpo.beta));  // which scales the loss
+  if (size == 0) return hash.bits();
+  const auto sizes = plan.objective.fields(job.model);
+  std::vector<std::int32_t> words(std::accumulate(sizes.begin(), sizes.end(), Index{0}));
+  const data::Sample sample = engine::sample_in(words, sizes, 1, 0);
+  for (const Index number : {Index{0}, size - 1}) {
+    data.validation.read(number, sample);
+    for (const std::int32_t target : sample.targets) hash = hash.at(target);
+  }
+  return hash.bits();
+}
+
+// In a long run nearly every validation is the best so far, so only so many bring a save about.
+bool TrainingLoop::saves_as_best() const {
+  constexpr Index kMostSaves = 100;
+  const Index age = position_.step - position_.history.directory.retention.best.step;
+  return better_.step == position_.step && age >= ceil_div(job.train.steps, kMostSaves);
 }
 
 // Nothing if the samples have no targets.
@@ -268,7 +310,7 @@ batch::Durations TrainingLoop::durations(const logging::MetricsRow& row, bool is
   const HeldOut& validation = data.validation;
   if (validation.read && (row.step + 1 == settings.steps || is_multiple(row.step + 1, settings.eval_every))) {
     const Index batches =
-        validation.size ? ceil_div(*validation.size, settings.global_batch) : settings.eval_batches;
+        validation.size ? ceil_div(*validation.size, settings.global_batch) : settings.drawn_batches();
     // A forward pass is a third of a step.
     durations.evaluation = longest_validation_ > 0 ? longest_validation_ : 0.5 * batches * row.seconds;
     if (row.step + 1 == settings.steps && data.test.read) durations.evaluation *= 3;
@@ -285,6 +327,7 @@ void TrainingLoop::begin_save(bool is_timed) {
   store::Retention& retention = history.directory.retention;
   retention.mark_milestones({step}, job.run.keep_every);
   if (is_timed) retention.mark_timed(step);
+  if (better_.step == step) retention.best = better_;
   if (history.loss.skipped_in_a_row == 0 && health_of(history.loss, job.train.precision) == Health::sound) {
     retention.healthy_before = validated_step_ == step ? step : retention.healthy;
     retention.healthy = step;
@@ -327,7 +370,10 @@ logging::Summary TrainingLoop::write_summary() const {
   logging::RankTotals totals = totals_;
   if (totals.peak_rss_bytes == 0) totals.peak_rss_bytes = plan::private_memory();
   totals.phases = clock.seconds();
-  const logging::Summary summary = logging::summarise(ranks, plan, machine, data.image_bytes, totals);
+  logging::Summary summary = logging::summarise(ranks, plan, machine, data.image_bytes, totals);
+  const store::History& history = position_.history;
+  if (history.initial_valid_loss >= 0) summary.initial_valid_loss = history.initial_valid_loss;
+  summary.best = history.directory.retention.best;
   try {
     directory.write_summary(logging::to_json(summary, job, plan, machine, position_.step));
   } catch (const std::runtime_error& error) {

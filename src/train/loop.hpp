@@ -57,8 +57,12 @@ class TrainingLoop : private LoopContext {
   bool accept(const engine::Gradient& gradient);
   void watch_health();
   Evaluations plan_evaluations() const;
+  Range samples_of(const HeldOut& set, Index first) const;
   void check_samples(const Evaluations& planned) const;
   void evaluate(logging::StepReport& report, const Evaluations& planned);
+  void validate_first_weights();
+  std::uint64_t hash_of_validation() const;
+  bool saves_as_best() const;
   std::optional<float> loss_over(const HeldOut& set, Range samples, engine::Loss* metrics = nullptr);
   batch::Durations durations(const logging::MetricsRow& row, bool is_about_to_save) const;
   void begin_save(bool is_timed);
@@ -72,6 +76,7 @@ class TrainingLoop : private LoopContext {
   engine::ReadSample read_;
   Index saved_step_;
   Index validated_step_ = -1;
+  store::Validated better_;  // the latest validation that beat the best checkpoint's
   Index warned_since_ = -1;  // the healthy checkpoint that the last warning named
   double longest_validation_ = 0;
   logging::RankTotals totals_;

@@ -39,7 +39,7 @@ std::optional<store::Base> open_base(const comm::Communicator& ranks, const plan
 // A base has model.from's own values, whatever the precision. Random ones were rounded as they were drawn.
 void note_rounded_base(const store::Base& base, const Job& job, const Log& log) {
   const Precision stored = base.reader().tensors().front().precision;
-  if (!job.model_from.empty() || stored == Precision::fp32 || stored == job.train.precision) return;
+  if (job.starts_from_weights() || stored == Precision::fp32 || stored == job.train.precision) return;
   log.line("note     the frozen tensors were rounded to {} when the run began, and keep those values in {}",
            name_of(stored), name_of(job.train.precision));
 }
@@ -149,6 +149,7 @@ void run(const comm::Communicator& ranks, const plan::Machine& machine, const Da
   logging::print_opening(log, job, plan, plan::largest_memory(ranks, plan), machine, start.data.description);
   for (const std::string& line : offload_lines) log.line("{}", line);
   for (const std::string& note : start.notes) log.line("note     {}", note);
+  if (!request.origin.empty()) log.line("from     {}", request.origin);
   const std::optional<store::Base> base = open_base(ranks, plan, resumed);
   if (base) {
     note_rounded_base(*base, job, log);
@@ -158,7 +159,6 @@ void run(const comm::Communicator& ranks, const plan::Machine& machine, const Da
     settle_rank_state(position, job, ranks.size(), log);
     engine->state().share_owned_parts();
   } else {
-    if (!job.model_from.empty()) log.line("from     {}", job.model_from);
     engine->state().initialise(plan::random_key(job, "weights"), request.first_weights);
   }
 

@@ -27,6 +27,7 @@ struct Request {
   // Throws if that past cannot be continued.
   std::function<Resumption(Index steps, const Past& past)> check_resume;
   std::function<Job(const std::string& saved_input)> job_of;
+  std::string origin;                // model.from, as the log describes it
   zero::GivenWeights first_weights;  // model.from's
   std::string tokenizer;             // JSON, for the checkpoints to carry; may be empty
   std::string generation;            // likewise

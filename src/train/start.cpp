@@ -93,7 +93,7 @@ Start settle_start(const comm::Communicator& ranks, const plan::Machine& machine
 
   const data::Position fresh = source.first_position(history.data.scanned);
   const data::Continuation next =
-      resumed ? data::continue_at(history.data, fresh) : data::Continuation{fresh};
+      resumed ? source.continue_at(history.data, fresh) : data::Continuation{fresh};
   const Index steps = plan::steps_of(asked.train, header.step, header.samples, next.position.epoch(),
                                      next.position.blend_samples());
   Input input = request.with_steps(steps);
@@ -112,6 +112,10 @@ Start settle_start(const comm::Communicator& ranks, const plan::Machine& machine
     for (const std::string& prefix : next.recut)
       notes.push_back(
           fmt::format("{} is cut into other samples now, which may repeat what its epoch has had", prefix));
+    for (const std::string& prefix : next.resized) {
+      notes.push_back(fmt::format(
+          "{} goes on with what is left of its epoch, as nearly as samples of the new length can", prefix));
+    }
     if (header.kernels != machine.kernels_name()) {
       notes.push_back(fmt::format(
           "the run has used the {} kernels and now uses the {} ones, so its bits will differ from "
@@ -134,7 +138,9 @@ Start settle_start(const comm::Communicator& ranks, const plan::Machine& machine
   history.directory.save_ranks = ranks.size();
   store::Retention& retention = history.directory.retention;
   retention.keep = asked.run.keep.value_or(retention.keep);
-  retention.mark_milestones(store::checkpoint_steps(ranks, asked.run.dir), asked.run.keep_every);
+  const std::vector<Index> saved_steps = store::checkpoint_steps(ranks, asked.run.dir);
+  retention.mark_milestones(saved_steps, asked.run.keep_every);
+  if (!asked.run.keep_best || std::ranges::count(saved_steps, retention.best.step) == 0) retention.best = {};
 
   Data data = source.open(input.job.train, machine.node(), spare_bytes, header);
   notes.insert(notes.begin(), data.notes.begin(), data.notes.end());

@@ -17,10 +17,18 @@ namespace {
 
 using data::Split;
 
+constexpr Index kEverySample = Index{1} << 61;
+
 // As Megatron counts them: one evaluation more than the run has periods.
 Index validation_samples_of(const TrainSettings& train) {
   const double evaluations = train.steps / train.eval_every + 1;  // NOLINT(bugprone-integer-division)
-  return static_cast<Index>(std::min(evaluations * train.eval_batches * train.global_batch, 1e18));
+  return static_cast<Index>(std::min(evaluations * train.drawn_batches() * train.global_batch, 1e18));
+}
+
+// An evaluation's batch costs a third of a step, so this takes less than a tenth of the training's time.
+bool takes_whole_set(const TrainSettings& train, Index samples) {
+  const Index batches = std::max(train.drawn_batches(), std::min(train.eval_every, train.steps) / 4);
+  return !train.eval_batches && samples <= batches * train.global_batch;
 }
 
 std::string note_on_order(Index ordered, Index wanted, Index available, Index needed) {
@@ -137,7 +145,7 @@ void TextSource::survey_held_out(Split split) {
       purpose, counted(total.empty_parts, "part"), empty.prefix);
 }
 
-// Each dataset is judged over all its splits, and only when it is new to the run.
+// Each dataset is judged over all its splits, and only when it is new to the run, or to this sequence.
 void TextSource::check_long_examples(const store::CheckpointHeader& header) const {
   std::map<std::string, std::vector<data::Counts>> by_prefix;
   std::set<std::string> unseen;
@@ -145,7 +153,8 @@ void TextSource::check_long_examples(const store::CheckpointHeader& header) cons
     for (std::size_t at = 0; at < counts(split).size(); ++at) {
       const std::string& prefix = corpus_.parts(split)[at].prefix;
       by_prefix[prefix].push_back(counts(split)[at]);
-      if (split == Split::train ? header.history.data.blend[at].samples == 0 : header.step == 0)
+      const std::vector<data::DatasetPosition>& blend = header.history.data.blend;
+      if (split == Split::train ? blend[at].samples == blend[at].rest_begin : header.step == 0)
         unseen.insert(prefix);
     }
   }
@@ -207,7 +216,23 @@ std::string TextSource::describe(const data::Position& end) const {
 }
 
 data::Position TextSource::first_position(const std::map<std::string, std::string>& scanned) const {
-  return data::first_position(ranks_, corpus_, counts(Split::train), job_.train.seed, scanned, log_);
+  return data::first_position(ranks_, corpus_, counts(Split::train), job_.model.sequence, job_.train.seed,
+                              scanned, log_);
+}
+
+data::Continuation TextSource::continue_at(const data::Position& past, const data::Position& fresh) const {
+  data::Continuation next = data::continue_at(past, fresh);
+  data::count_examples_left(ranks_, corpus_, sampling(Split::train, past.seed, 0, 0), next.position);
+  return next;
+}
+
+data::Sampling TextSource::sampling(Split split, Index seed, Index requested, Index horizon) const {
+  return {job_.model.sequence,
+          job_.model.vocabulary,
+          RandomKey(seed).at(fmt::format("{} order", purpose_of(split))),
+          seed,
+          requested,
+          horizon};
 }
 
 // Returns what remains of `spare` once the node has an index of `bytes` more.
@@ -235,14 +260,6 @@ Data TextSource::open(const TrainSettings& train, const comm::Communicator& node
     if (memory->is_replicated()) replicated += bytes;
     return std::shared_ptr<const std::byte>(memory, memory->data());
   };
-  const auto sampling = [&](Split split, Index seed, Index requested, Index horizon) {
-    return data::Sampling{job_.model.sequence,
-                          job_.model.vocabulary,
-                          RandomKey(seed).at(fmt::format("{} order", purpose_of(split))),
-                          seed,
-                          requested,
-                          horizon};
-  };
   const bool megatron = job_.data.order == data::Order::megatron;
   // The first attempt that needs a megatron order decides how many samples it is made for.
   const auto settle = [&](Index& ordered, Index wanted) {
@@ -259,17 +276,21 @@ Data TextSource::open(const TrainSettings& train, const comm::Communicator& node
   if (megatron && ordered != wanted)
     data.notes.push_back(note_on_order(ordered, wanted, data.training->count(), needed));
   const Index most =
-      train.tokens ? std::max(ceil_div(*train.tokens, job_.model.sequence), header.samples) : needed;
+      train.tokens
+          ? header.samples + ceil_div(std::max<Index>(*train.tokens - header.tokens, 0), job_.model.sequence)
+          : needed;
   data.description = describe(data.training->position_after(std::min(needed, most)));
 
   // Megatron's draws, unless it would shuffle several epochs together: a mean counts no sample twice.
-  const Index draw = train.eval_batches * train.global_batch;
+  const Index draw = train.drawn_batches() * train.global_batch;
   const auto open_held_out = [&](Split split, Index requested, Index total) -> HeldOut {
     if (counts(split).empty()) return {};
     const data::Sampling how = sampling(split, train.seed, requested, total);
     if (megatron && holds(split, std::max(requested, total)))
       return {as_function(data::open_samples(corpus_, split, how, on_node))};
-    std::shared_ptr<const data::Samples> samples = data::open_distinct(corpus_, split, how, draw, on_node);
+    const bool is_whole = takes_whole_set(train, data::total_of(counts(split)).samples);
+    std::shared_ptr<const data::Samples> samples =
+        data::open_distinct(corpus_, split, how, is_whole ? kEverySample : draw, on_node);
     return {as_function(samples), samples->count()};
   };
   const Index to_validate = counts(Split::validation).empty() ? 0 : validation_samples_of(train);

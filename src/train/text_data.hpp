@@ -14,6 +14,7 @@ class TextSource final : public DataSource {
 
   std::string tokenizer_json() const override { return corpus_.tokenizer_json(); }
   data::Position first_position(const std::map<std::string, std::string>& scanned) const override;
+  data::Continuation continue_at(const data::Position& past, const data::Position& fresh) const override;
   Data open(const TrainSettings& train, const comm::Communicator& node, Index spare_bytes,
             store::CheckpointHeader& header) const override;
 
@@ -28,6 +29,7 @@ class TextSource final : public DataSource {
   void check_long_examples(const store::CheckpointHeader& header) const;
   bool holds(data::Split split, Index samples) const;
   std::string describe(const data::Position& end) const;
+  data::Sampling sampling(data::Split split, Index seed, Index requested, Index horizon) const;
   Index reserve_index(const comm::Communicator& node, Index bytes, Index spare) const;
 
   const comm::Communicator& ranks_;

@@ -67,6 +67,16 @@ class Report(Test):
         tool("report", copy, copy, "--label=a", "--label=_$x^$", "--figures", self.scratch, "--formats=svg")
         self.assertIn("_$x^$", " ".join(ElementTree.parse(self.scratch / "loss.svg").getroot().itertext()))
 
+    def test_a_tuned_run_shows_where_it_began_and_its_best(self) -> None:
+        run = train("tuned", f"--model.from={unbroken()}")
+        initial = json.loads((run / "summary.json").read_text())["initial_valid_loss"]
+        metrics = read_run(run, "tuned").metrics
+        row = np.nanargmin(metrics["valid_loss"])
+        page = self.report(run)
+        self.assertEqual(page.after("Validation loss at the start"), [f"{initial:.4f}"])
+        best = f"step {row + 1}, validation loss {metrics['valid_loss'][row]:.4f}"
+        self.assertEqual(page.after("Best checkpoint"), [best])
+
     def test_phases_and_memory_are_those_of_the_summary(self) -> None:
         run = self.copy_of(restarted())
         summary = json.loads((run / "summary.json").read_text())

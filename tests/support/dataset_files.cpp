@@ -39,7 +39,8 @@ std::string write_entries(const std::string& prefix, const std::vector<IdList>& 
 
 std::string fingerprint_of(const data::Corpus& corpus) {
   const comm::Communicator alone = comm::Communicator::self();
-  return first_position(alone, corpus, count_samples(alone, corpus, data::Split::train, 1), 0, {}, Log(false))
+  return first_position(alone, corpus, count_samples(alone, corpus, data::Split::train, 1), 1, 0, {},
+                        Log(false))
       .fingerprint();
 }
 

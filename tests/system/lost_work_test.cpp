@@ -84,7 +84,7 @@ TEST(LostWork, TheFirstJobWithALimitTimesASaveAndTheNextKnowsIt) {
 TEST(LostWork, ADivergingRunKeepsItsLastHealthyCheckpointAndFails) {
   const EndlessRun run;
   const Words words = {"--train.steps=400", "--run.save_every=10", "--optimizer.lr=3",
-                       "--optimizer.warmup_steps=400"};
+                       "--optimizer.warmup_steps=400", "--run.keep_best=false"};
   const Outcome outcome = run.train("run", words);
   EXPECT_EQ(outcome.status, 1);
   EXPECT_EQ(run.status("run"), "failed");

@@ -28,9 +28,10 @@ TEST(Parameters, EachKeyReachesItsMember) {
   EXPECT_THAT((std::array{model.dropout, model.attention_dropout, model.init_std, model.norm_epsilon}),
               ElementsAre(0.1, 0.2, 0.03, 1e-6));
   EXPECT_THAT(data.split, ElementsAre(90, 9.5, 0.5));
-  EXPECT_THAT((std::array{train.steps, train.global_batch, train.micro_batch, train.seed, train.eval_every,
-                          train.eval_batches, optimizer.warmup_steps, optimizer.decay_steps, zero.stage}),
-              ElementsAre(200000, 24, 4, INT64_MAX, 50, 5, 3200, 320000, 1));
+  EXPECT_THAT(
+      (std::array{train.steps, train.global_batch, train.micro_batch, train.seed, train.eval_every,
+                  train.eval_batches.value(), optimizer.warmup_steps, optimizer.decay_steps, zero.stage}),
+      ElementsAre(200000, 24, 4, INT64_MAX, 50, 5, 3200, 320000, 1));
   EXPECT_EQ(train.recompute, Recompute::full);
   EXPECT_EQ(optimizer.schedule, optim::Decay::inverse_square_root);
   EXPECT_THAT((std::array{optimizer.lr, optimizer.min_lr, optimizer.beta1, optimizer.beta2, optimizer.epsilon,
@@ -101,7 +102,7 @@ TEST(Parameters, ABadLineIsNamedWithItsCause) {
       {"min_trust = 2\nmax_trust = 1\ntype = lamb", "is above optimizer.max_trust = 1"},
       {"train.global_batch = 10\ntrain.micro_batch = 4", "use 12, or a micro_batch of 1, 2"},
       {"run.allow_changes = lr", "did you mean optimizer.lr?"},
-      {"run.allow_changes = model.sequence", "shapes the saved model"},
+      {"run.allow_changes = model.hidden", "shapes the saved model"},
   };
   for (const auto& [line, cause] : mistakes) {
     EXPECT_THAT(error_of(kMinimal + line), AllOf(StartsWith("in/a.ini:12: "), HasSubstr(cause)));

@@ -40,6 +40,18 @@ TEST(ResumeCheck, GuardedKeysChangeOnlyWithPermission) {
   }
 }
 
+TEST(ResumeCheck, TheSequenceMayChangeUnlessATableOfPositionsDoes) {
+  const Arguments longer = {"--model.sequence=64", "--run.allow_changes=model.sequence"};
+  const std::string rotary = "model.positions = rotary\n" + kMinimal;
+  EXPECT_THAT(error_from([&] { resume(rotary, {longer[0]}); }), ::testing::EndsWith(longer[1]));
+  EXPECT_THAT(resume(rotary, longer), ElementsAre(StartsWith("model.sequence changes")));
+  EXPECT_THAT(resume("model.max_positions = 64\n" + kMinimal, longer), ::testing::SizeIs(1));
+  EXPECT_THAT(error_from([&] {
+                resume(kMinimal, {longer[0], longer[1] + ",model.max_positions"});
+              }),
+              AllOf(HasSubstr("model.max_positions = 64"), Not(HasSubstr("allow_changes"))));
+}
+
 TEST(ResumeCheck, ANoteCallsAnUnsetValueNone) {
   EXPECT_THAT(resume(kMinimal, {"--data.end_of_document=7", "--run.allow_changes=data.end_of_document"}),
               ElementsAre(StartsWith("data.end_of_document changes from none to 7")));

@@ -181,10 +181,22 @@ TEST(Retention, SparesTheHealthyAndLetsTimedCheckpointsGiveWay) {
       {{.keep = 2, .healthy = 6}, {1, 2, 3, 4}},
       {{.keep = 2, .milestones = {1}, .healthy = 3}, {2, 4}},
       {{.keep = 1}, {2, 3, 4, 5}},
+      {{.keep = 2, .timed = {2}, .healthy = 6, .best = {2}}, {1, 3, 4}},
       {{.keep = 3, .timed = {4, 5, 6}, .healthy = 6}, {4, 5, 1}},
       {{.keep = 3, .timed = {2, 3, 4, 5, 6}, .healthy = 6}, {2, 3, 4}},
       {{.keep = 3, .timed = {1, 2, 3, 4, 5}, .healthy = 6}, {1, 2, 3, 4, 5}}};
   for (const auto& [retention, superseded] : cases) EXPECT_EQ(retention.superseded(steps), superseded);
+}
+
+TEST(Retention, ComparesOnlyLossesOnTheSameSamples) {
+  Retention retention{.best = {.step = 5, .loss = 2, .samples = 7}};
+  EXPECT_FALSE(retention.compare_with_best({6, NAN, 7}));
+  EXPECT_FALSE(retention.compare_with_best({7, 2, 7}));
+  EXPECT_TRUE(retention.compare_with_best({8, 3, 9}));
+  EXPECT_EQ(retention.milestones, std::vector<Index>{5});
+  retention.best = {8, 3, 9};
+  EXPECT_TRUE(retention.compare_with_best({9, 4, 10}));
+  EXPECT_EQ(retention.milestones, std::vector<Index>{5});
 }
 
 TEST(ElementFile, OnNfsNoPartOfAPageGoesThroughTheCache) {

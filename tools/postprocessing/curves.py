@@ -81,8 +81,9 @@ def draw_band(axes: Any, band: Band, colour: str, **style: Any) -> None:
     axes.plot(band.x, band.mean, color=colour, **({"marker": "."} if len(band.x) == 1 else {}) | style)
 
 
-def draw_validation(axes: Any, track: Track, values: Column, line: str) -> None:
-    band = thin(track.x(), values)
+def draw_validation(axes: Any, track: Track, values: Column, line: str, initial: float = np.nan) -> None:
+    """`initial` is the value before the first step."""
+    band = thin(np.append(0, track.x()), np.append(initial if track.rows.start == 0 else np.nan, values))
     every = max(1, len(band.x) // 25)
     dots = {"marker": "o", "markersize": 5, "markerfacecolor": "white", "markevery": every}
     axes.plot(band.x, band.mean, color=track.colour, linestyle=line, zorder=3, **dots)
@@ -95,7 +96,9 @@ def draw_metric(name: str, factor: float = 1) -> Callable[[Any, Track], None]:
         is_of_steps = name in track.run.metrics.columns
         if is_of_steps:
             draw_band(axes, thin(track.x(), factor * track.y(name)), track.colour)
-        draw_validation(axes, track, factor * track.y(f"valid_{name}"), "none" if is_of_steps else "-")
+        initial = factor * track.run.summary.figures.get(f"initial_valid_{name}", np.nan)
+        line = "none" if is_of_steps else "-"
+        draw_validation(axes, track, factor * track.y(f"valid_{name}"), line, initial)
 
     return draw
 

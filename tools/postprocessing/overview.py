@@ -27,6 +27,14 @@ def latest(run: Run, name: str, rows: int = 1) -> float:
     return float(column[np.isfinite(column)][-rows:].mean())
 
 
+def describe_best(run: Run) -> str:
+    step = run.best_step()
+    if step is None:
+        return ""
+    losses = run.metrics["valid_loss"][run.metrics.steps == step]
+    return f"step {step:,}" + "".join(f", validation loss {loss:.4f}" for loss in losses)
+
+
 def overview(run: Run) -> dict[str, str]:
     """By label. What the run's files do not tell is empty."""
     metrics, figures, unit = run.metrics, run.summary.figures, run.unit()
@@ -39,6 +47,9 @@ def overview(run: Run) -> dict[str, str]:
         "Status": describe_status(run),
         "Step": f"{metrics.last_step():,}" + (f" of {int(goal):,}" if goal.isdecimal() else ""),
         "Recent loss": f"{latest(run, 'loss', recent):.4f}" if metrics.has("loss") else "",
+        "Validation loss at the start": f"{figures['initial_valid_loss']:.4f}"
+        if "initial_valid_loss" in figures
+        else "",
         "Validation loss": f"{latest(run, 'valid_loss'):.4f}" if metrics.has("valid_loss") else "",
         "Recent margin": f"{latest(run, 'margin', recent):.4f}" if metrics.has("margin") else "",
         "Validation margin": f"{latest(run, 'valid_margin'):.4f}" if metrics.has("valid_margin") else "",
@@ -46,6 +57,7 @@ def overview(run: Run) -> dict[str, str]:
         "Validation accuracy": f"{latest(run, 'valid_accuracy'):.2%}"
         if metrics.has("valid_accuracy")
         else "",
+        "Best checkpoint": describe_best(run),
         "Trained on": f"{units.count(latest(run, 'tokens'))} {unit}" if metrics.has("tokens") else "",
         "Parameters": units.count(figures["parameters"]) if "parameters" in figures else "",
         "Median throughput": f"{units.count(np.nanmedian(rates))} {unit}/s"

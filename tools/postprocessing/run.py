@@ -62,6 +62,12 @@ class Run:
         columns = self.metrics.columns
         return "images" if "valid_accuracy" in columns and "margin" not in columns else "tokens"
 
+    def best_step(self) -> int | None:
+        """That of the checkpoint to which `best` is a link."""
+        link = self.path / "best"
+        name = re.fullmatch(r"step-([0-9]+)", link.readlink().stem) if link.is_symlink() else None
+        return int(name[1]) if name else None
+
     def checkpoints(self) -> dict[int, Path]:
         paths = sorted((self.path / "checkpoints").glob("step-*.h5")) if self.path.is_dir() else []
         return {int(name[1]): path for path in paths if (name := re.fullmatch(r"step-([0-9]+)", path.stem))}

@@ -87,7 +87,7 @@ void write_checksums(const comm::Communicator& ranks, const std::string& prefix)
 }
 
 Position first_position(const comm::Communicator& ranks, const Corpus& corpus,
-                        std::span<const Counts> training, Index seed,
+                        std::span<const Counts> training, Index sequence, Index seed,
                         const std::map<std::string, std::string>& scanned, const Log& log) {
   Position position{.seed = seed};
   const auto content_of = [&](const Part& part) {
@@ -117,9 +117,10 @@ Position first_position(const comm::Communicator& ranks, const Corpus& corpus,
   for (std::size_t at = 0; at < position.blend.size(); ++at) {
     const Part& part = corpus.parts(Split::train)[at];
     position.blend[at].epoch = training[at].samples;
-    position.blend[at].cut =
-        fmt::format("{} {}-{}", corpus.order() == Order::megatron ? "megatron" : "stream", part.tokens.begin,
-                    part.tokens.end);
+    position.blend[at].cut = fmt::format(
+        "{} {}-{}{}", corpus.order() == Order::megatron ? "megatron" : "stream", part.tokens.begin,
+        part.tokens.end, part.dataset->has_mask() && corpus.cuts_long_examples() ? " cut" : "");
+    position.blend[at].sequence = sequence;
   }
   if (!corpus.is_divided()) {
     position.validation = fingerprint_of(blend_of(Split::validation));

@@ -22,7 +22,7 @@ void write_checksums(const comm::Communicator& ranks, const std::string& prefix)
 // Collective. Where a new run on `corpus` begins. It scans the datasets that have no PREFIX.sums, unless
 // `scanned`, which is Position::scanned of an earlier job, knows their files.
 Position first_position(const comm::Communicator& ranks, const Corpus& corpus,
-                        std::span<const Counts> training, Index seed,
+                        std::span<const Counts> training, Index sequence, Index seed,
                         const std::map<std::string, std::string>& scanned, const Log& log);
 
 }  // namespace lockstep::data

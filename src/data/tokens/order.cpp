@@ -8,6 +8,7 @@
 
 #include "data/tokens/megatron_order.hpp"
 #include "data/tokens/reader.hpp"
+#include "data/tokens/rest_of_epoch.hpp"
 
 namespace lockstep::data {
 namespace {
@@ -32,6 +33,28 @@ class Heads final : public Samples {
   std::vector<Index> ends_;
 };
 
+// Some samples, with others in place of those that have these `numbers`.
+class Spliced final : public Samples {
+ public:
+  Spliced(std::unique_ptr<Samples> usual, Range numbers, std::unique_ptr<Samples> others)
+      : usual_(std::move(usual)), numbers_(numbers), others_(std::move(others)) {}
+
+  Index count() const override { return usual_->count(); }
+  void read(Index number, const Sample& sample) const override {
+    if (number < numbers_.begin || number >= numbers_.end) return usual_->read(number, sample);
+    others_->read(number - numbers_.begin, sample);
+  }
+
+ private:
+  std::unique_ptr<Samples> usual_;
+  Range numbers_;
+  std::unique_ptr<Samples> others_;
+};
+
+RandomKey stream_key(const DatasetPosition& position, const Sampling& sampling) {
+  return position.place < 0 ? sampling.key : sampling.key.at("part").at(position.place);
+}
+
 Reader reader_of(const Corpus& corpus, const Part& part, const Sampling& sampling) {
   return {part.dataset,       sampling.sequence,           sampling.vocabulary,
           corpus.documents(), corpus.cuts_long_examples(), part.first_pair};
@@ -51,8 +74,11 @@ std::unique_ptr<Samples> open_stream(const Reader& reader, const Part& part, con
   } else {
     samples = std::make_unique<Windows>(reader, part.tokens);
   }
-  return std::make_unique<Epochs>(
-      std::move(samples), position.place < 0 ? sampling.key : sampling.key.at("part").at(position.place));
+  const RandomKey key = stream_key(position, sampling);
+  samples = std::make_unique<Epochs>(std::move(samples), key);
+  if (position.samples >= position.rest_end) return samples;
+  return std::make_unique<Spliced>(std::move(samples), Range{position.rest_begin, position.rest_end},
+                                   open_rest_of_epoch(reader, part, position, key, memory));
 }
 
 std::unique_ptr<Samples> open_megatron(const Reader& reader, const Part& part,
@@ -134,6 +160,22 @@ void request_megatron_orders(std::vector<DatasetPosition>& blend, bool is_weight
       is_weighted ? megatron_requests(weights_of(blend), requested) : std::vector{requested};
   for (std::size_t at = 0; at < blend.size(); ++at) {
     if (blend[at].ordered == 0) blend[at].ordered = std::max<Index>(blend[at].samples + requests[at], 1);
+  }
+}
+
+void count_examples_left(const comm::Communicator& ranks, const Corpus& corpus, const Sampling& sampling,
+                         Position& position) {
+  constexpr std::string_view kAwaited = "rank 0 to count the examples that are left";
+  for (std::size_t at = 0; at < position.blend.size(); ++at) {
+    const Part& part = corpus.parts(Split::train)[at];
+    DatasetPosition& own = position.blend[at];
+    if (!part.dataset->has_mask() || own.earlier.empty() || own.samples > own.rest_begin) continue;
+    Index left = 0;
+    ranks.on_root(kAwaited, [&] {
+      left = count_rest_of_examples(reader_of(corpus, part, sampling), part, own, stream_key(own, sampling));
+    });
+    own.samples = own.rest_begin = own.rest_end - std::min(ranks.max(left, kAwaited), own.epoch);
+    for (Reshuffle& reshuffle : own.reshuffles) reshuffle.from = own.samples;
   }
 }
 

@@ -49,6 +49,11 @@ Picker picker_of(Order order, const std::vector<DatasetPosition>& blend, Index h
 // Gives each part that has no megatron order yet its share of the `requested` samples.
 void request_megatron_orders(std::vector<DatasetPosition>& blend, bool is_weighted, Index requested);
 
+// Collective. Where the rest of an epoch of instruction data is about to begin, continue_at() has estimated
+// its samples. This moves the position so that the epoch ends with the last example.
+void count_examples_left(const comm::Communicator& ranks, const Corpus& corpus, const Sampling& sampling,
+                         Position& position);
+
 // Every number from the position's on can be read, or from 0 without one. No part may be empty. The result
 // may outlive `corpus`.
 std::unique_ptr<Blend> open_samples(const Corpus& corpus, Split split, const Sampling& sampling,

@@ -39,13 +39,15 @@ bool has_early_targets(const Dataset& dataset, Index entry, Index sequence) {
 
 // Calls place(example, sample) for each example that is packed, both counted from 0.
 template <class Place>
-Packing pack(const Dataset& dataset, Range entries, Index sequence, bool cuts, Place place) {
+Packing pack(const Dataset& dataset, Range entries, Index sequence, bool cuts,
+             const std::vector<bool>& left_out, Place place) {
   const IndexFile& index = dataset.index();
   index.verify(entries);
   Packing packing;
   std::map<Index, std::vector<std::uint32_t>, std::greater<>> by_size;
   const Index each = dataset.entries_per_example();
   for (std::uint32_t example = 0; example < entries.size() / each; ++example) {
+    if (!left_out.empty() && left_out[example]) continue;
     const Index entry = entries.begin + each * example;
     const Index size = index.length(entry) + (each > 1 ? index.length(entry + 1) : 0) - each;
     packing.longest = std::max(packing.longest, size + 1);
@@ -85,10 +87,11 @@ void check_count(const IndexFile& index, Range entries) {
 
 Packing plan_packing(const Dataset& dataset, Range entries, Index sequence, bool cuts_long_examples) {
   check_count(dataset.index(), entries);
-  return pack(dataset, entries, sequence, cuts_long_examples, [](std::uint32_t, std::uint32_t) {});
+  return pack(dataset, entries, sequence, cuts_long_examples, {}, [](std::uint32_t, std::uint32_t) {});
 }
 
-PackedExamples::PackedExamples(Reader reader, Range entries, const IndexMemory& memory)
+PackedExamples::PackedExamples(Reader reader, Range entries, const IndexMemory& memory,
+                               const std::vector<bool>& left_out)
     : reader_(std::move(reader)), entries_(entries) {
   check_count(reader_.dataset->index(), entries);
   index_ = memory((1 + 2 * entries.size()) * Index{sizeof(std::uint32_t)}, [&](std::byte* bytes) {
@@ -100,9 +103,16 @@ PackedExamples::PackedExamples(Reader reader, Range entries, const IndexMemory& 
       next[example] = std::exchange(first[sample], example);
     };
     links[0] = static_cast<std::uint32_t>(
-        pack(*reader_.dataset, entries, reader_.sequence, reader_.cuts_long_examples, place).samples);
+        pack(*reader_.dataset, entries, reader_.sequence, reader_.cuts_long_examples, left_out, place)
+            .samples);
   });
   links_ = reinterpret_cast<const std::uint32_t*>(index_.get());
+}
+
+void PackedExamples::mark_examples(Index number, std::vector<bool>& flags) const {
+  const std::uint32_t* const next = links_ + 1;
+  for (std::uint32_t example = next[entries_.size() + number]; example != kNone; example = next[example])
+    flags[example] = true;
 }
 
 void PackedExamples::read(Index number, const Sample& sample) const {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "data/samples.hpp"
 #include "data/tokens/reader.hpp"
@@ -26,10 +27,14 @@ Packing plan_packing(const Dataset& dataset, Range entries, Index sequence, bool
 // another, each counts its positions from 0, and only the tokens that the loss mask marks are targets.
 class PackedExamples final : public Samples {
  public:
-  PackedExamples(Reader reader, Range entries, const IndexMemory& memory);
+  // `left_out` has a flag for each example, or is empty.
+  PackedExamples(Reader reader, Range entries, const IndexMemory& memory,
+                 const std::vector<bool>& left_out = {});
 
   Index count() const override { return links_[0]; }
   void read(Index number, const Sample& sample) const override;
+  // Sets the flags of the examples in a sample.
+  void mark_examples(Index number, std::vector<bool>& flags) const;
 
  private:
   Reader reader_;

@@ -76,9 +76,13 @@ class Epochs final : public Samples {
   Index count() const override { return samples_->count(); }
 
   void read(Index number, const Sample& sample) const override {
-    const Index epoch = number / count();
-    const bool as_given = epoch == 0 && first_ == First::as_given;
-    samples_->read(as_given ? number : permute(number % count(), count(), key_.at(epoch)), sample);
+    const bool as_given = number < count() && first_ == First::as_given;
+    samples_->read(as_given ? number : shuffled(number, count(), key_), sample);
+  }
+
+  // Which of `count` samples comes as `number`.
+  static Index shuffled(Index number, Index count, RandomKey key) {
+    return permute(number % count, count, key.at(number / count));
   }
 
  private:
