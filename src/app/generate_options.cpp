@@ -47,7 +47,18 @@ std::vector<std::int32_t> stop_ids_for(const GenerateOptions& options, const int
   return {ids.begin(), ids.end()};
 }
 
+}  // namespace
+
 infer::Prompting prompting_for(const GenerateOptions& options, const interchange::SavedModel& model) {
+  if (!model.tokenizer) {
+    throw InputError(fmt::format(
+        "{} has no tokenizer, so it cannot read or write text; copy a tokenizer.json into its Hugging Face "
+        "directory, which `lockstep export` makes from a run",
+        options.model));
+  }
+  if (options.chat && !model.tokenizer->has_chat_template()) {
+    throw InputError(fmt::format("{} has no chat template; leave --chat and --system out", options.model));
+  }
   const interchange::Advice advice = advice_for(options, model);
   const bool is_limited = advice.request.tokens > 0;
   const double sampling_temperature = options.temperature.value_or(advice.request.sampling.temperature);
@@ -80,14 +91,12 @@ infer::Prompting prompting_for(const GenerateOptions& options, const interchange
           .ignored = options.ignored_keys};
 }
 
-}  // namespace
-
 std::optional<GenerateOptions> read_generate_options(const Invocation& invocation) {
   GenerateOptions given;
   Index seed = 0;
   std::vector<std::string> ignored;
   Options options(
-      "generate", "MODEL --prompt TEXT [OPTIONS]",
+      "generate", "MODEL (--prompt TEXT | --chat) [OPTIONS]",
       "Prints the continuation of a text on stdout, and the rates on stderr. MODEL is a run directory, a\n"
       "checkpoint file or a Hugging Face directory. Sampling follows its generation_config.json unless\n"
       "the options say otherwise, and is greedy if neither says anything.");
@@ -96,7 +105,8 @@ std::optional<GenerateOptions> read_generate_options(const Invocation& invocatio
   add("prompt-file", optional_value(given.prompt_file, "FILE"), "the same, from a file or /dev/stdin");
   add("prompts", optional_value(given.prompts, "FILE"),
       R"(JSON Lines, as in {"prompt": "..."}; prints a line of JSON for each, in their order)");
-  add("chat", po::bool_switch(&given.chat), "a prompt is a user's message; print the assistant's reply");
+  add("chat", po::bool_switch(&given.chat),
+      "a prompt is a user's message; print the assistant's reply. Without one, chat on the standard input");
   add("system", optional_value(given.system, "TEXT"), "the system prompt; implies --chat");
   add("tokens", optional_value(given.tokens, "N"),
       "the most tokens to add; by default the model's limit, or else 256");
@@ -123,16 +133,16 @@ std::optional<GenerateOptions> read_generate_options(const Invocation& invocatio
     options.refuse(operands->empty() ? "no model given"
                                      : "give one model, and the text as --prompt 'TEXT IN QUOTES'");
   }
-  if (int{given.prompt.has_value()} + int{given.prompt_file.has_value()} + int{given.prompts.has_value()} !=
-      1) {
-    options.refuse("give one of --prompt, --prompt-file and --prompts");
-  }
+  given.chat = given.chat || given.system;
+  const int sources =
+      int{given.prompt.has_value()} + int{given.prompt_file.has_value()} + int{given.prompts.has_value()};
+  if (sources > 1 || (sources == 0 && !given.chat))
+    options.refuse("give one of --prompt, --prompt-file and --prompts, or --chat alone");
   if (seed < 0) options.refuse(fmt::format("--seed is {}; use 0 or more", seed));
   if (given.batch < 1 || given.batch > kLargestBatch) {
     options.refuse(fmt::format("--batch is {}; use 1 to {}", given.batch, kLargestBatch));
   }
   given.model = operands->front();
-  given.chat = given.chat || given.system;
   given.seed = seed;
   for (const std::string& list : ignored) {
     std::set<std::string> keys;
@@ -143,15 +153,6 @@ std::optional<GenerateOptions> read_generate_options(const Invocation& invocatio
 
 std::vector<infer::Request> requests_for(const GenerateOptions& options,
                                          const interchange::SavedModel& model) {
-  if (!model.tokenizer) {
-    throw InputError(fmt::format(
-        "{} has no tokenizer, so it cannot read or write text; copy a tokenizer.json into its Hugging Face "
-        "directory, which `lockstep export` makes from a run",
-        options.model));
-  }
-  if (options.chat && !model.tokenizer->has_chat_template()) {
-    throw InputError(fmt::format("{} has no chat template; leave --chat and --system out", options.model));
-  }
   const infer::Prompting prompting = prompting_for(options, model);
   if (options.prompts) return infer::read_requests(prompting, *options.prompts);
   return {infer::request_for(

@@ -8,7 +8,7 @@
 
 #include "app/commands.hpp"
 #include "core/precision.hpp"
-#include "infer/request.hpp"
+#include "infer/prompts.hpp"
 #include "interchange/saved_model.hpp"
 
 namespace lockstep::app {
@@ -16,7 +16,7 @@ namespace lockstep::app {
 // The command line of `lockstep generate`.
 struct GenerateOptions {
   std::string model;
-  // Exactly one of these three.
+  // One of these three, or none for a chat that goes on.
   std::optional<std::string> prompt;
   std::optional<std::string> prompt_file;
   std::optional<std::string> prompts;
@@ -37,13 +37,17 @@ struct GenerateOptions {
   bool json = false;
   Index batch = 0;
   std::optional<Precision> precision;
+
+  bool has_prompts() const { return prompt || prompt_file || prompts; }
 };
 
 // Nothing if it has printed the help. Throws InputError.
 std::optional<GenerateOptions> read_generate_options(const Invocation& invocation);
 
-// Reads the prompts. What a line leaves open comes from the command line, and then from the model's
-// generation settings. Throws InputError.
+// From the command line, and then from the model's generation settings. Throws InputError.
+infer::Prompting prompting_for(const GenerateOptions& options, const interchange::SavedModel& model);
+
+// Reads the prompts, whose lines may have settings of their own. Throws InputError.
 std::vector<infer::Request> requests_for(const GenerateOptions& options,
                                          const interchange::SavedModel& model);
 

@@ -130,6 +130,16 @@ void keep_launcher_pipes_open() {
   }
 }
 
+bool reads_terminal() {
+  if (::isatty(STDIN_FILENO) != 0) return true;
+  const std::optional<pid_t> launcher = find_ancestor({"mpiexec", "mpirun"});
+  if (!launcher) return false;
+  std::error_code unreadable;
+  const std::string input =
+      std::filesystem::read_symlink(fmt::format("/proc/{}/fd/0", *launcher), unreadable);
+  return input.starts_with("/dev/pts/") || input.starts_with("/dev/tty");
+}
+
 std::optional<Processors> processors_before_default_binding() {
   if (std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr) return std::nullopt;
   const std::optional<pid_t> launcher = find_ancestor({"mpiexec", "mpirun", "orte", "prte"});

@@ -22,6 +22,9 @@ std::optional<LauncherMismatch> find_launcher_mismatch(const comm::Communicator&
 // before they can save. So one rank keeps the launcher's pipes open for as long as it lives.
 void keep_launcher_pipes_open();
 
+// Whether the standard input is a terminal, or an mpiexec on this host passes one on.
+bool reads_terminal();
+
 // The launcher's own processors, if it is Open MPI's, which binds unasked, and nobody has told it how to.
 std::optional<Processors> processors_before_default_binding();
 

@@ -32,6 +32,7 @@ constexpr std::array<Signal, 6> kStopSignals = {{{SIGUSR1, "SIGUSR1"},
 
 std::atomic<int> received = 0;
 std::atomic<bool> is_first_rank = true;
+std::atomic<bool> catches_interrupts = false;
 sigset_t ignored_at_start;
 
 void note_ignored_signals(int /*argc*/, char** /*argv*/, char** /*environment*/) {
@@ -91,11 +92,15 @@ void answer_stop_signals(OnSignal answer) {
   }
   std::thread([set, answer] {
     for (int signal = 0; sigwait(&set, &signal) == 0;) {
-      if (answer == OnSignal::end) end_by(signal);
+      if (answer == OnSignal::end && !(signal == SIGINT && catches_interrupts)) end_by(signal);
       received = signal;
     }
   }).detach();
 }
+
+void catch_interrupts() { catches_interrupts = true; }
+
+bool take_interrupt() { return received.exchange(0) == SIGINT; }
 
 void let_first_rank_end_first() { is_first_rank = false; }
 

@@ -18,6 +18,11 @@ void hold_stop_signals();
 // Starts the thread that takes them.
 void answer_stop_signals(OnSignal answer);
 
+// From now on SIGINT does not end the process. The second tells whether one has come since it was last
+// called.
+void catch_interrupts();
+bool take_interrupt();
+
 // For all ranks but the first, which has the files and the message. A launcher kills it when another ends.
 void let_first_rank_end_first();
 

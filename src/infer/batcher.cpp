@@ -18,6 +18,7 @@ struct Sequence {
         request(asked),
         key(key_of_prompt(asked.sampling.seed, asked.prompt)),
         ids(asked.prompt),
+        cached(asked.cached),
         stream(asked.stop_texts) {}
 
   bool in_prompt() const { return cached < std::ssize(request.prompt); }
@@ -26,7 +27,7 @@ struct Sequence {
   const Request& request;
   RandomKey key;
   std::vector<std::int32_t> ids;  // the prompt's and the reply's
-  Index cached = 0;               // of them
+  Index cached;                   // of them
   TextStream stream;
   std::string text;
   std::string bytes;  // of all the ids, if the request has last texts
@@ -71,6 +72,11 @@ class Batcher {
       Rate& rate = prompts ? rates.prompt : rates.decode;
       rate.tokens += std::ssize(tokens_);
       rate.seconds += watch.seconds();
+      if (listener_.interrupts && listener_.interrupts()) {
+        for (std::optional<Sequence>& slot : slots_) {
+          if (slot) finish(slot, Ending::interrupted);
+        }
+      }
       report_in_order();
     }
     return rates;
@@ -124,8 +130,15 @@ class Batcher {
         return;
       }
     }
+    finish(slot, ending);
+  }
+
+  void finish(std::optional<Sequence>& slot, Ending ending) {
+    Sequence& sequence = slot.value();
     show(sequence, sequence.stream.finish());
-    finished_[sequence.number] = {{first_new, ids.end()}, std::move(sequence.text), ending};
+    const auto first_new = sequence.ids.begin() + std::ssize(sequence.request.prompt);
+    finished_[sequence.number] = {
+        {first_new, sequence.ids.end()}, std::move(sequence.text), ending, sequence.cached};
     slot.reset();
   }
 

@@ -10,12 +10,14 @@
 
 namespace lockstep::infer {
 
-// Either may be absent.
+// Any may be absent.
 struct Listener {
   // Whole characters, as soon as they are certain. Several requests' pieces come mixed.
   std::function<void(std::string_view)> on_text;
   // In the order of the requests.
   std::function<void(const Request&, const Reply&)> on_reply;
+  // Asked after each pass. If so, the replies that have begun end where they are.
+  std::function<bool()> interrupts;
 };
 
 // Tokens that went through the model, and the time for them and for the choices that followed.

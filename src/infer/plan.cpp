@@ -29,6 +29,12 @@ Capacity capacity_for(const model::Settings& settings, std::span<const Request> 
   return capacity;
 }
 
+Capacity capacity_for_chat(const model::Settings& settings) {
+  const Request longest{.prompt = std::vector<std::int32_t>(std::min(settings.max_positions, kTokensPerPass)),
+                        .tokens = settings.max_positions};
+  return capacity_for(settings, std::span(&longest, 1), /*batch=*/1);
+}
+
 Index most_ranks(const model::Settings& settings) {
   return model::make_model(settings, {.only_decodes = true}).tensor_limit.most;
 }

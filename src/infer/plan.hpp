@@ -21,6 +21,9 @@ struct Plan {
 // For up to `batch` of the requests at once.
 Capacity capacity_for(const model::Settings& settings, std::span<const Request> requests, Index batch);
 
+// For a chat, which may come to fill the context.
+Capacity capacity_for_chat(const model::Settings& settings);
+
 // Of one rank of `team`, with fewer slots if `available` bytes hold no more. Throws InputError if they do not
 // hold one.
 Plan make_plan(model::Settings settings, Precision precision, const Capacity& capacity,

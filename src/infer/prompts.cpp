@@ -20,8 +20,7 @@ namespace {
 
 using json = nlohmann::ordered_json;  // NOLINT(readability-identifier-naming): the library's spelling
 
-constexpr Index kLongestPrompt = Index{16} << 20;  // bytes
-constexpr Index kLargestFile = Index{1} << 30;     // bytes: all its prompts are held at once
+constexpr Index kLargestFile = Index{1} << 30;  // bytes: all its prompts are held at once
 constexpr Index kLongestStop = 1024;
 constexpr Index kMostTokens = std::numeric_limits<std::int32_t>::max();
 
@@ -57,22 +56,19 @@ void check_room(const Prompting& prompting, const Request& request) {
       request.prompt.size(), prompting.max_length));
 }
 
-Request request_for_chat(const Prompting& prompting, text::Conversation conversation) {
+std::vector<std::int32_t> ids_of(const Prompting& prompting, text::Conversation conversation) {
   nlohmann::ordered_json& messages = conversation.messages;
   if (prompting.system && messages.front()["role"] != "system") {
     messages.insert(messages.begin(), text::message_of("system", *prompting.system));
   }
-  return with_prompt(prompting, prompting.tokenizer.encode_chat(conversation, /*open_reply=*/true).ids);
+  return prompting.tokenizer.encode_chat(conversation, /*open_reply=*/true).ids;
 }
 
 Request request_for_text(const Prompting& prompting, std::string_view prompt) {
   if (prompt.empty()) throw InputError("the prompt is empty; give some text to continue");
   check_size(prompt);
-  if (prompting.chat)
-    return request_for_chat(
-        prompting,
-        {.messages = nlohmann::ordered_json::array({text::message_of("user", std::string(prompt))})});
-  return with_prompt(prompting, prompting.tokenizer.encode_prompt(prompt));
+  return with_prompt(prompting, prompting.chat ? ids_of_turns(prompting, std::array{std::string(prompt)})
+                                               : prompting.tokenizer.encode_prompt(prompt));
 }
 
 std::string shown(const json& value) { return text::excerpt(value, /*longest=*/40); }
@@ -168,9 +164,10 @@ Request request_in(const Prompting& prompting, Members& line) {
                                  prompt.is_null() ? "neither" : "both", prompt.is_null() ? "nor" : "and",
                                  kExample));
   }
-  Request request = prompt.is_null()
-                        ? request_for_chat(prompting, conversation_in(messages, line, prompting.ignored))
-                        : request_for_text(prompting, string_in(prompt, "prompt"));
+  Request request =
+      prompt.is_null()
+          ? with_prompt(prompting, ids_of(prompting, conversation_in(messages, line, prompting.ignored)))
+          : request_for_text(prompting, string_in(prompt, "prompt"));
   if (!line.has("tokens")) check_room(prompting, request);
   line.take_number("tokens", request.tokens);
   if (line.has("top_k") || line.has("top_p")) request.sampling.temperature = prompting.sampling_temperature;
@@ -233,6 +230,20 @@ Request request_for(const Prompting& prompting, std::string_view prompt) {
   return request;
 }
 
+std::vector<std::int32_t> ids_of_turns(const Prompting& prompting, std::span<const std::string> turns) {
+  text::Conversation conversation;
+  for (const std::string& turn : turns)
+    conversation.messages.push_back(
+        text::message_of(conversation.messages.size() % 2 == 0 ? "user" : "assistant", turn));
+  return ids_of(prompting, std::move(conversation));
+}
+
+Request request_for(const Prompting& prompting, std::vector<std::int32_t> ids) {
+  Request request = with_prompt(prompting, std::move(ids));
+  check_room(prompting, request);
+  return request;
+}
+
 std::vector<Request> read_requests(const Prompting& prompting, const std::string& path) {
   const auto check_file_size = [&](Index bytes) {
     if (bytes <= kLargestFile) return;
@@ -261,7 +272,7 @@ std::vector<Request> read_requests(const Prompting& prompting, const std::string
 }
 
 std::string reply_line(const Request& request, const Reply& reply) {
-  constexpr std::array kEndings = {"stop", "length", "context"};
+  constexpr std::array kEndings = {"stop", "length", "context", "interrupted"};
   return fmt::format(R"({{{}"text": {}, "ending": "{}", "prompt_tokens": {}, "ids": [{}]}})",
                      request.label.empty() ? "" : fmt::format(R"("id": {}, )", request.label),
                      json(reply.text).dump(), kEndings[static_cast<int>(reply.ending)], request.prompt.size(),

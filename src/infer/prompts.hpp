@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,6 +13,7 @@
 // From what users write to requests, and from replies to lines of JSON. Errors are InputError.
 namespace lockstep::infer {
 
+constexpr Index kLongestPrompt = Index{16} << 20;  // bytes
 constexpr double kHighestTemperature = 1000;
 constexpr double kHighestPenalty = 100;  // and its inverse is the lowest
 
@@ -34,6 +36,10 @@ void check_settings(const Request& request);
 std::string read_prompt(const std::string& path);
 
 Request request_for(const Prompting& prompting, std::string_view prompt);
+Request request_for(const Prompting& prompting, std::vector<std::int32_t> ids);
+
+// The prompt for the next reply in a chat, in which the user and the assistant alternate.
+std::vector<std::int32_t> ids_of_turns(const Prompting& prompting, std::span<const std::string> turns);
 
 // One for each line of a JSON Lines file that is not blank.
 std::vector<Request> read_requests(const Prompting& prompting, const std::string& path);

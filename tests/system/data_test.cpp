@@ -106,10 +106,10 @@ TEST_F(RunOnData, AValidationCountsNoSampleTwice) {
                             "--model.init_std=0.5", "--train.steps=1", "--train.global_batch=8"})
                   .status,
               0);
-    const std::string json =
+    const std::string printed =
         run_lockstep({"eval", run.scratch() / order, "--data", run.scratch() / "five", "--json"}).out;
     EXPECT_NEAR(std::stod(run.column(order, "valid_loss").back()),
-                nlohmann::json::parse(json)["loss"].get<double>(), 1e-5)
+                nlohmann::json::parse(printed)["loss"].get<double>(), 1e-5)
         << order;
   }
 }
