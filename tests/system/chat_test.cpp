@@ -102,15 +102,23 @@ TEST_F(Chat, TheCacheServesOnlyWhereItChangesNothing) {
   const std::string rewriting =
       "{% for m in messages %}{{ m.role[0] }}:{{ '*' if loop.last and m.role == 'user' }}"
       "{{ m.content + eos_token }}{% endfor %}{{ 'a:' if add_generation_prompt }}";
-  const json longrope = {{"rope_type", "longrope"},
-                         {"original_max_position_embeddings", 40},
-                         {"short_factor", std::vector(5, 1)},
-                         {"long_factor", std::vector(5, 7)}};
-  // The second reply passes 40 tokens, and the third message makes a window's ring wrap.
+  const auto longrope = [](int longest_short) -> json {
+    return {{"max_position_embeddings", 1000},
+            {"rope_scaling",
+             {{"rope_type", "longrope"},
+              {"original_max_position_embeddings", longest_short},
+              {"short_factor", std::vector(5, 1)},
+              {"long_factor", std::vector(5, 7)}}}};
+  };
+  // The second prompt passes 20 tokens and its reply just 40, and the third makes a window's ring wrap.
   const Words said = {"first", "a second one", digits(700), "the fourth", "and the last"};
   for (const auto& [name, config] : std::vector<std::pair<std::string, json>>{
-           {"llama", {{"max_position_embeddings", 1000}, {"rope_scaling", longrope}}},
-           {"mistral", {{"max_position_embeddings", 40}, {"rope_parameters", {{"factor", 40}}}}},
+           {"llama", longrope(20)},
+           {"llama", longrope(40)},
+           {"mistral",
+            {{"max_position_embeddings", 40},
+             {"sliding_window", nullptr},
+             {"rope_parameters", {{"factor", 40}}}}},
            {"mistral",
             {{"max_position_embeddings", 1000}, {"sliding_window", 40}, {"rope_parameters", nullptr}}}}) {
     SCOPED_TRACE(config.dump());
