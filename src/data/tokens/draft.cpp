@@ -52,7 +52,7 @@ const File& BufferedFile::flush() {
   return file_;
 }
 
-Draft::Draft(std::string final_path)
+Draft::Draft(std::string final_path, const std::unique_lock<std::recursive_mutex>& /*deferred*/)
     : BufferedFile(create_exclusively(path_for(final_path))), final_path_(std::move(final_path)) {}
 
 Draft::~Draft() {

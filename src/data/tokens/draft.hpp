@@ -44,7 +44,7 @@ class BufferedFile {
 class Draft : public BufferedFile {
  public:
   // Throws InputError if it cannot be created, or if another process is writing it.
-  explicit Draft(std::string final_path);
+  explicit Draft(std::string final_path) : Draft(std::move(final_path), defer_interruption()) {}
   Draft(const Draft&) = delete;
   Draft& operator=(const Draft&) = delete;
   ~Draft();
@@ -54,6 +54,9 @@ class Draft : public BufferedFile {
   void publish();
 
  private:
+  // No interruption comes between making the file and noting that it must be removed.
+  Draft(std::string final_path, const std::unique_lock<std::recursive_mutex>& deferred);
+
   std::string final_path_;
   RemoveIfInterrupted unfinished_{path()};
   bool published_ = false;

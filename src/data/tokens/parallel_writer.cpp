@@ -35,13 +35,14 @@ ParallelWriter::ParallelWriter(std::string prefix, const text::Tokenizer& tokeni
 ParallelWriter::~ParallelWriter() {
   part_.reset();
   std::error_code ignored;
-  if (unfinished_) std::filesystem::remove_all(directory_, ignored);
+  if (whole_) std::filesystem::remove_all(directory_, ignored);
 }
 
 bool ParallelWriter::is_directory_shared() {
   std::string mark;
   ranks_.on_root("rank 0 to create the dataset", [&] {
     mark = directory_ / ("mark-" + std::to_string(std::random_device()()));
+    const auto deferred = defer_interruption();
     std::filesystem::create_directories(mark);
   });
   mark = ranks_.broadcast(mark, 0, "rank 0 to create the dataset");
@@ -52,7 +53,11 @@ void ParallelWriter::begin(bool has_part, bool has_mask, bool has_pairs) {
   has_mask_ = has_mask;
   has_parts_ = ranks_.any(has_part && !ranks_.is_root(), "the others' parts");
   ranks_.agree("the others to create their parts", [&] {
-    if (has_parts_ && has_part) part_.emplace(part_prefix(ranks_.rank()), tokenizer_);
+    if (has_parts_ && has_part) {
+      // This rank may make the directory again after a signal has had rank 0 remove it.
+      if (!unfinished_) unfinished_.emplace(directory_);
+      part_.emplace(part_prefix(ranks_.rank()), tokenizer_);
+    }
     if (whole_ && has_mask_) whole_->append_mask({});
     if (whole_) whole_->manifest_.pairs = has_pairs;
   });
