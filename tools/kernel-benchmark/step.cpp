@@ -118,6 +118,8 @@ class TimedKernels final : public ops::Kernels {
                             float scale, Vector<float> losses) const override {
     inner_.finish_cross_entropy(part, of_all_parts, scale, losses);
   }
+  void compare_replies(const ops::Preferences& pairs) const override { inner_.compare_replies(pairs); }
+  void scale_rows(Vector<const float> factors, Tensor x) const override { inner_.scale_rows(factors, x); }
   void convert(ConstTensor from, Tensor to) const override {
     time("conversion", {.bytes = bytes_of(from) + bytes_of(to)}, [&] { inner_.convert(from, to); });
   }
