@@ -167,12 +167,12 @@ void Kernels::compare_replies(const ops::Preferences& pairs) const {
         fill(middle, end, -slope);
         team_once(team, [&] {
           using Metric = ops::Preferences::Metric;
-          pairs.metrics(Metric::kLoss, pair) =
+          pairs.metrics(Metric::loss, pair) =
               std::fmax(-margin, 0.0F) + std::log1p(std::exp(-std::fabs(margin)));
-          pairs.metrics(Metric::kMargin, pair) = margin;
-          pairs.metrics(Metric::kAccuracy, pair) = margin > 0 ? 1 : 0;
-          pairs.metrics(Metric::kChosenLogp, pair) = chosen;
-          pairs.metrics(Metric::kRejectedLogp, pair) = rejected;
+          pairs.metrics(Metric::margin, pair) = margin;
+          pairs.metrics(Metric::accuracy, pair) = margin > 0 ? 1 : 0;
+          pairs.metrics(Metric::chosen_logp, pair) = chosen;
+          pairs.metrics(Metric::rejected_logp, pair) = rejected;
         });
       });
 }

@@ -158,17 +158,18 @@ void report(const Log& log, const train::Evaluation& evaluation, const engine::L
 // A model alone has no reference, and so no loss and no margin.
 void report_pairs(const Log& log, const train::Evaluation& evaluation, const engine::Loss& loss,
                   double seconds, bool as_json) {
-  using enum ops::Preferences::Metric;
+  using Metric = ops::Preferences::Metric;
   if (as_json) {
     return log.line(
         R"({{"accuracy": {}, "chosen_logp": {}, "rejected_logp": {}, "pairs": {}, "windows": {}, )"
         R"("sequence": {}, "precision": "{}"}})",
-        loss.mean(kAccuracy), loss.mean(kChosenLogp), loss.mean(kRejectedLogp), loss.targets,
-        evaluation.groups.front().size(), evaluation.model.sequence, name_of(evaluation.precision));
+        loss.mean(Metric::accuracy), loss.mean(Metric::chosen_logp), loss.mean(Metric::rejected_logp),
+        loss.targets, evaluation.groups.front().size(), evaluation.model.sequence,
+        name_of(evaluation.precision));
   }
-  log.line("log-probability of the chosen reply    {:.4f}", loss.mean(kChosenLogp));
-  log.line("log-probability of the rejected reply  {:.4f}", loss.mean(kRejectedLogp));
-  log.line("share where the chosen is likelier     {:.4f}", loss.mean(kAccuracy));
+  log.line("log-probability of the chosen reply    {:.4f}", loss.mean(Metric::chosen_logp));
+  log.line("log-probability of the rejected reply  {:.4f}", loss.mean(Metric::rejected_logp));
+  log.line("share where the chosen is likelier     {:.4f}", loss.mean(Metric::accuracy));
   log.line("over {}, in {}, in {}", counted(loss.targets, "pair"), name_of(evaluation.precision),
            format_duration(seconds));
 }

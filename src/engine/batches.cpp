@@ -179,8 +179,8 @@ std::vector<PairScore> Batches::gather_scores() const {
   for (Index round = 0; tells && round < my_rounds(); ++round) {
     for (Index pair = 0; pair < counts_[round].pairs; ++pair) {
       mine.push_back({words_[place_of(round, model::Field::pairs).begin + pair],
-                      metric_of(round, ops::Preferences::kChosenLogp)[pair],
-                      metric_of(round, ops::Preferences::kRejectedLogp)[pair]});
+                      metric_of(round, ops::Preferences::chosen_logp)[pair],
+                      metric_of(round, ops::Preferences::rejected_logp)[pair]});
     }
   }
   mine.resize(axes_.all().max(std::ssize(mine), kAwaited), {.pair = -1});

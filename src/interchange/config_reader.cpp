@@ -282,8 +282,8 @@ const model::Family& family_of(const JsonObject& config) {
 void expect_plain_model(const JsonObject& config, const model::Architecture& architecture) {
   // The model without its output layer will do, where that layer is tied.
   for (const json& name : config.at("architectures")) {
-    if (std::count(architecture.classes.begin(), architecture.classes.end(), name) == 0 &&
-        name != architecture.wrapper.model_class)
+    const auto is_it = [&](const std::string& known) { return name == json(known); };
+    if (std::ranges::none_of(architecture.classes, is_it) && name != architecture.wrapper.model_class)
       config.refuse("architectures", fmt::format("is not supported; use a {}", architecture.classes.front()));
   }
   expect_none(config, "quantization_config", "with fp32, bf16 or fp16 weights");

@@ -247,7 +247,7 @@ struct CachedAttention {
 // each chosen one before its rejected one.
 //   margin = beta ((chosen - its reference) - (rejected - its reference))    loss = -log sigmoid(margin)
 struct Preferences {
-  enum Metric : std::uint8_t { kLoss, kMargin, kAccuracy, kChosenLogp, kRejectedLogp };
+  enum Metric : std::uint8_t { loss, margin, accuracy, chosen_logp, rejected_logp };
 
   Vector<const std::int32_t> reply_ends;  // [pairs, 2]
   Vector<const float> reference;          // [pairs, 2]: the replies' log-probabilities
