@@ -52,7 +52,8 @@ std::array<Fields::Cell, 2> Record::take_replies() {
   if (!chosen || !rejected) refuse_shape(chosen ? R"("rejected")" : R"("chosen")");
   check_prompt_columns();
   check_media();
-  if (const auto messages = fields_.take_filled(Field::messages)) {
+  if (const auto messages = fields_.take_filled(Field::messages);
+      messages && (kind() != Kind::chat_pairs || fields_.peek(Field::prompt))) {
     throw InputError(fmt::format(
         "{0} stands beside a pair; read it as the prompt with --columns prompt={1}, or leave it out "
         "with --columns {1}=",
@@ -88,7 +89,8 @@ Pair<text::Conversation> Record::chat_pair(ColumnUse& use) {
   const std::array<Fields::Cell, 2> replies = take_replies();
   ConversationBuilder builder(columns_, use);
   if (const auto system = fields_.take_filled(Field::system)) builder.add("system", system->text());
-  if (const auto prompt = fields_.take(Field::prompt);
+  if (const auto prompt =
+          fields_.take(fields_.take_filled(Field::messages) ? Field::messages : Field::prompt);
       prompt || fields_.peek(Field::input) || fields_.peek(Field::context) || fields_.peek(Field::history))
     add_prompt(builder, prompt);
   builder.take_variables(fields_);

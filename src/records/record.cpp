@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <boost/algorithm/string/trim.hpp>
 #include <utility>
 
@@ -31,6 +32,14 @@ void add_reply(ConversationBuilder& builder, const Fields::Cell& response) {
   const Index repeated = added - asked;
   chat.messages.erase(added, added + repeated);
   chat.is_learned.erase(chat.is_learned.begin() + before, chat.is_learned.begin() + before + repeated);
+}
+
+// Whether the last message is the user's or a tool's.
+bool awaits_reply(ordered_json& messages, const Columns& columns) {
+  if (!messages.is_array() || messages.empty() || !messages.back().is_object()) return false;
+  const std::optional<Fields::Cell> role = Fields(messages.back(), columns).peek(Field::role);
+  const auto is_it = [&](const char* name) { return role->value == name; };
+  return role && std::ranges::any_of(std::array{"user", "human", "tool", "observation"}, is_it);
 }
 
 }  // namespace
@@ -77,9 +86,12 @@ std::optional<Kind> Record::kind() const {
       (messages->value.is_array() ||
        (messages->value.is_string() && messages->value.get_ref<const std::string&>().starts_with('[')));
   const bool has_prompt = prompt || fields_.peek(Field::input);
+  const auto chosen = fields_.peek(Field::chosen);
+  const bool has_pair = chosen && fields_.peek(Field::rejected);
+  if (has_pair && has_list && !has_prompt && awaits_reply(messages->value, columns_)) return Kind::chat_pairs;
   if (has_list || (has_prompt && fields_.peek(Field::response))) return Kind::chats;
   if (has_text) return Kind::documents;
-  if (const auto chosen = fields_.peek(Field::chosen); chosen && fields_.peek(Field::rejected)) {
+  if (has_pair) {
     const bool has_messages = holds_messages(chosen->value) || (prompt && holds_messages(prompt->value));
     return has_messages ? Kind::chat_pairs : Kind::text_pairs;
   }

@@ -76,14 +76,19 @@ TEST_F(Pairs, AreTheSameInEveryShape) {
   EXPECT_EQ(prepared.kind, records::Kind::chat_pairs);
   EXPECT_THAT(prepared.findings.first_example.text, HasSubstr("is preferred to"));
   const std::string replies = R"("chosen": "b", "rejected": "c"})";
-  for (const auto& [record, columns] : std::vector<std::pair<std::string, std::string>>{
-           {R"({"prompt": "a", )" + whole, ""},
-           {R"({"prompt": [)" + ask + "], " + whole, ""},
-           {R"({"prompt": [)" + ask + "], " + replies, ""},
-           {R"({"messages": [)" + ask + "," + good + "], " + whole, "messages="},
-           {R"({"conversations": [{"from": "human", "value": "a"}], "good": )" + good + R"(, "bad": )" + bad +
-                "}",
-            "prompt=conversations,chosen=good,rejected=bad"}}) {
+  for (
+      const auto& [record, columns] : std::vector<std::pair<std::string, std::string>>{
+          {R"({"prompt": "a", )" + whole, ""},
+          {R"({"prompt": [)" + ask + "], " + whole, ""},
+          {R"({"prompt": [)" + ask + "], " + replies, ""},
+          {R"({"messages": [)" + ask + "," + good + "], " + whole, "messages="},
+          {R"({"messages": [)" + ask + "], " + replies, ""},
+          {R"({"conversations": [{"from": "human", "value": "a"}], "chosen": {"from": "gpt", "value": "b"}, )"
+           R"("rejected": {"from": "gpt", "value": "c"}})",
+           ""},
+          {R"({"conversations": [{"from": "human", "value": "a"}], "good": )" + good + R"(, "bad": )" + bad +
+               "}",
+           "prompt=conversations,chosen=good,rejected=bad"}}) {
     EXPECT_EQ(entries_of(record, columns), expected) << record;
   }
   const std::vector<Tokens> with_system = entries_of(R"({"system": "s", )" + whole);
