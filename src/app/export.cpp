@@ -23,7 +23,7 @@ void export_model(const Invocation& invocation) {
       "export", "MODEL --output DIR [OPTIONS]",
       "Writes a Hugging Face directory that transformers loads: the weights, the tokenizer, the chat\n"
       "template and the generation settings. MODEL is a run directory, a checkpoint file or a\n"
-      "Hugging Face directory. LoRA's adapters are merged into the weights.");
+      "Hugging Face directory. LoRA's adapters are merged into the weights, in fp32 by default.");
   options.add()("output,o", po::value(&output)->required()->value_name("DIR"), "the directory to create");
   options.add_precision(precision);
   options.add()("shard-size", po::value(&shard_gigabytes)->default_value(5)->value_name("GB"),
@@ -44,7 +44,9 @@ void export_model(const Invocation& invocation) {
   const Log& log = invocation.log;
   const Stopwatch stopwatch;
   const interchange::SavedModel model = interchange::open_model(invocation.ranks, operands->front());
-  const interchange::Export request{output, precision.value_or(adapter ? Precision::fp32 : model.precision),
+  // Much of what adapters add is below the last place of a 16-bit weight.
+  const Precision usual = model.adapters.deltas.empty() ? model.precision : Precision::fp32;
+  const interchange::Export request{output, precision.value_or(usual),
                                     static_cast<Index>(shard_gigabytes * kGigabyte), overwrite};
   const interchange::Exported exported =
       adapter ? interchange::export_adapters(invocation.ranks, model, request, base)

@@ -132,6 +132,12 @@ TEST_F(Lora, BeginsAsItsBaseAndFollowsOneRankWhenTheModelIsDivided) {
   EXPECT_EQ(loss_of("still", "corpus"), loss_of(recorded_model("llama"), "corpus"));
 }
 
+TEST_F(Lora, AnExportKeepsAllOfAnUpdateTrainedInSixteenBits) {
+  train("half", {"--model.from=" + recorded_model("llama").string(), "--train.precision=bf16"});
+  ASSERT_EQ(lockstep({"export", "half", "--output=merged"}).status, 0);
+  EXPECT_EQ(loss_of("merged", "corpus"), loss_of("half", "corpus"));
+}
+
 TEST_F(Lora, AnAdapterIsContinuedOrMergedAndKeepsItsBase) {
   train("first", {"--model.from=" + recorded_model("llama").string()});
   const double loss = loss_of("first", "corpus");
