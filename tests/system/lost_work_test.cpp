@@ -49,7 +49,8 @@ void spoil_embedding(const std::string& path, Index element) {
 
 TEST(LostWork, ARunSavesByTheClockWithoutPushingOutItsSeries) {
   const EndlessRun run;
-  const Words words = {"--run.keep=3", "--run.save_interval=0.05s"};
+  // A save by the clock may fall on a validation, and would then stay as the best.
+  const Words words = {"--run.keep=3", "--run.save_interval=0.05s", "--run.keep_best=false"};
   ASSERT_EQ(run.train("run", {"--run.save_every=1", "--run.stop_after=3"}).status, 0);
   Process job = run.launch(2, words);
   std::set<std::string> saved;
