@@ -28,6 +28,9 @@ struct Sample {
   // [sequence / 2], only for preference data: the numbers of its pairs, and then -1. Each pair is two
   // examples, the chosen one first, and each example has a target.
   std::span<std::int32_t> pairs;
+  // Only a sample that branches writes these two, each [sequence]. It cannot be trained on.
+  std::span<std::int32_t> visible_until;    // see ops::Branches
+  std::span<std::int32_t> token_of_target;  // whose output predicts it; otherwise the token in its place
 
   // One unbroken text in which every target counts.    window: [sequence + 1]
   void fill(std::span<const std::int32_t> window) const {

@@ -45,6 +45,13 @@ struct ImageSettings {
   Index crop = 0;  // the padding that a crop is taken from
 };
 
+// Files of multiple-choice questions.
+struct TaskSettings {
+  std::vector<std::string> paths;
+  Index shots = 0;                    // solved examples before each question
+  std::vector<std::string> examples;  // where they are from, for each task; or none, for the task's own file
+};
+
 // [data]
 struct Settings {
   Source path;                        // empty if split_paths are given
@@ -56,6 +63,7 @@ struct Settings {
   DocumentRules documents;
   LongExamples long_examples{};
   ImageSettings images;  // of the folder that `path` names, if the model takes images
+  TaskSettings tasks;
 
   const Source& training_source() const { return path.empty() ? split_paths[0] : path; }
   std::string training_key() const { return path.empty() ? "data.train_path" : "data.path"; }

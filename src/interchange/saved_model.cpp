@@ -38,6 +38,7 @@ SavedModel open_checkpoint(const comm::Communicator& ranks, const fs::path& path
   store::ShardedState shares;
   ranks.agree(kAwaitedModel, [&] {
     const input::Parameters input(header.input, path.string(), {});
+    model.input = header.input;
     model.shape = input.shape();
     model.adapters.base = input.job().model_from;
     model.images = input.job().data.images;

@@ -29,6 +29,7 @@ struct SavedModel {
   StoredWeights weights;
   StoredAdapters adapters;     // which reading merges into the weights
   data::ImageSettings images;  // a classifier's run's
+  std::string input;           // a run's parameter file
 
   // `sequence` is the run's, or all the positions of a Hugging Face model.
   const model::Settings& settings() const { return shape.settings; }

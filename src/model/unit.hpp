@@ -28,6 +28,7 @@ enum class Field {
   pixels,         // fp32
   lengths,        // of each token's sequence, for a rotation that depends on it
   pairs,          // the numbers of a sample's pairs, for the host
+  visible_until,  // see ops::Branches
 
   // The engine works these out for the whole micro-batch. With the first two it moves the targets that count
   // to the front. They may be empty where all do.
@@ -45,6 +46,7 @@ struct MicroBatch {
   bool training;                              // dropout is on
   float loss_gradient;                        // what the backward pass starts from, for each target
   Index counted = 0;                          // the targets in Field::token_of_target
+  bool by_target = false;  // the first metric is each target's cross-entropy, whatever the objective
 
   ops::TokenIds operator[](Field field) const { return fields[static_cast<int>(field)]; }
   Vector<float> metric(Index number) const { return {metrics.row(number), metrics.cols}; }

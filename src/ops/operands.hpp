@@ -157,6 +157,13 @@ struct Scoring {
   }
 };
 
+// Texts that begin alike can share those tokens. A sample is then some trees, written depth first, and a
+// token sees only its ancestors. Both are [samples, sequence].
+struct Branches {
+  TokenIds visible_until;  // the first query that does not see each key; empty if no sample branches
+  TokenIds positions;      // by which a window then goes
+};
+
 // Causal attention: dropout(softmax(scores)) v, for each head of each sample. A group of
 // consecutive heads shares one head of keys and values.
 struct Attention {
@@ -171,6 +178,7 @@ struct Attention {
   TokenIds first_visible;
   Index absent_heads = 0;  // those of other ranks: dropout's rows pass over them after each sample
   Scoring scoring;
+  Branches branches;  // forward only
 
   // Of a head's first query.
   Index dropout_row(Index sample, Index head) const {

@@ -30,6 +30,8 @@ struct Options {
   // Parquet reads only these columns, or all without it. It also tells a table without a telling name from
   // text.
   std::function<bool(std::string_view column)> is_used;
+  // The columns of a CSV file whose first row has so many cells, and names no used one.
+  std::vector<std::string> headerless_columns;
 };
 
 // About kBatchBytes, cut at places that depend on nothing but the file.

@@ -52,6 +52,13 @@ std::size_t Tokenizer::last_cut(std::string_view text, std::size_t searched) con
   return parts_->encoder.last_cut(text, searched);
 }
 
+std::int32_t Tokenizer::empty_text() const {
+  const auto& names = parts_->definition.token_names;
+  std::vector<std::int32_t> ids;
+  if (names.contains("bos_token")) parts_->encoder.encode(names.at("bos_token"), /*find_added=*/true, ids);
+  return ids.size() == 1 ? ids.front() : begin_of_text().value_or(end_of_document());
+}
+
 std::vector<std::int32_t> Tokenizer::encode_prompt(std::string_view text) const {
   std::vector<std::int32_t> ids;
   if (const auto begin = begin_of_text()) ids.push_back(*begin);

@@ -43,6 +43,8 @@ class Tokenizer {
   std::int32_t end_of_document() const;
   // What goes before every text, as Llama 3's <|begin_of_text|> does.
   std::optional<std::int32_t> begin_of_text() const;
+  // What stands for an empty text: its bos_token, even one that it does not add, or else a document's end.
+  std::int32_t empty_text() const;
   // The ids that end generation: the end of a document, the end of a chat's turn, and those of the model's
   // generation_config.json.
   std::vector<std::int32_t> stop_tokens() const;
