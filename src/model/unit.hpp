@@ -52,6 +52,11 @@ struct MicroBatch {
   Vector<float> metric(Index number) const { return {metrics.row(number), metrics.cols}; }
 };
 
+// One slot of the cache takes over the first positions of another.
+struct PrefixCopy {
+  std::int32_t from, to, positions;
+};
+
 // What a forward pass needs to continue sequences. Its batch then has only inputs, positions and lengths, and
 // may have fewer tokens than the model was made for.
 struct Decoding {
@@ -60,6 +65,8 @@ struct Decoding {
   Index capacity;  // positions in a slot, in whole blocks of ops::kCacheBlock
   Memory cache;    // this unit's own, from pass to pass
   Tensor logits;   // fp32, [any, vocabulary]: the last unit fills it for that many tokens at the end
+
+  std::span<const PrefixCopy> copies;  // on the host; made in their order, before the tokens are cached
 };
 
 // All that a unit borrows for one call. It keeps nothing between calls but what it writes here.

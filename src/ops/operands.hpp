@@ -224,13 +224,19 @@ struct CacheShape {
   // Of the keys, and as many of the values.
   LOCKSTEP_KERNEL_FUNCTION Index elements() const { return slots * heads * capacity * head_size; }
 
-  // Keys are [slots, heads, capacity / kCacheBlock, head size, kCacheBlock].
+  // Keys are [slots, capacity / kCacheBlock, heads, head size, kCacheBlock].
   LOCKSTEP_KERNEL_FUNCTION Index key(Index slot, Index head, Index position) const {
     return value(slot, head, position - position % kCacheBlock) + position % kCacheBlock;
   }
-  // Values are [slots, heads, capacity, head size].
+  // Values are [slots, capacity / kCacheBlock, heads, kCacheBlock, head size].
   LOCKSTEP_KERNEL_FUNCTION Index value(Index slot, Index head, Index position) const {
-    return ((slot * heads + head) * capacity + position % capacity) * head_size;
+    const Index block = (slot * capacity + position % capacity) / kCacheBlock;
+    return ((block * heads + head) * kCacheBlock + position % kCacheBlock) * head_size;
+  }
+  // The keys, or the values, of the blocks that hold a slot's first positions.
+  Range prefix(Index slot, Index positions) const {
+    const Index held = positions < capacity ? round_up(positions, kCacheBlock) : capacity;
+    return {value(slot, 0, 0), value(slot, 0, 0) + held * heads * head_size};
   }
 };
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/device.hpp"
+
 namespace lockstep::model {
 namespace {
 
@@ -25,6 +27,17 @@ Index multiply_adds_of_attention(const Settings& settings) {
 }
 
 Tensor first_cols(Tensor tensor, Index cols) { return tensor.slice_cols({0, cols}); }
+
+void copy_prefix(const ops::CachedAttention& attention, const PrefixCopy& copy) {
+  for (const Index side : {0, 1}) {
+    const auto prefix_of = [&](Index slot) {
+      const Tensor part = attention.cache.slice_rows({side, side + 1})
+                              .slice_cols(attention.shape.prefix(slot, copy.positions));
+      return Memory{part.data, part.cols * bytes_per_element(part.precision)};
+    };
+    ops::copy(prefix_of(copy.from), prefix_of(copy.to));
+  }
+}
 
 }  // namespace
 
@@ -139,9 +152,11 @@ void Attention::attend_to_cache(const Pass& pass, const Buffers& own) const {
     const bool whole_groups = first % group == 0 && first + group <= queries.end;
     const Index end =
         whole_groups ? queries.end / group * group : std::min(round_up(first + 1, group), queries.end);
-    pass.kernels.cached_attention(
+    const ops::CachedAttention attention =
         cached_attention(pass, own, {first / group - kv.begin, ceil_div(end, group) - kv.begin},
-                         {first - queries.begin, end - queries.begin}));
+                         {first - queries.begin, end - queries.begin});
+    for (const PrefixCopy& copy : pass.decoding->copies) copy_prefix(attention, copy);
+    pass.kernels.cached_attention(attention);
     first = end;
   }
 }
