@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "model/gguf.hpp"
 #include "model/layers/basic.hpp"
 #include "model/objective.hpp"
 
@@ -132,6 +133,8 @@ struct Family {
   std::string size_key;  // to blame if the model does not fit
 
   Architecture architecture;
+  // llama.cpp's for this family, and then any of its relatives that no family has. May be empty.
+  std::vector<GgufArchitecture> gguf;
 };
 
 // All that the program was built with, by name.

@@ -67,6 +67,8 @@ Pattern Pattern::of_regex(const std::string& expression) {
   return Pattern(std::move(compiled));
 }
 
+const std::string& Pattern::expression() const { return compiled_->expression; }
+
 std::optional<char> Pattern::only_byte() const {
   if (compiled_->string.size() != 1) return std::nullopt;
   return compiled_->string.front();

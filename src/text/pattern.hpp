@@ -18,6 +18,8 @@ class Pattern {
   static Pattern of_string(const std::string& string);
   static Pattern of_regex(const std::string& expression);
 
+  // A string is given as regex_for() it.
+  const std::string& expression() const;
   // What it matches, if that is a string of one byte.
   std::optional<char> only_byte() const;
 

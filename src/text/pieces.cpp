@@ -136,7 +136,7 @@ const std::string kEndings = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
 const std::string kBeforeWord = R"([^\r\n\p{L}\p{N}]?)";
 const std::string kSpaceRules = R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
-std::string qwen2_pattern(const char* letter, const char* digits, const char* no_sign) {
+std::string uncased_pattern(const char* letter, const char* digits, const char* no_sign) {
   return kEndings + "|" + kBeforeWord + letter + "+|" + digits + "| ?[^" + no_sign + R"(]+[\r\n]*)" +
          kSpaceRules;
 }
@@ -150,19 +150,19 @@ std::string cased_pattern(const std::string& ending, const char* digits) {
 
 }  // namespace
 
+std::string llama3_pattern() { return uncased_pattern(R"(\p{L})", R"(\p{N}{1,3})", R"(\s\p{L}\p{N})"); }
+std::string qwen2_pattern() { return uncased_pattern(R"(\p{L})", R"(\p{N})", R"(\s\p{L}\p{N})"); }
+std::string qwen35_pattern() {
+  return uncased_pattern(R"([\p{L}\p{M}])", R"(\p{N})", R"(\s\p{L}\p{M}\p{N})");
+}
+std::string o200k_pattern() { return cased_pattern(kEndings + "?", R"(\p{N}{1,3})"); }
 std::string tekken_pattern() { return cased_pattern("", R"(\p{N})"); }
 
 Scanner scanner_for(std::string_view expression) {
   const std::map<std::string, Scanner, std::less<>> scanners = {
-      {std::string(kGpt2Pattern), end_of_gpt2_piece},
-      {qwen2_pattern(R"(\p{L})", R"(\p{N})", R"(\s\p{L}\p{N})"), end_of_qwen2_piece<1, false>},
-      // Llama 3's.
-      {qwen2_pattern(R"(\p{L})", R"(\p{N}{1,3})", R"(\s\p{L}\p{N})"), end_of_qwen2_piece<3, false>},
-      // Qwen3.5's.
-      {qwen2_pattern(R"([\p{L}\p{M}])", R"(\p{N})", R"(\s\p{L}\p{M}\p{N})"), end_of_qwen2_piece<1, true>},
-      // gpt-oss's, which is called o200k.
-      {cased_pattern(kEndings + "?", R"(\p{N}{1,3})"), end_of_cased_piece<3, true>},
-      {tekken_pattern(), end_of_cased_piece<1, false>}};
+      {std::string(kGpt2Pattern), end_of_gpt2_piece},  {llama3_pattern(), end_of_qwen2_piece<3, false>},
+      {qwen2_pattern(), end_of_qwen2_piece<1, false>}, {qwen35_pattern(), end_of_qwen2_piece<1, true>},
+      {o200k_pattern(), end_of_cased_piece<3, true>},  {tekken_pattern(), end_of_cased_piece<1, false>}};
   const auto found = scanners.find(expression);
   return found == scanners.end() ? nullptr : found->second;
 }

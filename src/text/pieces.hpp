@@ -11,8 +11,11 @@ namespace lockstep::text {
 inline constexpr std::string_view kGpt2Pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
-// Of Mistral's later models.
-std::string tekken_pattern();
+std::string llama3_pattern();
+std::string qwen2_pattern();
+std::string qwen35_pattern();
+std::string o200k_pattern();   // of gpt-oss
+std::string tekken_pattern();  // of Mistral's later models
 
 // Returns the end of the match that begins at `at`. There always is one.
 using Scanner = std::size_t (*)(std::string_view text, std::size_t at);

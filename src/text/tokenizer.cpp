@@ -107,6 +107,8 @@ bool Tokenizer::is_special(std::int32_t id) const {
                              [&](const AddedToken& token) { return token.id == id && token.special; });
 }
 
+const Definition& Tokenizer::definition() const { return parts_->definition; }
+
 std::string Tokenizer::describe() const {
   return parts_->definition.name + (has_chat_template() ? ", and a chat template" : "");
 }

@@ -79,6 +79,8 @@ class Tokenizer {
   // Such as the end of a document: what transformers' skip_special_tokens leaves out.
   bool is_special(std::int32_t id) const;
 
+  // Its tokens and steps, for describing it to another program.
+  const Definition& definition() const;
   // One line for people, where json() may take megabytes.
   std::string describe() const;
   // A JSON object that holds all there is to know about it. Datasets and checkpoints carry it.

@@ -38,6 +38,25 @@ Family gemma2() {
   theirs.modules["attention_post_norm"] = {"post_attention_layernorm"};
   theirs.modules["mlp_norm"] = {"pre_feedforward_layernorm"};
   theirs.modules["mlp_post_norm"] = {"post_feedforward_layernorm"};
+  using enum GgufArchitecture::Has;
+  family.gguf = {{.name = "gemma2",
+                  .norm_placement = NormPlacement::both,
+                  .activation = Activation::geglu_tanh,
+                  .any_head_size = true,
+                  .any_rotary_share = true,
+                  .output_matrix = never,
+                  .attention_cap = always,
+                  .logit_cap = always,
+                  .window = always,
+                  .window_theta = true,
+                  .scales_embedding = true,
+                  .layers_scaled_by_width = 46},
+                 {.name = "gemma",
+                  .activation = Activation::geglu_tanh,
+                  .any_head_size = true,
+                  .any_rotary_share = true,
+                  .output_matrix = never,
+                  .scales_embedding = true}};
   return family;
 }
 

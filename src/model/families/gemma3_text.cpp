@@ -42,6 +42,19 @@ Family gemma3_text() {
                                  "Gemma3ForConditionalGeneration",
                                  {"language_model.model.", "model.language_model.", "language_model."},
                                  {"vision_tower.", "multi_modal_projector."}};
+  using enum GgufArchitecture::Has;
+  family.gguf = {{.name = "gemma3",
+                  .norm_placement = NormPlacement::both,
+                  .qk_norm = QkNorm::head,
+                  .activation = Activation::geglu_tanh,
+                  .any_head_size = true,
+                  .any_rotary_share = true,
+                  .logit_cap = optionally,
+                  .window = optionally,
+                  .window_theta = true,
+                  .scales_windows = false,
+                  .scales_embedding = true,
+                  .layers_scaled_by_width = 62}};
   return family;
 }
 

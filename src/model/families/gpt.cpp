@@ -48,6 +48,14 @@ Family gpt() {
                                      {"final_norm", {"ln_f"}}},
                          .transposes_blocks = true,
                          .buffers = {".attn.bias", ".attn.masked_bias"}};
+  using enum GgufArchitecture::Has;
+  family.gguf = {{.name = "gpt2",
+                  .norm = NormKind::layer,
+                  .activation = Activation::gelu_tanh,
+                  .positions = Positions::learned,
+                  .qkv_bias = always,
+                  .other_biases = always,
+                  .fuses_qkv = true}};
   return family;
 }
 

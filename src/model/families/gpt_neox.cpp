@@ -48,6 +48,25 @@ Family gpt_neox() {
                          .output = "embed_out",
                          .interleaves_heads = true,
                          .buffers = {".attention.bias", ".attention.masked_bias", "rotary_emb.inv_freq"}};
+  using enum GgufArchitecture::Has;
+  family.gguf = {
+      {.name = "gptneox",
+       .norm = NormKind::layer,
+       .activation = Activation::gelu_tanh,
+       .any_rotary_share = true,
+       .parallel_residual = true,
+       .qkv_bias = always,
+       .other_biases = always,
+       .output_matrix = always,
+       .fuses_qkv = true},
+      {.name = "nemotron",
+       .norm = NormKind::layer,
+       .activation = Activation::squared_relu,
+       .any_head_size = true,
+       .any_rotary_share = true,
+       .other_biases = optionally,
+       .output_matrix = always},
+      {.name = "stablelm", .norm = NormKind::layer, .any_rotary_share = true, .output_matrix = always}};
   return family;
 }
 

@@ -13,6 +13,20 @@ Family granite() {
     config.real("model.residual_multiplier", "residual_multiplier");
     config.real("model.logit_divisor", "logits_scaling");
   };
+  using enum GgufArchitecture::Has;
+  const GgufArchitecture plain{.name = "granite",
+                               .any_head_size = true,
+                               .rotary_divisors = true,
+                               .longrope = true,
+                               .other_biases = optionally,
+                               .multipliers = true,
+                               .adjacent_pairs = true};
+  // The only one that gives Llama's layers a window.
+  GgufArchitecture windowed = plain;
+  windowed.name = "granite_swa";
+  windowed.window = always;
+  windowed.any_rotary_layers = windowed.sinks = true;
+  family.gguf = {plain, windowed};
   return family;
 }
 

@@ -12,6 +12,18 @@ Family llama() {
     config.flags("model.biases", {"attention_bias", "mlp_bias"}, {"none", "attention", "mlp", "all"});
   };
   family.architecture.find_lack = lack_of_even_heads;
+  using enum GgufArchitecture::Has;
+  family.gguf = {{.name = "llama",
+                  .any_head_size = true,
+                  .rotary_divisors = true,
+                  .longrope = true,
+                  .other_biases = optionally,
+                  .adjacent_pairs = true},
+                 {.name = "arcee",
+                  .activation = Activation::squared_relu,
+                  .any_head_size = true,
+                  .rotary_divisors = true,
+                  .adjacent_pairs = true}};
   return family;
 }
 

@@ -3,6 +3,8 @@
 
 namespace lockstep::model::families {
 
+Family llama();
+
 Family mistral() {
   Family family = llama_variant("mistral", "Mistral", "Mistral");
   family.defaults["model.window"] = "4096";
@@ -10,6 +12,7 @@ Family mistral() {
     map_usual_config(config, {.positions = "131072", .kv_heads = "8"});
     config.windows({"4096"});
   };
+  family.gguf = llama().gguf;
   return family;
 }
 

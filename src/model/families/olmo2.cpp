@@ -13,6 +13,18 @@ Family olmo2() {
     map_usual_config(config, {.epsilon = "1e-5", .padding_id = "1"});
     config.flags("model.biases", {"attention_bias"}, {"none", "attention"});
   };
+  using enum GgufArchitecture::Has;
+  family.gguf = {{.name = "olmo2",
+                  .norm_placement = NormPlacement::post,
+                  .qk_norm = QkNorm::whole,
+                  .output_matrix = always,
+                  .window = optionally,
+                  .scales_windows = false},
+                 {.name = "exaone4",
+                  .norm_placement = NormPlacement::post,
+                  .qk_norm = QkNorm::head,
+                  .most_layers = 63,
+                  .rotary_divisors = true}};
   return family;
 }
 

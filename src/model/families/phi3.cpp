@@ -30,6 +30,8 @@ Family phi3() {
   theirs.modules["attention.qkv"] = {"self_attn.qkv_proj"};
   theirs.modules["mlp.gate"] = theirs.modules["mlp.up"] = {"mlp.gate_up_proj"};
   theirs.is_published_with_code = true;
+  family.gguf = {
+      {.name = "phi3", .any_rotary_share = true, .longrope = true, .fuses_qkv = true, .fuses_gate = true}};
   return family;
 }
 

@@ -11,6 +11,7 @@ Family qwen2() {
     config.windows(
         {"4096", ConfigMap::Windows::Layers::from_nth, 28, "max_window_layers", /*is_switched=*/true});
   };
+  family.gguf = {{.name = "qwen2"}};
   return family;
 }
 

@@ -13,6 +13,7 @@ Family qwen3() {
     config.windows(
         {"4096", ConfigMap::Windows::Layers::from_nth, 28, "max_window_layers", /*is_switched=*/true});
   };
+  family.gguf = {{.name = "qwen3", .qk_norm = QkNorm::head, .any_head_size = true}};
   return family;
 }
 

@@ -15,6 +15,8 @@ Family smollm3() {
     config.rotary_layers();
     config.windows({.size = "0", .layers = ConfigMap::Windows::Layers::unrotated, .is_switched = true});
   };
+  family.gguf = {
+      {.name = "smollm3", .rotary_layers = {1, 1, 1, 0}, .any_head_size = true, .adjacent_pairs = true}};
   return family;
 }
 

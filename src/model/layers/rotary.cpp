@@ -58,6 +58,13 @@ float scaled_frequency(const Settings& settings, Index pair) {
 
 }  // namespace
 
+std::vector<double> rotary_divisors(const Settings& settings) {
+  std::vector<double> divisors(settings.rotary_width() / 2);
+  for (Index pair = 0; pair < std::ssize(divisors); ++pair)
+    divisors[pair] = double{plain_frequency(settings, pair)} / scaled_frequency(settings, pair);
+  return divisors;
+}
+
 Rotary::Rotary(const Settings& settings)
     : rotation_{.head_size = settings.head_size,
                 .pairs = settings.positions == Positions::rotary ? settings.rotary_width() / 2 : 0,

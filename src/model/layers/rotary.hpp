@@ -1,9 +1,14 @@
 #pragma once
 
+#include <vector>
+
 #include "model/settings.hpp"
 #include "model/unit.hpp"
 
 namespace lockstep::model {
+
+// By how much the scaling divides each pair's frequency, in a sequence within the original context.
+std::vector<double> rotary_divisors(const Settings& settings);
 
 // Rotary positions. It does nothing in a model whose positions are learned.
 class Rotary {
