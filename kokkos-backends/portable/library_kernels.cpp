@@ -18,7 +18,8 @@ LibraryKernels::LibraryKernels()
     : partial_sums_("ops::partial_sums", kPartialRows * kPartialCols * Index{sizeof(float)}) {}
 
 void LibraryKernels::matmul(const ops::Product& product) const {
-  if (product.out.empty() || !product.thin_a.empty()) return Kernels::matmul(product);
+  if (product.out.empty() || !product.thin_a.empty() || is_quantised(product.b.matrix.precision))
+    return Kernels::matmul(product);
   BareProduct bare{product.a, product.b, product.out};
   ops::Epilogue rest = product.epilogue;
   ConstTensor bias = product.bias;

@@ -1,4 +1,5 @@
 // For CPUs without tuned kernels, and for the products that a GPU's library refuses.
+#include "core/quantisation.hpp"
 #include "portable/kernels.hpp"
 #include "portable/launch.hpp"
 #include "portable/passes.hpp"
@@ -59,21 +60,26 @@ struct Finish {
   }
 };
 
+template <class Real, class Out>
+Finish<Real, Out> finish_of(const ops::Product& product) {
+  const ops::Epilogue& epilogue = product.epilogue;
+  return {product.out.as<Out>(),
+          product.accumulate,
+          product.bias.as<Real>(),
+          epilogue.residual.as<Real>(),
+          epilogue.dropout,
+          epilogue.activated.as<Real>(),
+          epilogue.activation_backward.as<Real>(),
+          epilogue.gate.as<Real>(),
+          epilogue.activation,
+          epilogue.cap};
+}
+
 template <class Real, class Out, class B = Real>
 void multiply(const ops::Product& product) {
   const Strided<Real> a(product.a);
   const Strided<B> b(product.b);
-  const ops::Epilogue& epilogue = product.epilogue;
-  const Finish<Real, Out> finish{product.out.as<Out>(),
-                                 product.accumulate,
-                                 product.bias.as<Real>(),
-                                 epilogue.residual.as<Real>(),
-                                 epilogue.dropout,
-                                 epilogue.activated.as<Real>(),
-                                 epilogue.activation_backward.as<Real>(),
-                                 epilogue.gate.as<Real>(),
-                                 epilogue.activation,
-                                 epilogue.cap};
+  const Finish<Real, Out> finish = finish_of<Real, Out>(product);
   const Index m = product.out.rows;
   const Index n = product.out.cols;
   const Index depth = product.a.cols();
@@ -108,6 +114,75 @@ void multiply(const ops::Product& product) {
       });
 }
 
+// Returns the block's scale.
+template <class Real>
+KOKKOS_FUNCTION float round_block(const Real* values, std::int8_t* codes) {
+  float largest = 0;
+  for (int i = 0; i < kQuantisedBlock; ++i) largest = std::fmax(largest, std::fabs(float(values[i])));
+  const ActivationScale scaling(largest);
+  float scale = scaling.scale;
+  for (int i = 0; i < kQuantisedBlock; ++i) {
+    const float rounded = std::fma(float(values[i]), scaling.inverse, float{ActivationScale::kRounder});
+    codes[i] = static_cast<std::int8_t>(reinterpret_bits<std::uint32_t>(rounded));
+    scale += 0 * rounded;  // NaN, if the value is not finite
+  }
+  return scale;
+}
+
+// A thread has several outputs of one token, among which it shares the rounding.
+template <class Real, class Out>
+void multiply_in_integers(const ops::Product& product) {
+  const Matrix<const Real> a = product.a.matrix.as<Real>();
+  const ConstTensor b = product.b.matrix;
+  const Finish<Real, Out> finish = finish_of<Real, Out>(product);
+  constexpr int kOutputs = 8;
+  const Index across = ceil_div(b.rows, kOutputs);
+  for_each(
+      "ops::matmul::quantised", a.rows * across, KOKKOS_LAMBDA(Index task) {
+        const Index t = task / across;
+        const Range outputs = piece_of(b.rows, kOutputs, task % across);
+        float totals[kOutputs] = {};
+        for (Index block = 0; block < b.cols / kQuantisedBlock; ++block) {
+          std::int8_t rounded[kQuantisedBlock];
+          const float scale = round_block(&a(t, block * kQuantisedBlock), rounded);
+          for (int j = 0; j < outputs.size(); ++j) {
+            const QuantisedBlock weights(b, outputs.begin + j, block);
+            std::int8_t codes[kQuantisedBlock];
+            weights.read(codes);
+            int sum = 0;
+            for (int i = 0; i < kQuantisedBlock; ++i) sum += codes[i] * rounded[i];
+            totals[j] = std::fma(float(sum), weights.scale() * scale, totals[j]);
+          }
+        }
+        for (int j = 0; j < outputs.size(); ++j) finish(t, outputs.begin + j, totals[j]);
+      });
+}
+
+// A thread has one block's columns of one token.
+template <class Real, class Out>
+void multiply_widened(const ops::Product& product) {
+  const Strided<Real> a(product.a);
+  const ConstTensor b = product.b.matrix;
+  const Finish<Real, Out> finish = finish_of<Real, Out>(product);
+  const Index blocks = b.cols / kQuantisedBlock;
+  for_each(
+      "ops::matmul::widened", product.out.rows * blocks, KOKKOS_LAMBDA(Index task) {
+        float sums[kQuantisedBlock] = {};
+        for (Index k = 0; k < b.rows; ++k) {
+          float weights[kQuantisedBlock];
+          QuantisedBlock(b, k, task % blocks).widen(weights);
+          for (int j = 0; j < kQuantisedBlock; ++j) sums[j] += a(task / blocks, k) * weights[j];
+        }
+        for (int j = 0; j < kQuantisedBlock; ++j)
+          finish(task / blocks, task % blocks * kQuantisedBlock + j, sums[j]);
+      });
+}
+
+template <class Real, class Out>
+void multiply_quantised(const ops::Product& product) {
+  product.b.transposed ? multiply_in_integers<Real, Out>(product) : multiply_widened<Real, Out>(product);
+}
+
 }  // namespace
 
 void Kernels::matmul(const ops::Product& product) const {
@@ -119,6 +194,13 @@ void Kernels::matmul(const ops::Product& product) const {
     if (!product.a_row_sums.empty())
       sum_rows(target(), product.a.matrix, product.a.matrix.rows, product.a_row_sums);
     return;
+  }
+  if (is_quantised(product.b.matrix.precision)) {
+    return with_storage_type(product.a.matrix.precision, [&](auto real) {
+      using Real = decltype(real);
+      product.out.precision == Precision::fp32 ? multiply_quantised<Real, float>(product)
+                                               : multiply_quantised<Real, Real>(product);
+    });
   }
   with_storage_type(product.b.matrix.precision, [&](auto real) {
     using Real = decltype(real);

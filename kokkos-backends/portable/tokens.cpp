@@ -1,6 +1,7 @@
 // From token ids to vectors, and from logits to losses.
 #include <cmath>
 
+#include "core/quantisation.hpp"
 #include "portable/kernels.hpp"
 #include "portable/launch.hpp"
 
@@ -57,6 +58,13 @@ KOKKOS_FORCEINLINE_FUNCTION void clear_row(const Team& team, const Tensor& logit
   team_for_packs(team, logits.cols, [&](Index v) { store(logits, t, v, Pack{}); });
 }
 
+KOKKOS_FORCEINLINE_FUNCTION Pack look_up(const ConstTensor& table, Index row, Index col) {
+  if (!is_quantised(table.precision)) return load(table, row, col);
+  float values[kQuantisedBlock];
+  QuantisedBlock(table, row, col / kQuantisedBlock).widen(values);
+  return pack_of([&](int i) { return values[col % kQuantisedBlock + i]; });
+}
+
 }  // namespace
 
 void Kernels::embed_forward(const ops::Lookup& tokens, const ops::Lookup& positions, Tensor x) const {
@@ -64,7 +72,7 @@ void Kernels::embed_forward(const ops::Lookup& tokens, const ops::Lookup& positi
       target(), "ops::embed::forward", x.rows, x.cols, KOKKOS_LAMBDA(Index t, Index h) {
         const Index row = tokens.ids[t] - tokens.first_id;
         const Pack token =
-            row >= 0 && row < tokens.table.rows ? tokens.scale * load(tokens.table, row, h) : Pack{};
+            row >= 0 && row < tokens.table.rows ? tokens.scale * look_up(tokens.table, row, h) : Pack{};
         store(x, t, h,
               is_given(positions.table) ? token + load(positions.table, positions.ids[t], h) : token);
       });

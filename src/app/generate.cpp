@@ -104,9 +104,7 @@ void answer(const comm::Communicator& ranks, ops::Target target, const GenerateO
   std::optional<infer::Weights> weights;
   ranks.agree("the others to read their weights", [&] {
     weights.emplace(plan.model.parameters, precision,
-                    [&](const model::Parameter& parameter, Range elements, std::byte* to) {
-                      model.read_held(parameter, elements, precision, to);
-                    });
+                    std::bind_front(&interchange::SavedModel::read_held, &model));
   });
   const auto make_decoder = [&](Index positions) {
     infer::Capacity own = capacity;

@@ -1,6 +1,6 @@
 #include "app/options.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <boost/algorithm/string/predicate.hpp>
@@ -73,16 +73,27 @@ void Options::refuse_option_as_value(const po::option& given) const {
                   words[0], input::excerpt(words[1]), given.string_key));
 }
 
-void Options::add_precision(std::optional<Precision>& precision) {
-  const auto set = [&](const std::string& name) {
-    for (std::size_t position = 0; position < kPrecisionNames.size(); ++position) {
-      if (boost::iequals(name, kPrecisionNames[position])) precision = static_cast<Precision>(position);
+void Options::add_type(const char* option, std::initializer_list<Precision> types,
+                       std::optional<Precision>& type, const char* help) {
+  const auto set = [=, this, &type, known = std::vector(types)](const std::string& name) {
+    std::vector<std::string_view> names;
+    for (const Precision each : known) {
+      if (boost::iequals(name, names.emplace_back(name_of(each)))) type = each;
     }
-    if (!precision && !name.empty())
-      refuse(fmt::format("--precision {} is not one of fp32, bf16, fp16", name));
+    if (!type && !name.empty())
+      refuse(fmt::format("--{} {} is not one of {}", option, name, fmt::join(names, ", ")));
   };
-  add()("precision", po::value<std::string>()->value_name("P")->notifier(set),
-        "fp32, bf16 or fp16; by default that of the run or of the stored weights");
+  add()(option, po::value<std::string>()->value_name("TYPE")->notifier(set), help);
+}
+
+void Options::add_precision(std::optional<Precision>& precision) {
+  add_type("precision", {Precision::fp32, Precision::bf16, Precision::fp16}, precision,
+           "fp32, bf16 or fp16; by default that of the run or of the stored weights");
+}
+
+void Options::add_weights(std::optional<Precision>& weights) {
+  add_type("weights", {Precision::q8_0, Precision::q4_0}, weights,
+           "q8_0 or q4_0: quantise the matrices to 8 or 4 bits");
 }
 
 void Options::refuse(std::string_view problem) const {

@@ -30,6 +30,8 @@ class Options {
   boost::program_options::options_description_easy_init add() { return declared_.add_options(); }
   // Declares --precision. `precision` must outlive the parsing.
   void add_precision(std::optional<Precision>& precision);
+  // The same for --weights.
+  void add_weights(std::optional<Precision>& weights);
   // Only for the help: main has taken the flag out.
   void describe_gpu();
 
@@ -41,6 +43,8 @@ class Options {
   [[noreturn]] void refuse(std::string_view problem) const;
 
  private:
+  void add_type(const char* option, std::initializer_list<Precision> types, std::optional<Precision>& type,
+                const char* help);
   void refuse_option_as_value(const boost::program_options::option& given) const;
 
   std::string command_;

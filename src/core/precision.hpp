@@ -72,13 +72,20 @@ struct Float16 {
 };
 
 // The type in which working weights, activations and gradient messages are stored. Arithmetic, gradient sums
-// and the optimizer's state are fp32 whatever it is.
-enum class Precision { fp32, bf16, fp16 };
+// and the optimizer's state are fp32 whatever it is. The last two are only for matrices of weights that do
+// not change: see core/quantisation.hpp.
+enum class Precision { fp32, bf16, fp16, q8_0, q4_0 };
 
 constexpr std::array<std::string_view, 3> kPrecisionNames = {"fp32", "bf16", "fp16"};
+constexpr std::array<std::string_view, 2> kQuantisedNames = {"q8_0", "q4_0"};
+
+LOCKSTEP_KERNEL_FUNCTION constexpr bool is_quantised(Precision precision) {
+  return precision >= Precision::q8_0;
+}
 
 constexpr std::string_view name_of(Precision precision) {
-  return kPrecisionNames[static_cast<int>(precision)];
+  const auto number = static_cast<std::size_t>(precision);
+  return is_quantised(precision) ? kQuantisedNames[number - kPrecisionNames.size()] : kPrecisionNames[number];
 }
 
 // Calls `function` with a zero of the storage type: the one place where a run-time precision becomes a type.
@@ -89,6 +96,10 @@ constexpr decltype(auto) with_storage_type(Precision precision, Function&& funct
   return function(float{});
 }
 
-constexpr Index bytes_per_element(Precision precision) { return precision == Precision::fp32 ? 4 : 2; }
+// Sharding, offload and messages take a quantised matrix as a row of bytes.
+constexpr Index bytes_per_element(Precision precision) {
+  if (is_quantised(precision)) return 1;
+  return precision == Precision::fp32 ? 4 : 2;
+}
 
 }  // namespace lockstep

@@ -53,9 +53,12 @@ struct BasicTensor {
   Index rows = 0;
   Index cols = 0;
   Index stride = 0;
+  Index first_row = 0;  // of a quantised one, whose rows have no address of their own
 
   bool empty() const { return rows == 0; }
   BasicTensor slice_rows(Range range) const {
+    if (is_quantised(precision))
+      return {data, precision, range.size(), cols, stride, first_row + range.begin};
     return {data + range.begin * stride * bytes_per_element(precision), precision, range.size(), cols,
             stride};
   }
@@ -69,7 +72,7 @@ struct BasicTensor {
   }
   template <class Const, class = std::enable_if_t<std::is_same_v<Const, const Byte>>>
   operator BasicTensor<Const>() const {
-    return {data, precision, rows, cols, stride};
+    return {data, precision, rows, cols, stride, first_row};
   }
 };
 

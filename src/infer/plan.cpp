@@ -8,6 +8,7 @@
 #include "core/quantity.hpp"
 #include "infer/weights.hpp"
 #include "model/family.hpp"
+#include "model/freezing.hpp"
 
 namespace lockstep::infer {
 namespace {
@@ -46,6 +47,9 @@ Plan make_plan(model::Settings settings, Precision precision, const Capacity& ca
       model::make_model(
           settings, {.precision = precision, .tensor_ranks = team, .only_decodes = true, .target = target}),
       capacity};
+  for (model::ParameterId id = 0; id < plan.model.parameters.count(); ++id)
+    plan.model.parameters[id].trained = false;
+  model::quantise_frozen(plan.model.parameters, settings.frozen_weights);
   plan.weight_bytes = Weights::bytes(plan.model.parameters, precision);
   for (; plan.capacity.slots > 0; --plan.capacity.slots) {
     plan.bytes = plan.weight_bytes + Decoder::bytes(plan.model, plan.capacity);

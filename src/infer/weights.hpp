@@ -1,23 +1,18 @@
 #pragma once
 
-#include <cstddef>
-#include <functional>
 #include <span>
 #include <vector>
 
-#include "model/parameter.hpp"
+#include "model/weights.hpp"
 #include "ops/device.hpp"
 
 namespace lockstep::infer {
 
-// Copies some of the elements that this rank holds of a parameter into host memory. Several threads call it
-// at once.
-using ReadElements = std::function<void(const model::Parameter& parameter, Range elements, std::byte* to)>;
-
 // This rank's part of a model's weights in the device's memory, and nothing that only training needs.
 class Weights {
  public:
-  Weights(const model::ParameterList& parameters, Precision precision, const ReadElements& read);
+  // Several threads call `read` at once.
+  Weights(const model::ParameterList& parameters, Precision precision, const model::ReadWeights& read);
 
   // What the constructor would allocate.
   static Index bytes(const model::ParameterList& parameters, Precision precision);

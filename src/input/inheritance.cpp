@@ -13,9 +13,9 @@
 
 namespace lockstep::input {
 bool is_shape(std::string_view name) {
-  constexpr std::array<std::string_view, 6> kOthers = {
+  constexpr std::array<std::string_view, 7> kOthers = {
       "model.dropout", "model.attention_dropout", "model.convolution_dropout", "model.init_std", "model.from",
-      "model.freeze"};
+      "model.freeze",  "model.frozen_weights"};
   return name.starts_with("model.") && std::ranges::count(kOthers, name) == 0;
 }
 

@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "core/divisors.hpp"
+#include "core/error.hpp"
 #include "input/sections.hpp"
 
 namespace lockstep::input {
@@ -43,6 +44,8 @@ std::vector<Key> declare_keys(Targets& targets) {
 
 void check_combination(const Job& job) {
   job.model.family->data == model::DataKind::images ? check_convnet(job) : check_transformer(job);
+  if (job.model.frozen_weights && !job.starts_from_weights())
+    throw SettingError("model.frozen_weights", "needs weights to quantise; give model.from, or remove it");
   check_data(job);
   check_train(job);
   check_optimizer(job);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <memory>
 #include <utility>
@@ -12,6 +13,13 @@ namespace {
 constexpr Index kMostHidden = 1 << 17;
 constexpr Index kMostHeads = 1 << 10;
 constexpr Index kMostSequence = 1 << 22;
+
+Field frozen_weights(std::optional<Precision>& target) {
+  return one_of(
+      {"stored", name_of(Precision::q8_0), name_of(Precision::q4_0)}, [&target](std::size_t position) {
+        target = std::array<std::optional<Precision>, 3>{{{}, Precision::q8_0, Precision::q4_0}}[position];
+      });
+}
 
 // Also by the name that transformers has for it.
 Field family(const model::Family*& target) {
@@ -79,6 +87,8 @@ std::vector<Key> model_keys(Targets& targets) {
      "Start from the weights of a Hugging Face directory, a run or a checkpoint; the shape keys default to theirs. A config.json gives only a shape."},
     {"model.freeze", patterns(model.freeze), is("none"), fixed,
      "Tensors that are not trained, such as embedding, layers.[0-3], *.bias. A pattern also covers the names under it."},
+    {"model.frozen_weights", frozen_weights(model.frozen_weights), is("stored"), guarded,
+     "The type in which memory holds the frozen matrices, such as LoRA's base. The run saves model.from's own."},
   };
   // clang-format on
 }

@@ -66,6 +66,7 @@ SavedModel open_checkpoint(const comm::Communicator& ranks, const fs::path& path
     base.load({frozen.begin(), frozen.end()});
     add_weights(base.reader(), model.weights);
   }
+  model.shape.settings.frozen_weights.reset();
   if (model.settings().lora.rank > 0) {
     model.adapters = separate_adapters(model.settings(), model.adapters.base, model.weights);
     model.shape.settings.lora = {};

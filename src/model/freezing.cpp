@@ -39,6 +39,21 @@ void freeze(ParameterList& parameters, std::span<const std::string> patterns) {
   }
 }
 
+void quantise_frozen(ParameterList& parameters, std::optional<Precision> weights) {
+  if (!weights) return;
+  bool any = false;
+  for (ParameterId id = 0; id < parameters.count(); ++id) {
+    Parameter& parameter = parameters[id];
+    if (!parameter.trained) parameter.quantised = quantised_as(parameter, weights);
+    any = any || parameter.quantised;
+  }
+  if (any) return;
+  throw SettingError("model.frozen_weights",
+                     fmt::format("finds no frozen matrix whose rows are a multiple of {} long; remove it, or "
+                                 "give lora.rank or model.freeze",
+                                 kQuantisedBlock));
+}
+
 Index lowest_trained(const Model& model) {
   const auto trains = [&](const auto& unit) {
     return std::ranges::any_of(unit->groups(), [&](GroupId group) { return model.parameters.trains(group); });

@@ -13,6 +13,9 @@ namespace lockstep::model {
 // Throws SettingError if a pattern matches nothing, or if nothing is left to train.
 void freeze(ParameterList& parameters, std::span<const std::string> patterns);
 
+// Settles Parameter::quantised. Throws SettingError if no matrix can be, or if ranks would cut a block.
+void quantise_frozen(ParameterList& parameters, std::optional<Precision> weights);
+
 // The unit at which the backward pass ends. The last unit's also computes the losses, so it runs in any case.
 Index lowest_trained(const Model& model);
 

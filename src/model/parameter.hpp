@@ -1,13 +1,14 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "core/index.hpp"
-#include "core/precision.hpp"
+#include "core/quantisation.hpp"
 #include "core/selection.hpp"
 
 namespace lockstep::model {
@@ -41,6 +42,9 @@ struct Parameter {
   bool is_copy = false;  // of what another part of the model holds, which alone counts in norms and files
   // The type in which a run saves it. A frozen tensor keeps the one that it came in.
   Precision stored = Precision::fp32;
+  // The coarsest quantised type that its layer can work with, if any, and the one that memory holds it in.
+  std::optional<Precision> coarsest;
+  std::optional<Precision> quantised;
 
   Index whole_size() const {
     Index product = 1;
@@ -56,6 +60,12 @@ struct Parameter {
   }
   Index cols() const { return size() == 0 ? 0 : size() / rows(); }
 };
+
+// The type of a parameter when `weights` are asked for, or nothing if it is not quantised.
+inline std::optional<Precision> quantised_as(const Parameter& parameter, std::optional<Precision> weights) {
+  if (!weights || !parameter.coarsest || parameter.shape.back() % kQuantisedBlock != 0) return std::nullopt;
+  return std::min(*weights, *parameter.coarsest);
+}
 
 // In which a group's gradient is written. One that is added up from parts stays in fp32 until it is sent, so
 // that it is rounded only once, like the others.

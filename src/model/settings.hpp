@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -91,6 +92,7 @@ struct Settings {
   ConvnetSettings convnet;  // whose family has none of the above but `sequence` and `dropout`
   std::map<std::string, double, std::less<>> own_keys;  // Family::keys
   std::vector<std::string> freeze;                      // patterns over the tensors' names
+  std::optional<Precision> frozen_weights;              // the quantised type of frozen matrices
 
   // The value of one of those, as in own("model.bottleneck").
   double own(std::string_view key) const;

@@ -74,6 +74,7 @@ Settings settings_of_layer(Settings settings, Index layer) {
 void build_transformer(Builder& builder) {
   const Settings& settings = builder.settings;
   const Table tokens = add_table(builder, "embedding.tokens", settings.vocabulary, /*is_divided=*/true);
+  builder.model.parameters[tokens.weight].coarsest = Precision::q4_0;
   builder.add<Embedding>(tokens);
   for (Index layer = 0; layer < settings.layers; ++layer) {
     const GroupId group = builder.model.parameters.begin_group();

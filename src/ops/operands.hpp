@@ -48,6 +48,10 @@ struct Epilogue {
 // out = a b + bias, or out += a b.    a: [m, k]    b: [k, n]    out: [m, n]
 // `out` may be fp32 where the others have 16 bits, and on a CPU `b` may have 16 where they are fp32. For a
 // frozen weight's gradient it is empty, and only the row sums are formed, if any.
+//
+// `b` may be quantised. If it is transposed, as in a forward pass, the blocks of a plain `a` are rounded to 8
+// bits, and each element is a chain of fma(a block's integer sum, both scales' product, so far). All back
+// ends give that the same bits.
 struct Product {
   Factor a;
   Factor b;

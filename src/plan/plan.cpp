@@ -7,6 +7,7 @@
 
 #include "core/error.hpp"
 #include "model/family.hpp"
+#include "model/freezing.hpp"
 #include "optim/optimizer.hpp"
 
 namespace lockstep::plan {
@@ -29,6 +30,7 @@ model::Model model_of(const Job& job, const comm::ProcessGroup& tensor, ops::Tar
     const auto source = job.stored_types.find(parameter.name);
     parameter.stored = source == job.stored_types.end() ? job.train.precision : source->second;
   }
+  model::quantise_frozen(model.parameters, job.model.frozen_weights);
   return model;
 }
 

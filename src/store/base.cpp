@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <sstream>
 #include <system_error>
+#include <utility>
 #include <vector>
 
 #include "core/error.hpp"
@@ -134,6 +135,16 @@ void Base::load(const ShardedState& state) const {
 
 void Base::verify() const {
   blaming_base(path_, [&] { reader_.verify(); });
+}
+
+void Base::read(const std::string& path, const Selection& held, Range elements, Precision precision,
+                std::byte* to) const {
+  StoredMatrix row = reader_.matrix_of(*std::ranges::find(reader_.tensors(), path, &StoredTensor::path));
+  row.cols *= std::exchange(row.rows, 1);
+  const Tensor all = dense_tensor(to, precision, 1, elements.size());
+  held.for_each_run(elements, [&](Range run, Index first) {
+    read_block(row, 0, first, all.slice_cols({run.begin - elements.begin, run.end - elements.begin}));
+  });
 }
 
 void Base::add_to(const fs::path& run) const {

@@ -33,6 +33,9 @@ class Base {
   // As CheckpointReader's.
   void load(const ShardedState& state) const;
   void verify() const;
+  // Some of the `held` elements of a tensor. It is not collective, and checks nothing.
+  void read(const std::string& path, const Selection& held, Range elements, Precision precision,
+            std::byte* to) const;
 
   // Gives `run` a hard link to it, or else a copy, unless it is there already.
   void add_to(const std::filesystem::path& run) const;

@@ -154,6 +154,10 @@ void run(const comm::Communicator& ranks, const plan::Machine& machine, const Da
   if (base) {
     note_rounded_base(*base, job, log);
     base->load(engine->state().base_state());
+    engine->state().load_quantised(
+        [&](const model::Parameter& parameter, Range elements, Precision precision, std::byte* to) {
+          base->read("weights/" + parameter.name, parameter.held, elements, precision, to);
+        });
   }
   if (resumed) {
     settle_rank_state(position, job, ranks.size(), log);

@@ -1,5 +1,6 @@
 #include "zero/layout.hpp"
 
+#include "model/weights.hpp"
 #include "ops/operands.hpp"
 
 namespace lockstep::zero {
@@ -15,7 +16,7 @@ Layout::Layout(const model::ParameterList& parameters, int ranks, Index alignmen
     };
     for (ParameterId id = parameters.members(number).begin; id < parameters.members(number).end; ++id) {
       Group& group = parameters[id].trained ? groups_[number] : frozen_in(types.of(parameters[id]));
-      const Index size = parameters[id].size();
+      const Index size = model::elements_in_memory(parameters[id]);
       places_.push_back({group.elements, group.elements + size});
       group.members.push_back(id);
       group.elements += round_up(size, alignment);

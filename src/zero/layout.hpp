@@ -33,6 +33,7 @@ struct WeightTypes {
   bool kernels_widen = false;
 
   Precision of(const model::Parameter& parameter) const {
+    if (parameter.quantised) return *parameter.quantised;
     const bool stays_as_stored = kernels_widen && run == Precision::fp32 && parameter.shape.size() == 2;
     return stays_as_stored ? parameter.stored : run;
   }

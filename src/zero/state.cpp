@@ -7,6 +7,8 @@
 namespace lockstep::zero {
 namespace {
 
+constexpr std::string_view kAwaitedWeights = "the others to read their weights";
+
 store::ShardedTensor saved_part(const std::string& folder, const model::Parameter& parameter, Range owned,
                                 const Extent& values) {
   store::ShardedTensor tensor = saved_tensor(folder + "/" + parameter.name, parameter.shape, owned, values);
@@ -69,18 +71,29 @@ void State::initialise(RandomKey key, const GivenWeights& given) {
   load(draw, kPiece);
 }
 
+void State::load_part(const OwnedPart& part, const ReadWeights& read, Index piece) const {
+  const auto& [id, elements, weights, moments] = part;
+  std::vector<std::byte> buffer(std::min(piece, elements.size()) * bytes_per_element(weights.precision));
+  for (Index first = elements.begin; first < elements.end; first += piece) {
+    const Range range = clamp({first, first + piece}, elements);
+    model::load_weights(read, sharding_.layout().parameters()[id], range, weights.precision, buffer.data());
+    weights.slice(first - elements.begin, range.size()).write_bytes(buffer.data());
+  }
+}
+
 void State::load(const ReadWeights& read, Index piece) {
-  axes_.all().agree("the others to read their weights", [&] {
-    for (const auto& [id, elements, weights, moments] : owned_parts()) {
-      std::vector<std::byte> buffer(std::min(piece, elements.size()) * bytes_per_element(weights.precision));
-      for (Index first = elements.begin; first < elements.end; first += piece) {
-        const Range part = clamp({first, first + piece}, elements);
-        read(sharding_.layout().parameters()[id], part, weights.precision, buffer.data());
-        weights.slice(first - elements.begin, part.size()).write_bytes(buffer.data());
-      }
-    }
+  axes_.all().agree(kAwaitedWeights, [&] {
+    for (const OwnedPart& part : owned_parts()) load_part(part, read, piece);
   });
   share_owned_parts();
+}
+
+void State::load_quantised(const ReadWeights& read) {
+  axes_.all().agree(kAwaitedWeights, [&] {
+    for (const OwnedPart& part : owned_parts()) {
+      if (is_quantised(part.weights.precision)) load_part(part, read, kLongPiece);
+    }
+  });
 }
 
 std::vector<OwnedPart> State::owned_parts() const {
@@ -120,6 +133,10 @@ store::ShardedState State::base_state(const ReadWeights& source) const {
     const model::Parameter& parameter = sharding_.layout().parameters()[part.parameter];
     if (parameter.trained) continue;
     tensors.push_back(saved_part("weights", parameter, part.elements, part.weights));
+    if (parameter.quantised) {
+      tensors.back().owned = share_of(parameter.size(), sharding_.place().ranks(), sharding_.place().rank);
+      tensors.back().write = [](Index /*first*/, std::span<const float> /*from*/) {};
+    }
     if (part.weights.precision == parameter.stored || part.weights.precision == Precision::fp32) continue;
     tensors.back().read = [source, &parameter](Index first, std::span<float> to) {
       source(parameter, {first, first + std::ssize(to)}, Precision::fp32, std::as_writable_bytes(to).data());

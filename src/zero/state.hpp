@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/random.hpp"
+#include "model/weights.hpp"
 #include "optim/optimizer.hpp"
 #include "store/sharded_state.hpp"
 #include "zero/block_norms.hpp"
@@ -13,9 +14,7 @@
 
 namespace lockstep::zero {
 
-// Writes some of the elements that this rank holds of a parameter, from a saved model into host memory.
-using ReadWeights = std::function<void(const model::Parameter& parameter, Range elements, Precision precision,
-                                       std::byte* to)>;
+using model::ReadWeights;
 
 struct GivenWeights {
   std::function<bool(const model::Parameter& parameter)> has;  // empty: it has none
@@ -52,12 +51,14 @@ class State {
 
   // The first weights: drawn unless `given` has them, or read `piece` elements at a time.
   void initialise(RandomKey key, const GivenWeights& given = {});
-  void load(const ReadWeights& read, Index piece = Index{1} << 21);
+  void load(const ReadWeights& read, Index piece = kLongPiece);
   // By ParameterId, and as a checkpoint and its base name them. After writing to any, call share_owned_parts.
   std::vector<OwnedPart> owned_parts() const;
   store::ShardedState saved_state() const;
   // What the run has rounded is read from `source` again, so that a base holds the original.
   store::ShardedState base_state(const ReadWeights& source = {}) const;
+  // Writing to that leaves the quantised tensors out, since their shards are not runs of the base's elements.
+  void load_quantised(const ReadWeights& read);
   void share_owned_parts();
 
   // An update from fp32 sums: `measure` takes this rank's shards, and `apply` as much as it has moments for.
@@ -76,6 +77,8 @@ class State {
   const ops::Kernels& kernels() const { return kernels_; }
 
  private:
+  static constexpr Index kLongPiece = Index{1} << 21;
+
   struct Measures {
     BlockNorms weights, directions;
 
@@ -84,6 +87,7 @@ class State {
 
   bool has_masters() const { return sharding_.masters() != Placement::none; }
   const ShardedBuffer& masters() const { return has_masters() ? masters_ : weights_.buffer(); }
+  void load_part(const OwnedPart& part, const ReadWeights& read, Index piece) const;
   void share_optimizer_state();
 
   const comm::Axes& axes_;

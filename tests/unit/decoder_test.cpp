@@ -50,16 +50,17 @@ model::Settings tiny_llama() {
 struct Tiny {
   Tiny(const model::Settings& settings, Precision precision)
       : model(model::make_model(settings, {.precision = precision})),
-        weights(
-            model.parameters, precision, [&](const model::Parameter& parameter, Range some, std::byte* to) {
-              with_storage_type(precision, [&]<class Real>(Real /*zero*/) {
-                const RandomKey key = RandomKey(1).at(parameter.name);
-                for (Index i = 0; i < some.size(); ++i) {
-                  const float uniform = static_cast<float>(key.at(some.begin + i).bits() >> 40) * 0x1p-24F;
-                  reinterpret_cast<Real*>(to)[i] = Real(parameter.initial.mean + 0.6F * (uniform - 0.5F));
-                }
-              });
-            }) {}
+        weights(model.parameters, precision,
+                [&](const model::Parameter& parameter, Range some, Precision wanted, std::byte* to) {
+                  with_storage_type(wanted, [&]<class Real>(Real /*zero*/) {
+                    const RandomKey key = RandomKey(1).at(parameter.name);
+                    for (Index i = 0; i < some.size(); ++i) {
+                      const float uniform =
+                          static_cast<float>(key.at(some.begin + i).bits() >> 40) * 0x1p-24F;
+                      reinterpret_cast<Real*>(to)[i] = Real(parameter.initial.mean + 0.6F * (uniform - 0.5F));
+                    }
+                  });
+                }) {}
 
   model::Model model;
   Weights weights;

@@ -143,6 +143,11 @@ HWY_INLINE F32 SumOfLanes(auto /*tag*/, F32 v) {
 }
 HWY_INLINE F32 MaxOfLanes(auto tag, F32 v) { return Set(tag, __builtin_reduce_max(v)); }
 
+HWY_INLINE F32 ConvertTo(ScalableTag<float> /*tag*/, Vec<ScalableTag<std::int32_t>> v) {
+  return __builtin_convertvector(v, F32);
+}
+HWY_INLINE auto TruncateTo(auto tag, U32 v) { return __builtin_convertvector(v, Vec<decltype(tag)>); }
+
 // Between 16 and 32 bits. Those of fp16 follow core/float16.hpp, as the base extension has no such type.
 
 HWY_INLINE U32 PromoteTo(ScalableTag<std::uint32_t> /*tag*/, U16 v) {

@@ -44,4 +44,10 @@ void multiply_block(const ops::Product& product, const Multiplier& multiplier, R
 bool has_few_rows(const ops::Product& product, const Multiplier& multiplier);
 void multiply_few_rows(const ops::Product& product, const Multiplier& multiplier, const Workers& workers);
 
+// A product whose b is quantised and transposed, in integers.
+bool can_multiply_quantised(const ops::Product& product);
+void multiply_quantised(const ops::Product& product, const Workers& workers);
+// One that is not transposed is widened as it is packed: these rows and columns of it.
+void pack_quantised(const Multiplier& multiplier, ConstTensor b, Range depth, Range cols, Panels to);
+
 }  // namespace lockstep::host::HWY_NAMESPACE

@@ -95,8 +95,10 @@ class GemmBlock {
     for (Index number = 0; number < passes; ++number) {
       const Pass pass = pass_at(number);
       const Pass next = number + 1 < passes ? pass_at(number + 1) : Pass{};
-      pack_right_factor(multiplier_, part_of(product_.b, pass.depth, pass.cols),
-                        {packed_b_, kTileCols, multiplier_.words(pass.depth.size()) * kTileCols});
+      const Panels panels{packed_b_, kTileCols, multiplier_.words(pass.depth.size()) * kTileCols};
+      const bool widens = is_quantised(product_.b.matrix.precision);
+      widens ? pack_quantised(multiplier_, product_.b.matrix, pass.depth, pass.cols, panels)
+             : pack_right_factor(multiplier_, part_of(product_.b, pass.depth, pass.cols), panels);
       if (const Index depth = product_.thin_a.cols; depth > 0 && is_last_slice(pass)) {
         pack_right_factor(multiplier_, part_of(product_.thin_b, {0, depth}, pass.cols),
                           {thin_b_, kTileCols, multiplier_.words(depth) * kTileCols});
@@ -104,7 +106,7 @@ class GemmBlock {
       if (!product_.bias.empty() && pass.depth.begin == 0)
         copy_rows(product_.bias.slice_cols(pass.cols), tensor_of({bias_, 1, pass.cols.size()}));
       const Index turns = strips_.longest() / multiplier_.tile_rows;
-      Lookahead next_b(part_of(product_.b, next.depth, next.cols).matrix,
+      Lookahead next_b(widens ? ConstTensor{} : part_of(product_.b, next.depth, next.cols).matrix,
                        turns * strips_.count() * bands_of(pass).count());
       for (Index strip = 0; strip < strips_.count(); ++strip) {
         const bool last = strip + 1 == strips_.count();

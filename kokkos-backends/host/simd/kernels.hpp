@@ -38,7 +38,8 @@ class Kernels final : public portable::Kernels {
 
  private:
   const Multiplier& multiplier_for(ConstTensor a, ConstTensor b) const {
-    return a.precision == Precision::bf16 && b.precision == Precision::bf16 ? bf16_ : kFloatMultiplier;
+    const bool suits_bf16 = b.precision == Precision::bf16 || is_quantised(b.precision);
+    return a.precision == Precision::bf16 && suits_bf16 ? bf16_ : kFloatMultiplier;
   }
 
   Multiplier bf16_;

@@ -44,6 +44,9 @@ std::unique_ptr<ops::Kernels> make_kernels(const Multiplier& bf16) { return std:
 
 void Kernels::matmul(const ops::Product& product) const {
   if (product.out.empty()) return portable::Kernels::matmul(product);
+  if (is_quantised(product.b.matrix.precision) && product.b.transposed)
+    return can_multiply_quantised(product) ? multiply_quantised(product, workers_)
+                                           : portable::Kernels::matmul(product);
   const Multiplier& multiplier = multiplier_for(product.a.matrix, product.b.matrix);
   if (multiplier.words(product.thin_a.cols) > kDeepestThinTerm) return portable::Kernels::matmul(product);
   if (has_few_rows(product, multiplier)) return multiply_few_rows(product, multiplier, workers_);

@@ -26,6 +26,7 @@ Linear::Linear(const Builder& builder, const std::string& name, Index in, Index 
            {.deviation = deviation},
            weights_in(shard, in, out),
            shard.outputs.empty() && shard.inputs.empty() ? Axis::none : Axis::tensor})) {
+  builder.model.parameters[weight_].coarsest = Precision::q4_0;
   if (biased) {
     bias_ = builder.model.parameters.add(
         {name + ".bias", {out}, {}, biases_in(shard), shard.outputs.empty() ? Axis::none : Axis::tensor});

@@ -1,7 +1,11 @@
 #include "model/layers/branch.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
+
+#include "core/error.hpp"
 
 namespace lockstep::model {
 namespace {
@@ -15,6 +19,17 @@ LinearShard row_shard(const Partition& inner, Index hidden, const TensorParallel
   if (parallel.size() == 1) return {};
   if (parallel.only_decodes()) return {.outputs = {parallel.share(hidden)}};
   return {.inputs = inner.of(parallel.rank())};
+}
+
+void check_whole_blocks(const Partition& inner, const TensorParallel& parallel) {
+  for (int rank = 0; rank < parallel.size() && inner.width % kQuantisedBlock == 0; ++rank) {
+    if (inner.of(rank).size() % kQuantisedBlock == 0) continue;
+    throw SettingError(
+        "parallel.tensor",
+        fmt::format("cuts rows of {} numbers inside one of model.frozen_weights's blocks of {}; "
+                    "use fewer tensor ranks",
+                    inner.width, kQuantisedBlock));
+  }
 }
 
 }  // namespace
@@ -45,6 +60,7 @@ BranchOutput::BranchOutput(const Builder& builder, const std::string& branch, co
               biased, row_shard(inner, outputs_.width, parallel_)),
       dropout_(builder, branch, builder.settings.dropout, builder.settings.sequence,
                builder.settings.residual_multiplier) {
+  if (builder.settings.frozen_weights && !parallel_.only_decodes()) check_whole_blocks(inner, parallel_);
   if (builder.settings.norm_placement != NormPlacement::pre) norm_.emplace(builder, branch + "_post_norm");
 }
 

@@ -39,7 +39,10 @@ Head::Head(const Builder& builder, Table tokens)
       cap_(static_cast<float>(builder.settings.logit_cap)),
       table_(builder.settings.tied
                  ? tokens
-                 : add_table(builder, "output.weight", builder.settings.vocabulary, /*is_divided=*/true)) {}
+                 : add_table(builder, "output.weight", builder.settings.vocabulary, /*is_divided=*/true)) {
+  // Its errors reach the logits unaveraged.
+  builder.model.parameters[table_.weight].coarsest = Precision::q8_0;
+}
 
 Head::Scratch Head::scratch(Arena& arena) const {
   const Index tokens = stream_.batch.tokens();

@@ -1,0 +1,177 @@
+// Forward products with quantised weights. A task rounds a strip of tokens in its own scratch memory, which
+// costs less than a barrier would, and takes it past its panels while the next panel is fetched.
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "host/simd/epilogue.hpp"
+#include "host/simd/gemm.hpp"
+#include "host/simd/kernels.hpp"
+#include "host/simd/pack.hpp"
+#include "host/simd/quantised_tile.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::host::HWY_NAMESPACE {
+namespace {
+
+// A strip stays in the L2 cache, and its epilogue runs for a band of panels at once.
+constexpr Index kStripBytes = Index{192} << 10;
+constexpr Index kStripTokens = 96;
+constexpr Index kBandCols = 4 * kPanelRows;
+constexpr Index kStreamAhead = 4096;
+constexpr Index kSumFloats = kStripTokens * padded_stride(kBandCols);
+
+Index token_bytes(Index depth) { return depth / kQuantisedBlock * Index{sizeof(ActivationBlock)}; }
+
+HWY_INLINE void round_block(ConstRow row, Index first, int excess, ActivationBlock& to) {
+  constexpr Index kVectors = kQuantisedBlock / kLanes;
+  constexpr hn::Rebind<std::uint8_t, decltype(kFloats)> kBytes;
+  Floats values[kVectors];
+  Floats largest = zeros();
+  LOCKSTEP_UNROLL
+  for (Index v = 0; v < kVectors; ++v) {
+    values[v] = Whole{first + v * kLanes}.load(row);
+    largest = hn::Max(largest, hn::Abs(values[v]));
+  }
+  const ActivationScale scaling(max_of(largest));
+  const Floats rounder = splat(ActivationScale::kRounder);
+  Floats total = zeros();
+  LOCKSTEP_UNROLL
+  for (Index v = 0; v < kVectors; ++v) {
+    const Floats rounded = hn::MulAdd(values[v], splat(scaling.inverse), rounder);
+    hn::StoreU(hn::TruncateTo(kBytes, hn::BitCast(kWords, rounded)), kBytes,
+               reinterpret_cast<std::uint8_t*>(to.words) + v * kLanes);
+    total += rounded - rounder;
+  }
+  // It is NaN if a value was not finite, and so then is the scale.
+  const float sum = sum_of(total);
+  to.scale = scaling.scale + 0 * sum;
+  to.offset = sum == sum ? -excess * static_cast<std::int32_t>(sum) : 0;
+}
+
+class Strip {
+ public:
+  Strip(const ops::Product& product, Range tokens, float* scratch)
+      : product_(product),
+        weights_(product.b.matrix),
+        multiplier_(weights_.precision == Precision::q8_0 ? quantised_multiplier<Precision::q8_0>()
+                                                          : quantised_multiplier<Precision::q4_0>()),
+        blocks_(weights_.cols / kQuantisedBlock),
+        tokens_(tokens),
+        groups_(ceil_div(tokens.size(), kTileTokens)),
+        sums_{scratch, tokens.size(), kBandCols, padded_stride(kBandCols)},
+        rounded_(reinterpret_cast<ActivationBlock*>(scratch + kSumFloats)) {
+    for (Index number = 0; number < groups_; ++number) {
+      const Range group = groups_of_[number] = share_of(tokens.size(), groups_, number);
+      for (Index t = 0; t < group.size(); ++t) {
+        const ConstRow row = row_in(product.a.matrix, tokens.begin + group.begin + t);
+        ActivationBlock* const to = rounded_ + group.begin * blocks_ + t;
+        for (Index block = 0; block < blocks_; ++block)
+          round_block(row, block * kQuantisedBlock, multiplier_.excess, to[block * group.size()]);
+      }
+    }
+  }
+
+  // `rows` are of the matrix that the weights are a slice of, and begin where a panel does.
+  void multiply(Range rows) const {
+    const Index panel_bytes = blocks_ * tile_bytes(weights_.precision);
+    const Index bytes_ahead = ceil_div(tile_bytes(weights_.precision), groups_);
+    for (Index band = rows.begin; band < rows.end; band += kBandCols) {
+      const Index end = std::min(band + kBandCols, rows.end);
+      for (Index first = band; first < end; first += kPanelRows) {
+        const std::byte* const panel = weights_.data + first / kPanelRows * panel_bytes;
+        for (Index number = 0; number < groups_; ++number) {
+          const Range group = groups_of_[number];
+          multiplier_.multiply[group.size() - 1](
+              {.a = rounded_ + group.begin * blocks_,
+               .panel = panel,
+               .blocks = blocks_,
+               .sums = sums_.slice_rows(group).slice_cols({first - band, first - band + kPanelRows}),
+               .ahead = panel + (groups_ == 1 ? kStreamAhead : panel_bytes + number * bytes_ahead * blocks_),
+               .bytes_ahead = bytes_ahead});
+        }
+      }
+      const Index begin = std::max(band, weights_.first_row);
+      finish(sums_.slice_cols({begin - band, end - band}),
+             {begin - weights_.first_row, end - weights_.first_row});
+    }
+  }
+
+ private:
+  void finish(Matrix<float> sums, Range cols) const {
+    const auto add = [&](Index t, ConstRow term) HWY_ATTR {
+      for_each_vector(cols.size(),
+                      [&](auto at) HWY_ATTR { at.store(at.load(sums.row(t)) + at.load(term), sums.row(t)); });
+    };
+    for (Index t = 0; t < sums.rows; ++t) {
+      if (product_.accumulate) add(t, row_in(product_.out, tokens_.begin + t, cols.begin));
+      if (!product_.bias.empty()) add(t, row_in(product_.bias, 0, cols.begin));
+    }
+    Finish(product_).apply(sums, tokens_, cols);
+  }
+
+  const ops::Product& product_;
+  ConstTensor weights_;
+  const QuantisedMultiplier& multiplier_;
+  Index blocks_;
+  Range tokens_;
+  Index groups_;
+  std::array<Range, kStripTokens / kTileTokens> groups_of_;
+  Matrix<float> sums_;
+  ActivationBlock* rounded_;
+};
+
+}  // namespace
+
+bool can_multiply_quantised(const ops::Product& product) {
+  return product.thin_a.empty() &&
+         kTileTokens * token_bytes(product.a.cols()) <= (kScratchFloats - kSumFloats) * Index{sizeof(float)};
+}
+
+void multiply_quantised(const ops::Product& product, const Workers& workers) {
+  const ConstTensor b = product.b.matrix;
+  const Index tokens = product.out.rows;
+  const Index longest = std::clamp(kStripBytes / token_bytes(b.cols), kTileTokens, kStripTokens);
+  // Threads that divide the tokens round each only once, but all of them read all weights.
+  constexpr Index kLeastStrip = 24;
+  Index strips = ceil_div(tokens, longest);
+  if (const Index even = round_up(strips, workers.count()); tokens >= even * kLeastStrip) strips = even;
+
+  // Taking a task stalls the stream of loads and rounds the tokens again, so tasks are long.
+  constexpr Index kTaskBytes = Index{512} << 10;
+  const Index top = b.first_row / kPanelRows * kPanelRows;
+  const Index rows = b.first_row + b.rows - top;
+  const Index sharers = workers.count() / std::gcd(workers.count(), strips);
+  const Index turns = ceil_div(matrix_bytes(b.precision, rows, b.cols),
+                               sharers * kTaskBytes * std::min<Index>(ceil_div(tokens, strips), 16));
+  const Index across = std::min(sharers * turns, ceil_div(rows, kPanelRows));
+  workers.run("host::matmul::quantised", strips * across, [&](Index task, float* scratch) {
+    const Range own = share_of(rows, across, task % across, kPanelRows);
+    Strip(product, share_of(tokens, strips, task / across), scratch)
+        .multiply({top + own.begin, top + own.end});
+  });
+}
+
+void pack_quantised(const Multiplier& multiplier, ConstTensor b, Range depth, Range cols, Panels to) {
+  // Whole blocks, of which the first and the last may reach beyond a tile's columns.
+  constexpr Index kWidth = kTileCols + 2 * kQuantisedBlock;
+  float values[kPanelRows * kWidth];
+  for (Index top = depth.begin; top < depth.end; top += kPanelRows) {
+    const Index rows = std::min(kPanelRows, depth.end - top);
+    for (Index left = cols.begin; left < cols.end; left += kTileCols) {
+      const Index right = std::min(left + kTileCols, cols.end);
+      const Index first = left / kQuantisedBlock;
+      for (Index r = 0; r < rows; ++r) {
+        for (Index block = first; block < ceil_div(right, kQuantisedBlock); ++block)
+          QuantisedBlock(b, top + r, block).widen(values + r * kWidth + (block - first) * kQuantisedBlock);
+      }
+      float* const corner = to.data + multiplier.words(top - depth.begin) * to.stride +
+                            (left - cols.begin) / kTileCols * to.panel_stride;
+      multiplier.pack(tensor_of({values + left % kQuantisedBlock, rows, right - left, kWidth}), Depth::down,
+                      /*transpose=*/false, {corner, to.stride, to.panel_stride});
+    }
+  }
+}
+
+}  // namespace lockstep::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
