@@ -42,12 +42,8 @@ void in_parallel([[maybe_unused]] int threads, const std::vector<std::function<v
 }
 
 std::string read_template(const std::string& path) {
-  constexpr Index kLargestFile = 16 << 20;
-  std::string source;
-  for (text::Reader reader(path); !reader.peek().empty() && std::ssize(source) <= kLargestFile;)
-    source += reader.next_piece();
-  if (source.empty() || std::ssize(source) > kLargestFile)
-    throw InputError(fmt::format("--chat-template {} is empty or huge; give a Jinja file", path));
+  std::string source = text::read_text(path, /*most_bytes=*/16 << 20);
+  if (source.empty()) throw InputError(fmt::format("--chat-template {} is empty; give a Jinja file", path));
   return source;
 }
 

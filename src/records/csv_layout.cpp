@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/algorithm/string/case_conv.hpp>
+#include <boost/algorithm/string/predicate.hpp>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "records/names.hpp"
 #include "records/window.hpp"
 
 namespace lockstep::records {
@@ -55,7 +56,8 @@ Index count_filled(const Sketch& row) {
 
 Index count_used(const Sketch& row, const Options& options) {
   return std::ranges::count_if(row.cells, [&](std::string_view cell) {
-    return options.is_used && (options.is_used(name_in(cell)) || options.is_used(lower_case(name_in(cell))));
+    const std::string name(name_in(cell));
+    return options.is_used && (options.is_used(name) || options.is_used(boost::to_lower_copy(name)));
   });
 }
 
@@ -90,7 +92,7 @@ bool is_header(std::string_view text, std::size_t at, char separator, const Opti
 std::optional<CsvLayout> declared_layout(std::string_view text) {
   const std::string_view line = line_at(text, 0);
   const std::string_view word = line.starts_with('"') && line.size() == 7 ? line.substr(1, 5) : line;
-  if (word.size() != 5 || lower_case(word.substr(0, 4)) != "sep=" || word[4] == '"' || word[4] < '\t')
+  if (word.size() != 5 || !boost::istarts_with(word, "sep=") || word[4] == '"' || word[4] < '\t')
     return std::nullopt;
   return CsvLayout{.separator = word[4], .header = std::min(line.size() + 1, text.size())};
 }

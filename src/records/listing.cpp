@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/algorithm/string/case_conv.hpp>
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
@@ -71,7 +72,7 @@ bool is_named_as_records(const std::string& file) {
 
 // What the hub, `datasets` and Spark put beside the shards.
 bool is_companion(const fs::path& path) {
-  const std::string name = lower_case(path.filename().string());
+  const std::string name = boost::to_lower_copy(path.filename().string());
   if (name.starts_with('.') || name == "__macosx" || name == "__pycache__" || name == "_temporary")
     return true;
   if (fs::is_directory(path)) return false;
@@ -140,7 +141,7 @@ void leave_out_scripts(Listing& listing) {
 
 // The split that `datasets` takes a name for, and the word that says so.
 std::optional<std::pair<std::string, std::string>> split_in(const std::string& name) {
-  const std::string lower = lower_case(name);
+  const std::string lower = boost::to_lower_copy(name);
   constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyz";
   for (std::size_t at = lower.find_first_of(kLetters); at != kNone;) {
     const std::string word = lower.substr(at, lower.find_first_not_of(kLetters, at) - at);

@@ -23,6 +23,7 @@ constexpr std::string_view kCalls = R"([{"function": {"name": "...", "arguments"
 // ShareGPT's role for a reply whose content is calls.
 constexpr std::string_view kCaller = "function_call";
 
+// Empty if it is no usual name for one.
 std::string_view role_of(const std::string& spelling) {
   constexpr std::array<std::pair<std::string_view, std::string_view>, 20> kRoles = {{
       {"user", "user"},           {"assistant", "assistant"},
@@ -40,9 +41,7 @@ std::string_view role_of(const std::string& spelling) {
   for (const auto& [known, role] : kRoles) {
     if (known == name) return role;
   }
-  throw InputError(fmt::format(
-      "the role {} is not system, developer, user, assistant or tool, nor a usual name for one; rename it",
-      in_quotes(spelling)));
+  return {};
 }
 
 // As Python's json.dumps spaces it.
@@ -176,6 +175,18 @@ bool mentions(const ordered_json& messages, const std::string& text) {
   });
 }
 
+bool awaits_reply(ordered_json& messages, const Columns& columns) {
+  ordered_json parsed;
+  if (messages.is_string())
+    parsed = ordered_json::parse(messages.get_ref<const std::string&>(), nullptr, /*allow_exceptions=*/false);
+  ordered_json& list = messages.is_string() ? parsed : messages;
+  if (!list.is_array() || list.empty() || !list.back().is_object()) return false;
+  const std::optional<Fields::Cell> speaker = Fields(list.back(), columns).peek(Field::role);
+  if (!speaker || !speaker->value.is_string()) return false;
+  const std::string_view role = role_of(speaker->value.get<std::string>());
+  return role == "user" || role == "tool";
+}
+
 void ConversationBuilder::add(std::string_view role, std::string content, bool is_learned) {
   conversation_.messages.push_back(text::message_of(std::string(role), std::move(content)));
   conversation_.is_learned.push_back(is_learned);
@@ -193,7 +204,13 @@ void ConversationBuilder::add_message(ordered_json& object, const std::string& o
                     speaker ? "content" : "role", message.list()));
   }
   is_share_gpt_ |= speaker->column == "from";
-  std::string_view role = role_of(speaker->text());
+  const std::string spelling = speaker->text();
+  std::string_view role = role_of(spelling);
+  if (role.empty()) {
+    throw InputError(fmt::format(
+        "the role {} is not system, developer, user, assistant or tool, nor a usual name for one; rename it",
+        in_quotes(spelling)));
+  }
   Content content = said ? content_of(*said, role) : Content{};
   if (thought) content.reasoning.insert(0, thought->text());
   ordered_json calls = called ? calls_of(*called) : ordered_json();

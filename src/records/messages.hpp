@@ -13,6 +13,8 @@ namespace lockstep::records {
 bool holds_messages(const nlohmann::ordered_json& value);
 // Whether one of the messages has this text. Many datasets repeat a message in a column of its own.
 bool mentions(const nlohmann::ordered_json& messages, const std::string& text);
+// Whether it is a list of messages, or a string with one, whose last is the user's or a tool's.
+bool awaits_reply(nlohmann::ordered_json& messages, const Columns& columns);
 
 // Puts together a conversation in transformers' form, from messages as OpenAI, ShareGPT and their kin write
 // them. Errors are InputError, to which the caller adds the place.

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/algorithm/string/case_conv.hpp>
 #include <filesystem>
+#include <string_view>
 #include <utility>
 
 namespace lockstep::records {
@@ -32,23 +34,16 @@ constexpr auto kExtensions = std::to_array<std::pair<std::string_view, Container
 
 FileName parse_name(const std::string& path) {
   std::filesystem::path name = std::filesystem::path(path).filename();
-  const bool is_compressed = std::ranges::count(kCompressions, lower_case(name.extension().string())) > 0;
+  const bool is_compressed =
+      std::ranges::count(kCompressions, boost::to_lower_copy(name.extension().string())) > 0;
   if (is_compressed) name = name.stem();
   FileName parsed{.stem = name.stem(),
-                  .extension = lower_case(name.extension().string()),
+                  .extension = boost::to_lower_copy(name.extension().string()),
                   .is_compressed = is_compressed};
   for (const auto& [extension, container] : kExtensions) {
     if (extension == parsed.extension) parsed.container = container;
   }
   return parsed;
-}
-
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& letter : lower) {
-    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
-  }
-  return lower;
 }
 
 }  // namespace lockstep::records

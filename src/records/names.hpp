@@ -2,7 +2,6 @@
 
 #include <optional>
 #include <string>
-#include <string_view>
 
 #include "records/source.hpp"
 
@@ -17,8 +16,5 @@ struct FileName {
 };
 
 FileName parse_name(const std::string& path);
-
-// Of ASCII letters.
-std::string lower_case(std::string_view text);
 
 }  // namespace lockstep::records

@@ -52,8 +52,7 @@ std::array<Fields::Cell, 2> Record::take_replies() {
   if (!chosen || !rejected) refuse_shape(chosen ? R"("rejected")" : R"("chosen")");
   check_prompt_columns();
   check_media();
-  if (const auto messages = fields_.take_filled(Field::messages);
-      messages && (kind() != Kind::chat_pairs || fields_.peek(Field::prompt))) {
+  if (const auto messages = fields_.take_filled(Field::messages); messages && !has_messages_as_prompt()) {
     throw InputError(fmt::format(
         "{0} stands beside a pair; read it as the prompt with --columns prompt={1}, or leave it out "
         "with --columns {1}=",

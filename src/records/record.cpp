@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <boost/algorithm/string/trim.hpp>
 #include <utility>
 
@@ -32,14 +31,6 @@ void add_reply(ConversationBuilder& builder, const Fields::Cell& response) {
   const Index repeated = added - asked;
   chat.messages.erase(added, added + repeated);
   chat.is_learned.erase(chat.is_learned.begin() + before, chat.is_learned.begin() + before + repeated);
-}
-
-// Whether the last message is the user's or a tool's.
-bool awaits_reply(ordered_json& messages, const Columns& columns) {
-  if (!messages.is_array() || messages.empty() || !messages.back().is_object()) return false;
-  const std::optional<Fields::Cell> role = Fields(messages.back(), columns).peek(Field::role);
-  const auto is_it = [&](const char* name) { return role->value == name; };
-  return role && std::ranges::any_of(std::array{"user", "human", "tool", "observation"}, is_it);
 }
 
 }  // namespace
@@ -73,6 +64,12 @@ bool Record::has_mapped_text() const {
   return text && columns_.match(Field::text, text->column) == Columns::Match::mapped;
 }
 
+bool Record::has_messages_as_prompt() const {
+  const auto messages = fields_.peek(Field::messages);
+  return messages && !fields_.peek(Field::prompt) && !fields_.peek(Field::input) &&
+         awaits_reply(messages->value, columns_);
+}
+
 std::optional<Kind> Record::kind() const {
   if (has_mapped_text()) return Kind::documents;
   const bool has_text = fields_.peek(Field::text).has_value();
@@ -88,7 +85,7 @@ std::optional<Kind> Record::kind() const {
   const bool has_prompt = prompt || fields_.peek(Field::input);
   const auto chosen = fields_.peek(Field::chosen);
   const bool has_pair = chosen && fields_.peek(Field::rejected);
-  if (has_pair && has_list && !has_prompt && awaits_reply(messages->value, columns_)) return Kind::chat_pairs;
+  if (has_pair && has_messages_as_prompt()) return Kind::chat_pairs;
   if (has_list || (has_prompt && fields_.peek(Field::response))) return Kind::chats;
   if (has_text) return Kind::documents;
   if (has_pair) {

@@ -57,6 +57,7 @@ class Record {
  private:
   nlohmann::ordered_json parse(std::string_view row, std::span<const std::string> unread);
   bool has_mapped_text() const;
+  bool has_messages_as_prompt() const;
   void check_label();
   void check_prompt_columns() const;
   void check_media() const;

@@ -3,10 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/predicate.hpp>
 #include <utility>
 
 #include "core/error.hpp"
-#include "records/names.hpp"
 #include "records/source.hpp"
 
 namespace lockstep::records {
@@ -17,7 +17,7 @@ Window::Window(std::string path, std::unique_ptr<Feed> feed, std::string_view st
       feed_(std::move(feed)),
       transcoder_(start, encoding),
       is_last_(start.empty()),
-      may_be_mistaken_(!lower_case(transcoder_.encoding()).starts_with("utf")) {
+      may_be_mistaken_(!boost::istarts_with(transcoder_.encoding(), "utf")) {
   append(start);
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <utility>
 
 #include "core/error.hpp"
@@ -55,6 +56,20 @@ void Reader::read_piece() {
   transcoder_->append(bytes, at_end_, piece_);
   if (is_first) refuse_zeros(piece_, path(), "save it as UTF-8");
   require_valid(piece_, path(), first_line_of_piece_, transcoder_->encoding());
+}
+
+std::string read_text(const std::string& path, Index most_bytes) {
+  std::string text;
+  std::error_code is_no_file;
+  if (const std::uintmax_t bytes = std::filesystem::file_size(path, is_no_file); !is_no_file)
+    text.reserve(std::min<std::uintmax_t>(bytes, most_bytes));
+  for (Reader reader(path); !reader.peek().empty();) {
+    text += reader.next_piece();
+    if (std::ssize(text) > most_bytes)
+      throw InputError(fmt::format("{} is over {}, which no such file is; check the path", path,
+                                   format_bytes(most_bytes)));
+  }
+  return text;
 }
 
 }  // namespace lockstep::text

@@ -44,4 +44,7 @@ class Reader {
   Index line_number_ = 0;
 };
 
+// All that a Reader gives. Over `most_bytes` of it are an InputError.
+std::string read_text(const std::string& path, Index most_bytes);
+
 }  // namespace lockstep::text

@@ -8,7 +8,6 @@
 
 #include "core/error.hpp"
 #include "core/file.hpp"
-#include "core/quantity.hpp"
 #include "text/added_tokens.hpp"
 #include "text/byte_stream.hpp"
 #include "text/definition.hpp"
@@ -35,23 +34,9 @@ bool is_file(const fs::path& path) {
   return fs::is_regular_file(path, ignored);
 }
 
-std::string read_text(const fs::path& path) {
-  std::string text;
-  if (std::error_code ignored; is_file(path))
-    text.reserve(std::min<std::uintmax_t>(fs::file_size(path, ignored), kLargestFile));
-  for (Reader reader(path); !reader.peek().empty();) {
-    text += reader.next_piece();
-    if (std::ssize(text) > kLargestFile) {
-      throw InputError(fmt::format("{} is over {}, which no tokenizer's file is", path.string(),
-                                   format_bytes(kLargestFile)));
-    }
-  }
-  return text;
-}
-
 template <class Parse>
 auto read_and_parse(const fs::path& path, Parse parse) {
-  std::string text = read_text(path);
+  std::string text = read_text(path, kLargestFile);
   try {
     return parse(std::move(text));
   } catch (const InputError& error) {
@@ -72,7 +57,7 @@ json read_if_there(const fs::path& path) { return is_file(path) ? read_object(pa
 
 // The first line is a header, unless it is a merge.
 void read_merges(const fs::path& path, Vocabulary& vocabulary) {
-  const std::string text = read_text(path);
+  const std::string text = read_text(path, kLargestFile);
   for (std::size_t at = 0, number = 1; at < text.size(); ++number) {
     std::string line = text.substr(at, text.find('\n', at) - at);
     at += line.size() + 1;
@@ -182,10 +167,10 @@ Surroundings add_settings(const fs::path& directory, json& settings) {
     surroundings.older_tokens = read_if_there(directory / "added_tokens.json");
   }
   if (const fs::path chat = directory / "chat_template.jinja"; is_file(chat))
-    config["chat_template"] = read_text(chat);
+    config["chat_template"] = read_text(chat, kLargestFile);
   if (const fs::path tools = directory / "additional_chat_templates/tool_use.jinja"; is_file(tools)) {
     config["chat_template"] = {{{"name", "default"}, {"template", config.value("chat_template", "")}},
-                               {{"name", "tool_use"}, {"template", read_text(tools)}}};
+                               {{"name", "tool_use"}, {"template", read_text(tools, kLargestFile)}}};
   }
   if (settings["type"] == "pair" && is_of_transformers(directory)) {
     complete_gpt2_class(directory, model, config);

@@ -97,6 +97,17 @@ TEST_F(Pairs, AreTheSameInEveryShape) {
   EXPECT_EQ(entries_of(R"({"system": "s", "question": "a", )" + replies, "prompt=question"), with_system);
 }
 
+TEST_F(Pairs, FollowMessagesThatAwaitAReplyUnderAnyNameOfTheRole) {
+  for (const char* role : {"user", "Human", "prompter", "tool", "ipython", "function", "function_response"}) {
+    const std::string messages = "[" + ask + "," + good + "," + message(role, "d") + "]";
+    for (const std::string& cell : {messages, nlohmann::json(messages).dump()}) {
+      const std::string replies = R"(, "chosen": )" + good + R"(, "rejected": )" + bad + "}";
+      const std::vector<Tokens> expected = entries_of(R"({"prompt": )" + messages + replies);
+      EXPECT_EQ(entries_of(R"({"messages": )" + cell + replies), expected) << cell;
+    }
+  }
+}
+
 TEST_F(Pairs, GiveWayToAChatBesideThem) {
   EXPECT_EQ(entries_of(R"({"messages": [)" + ask + "," + good + "], " + whole).size(), 1);
   EXPECT_THAT(prepared.findings.notes.begin()->first, HasSubstr("not the pair beside it"));
@@ -116,6 +127,8 @@ TEST_F(Pairs, AreRefusedWhereSomethingWouldBeLost) {
            {R"({"chosen": [)" + good + R"(], "rejected": [)" + bad + "]}", "no prompt in common"},
            {R"({"chosen": [)" + ask + R"(], "rejected": [)" + ask + "]}", "does not end with a reply"},
            {R"({"prompt": "", "chosen": "", "rejected": "c"})", "no token to predict"},
+           {"{" + whole + "\n" + R"({"messages": [)" + ask + "," + good + "], " + whole,
+            "stands beside a pair"},
            {plain + "{" + whole, "pairs.jsonl:2: a pair of chats cannot join"},
            {plain + R"({"prompt": "a", "chosen": "b"})", R"(has no "rejected")"}}) {
     EXPECT_THAT(refusal(records), HasSubstr(expected)) << records;
