@@ -6,6 +6,7 @@
 #include "app/options.hpp"
 #include "core/quantity.hpp"
 #include "core/stopwatch.hpp"
+#include "interchange/gguf/export.hpp"
 #include "interchange/peft.hpp"
 
 namespace lockstep::app {
@@ -13,22 +14,30 @@ namespace lockstep::app {
 void export_model(const Invocation& invocation) {
   namespace po = boost::program_options;
   constexpr double kGigabyte = 1e9;
+  constexpr double kShardGigabytes = 5;
   std::string output;
+  std::string format;
   std::optional<Precision> precision;
-  double shard_gigabytes = 0;
+  std::optional<Precision> weights;
+  std::optional<double> shard_size;
   bool overwrite = false;
   bool adapter = false;
   std::string base;
   Options options(
-      "export", "MODEL --output DIR [OPTIONS]",
-      "Writes a Hugging Face directory that transformers loads: the weights, the tokenizer, the chat\n"
-      "template and the generation settings. MODEL is a run directory, a checkpoint file or a\n"
-      "Hugging Face directory. LoRA's adapters are merged into the weights, in fp32 by default.");
-  options.add()("output,o", po::value(&output)->required()->value_name("DIR"), "the directory to create");
+      "export", "MODEL --output PATH [OPTIONS]",
+      "Writes a Hugging Face directory that transformers loads, or a GGUF file for llama.cpp: the\n"
+      "weights, the tokenizer, the chat template and the generation settings. MODEL is a run\n"
+      "directory, a checkpoint file or a Hugging Face directory. LoRA's adapters are merged into the\n"
+      "weights, in fp32 by default.");
+  options.add()("output,o", po::value(&output)->required()->value_name("PATH"),
+                "the directory or the file to create");
+  options.add()("format", po::value(&format)->default_value("safetensors")->value_name("NAME"),
+                "safetensors, for a directory, or gguf");
   options.add_precision(precision);
-  options.add()("shard-size", po::value(&shard_gigabytes)->default_value(5)->value_name("GB"),
-                "the most gigabytes of weights in one file");
-  options.add()("overwrite", po::bool_switch(&overwrite), "replace a model that is in DIR");
+  options.add_weights(weights);
+  options.add()("shard-size", optional_value(shard_size, "GB"),
+                "the most gigabytes of weights in one file of a directory; 5 by default");
+  options.add()("overwrite", po::bool_switch(&overwrite), "replace a model that is at PATH");
   options.add()("adapter", po::bool_switch(&adapter),
                 "write only LoRA's adapters, for peft; in fp32 by default");
   options.add()("base", po::value(&base)->value_name("NAME"),
@@ -38,6 +47,14 @@ void export_model(const Invocation& invocation) {
   if (operands->size() != 1) options.refuse("give one model");
   if (output.empty()) options.refuse("--output is empty");
   if (!base.empty() && !adapter) options.refuse("--base needs --adapter");
+  const bool is_gguf = format == "gguf";
+  if (!is_gguf && format != "safetensors")
+    options.refuse(fmt::format("--format {} is neither safetensors nor gguf", format));
+  if (weights && !is_gguf) options.refuse("--weights needs --format gguf");
+  if (is_gguf && (adapter || shard_size))
+    options.refuse(fmt::format("--format gguf writes a whole model in one file; leave out {}",
+                               adapter ? "--adapter" : "--shard-size"));
+  const double shard_gigabytes = shard_size.value_or(kShardGigabytes);
   if (!(shard_gigabytes > 0 && shard_gigabytes <= 1e6))
     options.refuse(fmt::format("--shard-size {} is not above 0 and at most 1000000", shard_gigabytes));
 
@@ -49,12 +66,16 @@ void export_model(const Invocation& invocation) {
   const interchange::Export request{output, precision.value_or(usual),
                                     static_cast<Index>(shard_gigabytes * kGigabyte), overwrite};
   const interchange::Exported exported =
-      adapter ? interchange::export_adapters(invocation.ranks, model, request, base)
-              : interchange::export_model(invocation.ranks, model, request);
+      is_gguf   ? interchange::gguf::export_model(invocation.ranks, model, request, weights)
+      : adapter ? interchange::export_adapters(invocation.ranks, model, request, base)
+                : interchange::export_model(invocation.ranks, model, request);
+  for (const std::string& caveat : exported.caveats) log.warning("{}", caveat);
+  if (!is_gguf && output.ends_with(".gguf"))
+    log.warning("{} is a directory; for a GGUF file, pass --format gguf", output);
   if (!model.tokenizer) log.warning("{} has no tokenizer, so {} has none", model.path.string(), output);
   log.line("Wrote {} to {} as {} {} model, with {} of {} weights in {}, in {}.", model.path.string(), output,
            adapter ? "adapters for a" : "a", exported.type, format_bytes(exported.bytes),
-           name_of(request.precision), counted(exported.shards, "file"),
+           name_of(weights.value_or(request.precision)), counted(exported.shards, "file"),
            format_duration(stopwatch.seconds()));
 }
 

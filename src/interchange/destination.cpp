@@ -10,7 +10,9 @@
 
 #include "core/error.hpp"
 #include "core/file.hpp"
+#include "core/quantity.hpp"
 #include "interchange/directory.hpp"
+#include "interchange/gguf/format.hpp"
 
 namespace lockstep::interchange {
 namespace {
@@ -45,7 +47,8 @@ fs::path create_beside(const fs::path& path, std::string_view suffix) {
 
 }  // namespace
 
-Destination::Destination(const fs::path& path, bool overwrite) : given_(path), overwrite_(overwrite) {
+Destination::Destination(const fs::path& path, bool overwrite, Kind kind)
+    : given_(path), overwrite_(overwrite), kind_(kind) {
   try {
     path_ = fs::weakly_canonical(fs::absolute(path));
     if (!path_.has_filename()) path_ = path_.parent_path();
@@ -69,16 +72,31 @@ void Destination::check_replaceable() const {
   const auto refuse = [&](std::string_view problem) {
     throw InputError(fmt::format("{} {}; choose another --output", given_.string(), problem));
   };
+  if (kind_ == Kind::gguf_file && (fs::is_directory(path_) || !given_.has_filename()))
+    refuse("is a directory, and a GGUF model is one file");
   if (!fs::exists(path_)) return;
-  if (!fs::is_directory(path_)) refuse("is a file");
-  if (fs::equivalent(path_, ".")) refuse("is the working directory, and would be replaced");
-  for (const fs::directory_entry& entry : fs::directory_iterator(path_)) {
-    if (!belongs_to_a_model(entry))
-      refuse(fmt::format("holds {}, which would be lost", entry.path().filename().string()));
+  if (kind_ == Kind::gguf_file) {
+    if (!fs::is_regular_file(path_) || !gguf::kMagic.starts_with(read_file(path_, gguf::kMagic.size())))
+      refuse("is no GGUF file, and would be lost");
+  } else {
+    if (!fs::is_directory(path_)) refuse("is a file");
+    if (fs::equivalent(path_, ".")) refuse("is the working directory, and would be replaced");
+    for (const fs::directory_entry& entry : fs::directory_iterator(path_)) {
+      if (!belongs_to_a_model(entry))
+        refuse(fmt::format("holds {}, which would be lost", entry.path().filename().string()));
+    }
   }
   if (!overwrite_ && !fs::is_empty(path_)) {
     throw InputError(
         fmt::format("{} holds a model; choose another --output, or pass --overwrite", given_.string()));
+  }
+}
+
+void Destination::expect_room(Index bytes) const {
+  if (const auto free = free_bytes(draft_); free && *free < bytes) {
+    throw InputError(
+        fmt::format("{} has {} free, and the model takes {}; free some, or choose another --output",
+                    given_.string(), format_bytes(*free), format_bytes(bytes)));
   }
 }
 
@@ -88,14 +106,15 @@ void Destination::publish() {
   // Network file systems cannot exchange two names. After a crash between the renames, both models exist.
   const auto deferred = defer_interruption();
   fs::path old;
-  if (fs::exists(path_) && !fs::is_empty(path_)) {
+  if (fs::is_directory(path_) && !fs::is_empty(path_)) {
     old = create_beside(path_, ".old");
     fs::rename(path_, old);
   }
-  rename_durably(draft_, path_);
+  rename_durably(draft(), path_);
+  std::error_code ignored;
+  if (kind_ == Kind::gguf_file) fs::remove(draft_, ignored);
   draft_.clear();
   unfinished_.reset();
-  std::error_code ignored;
   if (!old.empty()) fs::remove_all(old, ignored);
 }
 

@@ -6,9 +6,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "core/error.hpp"
 #include "core/file.hpp"
-#include "core/quantity.hpp"
 #include "interchange/destination.hpp"
 #include "interchange/directory.hpp"
 #include "interchange/tensor_names.hpp"
@@ -132,12 +130,8 @@ Exported export_model(const comm::Communicator& ranks, const SavedModel& model, 
     exported.shards = std::ssize(shards);
     for (const Shard& shard : shards) exported.bytes += shard.bytes;
     if (!ranks.is_root()) return;
-    destination.emplace(request.directory, request.overwrite);
-    if (const auto free = free_bytes(destination->draft()); free && *free < exported.bytes) {
-      throw InputError(
-          fmt::format("{} has {} free, and the model takes {}; free some, or choose another --output",
-                      request.directory.string(), format_bytes(*free), format_bytes(exported.bytes)));
-    }
+    destination.emplace(request.path, request.overwrite);
+    destination->expect_room(exported.bytes);
   });
   const fs::path draft = ranks.broadcast(destination ? destination->draft().string() : "", 0, kAwaitedExport);
   // A shard at a time, so that no rank waits for longer than one takes.

@@ -8,16 +8,17 @@
 namespace lockstep::interchange {
 
 struct Export {
-  std::filesystem::path directory;
+  std::filesystem::path path;
   Precision precision{};
   Index shard_bytes = 0;  // of weights in one file, unless a single tensor is larger
   bool overwrite = false;
 };
 
 struct Exported {
-  std::string type;  // as in model_type
+  std::string type;  // as in model_type, or in general.architecture
   Index shards = 0;
-  Index bytes = 0;  // of the weights
+  Index bytes = 0;                   // of the weights
+  std::vector<std::string> caveats;  // for the user, on the root
 };
 
 // Writes a Hugging Face directory through a buffer of a few MiB. Collective: the ranks share the shards.

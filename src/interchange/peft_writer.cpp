@@ -106,7 +106,7 @@ Exported export_adapters(const comm::Communicator& ranks, const SavedModel& mode
                          {"bias", "none"},
                          {"fan_in_fan_out", architecture.transposes_blocks},
                          {"inference_mode", true}};
-    Destination destination(request.directory, request.overwrite);
+    Destination destination(request.path, request.overwrite);
     exported.type = architecture.type;
     exported.bytes = write_tensors(factors.stored, factors.tensors, request.precision,
                                    destination.draft() / kAdapterWeightsFile);

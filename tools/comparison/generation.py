@@ -3,7 +3,7 @@
 Each MODEL is a Hugging Face directory. A round gives each contender in turn a prompt and then lets it decode
 greedily, one sequence; a rate is the median over the rounds. Lockstep is a fresh process each time, and its
 rates include sampling and printing. llama.cpp is llama-batched-bench with or without flash attention,
-whichever wins the first round for each rate; its GGUF files are written once, into the output directory.
+whichever wins the first round for each rate; its GGUF files are exported once, into the output directory.
 transformers stays loaded, and runs a bare loop over its cache, with tcmalloc and fused attention.
 
 Decoding's share of the bandwidth counts the weights and the cached keys and values that a token reads,
@@ -46,7 +46,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--cores", type=int, default=2, metavar="N", help="physical cores to use (default: 2)")
     add("--tokens-agree", action="store_true", help="see above")
     add("--texts", nargs="+", default=PROMPTS, metavar="TEXT", help="the prompts of --tokens-agree")
-    add("--python", type=Path, default=Path(sys.executable), help="one with torch, transformers and gguf")
+    add("--python", type=Path, default=Path(sys.executable), help="one with torch and transformers")
     add("--llama-cpp", type=Path, metavar="DIR", help="with llama-batched-bench (default: from PATH)")
     add("--build", type=Path, default=BUILD, metavar="DIR", help="the build to measure (default: build)")
     add("--output", type=Path, metavar="DIR", help="for the results (default: benchmark/ in the build)")

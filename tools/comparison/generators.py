@@ -68,7 +68,7 @@ class Generators:
         assert self.peer.stdin and self.peer.stdout
         print(json.dumps(question), file=self.peer.stdin, flush=True)
         if not (answer := self.peer.stdout.readline()):
-            raise LaunchError("transformers failed; pass --python with torch, transformers and gguf")
+            raise LaunchError("transformers failed; pass --python with torch and transformers")
         return json.loads(answer)
 
     def load(self, model: Path, precision: str) -> dict[str, Any]:
@@ -79,7 +79,8 @@ class Generators:
         origin = hashlib.sha256(f"{model.resolve()} {model.stat().st_mtime_ns}".encode()).hexdigest()[:8]
         gguf = output / f"{model.name}-{origin}-{precision}.gguf"
         if not gguf.exists():
-            self.ask(action="write_gguf", path=str(gguf))
+            export = ["export", str(model), "--format=gguf", f"--precision={precision}", f"--output={gguf}"]
+            output_of([str(self.programs / "lockstep"), *export])
         prompt = self.ask(action="make_prompt", tokens=prompt_tokens)["text"]
         read = sizes["weight_bytes"] + sizes["cache_bytes_per_position"] * (prompt_tokens + tokens / 2)
         return Subject(model, precision, gguf, prompt, prompt_tokens, tokens, read)

@@ -4,7 +4,6 @@ import json
 import sys
 import time
 import warnings
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -51,14 +50,6 @@ class Peer:
             "weight_bytes": sum(w.nbytes for w in self.model.parameters() if id(w) not in tables),
             "cache_bytes_per_position": sum(2 * layer.keys.nbytes for layer in cache.layers) / 8,
         }
-
-    def write_gguf(self, path: str) -> Answer:
-        from comparison.gguf_file import write_gguf  # here, so that only llama.cpp needs the package
-
-        unfinished = Path(path).with_suffix(".part")
-        write_gguf(self.model, unfinished)
-        unfinished.rename(path)
-        return {}
 
     def make_prompt(self, tokens: int) -> Answer:
         ids = self.tokenizer(" ".join([SENTENCE] * tokens), truncation=True, max_length=tokens).input_ids
