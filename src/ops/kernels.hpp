@@ -109,11 +109,11 @@ class Kernels {
                            Vector<float> values) const = 0;
 };
 
-// AArch64's, RISC-V's, and then x86-64's, whose last two add only products of bf16 factors.
-enum class InstructionSet { portable, neon, rvv, avx2, avx512, avx512_bf16, amx };
+// AArch64's two, RISC-V's, POWER's, and then x86-64's. Those with bf16, and amx, add only products of bf16.
+enum class InstructionSet { portable, neon, neon_bf16, rvv, vsx, avx2, avx512, avx512_bf16, amx };
 
-constexpr std::array<std::string_view, 7> kInstructionSetNames = {"portable", "neon",        "rvv", "avx2",
-                                                                  "avx512",   "avx512-bf16", "amx"};
+constexpr std::array<std::string_view, 9> kInstructionSetNames = {
+    "portable", "neon", "neon-bf16", "rvv", "vsx", "avx2", "avx512", "avx512-bf16", "amx"};
 
 constexpr std::string_view name_of(InstructionSet set) { return kInstructionSetNames[static_cast<int>(set)]; }
 
@@ -127,12 +127,15 @@ constexpr std::optional<InstructionSet> instruction_set_named(std::string_view n
 
 // Whether a processor that has `set` also has `part`.
 constexpr bool includes(InstructionSet set, InstructionSet part) {
+  if (set == InstructionSet::neon_bf16 && part == InstructionSet::neon) return true;
   return part == set || part == InstructionSet::portable || (InstructionSet::avx2 <= part && part < set);
 }
 
 // As much of `set` as work in this precision uses.
 constexpr InstructionSet used_part(InstructionSet set, Precision precision) {
-  return precision != Precision::bf16 && set > InstructionSet::avx512 ? InstructionSet::avx512 : set;
+  if (precision == Precision::bf16) return set;
+  if (set == InstructionSet::neon_bf16) return InstructionSet::neon;
+  return set > InstructionSet::avx512 ? InstructionSet::avx512 : set;
 }
 
 // The widest that both this build and this processor have.

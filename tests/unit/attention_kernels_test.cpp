@@ -85,8 +85,8 @@ std::vector<std::int32_t> document_starts(std::mt19937& generator, const Case& s
 
 TEST_P(Kernel, Attention) {
   // Products of bf16 pairs round the scores.
-  const double tolerance =
-      GetParam().set > ops::InstructionSet::avx512 ? 2 * unit_roundoff(precision) : kRounding;
+  const bool in_pairs = ops::used_part(GetParam().set, Precision::fp32) != GetParam().set;
+  const double tolerance = in_pairs ? 2 * unit_roundoff(precision) : kRounding;
   bool drops = false;
   // With one head, the backward pass is shared out by strips.
   for (const Case& shape : {Case{2, 2, 3, 3, 1},

@@ -11,7 +11,7 @@ namespace {
 constexpr std::array kPrecisions = {Precision::fp32, Precision::bf16, Precision::fp16};
 
 class DecodingKernels : public EachBackEnd {};
-// AVX-512 BF16 has a way of its own to stream weights.
+// The dot products of bf16 have ways of their own to stream weights.
 INSTANTIATE_TEST_SUITE_P(, DecodingKernels,
                          ::testing::ValuesIn(instruction_sets(ops::InstructionSet::avx512_bf16)),
                          [](const auto& test) {

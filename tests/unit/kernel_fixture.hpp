@@ -25,6 +25,13 @@ inline std::vector<ops::InstructionSet> instruction_sets(
   return sets;
 }
 
+// Without those that add only products of bf16.
+inline std::vector<ops::InstructionSet> fp32_instruction_sets() {
+  std::vector<ops::InstructionSet> sets = instruction_sets();
+  std::erase_if(sets, [](ops::InstructionSet set) { return ops::used_part(set, Precision::fp32) != set; });
+  return sets;
+}
+
 // Runs a test with each back end's kernels, or skips it where the processor cannot.
 class EachBackEnd : public ::testing::TestWithParam<ops::InstructionSet> {
  protected:
@@ -39,10 +46,9 @@ class EachBackEnd : public ::testing::TestWithParam<ops::InstructionSet> {
   std::unique_ptr<ops::Kernels> kernels_;
 };
 
-#define LOCKSTEP_FOR_EACH_BACK_END(suite)                                                               \
-  INSTANTIATE_TEST_SUITE_P(                                                                             \
-      , suite, ::testing::ValuesIn(::lockstep::testing::instruction_sets(ops::InstructionSet::avx512)), \
-      [](const auto& test) { return std::string(ops::name_of(test.param)); })
+#define LOCKSTEP_FOR_EACH_BACK_END(suite)                                                              \
+  INSTANTIATE_TEST_SUITE_P(, suite, ::testing::ValuesIn(::lockstep::testing::fp32_instruction_sets()), \
+                           [](const auto& test) { return std::string(ops::name_of(test.param)); })
 
 inline std::vector<float> on_host(const zero::Extent& values) {
   std::vector<float> copy(values.size());
