@@ -74,6 +74,7 @@ TrainingInput settle_input(const Invocation& invocation, std::string_view text, 
   interchange::Origin origin;
   const auto find_shape = [&](const Job& job) {
     origin = interchange::find_origin(invocation.ranks, job);
+    for (const std::string& warning : origin.shape.warnings) invocation.log.warning("{}", warning);
     return origin.shape;
   };
   input::Parameters parameters(text, name, overrides, find_shape, citations);

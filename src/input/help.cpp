@@ -1,7 +1,10 @@
-#include <fmt/core.h>
+#include <fmt/ranges.h>
+
+#include <map>
 
 #include "input/keys.hpp"
 #include "input/parameters.hpp"
+#include "model/family.hpp"
 
 namespace lockstep::input {
 namespace {
@@ -14,6 +17,20 @@ std::string_view word_for(OnResume on_resume) {
     case OnResume::fixed: return "fixed";
   }
   return {};
+}
+
+// "1e-5; 1e-6 for gemma2, qwen3"
+std::string default_of(const Key& key) {
+  std::string text(key.absent.text);
+  if (text == "model.family") return text;
+  std::map<std::string_view, Words> families;  // by their value
+  for (const model::Family& family : model::all_families()) {
+    const auto own = family.defaults.find(key.name);
+    if (own != family.defaults.end() && own->second != text) families[own->second].push_back(family.name);
+  }
+  for (const auto& [value, names] : families)
+    text += fmt::format("; {} for {}", value, fmt::join(names, ", "));
+  return text;
 }
 
 std::string meaning_of(const Key& key) {
@@ -42,7 +59,7 @@ std::string key_help() {
   return list_keys("[{}]\n", [](const Key& key) {
     const bool required = key.absent.kind == Default::Kind::required;
     return fmt::format("  {:<24} {}; {}{}\n      {}\n", key.name, key.field.accepts,
-                       required ? "" : "default: ", key.absent.text, meaning_of(key));
+                       required ? "" : "default: ", default_of(key), meaning_of(key));
   });
 }
 
@@ -50,7 +67,7 @@ std::string key_reference() {
   return list_keys("### [{}]\n\n| Key | Values | Default | On resume | Meaning |\n|---|---|---|---|---|\n",
                    [](const Key& key) {
                      return fmt::format("| `{}` | {} | {} | {} | {} |\n", key.short_name(), key.field.accepts,
-                                        key.absent.text, word_for(key.on_resume), meaning_of(key));
+                                        default_of(key), word_for(key.on_resume), meaning_of(key));
                    });
 }
 

@@ -5,6 +5,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "plan/job.hpp"
 
@@ -22,6 +23,9 @@ struct ModelShape {
   std::set<std::string, std::less<>> derived;              // the keys whose values follow from others
   model::Settings settings;
   StoredTypes stored_types;
+  // Of a config.json, what a run does not take: by key, the rates above 0; and members without an effect.
+  std::map<std::string, double> dropout;
+  std::vector<std::string> warnings;
 };
 
 // The shape of model.from. Of the job, only that key, lora.rank, run.dir and run.resume_from are settled.

@@ -55,6 +55,12 @@ void check_learned(const model::Settings& model) {
 void check_rotary(const model::Settings& model) {
   constexpr Index kWidest = 2 * ops::Rotation::kMostPairs;
   const Index width = model.rotary_width();
+  if (model.rotary_share == 1 && width % 2 != 0) {
+    throw SettingError(
+        "model.head_size",
+        fmt::format("is odd, and rotary positions turn pairs of elements; use an even size, such as {}",
+                    width + 1));
+  }
   if (width == 0 || width % 2 != 0 || width > kWidest) {
     throw SettingError(
         model.rotary_share == 1 ? "model.head_size" : "model.rotary_share",

@@ -29,20 +29,6 @@ std::size_t leading_printable(std::string_view text) {
   return (lead < ' ' && lead != '\t') || lead == 0x7f ? 0 : text::length_of_first_character(text);
 }
 
-std::size_t edit_distance(std::string_view from, std::string_view to) {
-  std::vector<std::size_t> row(to.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : from) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t j = 1; j < row.size(); ++j) {
-      const std::size_t replaced = diagonal + std::size_t{letter != to[j - 1]};
-      diagonal = row[j];
-      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
-    }
-  }
-  return row.back();
-}
-
 }  // namespace
 
 bool is_printable(std::string_view text) {
@@ -90,6 +76,20 @@ std::string excerpt(std::string_view text) {
     text.remove_prefix(std::max<std::size_t>(length, 1));
   }
   return text.empty() ? shown : shown + "...";
+}
+
+std::size_t edit_distance(std::string_view from, std::string_view to) {
+  std::vector<std::size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : from) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 1; j < row.size(); ++j) {
+      const std::size_t replaced = diagonal + std::size_t{letter != to[j - 1]};
+      diagonal = row[j];
+      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
+    }
+  }
+  return row.back();
 }
 
 std::optional<std::string_view> nearest(std::string_view word,

@@ -28,6 +28,9 @@ std::string folded(std::string_view name);
 // Fit for a message: short, and without bytes that a terminal would act on.
 std::string excerpt(std::string_view text);
 
+// The fewest bytes to insert, delete or replace.
+std::size_t edit_distance(std::string_view from, std::string_view to);
+
 // The candidate that `word` most likely misspells, if any is close.
 std::optional<std::string_view> nearest(std::string_view word,
                                         const std::vector<std::string_view>& candidates);

@@ -8,6 +8,9 @@
 namespace lockstep::interchange {
 
 constexpr const char* kOriginalPositions = "original_max_position_embeddings";
+constexpr const char* kShare = "partial_rotary_factor";
+constexpr const char* kWindow = "sliding_window";
+constexpr const char* kLayerTypes = "layer_types";
 constexpr const char* kFullAttention = "full_attention";
 constexpr const char* kSlidingAttention = "sliding_attention";
 
@@ -30,6 +33,20 @@ constexpr std::array<ScalingMember, 9> kScalingMembers = {
      {"longrope", "model.longrope_short", "short_factor", ScalingMember::Kind::list},
      {"longrope", "model.longrope_long", "long_factor", ScalingMember::Kind::list},
      {"longrope", "model.rotary_multiplier", "attention_factor"}}};
+
+// One that must be absent or empty.
+struct UnsupportedMember {
+  const char* name;
+  const char* remedy;  // follows "use a model"
+};
+
+constexpr std::array<UnsupportedMember, 6> kUnsupportedMembers = {
+    {{"quantization_config", "with fp32, bf16 or fp16 weights"},
+     {"pruned_heads", "with all its heads"},
+     {"per_layer_config", "whose layers are all alike"},
+     {"kv_sharing_modes", "whose layers have keys and values of their own"},
+     {"configuration_files", "that config.json itself describes"},
+     {"transformers_weights", "whose weights have the usual file names"}}};
 
 inline void map_config(const model::Family& family, model::ConfigMap& config) {
   family.architecture.map_config(config);

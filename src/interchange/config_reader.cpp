@@ -2,12 +2,15 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
+#include <utility>
 #include <vector>
 
 #include "interchange/config.hpp"
 #include "interchange/config_members.hpp"
+#include "interchange/unread_members.hpp"
 
 namespace lockstep::interchange {
 namespace {
@@ -61,11 +64,20 @@ class ConfigReader final : public model::ConfigMap {
   }
 
   void real(const std::string& key, const std::string& name, const std::string& absent) override {
-    if (!input::is_shape(key)) return;
+    if (!input::is_shape(key)) {
+      if (config_.has(name) && config_.number(name) > 0) dropout[key] = config_.number(name);
+      return;
+    }
     if (config_.has(name) || absent == kRequired) return set(key, config_.number(name), name);
-    // A null is transformers' way to ask for these keys' own defaults.
-    const bool may_be_null = key == "model.kv_heads" || key == "model.head_size" || key == "model.padding_id";
-    if (!absent.empty() && !(may_be_null && config_.members().contains(name))) set(key, absent, name);
+    if (config_.members().contains(name)) {
+      // A null is transformers' way to ask for these keys' own defaults.
+      constexpr auto kMayBeNull =
+          std::to_array<std::string_view>({"model.kv_heads", "model.head_size", "model.ffn_hidden",
+                                           "model.padding_id", "model.rotary_share"});
+      if (std::ranges::count(kMayBeNull, key) == 0) config_.refuse(name, "must be a number");
+    } else if (!absent.empty()) {
+      set(key, absent, name);
+    }
   }
 
   void optional(const std::string& key, const std::string& name) override {
@@ -73,7 +85,7 @@ class ConfigReader final : public model::ConfigMap {
   }
 
   void inverse_root(const std::string& key, const std::string& name, Index absent) override {
-    const double square = config_.has(name) ? config_.number(name) : static_cast<double>(absent);
+    const double square = config_.number(name, static_cast<double>(absent));
     if (square <= 0) config_.refuse(name, "must be above 0");
     set(key, 1 / std::sqrt(square), name);
   }
@@ -102,9 +114,7 @@ class ConfigReader final : public model::ConfigMap {
     expect(config_, "rope_interleaved", false);
     expect_none(rope, "mrope_section", "for text alone");
     expect_none(rope, kFullAttention, "whose layers are all alike");
-    real("model.rotary_theta", members.theta, "");
-    if (rope.has("rope_theta")) take("model.rotary_theta", rope, "rope_theta");
-    constexpr const char* kShare = "partial_rotary_factor";
+    read_theta("model.rotary_theta", rope, members.theta);
     if (members.share != kShare)
       expect(config_, kShare, members.share.empty() ? json(1) : config_.at(members.share));
     if (members.share.empty()) expect(rope, kShare, 1);
@@ -130,39 +140,40 @@ class ConfigReader final : public model::ConfigMap {
     const bool is_on = keys["model.window"].value != "0" &&
                        (!members.is_switched || config_.flag("use_sliding_window", false));
     model::LayerPattern pattern = is_on ? usual_windows(members) : model::LayerPattern(layers(), 0);
-    if (config_.has(kTypes)) {
-      const model::LayerPattern listed = read_layers(kTypes, kFullAttention, kSlidingAttention);
+    if (config_.has(kLayerTypes)) {
+      const model::LayerPattern listed = read_layers(kLayerTypes, kFullAttention, kSlidingAttention);
       if ((!is_on || members.layers == Windows::Layers::all) && listed != pattern)
-        config_.refuse(kTypes, "contradicts the keys that give this architecture its windows; remove it");
+        config_.refuse(kLayerTypes,
+                       "contradicts the keys that give this architecture its windows; remove it");
       pattern = listed;
     }
     if (std::ranges::count(pattern, 1) > 0)
-      return set("model.window_layers", fmt::to_string(fmt::join(pattern, ",")), kTypes);
+      return set("model.window_layers", fmt::to_string(fmt::join(pattern, ",")), kLayerTypes);
     set("model.window", 0, kWindow);
     keys.erase("model.window_rotary_theta");
   }
 
   // transformers' cache follows these for any architecture, and forgets what lies outside a window.
   void expect_no_other_window(Index context) const {
-    for (const json& type : config_.at(kTypes)) {
+    for (const json& type : config_.at(kLayerTypes)) {
       if (type != kFullAttention && !reads_windows_)
-        config_.refuse(kTypes, R"(is not supported; use a model with "full_attention" in all layers)");
+        config_.refuse(kLayerTypes, R"(is not supported; use a model with "full_attention" in all layers)");
     }
     for (const std::string window : {kWindow, "attention_chunk_size"}) {
-      if (config_.has(kTypes) || (window == kWindow && reads_windows_)) continue;
+      if (config_.has(kLayerTypes) || (window == kWindow && reads_windows_)) continue;
       if (config_.has(window) && config_.number(window) < static_cast<double>(context))
         config_.refuse(window, "is not supported; remove it if the model attends to its whole context");
     }
   }
 
   std::map<std::string, input::Translated> keys;
+  std::map<std::string, double> dropout;
 
  private:
-  static constexpr const char* kWindow = "sliding_window";
-  static constexpr const char* kTypes = "layer_types";
-
   void set(const std::string& key, const auto& value, const std::string& name) {
-    keys[key] = {fmt::format("{}", value), config_.place_of(name)};
+    const bool is_given = config_.members().contains(name);
+    keys[key] = {fmt::format("{}", value),
+                 config_.place_of(name) + (is_given ? "" : " is missing, so it has transformers' default")};
   }
 
   void take(const std::string& key, const JsonObject& object, const std::string& name) {
@@ -205,6 +216,11 @@ class ConfigReader final : public model::ConfigMap {
     for (Index layer = 0; layer < layers(); ++layer)
       pattern.push_back(members.layers == unrotated ? 1 - rotates_[layer] : layer >= n ? 1 : 0);
     return pattern;
+  }
+
+  void read_theta(const std::string& key, const JsonObject& rope, const std::string& older_name) {
+    if (rope.has("rope_theta")) return take(key, rope, "rope_theta");
+    if (!older_name.empty()) real(key, older_name, "");
   }
 
   static std::string scaling_of(const JsonObject& rope, const Rotary& members) {
@@ -250,8 +266,7 @@ class ConfigReader final : public model::ConfigMap {
       expect_none(parameters, name, "with parameters for each layer type");
     expect(full, "truncate", true);
     const JsonObject sliding = parameters.object(kSlidingAttention);
-    if (!members.window_theta.empty()) real("model.window_rotary_theta", members.window_theta, "");
-    if (sliding.has("rope_theta")) take("model.window_rotary_theta", sliding, "rope_theta");
+    read_theta("model.window_rotary_theta", sliding, members.window_theta);
     if (scaling_of(sliding, members).empty()) return;
     if (sliding.members() != full.members())
       parameters.refuse(
@@ -286,13 +301,8 @@ void expect_plain_model(const JsonObject& config, const model::Architecture& arc
     if (std::ranges::none_of(architecture.classes, is_it) && name != architecture.wrapper.model_class)
       config.refuse("architectures", fmt::format("is not supported; use a {}", architecture.classes.front()));
   }
-  expect_none(config, "quantization_config", "with fp32, bf16 or fp16 weights");
+  for (const auto& [name, remedy] : kUnsupportedMembers) expect_none(config, name, remedy);
   if (!architecture.is_published_with_code) expect_none(config, "auto_map", "that needs no code of its own");
-  expect_none(config, "pruned_heads", "with all its heads");
-  expect_none(config, "per_layer_config", "whose layers are all alike");
-  expect_none(config, "kv_sharing_modes", "whose layers have keys and values of their own");
-  expect_none(config, "configuration_files", "that config.json itself describes");
-  expect_none(config, "transformers_weights", "whose weights have the usual file names");
   expect(config, "is_causal", true);
   expect(config, "is_encoder_decoder", false);
 }
@@ -303,6 +313,12 @@ input::ModelShape read_config(const JsonObject& config, const std::string& sourc
   const model::Family& family = family_of(config);
   const bool is_wrapped = config.word("model_type", "") != family.architecture.type;
   const JsonObject text = is_wrapped ? config.object("text_config") : config;
+  std::vector<std::string> warnings = check_unread_members(config, family);
+  if (is_wrapped && !config.has("text_config")) {
+    config.refuse("model_type",
+                  fmt::format(R"(also takes images, and needs a "text_config"; for text alone, use "{}")",
+                              family.architecture.type));
+  }
   for (const JsonObject* part : {&config, &text}) expect_plain_model(*part, family.architecture);
   ConfigReader reader(text);
   map_config(family, reader);
@@ -319,6 +335,8 @@ input::ModelShape read_config(const JsonObject& config, const std::string& sourc
   keys["model.sequence"] = keys.at("model.max_positions");
   input::ModelShape shape = input::settle_shape(source, keys);
   reader.expect_no_other_window(shape.settings.max_positions);
+  shape.dropout = std::move(reader.dropout);
+  shape.warnings = std::move(warnings);
   return shape;
 }
 

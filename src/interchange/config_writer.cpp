@@ -77,12 +77,10 @@ class ConfigWriter final : public model::ConfigMap {
     if (members.is_switched) config["use_sliding_window"] = is_on;
     // Some classes want a size even if no layer has it.
     const bool needs_size = members.layers == Windows::Layers::but_every_nth;
-    config["sliding_window"] = is_on        ? json(settings_.window)
-                               : needs_size ? json(settings_.max_positions)
-                                            : json();
+    config[kWindow] = is_on ? json(settings_.window) : needs_size ? json(settings_.max_positions) : json();
     if (members.layers != Windows::Layers::all)
-      config["layer_types"] = by_layer(is_on ? settings_.window_layers : model::LayerPattern{0},
-                                       kFullAttention, kSlidingAttention);
+      config[kLayerTypes] = by_layer(is_on ? settings_.window_layers : model::LayerPattern{0}, kFullAttention,
+                                     kSlidingAttention);
   }
 
   json config;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <boost/algorithm/string/trim.hpp>
 #include <system_error>
 #include <utility>
 
@@ -20,7 +21,8 @@ constexpr Index kLargestFile = Index{16} << 20;
 
 JsonObject::JsonObject(nlohmann::json members, std::string place)
     : members_(std::move(members)), place_(std::move(place)) {
-  if (!members_.is_object()) throw InputError(place_ + " is not a JSON object; download or copy it again");
+  if (!members_.is_object())
+    throw InputError(place_ + R"( is not a JSON object; write it as {"name": value})");
 }
 
 JsonObject JsonObject::read(const std::filesystem::path& path) {
@@ -30,16 +32,19 @@ JsonObject JsonObject::read(const std::filesystem::path& path) {
   } catch (const std::system_error& error) {
     throw InputError(fmt::format("cannot read {}: {}", path.string(), error.code().message()));
   }
-  const auto refusal = [&](const std::string& fault) {
-    return InputError(fmt::format("{} has {}; download or copy it again", path.string(), fault));
-  };
-  if (bytes.size() > kLargestFile) throw refusal("more than the limit of " + format_bytes(kLargestFile));
-  std::string content = text::to_text(bytes, path.string());
+  if (bytes.size() > kLargestFile) {
+    throw InputError(fmt::format("{} has more than the limit of {}; download or copy it again", path.string(),
+                                 format_bytes(kLargestFile)));
+  }
+  const std::string content = text::to_text(bytes, path.string());
   nlohmann::json members;
   try {
-    members = text::parse_json(std::move(content));
+    members = text::parse_json(content);
   } catch (const InputError& error) {
-    throw refusal(error.what());
+    // A download that broke off or fetched something else does not end as an object does.
+    const bool is_whole = boost::trim_right_copy(content).ends_with('}');
+    throw InputError(fmt::format("{} has {}; correct it{}", path.string(), error.what(),
+                                 is_whole ? "" : ", or download or copy it again"));
   }
   return {std::move(members), path.string()};
 }
@@ -59,6 +64,10 @@ double JsonObject::number(const std::string& name) const {
   return at(name);
 }
 
+double JsonObject::number(const std::string& name, double missing) const {
+  return members_.contains(name) ? number(name) : missing;
+}
+
 std::string JsonObject::word(const std::string& name, const std::string& absent) const {
   if (!has(name)) return absent;
   if (!at(name).is_string()) refuse(name, "must be a string");
@@ -74,7 +83,10 @@ std::string JsonObject::place_of(const std::string& name) const {
 }
 
 void JsonObject::refuse(const std::string& name, std::string_view problem) const {
-  if (!has(name)) throw InputError(fmt::format("{} is missing, and {}", place_of(name), problem));
+  if (!has(name)) {
+    throw InputError(fmt::format("{} is {}, and {}", place_of(name),
+                                 members_.contains(name) ? "null or NaN" : "missing", problem));
+  }
   throw InputError(fmt::format("{} = {} {}", place_of(name), text::excerpt(at(name)), problem));
 }
 

@@ -21,6 +21,7 @@ class JsonObject {
   // These throw InputError for a member of another type.
   bool flag(const std::string& name, bool absent) const;
   double number(const std::string& name) const;
+  double number(const std::string& name, double missing) const;  // also throws for null
   std::string word(const std::string& name, const std::string& absent) const;
   JsonObject object(const std::string& name) const;
 

@@ -90,6 +90,19 @@ void fit_vocabulary(const Origin& origin, Index ids, bool adds_ids, input::Param
               ids, job.model_from, job.model.vocabulary);
 }
 
+// With each way in which the run departs from its source unasked.
+std::string describe_start(const input::ModelShape& source, const Job& job) {
+  std::string text = job.model_from;
+  if (!job.starts_from_weights()) text += ": only its shape, with random weights";
+  if (const Index added = job.model.vocabulary - source.settings.vocabulary; added > 0)
+    text += fmt::format(", with {} added to its vocabulary", counted(added, "row"));
+  for (const auto& [key, rate] : source.dropout) {
+    if ((key == "model.dropout" ? job.model.dropout : job.model.attention_dropout) == 0)
+      text += fmt::format(", without its {} = {}", key, rate);
+  }
+  return text;
+}
+
 }  // namespace
 
 Origin find_origin(const comm::Communicator& ranks, const Job& job) {
@@ -147,19 +160,14 @@ void pass_on(const Origin& origin, const train::DataSource& data, train::Request
   request.tokenizer = origin.tokenizer ? origin.tokenizer->json() : data.tokenizer_json();
   request.generation = origin.generation;
   if (!origin.source) return;
-  request.origin = job.model_from;
-  if (!job.starts_from_weights()) {
-    request.origin += ": only its shape, with random weights";
-    return;
-  }
+  request.origin = describe_start(origin.shape, job);
+  if (!job.starts_from_weights()) return;
   request.first_weights = {[&weights = origin.source->weights](const model::Parameter& parameter) {
                              return weights.contains(parameter.name);
                            },
                            std::bind_front(&SavedModel::read_held, &*origin.source)};
-  if (const Index added = job.model.vocabulary - origin.shape.settings.vocabulary; added > 0) {
+  if (job.model.vocabulary > origin.shape.settings.vocabulary)
     request.first_weights.read = with_added_rows(*origin.source);
-    request.origin += fmt::format(", with {} added to its vocabulary", counted(added, "row"));
-  }
 }
 
 std::optional<std::string> find_misfit(const text::Tokenizer* data, const text::Tokenizer* model,

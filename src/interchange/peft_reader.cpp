@@ -72,11 +72,14 @@ fs::path find_base(const fs::path& directory, const JsonObject& config) {
 }
 
 model::LoraSettings lora_of(const JsonObject& config) {
-  const auto number = [&](const char* name) { return config.has(name) ? config.number(name) : 8; };
-  const double rank = number("r");
-  if (!(rank >= 1 && rank <= 1 << 16)) config.refuse("r", "must be from 1 to 65536");
+  constexpr double kPeftDefault = 8;
+  const double rank = config.number("r", kPeftDefault);
+  if (rank < 1 || rank > 1 << 16 || rank != std::floor(rank))
+    config.refuse("r", "must be a whole number from 1 to 65536");
+  const double alpha = config.number("lora_alpha", kPeftDefault);
+  if (std::abs(alpha) > 1e9) config.refuse("lora_alpha", "must be from -1e9 to 1e9");
   model::LoraSettings lora{std::llround(rank),
-                           number("lora_alpha") * (config.flag("use_rslora", false) ? std::sqrt(rank) : 1)};
+                           alpha * (config.flag("use_rslora", false) ? std::sqrt(rank) : 1)};
   for (const json& target :
        config.at("target_modules").is_array() ? config.at("target_modules") : json::array()) {
     if (target.is_string()) lora.targets.push_back(target);
@@ -113,8 +116,8 @@ SavedModel open_peft(const fs::path& directory, const comm::Communicator& ranks)
     if (matrix.is_vector || !tensors.contains(module + kPeftA) || !tensors.contains(module + kPeftB))
       continue;
     const Found found = tensors.extract(module + kPeftA).mapped();
-    const std::string last_name = module.substr(module.rfind('.') + 1);
-    if (!lists_targets && std::ranges::count(targets, last_name) == 0) targets.push_back(last_name);
+    if (!lists_targets && std::ranges::count(targets, matrix.last_name()) == 0)
+      targets.push_back(matrix.last_name());
     if (std::ranges::none_of(targets, [&](const std::string& target) {
           return found.entry.name.ends_with('.' + target + kPeftA);
         }))

@@ -23,7 +23,7 @@ std::string base_for_peft(const SavedModel& model) {
     if (fs::exists(fs::path(base) / kConfigFile) && !fs::exists(fs::path(base) / kAdapterFile))
       return fs::absolute(base).lexically_normal();
     const SavedModel source =
-        fs::path(base).extension() == ".json" ? SavedModel{} : open_model(comm::Communicator::self(), base);
+        is_json_file(base) ? SavedModel{} : open_model(comm::Communicator::self(), base);
     base = source.adapters.deltas.empty() ? "" : source.adapters.base;
   }
   if (!base.empty()) return base;
@@ -37,7 +37,8 @@ std::string base_for_peft(const SavedModel& model) {
 struct Factors {
   SavedModel stored;
   std::vector<Counterpart> tensors;
-  std::vector<std::string> adapted, others;  // modules
+  std::vector<std::string> adapted;  // modules
+  std::set<std::string> last_names, last_names_of_others;
 
   void add(const std::string& name, const std::vector<store::StoredMatrix>& stack) {
     Index rows = 0;
@@ -48,12 +49,9 @@ struct Factors {
 
   // By their last names, if those single them out.
   json targets() const {
-    std::set<std::string> names;
-    for (const std::string& module : adapted) names.insert(module.substr(module.rfind('.') + 1));
-    const bool is_exact = std::ranges::none_of(others, [&](const std::string& module) {
-      return names.contains(module.substr(module.rfind('.') + 1));
-    });
-    return is_exact ? json(names) : json(adapted);
+    const bool is_exact = std::ranges::none_of(
+        last_names, [&](const std::string& name) { return last_names_of_others.contains(name); });
+    return is_exact ? json(last_names) : json(adapted);
   }
 };
 
@@ -75,8 +73,9 @@ Factors factors_of(const SavedModel& model, const model::Architecture& architect
       }
       b.push_back(delta->b.slice_rows({rows.begin - delta->rows.begin, rows.end - delta->rows.begin}));
     }
-    (first == nullptr ? factors.others : factors.adapted).push_back(matrix.module());
+    (first == nullptr ? factors.last_names_of_others : factors.last_names).insert(matrix.last_name());
     if (first == nullptr) continue;
+    factors.adapted.push_back(matrix.module());
     factors.add(matrix.module() + kPeftA, {first->a});
     factors.add(matrix.module() + kPeftB, b);
   }

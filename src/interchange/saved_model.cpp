@@ -123,8 +123,7 @@ Kind kind_of(const fs::path& path) {
                          : "does not exist");
   }
   if (error) throw refuse("cannot be read: " + error.message());
-  if (path.extension() == ".safetensors" || path.extension() == ".json")
-    throw refuse("is one file of a model");
+  if (path.extension() == ".safetensors" || is_json_file(path)) throw refuse("is one file of a model");
   if (fs::is_regular_file(status)) return Kind::checkpoint;
   if (store::is_run(path)) return Kind::run;
   if (fs::exists(path / kConfigFile) || fs::exists(path / kAdapterFile)) return Kind::directory;

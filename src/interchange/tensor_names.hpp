@@ -22,6 +22,8 @@ struct Counterpart {
   bool is_transposed = false;  // then it has one piece
 
   std::string module() const { return name.substr(0, name.rfind('.')); }
+  // Of the module: q_proj.
+  std::string last_name() const { return module().substr(module().rfind('.') + 1); }
   Index rows() const;
   std::vector<Index> shape() const;
   // Calls visit(the piece, its rows in this tensor).

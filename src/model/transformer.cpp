@@ -54,6 +54,8 @@ std::string describe_layers(const Settings& settings) {
       kBiases[static_cast<int>(settings.biases)], settings.tied ? "tied" : "untied");
   if (settings.window > 0)
     text += fmt::format(", a window of {}{}", settings.window, in_layers(settings, settings.window_layers));
+  if (settings.window > 0 && settings.window_rotary_theta > 0)
+    text += fmt::format(" (theta {} there)", settings.window_rotary_theta);
   if (settings.parallel_residual) text += ", parallel branches";
   return text;
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <strings.h>
+
 #include <map>
 #include <optional>
 #include <string>
@@ -12,6 +14,12 @@
 #include "zero/settings.hpp"
 
 namespace lockstep {
+
+// By its extension, in any case.
+inline bool is_json_file(const std::string& path) {
+  const std::size_t dot = path.rfind('.');
+  return dot != std::string::npos && ::strcasecmp(&path[dot], ".json") == 0;
+}
 
 enum class Recompute { none, full };
 enum class ObjectiveKind { next_token, dpo };
@@ -105,7 +113,7 @@ struct Job {
   bool only_evaluates = false;  // no key: all is frozen, and there is no training step
 
   // A config.json gives only a shape.
-  bool starts_from_weights() const { return !model_from.empty() && !model_from.ends_with(".json"); }
+  bool starts_from_weights() const { return !model_from.empty() && !is_json_file(model_from); }
 };
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <unicode/utf16.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cstdint>
 #include <string_view>
@@ -11,6 +12,7 @@
 
 #include "core/error.hpp"
 #include "text/json_cursor.hpp"
+#include "text/unicode.hpp"
 
 namespace lockstep::text {
 namespace {
@@ -23,10 +25,25 @@ constexpr std::size_t kEscape = 6;  // the bytes of \uXXXX
   throw InputError(fmt::format("JSON nested over {} deep", kDeepestNesting));
 }
 
+// Names the place that follows the text `before`: in a row of data, or in a whole file.
+using Place = std::string (*)(std::string_view before);
+
+std::string byte_after(std::string_view before) { return fmt::format("byte {}", before.size() + 1); }
+
+std::string line_and_column_after(std::string_view before) {
+  const std::string_view line = before.substr(before.rfind('\n') + 1);
+  return fmt::format("line {}, column {}", std::ranges::count(before, '\n') + 1,
+                     std::ssize(line) - std::ranges::count_if(line, is_continuation) + 1);
+}
+
+[[noreturn]] void refuse(const std::string& place, std::string_view problem) {
+  throw InputError(fmt::format("invalid JSON at {} ({})", place, problem));
+}
+
 // The library would take it for the end, and drop what follows.
-void refuse_zero_byte(std::string_view text) {
+void refuse_zero_byte(std::string_view text, Place place) {
   if (const std::size_t zero = text.find('\0'); zero != std::string_view::npos)
-    throw InputError(fmt::format("invalid JSON at byte {} (a zero byte)", zero + 1));
+    refuse(place(text.substr(0, zero)), "a zero byte");
 }
 
 // Of the escape \uXXXX at `at`; 0 if there is none.
@@ -95,15 +112,22 @@ std::string_view reason(std::string_view message) {
 
 // Calls `parse` with the text as the library can read it, and puts its errors into a user's words.
 template <class Parse>
-auto parse_repaired(std::string text, Parse parse) {
+auto parse_repaired(std::string text, Place place, Parse parse) {
   const Repairs repairs = make_parsable(text);
-  if (!repairs.nans.empty()) text = with_nulls(text, repairs.nans);
   try {
-    return parse(text, repairs);
+    return repairs.nans.empty() ? parse(text, repairs) : parse(with_nulls(text, repairs.nans), repairs);
   } catch (const nlohmann::json::parse_error& error) {
     std::size_t byte = error.byte;
     for (const std::size_t nan : repairs.nans) byte -= nan + kNan.size() < byte ? 1 : 0;
-    throw InputError(fmt::format("invalid JSON at byte {} ({})", byte, reason(error.what())));
+    const std::string_view before = std::string_view(text).substr(0, byte - 1);
+    const std::size_t last = before.find_last_not_of(" \t\r\n");
+    const std::string_view problem = reason(error.what());
+    const bool closes = problem.starts_with("unexpected '}'") || problem.starts_with("unexpected ']'");
+    if (closes && last != std::string_view::npos && before[last] == ',')
+      refuse(place(before.substr(0, last)), "a comma with nothing after it");
+    const std::string_view rest = std::string_view(text).substr(before.size());
+    const bool is_comment = problem == "invalid literal" && (rest.starts_with('/') || rest.starts_with('#'));
+    refuse(place(before), is_comment ? "a comment, which JSON does not have" : problem);
   } catch (const nlohmann::json::out_of_range&) {
     throw InputError("a JSON number beyond 1e308");
   }
@@ -216,14 +240,15 @@ nlohmann::ordered_json parse_columns(std::string_view text,
 }  // namespace
 
 nlohmann::json parse_json(std::string text) {
-  refuse_zero_byte(text);
-  return parse_repaired(std::move(text), [](const std::string& repaired, const Repairs& /*repairs*/) {
-    return nlohmann::json::parse(repaired);
-  });
+  refuse_zero_byte(text, line_and_column_after);
+  return parse_repaired(std::move(text), line_and_column_after,
+                        [](const std::string& repaired, const Repairs& /*repairs*/) {
+                          return nlohmann::json::parse(repaired);
+                        });
 }
 
 ParsedRecord parse_record(std::string_view text, const std::function<bool(std::string_view)>& keeps) {
-  refuse_zero_byte(text);
+  refuse_zero_byte(text, byte_after);
   // It holds every column, and leaves it to the parser below to mend a row or to name its fault.
   constexpr std::size_t kLongestForCursor = 1 << 20;
   try {
@@ -235,9 +260,10 @@ ParsedRecord parse_record(std::string_view text, const std::function<bool(std::s
   try {
     return {RecordBuilder(keeps).parse(text)};
   } catch (const nlohmann::json::exception&) {
-    return parse_repaired(std::string(text), [&](std::string_view repaired, const Repairs& repairs) {
-      return ParsedRecord{RecordBuilder(keeps).parse(repaired), repairs.half_a_character};
-    });
+    return parse_repaired(
+        std::string(text), byte_after, [&](std::string_view repaired, const Repairs& repairs) {
+          return ParsedRecord{RecordBuilder(keeps).parse(repaired), repairs.half_a_character};
+        });
   }
 }
 

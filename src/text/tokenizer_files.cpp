@@ -40,7 +40,7 @@ auto read_and_parse(const fs::path& path, Parse parse) {
   try {
     return parse(std::move(text));
   } catch (const InputError& error) {
-    throw InputError(fmt::format("{}: {}; copy the file again", path.string(), error.what()));
+    throw InputError(fmt::format("{}: {}; correct the file, or copy it again", path.string(), error.what()));
   }
 }
 

@@ -100,6 +100,20 @@ TEST_F(Origin, AConfigGivesAShapeThatKeysMayChange) {
   EXPECT_EQ(read_file(path("out/chat_template.jinja")), "{{ messages[0].content }}");
 }
 
+TEST_F(Origin, ARunSaysWhereItDepartsFromAConfig) {
+  start_from("qwen3");
+  patch_json(path("source/config.json"),
+             R"({"vocab_size": 200, "attention_dropout": 0.1, "num_experts": 8})");
+  fs::rename(path("source/config.json"), path("source/mine.JSON"));
+  const Words words = {"--model.from=source/mine.JSON"};
+  const Outcome outcome = tiny_.train("run", words);
+  EXPECT_THAT(outcome.out,
+              HasSubstr("with 57 rows added to its vocabulary, without its model.attention_dropout = 0.1"));
+  EXPECT_THAT(outcome.err, HasSubstr(R"(warning: source/mine.JSON: "num_experts" has no effect)"));
+  EXPECT_THAT(train("asked", words + Words{"--model.attention_dropout=0.1"}),
+              ::testing::Not(HasSubstr("without its")));
+}
+
 TEST_F(Origin, AddedRowsAreTheMeanOfTheOthersOnAnyLayout) {
   start_from("llama");
   prepare_larger();

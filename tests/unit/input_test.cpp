@@ -187,7 +187,8 @@ TEST(ParameterManual, ListsTheDeclaredKeys) {
   EXPECT_EQ(read_file(kManual), current)
       << "docs/parameters.md is stale; to regenerate it, run this test with LOCKSTEP_UPDATE_DOCS=1";
   EXPECT_THAT(key_help(),
-              AllOf(HasSubstr("optimizer.beta2"), HasSubstr("default: 0.999"), HasSubstr("offload_path")));
+              AllOf(HasSubstr("optimizer.beta2"), HasSubstr("default: 0.999"), HasSubstr("offload_path"),
+                    HasSubstr("default: pre; both for gemma2, gemma3_text")));
 }
 
 TEST(ParameterManual, ItsExampleLoads) {

@@ -21,7 +21,9 @@ namespace {
 namespace fs = std::filesystem;
 using interchange::open_directory;
 using interchange::SavedModel;
+using ::testing::ElementsAre;
 using ::testing::HasSubstr;
+using ::testing::IsEmpty;
 
 auto is_refused_with(const std::string& words) {
   return ::testing::ThrowsMessage<InputError>(HasSubstr(words));
@@ -112,6 +114,14 @@ TEST(Config, FollowsTheKeysThatOverrideOthersInTransformers) {
   EXPECT_NO_THROW(settings_with("qwen2", R"({"sliding_window": 8, "layer_types": null})"));
 }
 
+// `members` end with a comma, and replace those that a small model must have.
+input::ModelShape hand_written(const std::string& type, const std::string& members) {
+  auto config = nlohmann::json::parse(R"({"num_hidden_layers": 8, "hidden_size": 128,
+      "num_attention_heads": 32, "intermediate_size": 9, "vocab_size": 100})");
+  config.update(nlohmann::json::parse(fmt::format(R"({{{} "model_type": "{}"}})", members, type)));
+  return interchange::read_config({config, "config.json"}, type);
+}
+
 // As published files have them, which leave much to transformers' defaults.
 TEST(Config, FillsInWhatTransformersWould) {
   for (
@@ -145,12 +155,91 @@ TEST(Config, FillsInWhatTransformersWould) {
           {"llama", R"("rope_scaling": {"type": "dynamic", "factor": 2},)", "max_positions", "4096"},
           {"llama", R"("rope_scaling": {"type": "yarn", "factor": 9, "mscale": 2, "mscale_all_dim": 2},)",
            "rotary_multiplier", "1"}}) {
-    const auto config = nlohmann::json::parse(
-        fmt::format(R"({{{} "model_type": "{}", "num_hidden_layers": 8, "hidden_size": 128,
-        "num_attention_heads": 32, "intermediate_size": 9, "vocab_size": 100}})",
-                    members, type));
-    EXPECT_EQ(interchange::read_config({config, "config.json"}, type).values.at("model." + key), value)
-        << type << members;
+    EXPECT_EQ(hand_written(type, members).values.at("model." + key), value) << type << members;
+  }
+}
+
+TEST(Config, NamesTheSlipsOfAHandWrittenFile) {
+  for (
+      const auto& [type, members, words] : std::vector<std::array<std::string, 3>>{
+          {"qwen3", R"("rope_thetta": 9,)",
+           R"("rope_thetta" has no effect on a qwen3 model; did you mean "rope_theta"?)"},
+          {"qwen3", R"("rope_theta": 8, "ropeTheta": 9,)", R"(mean "rope_theta"?)"},
+          {"gemma2", R"("tie_word_embedding": false,)", R"(mean "tie_word_embeddings"?)"},
+          {"mistral", R"("sliding_windows": null,)", R"(mean "sliding_window"?)"},
+          {"llama", R"("initialiser_range": 1,)", R"(mean "initializer_range"?)"},
+          {"llama", R"("rope_scaling": {"rope_tpye": "linear", "factor": 2},)",
+           R"("rope_scaling": "rope_tpye")"},
+          {"llama", R"("rope_parameters": {"rope_type": "yarn", "factor": 2, "beta_fats": 9},)",
+           R"(mean "beta_fast"?)"},
+          {"olmo3", R"("rope_parameters": {"ful_attention": {"rope_theta": 9}},)",
+           R"(mean "full_attention"?)"},
+          {"olmo3", R"("rope_parameters": {"sliding_attention": {"rope_teta": 9}},)",
+           R"("sliding_attention": "rope_teta")"},
+          {"gemma3", R"("text_config": {"hiden_size": 8},)", R"("text_config": "hiden_size")"},
+          {"gemma3", "", R"(for text alone, use "gemma3_text")"},
+          {"qwen3", R"("num_attention_heads": 4,)",
+           R"("num_key_value_heads" is missing, so it has transformers' default: model.kv_heads = 32 does not)"},
+          {"qwen3", R"("head_dim": 15,)", R"("head_dim": model.head_size = 15 is odd)"},
+          {"llama", R"("rms_norm_eps": null,)", R"("rms_norm_eps" is null or NaN)"},
+          {"llama", R"("rope_theta": null,)", R"("rope_theta" is null or NaN)"},
+          {"gemma2", R"("query_pre_attn_scalar": null,)", "is null or NaN"}}) {
+    EXPECT_THAT([&] { hand_written(type, members); }, is_refused_with(words));
+  }
+}
+
+// So the list of members that are read can lack none that an export writes.
+TEST(Config, RefusesEachMemberOfAnExportWithALetterAdded) {
+  for (const std::string& name : kRecordedModels) {
+    const input::ModelShape shape = open_directory(recorded_model(name)).shape;
+    const nlohmann::json written = interchange::write_config(shape, Precision::fp32).members;
+    EXPECT_THAT(interchange::read_config({written, name}, name).warnings, IsEmpty());
+    for (const auto& item : written.items()) {
+      if (item.key().ends_with("dtype")) continue;
+      nlohmann::json config = written;
+      config[item.key() + "x"] = "other";
+      EXPECT_THAT(
+          [&] {
+            interchange::read_config({config, name}, name);
+          },
+          is_refused_with('"' + item.key() + "\"?"));
+    }
+  }
+}
+
+TEST(Config, WarnsOfOtherMembersWithoutEffectUnlessTheyAreUsual) {
+  for (const auto& [type, members, words] : std::vector<std::array<std::string, 3>>{
+           {"qwen3", R"("num_experts": 8,)", R"("num_experts" has no effect on a qwen3 model)"},
+           {"qwen3", R"("num_kv_heads": 8,)", R"("num_kv_heads" has no effect)"},
+           {"llama", R"("rms_norm_epsilon": 0.1,)", R"(did you mean "rms_norm_eps"?)"},
+           {"gpt_neox", R"("hidden_dropout_prob": 0, "rotary_pct": 1,)", R"(did you mean "hidden_dropout"?)"},
+           {"mistral", R"("attention_bias": true,)", "attention_bias"},
+           {"llama", R"("rope_scaling": {"factor": 2},)", R"("rope_scaling": "factor" has no effect)"},
+           {"qwen3", R"("rope_scaling": {"type": "yarn", "factor": 4, "attn_factor": 0.9},)",
+            "attn_factor"}}) {
+    EXPECT_THAT(hand_written(type, members).warnings, ElementsAre(HasSubstr(words)));
+  }
+  for (const auto& [type, members] : std::vector<std::array<std::string, 2>>{
+           {"llama", R"("_name_or_path": "a", "pretraining_tp": 1, "is_llama_config": true, "use_cache": true,
+                "transformers.js_config": {}, "unsloth_fixed": true, "eod_token_id": 2, "top_k": 50,)"},
+           {"gemma2", R"("sliding_window_size": 4096, "cache_implementation": "hybrid",)"},
+           {"gemma3_text", R"("_sliding_window_pattern": 6, "attn_logit_softcapping": null,)"},
+           {"qwen2", R"("rope_theta": null, "rope_parameters": {"rope_theta": 9}, "vocab_sizes": 100,)"}}) {
+    EXPECT_THAT(hand_written(type, members).warnings, IsEmpty());
+  }
+}
+
+TEST(Config, GivesTheLineAndColumnOfInvalidJson) {
+  const Scratch scratch;
+  for (const auto& [text, words] : std::vector<std::array<std::string, 2>>{
+           {"{\n  \"a\": 1,\n}\n", "line 2, column 9 (a comma with nothing after it); correct it"},
+           {"{\"a\": NaN,\r\n\"é\": [1, ]}", "line 2, column 8 (a comma with nothing after it); correct it"},
+           {"{\n\"a\": True}", "line 2, column 6 (invalid literal); correct it"},
+           {"// mine\n{}", "line 1, column 1 (a comment, which JSON does not have); correct it"},
+           {"{\n\"a\": 1,", "; correct it, or download or copy it again"}}) {
+    const fs::path file = scratch.write("config.json", text);
+    EXPECT_THAT([&] { interchange::open_config(file); },
+                ::testing::ThrowsMessage<InputError>(::testing::EndsWith(words)));
   }
 }
 
@@ -278,10 +367,16 @@ TEST(Peft, FindsTheBaseAndRefusesVariantsOfLoraByName) {
                                                {"of_the_future", "1", "of_the_future"},
                                                {"r", "2", "adapter_config.json gives it [2, "},
                                                {"r", "0", "from 1 to"},
+                                               {"r", "3.5", "a whole number"},
+                                               {"r", "null", R"("r" is null or NaN)"},
+                                               {"lora_alpha", "null", R"("lora_alpha" is null or NaN)"},
+                                               {"lora_alpha", "NaN", R"("lora_alpha" is null or NaN)"},
+                                               {"lora_alpha", "Infinity", "must be from"},
                                                {"target_modules", R"(["q_proj"])", "leaves out"}}) {
-    patch(fmt::format(R"({{"{}": {}}})", member, value));
+    // Of two members with one name, the later counts.
+    replace_file(copy.path() / "adapter_config.json",
+                 fmt::format(R"({}, "{}": {}}})", config.substr(0, config.rfind('}')), member, value));
     EXPECT_THAT(open, is_refused_with(words));
-    replace_file(copy.path() / "adapter_config.json", config);
   }
 }
 

@@ -93,6 +93,8 @@ TEST(Model, CountsAPublishedShapeAsItsAuthorsDo) {
   EXPECT_THAT(settings.family->describe_shape(settings), HasSubstr("14 heads (2 for keys and values)"));
   EXPECT_EQ(settings.family->describe_layers(settings),
             "RMS norm, rotary positions (theta 1000000), SwiGLU of width 4864, QKV biases, tied output");
+  const model::Settings gemma = job_with({"family=gemma3_text"}).model;
+  EXPECT_THAT(gemma.family->describe_layers(gemma), HasSubstr("a window of 4096 (theta 10000 there)"));
 }
 
 TEST(Model, AFamilyGivesDefaultsAndGoesByTransformersNameToo) {
@@ -130,7 +132,7 @@ TEST(Model, RefusesKeysThatDoNotGoTogether) {
       {{"head_size=100000"}, "use at most 32768"},
       {{"max_positions=8"}, "a.ini:5: model.sequence = 9 is longer than model.max_positions = 8"},
       {{"rotary_theta=5e5"}, "model.rotary_theta = 5e5 has no effect on learned positions"},
-      {{"family=llama", "heads=8"}, "model.head_size = 3 (the default) leaves 3 of a head's 3 elements"},
+      {{"family=llama", "heads=8"}, "model.head_size = 3 (the default) is odd"},
       {{"family=llama", "rotary_share=0.1"}, "model.rotary_share = 0.1 leaves 0"},
       {{"family=llama", "head_size=514"}, "from 2 to 512"},
       {{"family=llama", "rotary_low_frequency=4"}, "is not above model.rotary_low_frequency = 4"},

@@ -248,7 +248,7 @@ TEST_F(TokenizerSteps, ADescriptionIsReadAsTheJsonLibraryReadsIt) {
       EXPECT_THROW(parse_description(changed), InputError) << changed;
     }
     EXPECT_THAT([&] { parse_description(text.substr(0, at)); },
-                ThrowsMessage<InputError>(HasSubstr("invalid JSON at byte")));
+                ThrowsMessage<InputError>(HasSubstr("invalid JSON at line")));
   }
   EXPECT_THAT([&] { parse_description(std::string(100000, '[')); },
               ThrowsMessage<InputError>(HasSubstr("nested")));
