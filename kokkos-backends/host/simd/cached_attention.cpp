@@ -36,13 +36,34 @@ struct Queries {
   Range heads;
 };
 
+// The part of a block of the cache that holds the positions from `first` to `end`, or as many as it has.
+template <class Real>
+struct Blocks {
+  // [head size, positions in whole vectors]
+  Matrix<const Real> keys(Index first, Index end) const {
+    return {at(0, first), attention.shape.head_size, round_up(std::min(end - first, kCacheBlock), kLanes),
+            kCacheBlock};
+  }
+  // [positions, head size]
+  Matrix<const Real> values(Index first, Index end) const {
+    return {at(1, first), std::min(end - first, kCacheBlock), attention.shape.head_size,
+            attention.shape.head_size};
+  }
+  const Real* at(Index side, Index position) const {
+    return &attention.cache.as<Real>()(side, attention.shape.value(slot, kv_head, position));
+  }
+
+  const ops::CachedAttention& attention;
+  Index slot, kv_head;
+};
+
 template <class Real>
 class CachedStrip {
  public:
   CachedStrip(const ops::CachedAttention& attention, const Queries& queries, Buffers buffers)
       : attention_(attention),
         queries_(queries),
-        slot_(attention.slots[queries.tokens.begin]),
+        blocks_{attention, attention.slots[queries.tokens.begin], queries.kv_head},
         rows_(queries.tokens.size() * queries.heads.size()),
         size_(attention.shape.head_size),
         padded_(round_up(size_, kLanes)),
@@ -52,7 +73,8 @@ class CachedStrip {
         cap_(attention.score_scale(), attention.scoring.cap),
         block_(buffers.take(kCacheBlock * padded_)) {}
 
-  void run() {
+  // `following` is the block that the thread will want next, if that is known.
+  void run(Matrix<const Real> following) {
     Range keys{keys_of(0).begin, 0};
     for (Index row = 0; row < rows_; ++row) {
       const Real* const query = head_of(attention_.in.q.as<Real>(), row);
@@ -67,7 +89,7 @@ class CachedStrip {
       score(span);
       cap_.apply(scores_.slice_cols({0, span.size()}));
       for (Index row = 0; row < rows_; ++row) weigh(row, span);
-      mix(span);
+      mix(span, span.end < keys.end ? blocks_.keys(span.end, keys.end) : following);
     }
     for (Index row = 0; row < rows_; ++row) {
       Real* const result = head_of(attention_.out.as<Real>(), row);
@@ -88,26 +110,23 @@ class CachedStrip {
     return &matrix(token_of(row), (queries_.heads.begin + row % queries_.heads.size()) * size_);
   }
 
-  // The block of keys (side 0) or values (side 1) that begins at a position.
-  const Real* cached(Index side, Index position) const {
-    return &attention_.cache.as<Real>()(side, attention_.shape.value(slot_, queries_.kv_head, position));
-  }
-
   // Copies a block into fp32 and into L1, and meanwhile asks for the one that will be wanted next.
-  HWY_INLINE void fetch(const Real* block, Index rows, Index cols, const Real* next) const {
-    const Index stride = round_up(cols, kLanes);
-    for (Index r = 0; r < rows; ++r) {
-      for_each_vector(cols, [&](auto at) HWY_ATTR {
-        prefetch_to_l1(next + r * cols + at.column);
-        store(at.load(block + r * cols), block_ + r * stride + at.column);
-      });
+  HWY_INLINE void fetch(Matrix<const Real> block, Index stride, Matrix<const Real> next) const {
+    constexpr Index kLine = kLineFloats * sizeof(float) / sizeof(Real);
+    float* const to = block_;
+    for (Index r = 0; r < std::max(block.rows, next.rows); ++r) {
+      for (Index c = 0; c < next.cols && r < next.rows; c += kLine) prefetch_to_l1(&next(r, c));
+      if (r >= block.rows) continue;
+      for_each_vector(block.cols,
+                      [&](auto at) HWY_ATTR { store(at.load(block.row(r)), to + r * stride + at.column); });
     }
   }
 
   void score(Range span) const {
     for (Index first = span.begin; first < span.end; first += kCacheBlock) {
       const Index end = std::min(first + kCacheBlock, round_up(span.end, kLanes));
-      fetch(cached(0, first), size_, kCacheBlock, end < span.end ? cached(0, end) : cached(1, span.begin));
+      fetch(blocks_.keys(first, span.end), kCacheBlock,
+            end < span.end ? blocks_.keys(end, span.end) : blocks_.values(span.begin, span.end));
       multiply_tiles(kFloatMultiplier, {.a = q_.data,
                                         .a_stride = q_.stride,
                                         .b = block_,
@@ -145,11 +164,10 @@ class CachedStrip {
     for (Index c = 0; c < size_; c += kLanes) store(load(&out_(row, c)) * fade, &out_(row, c));
   }
 
-  void mix(Range span) const {
+  void mix(Range span, Matrix<const Real> following) const {
     for (Index first = span.begin; first < span.end; first += kCacheBlock) {
       const Index end = std::min(first + kCacheBlock, span.end);
-      const Index next = end % kCacheBlock == 0 ? end : first;
-      fetch(cached(1, first), end - first, size_, cached(next == span.end ? 0 : 1, next));
+      fetch(blocks_.values(first, end), padded_, end < span.end ? blocks_.values(end, span.end) : following);
       multiply_tiles(kFloatMultiplier, {.a = &scores_(0, first - span.begin),
                                         .a_stride = scores_.stride,
                                         .b = block_,
@@ -163,7 +181,7 @@ class CachedStrip {
 
   const ops::CachedAttention& attention_;
   Queries queries_;
-  Index slot_;
+  Blocks<Real> blocks_;
   Index rows_;
   Index size_;
   Index padded_;
@@ -200,7 +218,14 @@ void attend(const ops::CachedAttention& attention, const Workers& workers) {
     const Range heads{kv_head * group + part.begin, kv_head * group + part.end};
     for (Range run{piece.begin, piece.begin}; run.begin < piece.end; run.begin = run.end) {
       while (run.end < piece.end && attention.slots[run.end] == attention.slots[run.begin]) ++run.end;
-      CachedStrip<Real>(attention, {run, kv_head, heads}, Buffers(scratch)).run();
+      // A short sequence has few blocks, so waiting for the first would take much of its time.
+      Matrix<const Real> following;
+      if (run.end < piece.end) {
+        const Index position = attention.positions[run.end];
+        following = Blocks<Real>{attention, attention.slots[run.end], kv_head}.keys(
+            attention.scoring.first_key(position) / kCacheBlock * kCacheBlock, position + 1);
+      }
+      CachedStrip<Real>(attention, {run, kv_head, heads}, Buffers(scratch)).run(following);
     }
   });
 }
