@@ -19,9 +19,22 @@ say() { printf 'job: %s\n' "$*"; }
 
 # train_and_resubmit PROGRAM INPUT RUN_DIR [OPTION...]
 train_and_resubmit() {
-  local program=$1 input=$2 run_dir=$3
-  local tally=$run_dir/attempts-${chain_id:?}
-  shift 3
+  local run_dir=$3 unit=step saved="the newest checkpoint is of step" count_saved=saved_step
+  attempt_and_resubmit "$1" train "$2" "--run.dir=$3" "${@:4}"
+}
+
+# generate_and_resubmit PROGRAM MODEL PROMPTS OUTPUT [OPTION...]
+generate_and_resubmit() {
+  local run_dir unit=row saved="the output ends with row" count_saved=saved_rows
+  run_dir=$(realpath -m -- "$4").progress || return 2
+  attempt_and_resubmit "$1" generate "$2" "--prompts=$3" "--output=$4" "${@:5}"
+}
+
+# attempt_and_resubmit PROGRAM COMMAND ARGUMENT...: the command keeps its status in $run_dir, from which
+# $count_saved tells its step, or its row.
+attempt_and_resubmit() {
+  local program=$1 tally=$run_dir/attempts-${chain_id:?}
+  shift
   if ! command -v -- "$program" >/dev/null; then
     say "cannot run $program from $PWD; set lockstep= at the top of the job script" >&2
     return 2
@@ -31,16 +44,16 @@ train_and_resubmit() {
   # Counted beforehand: when this node fails, it is the scheduler that starts the script again. Only a step that
   # the chain has not reached before starts the count anew, since a damaged checkpoint sets a run back.
   local first_step furthest=-1 attempt=0 progressed=0
-  first_step=$(saved_step "$run_dir")
+  first_step=$("$count_saved" "$run_dir")
   if [[ -f $tally && $(<"$tally") =~ ^([0-9]+)\ ([0-9]+)\ ([01])$ ]]; then
     furthest=${BASH_REMATCH[1]} attempt=${BASH_REMATCH[2]} progressed=${BASH_REMATCH[3]}
   fi
   local is_first=$((furthest < 0))
   if ((first_step > furthest)); then furthest=$first_step attempt=0 progressed=$((!is_first)); fi
   # A permission is for the change that the chain was submitted with, and not for any while it runs.
-  if ((progressed)); then set -- "$@" --run.allow_changes=; fi
+  if ((progressed)) && [[ $1 == train ]]; then set -- "$@" --run.allow_changes=; fi
   if ((++attempt > retries + 1)); then
-    end_chain 1 "the job died $((attempt - 1)) times without getting past step $furthest"
+    end_chain 1 "the job died $((attempt - 1)) times without getting past $unit $furthest"
     return
   fi
   echo "$furthest $attempt $progressed" >"$tally" || return 2
@@ -52,13 +65,13 @@ train_and_resubmit() {
   old_status=$(stamp "$run_dir/status") old_metrics=$(stamp "$run_dir/metrics.csv")
   old_reference=$(stamp "$run_dir/reference.logp")
   rm -f -- "$run_dir/hung"
-  launch_and_wait "$program" train "$input" "--run.dir=$run_dir" "$@" || code=$?
+  launch_and_wait "$program" "$@" || code=$?
 
   # A launcher's exit status means little after a signal, so the status file decides, if this attempt wrote it.
   local status=untouched trained=false last_step
   if [[ $(stamp "$run_dir/status") != "$old_status" ]]; then status=$(<"$run_dir/status"); fi
   if [[ $(stamp "$run_dir/metrics.csv") != "$old_metrics" ]]; then trained=true; fi
-  last_step=$(saved_step "$run_dir")
+  last_step=$("$count_saved" "$run_dir")
   # The checkpoints that were there before the chain do not count.
   if ((is_first && last_step < furthest)); then
     furthest=-1
@@ -70,26 +83,26 @@ train_and_resubmit() {
   if ((code == 2)) && [[ $status != paused ]]; then
     end_chain 2 "the program refused its input; see its message"
   elif [[ $status == finished || $status == stopped ]]; then
-    end_chain 0 "the run is $status at step $last_step"
+    end_chain 0 "the run is $status at $unit $last_step"
   elif [[ $status != paused && $status != running && $status != untouched ]]; then
     end_chain 1 "the run has $status; see the program's message"
   elif was_cancelled; then
-    end_chain 0 "the job was cancelled; the newest checkpoint is of step $last_step"
+    end_chain 0 "the job was cancelled; $saved $last_step"
   elif [[ $status == untouched ]] && ((code == 0)); then
     end_chain 0 "nothing was trained"
   elif [[ $status == paused && $last_step == 0 && $(stamp "$run_dir/reference.logp") != "$old_reference" ]]; then
     rm -f -- "$tally" # progress, although there is no step to show for it
     continue_chain "the run is paused amid the reference's pass over the data"
   elif [[ $status == paused ]] && $trained && ((last_step == first_step)); then
-    end_chain 1 "the run paused without saving anything past step $first_step; see the program's message"
+    end_chain 1 "the run paused without saving anything past $unit $first_step; see the program's message"
   elif ((last_step <= furthest && attempt > retries)); then
-    end_chain 1 "the job died $attempt times without getting past step $furthest"
+    end_chain 1 "the job died $attempt times without getting past $unit $furthest"
   elif [[ $status == paused ]]; then
-    continue_chain "the run is paused at step $last_step"
+    continue_chain "the run is paused at $unit $last_step"
   elif [[ $status == untouched ]]; then
     continue_chain "the launch failed with status $code before the run began"
   else
-    continue_chain "the job died; the newest checkpoint is of step $last_step"
+    continue_chain "the job died; $saved $last_step"
   fi
 }
 
@@ -138,6 +151,9 @@ saved_step() {
   done
   echo "$step"
 }
+
+# The rows that `generate --output` has written.
+saved_rows() { if [[ -f $1/checksums ]]; then wc -l <"$1/checksums"; else echo 0; fi; }
 
 # Changes whenever the file is written or replaced.
 stamp() { stat --format='%i %y' -- "$1" 2>/dev/null; }

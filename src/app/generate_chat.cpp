@@ -17,6 +17,7 @@
 #include "comm/waiting.hpp"
 #include "core/error.hpp"
 #include "infer/chat.hpp"
+#include "infer/reply_line.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -92,10 +93,9 @@ class Messages {
 // Rank 0's side of the chat.
 class Dialogue {
  public:
-  Dialogue(const model::Settings& settings, infer::Prompting prompting, bool as_json, bool is_terminal,
-           const Log& log)
-      : context_(prompting.context),
-        chat_(settings, std::move(prompting)),
+  Dialogue(const infer::Prompting& prompting, bool as_json, bool is_terminal, const Log& log)
+      : prompting_(prompting),
+        chat_(prompting),
         messages_(is_terminal),
         as_json_(as_json),
         is_terminal_(is_terminal),
@@ -124,24 +124,21 @@ class Dialogue {
   }
 
   void answer(infer::Decoder& decoder, bool is_new_decoder) {
+    if (is_new_decoder)
+      batcher_.emplace(decoder, prompting_.tokenizer, rates_, as_json_ ? nullptr : print_result);
     batch::take_interrupt();
-    infer::Listener listener{.interrupts = batch::take_interrupt};
-    if (!as_json_) listener.on_text = print_result;
-    listener.on_reply = [&](const infer::Request& request, const infer::Reply& reply) {
-      print_result((as_json_ ? infer::reply_line(request, reply) : "") + '\n');
-      if (reply.ending == infer::Ending::context)
-        log_.warning("the reply reached the end of the context of {}", counted(context_, "token"));
-      if (reply.ending == infer::Ending::length && is_terminal_)
-        log_.warning("the reply reached its limit of {}, which --tokens raises",
-                     counted(request.tokens, "token"));
-    };
-    const auto [prompt, decode] = chat_.answer(decoder, is_new_decoder, listener);
-    for (const auto& [sum, more] : {std::pair{&rates_.prompt, prompt}, {&rates_.decode, decode}})
-      *sum = {sum->tokens + more.tokens, sum->seconds + more.seconds};
+    const infer::Reply reply = chat_.answer(batcher_.value(), batch::take_interrupt);
+    print_result(as_json_ ? infer::reply_line(prompting_, chat_.request(), reply) : "\n");
+    if (reply.ending == infer::Ending::context)
+      log_.warning("the reply reached the end of the context of {}", counted(context_, "token"));
+    if (reply.ending == infer::Ending::length && is_terminal_)
+      log_.warning("the reply reached its limit of {}, which --tokens raises",
+                   counted(chat_.request().tokens, "token"));
   }
 
  private:
-  Index context_;
+  const infer::Prompting& prompting_;
+  Index context_ = prompting_.context;
   infer::Chat chat_;
   Messages messages_;
   bool as_json_;
@@ -149,6 +146,7 @@ class Dialogue {
   const Log& log_;
   Index turns_ = 0;
   infer::Rates rates_;
+  std::optional<infer::Batcher> batcher_;  // whose cache has the chat so far
 };
 
 // The other ranks sleep while the user thinks.
@@ -163,21 +161,22 @@ Index await_message(const comm::Communicator& ranks, Dialogue& dialogue) {
 
 }  // namespace
 
-void chat(const comm::Communicator& ranks, const GenerateOptions& options, const model::Settings& settings,
-          infer::Prompting prompting, const MakeDecoder& make_decoder, const Log& log) {
+void chat(const GenerateJob& job, infer::Prompting prompting) {
+  const comm::Communicator& ranks = job.ranks;
+  const Replica replica(job, /*teams=*/1, infer::capacity_for_chat(job.model.settings()));
+  prompting.context = replica.capacity().positions;
   const bool is_terminal = ranks.any(ranks.is_root() && batch::reads_terminal(), kAwaitedTurn);
   if (is_terminal) batch::catch_interrupts();
   if (is_terminal && ranks.is_root()) std::fputs("Ctrl-C stops a reply, and Ctrl-D ends the chat.\n", stderr);
-  const Index context = prompting.context;
-  Dialogue dialogue(settings, std::move(prompting), options.json, is_terminal, log);
+  Dialogue dialogue(prompting, job.options.json, is_terminal, job.log);
   std::unique_ptr<infer::Decoder> decoder;
   Index held = 0;
   while (const Index positions = await_message(ranks, dialogue)) {
     const bool grows = positions > held;
     if (grows) {
-      held = std::min(std::max({positions, 2 * held, kFirstPositions}), context);
+      held = std::min(std::max({positions, 2 * held, kFirstPositions}), prompting.context);
       decoder.reset();
-      decoder = make_decoder(held);
+      decoder = replica.make_decoder(held);
     }
     if (ranks.is_root()) {
       dialogue.answer(*decoder, grows);

@@ -32,7 +32,17 @@ struct GenerateOptions {
   std::vector<std::string> stop_texts;
   std::vector<std::int32_t> stop_ids;
   bool ignore_eos = false;
+  std::optional<Index> samples;
+  std::optional<Index> logprobs;
   std::set<std::string> ignored_keys;
+
+  // These go with --prompts.
+  std::set<std::string> kept_keys;
+  std::vector<std::string> columns;
+  std::string encoding;
+  std::optional<std::string> output;
+  std::optional<double> walltime;  // seconds
+  std::optional<Index> tensor_parallel;
 
   bool json = false;
   Index batch = 0;
@@ -46,9 +56,5 @@ std::optional<GenerateOptions> read_generate_options(const Invocation& invocatio
 
 // From the command line, and then from the model's generation settings. Throws InputError.
 infer::Prompting prompting_for(const GenerateOptions& options, const interchange::SavedModel& model);
-
-// Reads the prompts, whose lines may have settings of their own. Throws InputError.
-std::vector<infer::Request> requests_for(const GenerateOptions& options,
-                                         const interchange::SavedModel& model);
 
 }  // namespace lockstep::app

@@ -7,8 +7,9 @@
 #include <string_view>
 #include <system_error>
 
+#include "core/log.hpp"
 #include "core/quantity.hpp"
-#include "infer/batcher.hpp"
+#include "infer/teams.hpp"
 
 namespace lockstep::app {
 
@@ -21,9 +22,19 @@ inline void print_result(std::string_view text) {
 inline void print_rates(const infer::Rates& rates) {
   const auto describe = [](const infer::Rate& rate) -> std::string {
     if (rate.tokens == 0) return "0 tokens";
-    return fmt::format("{} at {:.1f} tokens/s", counted(rate.tokens, "token"), rate.tokens / rate.seconds);
+    return fmt::format("{} at {:.1f} tokens/s", counted(rate.tokens, "token"), rate.per_second());
   };
-  fmt::print(stderr, "Prompt: {}. Decode: {}.\n", describe(rates.prompt), describe(rates.decode));
+  fmt::print(stderr, "Prompt: {}{}. Decode: {}.\n", describe(rates.prompt),
+             rates.reused > 0 ? fmt::format(", and {} from the cache", rates.reused) : "",
+             describe(rates.decode));
+}
+
+inline void print_tally(const infer::Tally& tally, Index context, const Log& log) {
+  if (tally.cut_short > 0) {
+    log.warning("{} reached the end of the model's context of {}", counted(tally.cut_short, "text"),
+                counted(context, "token"));
+  }
+  print_rates(tally.rates);
 }
 
 }  // namespace lockstep::app

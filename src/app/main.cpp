@@ -84,7 +84,11 @@ void run(const comm::Communicator& ranks, const std::vector<std::string>& words,
 }
 
 Product product_of(const Command* command, const std::vector<std::string>& words) {
-  return command == nullptr || only_prints(words) ? Product::text : command->product;
+  if (command == nullptr || only_prints(words)) return Product::text;
+  const auto is_output = [](const std::string& word) {
+    return word == "--output" || word.starts_with("--output=");
+  };
+  return command->run == generate && std::ranges::any_of(words, is_output) ? Product::run : command->product;
 }
 
 // Or else the next file to be opened would take the number, and get the log. Writing to these fails.

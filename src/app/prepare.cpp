@@ -21,7 +21,13 @@ namespace {
 
 prepare::Prepared prepare_with_progress(const prepare::Settings& settings, const comm::Communicator& ranks) {
   ProgressBar bar;
-  return prepare::prepare(settings, ranks, [&](const prepare::Progress& progress) { bar.show(progress); });
+  return prepare::prepare(settings, ranks, [&](const prepare::Progress& progress) {
+    bar.show({0, progress.total_bytes.value_or(0)}, progress.bytes, [&](double seconds) {
+      return fmt::format("{}, {} tokens, {}/s", format_bytes(progress.bytes),
+                         format_count(static_cast<double>(progress.tokens)),
+                         format_bytes(static_cast<Index>(static_cast<double>(progress.bytes) / seconds)));
+    });
+  });
 }
 
 std::string first_few(std::vector<std::string> names) {

@@ -9,7 +9,6 @@
 
 #include "core/quantity.hpp"
 #include "core/stopwatch.hpp"
-#include "prepare/prepare.hpp"
 
 namespace lockstep::app {
 
@@ -24,11 +23,15 @@ class ProgressBar {
     if (terminal_ && drawn_) std::fputs(kEraseLine, stderr);
   }
 
-  void show(const prepare::Progress& progress) {
+  // [########............]  41%  AMOUNTS, 18 s left
+  // `work` is what this process set out to do, counted from the beginning of the whole, and is empty if that
+  // is unknown. `amounts` gets the seconds so far.
+  template <class Amounts>
+  void show(Range work, Index done, const Amounts& amounts) {
     const double seconds = stopwatch_.seconds();
     if (seconds < due_) return;
     due_ = seconds + (terminal_ ? kRedrawSeconds : std::min(seconds, kLongestSilence));
-    const std::string line = describe(progress, seconds);
+    const std::string line = describe(work, done, amounts(seconds), seconds);
     std::fputs((terminal_ ? kEraseLine + line : line + '\n').c_str(), stderr);
     drawn_ = true;
   }
@@ -40,17 +43,13 @@ class ProgressBar {
   static constexpr int kWidth = 20;
   static constexpr const char* kEraseLine = "\r\x1b[K";
 
-  // [########............]  41%  1.20 GiB, 310 M tokens, 95.1 MiB/s, 18 s left
-  static std::string describe(const prepare::Progress& progress, double seconds) {
-    const auto bytes = static_cast<double>(progress.bytes);
-    std::string amounts = fmt::format("{}, {} tokens, {}/s", format_bytes(progress.bytes),
-                                      format_count(static_cast<double>(progress.tokens)),
-                                      format_bytes(static_cast<Index>(bytes / seconds)));
-    if (progress.total_bytes.value_or(0) == 0 || progress.bytes == 0) return amounts;
-    const double share = std::min(1.0, bytes / static_cast<double>(progress.total_bytes.value_or(1)));
-    return fmt::format("[{:.<{}}] {:3}%  {}, {} left", std::string(static_cast<int>(share * kWidth), '#'),
-                       kWidth, static_cast<int>(100 * share), amounts,
-                       format_duration(seconds / share - seconds));
+  static std::string describe(Range work, Index done, const std::string& amounts, double seconds) {
+    if (work.empty() || done == work.begin) return amounts;
+    done = std::min(done, work.end);
+    return fmt::format("[{:.<{}}] {:3}%  {}, {} left", std::string(kWidth * done / work.end, '#'), kWidth,
+                       100 * done / work.end, amounts,
+                       format_duration(seconds * static_cast<double>(work.end - done) /
+                                       static_cast<double>(done - work.begin)));
   }
 
   Stopwatch stopwatch_;

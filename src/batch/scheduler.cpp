@@ -46,7 +46,7 @@ std::optional<Index> number_in_environment(const char* name) {
   return number;
 }
 
-std::optional<double> seconds_left_in_slurm_job(const Log& log) {
+std::optional<double> seconds_left_in_slurm_job(const Log& log, std::string_view walltime_name) {
   const std::optional<Index> end = number_in_environment("SLURM_JOB_END_TIME");  // from Slurm 23.02
   if (end > 0) return std::difftime(*end, std::time(nullptr));
 
@@ -55,8 +55,8 @@ std::optional<double> seconds_left_in_slurm_job(const Log& log) {
   const std::string answer = time_left_by_squeue(*job);
   if (const std::optional<Index> left = parse_slurm_duration(answer)) return static_cast<double>(*left);
   if (answer != "UNLIMITED") {
-    log.warning("squeue does not tell when job {} ends; set run.walltime, so that the run pauses in time",
-                *job);
+    log.warning("squeue does not tell when job {} ends; set {}, so that the run pauses in time", *job,
+                walltime_name);
   }
   return std::nullopt;
 }

@@ -40,9 +40,9 @@ StopRules::StopRules(const comm::Communicator& ranks, StopLimits limits, const L
       end_ = end;
       source = name;
     };
-    consider(limits_.walltime, "run.walltime");
+    consider(limits_.walltime, limits_.walltime_name);
     consider(number_in_environment("LOCKSTEP_TIME_LIMIT"), "the job script");
-    if (const auto left = seconds_left_in_slurm_job(end_ ? Log(false) : log))
+    if (const auto left = seconds_left_in_slurm_job(end_ ? Log(false) : log, limits_.walltime_name))
       consider(kProcessAge.seconds() + *left, "Slurm");
     if (end_) {
       log.line("The job ends in {}, says {}; the run will pause before that.",

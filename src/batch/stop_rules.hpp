@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "batch/signals.hpp"
@@ -18,6 +19,7 @@ struct StopLimits {
   std::optional<Index> stop_after;
   std::optional<Index> stop_every;
   std::optional<double> save_interval;  // seconds; 0: never; if absent, it follows the time that a save takes
+  std::string_view walltime_name = "run.walltime";
 };
 
 struct Stop {

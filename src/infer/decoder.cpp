@@ -46,7 +46,7 @@ Decoder::Buffers::Buffers(const model::Model& model, const Capacity& capacity, M
 }
 
 Index Decoder::bytes(const model::Model& model, const Capacity& capacity) {
-  return cache_bytes(model, capacity) + shared_bytes(model, capacity) + logit_bytes(capacity);
+  return cache_bytes(model, capacity) + shared_bytes(model, capacity);
 }
 
 Index Decoder::shared_bytes(const model::Model& model, const Capacity& capacity) {
@@ -64,7 +64,7 @@ Decoder::Decoder(const model::Model& model, const ops::Kernels& kernels, std::sp
       own_buffers_("infer::decoder", team == nullptr ? shared_bytes(model, capacity) : 0),
       buffers_(model, capacity, team == nullptr ? own_buffers_.memory() : team->shared),
       indices_(kIndices * capacity.tokens),
-      logits_(capacity.slots * capacity.vocabulary) {
+      logits_(kernels.target() == ops::Target::cpu ? 0 : capacity.slots * capacity.vocabulary) {
   Range place;
   for (const auto& unit : model.units) {
     place = {place.end, place.end + cache_bytes(*unit, capacity)};
@@ -72,7 +72,8 @@ Decoder::Decoder(const model::Model& model, const ops::Kernels& kernels, std::sp
   }
 }
 
-std::span<float> Decoder::run(std::span<const Token> tokens, Index wanted) {
+std::span<float> Decoder::run(std::span<const Token> tokens, Index wanted,
+                              std::span<const model::PrefixCopy> copies) {
   const Index count = std::ssize(tokens);
   for (Index t = 0; t < count; ++t) {
     indices_[t] = tokens[t].id;
@@ -80,12 +81,14 @@ std::span<float> Decoder::run(std::span<const Token> tokens, Index wanted) {
     indices_[2 * count + t] = tokens[t].position;
     indices_[3 * count + t] = tokens[t].length;
   }
-  Order order{count, wanted};
+  copies_.assign(copies.begin(), copies.end());
+  Order order{count, wanted, std::ssize(copies)};
   broadcast(order);
   run_units(order);
-  const Index size = wanted * capacity_.vocabulary;
-  ops::copy_to_host(vector_of<float>(buffers_.logits).slice({0, size}), logits_.data());
-  return std::span(logits_).first(size);
+  const auto logits = vector_of<float>(buffers_.logits).slice({0, wanted * capacity_.vocabulary});
+  if (logits_.empty()) return {logits.data, logits.data + logits.size};
+  ops::copy_to_host(logits, logits_.data());
+  return std::span(logits_).first(logits.size);
 }
 
 void Decoder::follow() {
@@ -104,6 +107,8 @@ void Decoder::broadcast(Order& order) {
   team_->ranks.broadcast(std::as_writable_bytes(std::span(&order, 1)), 0, kAwaited);
   team_->ranks.broadcast(std::as_writable_bytes(std::span(indices_).first(kIndices * order.tokens)), 0,
                          kAwaited);
+  copies_.resize(order.copies);
+  team_->ranks.broadcast(std::as_writable_bytes(std::span(copies_)), 0, kAwaited);
 }
 
 void Decoder::run_units(const Order& order) {
@@ -117,7 +122,8 @@ void Decoder::run_units(const Order& order) {
       .slots = part(1),
       .slot_count = capacity_.slots,
       .capacity = cached_positions(capacity_),
-      .logits = dense_tensor(buffers_.logits.data, Precision::fp32, order.wanted, capacity_.vocabulary)};
+      .logits = dense_tensor(buffers_.logits.data, Precision::fp32, order.wanted, capacity_.vocabulary),
+      .copies = copies_};
   for (Index unit = 0; unit < std::ssize(model_.units); ++unit) {
     decoding.cache = caches_[unit];
     model_.units[unit]->forward({.kernels = kernels_,

@@ -15,8 +15,12 @@ struct Capacity {
   Index slots;       // sequences at once
   Index positions;   // of each sequence
   Index vocabulary;  // logits of a token
-  // Unless it is 0, all keys of a sequence change once it has more tokens than this, as under LongRoPE.
+  Index window = 0;  // of any layer; its cache holds one pass's tokens more
+  // Unless it is 0, a sequence of more tokens than this rotates its keys otherwise. Under LongRoPE all of
+  // them then change, once. Under the dynamic scaling each keeps the rotation of the length at which it was
+  // made.
   Index longest_short = 0;
+  bool is_dynamic = false;
 };
 
 struct Token {
@@ -49,8 +53,9 @@ class Decoder {
 
   // Every earlier position of a token's slot must have been in this pass or in one before, and with a window
   // recently. Returns the logits of the last `wanted` tokens, which are at most one for each slot: [wanted,
-  // vocabulary], valid until the next call.
-  std::span<float> run(std::span<const Token> tokens, Index wanted);
+  // vocabulary], valid until the next call. The `copies`, at most one for each slot, come first.
+  std::span<float> run(std::span<const Token> tokens, Index wanted,
+                       std::span<const model::PrefixCopy> copies = {});
 
   // A team's other ranks take their part in each of the leader's runs, until it dismisses them.
   void follow();
@@ -61,6 +66,7 @@ class Decoder {
   struct Order {
     Index tokens = 0;
     Index wanted = 0;
+    Index copies = 0;
   };
 
   struct Buffers {
@@ -75,7 +81,7 @@ class Decoder {
     Buffers(const model::Model& model, const Capacity& capacity, Memory memory);
   };
 
-  // From the leader to the others, with `indices_`.
+  // From the leader to the others, with `indices_` and `copies_`.
   void broadcast(Order& order);
   void run_units(const Order& order);
 
@@ -89,7 +95,8 @@ class Decoder {
   std::vector<Memory> caches_;   // for each unit
   Buffers buffers_;
   std::vector<std::int32_t> indices_;
-  std::vector<float> logits_;
+  std::vector<model::PrefixCopy> copies_;
+  std::vector<float> logits_;  // the host's copy of a GPU's
 };
 
 }  // namespace lockstep::infer

@@ -18,22 +18,25 @@ constexpr Index kTokensPerPass = 512;
 
 }  // namespace
 
-Capacity capacity_for(const model::Settings& settings, std::span<const Request> requests, Index batch) {
-  Capacity capacity{.slots = std::min(batch, std::ssize(requests)), .vocabulary = settings.vocabulary};
-  for (const Request& request : requests) {
-    capacity.positions = std::max(capacity.positions, request.positions(settings.max_positions));
-    capacity.tokens = std::min(capacity.tokens + std::ssize(request.prompt), kTokensPerPass);
-  }
-  capacity.tokens = std::max(capacity.tokens, capacity.slots);
-  if (settings.rotary_scaling == model::RotaryScaling::longrope)
-    capacity.longest_short = settings.rotary_original_positions;
-  return capacity;
+void Demand::add(const Request& request, Index samples, Index context) {
+  requests += samples;
+  prompt_tokens += std::ssize(request.prompt);
+  positions = std::max(positions, request.positions(context));
+}
+
+Capacity capacity_for(const model::Settings& settings, const Demand& demand, Index batch) {
+  const Index slots = std::clamp<Index>(demand.requests, 1, batch);
+  return {.tokens = std::max(std::min(demand.prompt_tokens, kTokensPerPass), slots),
+          .slots = slots,
+          .positions = demand.positions,
+          .vocabulary = settings.vocabulary,
+          .window = settings.window,
+          .longest_short = settings.rotates_by_length() ? settings.rotary_original_positions : 0,
+          .is_dynamic = settings.rotary_scaling == model::RotaryScaling::dynamic};
 }
 
 Capacity capacity_for_chat(const model::Settings& settings) {
-  const Request longest{.prompt = std::vector<std::int32_t>(std::min(settings.max_positions, kTokensPerPass)),
-                        .tokens = settings.max_positions};
-  return capacity_for(settings, std::span(&longest, 1), /*batch=*/1);
+  return capacity_for(settings, {1, settings.max_positions, settings.max_positions}, /*batch=*/1);
 }
 
 Index most_ranks(const model::Settings& settings) {

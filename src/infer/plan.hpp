@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <span>
 
 #include "comm/mesh.hpp"
 #include "infer/decoder.hpp"
@@ -18,8 +17,17 @@ struct Plan {
   Index bytes;  // with the weights
 };
 
+// What some requests ask of a decoder.
+struct Demand {
+  Index requests = 0;
+  Index prompt_tokens = 0;  // of all
+  Index positions = 1;      // of the longest
+
+  void add(const Request& request, Index samples, Index context);
+};
+
 // For up to `batch` of the requests at once.
-Capacity capacity_for(const model::Settings& settings, std::span<const Request> requests, Index batch);
+Capacity capacity_for(const model::Settings& settings, const Demand& demand, Index batch);
 
 // For a chat, which may come to fill the context.
 Capacity capacity_for_chat(const model::Settings& settings);

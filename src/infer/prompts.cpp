@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <filesystem>
 #include <limits>
 
 #include "core/error.hpp"
 #include "core/quantity.hpp"
+#include "infer/reply_line.hpp"
 #include "records/messages.hpp"
 #include "text/json.hpp"
 #include "text/reader.hpp"
@@ -20,23 +20,28 @@ namespace {
 
 using json = nlohmann::ordered_json;  // NOLINT(readability-identifier-naming): the library's spelling
 
-constexpr Index kLargestFile = Index{1} << 30;  // bytes: all its prompts are held at once
 constexpr Index kLongestStop = 1024;
 constexpr Index kMostTokens = std::numeric_limits<std::int32_t>::max();
 
-constexpr std::string_view kExample = R"(write each line as {"prompt": "..."})";
+// In a file it spoils only its own row.
+class TooLong : public InputError {
+ public:
+  TooLong(const std::string& message, Index count) : InputError(message), tokens(count) {}
+
+  Index tokens;
+};
 
 void check_size(std::string_view prompt) {
-  if (std::ssize(prompt) > kLongestPrompt) {
-    throw InputError(fmt::format("the prompt is longer than {}; shorten it", format_bytes(kLongestPrompt)));
-  }
+  if (std::ssize(prompt) > kLongestPrompt)
+    throw TooLong(fmt::format("the prompt is longer than {}; shorten it", format_bytes(kLongestPrompt)), 0);
 }
 
 Request with_prompt(const Prompting& prompting, std::vector<std::int32_t> ids) {
   if (ids.empty()) throw InputError("the prompt has no tokens; give some text to continue");
   if (std::ssize(ids) > prompting.context) {
-    throw InputError(fmt::format("the prompt has {} tokens, more than the model's context of {}; shorten it",
-                                 ids.size(), prompting.context));
+    throw TooLong(fmt::format("the prompt has {} tokens, more than the model's context of {}; shorten it",
+                              ids.size(), prompting.context),
+                  std::ssize(ids));
   }
   if (const std::int32_t id = std::ranges::max(ids); id >= prompting.vocabulary) {
     throw InputError(
@@ -51,9 +56,11 @@ Request with_prompt(const Prompting& prompting, std::vector<std::int32_t> ids) {
 
 void check_room(const Prompting& prompting, const Request& request) {
   if (request.tokens > 0) return;
-  throw InputError(fmt::format(
-      R"(the prompt has {} tokens, and the model's generation settings have "max_length" = {}; give --tokens)",
-      request.prompt.size(), prompting.max_length));
+  throw TooLong(
+      fmt::format(
+          R"(the prompt has {} tokens, and the model's generation settings have "max_length" = {}; give --tokens)",
+          request.prompt.size(), prompting.max_length),
+      std::ssize(request.prompt));
 }
 
 std::vector<std::int32_t> ids_of(const Prompting& prompting, text::Conversation conversation) {
@@ -73,52 +80,110 @@ Request request_for_text(const Prompting& prompting, std::string_view prompt) {
 
 std::string shown(const json& value) { return text::excerpt(value, /*longest=*/40); }
 
-// An object's members, each taken once, so that the rest is known.
+// For an error that names some keys, and the option that takes them.
+struct KeyList {
+  void add(const std::string& key) {
+    const std::string quoted = shown(key);
+    if (keys.size() < 20) keys.push_back(quoted.substr(1, quoted.size() - 2));
+  }
+  std::string in_quotes() const { return fmt::format(R"("{}")", fmt::join(keys, R"(", ")")); }
+  std::string as_option() const { return fmt::format("{}", fmt::join(keys, ",")); }
+
+  std::vector<std::string> keys;
+};
+
+// A record's members, each taken once, so that the rest is known.
 class Members {
  public:
-  Members(json object, const std::set<std::string>& ignored) : rest_(std::move(object)) {
-    for (const std::string& key : ignored) rest_.erase(key);
-  }
-
-  bool has(const char* key) const { return rest_.contains(key) && !rest_[key].is_null(); }
+  Members(const json& record, const Prompting& prompting) : prompting_(prompting), record_(record) {}
 
   // Null if absent, as tables that are saved as JSON write it.
-  json take(const char* key) {
-    json value = std::move(rest_[key]);
-    rest_.erase(key);
-    return value;
+  json take(const std::string& key) {
+    const std::string& column = *taken_.insert(column_for(key)).first;
+    return is_given(column) ? record_[column] : json();
+  }
+  bool has(const std::string& key) const { return is_given(column_for(key)); }
+
+  // From the column that --columns names, if the record has that.
+  json take(records::Field field) {
+    for (const auto& item : record_.items()) {
+      if (is_given(item.key()) &&
+          prompting_.columns.match(field, item.key()) == records::Columns::Match::mapped)
+        return take(item.key());
+    }
+    return take(prompting_.columns.name_of(field));
+  }
+
+  // A cell of CSV may spell a number or a list.
+  json take_spelt(const std::string& key, json::value_t kind) {
+    json value = take(key);
+    if (!prompting_.has_only_strings || !value.is_string()) return value;
+    json spelt = json::parse(value.get_ref<const std::string&>(), nullptr, /*allow_exceptions=*/false);
+    return (kind == json::value_t::array ? spelt.is_array() : spelt.is_number()) ? spelt : value;
   }
 
   template <class Number>
   void take_number(const char* key, Number& number) {
-    const json value = take(key);
+    const json value = take_spelt(key, json::value_t::number_float);
     if (value.is_null()) return;
     constexpr bool kWhole = std::is_integral_v<Number>;
     const double real = value.is_number() ? value.get<double>() : -1;
     const bool whole = value.is_number_unsigned() || (real == std::floor(real) && real < 0x1p53);
     if (real < 0 || (kWhole && (!whole || real > static_cast<double>(std::numeric_limits<Number>::max())))) {
-      throw InputError(fmt::format(R"("{}" is {}; make it a {}number that is not negative{})", key,
-                                   shown(value), kWhole ? "whole " : "",
-                                   value.is_string() ? ", without quotes" : ""));
+      throw InputError(
+          fmt::format(R"("{}" is {}; make it a {}number that is not negative{})", key, shown(value),
+                      kWhole ? "whole " : "",
+                      value.is_string() && !prompting_.has_only_strings ? ", without quotes" : ""));
     }
     number = value.get<Number>();
   }
 
-  // A key such as max_tokens or system was meant to change the reply.
-  void refuse_rest(std::string_view owner, std::string_view known) const {
-    std::vector<std::string> keys;
-    for (const auto& item : rest_.items()) {
-      const std::string quoted = shown(item.key());
-      if (!item.value().is_null() && keys.size() < 20) keys.push_back(quoted.substr(1, quoted.size() - 2));
+  // Prompt::columns: the id, and then what was not taken or is to be kept.
+  std::string pass_on() {
+    const json id = take("id");
+    std::string columns = id.is_null() ? "" : fmt::format(R"("id": {}, )", id.dump());
+    KeyList unread;
+    for (const auto& item : record_.items()) {
+      const std::string& key = item.key();
+      if (!prompting_.kept.contains(key) || key == column_for("id")) {
+        if (taken_.contains(key) || is_ignored(key)) continue;
+        if (prompting_.seems_a_setting(key)) {
+          if (is_given(key)) unread.add(key);
+          continue;
+        }
+      }
+      std::string name = key;
+      while (is_field_of_reply(name) || (name != key && record_.contains(name))) name.insert(0, "input_");
+      columns += fmt::format("{}: {}, ", json(name).dump(), item.value().dump());
     }
-    if (keys.empty()) return;
+    if (unread.keys.empty()) return columns;
     throw InputError(
-        fmt::format(R"({} has "{}", which generate does not read; use {}, or add --ignore-key {})", owner,
-                    fmt::join(keys, R"(", ")"), known, fmt::join(keys, ",")));
+        fmt::format("it has {0}, which generate does not read; use tokens, temperature, top_k, top_p, "
+                    "repetition_penalty, seed or stop, copy it to the output with --keep-key {1}, or add "
+                    "--ignore-key {1}",
+                    unread.in_quotes(), unread.as_option()));
   }
 
  private:
-  json rest_;
+  bool is_ignored(const std::string& key) const {
+    return prompting_.ignored.contains(key) || prompting_.columns.is_left_out(key);
+  }
+  bool is_given(const std::string& column) const {
+    if (is_ignored(column) || !record_.contains(column)) return false;
+    return prompting_.has_only_strings ? !records::is_blank(record_[column]) : !record_[column].is_null();
+  }
+  // A spreadsheet's header may be in any letter case.
+  std::string column_for(const std::string& key) const {
+    if (record_.contains(key)) return key;
+    for (const auto& item : record_.items()) {
+      if (records::is_same_name(item.key(), key)) return item.key();
+    }
+    return key;
+  }
+
+  const Prompting& prompting_;
+  const json& record_;
+  std::set<std::string> taken_;
 };
 
 const std::string& string_in(const json& value, std::string_view key) {
@@ -127,25 +192,32 @@ const std::string& string_in(const json& value, std::string_view key) {
 }
 
 // As `prepare` reads them.
-text::Conversation conversation_in(json messages, Members& line, const std::set<std::string>& ignored) {
+text::Conversation conversation_in(const Prompting& prompting, json messages, Members& line) {
+  constexpr std::string_view kExample = R"([{"role": "user", "content": "..."}, ...])";
+  const std::string owner = "messages";
+  const records::Fields::Cell cell{owner, messages};
+  if (messages.is_string()) cell.structure(kExample);
   if (!messages.is_array() || messages.empty()) {
-    throw InputError(fmt::format(
-        R"("messages" is {}; write it as [{{"role": "user", "content": "..."}}, ...])", shown(messages)));
+    throw InputError(fmt::format(R"("messages" is {}; write it as {})", shown(messages), kExample));
   }
   for (json& message : messages) {
     if (!message.is_object()) continue;
-    for (const std::string& key : ignored) message.erase(key);
+    for (const std::string& key : prompting.ignored) message.erase(key);
   }
-  const records::Columns columns;
+  const records::Columns& columns = prompting.columns;
   records::ColumnUse use;
   records::ConversationBuilder builder(columns, use);
-  const std::string owner = "messages";
-  builder.add_messages({owner, messages}, /*are_learned=*/false);
-  json unused = json::object();
+  builder.add_messages(cell, /*are_learned=*/false);
+  KeyList unread;
   for (const auto& [key, is_used] : use) {
-    if (!is_used) unused[key.substr(owner.size() + 1)] = true;
+    if (!is_used) unread.add(key.substr(owner.size() + 1));
   }
-  Members(std::move(unused), {}).refuse_rest("a message", "role, content, reasoning_content or tool_calls");
+  if (!unread.keys.empty()) {
+    throw InputError(
+        fmt::format("a message has {}, which generate does not read; use role, content, "
+                    "reasoning_content or tool_calls, or add --ignore-key {}",
+                    unread.in_quotes(), unread.as_option()));
+  }
 
   json variables = json::object();
   for (const char* key : {"tools", "documents", "chat_template_kwargs"}) variables[key] = line.take(key);
@@ -157,18 +229,23 @@ text::Conversation conversation_in(json messages, Members& line, const std::set<
 }
 
 Request request_in(const Prompting& prompting, Members& line) {
-  const json prompt = line.take("prompt");
-  const json messages = line.take("messages");
+  const json prompt = line.take(records::Field::prompt);
+  json messages = line.take(records::Field::messages);
   if (prompt.is_null() == messages.is_null()) {
-    throw InputError(fmt::format(R"(it has {} "prompt" {} "messages"; {})",
+    throw InputError(fmt::format(R"(it has {} "prompt" {} "messages"; {}{})",
                                  prompt.is_null() ? "neither" : "both", prompt.is_null() ? "nor" : "and",
-                                 kExample));
+                                 kExampleOfPrompt,
+                                 prompt.is_null() ? ", or give --columns prompt=COLUMN" : ""));
   }
   Request request =
       prompt.is_null()
-          ? with_prompt(prompting, ids_of(prompting, conversation_in(messages, line, prompting.ignored)))
+          ? with_prompt(prompting, ids_of(prompting, conversation_in(prompting, std::move(messages), line)))
           : request_for_text(prompting, string_in(prompt, "prompt"));
   if (!line.has("tokens")) check_room(prompting, request);
+  return request;
+}
+
+void take_settings(const Prompting& prompting, Members& line, Request& request) {
   line.take_number("tokens", request.tokens);
   if (line.has("top_k") || line.has("top_p")) request.sampling.temperature = prompting.sampling_temperature;
   line.take_number("temperature", request.sampling.temperature);
@@ -177,11 +254,9 @@ Request request_in(const Prompting& prompting, Members& line) {
   line.take_number("repetition_penalty", request.repetition_penalty);
   line.take_number("seed", request.sampling.seed);
   // Null has no items, and a string is its own only one.
-  for (const json& stop : line.take("stop")) request.stop_texts.push_back(string_in(stop, "stop"));
-  if (const json label = line.take("id"); !label.is_null()) request.label = label.dump();
-  line.refuse_rest("it", "id, tokens, temperature, top_k, top_p, repetition_penalty, seed or stop");
+  for (const json& stop : line.take_spelt("stop", json::value_t::array))
+    request.stop_texts.push_back(string_in(stop, "stop"));
   check_settings(request);
-  return request;
 }
 
 json object_in(const std::string& line) {
@@ -189,9 +264,10 @@ json object_in(const std::string& line) {
   try {
     record = text::parse_record(line).value;
   } catch (const InputError& error) {
-    throw InputError(fmt::format("{}; {}", error.what(), kExample));
+    throw InputError(fmt::format("{}; {}", error.what(), kExampleOfPrompt));
   }
-  if (!record.is_object()) throw InputError(fmt::format("it is a JSON {}; {}", record.type_name(), kExample));
+  if (!record.is_object())
+    throw InputError(fmt::format("it is a JSON {}; {}", record.type_name(), kExampleOfPrompt));
   return record;
 }
 
@@ -244,39 +320,19 @@ Request request_for(const Prompting& prompting, std::vector<std::int32_t> ids) {
   return request;
 }
 
-std::vector<Request> read_requests(const Prompting& prompting, const std::string& path) {
-  const auto check_file_size = [&](Index bytes) {
-    if (bytes <= kLargestFile) return;
-    throw InputError(fmt::format("{} has more than {} of prompts; divide it, as with `split -C 1G`", path,
-                                 format_bytes(kLargestFile)));
-  };
-  std::error_code is_a_pipe;
-  if (const auto stored = std::filesystem::file_size(path, is_a_pipe); !is_a_pipe)
-    check_file_size(static_cast<Index>(stored));
-
-  text::Reader reader(path);
-  Index bytes = 0;
-  std::vector<Request> requests;
-  for (std::string line; reader.next_line(line);) {
-    check_file_size(bytes += std::ssize(line));
-    if (line.find_first_not_of(" \t") == std::string::npos) continue;
-    try {
-      Members members(object_in(line), prompting.ignored);
-      requests.push_back(request_in(prompting, members));
-    } catch (const InputError& error) {
-      throw InputError(fmt::format("{}:{}: {}", path, reader.line_number(), error.what()));
-    }
+Prompt parse_prompt(const Prompting& prompting, const std::string& record) {
+  const json object = object_in(record);
+  Members line(object, prompting);
+  Prompt prompt;
+  try {
+    prompt.request = request_in(prompting, line);
+    prompt.tokens = std::ssize(prompt.request.prompt);
+  } catch (const TooLong& error) {
+    prompt = {.request = prompting.defaults, .error = error.what(), .tokens = error.tokens};
   }
-  if (requests.empty()) throw InputError(fmt::format("{} has no prompts; {}", path, kExample));
-  return requests;
-}
-
-std::string reply_line(const Request& request, const Reply& reply) {
-  constexpr std::array kEndings = {"stop", "length", "context", "interrupted"};
-  return fmt::format(R"({{{}"text": {}, "ending": "{}", "prompt_tokens": {}, "ids": [{}]}})",
-                     request.label.empty() ? "" : fmt::format(R"("id": {}, )", request.label),
-                     json(reply.text).dump(), kEndings[static_cast<int>(reply.ending)], request.prompt.size(),
-                     fmt::join(reply.ids, ", "));
+  take_settings(prompting, line, prompt.request);
+  prompt.columns = line.pass_on();
+  return prompt;
 }
 
 }  // namespace lockstep::infer

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,21 +23,20 @@ struct Request {
   std::vector<std::string> stop_texts;      // none empty
   // transformers' stop_strings: they may begin in the prompt, and the token that completes one is shown.
   std::vector<std::string> last_texts;
-  std::string label;  // the user's name for it, as JSON; may be empty
-  // For a lone request: the prompt's first ids that the decoder has from the one before. Never the last.
-  Index cached = 0;
+  Index sample = 0;               // which of the prompt's
+  std::optional<Index> logprobs;  // the reply has them, with this many of the likeliest in each place
 
   // That it can take in a cache. The last token never goes through the model.
   Index positions(Index context) const { return std::min(std::ssize(prompt) + tokens - 1, context); }
 };
 
-enum class Ending { stop, length, context, interrupted };
+enum class Ending { stop, length, context, interrupted, error };
 
 struct Reply {
   std::vector<std::int32_t> ids;  // with those that stopped it
   std::string text;               // without them
   Ending ending{};
-  Index cached = 0;  // of the prompt's ids and these, those that have gone through the model
+  std::vector<Logprobs> logprobs;  // for each id, if they were asked for
 };
 
 }  // namespace lockstep::infer

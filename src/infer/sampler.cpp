@@ -2,8 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
+#include <cstring>
+#include <functional>
 #include <limits>
+#include <numbers>
+#include <numeric>
 #include <stdexcept>
 #include <utility>
 
@@ -14,60 +19,117 @@ constexpr Index kTopHCandidates = 100;
 
 // An id this much less likely than the likeliest, in powers of e, is not worth its exponential: a million of
 // them would be drawn once in 10^7 tokens.
-constexpr float kNegligible = -30;
+constexpr double kNegligible = 30;
 
 constexpr auto kLikelier = [](const auto& a, const auto& b) {
   return a.weight != b.weight ? a.weight > b.weight : a.id < b.id;
 };
 
-// Passes over NaNs. The maxima side by side become vector instructions.
-float largest_of(std::span<const float> values) {
-  constexpr std::size_t kWays = 16;
-  std::array<float, kWays> largest{};
-  largest.fill(kNever);
-  for (; values.size() >= kWays; values = values.subspan(kWays)) {
-    for (std::size_t way = 0; way < kWays; ++way) largest[way] = std::max(largest[way], values[way]);
+constexpr Index kChunk = 256;
+
+// The vectors that every processor has. A compiler left to itself makes slow code of these loops.
+using Floats [[gnu::vector_size(16)]] = float;
+using Words [[gnu::vector_size(16)]] = std::uint32_t;
+constexpr Index kLanes = 4;
+
+Floats load(const float* from) { return Floats{from[0], from[1], from[2], from[3]}; }
+
+// Passes over a NaN in `b`.
+constexpr auto kLarger = [](auto a, auto b) { return a < b ? b : a; };
+
+// Calls work(number, kChunk logits). The last chunk is filled with ids that never come.
+template <class Work>
+void for_each_chunk(std::span<const float> logits, const Work& work) {
+  const Index whole = std::ssize(logits) / kChunk;
+  for (Index chunk = 0; chunk < whole; ++chunk) work(chunk, &logits[chunk * kChunk]);
+  if (std::ssize(logits) == whole * kChunk) return;
+  std::array<float, kChunk> last{};
+  std::fill(std::ranges::copy(logits.subspan(whole * kChunk), last.begin()).out, last.end(), kNever);
+  work(whole, last.data());
+}
+
+template <class Join>
+float reduce_chunk(const float* values, float none, const Join& join) {
+  Floats a = Floats{} + none, b = a, c = a, d = a;
+  for (const float* at = values; at < values + kChunk; at += 4 * kLanes) {
+    a = join(a, load(at));
+    b = join(b, load(at + kLanes));
+    c = join(c, load(at + 2 * kLanes));
+    d = join(d, load(at + 3 * kLanes));
   }
-  for (const float value : values) largest[0] = std::max(largest[0], value);
-  return std::ranges::max(largest);
+  const Floats all = join(join(a, b), join(c, d));
+  return join(join(all[0], all[1]), join(all[2], all[3]));
+}
+
+// 2^x for x <= 0, to 3e-7 of its value. It is 0 from -127 down, and for a NaN.
+Floats power_of_two(Floats x) {
+  x = kLarger(Floats{} - 127, x);
+  // Adding 1.5 * 2^23 rounds to an integer, which lands in the low bits beside the exponent's bias.
+  constexpr float kShifter = 0x1.8p23F + 127;
+  const Floats shifted = x + kShifter;
+  const Floats f = x - (shifted - kShifter);
+  Floats power = (0.00132647273F * f + 0.00967151299F) * f + 0.0555073358F;
+  power = ((power * f + 0.240222424F) * f + 0.693147004F) * f + 1;
+  return power * std::bit_cast<Floats>(std::bit_cast<Words>(shifted) << 23);
+}
+
+bool cuts_nothing(const Sampling& sampling) {
+  return sampling.top_p == 1 && sampling.min_p == 0 && sampling.typical_p == 1 &&
+         sampling.epsilon_cutoff == 0 && sampling.eta_cutoff == 0;
 }
 
 }  // namespace
 
-RandomKey key_of_prompt(std::uint64_t seed, std::span<const std::int32_t> prompt) {
+RandomKey key_of_prompt(std::uint64_t seed, std::span<const std::int32_t> prompt, Index sample) {
   RandomKey key = RandomKey(seed).at("generate");
   for (const std::int32_t id : prompt) key = key.at(id);
-  return key;
+  return sample == 0 ? key : key.at("sample").at(sample);
 }
 
-Sampler::Sampler(Index vocabulary, std::vector<std::int32_t> banned) : banned_(std::move(banned)) {
-  candidates_.reserve(vocabulary);
-}
+Sampler::Sampler(Index vocabulary, std::vector<std::int32_t> banned)
+    : banned_(std::move(banned)),
+      maxima_(ceil_div(vocabulary, kChunk)),
+      sums_(maxima_.size()),
+      weights_(round_up(vocabulary, kChunk)) {}
 
 std::int32_t Sampler::pick(std::span<float> logits, const Sampling& sampling, RandomKey draw) {
   for (const std::int32_t id : banned_) logits[id] = kNever;
-  const float largest = largest_of(logits);
-  if (!std::isfinite(largest)) {
-    throw std::runtime_error(
-        std::ranges::count(logits, kNever) == std::ssize(logits)
-            ? "the model's generation settings forbid every token; leave one of them out with --ignore-key"
-            : "the model's logits are not finite; if it overflows in fp16, use --precision bf16 or fp32");
-  }
-  if (sampling.temperature == 0) {
-    return static_cast<std::int32_t>(std::ranges::find(logits, largest) - logits.begin());
+  const float largest = find_maxima(logits);
+  const double temperature = sampling.temperature;
+  if (temperature == 0) {
+    gather(logits, largest);
+    return candidates_.front().id;
   }
 
-  weigh(logits, largest, sampling.temperature, sampling.top_h > 0 ? kTopHCandidates : sampling.top_k);
-  if (sampling.top_h > 0) keep_entropy(sampling.top_h);
-  if (sampling.top_k > 0) candidates_.resize(std::min(sampling.top_k, std::ssize(candidates_)));
-  if (sampling.top_p < 1) keep_nucleus(sampling.top_p);
+  const double uniform = static_cast<double>(draw.bits() >> 11) * 0x1p-53;
+  double total = 0;
+  if (sampling.top_h > 0 || sampling.top_k > 0) {
+    gather_likeliest(logits, sampling.top_h > 0 ? kTopHCandidates : sampling.top_k,
+                     largest - kNegligible * temperature);
+    for (Candidate& candidate : candidates_)
+      candidate.weight = std::exp(static_cast<float>((candidate.weight - largest) / temperature));
+    if (sampling.top_h > 0) keep_entropy(sampling.top_h);
+    if (sampling.top_k > 0) candidates_.resize(std::min(sampling.top_k, std::ssize(candidates_)));
+    total = total_weight();
+  } else {
+    total = weigh_all(logits, largest, temperature);
+    if (cuts_nothing(sampling)) return draw_among_all(uniform * total);
+    // Only as far down as top-p or min-p can reach.
+    for (const double depth : {4.0, 8.0, 12.0, kNegligible}) {
+      gather(logits, largest - depth * temperature);
+      for (Candidate& candidate : candidates_) candidate.weight = weights_[candidate.id];
+      if (sampling.top_p < 1 ? total_weight() >= sampling.top_p * total : std::exp(-depth) < sampling.min_p)
+        break;
+    }
+  }
+  if (sampling.top_p < 1) keep_nucleus(sampling.top_p * total);
   if (sampling.min_p > 0) drop_below(sampling.min_p);
   if (sampling.typical_p < 1) keep_typical(sampling.typical_p);
   if (const double epsilon = sampling.epsilon_cutoff; epsilon > 0 && epsilon < 1)
     drop_below(epsilon * total_weight());
   if (const double eta = sampling.eta_cutoff; eta > 0 && eta < 1)
     drop_below(std::min(eta, std::sqrt(eta) * std::exp(-entropy())) * total_weight());
-  double left = total_weight() * static_cast<double>(draw.bits() >> 11) * 0x1p-53;
+  double left = uniform * total_weight();
   for (const Candidate& candidate : candidates_) {
     left -= candidate.weight;
     if (left < 0) return candidate.id;
@@ -75,29 +137,89 @@ std::int32_t Sampler::pick(std::span<float> logits, const Sampling& sampling, Ra
   return candidates_.back().id;
 }
 
-// Leaves the top k. Until their exponentials are taken, the weights are logits less the largest.
-void Sampler::weigh(std::span<const float> logits, float largest, double temperature, Index top_k) {
-  const Index most = top_k > 0 ? std::min(top_k, std::ssize(logits)) : std::ssize(logits);
-  float least = std::max<double>(kNegligible * temperature, std::numeric_limits<float>::lowest());
-  // Whenever there are twice too many, the bar rises to the last that stays.
-  const auto prune = [&] {
-    std::ranges::nth_element(candidates_, candidates_.begin() + most - 1, kLikelier);
-    candidates_.resize(most);
-    least = candidates_.back().weight;
-  };
-  candidates_.clear();
-  for (std::int32_t id = 0; id < std::ssize(logits); ++id) {
-    if (const float weight = logits[id] - largest; weight >= least) {
-      candidates_.push_back({weight, id});
-      if (std::ssize(candidates_) == 2 * most) prune();
+Logprobs Sampler::logprobs(std::span<const float> logits, std::int32_t chosen, Index top) {
+  const float largest = find_maxima(logits);
+  const double log_sum = largest + std::log(weigh_all(logits, largest, /*temperature=*/1));
+  Logprobs result{static_cast<float>(logits[chosen] - log_sum)};
+  if (top == 0) return result;
+  gather_likeliest(logits, top, kNever);
+  for (const auto [logit, id] : candidates_) result.top.emplace_back(id, static_cast<float>(logit - log_sum));
+  return result;
+}
+
+// Returns the largest logit of all. It passes over NaNs.
+float Sampler::find_maxima(std::span<const float> logits) {
+  for_each_chunk(logits, [&](Index chunk, const float* values) {
+    maxima_[chunk] = reduce_chunk(values, kNever, kLarger);
+  });
+  const float largest = std::ranges::max(maxima_);
+  if (std::isfinite(largest)) return largest;
+  throw std::runtime_error(
+      std::ranges::count(logits, kNever) == std::ssize(logits)
+          ? "the model's generation settings forbid every token; leave one of them out with --ignore-key"
+          : "the model's logits are not finite; if it overflows in fp16, use --precision bf16 or fp32");
+}
+
+// Returns the sum of the weights.
+double Sampler::weigh_all(std::span<const float> logits, float largest, double temperature) {
+  const auto scale = static_cast<float>(
+      std::min<double>(std::numbers::log2e / temperature, std::numeric_limits<float>::max()));
+  for_each_chunk(logits, [&](Index chunk, const float* values) {
+    float* const weights = &weights_[chunk * kChunk];
+    for (Index i = 0; i < kChunk; i += kLanes) {
+      const Floats some = power_of_two((load(values + i) - largest) * scale);
+      std::memcpy(weights + i, &some, sizeof(some));
     }
+    sums_[chunk] = reduce_chunk(weights, 0, std::plus());
+  });
+  return std::accumulate(sums_.begin(), sums_.end(), 0.0);
+}
+
+std::int32_t Sampler::draw_among_all(double left) const {
+  // Whatever rounding leaves over goes to the last that has a weight.
+  const auto walk = [&left](const float* weights, Index count) {
+    Index last = 0;
+    for (Index at = 0; at < count; ++at) {
+      if (left < weights[at]) return at;
+      if (weights[at] > 0) last = at;
+      left -= weights[at];
+    }
+    left += weights[last];
+    return last;
+  };
+  const Index first = walk(sums_.data(), std::ssize(sums_)) * kChunk;
+  return static_cast<std::int32_t>(first + walk(&weights_[first], kChunk));
+}
+
+// The candidates become the ids whose logits reach `least`, in their order, and with those for weights.
+void Sampler::gather(std::span<const float> logits, double least) {
+  const auto bar = static_cast<float>(std::max<double>(least, std::numeric_limits<float>::lowest()));
+  candidates_.clear();
+  std::array<Candidate, kChunk> found{};
+  for (Index chunk = 0; chunk < std::ssize(maxima_); ++chunk) {
+    if (maxima_[chunk] < bar) continue;
+    const Range ids = piece_of(std::ssize(logits), kChunk, chunk);
+    // Without a branch, which no processor could predict.
+    Index count = 0;
+    for (Index id = ids.begin; id < ids.end; ++id) {
+      found[count] = {logits[id], static_cast<std::int32_t>(id)};
+      count += logits[id] >= bar ? 1 : 0;
+    }
+    candidates_.insert(candidates_.end(), found.begin(), found.begin() + count);
   }
-  if (std::ssize(candidates_) > most) prune();
-  // The order that pruning leaves is the standard library's secret.
-  if (top_k > 0) std::ranges::sort(candidates_, kLikelier);
-  for (Candidate& candidate : candidates_) {
-    candidate.weight = std::exp(static_cast<float>(candidate.weight / temperature));
+}
+
+// The same for at most `count` of them, the likeliest first.
+void Sampler::gather_likeliest(std::span<const float> logits, Index count, double least) {
+  if (count <= std::ssize(maxima_)) {
+    std::vector<float> maxima = maxima_;
+    std::ranges::nth_element(maxima, maxima.begin() + count - 1, std::greater());
+    least = std::max<double>(least, maxima[count - 1]);
   }
+  gather(logits, least);
+  const auto end = candidates_.begin() + std::min(count, std::ssize(candidates_));
+  std::ranges::partial_sort(candidates_, end, kLikelier);
+  candidates_.erase(end, candidates_.end());
 }
 
 // The likeliest come first.
@@ -110,16 +232,32 @@ void Sampler::keep_entropy(double share) {
   candidates_.erase(std::max(beyond, candidates_.begin() + 1), candidates_.end());
 }
 
-void Sampler::keep_nucleus(double share) {
-  const double total = total_weight();
+// Keeps the fewest that have this weight together.
+void Sampler::keep_nucleus(double weight) {
   // All that are lighter than this weigh less together than what is to go, so they need no sorting.
-  const double light = (1 - share) * total / static_cast<double>(candidates_.size());
+  const double light = (total_weight() - weight) / static_cast<double>(candidates_.size());
   std::erase_if(candidates_, [&](const Candidate& candidate) { return candidate.weight < light; });
-  std::ranges::sort(candidates_, kLikelier);
+  sort_by_weight();
   double sum = 0;
   const auto last = std::ranges::find_if(
-      candidates_, [&](const Candidate& candidate) { return (sum += candidate.weight) >= share * total; });
+      candidates_, [&](const Candidate& candidate) { return (sum += candidate.weight) >= weight; });
   if (last != candidates_.end()) candidates_.erase(last + 1, candidates_.end());
+}
+
+// The likeliest first, and equal ones as they were. A nucleus may have tens of thousands, so this is a radix
+// sort: the bits of floats that are not negative are in the order of their values.
+void Sampler::sort_by_weight() {
+  std::vector<Candidate> sorted(candidates_.size());
+  for (const int shift : {0, 8, 16, 24}) {
+    const auto digit = [&](const Candidate& each) {
+      return ~std::bit_cast<std::uint32_t>(each.weight) >> shift & 255;
+    };
+    std::array<std::uint32_t, 256> places{};
+    for (const Candidate& candidate : candidates_) ++places[digit(candidate)];
+    std::exclusive_scan(places.begin(), places.end(), places.begin(), 0U);
+    for (const Candidate& candidate : candidates_) sorted[places[digit(candidate)]++] = candidate;
+    candidates_.swap(sorted);
+  }
 }
 
 void Sampler::keep_typical(double share) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <limits>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "core/random.hpp"
@@ -27,9 +28,18 @@ struct Sampling {
 
 // The draw for the token at a position is at(position) of this. It knows nothing of batches or of the
 // prompt's place in a file.
-RandomKey key_of_prompt(std::uint64_t seed, std::span<const std::int32_t> prompt);
+RandomKey key_of_prompt(std::uint64_t seed, std::span<const std::int32_t> prompt, Index sample);
 
-// Picks the next token. Among equally likely ids, the lower counts as likelier.
+// Of a token and of the likeliest ones in its place, as natural logarithms.
+struct Logprobs {
+  float chosen;
+  std::vector<std::pair<std::int32_t, float>> top;
+};
+
+// Picks the next token, on one thread. Among equally likely ids, the lower counts as likelier.
+//
+// A vocabulary is long and few of its ids matter, so only two vector loops see all logits: one finds each
+// chunk's largest, and the other, if the softmax's sum is needed, each chunk's sum.
 class Sampler {
  public:
   // It never picks one of the `banned` ids.
@@ -38,21 +48,31 @@ class Sampler {
   // Overwrites `logits`. Throws if they are not numbers, or leave no id.
   std::int32_t pick(std::span<float> logits, const Sampling& sampling, RandomKey draw);
 
+  // By the softmax of all the logits as they are.
+  Logprobs logprobs(std::span<const float> logits, std::int32_t chosen, Index top);
+
  private:
   struct Candidate {
     float weight;  // relative to the likeliest's
     std::int32_t id;
   };
 
-  void weigh(std::span<const float> logits, float largest, double temperature, Index top_k);
+  float find_maxima(std::span<const float> logits);
+  double weigh_all(std::span<const float> logits, float largest, double temperature);
+  std::int32_t draw_among_all(double left) const;
+  void gather(std::span<const float> logits, double least);
+  void gather_likeliest(std::span<const float> logits, Index count, double least);
   void keep_entropy(double share);
-  void keep_nucleus(double share);
+  void keep_nucleus(double weight);
+  void sort_by_weight();
   void keep_typical(double share);
   void drop_below(double weight);
   double total_weight() const;
   double entropy() const;
 
   std::vector<std::int32_t> banned_;
+  std::vector<float> maxima_, sums_;  // [chunks]
+  std::vector<float> weights_;        // [chunks, a chunk's ids]
   std::vector<Candidate> candidates_;
 };
 

@@ -73,11 +73,6 @@ void clear(const File& file) { std::ignore = ::ftruncate(file.descriptor(), 0); 
 
 constexpr std::string_view kAwaitedDirectory = "the run directory";
 
-std::string_view line_of(Status status) {
-  constexpr std::array kLines = {"running\n", "paused\n", "stopped\n", "finished\n", "failed\n"};
-  return kLines[static_cast<std::size_t>(status)];
-}
-
 void create_writable(const std::filesystem::path& directory) {
   std::filesystem::create_directories(directory);
   if (::access(directory.c_str(), R_OK | W_OK | X_OK) != 0)
@@ -135,6 +130,21 @@ DirectoryLock::~DirectoryLock() {
   clear(file_);
 }
 
+std::string_view line_of(Status status) {
+  constexpr std::array kLines = {"running\n", "paused\n", "stopped\n", "finished\n", "failed\n"};
+  return kLines[static_cast<std::size_t>(status)];
+}
+
+void mark_failed(const std::filesystem::path& status) noexcept {
+  // In place, in the block that the file already has.
+  const int file = ::open(status.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+  if (file < 0) return;
+  const std::string_view line = line_of(Status::failed);
+  // Where even that write fails, an empty file is still no reason to resubmit.
+  std::ignore = ::ftruncate(file, std::max<ssize_t>(::write(file, line.data(), line.size()), 0));
+  ::close(file);
+}
+
 RunDirectory::RunDirectory(const comm::Communicator& ranks, std::filesystem::path path)
     : ranks_(ranks),
       path_(std::move(path)),
@@ -184,15 +194,7 @@ void RunDirectory::write_input(std::string_view text) { replace(kInputFile, text
 
 void RunDirectory::write_summary(std::string_view json) { replace(kSummaryFile, json); }
 
-void RunDirectory::mark_failed() noexcept {
-  // In place, in the block that the file already has.
-  const int file = ::open(status_path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-  if (file < 0) return;
-  const std::string_view line = line_of(Status::failed);
-  // Where even that write fails, an empty file is still no reason to resubmit.
-  std::ignore = ::ftruncate(file, std::max<ssize_t>(::write(file, line.data(), line.size()), 0));
-  ::close(file);
-}
+void RunDirectory::mark_failed() noexcept { store::mark_failed(status_path_); }
 
 void RunDirectory::mark_hung() noexcept {
   if (const int file = ::open(hung_path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666); file >= 0)

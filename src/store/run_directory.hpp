@@ -31,6 +31,11 @@ class DirectoryLock {
 
 enum class Status { running, paused, stopped, finished, failed };
 
+// The content of a status file.
+std::string_view line_of(Status status);
+// It does what it can, and needs no free space.
+void mark_failed(const std::filesystem::path& status) noexcept;
+
 // run.dir, held by this job alone. The root writes; all calls but the marks are collective, and throw on
 // all ranks together.
 class RunDirectory {
@@ -49,7 +54,7 @@ class RunDirectory {
   void write_input(std::string_view text);
   void write_summary(std::string_view json);
 
-  // For any rank's error path. It does what it can, and needs no free space.
+  // For any rank's error path.
   void mark_failed() noexcept;
   // Likewise, and tells a job script that another try may succeed.
   void mark_hung() noexcept;

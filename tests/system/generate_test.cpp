@@ -115,7 +115,7 @@ TEST_F(Generate, RefusesBadRequests) {
   }
   const std::string huge = run().scratch().write("huge.jsonl", "");
   std::filesystem::resize_file(huge, 3UL << 29);
-  expect_refusal(generate({"--prompts", huge}), "of prompts; divide it");
+  expect_refusal(generate({"--prompts", huge}), "huge.jsonl");
   expect_refusal(
       run_lockstep({"generate", LOCKSTEP_SOURCE_DIR "/tests/data/transformers/qwen2", "--prompt=a"}),
       "has no tokenizer");
@@ -204,6 +204,23 @@ TEST_F(GenerationConfig, DrawsWithTheProbabilitiesOfTransformers) {
     for (const auto& item : one["probabilities"].items()) {
       const double expected = item.value();
       EXPECT_NEAR(shares[item.key()], expected, 4 * std::sqrt(expected / kDraws)) << item.key();
+    }
+  }
+}
+
+// They are the model's own, whatever the rules do to its logits.
+TEST_F(GenerationConfig, GivesTheLogprobsOfTransformers) {
+  const json& one = recorded["logprobs"].at(0);
+  const json reply =
+      lines_of(generate_with(one["settings"], {"--prompt", recorded["prompt"], "--logprobs=3"})).at(0);
+  ASSERT_EQ(reply["ids"], one["ids"]);
+  for (std::size_t place = 0; place < one["ids"].size(); ++place) {
+    EXPECT_NEAR(reply["logprobs"].at(place), one["logprobs"][place], 1e-4);
+    const json& top = reply["top_logprobs"].at(place);
+    ASSERT_EQ(top.size(), 3);
+    for (int rank = 0; rank < 3; ++rank) {
+      EXPECT_EQ(top[rank]["id"], one["top_ids"][place][rank]);
+      EXPECT_NEAR(top[rank]["logprob"], one["top_logprobs"][place][rank], 1e-4);
     }
   }
 }

@@ -30,7 +30,9 @@ class JobScript : public ::testing::TestWithParam<std::string> {
   // Returns when the last job of the chain has ended.
   Outcome submit(const std::string& kind, const Edits& edits, const std::string& launcher_dir) {
     std::filesystem::remove(spool_ / "starts");
-    work_.write("job.sh", edited_job_script(fmt::format("{}-{}.sh", GetParam(), kind), edits));
+    std::string script = edited_job_script(fmt::format("{}-{}.sh", GetParam(), kind), edits);
+    if (!last_line_.empty()) script = script.substr(0, script.rfind("train_and_resubmit")) + last_line_;
+    work_.write("job.sh", script);
     const Launch launch = {
         .directory = work_.path(),
         .environment = {
@@ -49,6 +51,19 @@ class JobScript : public ::testing::TestWithParam<std::string> {
     return submit(kind, edits, kSchedulers + "actors");
   }
 
+  // The real program on two ranks. With no time to speak of, each job does one step.
+  Outcome hurry(const Edits& more) {
+    const std::string mpiexec =
+        work_.write("bin/mpiexec", "#!/bin/sh\nexec " + shell_word(LOCKSTEP_MPIEXEC) + " \"$@\"\n");
+    std::filesystem::permissions(mpiexec, std::filesystem::perms::owner_all);
+    Edits edits = is_lsf() ? Edits{{"#BSUB -n ", "2"}, {"#BSUB -W ", "0"}, {"export OMP_NUM_THREADS=", "1"}}
+                           : Edits{{"#PBS -l select=", "1:ncpus=2:mpiprocs=2:ompthreads=1"},
+                                   {"#PBS -l walltime=", "0:00:00"}};
+    edits.emplace_back("lockstep=", shell_word(LOCKSTEP_PROGRAM));
+    edits.insert(edits.end(), more.begin(), more.end());
+    return submit("cpu", edits, work_ / "bin");
+  }
+
   Index starts() const { return std::ranges::count(read_file(spool_ / "starts"), '\n'); }
 
   void expect_chain(std::string_view plot, Index jobs, int status, const std::string& last_words,
@@ -64,6 +79,7 @@ class JobScript : public ::testing::TestWithParam<std::string> {
   Scratch spool_;
   std::string mpiexec_version_;
   std::string qsub_ = "qsub";
+  std::string last_line_;  // in place of the script's own
 };
 
 TEST_P(JobScript, ResubmitsWhileTheRunPausesAndAdvances) {
@@ -208,24 +224,30 @@ TEST_P(JobScript, PassesTheLayoutThePathsAndTheTimeLimit) {
 
 TEST_P(JobScript, CarriesARealRunToTheBitsOfAnUnbrokenOne) {
   const TinyRun run;
-  const std::string mpiexec =
-      work_.write("bin/mpiexec", "#!/bin/sh\nexec " + shell_word(LOCKSTEP_MPIEXEC) + " \"$@\"\n");
-  std::filesystem::permissions(mpiexec, std::filesystem::perms::owner_all);
   work_.write("real.ini", read_file(run.scratch() / "tiny.ini") + "[run]\nstop_after = 3\n");
   for (const char* file : {"corpus.bin", "corpus.idx", "corpus.json"}) {
     std::filesystem::copy(run.scratch() / file, work_ / file);
   }
-  // With no time to speak of, each job does one step.
-  Edits edits = is_lsf() ? Edits{{"#BSUB -n ", "2"}, {"#BSUB -W ", "0"}, {"export OMP_NUM_THREADS=", "1"}}
-                         : Edits{{"#PBS -l select=", "1:ncpus=2:mpiprocs=2:ompthreads=1"},
-                                 {"#PBS -l walltime=", "0:00:00"}};
-  edits.insert(edits.end(), {{"lockstep=", shell_word(LOCKSTEP_PROGRAM)},
-                             {"input=", "real.ini"},
-                             {"run_dir=", shell_word(run.scratch() / kRunDir)}});
-  const Outcome outcome = submit("cpu", edits, work_ / "bin");
+  const Outcome outcome = hurry({{"input=", "real.ini"}, {"run_dir=", shell_word(run.scratch() / kRunDir)}});
   EXPECT_EQ(starts(), 3) << outcome.out << outcome.err;
   ASSERT_EQ(run.train("unbroken", {"--run.stop_after=3"}).status, 0);
   EXPECT_EQ(run.difference(kRunDir, "unbroken"), "");
+}
+
+// More jobs than a chain gives to a run that makes no progress.
+TEST_P(JobScript, CarriesAFileOfPromptsToItsEnd) {
+  const TinyRun run;
+  ASSERT_EQ(run.train("run", {"--train.steps=1"}).status, 0);
+  const Words generate = {"generate",   run.scratch() / "run",
+                          "--tokens=1", "--samples=5",
+                          "--prompts",  work_.write("my prompts", R"({"prompt": "a"})")};
+  last_line_ = fmt::format(
+      R"(generate_and_resubmit "$lockstep" {} 'my prompts' 'my out' --tokens=1 --samples=5 --batch=1)",
+      shell_word(run.scratch() / "run"));
+  const Outcome outcome = hurry({});
+  EXPECT_EQ(starts(), 5) << outcome.out << outcome.err;
+  EXPECT_THAT(outcome.out, ::testing::EndsWith("the run is finished at row 5. Not resubmitting.\n"));
+  EXPECT_EQ(read_file(work_ / "my out"), run_lockstep(generate).out);
 }
 
 INSTANTIATE_TEST_SUITE_P(, JobScript, ::testing::Values("lsf", "pbs"),

@@ -134,13 +134,22 @@ TEST_P(Decoding, TokenByTokenEqualsTheWholePass) {
   }
 }
 
-std::vector<Reply> replies(const Tiny& tiny, std::span<const Request> requests, Index slots, Index pass) {
+std::vector<Reply> replies(const Tiny& tiny, std::span<const Request> requests, const Capacity& capacity,
+                           Rates& rates, const text::Tokenizer& tokenizer = *text::open_tokenizer("bytes")) {
   const auto kernels = ops::make_kernels(ops::widest_instruction_set());
-  Decoder decoder(tiny.model, *kernels, tiny.weights.tensors(), {pass, slots, kSequence, kVocabulary});
-  std::vector<Reply> all;
-  generate(decoder, *text::open_tokenizer("bytes"), requests,
-           {.on_reply = [&](const Request& /*request*/, const Reply& reply) { all.push_back(reply); }});
+  Decoder decoder(tiny.model, *kernels, tiny.weights.tensors(), capacity);
+  Batcher batcher(decoder, tokenizer, rates);
+  for (Index number = 0; number < std::ssize(requests); ++number) batcher.add(number, requests[number]);
+  std::vector<Reply> all(requests.size());
+  while (batcher.unfinished() > 0) {
+    for (const Batcher::Finished& finished : batcher.step()) all[finished.number] = finished.reply;
+  }
   return all;
+}
+
+std::vector<Reply> replies(const Tiny& tiny, std::span<const Request> requests, Index slots, Index pass) {
+  Rates rates;
+  return replies(tiny, requests, {pass, slots, kSequence, kVocabulary}, rates);
 }
 
 TEST(Batcher, EachReplyIsAsItWouldBeAlone) {
@@ -178,26 +187,93 @@ TEST(Batcher, EachReplyIsAsItWouldBeAlone) {
   }
 }
 
+// The prompts are prefixes of one text, each with an end of its own. Passes are short, so that a window's
+// ring wraps, and the replies cross the length at which a rotation changes.
+TEST(Batcher, ASharedBeginningChangesNoBit) {
+  constexpr Index kContext = 260;
+  model::Settings plain = tiny_llama();
+  plain.sequence = 24;
+  plain.max_positions = kContext;
+  model::Settings window = plain;
+  window.window = 30;
+  model::Settings dynamic = plain;
+  dynamic.rotary_scaling = model::RotaryScaling::dynamic;
+  dynamic.rotary_factor = 8;
+  dynamic.rotary_original_positions = 90;
+  model::Settings longrope = dynamic;
+  longrope.rotary_scaling = model::RotaryScaling::longrope;
+  longrope.longrope_short.assign(6, 1);
+  longrope.longrope_long.assign(6, 7);
+
+  std::mt19937 random(3);
+  const std::vector<std::int32_t> text = random_ids(200, random);
+  std::vector<Request> requests;
+  for (int prompt = 0; prompt < 16; ++prompt) {
+    Request request{.prompt = random_ids(1 + random() % 12, random),
+                    .tokens = static_cast<Index>(1 + random() % 45),
+                    .sampling = {.temperature = 1},
+                    .logprobs = 0};
+    request.prompt.insert(request.prompt.begin(), text.begin(),
+                          text.begin() + std::array{10, 75, 85, 200}[random() % 4]);
+    for (; request.sample < 1 + prompt % 2; ++request.sample) requests.push_back(request);
+  }
+  for (const model::Settings& settings : {plain, window, dynamic, longrope}) {
+    const Tiny tiny(settings, Precision::fp32);
+    const auto run = [&](std::span<const Request> some, Index batch, Rates& rates) {
+      std::vector<float> logprobs;
+      for (const Reply& reply :
+           replies(tiny, some, capacity_for(settings, {99, 24, kContext}, batch), rates)) {
+        for (const Logprobs& token : reply.logprobs) logprobs.push_back(token.chosen);
+      }
+      return logprobs;
+    };
+    Rates rates;
+    std::vector<float> alone;
+    for (const Request& request : requests)
+      std::ranges::copy(run({&request, 1}, 1, rates), std::back_inserter(alone));
+    for (const Index batch : {1, 3, 16}) {
+      rates = {};
+      EXPECT_TRUE(run(requests, batch, rates) == alone) << batch;
+      EXPECT_GT(rates.reused, 0);
+    }
+  }
+}
+
+TEST(Batcher, AStreamOfPromptsStarvesNobody) {
+  std::mt19937 random(4);
+  const Tiny tiny(tiny_llama(), Precision::fp32);
+  const auto kernels = ops::make_kernels(ops::widest_instruction_set());
+  const auto tokenizer = text::open_tokenizer("bytes");
+  Decoder decoder(tiny.model, *kernels, tiny.weights.tensors(), {16, 4, kSequence, kVocabulary});
+  Rates rates;
+  Batcher batcher(decoder, *tokenizer, rates);
+  for (Index number = 0; number < 40; ++number)
+    batcher.add(number, {.prompt = random_ids(20, random), .tokens = number == 0 ? 4 : 1});
+  for (Index place = 0; batcher.unfinished() > 0;) {
+    for (const Batcher::Finished& finished : batcher.step()) EXPECT_LE(place++, finished.number + 4);
+  }
+}
+
 TEST(Batcher, OnlyAReplyThatBeginsATextLosesItsFirstSpace) {
   const auto tokenizer = text::tokenizer_from_json(R"({"type": "hugging_face", "tokenizer": {
       "model": {"type": "BPE", "vocab": {"</s>": 0, "▁a": 1}, "merges": []},
       "decoder": {"type": "Metaspace", "replacement": "▁"}}})");
   const Tiny tiny(tiny_llama(), Precision::bf16);
-  const auto kernels = ops::make_kernels(ops::widest_instruction_set());
-  Decoder decoder(tiny.model, *kernels, tiny.weights.tensors(), {kSequence, 1, kSequence, kVocabulary});
   std::vector<Request> requests = {{.prompt = {0}, .tokens = 2}, {.prompt = {0, 1}, .tokens = 2}};
   for (Request& request : requests) request.rules = std::make_shared<LogitRules>(LogitRules{.suppress = {0}});
   std::vector<std::string> texts;
-  generate(decoder, *tokenizer, requests, {.on_reply = [&](const Request& /*request*/, const Reply& reply) {
-             texts.push_back(reply.text);
-           }});
+  Rates rates;
+  for (const Reply& reply :
+       replies(tiny, requests, {kSequence, 1, kSequence, kVocabulary}, rates, *tokenizer))
+    texts.push_back(reply.text);
   EXPECT_EQ(texts, (std::vector<std::string>{"a a", " a a"}));
 }
 
 TEST(GenerationPlan, TakesAsManySequencesAsFit) {
-  const std::vector<Request> requests(8, {.prompt = {1, 2, 3}, .tokens = 1000});
+  Demand demand;
+  demand.add({.prompt = {1, 2, 3}, .tokens = 1000}, /*samples=*/8, kSequence);
   const auto plan = [&](std::optional<Index> available) {
-    return make_plan(tiny_gpt(), Precision::fp32, capacity_for(tiny_gpt(), requests, 16), available);
+    return make_plan(tiny_gpt(), Precision::fp32, capacity_for(tiny_gpt(), demand, 16), available);
   };
   const Plan roomy = plan({});
   EXPECT_EQ(roomy.capacity.slots, 8);

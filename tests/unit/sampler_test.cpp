@@ -68,6 +68,46 @@ TEST(Sampler, TopKFindsTheLikeliestAmongMany) {
   EXPECT_GT(std::ranges::min(seen), 0);
 }
 
+// Over several chunks and a part of one, with many ids far below the likeliest.
+TEST(Sampler, ALongVocabularyFollowsTheDefinition) {
+  constexpr int kIds = 1100;
+  std::vector<float> logits(kIds);
+  for (int id = 0; id < kIds; ++id) logits[id] = 9 - 2 * std::log(1.0F + static_cast<float>(id));
+  std::ranges::shuffle(logits, std::mt19937(2));
+  std::vector<std::int32_t> order(kIds);
+  std::iota(order.begin(), order.end(), 0);
+  const std::vector<std::int32_t> ids = order;
+  std::ranges::sort(order, std::greater(), [&](std::int32_t id) { return logits[id]; });
+  const auto weight_of = [&](std::span<const std::int32_t> some) {
+    double sum = 0;
+    for (const std::int32_t id : some) sum += std::exp(double{logits[id]});
+    return sum;
+  };
+  Sampler sampler(kIds, {});
+  for (const int top : {3, 40}) {
+    const Logprobs found = sampler.logprobs(logits, kIds - 1, top);
+    EXPECT_NEAR(found.chosen, logits.back() - std::log(weight_of(ids)), 2e-6);
+    ASSERT_EQ(found.top.size(), top);
+    for (int place = 0; place < top; ++place) EXPECT_EQ(found.top[place].first, order[place]);
+  }
+
+  // A draw walks through the ids that are left, and through a nucleus from the likeliest on.
+  for (const double top_p : {1.0, 0.5, 0.99, 0.9999}) {
+    std::span<const std::int32_t> left = top_p < 1 ? order : ids;
+    while (weight_of(left.first(left.size() - 1)) >= top_p * weight_of(ids))
+      left = left.first(left.size() - 1);
+    for (int draw = 1; draw < 300; ++draw) {
+      const RandomKey key(draw);
+      const double goal = static_cast<double>(key.bits() >> 11) * 0x1p-53 * weight_of(left);
+      const auto place =
+          std::ranges::find(left, sampler.pick(logits, {.temperature = 1, .top_p = top_p}, key));
+      ASSERT_NE(place, left.end());
+      EXPECT_LT(weight_of({left.begin(), place}), goal * 1.00001);
+      EXPECT_GT(weight_of({left.begin(), place + 1}), goal * 0.99999);
+    }
+  }
+}
+
 TEST(Sampler, PenalizesEachIdOfTheHistoryOnce) {
   std::vector<float> logits = {4, -1, 3, 3};
   const std::vector<std::int32_t> history = {0, 1, 0};

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerFast
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 Settings = dict[str, Any]
@@ -37,15 +37,19 @@ def byte_tokenizer() -> PreTrainedTokenizerFast:
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<|endoftext|>")
 
 
-def generate(
-    source: Path, settings: Settings, prompt: str = PROMPT, file: str = FILE
-) -> tuple[list[int], torch.Tensor]:
-    """The new ids, and the probabilities of the first."""
+def load(source: Path, settings: Settings, file: str = FILE) -> PreTrainedModel:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(shutil.copytree(source, scratch, dirs_exist_ok=True))
         (folder / FILE).unlink()
         (folder / file).write_text(json.dumps(json.loads((source / file).read_text()) | settings))
-        model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+        return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+
+
+def generate(
+    source: Path, settings: Settings, prompt: str = PROMPT, file: str = FILE
+) -> tuple[list[int], torch.Tensor]:
+    """The new ids, and the probabilities of the first."""
+    model = load(source, settings, file)
     ids = torch.tensor([list(prompt.encode())])
     result = model.generate(ids, tokenizer=byte_tokenizer(), return_dict_in_generate=True, output_scores=True)
     return result.sequences[0, ids.shape[1] :].tolist(), result.scores[0][0].softmax(0)
@@ -88,12 +92,28 @@ def greedy_cases(source: Path) -> list[Settings]:
     return cases
 
 
+def logprobs_case(source: Path) -> Settings:
+    """The model's own log-probabilities, of a text that rules have steered away from the likeliest ids."""
+    settings = {"max_new_tokens": 6, "repetition_penalty": 3.0, "sequence_bias": [[[ord("a")], 9.0]]}
+    ids = generate(source, settings)[0]
+    logits = load(source, {})(torch.tensor([[*PROMPT.encode(), *ids]])).logits[0, len(PROMPT) - 1 : -1]
+    logprobs = logits.double().log_softmax(-1).round(decimals=6)
+    top = logprobs.topk(3)
+    return {
+        "settings": settings,
+        "ids": ids,
+        "logprobs": logprobs[range(len(ids)), ids].tolist(),
+        "top_ids": top.indices.tolist(),
+        "top_logprobs": top.values.tolist(),
+    }
+
+
 def record_generation(source: Path, output: Path) -> None:
     sampled = []
     for keys in SAMPLED:
         settings = {"do_sample": True, "max_new_tokens": 1} | keys
         left = {token: round(p, 5) for token, p in enumerate(generate(source, settings)[1].tolist()) if p > 0}
         sampled.append({"settings": settings, "probabilities": left})
-    lists = {"greedy": greedy_cases(source), "sampled": sampled}
+    lists = {"greedy": greedy_cases(source), "sampled": sampled, "logprobs": [logprobs_case(source)]}
     parts = [f'"{name}": [\n' + ",\n".join(map(json.dumps, cases)) + "]" for name, cases in lists.items()]
     output.write_text(f'{{"prompt": "{PROMPT}",\n' + ",\n".join(parts) + "}\n")

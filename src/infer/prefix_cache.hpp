@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "infer/decoder.hpp"
+
+namespace lockstep::infer {
+
+// Knows which tokens each slot of a decoder's cache holds, also after its sequence has ended, and how many of
+// them another sequence can take over without a bit changing.
+class PrefixCache {
+ public:
+  using IdSpan = std::span<const std::int32_t>;
+
+  explicit PrefixCache(const Capacity& capacity) : capacity_(capacity), slots_(capacity.slots) {}
+
+  // The leading ids whose keys and values are the same for both prompts. Never the last of `prompt`, which
+  // must go through the model for its logits.
+  Index in_common(IdSpan prompt, IdSpan other) const;
+
+  // The longest such beginning that a slot holds: `to` itself, if none has more.
+  model::PrefixCopy find(IdSpan prompt, std::int32_t to) const;
+  // `copy.to` begins with the prompt, of which it takes that much.
+  void begin(IdSpan prompt, const model::PrefixCopy& copy);
+  // The token follows those of its slot.
+  void add(const Token& token);
+
+ private:
+  struct Slot {
+    std::vector<std::int32_t> ids;  // as far as they have one rotation
+    Index rotation = 0;
+    Index overwritten = 0;  // the first positions, which a window's ring may have lost
+  };
+
+  // The same for all lengths at which keys are rotated alike.
+  Index rotation_at(Index length) const;
+
+  Capacity capacity_;
+  std::vector<Slot> slots_;
+};
+
+}  // namespace lockstep::infer
