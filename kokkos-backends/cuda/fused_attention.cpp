@@ -77,6 +77,7 @@ std::string_view FusedAttention::refusal(const ops::Attention& attention, const 
   if (!unavailable_.empty()) return unavailable_;
   if (attention.out.precision == Precision::fp32) return "cuDNN has none in fp32";
   if (!attention.first_visible.empty()) return "cuDNN has no mask for the documents in a sample";
+  if (!attention.branches.visible_until.empty()) return "cuDNN has no mask for choices that share a context";
   if (attention.scoring.cap > 0) return "cuDNN is not given scores with a soft cap";
   if (attention.head_size() % 8 != 0) return "cuDNN needs a head size that is a multiple of 8";
   // That aligns each head's statistics.

@@ -156,6 +156,7 @@ struct Part {
 struct Heads {
   ops::Qkv<ConstTensor> in;
   ops::TokenIds first_visible;
+  ops::Branches branches;
   ops::Dropout dropout;
   Vector<float> log_sum;
   int samples, sequence, heads, group, size;
@@ -167,6 +168,7 @@ struct Heads {
   explicit Heads(const ops::Attention& attention)
       : in(attention.in),
         first_visible(attention.first_visible),
+        branches(attention.branches),
         dropout(attention.dropout),
         log_sum(attention.log_sum),
         samples(static_cast<int>(attention.samples())),
@@ -206,7 +208,21 @@ struct Heads {
     return dropout.factor(number(sample, head + sample * absent_heads, query), key);
   }
   KOKKOS_FUNCTION Index first_key(Index sample, Index query) const {
-    return scoring.first_key(query, first_visible.empty() ? 0 : first_visible[sample * sequence + query]);
+    const Index first = first_visible.empty() ? 0 : first_visible[sample * sequence + query];
+    // Among branches, a window is no range of keys.
+    return branches.visible_until.empty() ? scoring.first_key(query, first) : first;
+  }
+  KOKKOS_FUNCTION bool is_in_branch(Index sample, Index query, Index key) const {
+    if (branches.visible_until.empty()) return true;
+    const Index top = sample * sequence;
+    return query < branches.visible_until[top + key] &&
+           branches.positions[top + key] >= scoring.first_key(branches.positions[top + query]);
+  }
+  // Whether all their branches end before the query.
+  KOKKOS_FUNCTION bool are_hidden(Index sample, Index query, Range keys) const {
+    if (branches.visible_until.empty()) return false;
+    while (!keys.empty() && branches.visible_until[sample * sequence + keys.begin] <= query) ++keys.begin;
+    return keys.empty();
   }
   KOKKOS_FUNCTION float score_of(float dot) const { return ops::capped(scale * dot, scoring.cap); }
 };
@@ -229,9 +245,11 @@ struct Forward : Heads {
     const Window q{in.q, rows(sample, queries), cols(mine.head, {0, size})};
     for (Index first = first_key(sample, queries.begin); first < queries.end; first += kTile) {
       const Range keys = tile_from(first, queries.end);
+      if (are_hidden(sample, queries.begin, keys)) continue;
       const auto sees = [&](int i, int j) {
         return i < queries.size() && first + j <= queries.begin + i &&
-               first_key(sample, queries.begin + i) <= first + j;
+               first_key(sample, queries.begin + i) <= first + j &&
+               is_in_branch(sample, queries.begin + i, first + j);
       };
       tiles.dots({in.k, rows(sample, keys), cols(mine.head / group, {0, size})}, q, tiles.scores);
       team_for(team, kTile, [&](int i) {

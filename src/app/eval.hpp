@@ -7,25 +7,38 @@
 #include "interchange/saved_model.hpp"
 #include "train/evaluation.hpp"
 
-// What the two halves of `lockstep eval` share.
+// What the parts of `lockstep eval` share.
 namespace lockstep::app {
 
 struct EvalOptions {
   std::string model;
-  std::string data;
+  std::string data;  // empty for tasks, and for a run's own validation
+  data::TaskSettings tasks;
+  std::string per_question, per_document;
   std::optional<Index> sequence;
   std::optional<Index> windows;
   std::optional<Precision> precision;
-  bool drops_long_examples = false;
+  std::optional<data::LongExamples> long_examples;
   bool shard = false;
   bool json = false;
 };
 
-// All but the samples and their micro-batches.
+// With the sequence that was asked for.
 train::Evaluation evaluation_of(const EvalOptions& given, const interchange::SavedModel& model);
-void check_finite(const engine::Loss& loss, Precision precision);
+void check_finite(double loss, Precision precision);
 
+void eval_text(const Invocation& invocation, const EvalOptions& given, const interchange::SavedModel& model);
 void eval_images(const Invocation& invocation, const EvalOptions& given,
                  const interchange::SavedModel& model);
+void eval_tasks(const Invocation& invocation, const EvalOptions& given, const interchange::SavedModel& model);
+void eval_documents(const Invocation& invocation, const EvalOptions& given,
+                    const interchange::SavedModel& model);
+
+// That of --data, if it suits the model.
+std::shared_ptr<const data::Dataset> open_dataset(const EvalOptions& given,
+                                                  const interchange::SavedModel& model, const Log& log);
+// Over `count` windows, or documents.
+void report_loss(const Log& log, const EvalOptions& given, const train::Evaluation& evaluation,
+                 const engine::Loss& loss, Index count, double seconds);
 
 }  // namespace lockstep::app

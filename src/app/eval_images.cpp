@@ -28,9 +28,10 @@ struct Scores {
 };
 
 data::Images test_images(const comm::Communicator& ranks, const comm::Communicator& node,
-                         const EvalOptions& given, const model::ConvnetSettings& model) {
+                         const EvalOptions& given, const std::string& folder,
+                         const model::ConvnetSettings& model) {
   try {
-    return train::load_images(ranks, node, given.data, data::ImageSplit::test, model);
+    return train::load_images(ranks, node, folder, data::ImageSplit::test, model);
   } catch (const SettingError& error) {
     const std::string value =
         error.key() == "model.image" ? model.image.text() : fmt::to_string(model.classes);
@@ -76,31 +77,35 @@ void print_table(const Log& log, const Scores& scores, double seconds) {
 
 void eval_images(const Invocation& invocation, const EvalOptions& given,
                  const interchange::SavedModel& model) {
-  if (given.sequence || given.windows || given.drops_long_examples) {
-    const char* other = given.windows ? "windows" : "long-examples";
-    throw InputError(fmt::format("--{} is for text, and {} classifies images; leave it out",
-                                 given.sequence ? "sequence" : other, given.model));
+  for (const auto& [option, is_given] : {std::pair{"sequence", given.sequence.has_value()},
+                                         {"windows", given.windows.has_value()},
+                                         {"long-examples", given.long_examples.has_value()},
+                                         {"task", !given.tasks.paths.empty()},
+                                         {"per-document", !given.per_document.empty()}}) {
+    if (is_given)
+      throw InputError(
+          fmt::format("--{} is for text, and {} classifies images; leave it out", option, given.model));
   }
   const comm::Communicator& ranks = invocation.ranks;
   const model::ConvnetSettings& sizes = model.settings().convnet;
   train::Evaluation evaluation = evaluation_of(given, model);
   const plan::Machine machine(ranks, invocation.target, "auto", evaluation.precision);
-  const data::Images images = test_images(ranks, machine.node(), given, sizes);
+  const data::Images images = test_images(ranks, machine.node(), given,
+                                          given.data.empty() ? model.data.path.text : given.data, sizes);
 
   evaluation.micro_batch = std::clamp<Index>(kMicroBatchPixels / sizes.image.area(), 1, 64);
-  evaluation.read_sample = train::as_function(data::images_by_class(images, model.images));
+  const engine::ReadSample read = train::as_function(data::images_by_class(images, model.data.images));
   std::vector<Index> class_sizes = images.class_sizes();
   class_sizes.resize(sizes.classes);
-  for (Index first = 0; const Index size : class_sizes) {
-    evaluation.groups.push_back({first, first + size});
-    first += size;
-  }
 
   const Stopwatch stopwatch;
-  Scores scores{
-      train::evaluate(ranks, machine, evaluation), images.files().class_names(), {}, evaluation.precision};
-  for (const engine::Loss& loss : scores.by_class) scores.total += loss;
-  check_finite(scores.total, evaluation.precision);
+  train::Evaluator evaluator(ranks, machine, evaluation);
+  Scores scores{.names = images.files().class_names(), .precision = evaluation.precision};
+  for (Index first = 0; const Index size : class_sizes) {
+    scores.total += scores.by_class.emplace_back(evaluator.engine().evaluate(read, {first, first + size}));
+    first += size;
+  }
+  check_finite(scores.total.sums[0], evaluation.precision);
   given.json ? print_json(invocation.log, scores) : print_table(invocation.log, scores, stopwatch.seconds());
 }
 

@@ -22,6 +22,7 @@
 #include "forecast/report.hpp"
 #include "forecast/search.hpp"
 #include "plan/node.hpp"
+#include "train/tasks.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -161,6 +162,12 @@ void settle_from_data(TrainingInput& input, const Log& log) {
     return log.warning("planning without the data: {}", parameters.locate(error).what());
   }
   interchange::fit_to_data(input.origin, *corpus, parameters, log);
+  try {
+    train::open_tasks(job, input.origin.tokenizer ? input.origin.tokenizer->json() : corpus->tokenizer_json(),
+                      log);
+  } catch (const SettingError& error) {
+    throw parameters.locate(error);
+  }
 }
 
 Index image_bytes_of(const Job& job, const Log& log) {

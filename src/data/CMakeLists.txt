@@ -1,5 +1,5 @@
 lockstep_library(data
-  SOURCES blend.cpp mapped_file.cpp position.cpp samples.cpp images/image_files.cpp
+  SOURCES blend.cpp mapped_file.cpp passages.cpp position.cpp samples.cpp task.cpp images/image_files.cpp
           images/images.cpp tokens/checksums.cpp tokens/corpus.cpp tokens/dataset.cpp
           tokens/dataset_writer.cpp tokens/describe.cpp tokens/draft.cpp tokens/identify.cpp
           tokens/index_file.cpp tokens/manifest.cpp tokens/megatron_order.cpp tokens/order.cpp

@@ -13,8 +13,11 @@ std::shared_ptr<const std::byte> unshared_index(Index bytes, const std::function
 }
 
 std::unique_ptr<Samples> in_file_order(std::shared_ptr<const Dataset> dataset, Index sequence,
-                                       Index vocabulary) {
-  const Reader reader{.dataset = std::move(dataset), .sequence = sequence, .vocabulary = vocabulary};
+                                       Index vocabulary, bool cuts_long_examples) {
+  const Reader reader{.dataset = std::move(dataset),
+                      .sequence = sequence,
+                      .vocabulary = vocabulary,
+                      .cuts_long_examples = cuts_long_examples};
   if (!reader.dataset->has_mask())
     return std::make_unique<Windows>(reader, Range{0, reader.dataset->tokens()});
   return std::make_unique<PackedExamples>(reader, Range{0, reader.dataset->index().entries()},

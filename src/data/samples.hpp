@@ -80,6 +80,6 @@ std::shared_ptr<const std::byte> unshared_index(Index bytes, const std::function
 // All that a dataset holds, once, from 0 to count() - 1: its consecutive whole windows of sequence + 1
 // tokens, which overlap by one, or else its packed examples if it has a loss mask.
 std::unique_ptr<Samples> in_file_order(std::shared_ptr<const Dataset> dataset, Index sequence,
-                                       Index vocabulary);
+                                       Index vocabulary, bool cuts_long_examples = false);
 
 }  // namespace lockstep::data

@@ -17,6 +17,12 @@ void pad(const data::Sample& sample) {
   std::ranges::fill(sample.pairs, -1);
 }
 
+// What a sample that does not branch leaves as it is.
+void preset_branches(const data::Sample& sample) {
+  std::ranges::fill(sample.visible_until, std::ssize(sample.visible_until));
+  std::iota(sample.token_of_target.begin(), sample.token_of_target.end(), 0);
+}
+
 Range place_of_field(const model::Objective::FieldSizes& sizes, model::Field field, Index samples) {
   const Index before = std::accumulate(sizes.begin(), sizes.begin() + static_cast<int>(field), Index{0});
   return {before * samples, (before + sizes[static_cast<int>(field)]) * samples};
@@ -37,7 +43,9 @@ data::Sample sample_in(std::span<std::int32_t> words, const model::Objective::Fi
           part(first_visible),
           {reinterpret_cast<float*>(part(pixels).data()), part(pixels).size()},
           part(lengths),
-          part(pairs)};
+          part(pairs),
+          part(visible_until),
+          part(token_of_target)};
 }
 
 Batches::Batches(const comm::Axes& axes, const Job& job, const plan::Plan& plan)
@@ -74,11 +82,13 @@ Index Batches::gather_targets(Index round) {
   const auto targets = words_of(round, model::Field::targets);
   const auto token_of = words_of(round, model::Field::token_of_target);
   const auto target_of = words_of(round, model::Field::target_of_token);
-  std::ranges::fill(token_of, -1);
-  for (std::int32_t t = 0, next = 0; t < std::ssize(target_of); ++t) {
+  const auto sequence = static_cast<std::int32_t>(targets_ / samples_);
+  std::int32_t next = 0;
+  for (std::int32_t t = 0; t < std::ssize(target_of); ++t) {
     target_of[t] = targets[t] == data::kNoTarget ? -1 : next++;
-    if (target_of[t] >= 0) token_of[target_of[t]] = t;
+    if (target_of[t] >= 0) token_of[target_of[t]] = t / sequence * sequence + token_of[t];
   }
+  std::ranges::fill(token_of.subspan(next), -1);
   const auto rest = std::ranges::remove(targets, data::kNoTarget);
   std::ranges::fill(rest, data::kNoTarget);
   return targets_ - std::ssize(rest);
@@ -88,7 +98,7 @@ Index Batches::gather_targets(Index round) {
 Index Batches::list_pairs(Index round, Index counted) {
   using enum model::Field;
   const auto numbers = words_of(round, pairs);
-  if (numbers.empty()) return 0;
+  if (numbers.empty() || by_target_) return 0;
   const auto example_of = [tokens = words_of(round, token_of_target), starts = words_of(round, first_visible),
                            sequence = targets_ / samples_](Index target) {
     return tokens[target] / sequence * sequence + starts[tokens[target]];
@@ -106,8 +116,9 @@ Index Batches::list_pairs(Index round, Index counted) {
   return count;
 }
 
-void Batches::load(const ReadSample& read, Range samples) {
+void Batches::load(const ReadSample& read, Range samples, bool by_target) {
   first_sample_ = samples.begin;
+  by_target_ = by_target;
   batch_plan_.micro_batches = ceil_div(samples.size(), samples_);
   axes_.all().agree("the others to read their samples", [&] {
     for (Index round = 0; round < my_rounds(); ++round) {
@@ -115,6 +126,7 @@ void Batches::load(const ReadSample& read, Range samples) {
         const Index number = first_sample_of(round) + sample;
         const data::Sample place =
             sample_in(std::span(words_).subspan(round * samples_ * sample_words_), sizes_, samples_, sample);
+        preset_branches(place);
         number < samples.end ? read(number, place) : pad(place);
         place.fill_lengths();
       }
@@ -132,7 +144,8 @@ model::MicroBatch Batches::micro_batch(Index round, bool training, double loss_s
                           .first_sample = first_sample_of(round),
                           .training = training && objective_.allows_dropout,
                           .loss_gradient = static_cast<float>(loss_scale) / static_cast<float>(targets_),
-                          .counted = counts_[round].targets};
+                          .counted = counts_[round].targets,
+                          .by_target = by_target_};
   for (int field = 0; field < model::kFields; ++field)
     batch.fields[field] = vector_of<std::int32_t>(device_words_.memory())
                               .slice(place_of(round, static_cast<model::Field>(field)));
@@ -140,15 +153,25 @@ model::MicroBatch Batches::micro_batch(Index round, bool training, double loss_s
     batch.fields[static_cast<int>(field)].size = words;
   };
   keep(model::Field::reply_ends, 2 * counts_[round].pairs);
-  if (batch.counted == targets_) {
+  if (batch.counted == targets_ && !by_target_) {
     keep(model::Field::token_of_target, 0);
     keep(model::Field::target_of_token, 0);
   }
-  // A GPU's library takes attention only without a mask of documents.
-  const Range starts = place_of(round, model::Field::first_visible);
-  if (std::count(words_.begin() + starts.begin, words_.begin() + starts.end, 0) == starts.size())
-    keep(model::Field::first_visible, 0);
+  // A GPU's library takes attention only without a mask of documents or branches.
+  for (const auto& [mask, idle] : {std::pair{model::Field::first_visible, Index{0}},
+                                   {model::Field::visible_until, targets_ / samples_}}) {
+    const Range place = place_of(round, mask);
+    if (std::count(words_.begin() + place.begin, words_.begin() + place.end, idle) == place.size())
+      keep(mask, 0);
+  }
   return batch;
+}
+
+template <class T>
+void Batches::gather(std::span<const T> mine, std::span<T> all) const {
+  ranks_.all_gather<T>(mine, all, "the losses");
+  if (const comm::Communicator& stages = axes_.pipeline(); stages.size() > 1)
+    stages.broadcast(std::as_writable_bytes(all), stages.size() - 1, "the losses");
 }
 
 void Batches::add_losses(Loss& total) {
@@ -159,17 +182,26 @@ void Batches::add_losses(Loss& total) {
   comm::wait_until("the GPU", [&] { return losses_arrived_.done(); });
   for (Index round = 0; round < my_rounds(); ++round) {
     const Index terms = my_losses_[round].targets =
-        objective_.weigh ? counts_[round].pairs : counts_[round].targets;
+        objective_.weigh && !by_target_ ? counts_[round].pairs : counts_[round].targets;
     for (Index metric = 0; metric < metric_count_; ++metric) {
       const float* const values = metric_of(round, metric);
       my_losses_[round].sums[metric] = std::accumulate(values, values + terms, 0.0);
     }
   }
-  ranks_.all_gather<Loss>(my_losses_, all_losses_, "the losses");
-  if (const comm::Communicator& stages = axes_.pipeline(); stages.size() > 1)
-    stages.broadcast(std::as_writable_bytes(std::span(all_losses_)), stages.size() - 1, "the losses");
-  for (Index k = 0; k < batch_plan_.micro_batches; ++k)
-    total += all_losses_[k % batch_plan_.ranks * std::ssize(my_losses_) + k / batch_plan_.ranks];
+  gather<Loss>(my_losses_, all_losses_);
+  for (Index k = 0; k < batch_plan_.micro_batches; ++k) total += all_losses_[gathered_place(k)];
+}
+
+void Batches::append_target_losses(std::vector<float>& losses) const {
+  std::vector<float> mine(my_losses_.size() * targets_);
+  for (Index round = 0; round < my_rounds(); ++round)
+    std::copy_n(metric_of(round, 0), counts_[round].targets, &mine[round * targets_]);
+  std::vector<float> all(all_losses_.size() * targets_);
+  gather<float>(mine, all);
+  for (Index k = 0; k < batch_plan_.micro_batches; ++k) {
+    const auto first = all.begin() + gathered_place(k) * targets_;
+    losses.insert(losses.end(), first, first + all_losses_[gathered_place(k)].targets);
+  }
 }
 
 std::vector<PairScore> Batches::gather_scores() const {

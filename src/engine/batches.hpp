@@ -36,8 +36,9 @@ class Batches {
   void set_reference(std::span<const float> reference) { reference_ = reference; }
 
   // Collective, so that a bad token id stops all ranks before any has a message in flight. A last micro-batch
-  // that `samples` do not fill is padded with samples that do not count.
-  void load(const ReadSample& read, Range samples);
+  // that `samples` do not fill is padded with samples that do not count. Samples that branch need
+  // `by_target`, which is model::MicroBatch's.
+  void load(const ReadSample& read, Range samples, bool by_target = false);
 
   const plan::BatchPlan& batch_plan() const { return batch_plan_; }
   // The backward pass starts from loss_scale / (the tokens of a micro-batch).
@@ -45,7 +46,8 @@ class Batches {
 
   // Collective. Adds those of the global batch, which the last stage has, in the order of the micro-batches.
   void add_losses(Loss& total);
-  // Collective, after that. It allocates.
+  // Collective, after that. These two allocate.
+  void append_target_losses(std::vector<float>& losses) const;
   std::vector<PairScore> gather_scores() const;
 
  private:
@@ -64,6 +66,12 @@ class Batches {
   const float* metric_of(Index round, Index metric) const {
     return &metrics_[(round * metric_count_ + metric) * targets_];
   }
+  // The last stage's values, of each data-parallel rank in turn, and where a micro-batch is among those.
+  template <class T>
+  void gather(std::span<const T> mine, std::span<T> all) const;
+  Index gathered_place(Index micro_batch) const {
+    return micro_batch % batch_plan_.ranks * std::ssize(my_losses_) + micro_batch / batch_plan_.ranks;
+  }
   Index gather_targets(Index round);
   Index list_pairs(Index round, Index counted);
 
@@ -77,6 +85,7 @@ class Batches {
   Index sample_words_;
   Index metric_count_;
   Index first_sample_ = 0;
+  bool by_target_ = false;
   ops::PinnedVector<std::int32_t> words_;  // [rounds, fields, samples, the field's words]
   ops::PinnedVector<float> metrics_;       // [rounds, metrics, targets]
   ops::Allocation device_words_, device_metrics_;

@@ -126,16 +126,28 @@ void Engine::update(const Gradient& gradient, optim::Progress done) {
   clock_.time(Phase::gather, [&] { state_.share_update(); });
 }
 
-Loss Engine::evaluate(const ReadSample& read, Range samples) {
+Loss Engine::evaluate(const ReadSample& read, Range samples, std::vector<float>* each) {
   Loss loss;
   clock_.time(Phase::validate, [&] {
     for (Index first = samples.begin; first < samples.end; first += job_.train.global_batch) {
-      batches_.load(read, {first, std::min(first + job_.train.global_batch, samples.end)});
+      batches_.load(read, {first, std::min(first + job_.train.global_batch, samples.end)},
+                    /*by_target=*/each != nullptr);
       run_rounds(plan_.evaluation, 1);
       batches_.add_losses(loss);
+      if (each != nullptr) batches_.append_target_losses(*each);
     }
   });
   return loss;
+}
+
+std::vector<double> Engine::log_probabilities(std::span<const data::Passage> passages) {
+  // Beyond that length, how a token is rotated depends on what follows it.
+  const model::Settings& model = job_.model;
+  const data::PackedPassages samples(
+      passages, model.sequence, model.rotates_by_length() ? model.rotary_original_positions : model.sequence);
+  std::vector<float> losses;
+  evaluate(std::bind_front(&data::Samples::read, &samples), {0, samples.count()}, &losses);
+  return samples.log_probabilities(losses);
 }
 
 }  // namespace lockstep::engine

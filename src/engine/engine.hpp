@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "data/passages.hpp"
 #include "engine/batches.hpp"
 #include "engine/phases.hpp"
 
@@ -38,8 +39,11 @@ class Engine {
                             optim::Progress done = {});
   void update(const Gradient& gradient, optim::Progress done);
 
-  // Any number of samples, without dropout. Their micro-batches' losses are added in order.
-  Loss evaluate(const ReadSample& read, Range samples);
+  // Any number of samples, without dropout. Their micro-batches' losses are added in order. With `each`, the
+  // loss is the cross-entropy whatever the objective, and that of every target is appended there.
+  Loss evaluate(const ReadSample& read, Range samples, std::vector<float>* each = nullptr);
+  // Of each passage. None may be longer than a sample.
+  std::vector<double> log_probabilities(std::span<const data::Passage> passages);
 
  private:
   struct Executor;

@@ -111,6 +111,12 @@ std::vector<Key> text_keys(Targets& targets) {
     {"data.end_of_document", count(documents.end_id, 0, std::numeric_limits<std::int32_t>::max()),
      unset("the tokenizer's"), guarded,
      "The id that ends a document, for the three keys above."},
+    {"data.tasks", paths(data.tasks.paths), is("none"), free,
+     "Files or directories of multiple-choice questions, scored at each validation. NAME=FILE names one."},
+    {"data.task_shots", count(data.tasks.shots, 0, 1000), is("0"), free,
+     "Solved examples before each of their questions."},
+    {"data.task_examples", paths(data.tasks.examples), is("none"), free,
+     "Where those are from, for each task; with none, from its other questions."},
   });
   // clang-format on
 }
@@ -122,6 +128,13 @@ void check_data(const Job& job) {
                        "does not go with data.path, which data.split divides; name the training data in "
                        "data.train_path instead");
   }
+  const data::TaskSettings& tasks = data.tasks;
+  if (!tasks.paths.empty() && job.train.eval_every == 0)
+    throw SettingError("data.tasks", "would never be scored, with train.eval_every = 0; raise that");
+  if (!tasks.paths.empty() && !tasks.examples.empty() &&
+      (tasks.shots == 0 || tasks.examples.size() != tasks.paths.size()))
+    throw SettingError("data.task_examples",
+                       "needs data.task_shots, and a path for each of data.tasks; give them, or none");
   if (data.order == data::Order::megatron && job.train.seed > std::numeric_limits<std::uint32_t>::max())
     throw SettingError("train.seed", "is too large for data.order = megatron; use at most 4294967295");
 }

@@ -110,6 +110,20 @@ Field path(std::string& target) {
   return {"a path", [&target](std::string_view text) { return target = parse_path(text); }, /*is_path=*/true};
 }
 
+Field paths(std::vector<std::string>& target) {
+  return {"paths, separated by commas, or none",
+          [&target](std::string_view text) {
+            target.clear();
+            while (!text.empty() && folded(trim(text)) != "none") {
+              const std::string_view one = text.substr(0, text.find(','));
+              if (!trim(one).empty()) target.push_back(parse_path(trim(one)));
+              text.remove_prefix(std::min(one.size() + 1, text.size()));
+            }
+            return target.empty() ? "none" : fmt::format("{}", fmt::join(target, ","));
+          },
+          /*is_path=*/true};
+}
+
 Field key_names(std::vector<std::string>& target) {
   return {"keys, separated by commas", [&target](std::string_view text) {
             target.clear();

@@ -39,6 +39,7 @@ Field duration(std::optional<double>& target);           // if given, is not 0
 Field duration_or_never(std::optional<double>& target);  // may be 0
 Field split(std::array<double, 3>& target);
 Field path(std::string& target);
+Field paths(std::vector<std::string>& target);
 Field key_names(std::vector<std::string>& target);
 Field patterns(std::vector<std::string>& target);
 

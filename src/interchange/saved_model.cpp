@@ -38,10 +38,9 @@ SavedModel open_checkpoint(const comm::Communicator& ranks, const fs::path& path
   store::ShardedState shares;
   ranks.agree(kAwaitedModel, [&] {
     const input::Parameters input(header.input, path.string(), {});
-    model.input = header.input;
     model.shape = input.shape();
     model.adapters.base = input.job().model_from;
-    model.images = input.job().data.images;
+    model.data = input.job().data;
     model.precision = input.job().train.precision;
     if (!header.generation.empty()) model.generation = read_generation(header.generation, path.string());
     if (!header.tokenizer.empty()) {

@@ -27,9 +27,8 @@ struct SavedModel {
   std::shared_ptr<const text::Tokenizer> tokenizer;  // null if it has none
   Generation generation;
   StoredWeights weights;
-  StoredAdapters adapters;     // which reading merges into the weights
-  data::ImageSettings images;  // a classifier's run's
-  std::string input;           // a run's parameter file
+  StoredAdapters adapters;  // which reading merges into the weights
+  data::Settings data;      // a run's
 
   // `sequence` is the run's, or all the positions of a Hugging Face model.
   const model::Settings& settings() const { return shape.settings; }

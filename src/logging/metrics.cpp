@@ -4,9 +4,11 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <charconv>
 #include <fstream>
 #include <iterator>
+#include <sstream>
 #include <utility>
 
 #include "store/run_files.hpp"
@@ -32,6 +34,33 @@ Index length_through(const File& file, Index last) {
 constexpr std::string_view kColumns =
     "step,tokens,loss,lr,grad_norm,loss_scale,seconds,valid_loss,tokens_per_s";
 
+std::string columns_of_task(std::string_view name) {
+  return fmt::format(",{0}/accuracy,{0}/accuracy_norm", name);
+}
+
+std::vector<std::string> tasks_in(const std::filesystem::path& path) {
+  std::ifstream header(path);
+  std::string line;
+  std::getline(header, line);
+  std::vector<std::string> names;
+  std::istringstream columns(line);
+  for (std::string column; std::getline(columns, column, ',');) {
+    if (column.ends_with("/accuracy")) names.push_back(column.substr(0, column.rfind('/')));
+  }
+  return names;
+}
+
+// `columns` has a comma before each name. They are empty in the rows that the file has.
+void add_columns(const std::filesystem::path& path, const std::string& columns) {
+  if (columns.empty() || !std::filesystem::exists(path)) return;
+  const std::string cells(std::ranges::count(columns, ','), ',');
+  std::istringstream lines(read_file(path));
+  std::string wider;
+  for (std::string line; std::getline(lines, line) && !lines.eof();)
+    wider += line + (wider.empty() ? columns : cells) + '\n';
+  replace_file(path, wider);
+}
+
 }  // namespace
 
 RowFile::RowFile(const std::filesystem::path& path, std::string_view header, Index resumed)
@@ -53,7 +82,7 @@ void RowFile::sync() {
 }
 
 Metrics::Metrics(const comm::Communicator& ranks, const store::RunDirectory& directory, Index resumed_step,
-                 model::Objective objective)
+                 model::Objective objective, std::span<const data::Task> tasks)
     : objective_(std::move(objective)) {
   std::string header(kColumns);
   for (const std::string_view prefix : {"", "valid_"}) {
@@ -61,9 +90,18 @@ Metrics::Metrics(const comm::Communicator& ranks, const store::RunDirectory& dir
     for (const std::string_view name : std::span(objective_.metrics).subspan(1))
       header += fmt::format(",{}{}", prefix, name);
   }
-  header += '\n';
-  ranks.on_root("the metrics file",
-                [&] { file_.emplace(directory.path() / store::kMetricsFile, header, resumed_step); });
+  ranks.on_root("the metrics file", [&] {
+    const std::filesystem::path path = directory.path() / store::kMetricsFile;
+    if (resumed_step > 0) tasks_ = tasks_in(path);
+    std::string added;
+    for (const data::Task& task : tasks) {
+      if (std::ranges::count(tasks_, task.name) == 0)
+        added += columns_of_task(tasks_.emplace_back(task.name));
+    }
+    add_columns(path, added);
+    for (const std::string& name : tasks_) header += columns_of_task(name);
+    file_.emplace(path, header + '\n', resumed_step);
+  });
 }
 
 void Metrics::append(const MetricsRow& row) {
@@ -82,6 +120,14 @@ void Metrics::append(const MetricsRow& row) {
   };
   if (objective_.logs_each_step) add_metrics(row.training);
   add_metrics(row.validation);
+  for (const std::string& name : tasks_) {
+    const auto score = std::ranges::find(row.tasks, name, &data::TaskScore::name);
+    if (score == row.tasks.end()) {
+      line.append(std::string_view(",,"));
+    } else {
+      fmt::format_to(std::back_inserter(line), ",{},{}", score->accuracy, score->accuracy_norm);
+    }
+  }
   line.push_back('\n');
   file_->append({line.data(), line.size()});
 }

@@ -7,6 +7,7 @@
 
 #include "comm/communicator.hpp"
 #include "core/file.hpp"
+#include "data/task.hpp"
 #include "engine/loss.hpp"
 #include "store/run_directory.hpp"
 
@@ -39,16 +40,19 @@ struct MetricsRow {
   double seconds = 0;
   std::optional<float> valid_loss;
   double tokens_per_s = 0;
-  engine::Loss training, validation;  // for the objective's other metrics; the second is beside valid_loss
-  bool skipped = false;               // not a column: such a row's loss or grad_norm is not finite
+  engine::Loss training, validation;   // for the objective's other metrics; the second is beside valid_loss
+  bool skipped = false;                // not a column: such a row's loss or grad_norm is not finite
+  std::vector<data::TaskScore> tasks;  // if they were scored
 };
 
 // metrics.csv: one row for each step, however often the run was restarted.
 class Metrics {
  public:
-  // Collective. Drops what an earlier attempt wrote after `resumed_step`, which is 0 for a fresh run.
+  // Collective. Drops what an earlier attempt wrote after `resumed_step`, which is 0 for a fresh run. A task
+  // that is new to the run adds its columns to the file, and one that has been dropped keeps them.
   Metrics(const comm::Communicator& ranks, const store::RunDirectory& directory, Index resumed_step,
-          model::Objective objective = model::objectives::next_token());
+          model::Objective objective = model::objectives::next_token(),
+          std::span<const data::Task> tasks = {});
 
   // These two are not collective: they do nothing off the root, and may throw on it.
   void append(const MetricsRow& row);
@@ -57,6 +61,7 @@ class Metrics {
  private:
   std::optional<RowFile> file_;  // on the root
   model::Objective objective_;
+  std::vector<std::string> tasks_;  // that have columns, at the end of a row
 };
 
 }  // namespace lockstep::logging

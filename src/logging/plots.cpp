@@ -104,6 +104,10 @@ void MegatronPlots::add(const StepReport& report) {
     if (has_perplexity) plot("lm-loss-validation/lm loss validation ppl", perplexity(*row.valid_loss));
     plot_metrics(row.validation, "validation");
   }
+  for (const data::TaskScore& score : row.tasks) {
+    plot("accuracy/" + score.name + " task", score.accuracy);
+    plot("accuracy_norm/" + score.name + " task", score.accuracy_norm);
+  }
   if (report.test_loss) {
     plot("lm-loss-validation/lm loss test", *report.test_loss);
     if (has_perplexity) plot("lm-loss-validation/lm loss test ppl", perplexity(*report.test_loss));

@@ -17,8 +17,8 @@ namespace lockstep::logging {
 
 Recorder::Recorder(const comm::Communicator& ranks, const store::RunDirectory& directory, const Log& log,
                    const Job& job, const plan::Plan& plan, const plan::Machine& machine,
-                   store::CheckpointHeader& start)
-    : log_(log), metrics_(ranks, directory, start.step, plan.objective) {
+                   std::span<const data::Task> tasks, store::CheckpointHeader& start)
+    : log_(log), metrics_(ranks, directory, start.step, plan.objective, tasks) {
   // A new run has nothing to lose, and its user should hear of a wrong path at once.
   const auto open = [&](const std::function<std::unique_ptr<Observer>()>& make) {
     try {
@@ -36,6 +36,7 @@ Recorder::Recorder(const comm::Communicator& ranks, const store::RunDirectory& d
     } else {
       observers_.push_back(std::make_unique<MegatronLog>(log, job, plan.mesh.ranks()));
     }
+    observers_.push_back(std::make_unique<TaskLog>(log));
     if (job.run.tensorboard_every > 0)
       open([&] { return std::make_unique<MegatronPlots>(job, plan.objective, start); });
     if (!job.run.monitor_tensorboard_dir.empty() || !job.run.monitor_csv_dir.empty())

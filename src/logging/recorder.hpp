@@ -19,7 +19,7 @@ class Recorder {
   // Collective. The attempt begins at `start`, in whose history it notes where the monitor's rows go.
   Recorder(const comm::Communicator& ranks, const store::RunDirectory& directory, const Log& log,
            const Job& job, const plan::Plan& plan, const plan::Machine& machine,
-           store::CheckpointHeader& start);
+           std::span<const data::Task> tasks, store::CheckpointHeader& start);
 
   // These are not collective.
   void add(const StepReport& report);

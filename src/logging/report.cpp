@@ -66,6 +66,10 @@ void print_long_warmup(const Log& log, const Job& job) {
            counted(job.optimizer.warmup_steps, "step"));
 }
 
+std::string describe_moment(Index step) {
+  return step == 0 ? "before the first step" : fmt::format("after step {}", step);
+}
+
 }  // namespace
 
 void print_model(const Log& log, const Job& job, const plan::Plan& plan) {
@@ -143,8 +147,14 @@ void ProgressLog::add(const StepReport& report) {
 void ProgressLog::print_validation(const MetricsRow& row) const {
   if (!row.valid_loss) return;
   log_.line("validation loss {:.4f}{} {}", *row.valid_loss,
-            describe_metrics(plan_.objective, row.validation, ", "),
-            row.step == 0 ? "before the first step" : fmt::format("after step {}", row.step));
+            describe_metrics(plan_.objective, row.validation, ", "), describe_moment(row.step));
+}
+
+void TaskLog::print(const MetricsRow& row) const {
+  for (const data::TaskScore& score : row.tasks) {
+    log_.line("task {}: accuracy {:.4f}, accuracy_norm {:.4f} {}", score.name, score.accuracy,
+              score.accuracy_norm, describe_moment(row.step));
+  }
 }
 
 void print_closing(const Log& log, const Job& job, const Summary& summary) {

@@ -42,6 +42,20 @@ class ProgressLog : public Observer {
   engine::Loss metrics_;  // of the same steps
 };
 
+// A line for each task that was scored, in any run.log_format.
+class TaskLog : public Observer {
+ public:
+  explicit TaskLog(const Log& log) : log_(log) {}
+
+  void add(const StepReport& report) override { print(report.row); }
+  void add_first_validation(const MetricsRow& row) override { print(row); }
+
+ private:
+  void print(const MetricsRow& row) const;
+
+  const Log& log_;
+};
+
 void print_closing(const Log& log, const Job& job, const Summary& summary);
 
 }  // namespace lockstep::logging

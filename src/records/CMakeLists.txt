@@ -1,6 +1,6 @@
 lockstep_library(records
   SOURCES arrow_module.cpp columns.cpp csv.cpp csv_layout.cpp json_layout.cpp json_syntax.cpp json_values.cpp
-          lines.cpp listing.cpp messages.cpp names.cpp pairs.cpp record.cpp source.cpp window.cpp
+          lines.cpp listing.cpp messages.cpp names.cpp pairs.cpp questions.cpp record.cpp source.cpp window.cpp
   PUBLIC lockstep_core lockstep_text
   PRIVATE ${CMAKE_DL_LIBS})
 

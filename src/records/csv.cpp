@@ -66,6 +66,9 @@ class Csv : public RowSource {
         parser_(arrow_.make_csv_parser(separator_, /*has_quoting=*/true)),
         is_quoting_known_(separator_ != '\t') {
     window().skip(layout.header);
+    columns_ = layout.columns.size();
+    for (const std::string& name : layout.columns) append_json_string(keys_.emplace_back(), name);
+    if (columns_ > 0) return;
     header_ = next_row();
     read_header();
     pass_row();
@@ -120,10 +123,11 @@ class Csv : public RowSource {
       refuse_row("a space stands between a separator and a quote; remove the spaces after the separators");
     } else if (cells_.size() < keys_.size() ||
                !std::all_of(cells_.begin() + std::ssize(keys_), cells_.end(), is_blank)) {
-      refuse_row(fmt::format(
-          "the row has {}, and the header {}; {}", counted(std::ssize(cells_), "cell"), keys_.size(),
-          cells_.size() < keys_.size() ? "add the missing ones, or put a cell with a line break in quotes"
-                                       : "name every column, or put a cell with the separator in quotes"));
+      refuse_row(fmt::format("the row has {}, and the {} {}; {}", counted(std::ssize(cells_), "cell"),
+                             header_.empty() ? "first" : "header", keys_.size(),
+                             cells_.size() < keys_.size()
+                                 ? "add the missing ones, or put a cell with a line break in quotes"
+                                 : "name every column, or put a cell with the separator in quotes"));
     } else {
       append_object(rows);
     }

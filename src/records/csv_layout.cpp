@@ -124,10 +124,14 @@ CsvLayout find_csv_layout(std::string_view start, char usual, const Options& opt
   };
   CsvLayout first = declared.value_or(CsvLayout{});
   skip_blank_rows(start, first);
-  first.separator = separator_at(first.header);
   const auto row_at = [&](std::size_t at, char separator) {
     return sketch_row(start.substr(0, at + kLongestHeader), at, separator);
   };
+  if (const Sketch row = row_at(first.header, usual);
+      row.cells.size() == options.headerless_columns.size() && count_used(row, options) < 2) {
+    return {usual, first.header, first.rows_above, options.headerless_columns};
+  }
+  first.separator = separator_at(first.header);
   if (count_used(row_at(first.header, first.separator), options) > 0) return first;
 
   // Titles and comments may stand above the header. A title fills one cell, and so is no record.

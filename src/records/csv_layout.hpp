@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/index.hpp"
 #include "records/source.hpp"
@@ -15,8 +17,9 @@ bool looks_like_table(std::string_view start, const Options& options);
 
 struct CsvLayout {
   char separator = ',';
-  std::size_t header = 0;  // its place in the text
-  Index rows_above = 0;    // titles and blank rows
+  std::size_t header = 0;            // its place in the text
+  Index rows_above = 0;              // titles and blank rows
+  std::vector<std::string> columns;  // of a file without a header
 
   Container container() const { return separator == '\t' ? Container::tsv : Container::csv; }
 };

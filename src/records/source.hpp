@@ -30,7 +30,7 @@ struct Options {
   // Parquet reads only these columns, or all without it. It also tells a table without a telling name from
   // text.
   std::function<bool(std::string_view column)> is_used;
-  // The columns of a CSV file whose first row has so many cells, and names no used one.
+  // The columns of a CSV file whose first row has so many cells, and fewer than two used names.
   std::vector<std::string> headerless_columns;
 };
 

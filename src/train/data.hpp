@@ -10,6 +10,7 @@
 #include "comm/communicator.hpp"
 #include "data/blend.hpp"
 #include "engine/batches.hpp"
+#include "plan/batch_sizes.hpp"
 #include "store/checkpoint_header.hpp"
 
 namespace lockstep::train {
@@ -20,6 +21,12 @@ struct HeldOut {
   // Each evaluation takes this many, from 0 on. Without it each takes train.eval_batches batches as Megatron
   // does, and a validation sees new ones, from CheckpointHeader::validation_samples on.
   std::optional<Index> size;
+
+  // Of an evaluation after the step that begins at sample `trained`. Megatron's grow with its batch.
+  Range samples(const TrainSettings& train, Index trained, Index first) const {
+    if (size) return {0, *size};
+    return {first, first + train.drawn_batches() * plan::BatchSizes(train).after(trained)};
+  }
 };
 
 // The samples of a run. Destroying it is collective.

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include "core/error.hpp"
-#include "engine/engine.hpp"
 #include "plan/fit.hpp"
 
 namespace lockstep::train {
@@ -48,19 +47,13 @@ Job job_that_fits(const comm::Communicator& ranks, const plan::Machine& machine,
 
 }  // namespace
 
-std::vector<engine::Loss> evaluate(const comm::Communicator& ranks, const plan::Machine& machine,
-                                   const Evaluation& evaluation) {
-  const Job job = job_that_fits(ranks, machine, evaluation);
-  const plan::Plan plan(job, plan::choose_topology(ranks, machine.target(), job, Log(false)), ranks.rank(),
-                        machine.target());
-  engine::PhaseClock clock;
-  engine::Engine engine(ranks, job, plan, machine.kernels(), clock);
-  engine.state().load(evaluation.read_weights);
-  std::vector<engine::Loss> losses;
-  losses.reserve(evaluation.groups.size());
-  for (const Range samples : evaluation.groups)
-    losses.push_back(engine.evaluate(evaluation.read_sample, samples));
-  return losses;
+Evaluator::Evaluator(const comm::Communicator& ranks, const plan::Machine& machine,
+                     const Evaluation& evaluation)
+    : job_(job_that_fits(ranks, machine, evaluation)),
+      plan_(job_, plan::choose_topology(ranks, machine.target(), job_, Log(false)), ranks.rank(),
+            machine.target()),
+      engine_(ranks, job_, plan_, machine.kernels(), clock_) {
+  engine_.state().load(evaluation.read_weights);
 }
 
 }  // namespace lockstep::train

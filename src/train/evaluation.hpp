@@ -1,10 +1,7 @@
 #pragma once
 
-#include <vector>
-
-#include "engine/batches.hpp"
+#include "engine/engine.hpp"
 #include "plan/machine.hpp"
-#include "zero/state.hpp"
 
 namespace lockstep::train {
 
@@ -16,13 +13,22 @@ struct Evaluation {
   Index micro_batch = 1;
   bool shard_weights = false;  // also where each rank has room for all of them
   zero::ReadWeights read_weights;
-  engine::ReadSample read_sample;
-  std::vector<Range> groups;  // of samples, each with a loss of its own
 };
 
-// Collective. The ranks share the samples and hold only working weights, sharded if they do not fit
-// otherwise. The result has the same bits on any number of ranks. Throws InputError if memory is short.
-std::vector<engine::Loss> evaluate(const comm::Communicator& ranks, const plan::Machine& machine,
-                                   const Evaluation& evaluation);
+// An engine that only evaluates. The ranks share the samples and hold only working weights, sharded if they
+// do not fit otherwise. Its results have the same bits on any number of ranks.
+class Evaluator {
+ public:
+  // Collective. Throws InputError if memory is short.
+  Evaluator(const comm::Communicator& ranks, const plan::Machine& machine, const Evaluation& evaluation);
+
+  engine::Engine& engine() { return engine_; }
+
+ private:
+  Job job_;
+  plan::Plan plan_;
+  engine::PhaseClock clock_;
+  engine::Engine engine_;
+};
 
 }  // namespace lockstep::train

@@ -21,6 +21,18 @@ namespace {
 
 bool is_multiple(Index step, Index period) { return period > 0 && step % period == 0; }
 
+// That they take, where a context is computed once for all its choices.
+double tokens_in(std::span<const data::Task> tasks) {
+  Index tokens = 0;
+  for (const data::Task& task : tasks) {
+    for (const void* context = nullptr; const data::Passage& passage : task.passages) {
+      const bool is_new = std::exchange(context, passage.context.get()) != passage.context.get();
+      tokens += is_new ? passage.length() : passage.targets();
+    }
+  }
+  return static_cast<double>(tokens);
+}
+
 }  // namespace
 
 TrainingLoop::TrainingLoop(const LoopContext& context, store::CheckpointHeader position)
@@ -49,7 +61,7 @@ std::optional<batch::Stop> TrainingLoop::run() {
 
 std::optional<batch::Stop> TrainingLoop::loop() {
   const RunSettings& run = job.run;
-  if (position_.step == 0 && job.starts_from_weights() && data.validation.read) validate_first_weights();
+  if (position_.step == 0 && job.starts_from_weights()) validate_first_weights();
   for (;;) {
     const Evaluations evaluations = plan_evaluations();
     check_samples(evaluations);
@@ -207,13 +219,12 @@ TrainingLoop::Evaluations TrainingLoop::plan_evaluations() const {
   if (validation.read && finishes)
     planned.closing = samples_of(validation, position_.validation_samples + planned.periodic.size());
   if (data.test.read && finishes) planned.test = samples_of(data.test, 0);
+  planned.scores_tasks = finishes || is_multiple(position_.step + 1, settings.eval_every);
   return planned;
 }
 
-// Megatron's evaluations grow with its batch.
 Range TrainingLoop::samples_of(const HeldOut& set, Index first) const {
-  if (set.size) return {0, *set.size};
-  return {first, first + job.train.drawn_batches() * plan::BatchSizes(job.train).after(position_.samples)};
+  return set.samples(job.train, position_.samples, first);
 }
 
 // A fault in them shows before the step, so that the run is saved where it can go on as if unbroken.
@@ -243,6 +254,7 @@ void TrainingLoop::evaluate(logging::StepReport& report, const Evaluations& plan
     report.closing_loss =
         validation.size && !planned.periodic.empty() ? report.validation_loss : validate(planned.closing);
   if (!planned.test.empty()) report.test_loss = loss_over(data.test, planned.test);
+  if (planned.scores_tasks) report.row.tasks = score_tasks();
   report.validated_samples = planned.closing.size();
   report.tested_samples = planned.test.size();
   report.row.valid_loss = report.validation_loss ? report.validation_loss : report.closing_loss;
@@ -257,10 +269,20 @@ void TrainingLoop::evaluate(logging::StepReport& report, const Evaluations& plan
 // It moves no counter, so the run's other validations are as without it.
 void TrainingLoop::validate_first_weights() {
   logging::MetricsRow row;
-  row.valid_loss = loss_over(data.validation, samples_of(data.validation, 0), &row.validation);
-  if (!row.valid_loss) return;
+  if (data.validation.read)
+    row.valid_loss = loss_over(data.validation, samples_of(data.validation, 0), &row.validation);
+  row.tasks = score_tasks();
   recorder.add_first_validation(row);
-  if (std::isfinite(*row.valid_loss)) position_.history.initial_valid_loss = *row.valid_loss;
+  if (row.valid_loss && std::isfinite(*row.valid_loss))
+    position_.history.initial_valid_loss = *row.valid_loss;
+}
+
+std::vector<data::TaskScore> TrainingLoop::score_tasks() {
+  const Stopwatch watch;
+  std::vector<data::TaskScore> scores;
+  for (const data::Task& task : tasks) scores.push_back(task.score(engine.log_probabilities(task.passages)));
+  task_seconds_ = watch.seconds();
+  return scores;
 }
 
 // Another split, blend, sequence or count shows in the first sample or the last. Megatron's draws differ each
@@ -308,13 +330,15 @@ batch::Durations TrainingLoop::durations(const logging::MetricsRow& row, bool is
                              .save = position_.history.directory.save_time(),
                              .is_saving = is_about_to_save || checkpoints.is_saving()};
   const HeldOut& validation = data.validation;
-  if (validation.read && (row.step + 1 == settings.steps || is_multiple(row.step + 1, settings.eval_every))) {
+  if (row.step + 1 != settings.steps && !is_multiple(row.step + 1, settings.eval_every)) return durations;
+  if (validation.read) {
     const Index batches =
         validation.size ? ceil_div(*validation.size, settings.global_batch) : settings.drawn_batches();
     // A forward pass is a third of a step.
     durations.evaluation = longest_validation_ > 0 ? longest_validation_ : 0.5 * batches * row.seconds;
     if (row.step + 1 == settings.steps && data.test.read) durations.evaluation *= 3;
   }
+  durations.evaluation += task_seconds_ > 0 ? task_seconds_ : 0.5 * tokens_in(tasks) / row.tokens_per_s;
   return durations;
 }
 

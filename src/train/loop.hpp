@@ -21,6 +21,7 @@ struct LoopContext {
   const plan::Plan& plan;
   const plan::Machine& machine;
   const Data& data;
+  std::span<const data::Task> tasks;
   engine::Engine& engine;
   engine::PhaseClock& clock;
   const store::ShardedState& state;
@@ -48,6 +49,7 @@ class TrainingLoop : private LoopContext {
   // Their samples; empty for one that is not due.
   struct Evaluations {
     Range periodic, closing, test;
+    bool scores_tasks = false;
   };
 
   std::optional<batch::Stop> loop();
@@ -61,6 +63,7 @@ class TrainingLoop : private LoopContext {
   void check_samples(const Evaluations& planned) const;
   void evaluate(logging::StepReport& report, const Evaluations& planned);
   void validate_first_weights();
+  std::vector<data::TaskScore> score_tasks();
   std::uint64_t hash_of_validation() const;
   bool saves_as_best() const;
   std::optional<float> loss_over(const HeldOut& set, Range samples, engine::Loss* metrics = nullptr);
@@ -79,6 +82,7 @@ class TrainingLoop : private LoopContext {
   store::Validated better_;  // the latest validation that beat the best checkpoint's
   Index warned_since_ = -1;  // the healthy checkpoint that the last warning named
   double longest_validation_ = 0;
+  double task_seconds_ = 0;
   logging::RankTotals totals_;
   Index next_summary_ = 10;  // in steps of this attempt
 };

@@ -15,6 +15,7 @@
 #include "train/health.hpp"
 #include "train/loop.hpp"
 #include "train/start.hpp"
+#include "train/tasks.hpp"
 
 namespace lockstep::train {
 namespace {
@@ -113,6 +114,8 @@ void run(const comm::Communicator& ranks, const plan::Machine& machine, const Da
                         machine.target());
   const std::vector<std::string> offload_lines = plan::check_offload(ranks, machine, job, plan);
   const Index spare_bytes = plan::check_memory(ranks, machine, job, plan, request.what_would_fit);
+  std::vector<data::Task> tasks;
+  ranks.agree("the others to read the tasks", [&] { tasks = open_tasks(job, request.tokenizer, log); });
   std::optional<Start> settled;
   std::filesystem::path settled_from;
   const auto settle = [&](const std::optional<store::Resumed>& resumed) -> Start& {
@@ -186,14 +189,14 @@ void run(const comm::Communicator& ranks, const plan::Machine& machine, const Da
   if (const auto stop =
           start.reference.complete({job, *engine, stop_rules, directory, log}, position.history))
     return close(directory, job, stop, position, log);
-  logging::Recorder recorder(ranks, directory, log, job, plan, machine, position);
+  logging::Recorder recorder(ranks, directory, log, job, plan, machine, tasks, position);
   directory.write_input(position.input);
   directory.set_status(store::Status::running);
   log.line("");
 
   clock = {};
-  TrainingLoop loop({ranks, log, job, plan, machine, start.data, *engine, clock, state, checkpoints, recorder,
-                     stop_rules, directory},
+  TrainingLoop loop({ranks, log, job, plan, machine, start.data, tasks, *engine, clock, state, checkpoints,
+                     recorder, stop_rules, directory},
                     position);
   const std::optional<batch::Stop> stop = loop.run();
   logging::print_closing(log, job, loop.write_summary());

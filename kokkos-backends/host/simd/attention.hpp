@@ -95,7 +95,10 @@ class Head {
         first_query_(number * attention.sequence),
         dropout_row_(attention.dropout_row(number / attention.heads, number % attention.heads)),
         first_visible_(attention.first_visible.empty() ? nullptr : &attention.first_visible[rows_.begin]),
-        scoring_(attention.scoring) {}
+        scoring_(attention.scoring) {
+    // Among branches, a window is no range of keys.
+    if (!attention.branches.visible_until.empty()) scoring_.window = 0;
+  }
 
   // [sequence, head size], of a tensor with the columns of the queries, or of the keys
   template <class TensorType>
@@ -106,6 +109,8 @@ class Head {
   TensorType kv_of(TensorType tensor) const {
     return tensor.slice_rows(rows_).slice_cols(kv_cols_);
   }
+  // [sequence], or empty
+  ops::TokenIds of_sample(ops::TokenIds ids) const { return ids.empty() ? ids : ids.slice(rows_); }
   // In log_sum, and among dropout's rows.
   Index first_query() const { return first_query_; }
   Index dropout_row() const { return dropout_row_; }

@@ -17,6 +17,7 @@ class ForwardStrip {
       : attention_(attention),
         head_(strip.head),
         strip_(strip.queries),
+        visible_until_(head_.of_sample(attention.branches.visible_until)),
         size_(attention.head_size()),
         cap_(attention.score_scale(), attention.scoring.cap),
         dropout_(attention.dropout, head_.dropout_row() + strip_.begin),
@@ -35,7 +36,9 @@ class ForwardStrip {
     const ConstTensor v = head_.kv_of(attention_.in.v);
     std::fill_n(out_, size_ * kStrip, 0.0F);
     const Range keys{head_.first_key(strip_.begin), strip_.end};
-    for_each_score_tile(strip_, keys, kKeys, [&](const ScoreTile& tile) HWY_ATTR {
+    for_each_score_tile(strip_, keys, kKeys, [&](ScoreTile tile) HWY_ATTR {
+      tile.keys = without_hidden_ends(tile.keys);
+      if (tile.keys.empty()) return;
       const Matrix<float> scores = tile.in(scores_, tile.keys.size());
       if (!tile.masked) {
         hints.clear();
@@ -51,6 +54,7 @@ class ForwardStrip {
       cap_.apply(scores);
       if (tile.masked) mask_future(tile, scores_);
       mask_past(tile, head_, strip_, scores_);
+      if (!visible_until_.empty()) mask_branches(tile.keys);
       for (Index lane = tile.first_lane; lane < tile.lanes; lane += kLanes) weigh(tile.keys, lane);
       products_.multiply(ops::transposed(v.slice_rows(tile.keys)), products_.as_right(scores),
                          tile.in(out_, size_), true);
@@ -59,6 +63,30 @@ class ForwardStrip {
   }
 
  private:
+  // Most of the keys between a shared context and a strip are in branches that have ended.
+  Range without_hidden_ends(Range keys) const {
+    if (visible_until_.empty()) return keys;
+    while (!keys.empty() && visible_until_[keys.begin] <= strip_.begin) ++keys.begin;
+    while (!keys.empty() && visible_until_[keys.end - 1] <= strip_.begin) --keys.end;
+    return keys;
+  }
+
+  // Hides each key from the queries of other branches, and from those whose window has passed it.
+  HWY_INLINE void mask_branches(Range keys) const {
+    constexpr float kNever = -std::numeric_limits<float>::infinity();
+    const ops::TokenIds positions = head_.of_sample(attention_.branches.positions);
+    const Index window = attention_.scoring.window;
+    for (Index key = keys.begin; key < keys.end; ++key) {
+      float* const scores = scores_ + (key - keys.begin) * kStrip;
+      const Index lanes = std::clamp<Index>(visible_until_[key] - strip_.begin, 0, strip_.size());
+      for_each_vector(strip_.size() - lanes,
+                      [&](auto at) HWY_ATTR { at.store(splat(kNever), scores + lanes); });
+      for (Index lane = std::max<Index>(key + window - strip_.begin, 0); window > 0 && lane < lanes; ++lane) {
+        if (positions[strip_.begin + lane] - positions[key] >= window) scores[lane] = kNever;
+      }
+    }
+  }
+
   // Turns a vector of queries' scores into weights relative to the largest score so far.
   HWY_INLINE void weigh(Range keys, Index lane) {
     float* const scores = scores_ + lane;
@@ -103,6 +131,7 @@ class ForwardStrip {
   const ops::Attention& attention_;
   Head head_;
   Range strip_;
+  ops::TokenIds visible_until_;
   Index size_;
   SoftCap cap_;
   StripDropout dropout_;

@@ -116,7 +116,8 @@ ops::Attention Attention::attention(const Pass& pass, const Buffers& own) const 
           .log_sum = own.log_sum,
           .first_visible = pass.batch[Field::first_visible],
           .absent_heads = absent_heads_,
-          .scoring = scoring_};
+          .scoring = scoring_,
+          .branches = {pass.batch[Field::visible_until], pass.batch[Field::positions]}};
 }
 
 // With a window the cache is a ring, which holds what the tokens of one pass can see.

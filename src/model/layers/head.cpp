@@ -95,7 +95,7 @@ Head::Chunks Head::gather_targets(const Pass& pass, const Scratch& scratch) cons
 ConstTensor Head::score(const Pass& pass, const Scratch& scratch, Range rows) const {
   const Tensor logits = scratch.logits.slice_rows({0, rows.size()});
   project(pass, scratch.x.slice_rows(rows), logits);
-  const Vector<float> losses = objective_.weigh ? scratch.losses : pass.batch.metric(0);
+  const Vector<float> losses = weighs(pass) ? scratch.losses : pass.batch.metric(0);
   objective_.apply(
       pass, {logits, rows, losses.slice(rows), table_.rows.begin, parallel_, scratch.of_objective, cap_});
   return logits;
@@ -107,7 +107,7 @@ void Head::forward(const Pass& pass) const {
   const Scratch buffers = scratch(arena);
   const Chunks chunks = gather_targets(pass, buffers);
   for (Index chunk = 0; chunk < chunks.count(); ++chunk) score(pass, buffers, chunks[chunk]);
-  if (objective_.weigh) objective_.weigh(pass, buffers.losses, buffers.weights);
+  if (weighs(pass)) objective_.weigh(pass, buffers.losses, buffers.weights);
 }
 
 void Head::backward_table(const Pass& pass, ConstTensor x, ConstTensor d_logits, bool accumulate) const {

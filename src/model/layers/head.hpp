@@ -36,6 +36,7 @@ class Head final : public Unit {
     Range operator[](Index number) const { return piece_of(rows, length, number); }
   };
 
+  bool weighs(const Pass& pass) const { return objective_.weigh && !pass.batch.by_target; }
   Scratch scratch(Arena& arena) const;
   void project(const Pass& pass, ConstTensor x, Tensor logits) const;
   void predict(const Pass& pass, Tensor logits) const;

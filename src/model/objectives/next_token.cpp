@@ -8,7 +8,8 @@ namespace {
 Objective::FieldSizes text_fields(const Settings& settings) {
   using enum Field;
   Objective::FieldSizes sizes{};
-  for (const Field field : {inputs, targets, positions, first_visible, token_of_target, target_of_token})
+  for (const Field field :
+       {inputs, targets, positions, first_visible, visible_until, token_of_target, target_of_token})
     sizes[static_cast<int>(field)] = settings.sequence;
   if (settings.rotates_by_length()) sizes[static_cast<int>(lengths)] = settings.sequence;
   return sizes;

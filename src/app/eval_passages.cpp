@@ -1,0 +1,229 @@
+// The parts of `lockstep eval` that score texts one by one: the choices of tasks, and documents.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "app/eval.hpp"
+#include "core/error.hpp"
+#include "core/quantity.hpp"
+#include "core/stopwatch.hpp"
+#include "data/task.hpp"
+#include "data/tokens/dataset.hpp"
+
+namespace lockstep::app {
+namespace {
+
+using nlohmann::ordered_json;
+
+// A sample has room for the longest passage and this many tokens, so that little of it is padding.
+constexpr Index kSpareTokens = 1024;
+// Documents are packed and scored about this many tokens at a time.
+constexpr Index kDocumentTokens = Index{1} << 22;
+
+Index sample_length(Index longest, Index tokens) {
+  return round_up(std::min(longest + kSpareTokens, tokens), 64);
+}
+
+std::string line_of(const ordered_json& object) {
+  return object.dump(-1, ' ', false, ordered_json::error_handler_t::replace);
+}
+
+// A file of JSON Lines that the root writes, or none for an empty path. All calls are collective.
+class Rows {
+ public:
+  Rows(const comm::Communicator& ranks, std::string path, const std::vector<std::string>& inputs)
+      : ranks_(ranks), path_(std::move(path)) {
+    write([&](std::ofstream& file) {
+      for (const std::string& input : inputs) {
+        if (std::error_code missing; std::filesystem::equivalent(input, path_, missing))
+          throw InputError(fmt::format("{} is being read; write the scores to another file", path_));
+      }
+      file.open(path_);
+      if (!file)
+        throw InputError(
+            fmt::format("cannot write {}: {}; choose another file", path_, std::strerror(errno)));
+    });
+  }
+
+  void write(const std::function<void(std::ofstream&)>& rows) {
+    if (path_.empty()) return;
+    ranks_.on_root("the scores to be written", [&] {
+      rows(file_);
+      if (!file_.flush()) throw std::system_error(errno, std::generic_category(), "cannot write " + path_);
+    });
+  }
+
+ private:
+  const comm::Communicator& ranks_;
+  std::string path_;
+  std::ofstream file_;
+};
+
+void write_questions(std::ostream& file, const data::Task& task, std::span<const double> log_probabilities) {
+  const std::vector<data::Prediction> predictions = task.predict(log_probabilities);
+  auto first = log_probabilities.begin();
+  for (std::size_t number = 0; number < task.questions.size(); ++number) {
+    const records::Question& question = task.questions[number];
+    const auto end = first + std::ssize(question.choices);
+    ordered_json row = {{"task", task.name},
+                        {"question", number},
+                        {"logprobs", std::vector(std::exchange(first, end), end)},
+                        {"answer", question.answer},
+                        {"choice", predictions[number].choice},
+                        {"choice_norm", predictions[number].choice_norm}};
+    if (!question.subject.empty()) row["subject"] = question.subject;
+    file << line_of(row) << '\n';
+  }
+}
+
+void report_task(const Log& log, const EvalOptions& given, const data::Task& task,
+                 const data::TaskScore& score, const train::Evaluation& evaluation, double seconds) {
+  const std::string_view format = name_of(task.questions.front().benchmark);
+  if (given.json) {
+    return log.line("{}", line_of({{"task", score.name},
+                                   {"accuracy", score.accuracy},
+                                   {"accuracy_stderr", score.standard_error(score.accuracy)},
+                                   {"accuracy_norm", score.accuracy_norm},
+                                   {"accuracy_norm_stderr", score.standard_error(score.accuracy_norm)},
+                                   {"questions", score.questions},
+                                   {"shots", given.tasks.shots},
+                                   {"format", format},
+                                   {"precision", name_of(evaluation.precision)}}));
+  }
+  log.line("{}: {} in {}'s format, {}-shot, in {}, in {}", score.name, counted(score.questions, "question"),
+           format, given.tasks.shots, name_of(evaluation.precision), format_duration(seconds));
+  for (const auto& [name, share] :
+       {std::pair{"accuracy", score.accuracy}, {"accuracy_norm", score.accuracy_norm}}) {
+    log.line("  {:15}{:.4f}{}", name, share,
+             score.questions > 1 ? fmt::format(" +- {:.4f}", score.standard_error(share)) : "");
+  }
+}
+
+Range tokens_of_document(const data::IndexFile& index, Index document) {
+  return index.tokens_of({index.boundary(document), index.boundary(document + 1)});
+}
+
+// Consecutive documents, cut into windows of at most sequence + 1 tokens that overlap by one.
+struct Documents {
+  Range numbers;
+  std::vector<data::Passage> windows;
+  std::vector<Index> ends;  // of each document's windows
+
+  Documents(const data::Dataset& dataset, Index first, const model::Settings& model) : numbers{first, first} {
+    for (Index read = 0; numbers.end < dataset.index().documents() && read < kDocumentTokens; ++numbers.end) {
+      const Range tokens = tokens_of_document(dataset.index(), numbers.end);
+      for (Index begin = tokens.begin; begin + 1 < tokens.end; begin += model.sequence)
+        add_window(dataset, {begin, std::min(begin + model.sequence + 1, tokens.end)}, model.vocabulary);
+      ends.push_back(std::ssize(windows));
+      read += tokens.size();
+    }
+  }
+
+  void add_window(const data::Dataset& dataset, Range tokens, Index vocabulary) {
+    std::vector<std::int32_t> ids(tokens.size());
+    dataset.read(tokens.begin, ids, vocabulary);
+    data::Passage window{std::make_shared<const std::vector<std::int32_t>>(1, ids.front()),
+                         {ids.begin() + 1, ids.end()}};
+    for (Index at = tokens.begin + 1; dataset.has_mask() && at < tokens.end; ++at)
+      window.is_scored.push_back(dataset.is_predicted(at));
+    if (window.targets() > 0) windows.push_back(std::move(window));
+  }
+
+  std::vector<engine::Loss> losses(std::span<const double> log_probabilities) const {
+    std::vector<engine::Loss> each(ends.size());
+    for (Index document = 0, window = 0; document < std::ssize(ends); ++document) {
+      for (; window < ends[document]; ++window)
+        each[document] += {{-log_probabilities[window]}, windows[window].targets()};
+    }
+    return each;
+  }
+};
+
+}  // namespace
+
+void eval_tasks(const Invocation& invocation, const EvalOptions& given,
+                const interchange::SavedModel& model) {
+  const comm::Communicator& ranks = invocation.ranks;
+  if (!model.tokenizer) {
+    throw InputError(fmt::format(
+        "{} has no tokenizer, and a task is text; export it, and add the tokenizer's files", given.model));
+  }
+  train::Evaluation evaluation = evaluation_of(given, model);
+  std::vector<data::Task> tasks;
+  ranks.agree("the others to read the tasks", [&] {
+    tasks = data::open_tasks(given.tasks, *model.tokenizer, evaluation.model.vocabulary,
+                             evaluation.model.sequence, invocation.log);
+  });
+  std::vector<std::string> inputs = given.tasks.paths;
+  inputs.insert(inputs.end(), given.tasks.examples.begin(), given.tasks.examples.end());
+  Rows rows(ranks, given.per_question, inputs);
+
+  Index longest = 0;
+  Index tokens = 0;
+  for (const data::Task& task : tasks) {
+    for (const data::Passage& passage : task.passages) {
+      longest = std::max(longest, passage.length());
+      tokens += passage.length();
+    }
+  }
+  evaluation.model.sequence = sample_length(longest, tokens);
+  const plan::Machine machine(ranks, invocation.target, "auto", evaluation.precision);
+  train::Evaluator evaluator(ranks, machine, evaluation);
+  for (const data::Task& task : tasks) {
+    const Stopwatch stopwatch;
+    const std::vector<double> log_probabilities = evaluator.engine().log_probabilities(task.passages);
+    const data::TaskScore score = task.score(log_probabilities);
+    check_finite(score.accuracy, evaluation.precision);
+    rows.write([&](std::ostream& file) { write_questions(file, task, log_probabilities); });
+    report_task(invocation.log, given, task, score, evaluation, stopwatch.seconds());
+  }
+}
+
+void eval_documents(const Invocation& invocation, const EvalOptions& given,
+                    const interchange::SavedModel& model) {
+  const comm::Communicator& ranks = invocation.ranks;
+  train::Evaluation evaluation = evaluation_of(given, model);
+  const model::Settings settings = evaluation.model;
+  std::shared_ptr<const data::Dataset> dataset;
+  Index longest = 0;
+  ranks.agree("the others to open the data", [&] {
+    dataset = open_dataset(given, model, invocation.log);
+    dataset->index().verify();
+    for (Index document = 0; document < dataset->index().documents(); ++document)
+      longest = std::max(longest, tokens_of_document(dataset->index(), document).size() - 1);
+    if (longest == 0) throw InputError(given.data + " has no document of two tokens or more; use other data");
+  });
+  std::vector<std::string> inputs;
+  inputs.reserve(data::kDatasetExtensions.size());
+  for (const std::string_view extension : data::kDatasetExtensions)
+    inputs.push_back(data::prefix_of(given.data).append(extension));
+  Rows rows(ranks, given.per_document, inputs);
+
+  evaluation.model.sequence = sample_length(std::min(longest, settings.sequence), dataset->tokens());
+  const plan::Machine machine(ranks, invocation.target, "auto", evaluation.precision);
+  const Stopwatch stopwatch;
+  train::Evaluator evaluator(ranks, machine, evaluation);
+  engine::Loss total;
+  for (Index next = 0; next < dataset->index().documents();) {
+    std::optional<Documents> documents;
+    ranks.agree("the others to read the documents", [&] { documents.emplace(*dataset, next, settings); });
+    const std::vector<engine::Loss> losses =
+        documents->losses(evaluator.engine().log_probabilities(documents->windows));
+    for (const engine::Loss& loss : losses) total += loss;
+    check_finite(total.sums[0], evaluation.precision);
+    rows.write([&](std::ostream& file) {
+      for (Index number = next; const engine::Loss& loss : losses)
+        file << line_of({{"document", number++}, {"loss", loss.mean()}, {"tokens", loss.targets}}) << '\n';
+    });
+    next = documents->numbers.end;
+  }
+  if (total.targets == 0) throw InputError(given.data + " has no response to predict; use other data");
+  evaluation.model = settings;
+  report_loss(invocation.log, given, evaluation, total, dataset->index().documents(), stopwatch.seconds());
+}
+
+}  // namespace lockstep::app
