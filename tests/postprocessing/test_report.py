@@ -45,6 +45,16 @@ class Report(Test):
         self.assertEqual((outcome.status, outcome.err), (0, ""))
         return Page(self.scratch / "page.html")
 
+    def test_tasks(self) -> None:
+        # Equal choices tie, and the first is picked.
+        task = self.scratch / "Quiz.jsonl"
+        rows = [{"context": "a", "choices": ["b", "b"], "answer": answer} for answer in (0, 1, 1, 1)]
+        task.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        train("tasks", "--run.stop_after=5")
+        page = self.report(train("tasks", f"--data.tasks={task}"), unbroken())
+        self.assertEqual(page.after("Task quiz"), ["25.00%, normalised 25.00%"])
+        self.assertIn("accuracy, %", page.figures["Task quiz"])
+
     def test_several_runs_whose_texts_are_markup(self) -> None:
         odd = '_<script>$x^$ "&'
         run = self.copy_of(changed(), odd)

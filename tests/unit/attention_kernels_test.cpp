@@ -83,10 +83,13 @@ std::vector<std::int32_t> document_starts(std::mt19937& generator, const Case& s
   return starts;
 }
 
+// Products of bf16 pairs round the scores.
+double attention_tolerance(ops::InstructionSet set, Precision precision) {
+  return ops::used_part(set, Precision::fp32) != set ? 2 * unit_roundoff(precision) : kRounding;
+}
+
 TEST_P(Kernel, Attention) {
-  // Products of bf16 pairs round the scores.
-  const bool in_pairs = ops::used_part(GetParam().set, Precision::fp32) != GetParam().set;
-  const double tolerance = in_pairs ? 2 * unit_roundoff(precision) : kRounding;
+  const double tolerance = attention_tolerance(GetParam().set, precision);
   bool drops = false;
   // With one head, the backward pass is shared out by strips.
   for (const Case& shape : {Case{2, 2, 3, 3, 1},
@@ -133,6 +136,53 @@ TEST_P(Kernel, Attention) {
     EXPECT_LT(relative_error(d_q, expected.d_q), tolerance);
     EXPECT_LT(relative_error(d_k, expected.d_k), tolerance);
     EXPECT_LT(relative_error(d_v, expected.d_v), tolerance);
+  }
+}
+
+// Each query should get what it would get with only its ancestors before it.
+TEST_P(Kernel, AttentionAmongBranches) {
+  constexpr Index kSequence = 430, kRows = 2 * kSequence, kSize = 5;
+  for (const auto& [branch, window] : {std::pair{3, 0}, {90, 0}, {40, 25}}) {
+    std::vector<std::int32_t> positions, starts, ends(kRows);
+    std::vector<std::vector<Index>> paths;
+    for (Index row = 0; row < kRows; ++row) {
+      std::vector<Index> path = row % kSequence == 0 || row == 300 ? std::vector<Index>() : paths.back();
+      if (generator() % branch == 0 && !path.empty()) path.resize(1 + generator() % path.size());
+      positions.push_back(static_cast<std::int32_t>(path.size()));
+      path.push_back(row);
+      starts.push_back(static_cast<std::int32_t>(path.front() % kSequence));
+      for (const Index key : path) ends[key] = static_cast<std::int32_t>(row % kSequence + 1);
+      paths.push_back(path);
+    }
+    const ops::Qkv<Doubles> in{random(kRows, kSize, 2), random(kRows, kSize), random(kRows, kSize)};
+    const OnDevice q(in.q, precision), k(in.k, precision), v(in.v, precision), out(kRows, kSize, precision),
+        log_sum(1, kRows);
+    const Ids first_visible(starts), visible_until(ends), depths(positions);
+    kernels().attention_forward({{q, k, v},
+                                 kSequence,
+                                 1,
+                                 {},
+                                 out,
+                                 log_sum.row(),
+                                 first_visible,
+                                 0,
+                                 {.window = window},
+                                 {visible_until, depths}});
+
+    Doubles expected{kRows, kSize};
+    for (Index row = 0; row < kRows; ++row) {
+      const std::span<const Index> path = paths[row];
+      double sum = 0;
+      for (const Index key : window > 0 && std::ssize(path) > window ? path.last(window) : path) {
+        double dot = 0;
+        for (Index c = 0; c < kSize; ++c) dot += in.q(row, c) * in.k(key, c);
+        const double weight = std::exp(dot / std::sqrt(kSize));
+        sum += weight;
+        for (Index c = 0; c < kSize; ++c) expected(row, c) += weight * in.v(key, c);
+      }
+      for (Index c = 0; c < kSize; ++c) expected(row, c) /= sum;
+    }
+    EXPECT_LT(relative_error(out, expected), attention_tolerance(GetParam().set, precision)) << branch;
   }
 }
 

@@ -1,5 +1,6 @@
 """The figures of a quantity over the course of runs."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -99,6 +100,14 @@ def draw_metric(name: str, factor: float = 1) -> Callable[[Any, Track], None]:
         initial = factor * track.run.summary.figures.get(f"initial_valid_{name}", np.nan)
         line = "none" if is_of_steps else "-"
         draw_validation(axes, track, factor * track.y(f"valid_{name}"), line, initial)
+
+    return draw
+
+
+def draw_task(name: str) -> Callable[[Any, Track], None]:
+    def draw(axes: Any, track: Track) -> None:
+        draw_validation(axes, track, 100 * track.y(f"{name}/accuracy"), "-")
+        draw_validation(axes, track, 100 * track.y(f"{name}/accuracy_norm"), ":")
 
     return draw
 
@@ -218,6 +227,11 @@ class Curves:
             if any(run.metrics.has(name) or run.metrics.has(f"valid_{name}") for run in self.runs):
                 drawing = self.drawing(tracks, label, draw_metric(name, factor))
                 panels.append(Panel(name.replace("_", "-"), title, circles, drawing))
+        for name in dict.fromkeys(name for run in self.runs for name in run.metrics.tasks()):
+            drawing = self.drawing(tracks, "accuracy, %", draw_task(name))
+            # The name may become a file's.
+            key = "task-" + re.sub(r"[^\w-]", "_", name)
+            panels.append(Panel(key, f"Task {name}", "The dotted line is accuracy_norm.", drawing))
         rate = self.drawing(tracks, "learning rate", draw_learning_rate, from_zero)
         norm = self.drawing(tracks, "gradient norm", draw_norm, logarithmic_if_wide)
         scale = self.drawing(tracks, "loss scale", draw_loss_scale, in_powers_of_two)

@@ -22,6 +22,11 @@ NAMES = (
     *("margin", "accuracy", "chosen_logp", "rejected_logp"),
     *("valid_margin", "valid_chosen_logp", "valid_rejected_logp"),
 )
+TASK_COLUMN = re.compile(r"(.+)/accuracy(_norm)?")
+
+
+def is_known(name: str) -> bool:
+    return name in NAMES or TASK_COLUMN.fullmatch(name) is not None
 
 
 class Metrics:
@@ -39,6 +44,11 @@ class Metrics:
 
     def has(self, name: str) -> bool:
         return bool(np.isfinite(self[name]).any())
+
+    def tasks(self) -> list[str]:
+        """Those that have a score."""
+        matches = (TASK_COLUMN.fullmatch(name) for name in self.columns if self.has(name))
+        return list(dict.fromkeys(match[1] for match in matches if match))
 
     def within(self, steps: range) -> "Metrics":
         first, stop = np.searchsorted(self.steps, [steps.start, steps.stop])
@@ -97,7 +107,7 @@ def blame(path: Path, lines: Sequence[str], start: int, separator: str, names: l
             )
         for name, cell in zip(names, cells, strict=True):
             try:
-                if name in NAMES and (cell.strip() or name == "step"):
+                if is_known(name) and (cell.strip() or name == "step"):
                     np.loadtxt(
                         [cell.replace(",", ".") if commas else cell or "?"], delimiter="\0", comments=None
                     )
@@ -131,7 +141,7 @@ def read_metrics(path: Path, was_closed: bool) -> Metrics:
     header, separator, names = find_header(path, lines)
     if lines[-1].count(separator) < len(names) - 1:
         lines.pop()
-    known = [name for name in names if name in NAMES]
+    known = [name for name in names if is_known(name)]
     for name in known:
         if known.count(name) > 1:
             raise InputError(f"{path}:{header + 1}: two columns are called {name}; rename or delete one")

@@ -57,6 +57,14 @@ def overview(run: Run) -> dict[str, str]:
         "Validation accuracy": f"{latest(run, 'valid_accuracy'):.2%}"
         if metrics.has("valid_accuracy")
         else "",
+        **{
+            f"Task {name}": ", normalised ".join(
+                f"{latest(run, column):.2%}"
+                for column in (f"{name}/accuracy", f"{name}/accuracy_norm")
+                if metrics.has(column)
+            )
+            for name in metrics.tasks()
+        },
         "Best checkpoint": describe_best(run),
         "Trained on": f"{units.count(latest(run, 'tokens'))} {unit}" if metrics.has("tokens") else "",
         "Parameters": units.count(figures["parameters"]) if "parameters" in figures else "",
