@@ -153,6 +153,10 @@ void eval_tasks(const Invocation& invocation, const EvalOptions& given,
         "{} has no tokenizer, and a task is text; export it, and add the tokenizer's files", given.model));
   }
   train::Evaluation evaluation = evaluation_of(given, model);
+  // The harness cuts at max_position_embeddings, which is where this scaling only begins.
+  if (!given.sequence && evaluation.model.rotary_scaling == model::RotaryScaling::dynamic &&
+      std::filesystem::is_directory(model.path))
+    evaluation.model.sequence = evaluation.model.rotary_original_positions;
   std::vector<data::Task> tasks;
   ranks.agree("the others to read the tasks", [&] {
     tasks = data::open_tasks(given.tasks, *model.tokenizer, evaluation.model.vocabulary,

@@ -136,8 +136,12 @@ std::vector<Prediction> Task::predict(std::span<const double> log_probabilities)
     std::vector<double> by_length(own.begin(), own.end());
     for (std::size_t at = 0; at < own.size(); ++at)
       by_length[at] /= static_cast<double>(text::jinja::count_characters(question.choices[at]));
-    predictions.push_back({std::ranges::max_element(own) - own.begin(),
-                           std::ranges::max_element(by_length) - by_length.begin()});
+    // Equal choices tie, also where they fell into two samples, which round differently.
+    const auto best = [&choices = question.choices](std::span<const double> values) {
+      return std::ranges::find(choices, choices[std::ranges::max_element(values) - values.begin()]) -
+             choices.begin();
+    };
+    predictions.push_back({best(own), best(by_length)});
   }
   return predictions;
 }

@@ -21,7 +21,8 @@ bool may_be_in_name(unsigned char letter) {
 std::string take_name(std::string& path) {
   std::string name = path.substr(0, path.find('='));
   std::error_code missing;
-  if (name != path && std::ranges::all_of(name, may_be_in_name) && !std::filesystem::exists(path, missing)) {
+  if (!name.empty() && name != path && std::ranges::all_of(name, may_be_in_name) &&
+      !std::filesystem::exists(path, missing)) {
     path.erase(0, name.size() + 1);
   } else {
     name = records::parse_name(path.substr(0, path.find_last_not_of('/') + 1)).stem;

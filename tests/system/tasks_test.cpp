@@ -73,7 +73,7 @@ TEST_F(Tasks, HaveTheScoresOfTheHarness) {
     if (expected["has_examples"]) words = words + Words{"--examples", recorded_task(task + "-examples")};
     const Outcome outcome = eval(words, 0, model);
     ASSERT_EQ(outcome.status, 0) << outcome.err;
-    EXPECT_EQ(outcome.err.find("1 of the 5 questions") != std::string::npos, model != "model") << outcome.err;
+    EXPECT_EQ(outcome.err.find("of the 5 questions") != std::string::npos, model != "model") << outcome.err;
     const ordered_json score = ordered_json::parse(outcome.out);
     for (const auto& [name, value] : expected.items()) {
       if (!name.starts_with("accuracy")) continue;
@@ -233,8 +233,8 @@ TEST_F(TasksInTraining, ChangeNoBitAndSurviveAChangedList) {
   const Words scores = tiny_.column("scored", "quiz/accuracy_norm");
 
   train("changed", {"--run.stop_after=1"});
-  train("changed", quiz_ + Words{"--run.stop_after=2"});
-  train("changed", {"--data.tasks=other=quiz.jsonl", "--run.stop_after=2"}, 2);
+  train("changed", quiz_ + Words{"--run.stop_after=3"});
+  train("changed", {"--data.tasks=other=quiz.jsonl", "--run.stop_after=5"}, 2);
   train("changed", {"--data.tasks=other=quiz.jsonl, quiz.jsonl"});
   EXPECT_EQ(tiny_.difference("plain", "changed"), "");
   EXPECT_THAT(tiny_.column("changed", "quiz/accuracy_norm"),
