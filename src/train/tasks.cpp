@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/case_conv.hpp>
 #include <cctype>
 #include <filesystem>
 
@@ -40,7 +41,7 @@ std::vector<data::Task> open_tasks(const Job& job, const std::string& tokenizer,
     throw SettingError("data.tasks", "needs the data's tokenizer, which is unknown; set data.tokenizer");
   std::vector<std::string> names;
   for (std::string& path : settings.paths) {
-    const std::string name = records::lower_case(take_name(path));
+    const std::string name = boost::to_lower_copy(take_name(path));
     if (std::ranges::count(names, name) > 0) {
       throw SettingError("data.tasks",
                          fmt::format("has two tasks called {}; name one, as in other={}", name, path));

@@ -26,7 +26,7 @@ OWN_FORMAT = {
 TRIAL_QUESTIONS = 16
 
 
-class TimedModel(HFLM):  # type: ignore[misc]
+class TimedModel(HFLM):
     seconds = 0.0
 
     def loglikelihood(self, *arguments: Any, **options: Any) -> Any:

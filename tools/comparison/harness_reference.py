@@ -25,7 +25,21 @@ Row = dict[str, Any]
 DATA = Path(__file__).parents[2] / "tests/data"
 OUTPUT = DATA / "harness"
 TOKENIZER = DATA / "tokenizers/llama3"
-WORDS = ["the", "queue", "ends", "a", "run", "that", "resumes", "in", "Zürich", "日本", '"twice,"', "on", "GPUs"]
+WORDS = [
+    "the",
+    "queue",
+    "ends",
+    "a",
+    "run",
+    "that",
+    "resumes",
+    "in",
+    "Zürich",
+    "日本",
+    '"twice,"',
+    "on",
+    "GPUs",
+]
 FAMILIES = ["gpt2", "mistral", "phi3", "gemma2"]  # learned positions, windows, long frequencies and caps
 SUBJECTS = ["astronomy", "world_religions"]
 # Spaces and empty texts, choices that begin alike or are the same, and a context that has to be cut.
@@ -34,7 +48,11 @@ CORNERS = [
     {"context": "", "choices": ["the run", "the rung", "the"], "answer": 1},
     {"context": "a run", "choices": ["ends", "ends", "日本", ""], "answer": 1},
     {"context": "a run ends", "choices": [" again", "and resumes"], "answer": 0},
-    {"context": "<|begin_of_text|>the queue that ends a run that resumes", "choices": ["in", "on it"], "answer": 0},
+    {
+        "context": "<|begin_of_text|>the queue that ends a run that resumes",
+        "choices": ["in", "on it"],
+        "answer": 0,
+    },
 ]
 
 rng = random.Random(0)
@@ -75,7 +93,12 @@ def piqa(_: int) -> Row:
 
 def mmlu(number: int) -> Row:
     question = f" {phrase()}\n{phrase()} "
-    return {"question": question, "subject": SUBJECTS[number // 4], "choices": phrases(4), "answer": number % 4}
+    return {
+        "question": question,
+        "subject": SUBJECTS[number // 4],
+        "choices": phrases(4),
+        "answer": number % 4,
+    }
 
 
 def write_rows(path: Path, rows: list[Row]) -> Path:
@@ -106,7 +129,9 @@ def score_mmlu(model: harness.TimedModel, scratch: Path, files: tuple[Path, Path
     for subject in SUBJECTS:
         splits = {}
         for split, path in zip(["test", "dev"], files, strict=True):
-            rows = [row for row in map(json.loads, path.read_text().splitlines()) if row["subject"] == subject]
+            rows = [
+                row for row in map(json.loads, path.read_text().splitlines()) if row["subject"] == subject
+            ]
             splits[split] = write_rows(scratch / f"{split}.jsonl", rows)
         definition = {"include": str(harness.DEFINITIONS / f"mmlu/default/mmlu_{subject}.yaml")}
         parts.append(harness.score(model, definition, splits, num_fewshot=shots))
@@ -133,7 +158,9 @@ def record(scratch: Path) -> list[Row]:
         task, train = make_task(name, make, examples)
         splits = {"train": train, "validation": task, "test": task}
         for shots in (0, 5):
-            result = harness.score(model, {"include": str(harness.DEFINITIONS / definition)}, splits, num_fewshot=shots)
+            result = harness.score(
+                model, {"include": str(harness.DEFINITIONS / definition)}, splits, num_fewshot=shots
+            )
             add("model", name, shots, shots > 0, result)
     files = make_task("mmlu", mmlu, 8)
     for shots in (0, 3):
@@ -146,7 +173,13 @@ def record(scratch: Path) -> list[Row]:
     add("model", "corners", 0, False, harness.score(model, harness.OWN_FORMAT, corners))
     for family in FAMILIES:
         byte_tokenizer().save_pretrained(shutil.copytree(DATA / "transformers" / family, scratch / family))
-        add(family, "corners", 0, False, harness.score(harness.load(scratch / family), harness.OWN_FORMAT, corners))
+        add(
+            family,
+            "corners",
+            0,
+            False,
+            harness.score(harness.load(scratch / family), harness.OWN_FORMAT, corners),
+        )
     return cases
 
 

@@ -94,7 +94,14 @@ def main() -> int:
     add("models", nargs="+", type=Path, metavar="MODEL")
     add("--precisions", nargs="+", choices=["fp32", "bf16"], default=["fp32"])
     add("--questions", type=positive, default=64, metavar="N", help="default: 64")
-    add("--batches", nargs="+", type=positive, default=[1, 4, 8, 16, 32], metavar="N", help="the harness tries")
+    add(
+        "--batches",
+        nargs="+",
+        type=positive,
+        default=[1, 4, 8, 16, 32],
+        metavar="N",
+        help="the harness tries",
+    )
     add("--rounds", type=positive, default=3, metavar="N", help="turns of each contender (default: 3)")
     add("--cores", type=positive, default=2, metavar="N", help="physical cores to use (default: 2)")
     add("--python", type=Path, default=Path(sys.executable), help="one with lm_eval and transformers")
