@@ -9,6 +9,10 @@ foreach(target ${simd_targets})
   target_compile_definitions(lockstep_simd_${target} PRIVATE
     HWY_BASELINE_TARGETS=HWY_${target} HWY_COMPILE_ONLY_STATIC)
   target_compile_options(lockstep_simd_${target} PRIVATE $<$<CONFIG:Release>:-O3> -fno-math-errno)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT family STREQUAL x86_64)
+    # Or else g++ moves loads up before it allocates registers, and then spills the sums.
+    target_compile_options(lockstep_simd_${target} PRIVATE -fno-schedule-insns)
+  endif()
   if(LOCKSTEP_SANITIZE)
     # Checking each vector's lifetime and each pointer in the unrolled loops makes compiling 15 times as slow.
     # Reads and writes out of bounds are still found.
@@ -23,6 +27,12 @@ lockstep_kokkos_library(backend
   PUBLIC lockstep_ops
   PRIVATE lockstep_portable)
 
+if(family STREQUAL aarch64)
+  target_sources(lockstep_simd_NEON PRIVATE simd/bf16.cpp)
+elseif(family STREQUAL ppc64le)
+  # The warning is about AltiVec's vectors of bool, but clang gives it for any comparison of vectors.
+  target_compile_options(lockstep_simd_VSX PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-altivec-src-compat>)
+endif()
 if(NOT family STREQUAL x86_64)
   return()
 endif()

@@ -33,6 +33,7 @@ std::unique_ptr<ops::Kernels> make_kernels(const Multiplier& bf16);
 
 namespace N_NEON {
 extern const Multiplier kFloatMultiplier;
+extern const Multiplier kBf16Multiplier;
 std::unique_ptr<ops::Kernels> make_kernels(const Multiplier& bf16);
 }  // namespace N_NEON
 
@@ -40,5 +41,10 @@ namespace N_RVV {
 extern const Multiplier kFloatMultiplier;
 std::unique_ptr<ops::Kernels> make_kernels(const Multiplier& bf16);
 }  // namespace N_RVV
+
+namespace N_VSX {
+extern const Multiplier kFloatMultiplier;
+std::unique_ptr<ops::Kernels> make_kernels(const Multiplier& bf16);
+}  // namespace N_VSX
 
 }  // namespace lockstep::host

@@ -76,8 +76,8 @@ void judge(const std::vector<Rank>& all, const plan::Machine& machine, Findings&
   if (machine.target() != ops::Target::cpu) return;
   if (machine.instruction_set() == ops::InstructionSet::portable) {
     findings.warnings.emplace_back(
-        "only the portable kernels can run, which are many times slower; on nodes with AVX2, NEON or RVV, "
-        "build with Highway");
+        "only the portable kernels can run, which are many times slower; on nodes with AVX2, NEON, VSX or "
+        "RVV, build with Highway");
   } else if (first_that([&](const Rank& r) { return r.widest != machine.instruction_set(); }) != nullptr) {
     findings.warnings.push_back(
         fmt::format("the nodes differ, so all use {}; ask the scheduler for nodes of one kind",

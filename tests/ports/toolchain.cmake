@@ -1,10 +1,9 @@
-# Cross-compiles with clang against a tree of Debian's packages. tests/ports/run sets the variables.
+# Cross-compiles against a tree of Debian's packages. tests/ports/run sets the variables.
 set(CMAKE_SYSTEM_NAME Linux)
 string(REGEX REPLACE "-.*" "" CMAKE_SYSTEM_PROCESSOR "$ENV{LOCKSTEP_TRIPLE}")
 set(CMAKE_SYSROOT "$ENV{LOCKSTEP_SYSROOT}")
 set(CMAKE_C_COMPILER_TARGET "$ENV{LOCKSTEP_TRIPLE}")
 set(CMAKE_CXX_COMPILER_TARGET "$ENV{LOCKSTEP_TRIPLE}")
-set(CMAKE_EXE_LINKER_FLAGS_INIT -fuse-ld=lld)
 foreach(kind LIBRARY INCLUDE PACKAGE)
   set(CMAKE_FIND_ROOT_PATH_MODE_${kind} ONLY)
 endforeach()

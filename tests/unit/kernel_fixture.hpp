@@ -8,7 +8,6 @@
 
 #include "ops/kernels.hpp"
 #include "support/matrices.hpp"
-#include "zero/storage.hpp"
 
 namespace lockstep::testing {
 
@@ -50,7 +49,8 @@ class EachBackEnd : public ::testing::TestWithParam<ops::InstructionSet> {
   INSTANTIATE_TEST_SUITE_P(, suite, ::testing::ValuesIn(::lockstep::testing::fp32_instruction_sets()), \
                            [](const auto& test) { return std::string(ops::name_of(test.param)); })
 
-inline std::vector<float> on_host(const zero::Extent& values) {
+// Of a zero::Extent, whose header needs MPI, which tests/ports builds without.
+std::vector<float> on_host(const auto& values) {
   std::vector<float> copy(values.size());
   values.read(0, copy);
   return copy;

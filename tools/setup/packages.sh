@@ -53,6 +53,7 @@ packages_for() {
     ip:*) echo iproute2 ;;
     dpkg-shlibdeps:*) echo dpkg-dev ;;
     clang++:*) echo clang ;;
+    powerpc64le-linux-gnu-g++-12:*) echo g++-12-powerpc64le-linux-gnu ;;
     libfuzzer:*) echo libclang-rt-dev ;;
     *) echo "$1" ;;
   esac

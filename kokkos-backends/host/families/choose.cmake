@@ -16,4 +16,12 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "riscv64")
     message(WARNING "The RISC-V vector kernels need clang 19 or newer, so this build has only the portable "
                     "ones. Set CC and CXX to it, and remove ${PROJECT_BINARY_DIR}.")
   endif()
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "ppc64le|powerpc64le")
+  if(CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 12)
+    set(family ppc64le)
+    set(simd_targets VSX)
+  else()
+    message(WARNING "The VSX kernels need g++ 12 or newer, so this build has only the portable ones. "
+                    "Set CC and CXX to it, and remove ${PROJECT_BINARY_DIR}.")
+  endif()
 endif()

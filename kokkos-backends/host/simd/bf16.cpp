@@ -1,34 +1,59 @@
-// Products with AVX-512 BF16, whose one instruction does the work of two fused multiply-adds.
+// Products with AVX-512 BF16 or Arm's BFDOT, whose one instruction does the work of two fused multiply-adds.
 //
-// The two instructions are written in assembly. Their intrinsics would need a wider target than Highway's,
-// and so a third compilation of everything that they are inlined into.
+// The instructions are written in assembly. Their intrinsics would need a wider target than Highway's, and so
+// another compilation of everything that they are inlined into.
 #include <algorithm>
 
 #include "host/select.hpp"
 #include "host/simd/pack_loops.hpp"
 #include "host/simd/tile_loop.hpp"
 
+#if HWY_TARGET == HWY_NEON
+#include "host/families/neon_extensions.hpp"
+#endif
+
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::host::HWY_NAMESPACE {
 namespace {
 
-struct DotProduct {
-  static constexpr Index kProducts = 2;
-  HWY_INLINE static Floats multiply_add(Floats a, Floats b, Floats sums) {
-    asm("vdpbf16ps %2, %1, %0" : "+v"(sums.raw) : "v"(a.raw), "v"(b.raw));
-    return sums;
-  }
-};
-
 constexpr hn::ScalableTag<std::uint16_t> kNumbers;
 using Numbers = hn::Vec<decltype(kNumbers)>;  // two vectors' worth of bf16
 
-HWY_INLINE Numbers load_two(const float* first, const float* second, auto first_at, auto second_at) {
+#if HWY_TARGET == HWY_NEON
+
+HWY_INLINE Floats add_pairs(Floats a, Floats b, Floats sums) { return add_dot_products<kBfdot>(sums, b, a); }
+HWY_INLINE Numbers round_two(Floats low, Floats high) { return Numbers(round_to_bf16(low, high)); }
+HWY_INLINE Numbers interleave_halves(Numbers both) {
+  return Numbers(vzip1q_u16(both.raw, vextq_u16(both.raw, both.raw, kLanes)));
+}
+
+#else
+
+HWY_INLINE Floats add_pairs(Floats a, Floats b, Floats sums) {
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sums.raw) : "v"(a.raw), "v"(b.raw));
+  return sums;
+}
+HWY_INLINE Numbers round_two(Floats low, Floats high) {
   Numbers both;
-  asm("vcvtne2ps2bf16 %1, %2, %0"
-      : "=v"(both.raw)
-      : "v"(first_at.load(first).raw), "v"(second_at.load(second).raw));
+  asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(both.raw) : "v"(low.raw), "v"(high.raw));
   return both;
+}
+// Word i takes numbers i and kLanes + i.
+HWY_INLINE Numbers interleave_halves(Numbers both) {
+  const Words lane = hn::Iota(kWords, 0);
+  const Words order = lane + hn::ShiftLeft<16>(lane + hn::Set(kWords, kLanes));
+  return {_mm512_permutexvar_epi16(order.raw, both.raw)};
+}
+
+#endif
+
+struct DotProduct {
+  static constexpr Index kProducts = 2;
+  HWY_INLINE static Floats multiply_add(Floats a, Floats b, Floats sums) { return add_pairs(a, b, sums); }
+};
+
+HWY_INLINE Numbers load_two(const float* first, const float* second, auto first_at, auto second_at) {
+  return round_two(first_at.load(first), second_at.load(second));
 }
 
 HWY_INLINE Numbers load_two(const Bfloat16* first, const Bfloat16* second, auto first_at, auto second_at) {
@@ -70,10 +95,7 @@ struct PairsDown {
     const Real* const upper = matrix.row(2 * row);
     const Numbers both = 2 * row + 1 < matrix.rows ? load_two(upper, upper + matrix.stride, at, at)
                                                    : load_two(upper, upper, at, Tail{0, FirstLanes(0)});
-    // Word i takes numbers i and kLanes + i.
-    const Words lane = hn::Iota(kWords, 0);
-    const Words order = lane + hn::ShiftLeft<16>(lane + hn::Set(kWords, kLanes));
-    return hn::BitCast(kFloats, Numbers{_mm512_permutexvar_epi16(order.raw, both.raw)});
+    return hn::BitCast(kFloats, interleave_halves(both));
   }
   HWY_INLINE void prefetch(Index row, Index column) const {
     prefetch_to_l2(matrix.row(2 * row) + column);
@@ -97,7 +119,7 @@ void pack_pairs(ConstTensor from, Depth depth, bool transpose, Panels to) {
 
 const Multiplier kBf16Multiplier{.precision = Precision::bf16,
                                  .tile_rows = kTileRows,
-                                 .reads_transposed_a = true,
+                                 .reads_transposed_a = !kPacksTransposedA,
                                  .pack = pack_pairs,
                                  .multiply = multiply_tile<DotProduct>,
                                  .stream = stream_words<DotProduct, float>,

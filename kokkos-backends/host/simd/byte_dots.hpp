@@ -2,6 +2,8 @@
 
 #if defined(__aarch64__)
 #include <sys/auxv.h>
+
+#include "host/families/neon_extensions.hpp"
 #endif
 
 #include "core/quantisation.hpp"
@@ -56,10 +58,6 @@ inline bool has_native_dot() { return __builtin_cpu_supports("avx512vnni"); }
 HWY_INLINE Integers pair_products(Words a, Words b) { return {_mm256_maddubs_epi16(a.raw, b.raw)}; }
 HWY_INLINE Integers add_pairs(Integers x) { return {_mm256_madd_epi16(x.raw, _mm256_set1_epi16(1))}; }
 HWY_INLINE Words times_sign(Words x, Words of) { return {_mm256_sign_epi8(x.raw, of.raw)}; }
-
-template <Precision Type>
-using NativeDot = PlainDot<Type>;
-inline bool has_native_dot() { return false; }
 #endif
 
 // With the weights' signs moved to the activations, a pair of products fits 16 bits.
@@ -100,37 +98,44 @@ struct PlainDot : WideSums<Type == Precision::q8_0 ? 0 : 8> {
 template <Precision Type>
 struct NativeDot : WideSums<Type == Precision::q8_0 ? 0 : 8> {
   HWY_INLINE static Integers add(Integers sums, Words weights, Words activations) {
-    asm(".arch armv8.2-a+dotprod+crypto\n sdot %0.4s, %1.16b, %2.16b"
-        : "+w"(sums.raw)
-        : "w"(weights.raw), "w"(activations.raw));
-    return sums;
+    return add_dot_products<kSdot>(sums, weights, activations);
   }
 };
 inline bool has_native_dot() { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
 
-#else
+#elif HWY_ARCH_PPC
 
-// A widening multiply of all bytes, and then narrowing shifts that add neighbours.
+// vmsummbm multiplies signed bytes by unsigned ones.
 template <Precision Type>
-struct PlainDot : WideSums<Type == Precision::q8_0 ? 0 : 8> {
+struct PlainDot : WideSums<Type == Precision::q8_0 ? 128 : 8> {
   HWY_INLINE static Integers add(Integers sums, Words weights, Words activations) {
-    using Bytes [[gnu::vector_size(sizeof(Words))]] = std::int8_t;
-    using Products [[gnu::vector_size(2 * sizeof(Words))]] = std::int16_t;
-    using Pairs [[gnu::vector_size(2 * sizeof(Words))]] = std::uint32_t;
-    using PairSums [[gnu::vector_size(sizeof(Words))]] = std::uint16_t;
-    const auto pairs = __builtin_bit_cast(
-        Pairs, __builtin_convertvector(__builtin_bit_cast(Bytes, weights), Products) *
-                   __builtin_convertvector(__builtin_bit_cast(Bytes, activations), Products));
-    const Integers both = hn::BitCast(
-        kIntegers, __builtin_convertvector(pairs, PairSums) + __builtin_convertvector(pairs >> 16, PairSums));
-    return sums + hn::ShiftRight<16>(both) + hn::ShiftRight<16>(hn::ShiftLeft<16>(both));
+    if constexpr (Type == Precision::q8_0) weights = hn::Xor(weights, hn::Set(kWords, 0x80808080));
+    return vec_msum(__builtin_bit_cast(__vector signed char, activations),
+                    __builtin_bit_cast(__vector unsigned char, weights), sums);
   }
 };
 
+#else
+
+// RISC-V has no such instruction. All tokens share the widened weights, and an activation is a scalar.
+template <Precision Type>
+struct PlainDot : WideSums<Type == Precision::q8_0 ? 0 : 8> {
+  HWY_INLINE static Integers add(Integers sums, Words weights, Words activations) {
+    LOCKSTEP_UNROLL
+    for (int shift = 0; shift < 32; shift += 8) {
+      const Integers widened = hn::ShiftRight<24>(hn::BitCast(kIntegers, weights << (24 - shift)));
+      sums += widened * hn::Set(kIntegers, static_cast<std::int8_t>(hn::GetLane(activations) >> shift));
+    }
+    return sums;
+  }
+};
+
+#endif
+
+#if HWY_TARGET > HWY_AVX3 && HWY_TARGET != HWY_NEON
 template <Precision Type>
 using NativeDot = PlainDot<Type>;
 inline bool has_native_dot() { return false; }
-
 #endif
 
 }  // namespace lockstep::host::HWY_NAMESPACE

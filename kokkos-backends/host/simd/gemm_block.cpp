@@ -42,12 +42,14 @@ Index words_per_band() {
   return words;
 }
 
-bool is_packed_in_panels(const ops::Factor& a) { return kPacksTransposedA && a.transposed; }
+bool is_packed_in_panels(const ops::Factor& a, const Multiplier& multiplier) {
+  return kPacksTransposedA && a.transposed && multiplier.reads_transposed_a;
+}
 
 // A strip in panels is packed again for each block, which costs a tenth of the time if a block is one band.
 // Other products gain nothing from a block that outgrows the cache.
-Index words_per_block(const ops::Factor& a) {
-  return is_packed_in_panels(a) ? kLargestBlock : words_per_band();
+Index words_per_block(const ops::Factor& a, const Multiplier& multiplier) {
+  return is_packed_in_panels(a, multiplier) ? kLargestBlock : words_per_band();
 }
 
 ops::Factor part_of(const ops::Factor& factor, Range rows, Range cols) {
@@ -80,7 +82,7 @@ class GemmBlock {
         cols_(cols),
         slices_(slices_of(product.a.cols(), multiplier)),
         band_cols_(cols_in(words_per_band())),
-        blocks_(cols, cols_in(words_per_block(product.a)), kTileCols),
+        blocks_(cols, cols_in(words_per_block(product.a, multiplier)), kTileCols),
         strips_(rows, kStripRows, multiplier.tile_rows),
         packed_b_(buffers.take(kLargestBlock)),
         packed_a_(buffers.take(kStripFloats)),
@@ -148,7 +150,7 @@ class GemmBlock {
   // plain one is packed, if at all, for each row of tiles, and so stays in L1.
   void multiply_strip(const Pass& pass, Range strip, Lookahead& next_a, Lookahead& next_b) const {
     const ops::Factor a = part_of(product_.a, strip, pass.depth);
-    const bool in_panels = is_packed_in_panels(a);
+    const bool in_panels = is_packed_in_panels(a, multiplier_);
     if (in_panels) pack_transposed_a(a.matrix, packed_a_);
     const LeftFactor whole =
         a.transposed && !in_panels ? left_factor(multiplier_, a, packed_a_) : LeftFactor{};

@@ -18,8 +18,8 @@ struct ActivationBlock {
 };
 
 // Each of these has an integer and a float sum in registers.
-constexpr Index kTileTokens = kRegisters == 32 ? 6 : 4;
-constexpr Index kPanelVectors = 2;
+constexpr Index kTileTokens = kRegisters >= 32 ? 6 : 4;
+constexpr Index kPanelVectors = kRegisters == 64 ? 4 : HWY_TARGET == HWY_RVV ? 1 : 2;
 
 struct QuantisedTile {
   const ActivationBlock* a;  // [blocks, tokens]
@@ -45,10 +45,15 @@ HWY_INLINE void multiply_rows(const QuantisedTile& tile, Index first, const std:
     ahead += bytes_ahead;
     Integers sums[Tokens][kPanelVectors];
     LOCKSTEP_UNROLL
-    for (Index t = 0; t < Tokens; ++t) sums[t][0] = sums[t][1] = Dot::begin(a[t].offset);
-    const auto* const words = reinterpret_cast<const std::uint32_t*>(weights + kTileScaleBytes) + first;
+    for (Index t = 0; t < Tokens; ++t) {
+      LOCKSTEP_UNROLL
+      for (Integers& sum : sums[t]) sum = Dot::begin(a[t].offset);
+    }
+    const auto* words = reinterpret_cast<const std::uint32_t*>(weights + kTileScaleBytes) + first;
     LOCKSTEP_UNROLL
     for (Index step = 0; step < kQuantisedBlock / kTileWord; ++step) {
+      // Q4_0's words serve twice. Where registers are short, they are better loaded again than kept.
+      if ((HWY_ARCH_PPC || HWY_ARCH_RVV) && step == kWordsInBlock) asm("" : "+r"(words));
       Words codes[kPanelVectors];
       LOCKSTEP_UNROLL
       for (Index v = 0; v < kPanelVectors; ++v) {
@@ -58,7 +63,7 @@ HWY_INLINE void multiply_rows(const QuantisedTile& tile, Index first, const std:
       }
       LOCKSTEP_UNROLL
       for (Index t = 0; t < Tokens; ++t) {
-        const Words activations = hn::Set(kWords, a[t].words[step]);
+        const Words activations = load_splat(kWords, a[t].words[step]);
         LOCKSTEP_UNROLL
         for (Index v = 0; v < kPanelVectors; ++v) sums[t][v] = Dot::add(sums[t][v], codes[v], activations);
       }

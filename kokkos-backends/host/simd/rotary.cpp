@@ -1,4 +1,4 @@
-#ifndef __riscv
+#if !defined(__riscv) && !defined(__powerpc64__)
 #include <hwy/contrib/math/math-inl.h>
 #endif
 

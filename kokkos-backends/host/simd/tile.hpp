@@ -8,7 +8,7 @@
 // Tiles in vector registers.
 namespace lockstep::host::HWY_NAMESPACE {
 
-// The sums that stay in registers: 24 of 32, or 12 of 16.
+// The sums fill three quarters of the registers.
 constexpr Index kTileRows = 6;
 constexpr Index kTileVectors = kRegisters / 8;
 constexpr Index kTileCols = kTileVectors * kLanes;

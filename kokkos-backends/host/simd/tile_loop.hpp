@@ -31,7 +31,7 @@ HWY_INLINE const Hint* multiply_in_registers(const Tile& tile, Index panel, cons
     for (Index v = 0; v < Vectors; ++v) b_row[v] = load(b + v * kLanes);
     LOCKSTEP_UNROLL
     for (Index r = 0; r < Rows; ++r) {
-      const Floats a_value = splat(a[r * row_step]);
+      const Floats a_value = load_splat(kFloats, a[r * row_step]);
       LOCKSTEP_UNROLL
       for (Index v = 0; v < Vectors; ++v)
         sums[r][v] = Instruction::multiply_add(a_value, b_row[v], sums[r][v]);
@@ -167,7 +167,7 @@ HWY_INLINE void multiply_square(const float* a, Index a_stride, const Floats (&s
   for (Index k = 0; k < kLanes; ++k) {
     LOCKSTEP_UNROLL
     for (Index r = 0; r < Rows; ++r) {
-      held[r] = Instruction::multiply_add(splat(a[r * a_stride + k]), square[k], held[r]);
+      held[r] = Instruction::multiply_add(load_splat(kFloats, a[r * a_stride + k]), square[k], held[r]);
     }
   }
   LOCKSTEP_UNROLL

@@ -1,7 +1,9 @@
 #pragma once
 
-#ifdef __riscv
+#if defined(__riscv)
 #include "host/families/rvv_target.hpp"
+#elif defined(__powerpc64__)
+#include "host/families/vsx_target.hpp"
 #else
 #include <hwy/highway.h>
 #endif
@@ -12,7 +14,7 @@
 #include "core/view.hpp"
 
 // For a loop over an array of vectors that must stay in registers.
-#define LOCKSTEP_UNROLL _Pragma("GCC unroll 32")
+#define LOCKSTEP_UNROLL _Pragma("GCC unroll 64")
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::host::HWY_NAMESPACE {
@@ -30,13 +32,26 @@ using Mask = hn::Mask<decltype(kFloats)>;
 
 constexpr Index kLanes = hn::MaxLanes(kFloats);
 // RISC-V has 32 too, but a vector of ours may take two.
-constexpr Index kRegisters = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_RVV ? 16 : 32;
+constexpr Index kRegisters = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_RVV ? 16 : HWY_ARCH_PPC ? 64 : 32;
 constexpr Index kLineFloats = 16;  // in a cache line
 
 HWY_INLINE Floats splat(float value) { return hn::Set(kFloats, value); }
 HWY_INLINE Floats zeros() { return hn::Zero(kFloats); }
 HWY_INLINE float sum_of(Floats values) { return hn::GetLane(hn::SumOfLanes(kFloats, values)); }
 HWY_INLINE float max_of(Floats values) { return hn::GetLane(hn::MaxOfLanes(kFloats, values)); }
+
+// A float or a word from memory, in all lanes.
+template <class Tag, class Lane>
+HWY_INLINE hn::Vec<Tag> load_splat([[maybe_unused]] Tag tag, const Lane& value) {
+#if HWY_ARCH_PPC
+  // To save forming its address, g++ would take it through another register, in three instructions.
+  hn::Vec<Tag> all;
+  asm("lxvwsx %x0, %y1" : "=wa"(all) : "Z"(value));
+  return all;
+#else
+  return hn::Set(tag, value);
+#endif
+}
 
 // Keeps a NaN in `values`. Only x86's maximum does that by itself.
 HWY_INLINE Floats at_least(float floor, Floats values) {
