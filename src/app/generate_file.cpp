@@ -94,8 +94,8 @@ class FileJob {
     const Index finished = queue_.value().finished();
     if (bar_) {
       bar_->show(rows_, finished, [&](double seconds) {
-        return fmt::format("{} of {} rows, {:.3g} a second", finished, rows_.end,
-                           static_cast<double>(finished - rows_.begin) / seconds);
+        const double rate = static_cast<double>(finished - rows_.begin) / seconds;
+        return fmt::format("{} of {} rows, {:.{}f} a second", finished, rows_.end, rate, rate < 10 ? 2 : 0);
       });
     }
     if (!output_) return std::nullopt;

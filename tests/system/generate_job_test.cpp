@@ -56,7 +56,7 @@ class GenerateJob : public ::testing::Test {
             {.ranks = ranks, .threads = threads, .directory = scratch_.path()}};
   }
   Outcome run(const Words& options, int ranks = 0, int threads = 1) const {
-    const Outcome outcome = start(options, ranks, threads).wait();
+    Outcome outcome = start(options, ranks, threads).wait();
     EXPECT_EQ(outcome.status, 0) << outcome.err;
     return outcome;
   }
