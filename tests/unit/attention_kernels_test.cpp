@@ -1,8 +1,8 @@
 #include <fmt/core.h>
-#include <span>
 
 #include <array>
 #include <numeric>
+#include <span>
 #include <string>
 #include <utility>
 
