@@ -1,5 +1,6 @@
 """What `tools/benchmark gguf` tries, and where it expects a refusal."""
 
+import json
 import random
 from collections.abc import Iterator
 from pathlib import Path
@@ -111,6 +112,10 @@ def own_tokenizers() -> Iterator[tuple[str, Tokenizer]]:
             f"with {name}'s pattern",
             trained([pre_tokenizers.Split(Regex(patterns[name]), "isolated"), on_bytes]),
         )
+    o200k = [pre_tokenizers.Split(Regex(PATTERNS["o200k"]), "isolated"), on_bytes]
+    whole = json.loads(trained(o200k, ignore_merges=True).to_str())
+    del whole["model"]["merges"][300:]
+    yield "with words that no merge makes", Tokenizer.from_str(json.dumps(whole))
     yield "of single characters", trained([], size=0, unk_token="<unk>")
     yield "on characters", trained([], unk_token="<unk>")
     steps = [pre_tokenizers.Metaspace(prepend_scheme="first"), pre_tokenizers.Digits(individual_digits=True)]

@@ -15,6 +15,7 @@ import argparse
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -144,8 +145,11 @@ class Check:
         texts += json.loads((DATA / "tokenizers/variants/cases.json").read_text())["texts"]
         texts += [mixed_text(generator, 8) for _ in range(300)]
         # What the manual says that llama.cpp does otherwise.
+        texts = [text.replace("'ſ", "ſ") for text in texts]
         if "NFC" in warnings:
             texts = [unicodedata.normalize("NFC", text) for text in texts]
+        if "white space" in warnings:
+            texts = [re.sub(r"\s", " ", text) for text in texts]
         fields = gguf.GGUFReader(self.file).fields
         tokens, types = (fields[f"tokenizer.ggml.{key}"].contents() for key in ("tokens", "token_type"))
         if gguf.TokenType.BYTE not in types:

@@ -6,11 +6,11 @@
 #include <limits>
 #include <optional>
 #include <unordered_map>
+#include <utility>
 #include <variant>
 
 #include "core/error.hpp"
 #include "text/json.hpp"
-#include "text/pipeline.hpp"
 #include "text/spelling.hpp"
 
 namespace lockstep::interchange::gguf {
@@ -118,6 +118,7 @@ struct Splitter {
   bool ignore_merges = false;
 };
 
+// Of those with the same patterns, the best known comes first.
 std::vector<Splitter> splitters() {
   const std::string gpt2(text::kGpt2Pattern);
   return {{"gpt-2", {gpt2}},
@@ -127,6 +128,7 @@ std::vector<Splitter> splitters() {
           {"qwen2", {text::qwen2_pattern()}},
           {"qwen35", {text::qwen35_pattern()}},
           {"gpt-4o", {text::o200k_pattern()}},
+          {"inkling2", {text::o200k_pattern()}, true},
           {"tekken", {text::tekken_pattern()}, true}};
 }
 
@@ -144,7 +146,7 @@ std::vector<std::string> split_patterns(const Definition& tokenizer) {
   return patterns;
 }
 
-Scheme scheme_for_bytes(const Definition& tokenizer) {
+Scheme scheme_for_bytes(const Definition& tokenizer, Caveats& caveats) {
   if (!std::ranges::all_of(tokenizer.normalizer, is_nfc)) refuse_step(tokenizer, "normalizer");
   if (tokenizer.as_megatron) check_order(tokenizer);
   const std::vector<std::string> patterns = split_patterns(tokenizer);
@@ -153,11 +155,13 @@ Scheme scheme_for_bytes(const Definition& tokenizer) {
   std::vector<Splitter> found = splitters();
   std::erase_if(found, [&](const Splitter& each) { return each.patterns != patterns; });
   if (found.empty()) refuse_step(tokenizer, "pre_tokenizer");
-  const auto same = std::ranges::find(found, tokenizer.ignore_merges, &Splitter::ignore_merges);
-  if (same != found.end()) return {same->name};
-  if (!merges_reach_all(tokenizer))
+  if (patterns.back().find(R"(\p{Lu})") != std::string::npos)
+    caveats.emplace_back("llama.cpp splits a word where its case changes only at ASCII's letters");
+  if (found.front().ignore_merges == tokenizer.ignore_merges || merges_reach_all(tokenizer))
+    return {found.front().name};
+  if (found.size() == 1)
     refuse_tokenizer(fmt::format("ignore_merges = {} beside this pre_tokenizer", tokenizer.ignore_merges));
-  return {found.front().name};
+  return {found.back().name};
 }
 
 // Whether no merge joins what the step parts. llama.cpp cannot split a text of characters.
@@ -235,10 +239,11 @@ std::optional<std::string> find_scores(const Definition& tokenizer, Scheme& sche
 Scheme scheme_for_characters(const Definition& tokenizer) {
   Scheme scheme = read_spaces(tokenizer);
   if (tokenizer.ignore_merges && !merges_reach_all(tokenizer)) refuse_tokenizer("ignore_merges = true");
-  for (const auto& [left, right, joined] :
-       tokenizer.byte_fallback ? tokenizer.merges : std::vector<text::Merge>()) {
-    if (text::fallback_byte_of(tokenizer.spellings[left]) ||
-        text::fallback_byte_of(tokenizer.spellings[right]))
+  const auto is_byte = [&](std::int32_t id) {
+    return tokenizer.byte_fallback && text::fallback_byte_of(tokenizer.spellings[id]).has_value();
+  };
+  for (const auto& [left, right, joined] : tokenizer.merges) {
+    if (is_byte(left) || is_byte(right))
       refuse_tokenizer(fmt::format("a merge of bytes into {}", excerpt(tokenizer.spellings[joined])));
   }
   // Every version of llama.cpp has SentencePiece's way, but it has no prefix for the first text alone.
@@ -276,7 +281,8 @@ bool spells_all(const Definition& tokenizer) {
 }  // namespace
 
 Scheme find_scheme(const Definition& tokenizer, Caveats& caveats) {
-  Scheme scheme = tokenizer.byte_level ? scheme_for_bytes(tokenizer) : scheme_for_characters(tokenizer);
+  Scheme scheme =
+      tokenizer.byte_level ? scheme_for_bytes(tokenizer, caveats) : scheme_for_characters(tokenizer);
   if (std::ranges::any_of(tokenizer.normalizer, is_nfc))
     caveats.emplace_back("llama.cpp does not apply the tokenizer's NFC; give it text that is in that form");
   if ((tokenizer.unknown != kNoToken || tokenizer.as_megatron) && !spells_all(tokenizer))

@@ -19,7 +19,8 @@ namespace {
 using text::AddedToken;
 using text::Definition;
 
-enum TokenType : std::int32_t { kNormal = 1, kControl = 3, kUserDefined = 4, kUnused = 5, kByte = 6 };
+// The types of tokens.
+constexpr std::int32_t kNormal = 1, kControl = 3, kUserDefined = 4, kUnused = 5, kByte = 6;
 
 std::string ggml(std::string_view key) { return fmt::format("tokenizer.ggml.{}", key); }
 
@@ -211,7 +212,10 @@ void describe_tokenizer(const SavedModel& model, Metadata& metadata, Caveats& ca
   const bool is_phi3 = strips_as_phi3(tokenizer);
   check_added_tokens(tokenizer, /*may_strip=*/is_phi3);
   check_overlaps(tokenizer.added);
-  if (is_phi3) metadata.text("general.name", "Phi-3");
+  if (is_phi3) {
+    metadata.text("general.name", "Phi-3");
+    caveats.emplace_back("llama.cpp strips only ASCII's white space after an added token");
+  }
   describe_scheme(tokenizer, scheme, model.settings().vocabulary, metadata);
   describe_tokens(tokenizer, scheme, model.settings().vocabulary, metadata);
   describe_special_ids(model, metadata);
