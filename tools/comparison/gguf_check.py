@@ -148,6 +148,8 @@ class Check:
         texts = [text.replace("'ſ", "ſ") for text in texts]
         if "NFC" in warnings:
             texts = [unicodedata.normalize("NFC", text) for text in texts]
+        if "its case" in warnings:
+            texts = [text if text.isascii() else text.lower() for text in texts]
         if "white space" in warnings:
             texts = [re.sub(r"\s", " ", text) for text in texts]
         fields = gguf.GGUFReader(self.file).fields
