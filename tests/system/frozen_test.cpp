@@ -223,6 +223,44 @@ TEST_F(FrozenBase, HasTheSameBitsOnTheGpusRoute) {
   EXPECT_EQ(run_.difference("whole", "broken"), "");
 }
 
+TEST_F(FrozenBase, QuantisedItResumesOnAnyLayoutAndSavesTheSourcesValues) {
+  const Words shape = {"--model.hidden=64", "--model.heads=4"};
+  train("pretrained", shape + Words{"--model.tied=false"});
+  export_to("original", "pretrained", "bf16");
+  job_ = shape + Words{"--model.from=source", "--lora.rank=4", "--optimizer.epsilon=1e-5"};
+  fs::copy(path("original"), path("source"));
+  train("exact", {});
+  EXPECT_THAT(attempt("cut", {"--model.frozen_weights=q8_0", "--parallel.tensor=4"}, {.ranks = 4}).err,
+              HasSubstr("inside one of model.frozen_weights's blocks"));
+  for (const auto& [type, bits, error] : {std::tuple{"q8_0", 8.5, 2e-3}, {"q4_0", 4.5, 5e-2}}) {
+    const Words words = {fmt::format("--model.frozen_weights={}", type)};
+    const std::string broken = fmt::format("broken-{}", type), split = fmt::format("split-{}", type);
+    train(type, words);
+    EXPECT_GT(run_.distance("exact", type), 0);
+    EXPECT_LT(run_.distance("exact", type), error);
+    const double saved = summary("exact")["memory"]["weights"].get<double>() -
+                         summary(type)["memory"]["weights"].get<double>();
+    EXPECT_GT(saved / fs::file_size(base_of(type)), 0.6 * (16 - bits) / 16);
+    train(split, words + Words{"--parallel.tensor=2"}, 2);
+    EXPECT_LT(run_.distance(split, type), 1e-3);
+
+    train(broken, words + Words{"--run.stop_after=1", "--zero.stage=3"}, 3, {"MPIR_CVAR_NUM_CLIQUES=2"});
+    fs::remove_all(path("source"));
+    train(broken, words + Words{"--run.stop_after=1", "--zero.stage=3"} + nvme(), 2);
+    train(broken, words + Words{"--run.stop_after=1", "--parallel.pipeline=2"}, 4);
+    train(broken, words);
+    EXPECT_EQ(run_.difference(broken, type), "");
+    EXPECT_EQ(base_of(broken).filename(), base_of("exact").filename());
+    fs::copy(path("original"), path("source"));
+  }
+  train("rehearsed", {"--model.frozen_weights=q4_0", "--gpu=rehearse", "--zero.stage=3"}, 2);
+  EXPECT_LT(run_.distance("rehearsed", "q4_0"), 1e-3);
+
+  job_ = shape + Words{"--model.frozen_weights=q8_0"};
+  expect_refusal(attempt("random", {"--lora.rank=4"}), "needs weights to quantise");
+  expect_refusal(attempt("thawed", {"--model.from=source"}), "finds no frozen matrix");
+}
+
 TEST_F(FrozenBase, KeepsTheSourcesValuesWhateverThePrecision) {
   start_from("fp32");
   const Words widen = {"--train.precision=fp32", "--run.allow_changes=train.precision"};
