@@ -4,7 +4,9 @@ import random
 import re
 import struct
 from array import array
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 
 from comparison.launch import measure, output_of, pinned
@@ -13,12 +15,20 @@ from comparison.suites import Trial
 from comparison.workload import CLIP, LR, WEIGHT_DECAY, Settings, parameter_file
 
 
+def write_dataset(prefix: Path, entries: Sequence[Iterable[int]]) -> None:
+    """A document for each entry, as int32 in Megatron's format."""
+    ids = [array("i", entry) for entry in entries]
+    prefix.with_suffix(".bin").write_bytes(b"".join(entry.tobytes() for entry in ids))
+    lengths = array("i", map(len, ids))
+    offsets = array("q", accumulate((4 * length for length in lengths[:-1]), initial=0))
+    # The version, the type of the ids, the entries and the documents' boundaries.
+    header = struct.pack("<9sQBQQ", b"MMIDIDX", 1, 4, len(ids), len(ids) + 1)
+    tables = (lengths, offsets, array("q", range(len(ids) + 1)))
+    prefix.with_suffix(".idx").write_bytes(header + b"".join(table.tobytes() for table in tables))
+
+
 def write_random_dataset(prefix: Path, tokens: int, vocabulary: int) -> None:
-    """One document of uniform ids, as int32 in Megatron's format."""
-    ids = array("i", random.Random(0).choices(range(vocabulary), k=tokens))
-    prefix.with_suffix(".bin").write_bytes(ids.tobytes())
-    header = struct.pack("<9sQBQQ", b"MMIDIDX", 1, 4, 1, 2)  # version, token type, entries, boundaries
-    prefix.with_suffix(".idx").write_bytes(header + struct.pack("<iqqq", tokens, 0, 0, 1))
+    write_dataset(prefix, [random.Random(0).choices(range(vocabulary), k=tokens)])
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ import argparse
 import csv
 import json
 import os
-import struct
 import sys
 import tempfile
 from pathlib import Path
@@ -25,7 +24,7 @@ from torch import distributed
 
 from comparison.gpt import Gpt, decay_groups
 from comparison.launch import measure, output_of
-from comparison.lockstep import Lockstep
+from comparison.lockstep import Lockstep, write_dataset
 from comparison.workload import Workload
 
 SHAPE = Workload(
@@ -62,15 +61,6 @@ def documents() -> list[Ids]:
             walk.append(successors[walk[-1], choice])
         walks.append(np.array([*walk, SHAPE.vocabulary - 1], dtype=np.int32))
     return walks
-
-
-def write_dataset(prefix: Path, entries: list[Ids]) -> None:
-    lengths = np.array([len(entry) for entry in entries], dtype=np.int32)
-    offsets = 4 * (np.cumsum(lengths, dtype=np.int64) - lengths)
-    header = struct.pack("<9sQBQQ", b"MMIDIDX", 1, 4, len(entries), len(entries) + 1)
-    arrays = lengths.tobytes() + offsets.tobytes() + np.arange(len(entries) + 1, dtype=np.int64).tobytes()
-    prefix.with_suffix(".idx").write_bytes(header + arrays)
-    prefix.with_suffix(".bin").write_bytes(np.concatenate(entries).tobytes())
 
 
 def megatron_batches(entries: list[Ids]) -> Ids:

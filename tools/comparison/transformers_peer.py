@@ -47,13 +47,18 @@ class Peer:
         tables = {id(m.weight) for m in self.model.modules() if isinstance(m, torch.nn.Embedding)}
         tables.discard(id(self.model.get_output_embeddings().weight))
         return {
-            "weight_bytes": sum(w.nbytes for w in self.model.parameters() if id(w) not in tables),
+            "looked_up": sum(w.numel() for w in self.model.parameters() if id(w) in tables),
             "cache_bytes_per_position": sum(2 * layer.keys.nbytes for layer in cache.layers) / 8,
         }
 
-    def make_prompt(self, tokens: int) -> Answer:
-        ids = self.tokenizer(" ".join([SENTENCE] * tokens), truncation=True, max_length=tokens).input_ids
-        return {"text": self.tokenizer.decode(ids, skip_special_tokens=True)}
+    def make_prompts(self, tokens: int, count: int) -> Answer:
+        """Each begins with its own number, so that they share no work."""
+        texts = [f"{number} " + " ".join([SENTENCE] * tokens) for number in range(count)]
+        ids = self.tokenizer(texts, truncation=True, max_length=tokens).input_ids
+        return {"texts": self.tokenizer.batch_decode(ids, skip_special_tokens=True)}
+
+    def encode(self, text: str) -> Answer:
+        return {"ids": self.tokenizer(text).input_ids, "opening": self.tokenizer("").input_ids}
 
     def greedy(self, prompt: str, tokens: int) -> Answer:
         return {"ids": greedy_ids(self.model, self.tokenizer, prompt, tokens)}
