@@ -72,6 +72,7 @@ std::optional<EvalOptions> parse(const Invocation& invocation) {
     ("sequence", optional_value(given.sequence, "S"), "by default the run's, or a Hugging Face model's context");
   // clang-format on
   options.add_precision(given.precision);
+  options.add_weights(given.weights);
   options.add()("shard", po::bool_switch(&given.shard),
                 "shard the weights even where each rank has room for all");
   options.add()("json", po::bool_switch(&given.json),
@@ -102,6 +103,15 @@ train::Evaluation evaluation_of(const EvalOptions& given, const interchange::Sav
           .read_weights = std::bind_front(&interchange::SavedModel::read_held, &model)};
 }
 
+std::string describe_types(const train::Evaluation& evaluation) {
+  if (!evaluation.model.frozen_weights) return std::string(name_of(evaluation.precision));
+  return fmt::format("{} with {} weights", name_of(evaluation.precision), weights_of(evaluation));
+}
+
+std::string_view weights_of(const train::Evaluation& evaluation) {
+  return name_of(evaluation.model.frozen_weights.value_or(evaluation.precision));
+}
+
 void check_finite(double loss, Precision precision) {
   if (std::isfinite(loss)) return;
   throw std::runtime_error(fmt::format("the loss is {}; {}", loss,
@@ -113,7 +123,8 @@ void check_finite(double loss, Precision precision) {
 void eval(const Invocation& invocation) {
   const std::optional<EvalOptions> given = parse(invocation);
   if (!given) return;
-  const interchange::SavedModel model = interchange::open_model(invocation.ranks, given->model);
+  interchange::SavedModel model = interchange::open_model(invocation.ranks, given->model);
+  model.hold_weights_in(given->weights);
   if (model.settings().family->data == model::DataKind::images) return eval_images(invocation, *given, model);
   if (!given->tasks.paths.empty()) return eval_tasks(invocation, *given, model);
   (given->per_document.empty() ? eval_text : eval_documents)(invocation, *given, model);

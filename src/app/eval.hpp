@@ -18,6 +18,7 @@ struct EvalOptions {
   std::optional<Index> sequence;
   std::optional<Index> windows;
   std::optional<Precision> precision;
+  std::optional<Precision> weights;
   std::optional<data::LongExamples> long_examples;
   bool shard = false;
   bool json = false;
@@ -25,6 +26,10 @@ struct EvalOptions {
 
 // With the sequence that was asked for.
 train::Evaluation evaluation_of(const EvalOptions& given, const interchange::SavedModel& model);
+// "bf16", or "bf16 with q8_0 weights".
+std::string describe_types(const train::Evaluation& evaluation);
+// The type of the matrices.
+std::string_view weights_of(const train::Evaluation& evaluation);
 void check_finite(double loss, Precision precision);
 
 void eval_text(const Invocation& invocation, const EvalOptions& given, const interchange::SavedModel& model);

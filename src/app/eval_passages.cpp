@@ -92,10 +92,11 @@ void report_task(const Log& log, const EvalOptions& given, const data::Task& tas
                                    {"questions", score.questions},
                                    {"shots", given.tasks.shots},
                                    {"format", format},
-                                   {"precision", name_of(evaluation.precision)}}));
+                                   {"precision", name_of(evaluation.precision)},
+                                   {"weights", weights_of(evaluation)}}));
   }
   log.line("{}: {} in {}'s format, {}-shot, in {}, in {}", score.name, counted(score.questions, "question"),
-           format, given.tasks.shots, name_of(evaluation.precision), format_duration(seconds));
+           format, given.tasks.shots, describe_types(evaluation), format_duration(seconds));
   for (const auto& [name, share] :
        {std::pair{"accuracy", score.accuracy}, {"accuracy_norm", score.accuracy_norm}}) {
     log.line("  {:15}{:.4f}{}", name, share,

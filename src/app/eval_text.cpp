@@ -145,14 +145,15 @@ void report_pairs(const Log& log, const train::Evaluation& evaluation, const eng
   if (as_json) {
     return log.line(
         R"({{"accuracy": {}, "chosen_logp": {}, "rejected_logp": {}, "pairs": {}, "windows": {}, )"
-        R"("sequence": {}, "precision": "{}"}})",
+        R"("sequence": {}, "precision": "{}", "weights": "{}"}})",
         loss.mean(Metric::accuracy), loss.mean(Metric::chosen_logp), loss.mean(Metric::rejected_logp),
-        loss.targets, windows, evaluation.model.sequence, name_of(evaluation.precision));
+        loss.targets, windows, evaluation.model.sequence, name_of(evaluation.precision),
+        weights_of(evaluation));
   }
   log.line("log-probability of the chosen reply    {:.4f}", loss.mean(Metric::chosen_logp));
   log.line("log-probability of the rejected reply  {:.4f}", loss.mean(Metric::rejected_logp));
   log.line("share where the chosen is likelier     {:.4f}", loss.mean(Metric::accuracy));
-  log.line("over {}, in {}, in {}", counted(loss.targets, "pair"), name_of(evaluation.precision),
+  log.line("over {}, in {}, in {}", counted(loss.targets, "pair"), describe_types(evaluation),
            format_duration(seconds));
 }
 
@@ -177,16 +178,18 @@ void report_loss(const Log& log, const EvalOptions& given, const train::Evaluati
   const bool by_document = !given.per_document.empty();
   if (given.json) {
     return log.line(
-        R"({{"loss": {}, "perplexity": {}, "tokens": {}, "{}": {}, "sequence": {}, "precision": "{}"}})",
+        R"({{"loss": {}, "perplexity": {}, "tokens": {}, "{}": {}, "sequence": {}, "precision": "{}", )"
+        R"("weights": "{}"}})",
         loss.mean(), std::isfinite(perplexity) ? fmt::to_string(perplexity) : "null", loss.targets,
-        by_document ? "documents" : "windows", count, sequence, name_of(evaluation.precision));
+        by_document ? "documents" : "windows", count, sequence, name_of(evaluation.precision),
+        weights_of(evaluation));
   }
   log.line("loss        {:.6f}", loss.mean());
   log.line("perplexity  {:.6g}", perplexity);
   log.line(
       "over {} in {}, in {}, in {}", counted(loss.targets, "token"),
       by_document ? counted(count, "document") : fmt::format("{} of {}", counted(count, "window"), sequence),
-      name_of(evaluation.precision), format_duration(seconds));
+      describe_types(evaluation), format_duration(seconds));
 }
 
 void eval_text(const Invocation& invocation, const EvalOptions& given, const interchange::SavedModel& model) {

@@ -74,7 +74,8 @@ void generate(const Invocation& invocation) {
   if (!options) return;
   const comm::Communicator& ranks = invocation.ranks;
   const Stopwatch loading;
-  const interchange::SavedModel model = interchange::open_model(ranks, options->model);
+  interchange::SavedModel model = interchange::open_model(ranks, options->model);
+  model.hold_weights_in(options->weights);
   if (model.settings().family->data == model::DataKind::images) {
     throw InputError(
         fmt::format("{} classifies images, and writes no text; `lockstep eval` runs it", options->model));

@@ -247,6 +247,7 @@ std::optional<GenerateOptions> read_generate_options(const Invocation& invocatio
   add("tensor-parallel", optional_value(given.tensor_parallel, "N"),
       "ranks that split each layer, for --prompts; by default as few as can hold the model");
   options.add_precision(given.precision);
+  options.add_weights(given.weights);
   options.describe_gpu();
 
   const auto operands = options.parse(invocation);

@@ -47,6 +47,7 @@ struct GenerateOptions {
   bool json = false;
   Index batch = 0;
   std::optional<Precision> precision;
+  std::optional<Precision> weights;
 
   bool has_prompts() const { return prompt || prompt_file || prompts; }
 };

@@ -106,8 +106,10 @@ Replica::Replica(const GenerateJob& job, Index teams, const infer::Capacity& wan
     layout += teams == ranks ? ", which divide the prompts"
                              : fmt::format(", which divide the prompts among {} teams", teams);
   fmt::print(stderr, "Loaded {} of {} weights in {}; {}{} in all, on {}{}.\n",
-             format_bytes(plan_.weight_bytes), name_of(job.precision), format_duration(job.loading.seconds()),
-             job.options.has_prompts() ? "" : "at most ", format_bytes(plan_.bytes),
+             format_bytes(plan_.weight_bytes),
+             name_of(job.model.settings().frozen_weights.value_or(job.precision)),
+             format_duration(job.loading.seconds()), job.options.has_prompts() ? "" : "at most ",
+             format_bytes(plan_.bytes),
              ops::gpu() ? job.machine.device_name() : counted(ops::thread_count(), "thread"), layout);
 }
 

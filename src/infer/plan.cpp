@@ -61,8 +61,11 @@ Plan make_plan(model::Settings settings, Precision precision, const Capacity& ca
   const Index limit = available.value_or(0);
   const char* remedy = "lower --tokens, or shorten the prompt";
   if (plan.weight_bytes > limit) {
-    remedy = precision == Precision::fp32 ? "use --precision bf16, or ranks on more nodes or GPUs"
-                                          : "use ranks on more nodes or GPUs";
+    remedy = settings.frozen_weights == Precision::q4_0 ? "use ranks on more nodes or GPUs"
+             : settings.frozen_weights                  ? "use --weights q4_0, or ranks on more nodes or GPUs"
+             : precision == Precision::fp32
+                 ? "use --precision bf16, --weights q8_0, or ranks on more nodes or GPUs"
+                 : "use --weights q8_0, or ranks on more nodes or GPUs";
   }
   throw InputError(
       fmt::format("the weights need {} and a sequence of {} needs {}, where {} is available{}; {}",

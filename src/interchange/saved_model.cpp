@@ -167,6 +167,23 @@ SavedModel open_model(const comm::Communicator& ranks, const fs::path& path) {
   }
 }
 
+void SavedModel::hold_weights_in(std::optional<Precision> type) {
+  if (!type) return;
+  if (settings().family->data == model::DataKind::images)
+    throw InputError(
+        fmt::format("--weights is only for language models, and {} classifies images", path.string()));
+  const auto is_quantised = [&](const model::Parameter& each) {
+    return model::quantised_as(each, type).has_value();
+  };
+  if (std::ranges::none_of(model::make_model(settings()).parameters, is_quantised)) {
+    throw InputError(
+        fmt::format("--weights {} needs matrices whose rows are a multiple of {} long, and {} has "
+                    "none; leave it out",
+                    name_of(*type), kQuantisedBlock, path.string()));
+  }
+  shape.settings.frozen_weights = type;
+}
+
 void SavedModel::read(const std::string& name, Range elements, Precision wanted, std::byte* to) const {
   const Index cols = weights.at(name).front().cols;
   // The end of a row, whole rows, and the beginning of one.

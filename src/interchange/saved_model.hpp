@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -32,6 +33,9 @@ struct SavedModel {
 
   // `sequence` is the run's, or all the positions of a Hugging Face model.
   const model::Settings& settings() const { return shape.settings; }
+
+  // For --weights: settles Settings::frozen_weights. Throws InputError if no matrix can be quantised.
+  void hold_weights_in(std::optional<Precision> type);
 
   // These read only what is asked for, into host memory and in the precision that is asked for. They are not
   // collective, and any thread may call them. Errors are InputError.

@@ -4,9 +4,11 @@
 #include <filesystem>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <numeric>
 #include <sstream>
 
 #include "core/file.hpp"
+#include "support/dataset_files.hpp"
 #include "support/model_files.hpp"
 #include "support/tiny_run.hpp"
 #include "text/tokenizer.hpp"
@@ -93,6 +95,56 @@ TEST_F(Generate, ALineWithTopKSamplesAsTheOptionDoes) {
   const auto lines = lines_of(generate({"--prompts", file, "--tokens=20"}));
   EXPECT_EQ(lines, lines_of(generate({"--prompt=a", "--tokens=20", "--json", "--top-k=30"})));
   EXPECT_NE(lines, lines_of(generate({"--prompt=a", "--tokens=20", "--json"})));
+}
+
+TEST_F(Generate, QuantisedWeightsGiveOneResultOnAnyLayoutAndEvalAgrees) {
+  const Scratch& scratch = run().scratch();
+  // Its MLP's last matrix has rows that are no whole blocks, and stays as it is.
+  const Words shape = {"--model.hidden=96", "--model.ffn_hidden=112", "--model.tied=false",
+                       "--model.init_std=0.1"};
+  ASSERT_EQ(run().train("wide", shape).status, 0);
+  const Words prompts = {"the queue", "a", "ranks and nodes wait"};
+  std::string lines;
+  for (const std::string& prompt : prompts) lines += json{{"prompt", prompt}}.dump() + '\n';
+  const auto lockstep = [&](const Words& words, Launch launch = {}) {
+    launch.directory = scratch.path();
+    return run_lockstep(words, launch);
+  };
+  const Words file = {"--prompts", scratch.write("quantised.jsonl", lines)};
+  const Words score = {"eval", "wide", "--data=corpus", "--windows=6", "--json"};
+  const double exact = lines_of(lockstep(score)).at(0).at("loss");
+
+  for (const auto& [type, error] : {std::pair{"q8_0", 1e-3}, {"q4_0", 2e-2}}) {
+    const Words weights = {"--weights", type};
+    const Words words = Words{"generate", "wide", "--tokens=12", "--ignore-eos", "--logprobs=2"} + weights;
+    const std::vector<json> together = lines_of(lockstep(words + file, {.threads = 2}));
+    EXPECT_EQ(lines_of(lockstep(words + file + Words{"--batch=1"}, {.ranks = 2})), together);
+    EXPECT_EQ(lines_of(lockstep(words + Words{"--json", "--prompt", prompts[2]}, {.ranks = 3})).at(0),
+              together.at(2));
+
+    const json scored = lines_of(lockstep(score + weights)).at(0);
+    EXPECT_EQ(scored.at("weights"), type);
+    EXPECT_NE(scored.at("loss"), exact);
+    EXPECT_NEAR(scored.at("loss").get<double>() / exact, 1, error);
+    EXPECT_EQ(lines_of(lockstep(score + weights + Words{"--shard"}, {.ranks = 3})).at(0), scored);
+
+    // The decoder and the engine hold the same weights.
+    const json& reply = together.at(0);
+    const auto ids = reply.at("ids").get<IdList>();
+    IdList text(prompts[0].begin(), prompts[0].end());
+    text.insert(text.end(), ids.begin(), ids.end());
+    write_entries(scratch / "reply", {text});
+    const auto total = [&](Index targets) {
+      const Words all = {"eval",   "wide",        "--data=reply",
+                         "--json", "--windows=1", "--sequence=" + std::to_string(targets)};
+      return targets * lines_of(lockstep(all + weights)).at(0).at("loss").get<double>();
+    };
+    const auto logprobs = reply.at("logprobs").get<std::vector<double>>();
+    EXPECT_NEAR(total(std::ssize(text) - 1) - total(std::ssize(prompts[0]) - 1),
+                -std::accumulate(logprobs.begin(), logprobs.end(), 0.0), 0.02);
+  }
+  expect_refusal(generate({"--prompt=a", "--weights=q4_k"}), "--weights q4_k is not one of q8_0, q4_0");
+  expect_refusal(generate({"--prompt=a", "--weights=q8_0"}), "rows are a multiple of 32");
 }
 
 TEST_F(Generate, RefusesBadRequests) {
