@@ -29,6 +29,8 @@ void check_eval_options(const Options& options, const EvalOptions& given) {
   refuse_if(!tasks.examples.empty() && (tasks.shots == 0 || tasks.examples.size() != tasks.paths.size()),
             "--examples needs --shots, and goes once with each --task");
   refuse_if(!given.per_document.empty() && given.data.empty(), "--per-document needs --data");
+  refuse_if(given.overwrite && given.per_document.empty() && given.per_question.empty(),
+            "--overwrite needs --per-document or --per-question");
   refuse_if((given.windows || given.long_examples) && !(tasks.paths.empty() && given.per_document.empty()),
             "--windows and --long-examples do not go with --task or --per-document, which leave nothing out");
   refuse_if((given.sequence || given.long_examples) && tasks.paths.empty() && given.data.empty(),
@@ -69,7 +71,9 @@ std::optional<EvalOptions> parse(const Invocation& invocation) {
      "where they are from, once for each task; by default its other questions")
     ("per-question", po::value(&given.per_question)->value_name("FILE"),
      "write each question's log-probabilities as JSON Lines")
-    ("sequence", optional_value(given.sequence, "S"), "by default the run's, or a Hugging Face model's context");
+    ("overwrite", po::bool_switch(&given.overwrite), "replace a file that is at the FILE of --per-document or --per-question")
+    ("sequence", optional_value(given.sequence, "S"),
+     "by default the model's whole context, but a run's own sequence for the mean over --data");
   // clang-format on
   options.add_precision(given.precision);
   options.add_weights(given.weights);
@@ -86,6 +90,15 @@ std::optional<EvalOptions> parse(const Invocation& invocation) {
   check_eval_options(options, given);
   given.model = operands->front();
   return given;
+}
+
+void warn_of_quantised_run(const EvalOptions& given, const interchange::SavedModel& model, const Log& log) {
+  const auto type = model.shape.others.find("model.frozen_weights");
+  if (type == model.shape.others.end() || type->second == "stored") return;
+  log.warning(
+      "the run's own figures were on frozen weights in {}, and eval starts from the original base, so the "
+      "two do not compare; to see what {} has learned, eval its model.from too",
+      type->second, given.model);
 }
 
 }  // namespace
@@ -125,6 +138,7 @@ void eval(const Invocation& invocation) {
   if (!given) return;
   interchange::SavedModel model = interchange::open_model(invocation.ranks, given->model);
   model.hold_weights_in(given->weights);
+  warn_of_quantised_run(*given, model, invocation.log);
   if (model.settings().family->data == model::DataKind::images) return eval_images(invocation, *given, model);
   if (!given->tasks.paths.empty()) return eval_tasks(invocation, *given, model);
   (given->per_document.empty() ? eval_text : eval_documents)(invocation, *given, model);

@@ -20,11 +20,12 @@ struct EvalOptions {
   std::optional<Precision> precision;
   std::optional<Precision> weights;
   std::optional<data::LongExamples> long_examples;
+  bool overwrite = false;
   bool shard = false;
   bool json = false;
 };
 
-// With the sequence that was asked for.
+// With the sequence that was asked for, or else the model's.
 train::Evaluation evaluation_of(const EvalOptions& given, const interchange::SavedModel& model);
 // "bf16", or "bf16 with q8_0 weights".
 std::string describe_types(const train::Evaluation& evaluation);

@@ -2,12 +2,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstring>
-#include <filesystem>
-#include <fstream>
 #include <nlohmann/json.hpp>
+#include <ostream>
 
 #include "app/eval.hpp"
+#include "app/eval_rows.hpp"
 #include "core/error.hpp"
 #include "core/quantity.hpp"
 #include "core/stopwatch.hpp"
@@ -32,36 +31,52 @@ std::string line_of(const ordered_json& object) {
   return object.dump(-1, ' ', false, ordered_json::error_handler_t::replace);
 }
 
-// A file of JSON Lines that the root writes, or none for an empty path. All calls are collective.
-class Rows {
- public:
-  Rows(const comm::Communicator& ranks, std::string path, const std::vector<std::string>& inputs)
-      : ranks_(ranks), path_(std::move(path)) {
-    write([&](std::ofstream& file) {
-      for (const std::string& input : inputs) {
-        if (std::error_code missing; std::filesystem::equivalent(input, path_, missing))
-          throw InputError(fmt::format("{} is being read; write the scores to another file", path_));
-      }
-      file.open(path_);
-      if (!file)
-        throw InputError(
-            fmt::format("cannot write {}: {}; choose another file", path_, std::strerror(errno)));
-    });
-  }
+// Not a run's sequence, so that it sees as much of a text as the model that it started from.
+train::Evaluation with_whole_context(const EvalOptions& given, const interchange::SavedModel& model) {
+  train::Evaluation evaluation = evaluation_of(given, model);
+  evaluation.model.sequence = given.sequence.value_or(evaluation.model.max_positions);
+  return evaluation;
+}
 
-  void write(const std::function<void(std::ofstream&)>& rows) {
-    if (path_.empty()) return;
-    ranks_.on_root("the scores to be written", [&] {
-      rows(file_);
-      if (!file_.flush()) throw std::system_error(errno, std::generic_category(), "cannot write " + path_);
-    });
+Index count_cut_questions(const data::Task& task) {
+  Index count = 0;
+  auto first = task.passages.begin();
+  for (const records::Question& question : task.questions) {
+    const auto end = first + std::ssize(question.choices);
+    if (std::any_of(first, end, [](const data::Passage& choice) { return choice.cut > 0; })) ++count;
+    first = end;
   }
+  return count;
+}
 
- private:
-  const comm::Communicator& ranks_;
-  std::string path_;
-  std::ofstream file_;
-};
+// After the warning about questions that were cut.
+void suggest_sequence(const std::vector<data::Task>& tasks, const model::Settings& model, const Log& log) {
+  Index needed = 0;
+  for (const data::Task& task : tasks) {
+    for (const data::Passage& passage : task.passages)
+      needed = std::max(needed, passage.length() + passage.cut);
+  }
+  const Index best = std::min(needed, model.max_positions);
+  if (best > model.sequence)
+    log.warning("--sequence {} would cut {}", best, best == needed ? "no question" : "less of them");
+}
+
+// A row is joined to its record by its number alone.
+void check_numbering(const data::Dataset& dataset, const std::string& name, const Log& log) {
+  const std::optional<data::Manifest>& manifest = dataset.manifest();
+  const std::optional<Index> left_out = manifest ? manifest->left_out : std::nullopt;
+  if (!left_out) {
+    log.warning(
+        "{} does not say whether records were left out of it; before you join the rows to its source, check "
+        "that this has {}",
+        name, counted(dataset.index().documents(), "record"));
+  } else if (*left_out > 0) {
+    throw InputError(
+        fmt::format("{} lacks {} of its source, so the rows of --per-document would not match the records; "
+                    "prepare it with --keep-empty and without --skip-bad, and remove any blank rows of CSV",
+                    name, counted(*left_out, "empty or bad record")));
+  }
+}
 
 void write_questions(std::ostream& file, const data::Task& task, std::span<const double> log_probabilities) {
   const std::vector<data::Prediction> predictions = task.predict(log_probabilities);
@@ -90,6 +105,7 @@ void report_task(const Log& log, const EvalOptions& given, const data::Task& tas
                                    {"accuracy_norm", score.accuracy_norm},
                                    {"accuracy_norm_stderr", score.standard_error(score.accuracy_norm)},
                                    {"questions", score.questions},
+                                   {"questions_cut", count_cut_questions(task)},
                                    {"shots", given.tasks.shots},
                                    {"format", format},
                                    {"precision", name_of(evaluation.precision)},
@@ -153,19 +169,20 @@ void eval_tasks(const Invocation& invocation, const EvalOptions& given,
     throw InputError(fmt::format(
         "{} has no tokenizer, and a task is text; export it, and add the tokenizer's files", given.model));
   }
-  train::Evaluation evaluation = evaluation_of(given, model);
+  std::vector<std::string> inputs = given.tasks.paths;
+  inputs.insert(inputs.end(), given.tasks.examples.begin(), given.tasks.examples.end());
+  RowFile rows(ranks, given.per_question, given.overwrite, inputs);
+
+  train::Evaluation evaluation = with_whole_context(given, model);
   // The harness cuts at max_position_embeddings, which is where this scaling only begins.
-  if (!given.sequence && evaluation.model.rotary_scaling == model::RotaryScaling::dynamic &&
-      std::filesystem::is_directory(model.path))
+  if (!given.sequence && evaluation.model.rotary_scaling == model::RotaryScaling::dynamic)
     evaluation.model.sequence = evaluation.model.rotary_original_positions;
   std::vector<data::Task> tasks;
   ranks.agree("the others to read the tasks", [&] {
     tasks = data::open_tasks(given.tasks, *model.tokenizer, evaluation.model.vocabulary,
                              evaluation.model.sequence, invocation.log);
   });
-  std::vector<std::string> inputs = given.tasks.paths;
-  inputs.insert(inputs.end(), given.tasks.examples.begin(), given.tasks.examples.end());
-  Rows rows(ranks, given.per_question, inputs);
+  suggest_sequence(tasks, evaluation.model, invocation.log);
 
   Index longest = 0;
   Index tokens = 0;
@@ -186,27 +203,30 @@ void eval_tasks(const Invocation& invocation, const EvalOptions& given,
     rows.write([&](std::ostream& file) { write_questions(file, task, log_probabilities); });
     report_task(invocation.log, given, task, score, evaluation, stopwatch.seconds());
   }
+  rows.publish();
 }
 
 void eval_documents(const Invocation& invocation, const EvalOptions& given,
                     const interchange::SavedModel& model) {
   const comm::Communicator& ranks = invocation.ranks;
-  train::Evaluation evaluation = evaluation_of(given, model);
+  std::vector<std::string> inputs;
+  inputs.reserve(data::kDatasetExtensions.size());
+  for (const std::string_view extension : data::kDatasetExtensions)
+    inputs.push_back(data::prefix_of(given.data).append(extension));
+  RowFile rows(ranks, given.per_document, given.overwrite, inputs);
+
+  train::Evaluation evaluation = with_whole_context(given, model);
   const model::Settings settings = evaluation.model;
   std::shared_ptr<const data::Dataset> dataset;
   Index longest = 0;
   ranks.agree("the others to open the data", [&] {
     dataset = open_dataset(given, model, invocation.log);
+    check_numbering(*dataset, given.data, invocation.log);
     dataset->index().verify();
     for (Index document = 0; document < dataset->index().documents(); ++document)
       longest = std::max(longest, tokens_of_document(dataset->index(), document).size() - 1);
     if (longest == 0) throw InputError(given.data + " has no document of two tokens or more; use other data");
   });
-  std::vector<std::string> inputs;
-  inputs.reserve(data::kDatasetExtensions.size());
-  for (const std::string_view extension : data::kDatasetExtensions)
-    inputs.push_back(data::prefix_of(given.data).append(extension));
-  Rows rows(ranks, given.per_document, inputs);
 
   evaluation.model.sequence = sample_length(std::min(longest, settings.sequence), dataset->tokens());
   const plan::Machine machine(ranks, invocation.target, "auto", evaluation.precision);
@@ -227,6 +247,7 @@ void eval_documents(const Invocation& invocation, const EvalOptions& given,
     next = documents->numbers.end;
   }
   if (total.targets == 0) throw InputError(given.data + " has no response to predict; use other data");
+  rows.publish();
   evaluation.model = settings;
   report_loss(invocation.log, given, evaluation, total, dataset->index().documents(), stopwatch.seconds());
 }

@@ -20,6 +20,7 @@ struct Work {
   Index prompts = 0;
   infer::Demand demand;
   bool has_only_strings = false;
+  bool omits_null_prompts = false;
 };
 
 // Rank 0's files and clock. Without --output the rows go to stdout, and nothing pauses the job.
@@ -32,6 +33,7 @@ class FileJob {
         samples_(prompting.samples.value_or(1)),
         rows_{0, prompts_.count() * samples_} {
     prompting.has_only_strings = prompts_.has_only_strings();
+    prompting.omits_null_prompts = prompts_.omits_null_prompts();
     if (!job.options.output) return;
     identity["other prompts"] = fmt::format("{:016x}", prompts_.checksum());
     output_.emplace(*job.options.output, std::move(identity), rows_.end);
@@ -56,12 +58,12 @@ class FileJob {
     if (stop_rules_) stop_ = stop_rules_->before_start();
     if (output_) output_->begin(job_.log);
     if (stop_) return {};
-    if (survey.too_long > 0) {
+    if (survey.errors > 0) {
       job_.log.warning(R"({} will get an "error" in place of a reply, beginning with {})",
-                       counted(survey.too_long, "prompt"), survey.first_too_long);
+                       counted(survey.errors, "prompt"), survey.first_error);
     }
     prompts_.rewind(prompts.begin);
-    return {prompts.size(), survey.demand, prompting_.has_only_strings};
+    return {prompts.size(), survey.demand, prompting_.has_only_strings, prompting_.omits_null_prompts};
   }
 
   infer::Coordinator coordinate(Index teams, Index batch) {
@@ -82,9 +84,12 @@ class FileJob {
                                     : store::Status::paused);
     if (outcome) print_tally(outcome->tally, prompting_.context, job_.log);
     if (!output_) return;
-    if (!stop_)
-      return fmt::print(stderr, "Finished: {} has all {}.\n", job_.options.output.value(),
-                        counted(rows_.end, "row"));
+    if (!stop_) {
+      const Index errors = output_->errors();
+      return fmt::print(stderr, "Finished: {} has all {}{}.\n", job_.options.output.value(),
+                        counted(rows_.end, "row"),
+                        errors > 0 ? fmt::format(R"(, {} of them with an "error")", errors) : "");
+    }
     fmt::print(stderr, "{} after row {} of {}: {}. The same command goes on from there.\n",
                stop_->by_user ? "Stopped" : "Paused", output_->rows(), rows_.end, stop_->reason);
   }
@@ -126,6 +131,7 @@ void answer_file(const GenerateJob& job, infer::Prompting prompting) {
   job.ranks.on_root(kAwaited, [&] { work = root.emplace(job, prompting, identity).check(); });
   job.ranks.broadcast(std::as_writable_bytes(std::span(&work, 1)), 0, kAwaited);
   prompting.has_only_strings = work.has_only_strings;
+  prompting.omits_null_prompts = work.omits_null_prompts;
 
   std::optional<infer::Outcome> outcome;
   if (work.prompts > 0) {

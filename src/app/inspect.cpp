@@ -18,6 +18,7 @@
 #include "data/images/images.hpp"
 #include "data/tokens/dataset.hpp"
 #include "data/tokens/identify.hpp"
+#include "input/parameters.hpp"
 #include "interchange/describe.hpp"
 #include "interchange/directory.hpp"
 #include "store/base.hpp"
@@ -90,6 +91,9 @@ void inspect_checkpoint(const Invocation& invocation, const fs::path& path, Deta
     if (!reader.header().base.empty()) {
       const store::Base base(invocation.ranks, path, reader.header().base);
       log.line("Its frozen tensors are in {}", base.path().string());
+      const input::Parameters parameters(reader.header().input, path.string(), {});
+      if (const std::optional<Precision> type = parameters.job().model.frozen_weights)
+        log.line("  quantised   to {} in training and validation; these are the originals", name_of(*type));
       if (!whole_bases.contains(base.path())) {
         print_tensors(log, base.reader(), details);
         base.verify();

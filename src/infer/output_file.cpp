@@ -9,6 +9,7 @@
 #include <system_error>
 
 #include "core/error.hpp"
+#include "infer/reply_line.hpp"
 #include "store/checksum.hpp"
 #include "store/run_files.hpp"
 #include "text/json.hpp"
@@ -84,9 +85,11 @@ void OutputFile::refuse_other_identity() const {
       const std::string& name = item.key();
       const nlohmann::json& then = text::member(before, name.c_str());
       if (then == text::member(now, name.c_str())) continue;
-      std::string how = "with " + name;
-      if (name.starts_with("--"))
-        how = then.is_string() ? fmt::format("{} {:.60}", how, then.get<std::string>()) : "without " + name;
+      const bool is_option = name.starts_with("--");
+      const std::string how = !is_option ? fmt::format("with {}", name)
+                              : then.is_string()
+                                  ? fmt::format("with {} {:.60}", name, then.get<std::string>())
+                                  : fmt::format("without {}", name);
       throw InputError(
           fmt::format("{} was begun {}; repeat the command that began it, {}", name_, how, kStartAgain));
     }
@@ -100,7 +103,10 @@ void OutputFile::find_rows(Index total_rows) {
   for (std::string row, checksum; std::getline(file, row); ++rows_, bytes_ += std::ssize(row) + 1) {
     const bool is_whole = !file.eof();
     const bool was_written = !std::getline(checksums, checksum).fail();
-    if (is_whole && was_written && checksum == checksum_of(row)) continue;
+    if (is_whole && was_written && checksum == checksum_of(row)) {
+      if (is_error_line(row)) ++errors_;
+      continue;
+    }
     // A kill cuts a row short, and a node that fails may leave zeros.
     if (!is_whole && row.starts_with('{') && rows_ < total_rows) return;
     if (was_written && row.find('\0') != std::string::npos) return;
@@ -128,6 +134,7 @@ void OutputFile::add(std::string_view row) {
   unwritten_ += row;
   unwritten_checksums_ += checksum_of(row.substr(0, row.size() - 1)) + '\n';
   ++rows_;
+  if (is_error_line(row)) ++errors_;
 }
 
 void OutputFile::flush_if_due() {

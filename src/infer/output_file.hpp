@@ -31,6 +31,7 @@ class OutputFile {
 
   const std::filesystem::path& folder() const { return folder_; }
   Index rows() const { return rows_; }
+  Index errors() const { return errors_; }  // among the rows
 
   // Before the first row: drops a torn one, and sets the status `running`.
   void begin(const Log& log);
@@ -50,6 +51,7 @@ class OutputFile {
   std::optional<store::DirectoryLock> lock_;
   std::optional<File> file_, checksums_;  // between begin() and end()
   Index rows_ = 0;
+  Index errors_ = 0;
   Index bytes_ = 0;  // in the file
   std::string unwritten_, unwritten_checksums_;
   Stopwatch since_flush_;

@@ -1,8 +1,10 @@
 #include "infer/prompt_file.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <filesystem>
+#include <set>
 #include <utility>
 
 #include "core/error.hpp"
@@ -28,7 +30,8 @@ PromptFile::PromptFile(std::string path, const Prompting& prompting, std::string
   while (std::optional<records::Batch> batch = source_->next()) {
     if (!batch->problem.empty())
       throw InputError(fmt::format("{}: {}", place_of({batch->first_row}), batch->problem));
-    if (is_pipe && (bytes += std::ssize(batch->text)) > kLargestPipe) {
+    bytes += std::ssize(batch->text);
+    if (is_pipe && bytes > kLargestPipe) {
       throw InputError(fmt::format("{} is a pipe with more than {} of prompts; save them, and give the file",
                                    path_, format_bytes(kLargestPipe)));
     }
@@ -42,6 +45,39 @@ PromptFile::PromptFile(std::string path, const Prompting& prompting, std::string
     }
   }
   if (count_ == 0) throw InputError(fmt::format("{} has no prompts; {}", path_, kExampleOfPrompt));
+  find_columns();
+}
+
+// Some record must have each that --columns names, or a slip would go unnoticed beside a "prompt".
+void PromptFile::find_columns() {
+  const auto is_mapped = [&columns = prompting_.columns](const std::string& column) {
+    return columns.match(records::Field::prompt, column) == records::Columns::Match::mapped ||
+           columns.match(records::Field::messages, column) == records::Columns::Match::mapped;
+  };
+  std::vector<std::string> missing = prompting_.columns.expected();
+  std::erase_if(missing, std::not_fn(is_mapped));
+  const bool omits_nulls = container_ == Container::parquet || container_ == Container::arrow;
+  const auto is_done = [&] { return missing.empty() && omits_null_prompts_ == omits_nulls; };
+  if (is_done()) return;
+  constexpr std::size_t kMostListed = 20;
+  std::set<std::string> found;
+  rewind(0);
+  for (Index number = 0; number < count_ && !is_done(); ++number) {
+    const Record record = next();
+    try {
+      for (const std::string& key : keys_of(record.json)) {
+        std::erase_if(missing, [&](const std::string& column) { return records::is_same_name(column, key); });
+        if (is_mapped(key) || records::is_same_name(key, "prompt") || records::is_same_name(key, "messages"))
+          omits_null_prompts_ = omits_nulls;
+        if (found.size() < kMostListed) found.insert(records::in_quotes(key));
+      }
+    } catch (const InputError& error) {
+      throw InputError(fmt::format("{}: {}", place_of(record), error.what()));
+    }
+  }
+  if (missing.empty()) return;
+  throw InputError(fmt::format("--columns names {}, which {} does not have; choose among {}",
+                               records::in_quotes(missing.front()), path_, fmt::join(found, ", ")));
 }
 
 void PromptFile::open() {
@@ -119,8 +155,8 @@ Survey survey(PromptFile& file, Index first, const Prompting& prompting,
     for (Index at = 0; at < std::ssize(records); ++at) {
       if (prompts[at].error.empty()) {
         found.demand.add(prompts[at].request, prompting.samples.value_or(1), prompting.context);
-      } else if (found.too_long++ == 0) {
-        found.first_too_long = fmt::format("{}: {}", file.place_of(records[at]), prompts[at].error);
+      } else if (found.errors++ == 0) {
+        found.first_error = fmt::format("{}: {}", file.place_of(records[at]), prompts[at].error);
       }
     }
   }

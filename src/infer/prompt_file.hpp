@@ -28,6 +28,7 @@ class PromptFile {
   Index count() const { return count_; }
   store::Checksum checksum() const { return checksums_.back(); }
   bool has_only_strings() const;
+  bool omits_null_prompts() const { return omits_null_prompts_; }
   std::string place_of(const Record& record) const {
     return records::place_of(path_, container_, record.row);
   }
@@ -39,6 +40,7 @@ class PromptFile {
 
  private:
   void open();
+  void find_columns();
   std::optional<Record> next_in_batch();
   store::Checksum checksum_with_batch(Index number) const;
 
@@ -46,6 +48,7 @@ class PromptFile {
   const Prompting& prompting_;
   std::string encoding_;
   records::Container container_{};
+  bool omits_null_prompts_ = false;
   Index count_ = 0;
   std::vector<store::Checksum> checksums_{0};  // of the batches before each, and of all
   std::vector<records::Batch> of_pipe_;
@@ -59,8 +62,8 @@ class PromptFile {
 // What the prompts from some record on ask for.
 struct Survey {
   Demand demand;
-  Index too_long = 0;
-  std::string first_too_long;  // its place and its error
+  Index errors = 0;         // prompts that are empty or too long
+  std::string first_error;  // with its place
 };
 
 // Checks them all, on the host's threads. `goes_on` is told now and then which record comes next.

@@ -23,25 +23,27 @@ using json = nlohmann::ordered_json;  // NOLINT(readability-identifier-naming): 
 constexpr Index kLongestStop = 1024;
 constexpr Index kMostTokens = std::numeric_limits<std::int32_t>::max();
 
-// In a file it spoils only its own row.
-class TooLong : public InputError {
+// Of a prompt that is empty or too long. In a file it spoils only its own row.
+class BadLength : public InputError {
  public:
-  TooLong(const std::string& message, Index count) : InputError(message), tokens(count) {}
+  BadLength(const std::string& message, Index count) : InputError(message), tokens(count) {}
 
   Index tokens;
 };
 
+[[noreturn]] void refuse_empty() { throw BadLength("the prompt is empty; give some text to continue", 0); }
+
 void check_size(std::string_view prompt) {
   if (std::ssize(prompt) > kLongestPrompt)
-    throw TooLong(fmt::format("the prompt is longer than {}; shorten it", format_bytes(kLongestPrompt)), 0);
+    throw BadLength(fmt::format("the prompt is longer than {}; shorten it", format_bytes(kLongestPrompt)), 0);
 }
 
 Request with_prompt(const Prompting& prompting, std::vector<std::int32_t> ids) {
   if (ids.empty()) throw InputError("the prompt has no tokens; give some text to continue");
   if (std::ssize(ids) > prompting.context) {
-    throw TooLong(fmt::format("the prompt has {} tokens, more than the model's context of {}; shorten it",
-                              ids.size(), prompting.context),
-                  std::ssize(ids));
+    throw BadLength(fmt::format("the prompt has {} tokens, more than the model's context of {}; shorten it",
+                                ids.size(), prompting.context),
+                    std::ssize(ids));
   }
   if (const std::int32_t id = std::ranges::max(ids); id >= prompting.vocabulary) {
     throw InputError(
@@ -56,7 +58,7 @@ Request with_prompt(const Prompting& prompting, std::vector<std::int32_t> ids) {
 
 void check_room(const Prompting& prompting, const Request& request) {
   if (request.tokens > 0) return;
-  throw TooLong(
+  throw BadLength(
       fmt::format(
           R"(the prompt has {} tokens, and the model's generation settings have "max_length" = {}; give --tokens)",
           request.prompt.size(), prompting.max_length),
@@ -72,7 +74,7 @@ std::vector<std::int32_t> ids_of(const Prompting& prompting, text::Conversation 
 }
 
 Request request_for_text(const Prompting& prompting, std::string_view prompt) {
-  if (prompt.empty()) throw InputError("the prompt is empty; give some text to continue");
+  if (prompt.empty()) refuse_empty();
   check_size(prompt);
   return with_prompt(prompting, prompting.chat ? ids_of_turns(prompting, std::array{std::string(prompt)})
                                                : prompting.tokenizer.encode_prompt(prompt));
@@ -107,11 +109,16 @@ class Members {
   // From the column that --columns names, if the record has that.
   json take(records::Field field) {
     for (const auto& item : record_.items()) {
-      if (is_given(item.key()) &&
-          prompting_.columns.match(field, item.key()) == records::Columns::Match::mapped)
-        return take(item.key());
+      if (!is_mapped(field, item.key())) continue;
+      if (json value = take(item.key()); !value.is_null()) return value;
     }
     return take(prompting_.columns.name_of(field));
+  }
+
+  // Whether the record has a column for something that was taken, be it empty.
+  bool has_taken_a_column() const {
+    return std::ranges::any_of(
+        taken_, [&](const std::string& column) { return record_.contains(column) && !is_ignored(column); });
   }
 
   // A cell of CSV may spell a number or a list.
@@ -145,7 +152,7 @@ class Members {
     KeyList unread;
     for (const auto& item : record_.items()) {
       const std::string& key = item.key();
-      if (!prompting_.kept.contains(key) || key == column_for("id")) {
+      if (!is_kept(key) || key == column_for("id")) {
         if (taken_.contains(key) || is_ignored(key)) continue;
         if (prompting_.seems_a_setting(key)) {
           if (is_given(key)) unread.add(key);
@@ -165,6 +172,17 @@ class Members {
   }
 
  private:
+  bool is_mapped(records::Field field, const std::string& column) const {
+    return prompting_.columns.match(field, column) == records::Columns::Match::mapped;
+  }
+  // By its own name, or by the one that --columns gives it.
+  bool is_kept(const std::string& column) const {
+    const auto keeps = [&](records::Field field) {
+      return is_mapped(field, column) && prompting_.kept.contains(prompting_.columns.name_of(field));
+    };
+    return prompting_.kept.contains(column) || keeps(records::Field::prompt) ||
+           keeps(records::Field::messages);
+  }
   bool is_ignored(const std::string& key) const {
     return prompting_.ignored.contains(key) || prompting_.columns.is_left_out(key);
   }
@@ -231,6 +249,8 @@ text::Conversation conversation_in(const Prompting& prompting, json messages, Me
 Request request_in(const Prompting& prompting, Members& line) {
   const json prompt = line.take(records::Field::prompt);
   json messages = line.take(records::Field::messages);
+  if (prompt.is_null() && messages.is_null() && (line.has_taken_a_column() || prompting.omits_null_prompts))
+    refuse_empty();
   if (prompt.is_null() == messages.is_null()) {
     throw InputError(fmt::format(R"(it has {} "prompt" {} "messages"; {}{})",
                                  prompt.is_null() ? "neither" : "both", prompt.is_null() ? "nor" : "and",
@@ -320,6 +340,14 @@ Request request_for(const Prompting& prompting, std::vector<std::int32_t> ids) {
   return request;
 }
 
+std::vector<std::string> keys_of(const std::string& record) {
+  const json object = object_in(record);
+  std::vector<std::string> keys;
+  keys.reserve(object.size());
+  for (const auto& item : object.items()) keys.push_back(item.key());
+  return keys;
+}
+
 Prompt parse_prompt(const Prompting& prompting, const std::string& record) {
   const json object = object_in(record);
   Members line(object, prompting);
@@ -327,7 +355,7 @@ Prompt parse_prompt(const Prompting& prompting, const std::string& record) {
   try {
     prompt.request = request_in(prompting, line);
     prompt.tokens = std::ssize(prompt.request.prompt);
-  } catch (const TooLong& error) {
+  } catch (const BadLength& error) {
     prompt = {.request = prompting.defaults, .error = error.what(), .tokens = error.tokens};
   }
   take_settings(prompting, line, prompt.request);

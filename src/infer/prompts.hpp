@@ -36,14 +36,15 @@ struct Prompting {
   records::Columns columns;
   // Whether a key that is not read was probably meant to change the reply.
   std::function<bool(const std::string& key)> seems_a_setting;
-  bool has_only_strings = false;  // as CSV has
+  bool has_only_strings = false;    // as CSV has
+  bool omits_null_prompts = false;  // as a Parquet file with a column of prompts does
 };
 
 // A record of a file.
 struct Prompt {
   Request request;      // without ids if there is an error
   std::string columns;  // that go into the output: members of a JSON object, each followed by a comma
-  std::string error;    // why it is too long
+  std::string error;    // if it is empty or too long
   Index tokens = 0;     // 0 if it is too long to count
 };
 
@@ -59,6 +60,7 @@ Request request_for(const Prompting& prompting, std::vector<std::int32_t> ids);
 std::vector<std::int32_t> ids_of_turns(const Prompting& prompting, std::span<const std::string> turns);
 
 // `record` is a line of JSON. The caller adds the place to an error.
+std::vector<std::string> keys_of(const std::string& record);
 Prompt parse_prompt(const Prompting& prompting, const std::string& record);
 
 }  // namespace lockstep::infer

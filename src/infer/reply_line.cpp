@@ -63,6 +63,11 @@ std::string error_line(const Prompting& prompting, const Prompt& prompt) {
                      as_json(prompt.error));
 }
 
+// Nothing else can spell this: a string escapes its quotes, and a copied object has no spaces.
+bool is_error_line(std::string_view line) {
+  return line.find(R"(, "ending": "error", )") != std::string_view::npos;
+}
+
 bool is_field_of_reply(std::string_view name) {
   constexpr auto kFields = std::to_array<std::string_view>(
       {"sample", "text", "ending", "prompt_tokens", "ids", "logprobs", "top_logprobs", "error"});

@@ -15,6 +15,7 @@ std::string reply_line(const Prompting& prompting, const Request& request, const
 
 // For a prompt that has an error. It has all the fields of a reply.
 std::string error_line(const Prompting& prompting, const Prompt& prompt);
+bool is_error_line(std::string_view line);
 
 // Whether some such line has this field of its own.
 bool is_field_of_reply(std::string_view name);

@@ -79,8 +79,9 @@ void print_model(const Log& log, const Job& job, const plan::Plan& plan) {
   log.line("         {}", family.describe_layers(job.model));
   const Index all = plan.model.parameters.elements();
   if (const Index trained = plan.model.parameters.trained_elements(); trained < all) {
-    log.line("         {} parameters are trained ({:.3g}%), and the rest are frozen", format_count(trained),
-             100.0 * trained / all);
+    const std::optional<Precision> type = job.model.frozen_weights;
+    log.line("         {} parameters are trained ({:.3g}%), and the rest are frozen{}", format_count(trained),
+             100.0 * trained / all, type ? fmt::format(", with their matrices in {}", name_of(*type)) : "");
   }
 }
 

@@ -47,7 +47,12 @@ class Encoding {
       reject(chunk_.problem);
     } else {
       for (std::string_view rest = chunk_.text; !rest.empty() && encoded_.error.empty(); ++row_) {
-        if (const std::string_view row = take_until(rest, '\n'); !is_blank_row(row)) add_row(row);
+        if (const std::string_view row = take_until(rest, '\n'); !is_blank_row(row)) {
+          add_row(row);
+        } else if (chunk_.place.container == records::Container::csv ||
+                   chunk_.place.container == records::Container::tsv) {
+          ++findings_.blank_rows;
+        }
       }
       // Skipping would lose a whole source, where one option or a dataset of its own would do.
       if (chunk_.place.first && misshapen_ > 1 && findings_.shapes.empty() &&

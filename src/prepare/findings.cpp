@@ -9,8 +9,8 @@ namespace lockstep::prepare {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Remark, input, row, place, text)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Findings, files, shapes, notes, columns, first_example, bad_records,
-                                   first_bad_records, empty_documents, documents, tokens, response_tokens,
-                                   examples_by_length)
+                                   first_bad_records, empty_documents, blank_rows, documents, tokens,
+                                   response_tokens, examples_by_length)
 
 void Findings::merge(const Findings& other) {
   const auto add = [](auto& counts, const auto& more) {
@@ -33,6 +33,7 @@ void Findings::merge(const Findings& other) {
   first_bad_records.resize(std::min(first_bad_records.size(), kMostListed));
   bad_records += other.bad_records;
   empty_documents += other.empty_documents;
+  blank_rows += other.blank_rows;
   documents += other.documents;
   tokens += other.tokens;
   response_tokens += other.response_tokens;

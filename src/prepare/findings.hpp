@@ -37,6 +37,7 @@ struct Findings {
   Index bad_records = 0;
   std::vector<Remark> first_bad_records;
   Index empty_documents = 0;
+  Index blank_rows = 0;  // of CSV and TSV, where they may be records with empty cells
   Index documents = 0;
   Index tokens = 0;
   Index response_tokens = 0;

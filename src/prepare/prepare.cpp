@@ -88,7 +88,7 @@ class Preparer {
     ranks_.agree("the others to write", [&] { finish_part(); });
     const Findings findings = reduce(std::move(findings_), ranks_);
     ranks_.on_root("rank 0 to check the counts", [&] { check(findings); });
-    writer.commit();
+    writer.commit(findings.empty_documents + findings.blank_rows + findings.bad_records);
     return {.kind = kind_,
             .findings = findings,
             .readers = std::ssize(groups),

@@ -1,4 +1,4 @@
-// `lockstep eval` on a run's own validation, and on each document.
+// `lockstep eval` on a run's own validation, and on each document; and its files of rows.
 #include <gmock/gmock.h>
 
 #include <nlohmann/json.hpp>
@@ -24,9 +24,14 @@ class Eval : public ::testing::Test {
     EXPECT_EQ(outcome.status, 0) << outcome.err;
     return json::parse(outcome.out);
   }
-  void prepare(const std::string& name, const Rows& rows) const {
+  void expect_refusal(const Words& words, const std::string& message) const {
+    const Outcome outcome = lockstep(words);
+    EXPECT_EQ(outcome.status, 2);
+    EXPECT_THAT(outcome.err, HasSubstr(message));
+  }
+  void prepare(const std::string& name, const Rows& rows, const Words& options = {}) const {
     const std::string file = write_rows(tiny_.scratch(), name, rows, records::Container::json_lines);
-    ASSERT_EQ(lockstep({"prepare", file, "--output", name}).status, 0);
+    ASSERT_EQ(lockstep(Words{"prepare", file, "--output", name} + options).status, 0);
   }
   // Each third is too long for a sample.
   void prepare_examples() const {
@@ -102,12 +107,77 @@ TEST_F(Eval, ScoresEachDocumentOnItsOwn) {
 
   // Of examples, those that fit have the mean that packing gives.
   prepare_examples();
-  eval({"run", "--data=examples", "--per-document=losses"}, 2);
+  eval({"run", "--data=examples", "--per-document=losses", "--overwrite"}, 2);
   const json packed = eval({"run", "--data=examples", "--long-examples=drop"});
   sum = 0;
   for (const json& row : documents())
     sum += row["tokens"] < 70 ? row["loss"].get<double>() * row["tokens"].get<double>() : 0;
   EXPECT_NEAR(sum / packed["tokens"].get<double>(), packed["loss"].get<double>(), 1e-5);
+}
+
+TEST_F(Eval, ReplacesAFileOnlyWhenAskedAndOnlyWithAllItsRows) {
+  ASSERT_EQ(tiny_.train("run").status, 0);
+  prepare("all", {{{"text", "a run"}}});
+  const Scratch& scratch = tiny_.scratch();
+  scratch.write("exam.jsonl", R"({"context": "a", "choices": ["b", "c"], "answer": 0})");
+  for (const auto& [source, rows] :
+       {std::pair{"--data=all", "--per-document"}, {"--task=exam.jsonl", "--per-question"}}) {
+    const Words command = {"eval", "run", source, rows};
+    scratch.write("losses", "mine\n");
+    expect_refusal(command + Words{"losses"}, "losses exists; choose another file, or pass --overwrite");
+    expect_refusal(command + Words{"run", "--overwrite"}, "run is not a regular file");
+    expect_refusal(command + Words{"losses", "--overwrite", "--sequence=71"}, "beyond the context");
+    EXPECT_EQ(read_file(scratch / "losses"), "mine\n");
+    EXPECT_FALSE(std::filesystem::exists(scratch / "losses.partial"));
+    EXPECT_EQ(lockstep(command + Words{"losses", "--overwrite"}).status, 0);
+    EXPECT_EQ(documents().size(), 1);
+  }
+}
+
+TEST_F(Eval, NumbersDocumentsAsTheSourceDoesOrRefuses) {
+  ASSERT_EQ(tiny_.train("run").status, 0);
+  const Rows texts = {
+      {{"text", ""}}, {{"text", "a run"}}, {{"text", ""}}, {{"text", "the queue"}}, {{"text", ""}}};
+  const Words command = {"eval", "run", "--data=all", "--per-document=losses", "--overwrite"};
+  prepare("all", texts);
+  expect_refusal(command, "lacks 3 empty or bad records of its source");
+  prepare("all", {texts[1], {{"text", true}}, texts[3]}, {"--keep-empty", "--skip-bad"});
+  expect_refusal(command, "lacks 1 empty or bad record of its source");
+  for (const auto& [table, status] :
+       {std::pair{"text,id\na,1\n,\nb,3\n", 2}, {"text,id\na,1\n,2\nb,3\n", 0}}) {
+    if (!has_arrow()) break;
+    ASSERT_EQ(lockstep({"prepare", tiny_.scratch().write("table.csv", table), "--keep-empty", "--output=all"})
+                  .status,
+              0);
+    EXPECT_EQ(lockstep(command).status, status) << table;
+  }
+  prepare("all", texts, {"--keep-empty"});
+  EXPECT_EQ(lockstep(command).err, "");
+  std::vector<int> tokens;
+  for (const json& row : documents()) tokens.push_back(row["tokens"]);
+  EXPECT_THAT(tokens, ::testing::ElementsAre(0, 5, 0, 9, 0));
+
+  std::filesystem::remove(tiny_.scratch() / "all.json");
+  const Outcome unknown = lockstep(command);
+  EXPECT_EQ(unknown.status, 0);
+  EXPECT_THAT(unknown.err, HasSubstr("does not say whether records were left out"));
+}
+
+TEST_F(Eval, GivesTasksAndDocumentsTheWholeContextOfARun) {
+  ASSERT_EQ(tiny_.train("run", {"--model.sequence=12", "--model.max_positions=40"}).status, 0);
+  Rows questions;
+  for (const std::size_t length : {3, 30})
+    questions.push_back({{"context", std::string(length, 'a')}, {"choices", {"b", "c"}}, {"answer", 0}});
+  const Words task = {"run", "--task",
+                      write_rows(tiny_.scratch(), "exam", questions, records::Container::json_lines)};
+  EXPECT_EQ(eval(task)["questions_cut"], 0);
+  const Outcome cut = lockstep(Words{"eval", "--json", "--sequence=12"} + task);
+  EXPECT_EQ(json::parse(cut.out)["questions_cut"], 1);
+  EXPECT_THAT(cut.err, HasSubstr("--sequence 31 would cut no question"));
+
+  prepare("all", {{{"text", std::string(30, 'a')}}});
+  EXPECT_EQ(eval({"run", "--data=all", "--per-document=losses"})["sequence"], 40);
+  EXPECT_EQ(eval({"run", "--data=all"})["sequence"], 12);
 }
 
 }  // namespace

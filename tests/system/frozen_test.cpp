@@ -253,6 +253,11 @@ TEST_F(FrozenBase, QuantisedItResumesOnAnyLayoutAndSavesTheSourcesValues) {
     EXPECT_EQ(base_of(broken).filename(), base_of("exact").filename());
     fs::copy(path("original"), path("source"));
   }
+  EXPECT_THAT(attempt("named", {"--model.frozen_weights=q4_0"}).out,
+              HasSubstr("frozen, with their matrices in q4_0"));
+  EXPECT_THAT(lockstep({"inspect", "named"}).out, HasSubstr("to q4_0 in training and validation"));
+  EXPECT_THAT(lockstep({"eval", "named"}).err, HasSubstr("were on frozen weights in q4_0"));
+  EXPECT_EQ(lockstep({"eval", "exact"}).err, "");
   train("rehearsed", {"--model.frozen_weights=q4_0", "--gpu=rehearse", "--zero.stage=3"}, 2);
   EXPECT_LT(run_.distance("rehearsed", "q4_0"), 1e-3);
 

@@ -112,7 +112,8 @@ TEST_F(GenerateJob, KilledFiveTimesOnChangingRanksGivesTheBytesOfAnUnbrokenOne) 
     ASSERT_TRUE(unbroken.starts_with(file("out")));
     fmt::print("killed after {} rows\n", std::ranges::count(file("out"), '\n'));
   }
-  EXPECT_THAT(run(options + Words{"--output=out"}, 2).err, HasSubstr("Finished: out has all 10000 rows."));
+  EXPECT_THAT(run(options + Words{"--output=out"}, 2).err,
+              HasSubstr("Finished: out has all 10000 rows, 11 of them with an"));
   EXPECT_TRUE(file("out") == unbroken);
   EXPECT_EQ(status(), "finished\n");
 }
@@ -149,7 +150,35 @@ TEST_F(GenerateJob, GoesOnFromAnyPartOfItsFile) {
     EXPECT_THAT(run(options).err, HasSubstr("Resuming after row 4 of 60."));
     EXPECT_EQ(file("out"), whole);
   }
-  EXPECT_EQ(run(options).err, "Finished: out has all 60 rows.\n");
+  EXPECT_EQ(run(options).err, "Finished: out has all 60 rows, 3 of them with an \"error\".\n");
+}
+
+TEST_F(GenerateJob, AnEmptyPromptSpoilsOnlyItsRow) {
+  const Rows prompts = {{{"id", "a"}, {"question", "Hi"}},
+                        {{"id", "b"}, {"question", ""}},
+                        {{"id", "c"}, {"question", nullptr}},
+                        {{"id", "d"}, {"question", "Bye"}}};
+  for (const records::Container container : row_containers()) {
+    const std::string path = write_rows(scratch_, "questions", prompts, container);
+    const Outcome outcome = run_lockstep({"generate", scratch_ / "model", "--prompts", path, "--tokens=1",
+                                          "--columns=prompt=question", "--keep-key=prompt"});
+    ASSERT_EQ(outcome.status, 0) << outcome.err;
+    EXPECT_THAT(outcome.err, ::testing::ContainsRegex("2 prompts will get an .*the prompt is empty"));
+    const std::vector<json> rows = rows_in(outcome.out);
+    ASSERT_EQ(rows.size(), 4);
+    for (std::size_t at = 0; at < 4; ++at)
+      EXPECT_EQ(rows[at]["ending"] == "error", at == 1 || at == 2) << path;
+    EXPECT_EQ(rows[3]["question"], "Bye");
+    EXPECT_EQ(run_lockstep({"generate", scratch_ / "model", "--prompts", path}).status, 2) << path;
+  }
+}
+
+TEST_F(GenerateJob, NamesAMappedColumnThatNoRecordHas) {
+  scratch_.write("prompts", R"({"prompt": "a"}
+      {"prompt": "b", "question": "c"})");
+  EXPECT_EQ(rows_in(run({"--columns=prompt=question", "--tokens=1"}).out).size(), 2);
+  expect_refused({"--columns=prompt=questoin"},
+                 R"(names "questoin", which prompts does not have; choose among "prompt", "question")");
 }
 
 TEST_F(GenerateJob, AFullDiskFailsItAndLosesNoRow) {

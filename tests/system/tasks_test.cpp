@@ -42,8 +42,9 @@ class Tasks : public ::testing::Test {
   }
 
   Outcome eval(const Words& words, int ranks = 0, const std::string& model = "model") const {
-    return run_lockstep(Words{"eval", model, "--precision=fp32", "--json", "--per-question=rows"} + words,
-                        {.ranks = ranks, .directory = scratch_.path()});
+    return run_lockstep(
+        Words{"eval", model, "--precision=fp32", "--json", "--per-question=rows", "--overwrite"} + words,
+        {.ranks = ranks, .directory = scratch_.path()});
   }
   Rows rows() const { return json_lines_of(read_file(scratch_ / "rows")); }
   std::vector<ordered_json> logprobs(const Words& words) const {
@@ -75,6 +76,7 @@ TEST_F(Tasks, HaveTheScoresOfTheHarness) {
     ASSERT_EQ(outcome.status, 0) << outcome.err;
     EXPECT_EQ(outcome.err.find("of the 5 questions") != std::string::npos, model != "model") << outcome.err;
     const ordered_json score = ordered_json::parse(outcome.out);
+    EXPECT_EQ(score["questions_cut"] > 0, model != "model");
     for (const auto& [name, value] : expected.items()) {
       if (!name.starts_with("accuracy")) continue;
       EXPECT_NEAR(score.at(name).get<double>(), value.get<double>(), 1e-12) << name;

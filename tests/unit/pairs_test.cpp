@@ -101,9 +101,9 @@ TEST_F(Pairs, FollowMessagesThatAwaitAReplyUnderAnyNameOfTheRole) {
   for (const char* role : {"user", "Human", "prompter", "tool", "ipython", "function", "function_response"}) {
     const std::string messages = "[" + ask + "," + good + "," + message(role, "d") + "]";
     for (const std::string& cell : {messages, nlohmann::json(messages).dump()}) {
-      const std::string replies = R"(, "chosen": )" + good + R"(, "rejected": )" + bad + "}";
-      const std::vector<Tokens> expected = entries_of(R"({"prompt": )" + messages + replies);
-      EXPECT_EQ(entries_of(R"({"messages": )" + cell + replies), expected) << cell;
+      const std::string replies = fmt::format(R"(, "chosen": {}, "rejected": {}}})", good, bad);
+      const std::vector<Tokens> expected = entries_of(fmt::format(R"({{"prompt": {}{})", messages, replies));
+      EXPECT_EQ(entries_of(fmt::format(R"({{"messages": {}{})", cell, replies)), expected) << cell;
     }
   }
 }

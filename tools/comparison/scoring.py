@@ -47,7 +47,8 @@ def write_task(path: Path, questions: int) -> None:
 
 def run_lockstep(lockstep: list[str], model: Path, precision: str, task: Path) -> dict[str, Any]:
     rows = task.with_name("scores.jsonl")
-    options = [f"--task={task}", f"--precision={precision}", f"--per-question={rows}", "--json"]
+    options = [f"--task={task}", f"--precision={precision}", "--json"]
+    options += [f"--per-question={rows}", "--overwrite"]
     start = time.perf_counter()
     result: dict[str, Any] = json.loads(output_of([*lockstep, "eval", str(model), *options]))
     result["seconds"] = time.perf_counter() - start

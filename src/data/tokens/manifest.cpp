@@ -69,12 +69,16 @@ std::optional<Manifest> read_manifest(const std::string& path) {
       throw InputError(fmt::format("a newer Lockstep wrote it, in format {}", version));
     }
     if (tokenizer.empty()) throw InputError(R"(it has no "tokenizer")");
+    std::optional<Index> left_out;
+    if (object.contains("left_out"))
+      left_out = count_at(object, "left_out", 0, std::numeric_limits<Index>::max());
     return Manifest{.tokens = count_at(object, "tokens", 0, std::numeric_limits<Index>::max()),
                     .checksum = checksum_at(object),
                     .vocabulary = count_at(object, "vocabulary", 1, std::numeric_limits<std::int32_t>::max()),
                     .tokenizer = std::string(tokenizer),
                     .loss_mask = object.contains("loss_mask") && object.at("loss_mask") == true,
-                    .pairs = object.contains("pairs") && object.at("pairs") == true};
+                    .pairs = object.contains("pairs") && object.at("pairs") == true,
+                    .left_out = left_out};
   } catch (const InputError& error) {
     throw InputError(fmt::format("{} cannot be read: {}; {}", path, error.what(), kRestore));
   }
@@ -85,13 +89,15 @@ std::string to_json(const Manifest& manifest) {
   "lockstep_dataset": {},
   "tokens": {},
   "checksum": "{:016x}",
-  "vocabulary": {},{}{}
+  "vocabulary": {},{}{}{}
   "tokenizer": {}
 }}
 )",
                      manifest.pairs ? kPairsVersion : kFormatVersion, manifest.tokens, manifest.checksum,
                      manifest.vocabulary, manifest.loss_mask ? "\n  \"loss_mask\": true," : "",
-                     manifest.pairs ? "\n  \"pairs\": true," : "", manifest.tokenizer);
+                     manifest.pairs ? "\n  \"pairs\": true," : "",
+                     manifest.left_out ? fmt::format("\n  \"left_out\": {},", *manifest.left_out) : "",
+                     manifest.tokenizer);
 }
 
 }  // namespace lockstep::data

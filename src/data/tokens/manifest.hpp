@@ -17,6 +17,7 @@ struct Manifest {
   bool loss_mask = false;  // PREFIX.mask has a byte for each token, and each entry is one example
   bool pairs =
       false;  // each document is two of them: a prompt with its chosen reply, and with its rejected one
+  std::optional<Index> left_out;  // records of the source that have no document, if that is known
 };
 
 // Looks only at the file's start: beside another program's dataset, PREFIX.json is often the text itself.

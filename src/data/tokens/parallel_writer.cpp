@@ -121,7 +121,8 @@ void ParallelWriter::take_index(int rank, const Size& part) {
   whole.documents_ += part.documents;
 }
 
-void ParallelWriter::commit() {
+void ParallelWriter::commit(Index left_out) {
+  if (whole_) whole_->manifest_.left_out = left_out;
   if (!has_parts_) return ranks_.on_root("rank 0 to complete the dataset", [&] { part().commit(); });
 
   ranks_.agree("the others to complete their parts", [&] {

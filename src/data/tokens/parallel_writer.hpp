@@ -28,7 +28,8 @@ class ParallelWriter {
   // Rank 0 must have a part.
   void begin(bool has_part, bool has_mask, bool has_pairs = false);
   DatasetWriter& part();
-  void commit();
+  // `left_out` is the manifest's, and only rank 0's counts.
+  void commit(Index left_out);
 
  private:
   struct Size {
