@@ -70,6 +70,13 @@ Process::Process(const std::vector<std::string>& command, const Launch& launch) 
   words.insert(words.end(), command.begin(), command.end());
   std::vector<std::string> environment = kFirstEnvironment;
 
+  // A shell's `&` and nohup make the tests ignore signals, and the program would respect that.
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  sigset_t signals;
+  sigfillset(&signals);
+  posix_spawnattr_setsigdefault(&attributes, &signals);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF);
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
@@ -77,9 +84,10 @@ Process::Process(const std::vector<std::string>& command, const Launch& launch) 
                                    0600);
   posix_spawn_file_actions_addopen(&files, STDERR_FILENO, (output_ / "err").c_str(), O_WRONLY | O_CREAT,
                                    0600);
-  const int code =
-      posix_spawnp(&id_, "env", &files, nullptr, pointers_to(words).data(), pointers_to(environment).data());
+  const int code = posix_spawnp(&id_, "env", &files, &attributes, pointers_to(words).data(),
+                                pointers_to(environment).data());
   posix_spawn_file_actions_destroy(&files);
+  posix_spawnattr_destroy(&attributes);
   if (code != 0) throw std::system_error(code, std::generic_category(), "cannot start " + command.front());
 }
 
