@@ -161,8 +161,11 @@ class Generators:
     def perplexities(self, model: Path, precision: str, text: Path, chunks: int) -> tuple[float, float]:
         """Lockstep's and llama.cpp's, which scores the second half of each chunk."""
         length = 512
-        self.load(model, "bf16")
-        ids, opening = self.ask(action="encode", text=text.read_text()).values()
+        gguf = self.export(model, precision)
+        tokenize = [str(self.llama_programs / "llama-tokenize"), "--model", str(gguf), "--ids", "--no-escape"]
+        ids = json.loads(output_of([*tokenize, "--file", str(text)]))
+        # The first token of a text, if the model has one, replaces that of each chunk.
+        opening = ids[: len(ids) - len(json.loads(output_of([*tokenize, "--no-bos", "--file", str(text)])))]
         if len(ids) < max(chunks, 2) * length:
             raise LaunchError(f"{text} has {len(ids)} tokens; give a text of {max(chunks, 2) * length}")
         starts = range(0, chunks * length, length)
@@ -171,6 +174,6 @@ class Generators:
         data.with_suffix(".mask").write_bytes(bytes(at > length // 2 for at in range(length)) * chunks)
         command = [str(self.programs / "lockstep"), "eval", str(model), f"--data={data}", "--json"]
         ours = output_of([*self.pinned, *command, f"--sequence={length - 1}", type_option(precision)])
-        options = {"--model": self.export(model, precision), "--file": text, "--ctx-size": length}
+        options = {"--model": gguf, "--file": text, "--ctx-size": length}
         running = self.run_llama_cpp("llama-perplexity", options | {"--chunks": chunks})
         return json.loads(ours)["perplexity"], float(re.findall(r"\[\d+\]([\d.]+)", running)[-1])

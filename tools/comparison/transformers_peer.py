@@ -57,9 +57,6 @@ class Peer:
         ids = self.tokenizer(texts, truncation=True, max_length=tokens).input_ids
         return {"texts": self.tokenizer.batch_decode(ids, skip_special_tokens=True)}
 
-    def encode(self, text: str) -> Answer:
-        return {"ids": self.tokenizer(text).input_ids, "opening": self.tokenizer("").input_ids}
-
     def greedy(self, prompt: str, tokens: int) -> Answer:
         return {"ids": greedy_ids(self.model, self.tokenizer, prompt, tokens)}
 
