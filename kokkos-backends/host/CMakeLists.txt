@@ -37,6 +37,10 @@ if(NOT family STREQUAL x86_64)
   return()
 endif()
 
+foreach(target ${simd_targets})
+  target_sources(lockstep_simd_${target} PRIVATE simd/int16.cpp)
+endforeach()
+
 # Sites often pair a new compiler with the system's old assembler.
 include(CheckCXXSourceCompiles)
 check_cxx_source_compiles([[int main() { asm("vdpbf16ps %zmm0, %zmm1, %zmm2; tilezero %tmm0"); }]]

@@ -33,12 +33,14 @@ InstructionSet widest_instruction_set() {
 std::unique_ptr<Kernels> make_kernels(InstructionSet set) {
   if (set == InstructionSet::portable) return std::make_unique<portable::Kernels>();
   const host::Choice& choice = choice_of(set);
-  return choice.make_kernels(choice.multiplier);
+  return choice.make_kernels(choice.multiplier, choice.integers);
 }
 
-std::optional<double> measure_peak(InstructionSet set, double seconds, Timing timing) {
+std::optional<double> measure_peak(InstructionSet set, double seconds, Timing timing, Precision precision) {
   if (set == InstructionSet::portable) return std::nullopt;
-  const host::Multiplier& multiplier = choice_of(set).multiplier;
+  const host::Choice& choice = choice_of(set);
+  const bool in_integers = precision != Precision::fp32 && choice.integers != nullptr;
+  const host::Multiplier& multiplier = in_integers ? *choice.integers : choice.multiplier;
   const host::Workers workers(1);
   std::atomic<Index> flops = 0;
   std::atomic<Index> fastest_rates = 0;

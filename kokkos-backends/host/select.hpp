@@ -12,7 +12,8 @@ namespace lockstep::host {
 struct Choice {
   ops::InstructionSet set;
   Multiplier multiplier;
-  std::unique_ptr<ops::Kernels> (*make_kernels)(const Multiplier& bf16);
+  std::unique_ptr<ops::Kernels> (*make_kernels)(const Multiplier& bf16, const Multiplier* integers);
+  const Multiplier* integers = nullptr;  // in its place, for a 16-bit product that may round
 };
 
 // The widest last. Each processor family defines it in families/.
@@ -22,29 +23,31 @@ std::vector<Choice> find_choices();
 
 namespace N_AVX2 {
 extern const Multiplier kFloatMultiplier;
-std::unique_ptr<ops::Kernels> make_kernels(const Multiplier& bf16);
+extern const Multiplier kInt16Multiplier;
+std::unique_ptr<ops::Kernels> make_kernels(const Multiplier& bf16, const Multiplier* integers);
 }  // namespace N_AVX2
 
 namespace N_AVX3 {
 extern const Multiplier kFloatMultiplier;
+extern const Multiplier kInt16Multiplier;
 extern const Multiplier kBf16Multiplier;
-std::unique_ptr<ops::Kernels> make_kernels(const Multiplier& bf16);
+std::unique_ptr<ops::Kernels> make_kernels(const Multiplier& bf16, const Multiplier* integers);
 }  // namespace N_AVX3
 
 namespace N_NEON {
 extern const Multiplier kFloatMultiplier;
 extern const Multiplier kBf16Multiplier;
-std::unique_ptr<ops::Kernels> make_kernels(const Multiplier& bf16);
+std::unique_ptr<ops::Kernels> make_kernels(const Multiplier& bf16, const Multiplier* integers);
 }  // namespace N_NEON
 
 namespace N_RVV {
 extern const Multiplier kFloatMultiplier;
-std::unique_ptr<ops::Kernels> make_kernels(const Multiplier& bf16);
+std::unique_ptr<ops::Kernels> make_kernels(const Multiplier& bf16, const Multiplier* integers);
 }  // namespace N_RVV
 
 namespace N_VSX {
 extern const Multiplier kFloatMultiplier;
-std::unique_ptr<ops::Kernels> make_kernels(const Multiplier& bf16);
+std::unique_ptr<ops::Kernels> make_kernels(const Multiplier& bf16, const Multiplier* integers);
 }  // namespace N_VSX
 
 }  // namespace lockstep::host

@@ -8,7 +8,7 @@
 // The inner loop of all matrix products, attention's included, and the ways in which processors run it.
 //
 // It reads its factors as words of 32 bits, typed as floats. A word holds one fp32 number or, for
-// instructions that multiply in bf16, two numbers that are neighbours along the depth.
+// instructions that multiply in bf16, two numbers that are neighbours along the depth, or else two integers.
 namespace lockstep::host {
 
 // In a burst, prefetches would fill the miss queues and stall the multiply-adds behind them.
@@ -78,9 +78,15 @@ struct Multiplier {
   void (*stream)(const Stream& stream);
   // Runs independent instructions for less than a millisecond, and returns their FLOPs.
   double (*exercise)();
+  // For integers, of which `precision` gives only the size: so many numbers along the depth share a scale,
+  // which follows them in a word of its own. The last run is filled up to a multiple of kRunGrain.
+  Index run = 0;
+  static constexpr Index kRunGrain = 32;
 
   constexpr Index per_word() const { return Index{sizeof(float)} / bytes_per_element(precision); }
-  constexpr Index words(Index depth) const { return ceil_div(depth, per_word()); }
+  constexpr Index words(Index depth) const {
+    return run == 0 ? ceil_div(depth, per_word()) : round_up(depth, kRunGrain) / 2 + ceil_div(depth, run);
+  }
 };
 
 }  // namespace lockstep::host

@@ -9,7 +9,8 @@ std::unique_ptr<Kernels> make_kernels(InstructionSet /*set*/) {
   return std::make_unique<portable::Kernels>();
 }
 
-std::optional<double> measure_peak(InstructionSet /*set*/, double /*seconds*/, Timing /*timing*/) {
+std::optional<double> measure_peak(InstructionSet /*set*/, double /*seconds*/, Timing /*timing*/,
+                                   Precision /*precision*/) {
   return std::nullopt;
 }
 

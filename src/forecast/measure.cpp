@@ -73,9 +73,10 @@ double measure_products(const ops::Kernels& kernels, Precision precision, Index 
   const Tensor x = operands.matrix(side, side);
   const Tensor weight = operands.matrix(side, side);
   const Tensor out = operands.matrix(side, side);
-  const std::array<ops::Product, 3> products = {{{ops::plain(x), ops::transposed(weight), out},
-                                                 {ops::plain(x), ops::plain(weight), out},
-                                                 {ops::transposed(x), ops::plain(weight), out}}};
+  std::array<ops::Product, 3> products = {{{ops::plain(x), ops::transposed(weight), out},
+                                           {ops::plain(x), ops::plain(weight), out},
+                                           {ops::transposed(x), ops::plain(weight), out}}};
+  for (ops::Product& product : products) product.may_round = true;
   const double each = time_calls(timing,
                                  [&] {
                                    for (const ops::Product& product : products) kernels.matmul(product);

@@ -147,8 +147,9 @@ std::unique_ptr<Kernels> make_kernels(InstructionSet set);
 // Over the whole time, or from each thread's fastest moment, which other work on the machine does not lower.
 enum class Timing { mean, fastest };
 
-// FLOP/s of the set's fastest multiply-adds, independent and on all threads, measured for about `seconds`;
-// none for `portable`.
-std::optional<double> measure_peak(InstructionSet set, double seconds, Timing timing = Timing::mean);
+// FLOP/s of the multiply-adds that train in `precision`, independent and on all threads, measured for about
+// `seconds`; none for `portable`.
+std::optional<double> measure_peak(InstructionSet set, double seconds, Timing timing = Timing::mean,
+                                   Precision precision = Precision::fp32);
 
 }  // namespace lockstep::ops

@@ -63,6 +63,9 @@ struct Product {
   // An optional term, thin_a thin_b, of little depth and in the type of `a`.    [m, rank], [rank, n]
   ConstTensor thin_a;
   Factor thin_b;
+  // Whether 16-bit factors may be rounded again, by about as much, where that is faster. A row of `a` then
+  // still meets a column of `b` in the same way, whichever others come with them.
+  bool may_round = false;
 };
 
 // A product with a thin term, as two without one.

@@ -109,7 +109,7 @@ Machine::Machine(const comm::Communicator& ranks, ops::Target target, std::strin
     kernels_ = ops::make_kernels(instruction_set_);
     // In its fastest moment a thread has a processor to itself, even if there are not enough of them.
     if (const std::optional<double> mine =
-            ops::measure_peak(instruction_set_, kSeconds, ops::Timing::fastest))
+            ops::measure_peak(instruction_set_, kSeconds, ops::Timing::fastest, precision))
       peak_ = sum_over(ranks, *mine * std::min(1.0, threads_.processors / threads_.threads));
     return;
   }

@@ -68,7 +68,8 @@ struct Model {
 #ifdef LOCKSTEP_BF16_INSTRUCTIONS
 
 std::unique_ptr<ops::Kernels> kernels_on_modelled_amx() {
-  return host::N_AVX3::make_kernels(host::amx::multiplier<Model<false>>(host::N_AVX3::kBf16Multiplier));
+  return host::N_AVX3::make_kernels(host::amx::multiplier<Model<false>>(host::N_AVX3::kBf16Multiplier),
+                                    nullptr);
 }
 
 bool start_up_accepts_modelled_amx(bool faulty) {

@@ -58,6 +58,14 @@ TEST_P(Kernel, WideProductsOfATransposedFactorWithBias) {
             epilogue_rounding());
 }
 
+// As a large vocabulary's logits are, which are packed in another way.
+TEST_P(Kernel, ProductsOfATransposedFactorWithRowsFarApart) {
+  const Doubles a = random(110, 9), b = random(9, 70);
+  const OnDevice turned_a(transpose(a), precision, /*gap=*/Index{1} << 16), out(110, 70, precision);
+  kernels().matmul({ops::transposed(turned_a), ops::plain(OnDevice(b, precision)), out});
+  EXPECT_LT(relative_error(out, multiply(a, b)), product_rounding());
+}
+
 TEST_P(Kernel, ProductsOfMixedPrecisions) {
   if (GetParam().set == ops::InstructionSet::portable) GTEST_SKIP() << "its factors have one precision";
   const Doubles wide = random_matrix(generator, 9, 601), narrow = random(601, 70), bias = random(1, 70);
@@ -78,15 +86,81 @@ TEST_P(Kernel, ProductsHaveTheSameBitsInParts) {
   const Doubles values = random(m, k);
   const OnDevice a(values, precision, /*gap=*/2), odd_a(values, precision), b(random(n, k), precision);
   const OnDevice whole(m, n), parts(m, n);
-  kernels().matmul({ops::plain(a), ops::transposed(b), whole});
-  for (const Range rows : {Range{0, 1}, {1, 40}, {40, m}}) {
-    for (const Range cols : {Range{0, 19}, {19, n}}) {
-      kernels().matmul({ops::plain(ConstTensor(odd_a).slice_rows(rows)),
-                        ops::transposed(ConstTensor(b).slice_rows(cols)),
-                        Tensor(parts).slice_rows(rows).slice_cols(cols)});
+  for (const bool may_round : {false, true}) {
+    kernels().matmul({.a = ops::plain(a), .b = ops::transposed(b), .out = whole, .may_round = may_round});
+    for (const Range rows : {Range{0, 1}, {1, 40}, {40, m}}) {
+      for (const Range cols : {Range{0, 19}, {19, n}}) {
+        kernels().matmul({.a = ops::plain(ConstTensor(odd_a).slice_rows(rows)),
+                          .b = ops::transposed(ConstTensor(b).slice_rows(cols)),
+                          .out = Tensor(parts).slice_rows(rows).slice_cols(cols),
+                          .may_round = may_round});
+      }
+    }
+    EXPECT_EQ(relative_error(parts, whole.read()), 0);
+  }
+}
+
+// Each row of a and each column of b has a size of its own, as gradients do, and keeps its relative error.
+TEST_P(Kernel, ProductsThatMayRoundErrLessThanTheirFactorsDo) {
+  std::vector<std::array<Index, 3>> shapes = {{1, 1, 1}, {13, 1700, 70}, {100, 256, 300}, {7, 1024, 1100}};
+  for (int trial = 0; trial < 8; ++trial) {
+    std::uniform_int_distribution<Index> size(1, 90);
+    shapes.push_back({size(generator), 3 * size(generator), size(generator)});
+  }
+  const auto size_of = [&](Index line) {
+    return std::ldexp(1.0, line % 3 * (precision == Precision::fp16 ? 2 : -20));
+  };
+  for (const auto [m, k, n] : shapes) {
+    const Doubles x = random(m, k), y = random(k, n), u = random(m, 5), v = random(5, n);
+    const auto by_rows = [&](const Doubles& matrix) {
+      return tabulate(matrix.rows, matrix.cols, [&](Index i, Index j) { return matrix(i, j) * size_of(i); });
+    };
+    const Doubles a = by_rows(x), b = transpose(by_rows(transpose(y))), product = multiply(x, y),
+                  thin = multiply(u, v);
+    const OnDevice plain_a(a, precision), plain_b(b, precision), turned_a(transpose(a), precision),
+        turned_b(transpose(b), precision), thin_a(by_rows(u), precision),
+        thin_b(by_rows(transpose(v)), precision);
+    for (const int form : {0, 1, 2, 3}) {
+      const OnDevice out(m, n);
+      kernels().matmul({.a = form < 2 ? ops::plain(plain_a) : ops::transposed(turned_a),
+                        .b = form % 2 == 0 ? ops::plain(plain_b) : ops::transposed(turned_b),
+                        .out = out,
+                        .thin_a = thin_a,
+                        .thin_b = ops::transposed(thin_b),
+                        .may_round = true});
+      const Doubles result = out.read();
+      double worst = 0;
+      for (Index i = 0; i < m; ++i) {
+        for (Index j = 0; j < n; ++j) {
+          const double error = std::abs(result(i, j) / size_of(i) / size_of(j) - product(i, j) - thin(i, j));
+          if (!(error <= worst)) worst = error;
+        }
+      }
+      EXPECT_LT(worst, 0x1p-10 * std::sqrt(k + 5)) << fmt::format("{} x {} x {}, form {}", m, k, n, form);
     }
   }
-  EXPECT_EQ(relative_error(parts, whole.read()), 0);
+}
+
+TEST_P(Kernel, ProductsThatMayRoundNeitherOverflowNorHideAnOverflow) {
+  const Index k = 600;
+  // Equal numbers, one number alone, none, and two that are not finite.
+  const Doubles a = tabulate(5, k, [](Index i, Index j) {
+    return std::array{3.0, j == 300 ? -3.0 : 0, 0.0, j == 599 ? INFINITY : 1.0, j == 7 ? NAN : 1.0}[i];
+  });
+  const OnDevice plain(a, precision), turned(transpose(a), precision);
+  for (const bool down : {false, true}) {
+    const OnDevice out(5, 5);
+    kernels().matmul({.a = down ? ops::transposed(turned) : ops::plain(plain),
+                      .b = down ? ops::plain(turned) : ops::transposed(plain),
+                      .out = out,
+                      .may_round = true});
+    const Doubles result = out.read();
+    EXPECT_NEAR(result(0, 0), 9 * k, 9e-3 * k);
+    EXPECT_NEAR(result(1, 1), 9, 9e-3);
+    EXPECT_EQ(result(2, 0), 0);
+    for (Index at = 0; at < 25; ++at)
+      EXPECT_EQ(std::isfinite(result.values[at]), at < 15 && at % 5 < 3) << at;
+  }
 }
 
 TEST(Amx, IsUsedOnlyIfItAgreesWithAvx512Bf16) {

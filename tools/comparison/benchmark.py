@@ -6,7 +6,7 @@ Studies:
   families   S and M as a GPT and as a Llama with grouped-query attention
   published  the shapes of Qwen3-0.6B and Gemma-3-270M against transformers, and a Llama of Qwen3's sizes
   dropout    S and M with dropout 0.1, on the attention probabilities too, and without
-  precisions S and M in fp32, fp16 and bf16, the last also without 16-bit arithmetic and under PyTorch's
+  precisions S and M in fp32, fp16 and bf16, the last also without bf16 instructions and under PyTorch's
              autocast; shares are of the fp32 peak
   memory     M on 4 ranks at each ZeRO stage, measured beside planned
   sequence   memory against sequence length

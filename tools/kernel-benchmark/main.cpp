@@ -32,10 +32,11 @@ Job read_job(const std::string& path, const std::vector<std::string>& overrides)
 void run(const comm::Communicator& ranks, const std::vector<std::string>& words) {
   if (words.empty() || ranks.size() > 1) throw InputError(kUsage);
   if (words[0] == "peak") {
-    const plan::Machine machine(ranks, ops::Target::cpu, words.size() > 1 ? words[1] : "auto",
-                                words.size() > 2 && words[2] == "bf16" ? Precision::bf16 : Precision::fp32);
+    const Precision precision = words.size() > 2 && words[2] == "bf16" ? Precision::bf16 : Precision::fp32;
+    const plan::Machine machine(ranks, ops::Target::cpu, words.size() > 1 ? words[1] : "auto", precision);
     require_tuned_kernels(machine);
-    return fmt::print("{:.6g}\n", *ops::measure_peak(machine.instruction_set(), 1));
+    return fmt::print("{:.6g}\n",
+                      *ops::measure_peak(machine.instruction_set(), 1, ops::Timing::mean, precision));
   }
   if (words[0] == "reading") {
     const plan::Machine machine(ranks, ops::Target::cpu, "auto", Precision::fp32);

@@ -17,7 +17,8 @@ void compare_models(const comm::Communicator& ranks, const plan::Machine& machin
   for (Index step = 0; step < first.train.steps; ++step) {
     for (const Index turn : {step % 2, 1 - step % 2}) {
       seconds[turn].push_back(models[turn].run(step));
-      peaks.push_back(*ops::measure_peak(machine.instruction_set(), 0.05 * seconds[turn].back()));
+      peaks.push_back(*ops::measure_peak(machine.instruction_set(), 0.05 * seconds[turn].back(),
+                                         ops::Timing::mean, first.train.precision));
     }
   }
 

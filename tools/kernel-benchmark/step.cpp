@@ -171,7 +171,8 @@ void time_step(const comm::Communicator& ranks, const plan::Machine& machine, co
     totals.clear();
     steps.push_back(training.run(step));
     for (const auto& [name, total] : totals) seconds[name].push_back(total.seconds);
-    peaks.push_back(*ops::measure_peak(machine.instruction_set(), 0.1 * steps.back()));
+    peaks.push_back(*ops::measure_peak(machine.instruction_set(), 0.1 * steps.back(), ops::Timing::mean,
+                                       job.train.precision));
   }
 
   const double peak = median(peaks);

@@ -18,8 +18,12 @@ bool has_avx512() {
 std::vector<Choice> find_choices() {
   using ops::InstructionSet;
   std::vector<Choice> found;
-  if (has_avx2()) found.push_back({InstructionSet::avx2, N_AVX2::kFloatMultiplier, N_AVX2::make_kernels});
-  if (has_avx512()) found.push_back({InstructionSet::avx512, N_AVX3::kFloatMultiplier, N_AVX3::make_kernels});
+  if (has_avx2())
+    found.push_back(
+        {InstructionSet::avx2, N_AVX2::kFloatMultiplier, N_AVX2::make_kernels, &N_AVX2::kInt16Multiplier});
+  if (has_avx512())
+    found.push_back(
+        {InstructionSet::avx512, N_AVX3::kFloatMultiplier, N_AVX3::make_kernels, &N_AVX3::kInt16Multiplier});
 #ifdef LOCKSTEP_BF16_INSTRUCTIONS
   if (has_avx512() && __builtin_cpu_supports("avx512bf16")) {
     found.push_back({InstructionSet::avx512_bf16, N_AVX3::kBf16Multiplier, N_AVX3::make_kernels});

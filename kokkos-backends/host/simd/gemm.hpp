@@ -25,11 +25,12 @@ class Partition {
   Index count_;
 };
 
-constexpr Index kDeepestSlice = 512;  // in words
+constexpr Index kDeepestSlice = 512;  // in words, without those of scales
 
 // An element of a product is a chain of multiply-adds for each of these slices, added in their order.
 inline Partition slices_of(Index depth, const Multiplier& multiplier) {
-  return {{0, depth}, kDeepestSlice * multiplier.per_word(), kLineFloats * multiplier.per_word()};
+  const Index grain = std::max(multiplier.run, kLineFloats * multiplier.per_word());
+  return {{0, depth}, kDeepestSlice * multiplier.per_word(), grain};
 }
 
 // A thin term up to this depth, in words, is added to each row of tiles while that is in L1.

@@ -21,7 +21,7 @@ namespace lockstep::host::HWY_NAMESPACE {
 namespace {
 
 constexpr Index kStripRows = 96;
-constexpr Index kLargestBlock = Index{1} << 18;
+constexpr Index kLargestBlock = Index{3} << 17;
 constexpr Index kWidestBlock = 2048;
 // The part of a 16-bit output whose sums can wait from slice to slice.
 constexpr Index kWaitingRows = 11 * kStripRows;
@@ -42,14 +42,18 @@ Index words_per_band() {
   return words;
 }
 
+// Wide vectors read a transposed a in place, unless its rows lie as far apart as a large vocabulary's logits
+// do: then each step of the tile's loop would miss the TLB.
 bool is_packed_in_panels(const ops::Factor& a, const Multiplier& multiplier) {
-  return kPacksTransposedA && a.transposed && multiplier.reads_transposed_a;
+  constexpr Index kFarApart = Index{1} << 16;
+  return a.transposed && multiplier.precision == Precision::fp32 &&
+         (kPacksTransposedA || a.matrix.stride >= kFarApart);
 }
 
-// A strip in panels is packed again for each block, which costs a tenth of the time if a block is one band.
-// Other products gain nothing from a block that outgrows the cache.
+// A strip in panels, or of integers, is packed again for each block, which costs a tenth of the time if a
+// block is one band. Other products gain nothing from a block that outgrows the cache.
 Index words_per_block(const ops::Factor& a, const Multiplier& multiplier) {
-  return is_packed_in_panels(a, multiplier) ? kLargestBlock : words_per_band();
+  return is_packed_in_panels(a, multiplier) || multiplier.run > 0 ? kLargestBlock : words_per_band();
 }
 
 ops::Factor part_of(const ops::Factor& factor, Range rows, Range cols) {
@@ -146,14 +150,15 @@ class GemmBlock {
             waiting.stride};
   }
 
-  // A transposed a is packed a strip at a time, since a tile's part of it is less than a cache line wide. A
-  // plain one is packed, if at all, for each row of tiles, and so stays in L1.
+  // A transposed a is packed a strip at a time, since a tile's part of it is less than a cache line wide. So
+  // are integers, which cost more. Otherwise a plain one is packed, if at all, for each row of tiles, and so
+  // stays in L1.
   void multiply_strip(const Pass& pass, Range strip, Lookahead& next_a, Lookahead& next_b) const {
     const ops::Factor a = part_of(product_.a, strip, pass.depth);
     const bool in_panels = is_packed_in_panels(a, multiplier_);
     if (in_panels) pack_transposed_a(a.matrix, packed_a_);
-    const LeftFactor whole =
-        a.transposed && !in_panels ? left_factor(multiplier_, a, packed_a_) : LeftFactor{};
+    const bool by_strip = a.transposed || multiplier_.run > 0;
+    const LeftFactor whole = by_strip && !in_panels ? left_factor(multiplier_, a, packed_a_) : LeftFactor{};
     const Partition bands = bands_of(pass);
     Lookahead nothing({}, 1);
     for (Index band = 0; band < bands.count(); ++band) {
@@ -164,7 +169,7 @@ class GemmBlock {
         const Range part = piece_of(strip.size(), multiplier_.tile_rows, number);
         LeftFactor left{whole.row(part.begin), whole.stride, whole.transposed};
         if (in_panels) left = {packed_a_ + number * packed_a_panel(a.cols()), kTileRows, true};
-        if (!a.transposed) left = left_factor(multiplier_, ops::plain(a.matrix.slice_rows(part)), packed_a_);
+        if (!by_strip) left = left_factor(multiplier_, ops::plain(a.matrix.slice_rows(part)), packed_a_);
         multiply_tile_row({pass.depth, cols}, cols.begin - pass.cols.begin,
                           {strip.begin + part.begin, strip.begin + part.end}, left, ahead, next_b);
       }

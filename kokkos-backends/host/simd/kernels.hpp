@@ -7,12 +7,12 @@
 namespace lockstep::host::HWY_NAMESPACE {
 
 // Each thread's memory for packed factors, sums that wait to be rounded, and attention's tiles.
-constexpr Index kScratchFloats = Index{17} << 16;
+constexpr Index kScratchFloats = Index{19} << 16;
 
 // The ops that take a CPU's time, in one instruction set's vectors.
 class Kernels final : public portable::Kernels {
  public:
-  explicit Kernels(const Multiplier& bf16) : bf16_(bf16) {}
+  Kernels(const Multiplier& bf16, const Multiplier* integers) : bf16_(bf16), integers_(integers) {}
 
   void set_progress_hook(ops::ProgressHook* hook) const override { workers_.set_progress_hook(hook); }
 
@@ -42,7 +42,15 @@ class Kernels final : public portable::Kernels {
     return a.precision == Precision::bf16 && suits_bf16 ? bf16_ : kFloatMultiplier;
   }
 
+  const Multiplier& multiplier_for(const ops::Product& product) const {
+    const Precision type = product.a.matrix.precision;
+    const bool rounds = product.may_round && integers_ != nullptr && type != Precision::fp32 &&
+                        type == product.b.matrix.precision;
+    return rounds ? *integers_ : multiplier_for(product.a.matrix, product.b.matrix);
+  }
+
   Multiplier bf16_;
+  const Multiplier* integers_;
   mutable Workers workers_{kScratchFloats};
 };
 

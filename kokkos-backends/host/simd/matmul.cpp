@@ -40,14 +40,16 @@ Grid choose_grid(const ops::Product& product, Index tile_rows, Index threads) {
 
 }  // namespace
 
-std::unique_ptr<ops::Kernels> make_kernels(const Multiplier& bf16) { return std::make_unique<Kernels>(bf16); }
+std::unique_ptr<ops::Kernels> make_kernels(const Multiplier& bf16, const Multiplier* integers) {
+  return std::make_unique<Kernels>(bf16, integers);
+}
 
 void Kernels::matmul(const ops::Product& product) const {
   if (product.out.empty()) return portable::Kernels::matmul(product);
   if (is_quantised(product.b.matrix.precision) && product.b.transposed)
     return can_multiply_quantised(product) ? multiply_quantised(product, workers_)
                                            : portable::Kernels::matmul(product);
-  const Multiplier& multiplier = multiplier_for(product.a.matrix, product.b.matrix);
+  const Multiplier& multiplier = multiplier_for(product);
   if (multiplier.words(product.thin_a.cols) > kDeepestThinTerm) return portable::Kernels::matmul(product);
   if (has_few_rows(product, multiplier)) return multiply_few_rows(product, multiplier, workers_);
   const Grid grid = choose_grid(product, multiplier.tile_rows, workers_.count());

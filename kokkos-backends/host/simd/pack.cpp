@@ -45,7 +45,7 @@ void pack_narrow_panels(Matrix<const Real> a, float* panels) {
 
 // Whether the stored numbers are already the multiplier's words.
 bool holds_words(const Multiplier& multiplier, ConstTensor matrix, Depth depth) {
-  if (matrix.precision != multiplier.precision) return false;
+  if (matrix.precision != multiplier.precision || multiplier.run > 0) return false;
   const Index per_word = multiplier.per_word();
   return per_word == 1 ||
          (depth == Depth::across && matrix.cols % per_word == 0 && matrix.stride % per_word == 0 &&

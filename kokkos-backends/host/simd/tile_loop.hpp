@@ -10,6 +10,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::host::HWY_NAMESPACE {
 
+// Whether the words after the depth scale the sums. Such an instruction reads no transposed a.
+template <class Instruction>
+constexpr bool kScales = requires {
+  &Instruction::scaled;
+};
+
 // The words of a are broadcast one by one, so it needs no packing. Returns the first hint that is left.
 template <class Instruction, bool Transposed, Index Rows, Index Vectors>
 HWY_INLINE const Hint* multiply_in_registers(const Tile& tile, Index panel, const Hint* hint) {
@@ -55,6 +61,14 @@ HWY_INLINE const Hint* multiply_in_registers(const Tile& tile, Index panel, cons
 #pragma GCC unroll 1
   for (Index k = tile.depth % kStepsPerHint; k > 0; --k) step();
 
+  if constexpr (kScales<Instruction>) {
+    LOCKSTEP_UNROLL
+    for (Index r = 0; r < Rows; ++r) {
+      LOCKSTEP_UNROLL
+      for (Index v = 0; v < Vectors; ++v)
+        sums[r][v] = Instruction::scaled(sums[r][v], splat(a[r * row_step]), load(b + v * kLanes));
+    }
+  }
   if (tile.addend != nullptr) {
     LOCKSTEP_UNROLL
     for (Index r = 0; r < Rows; ++r) {
@@ -85,8 +99,8 @@ constexpr Index kShapes = kTileRows * kTileVectors;
 
 template <class Instruction, Index... Variant>
 constexpr auto all_variants(std::integer_sequence<Index, Variant...> /*variants*/) {
-  return std::array{&multiply_panels<Instruction, (Variant >= kShapes), Variant % kShapes / kTileVectors + 1,
-                                     Variant % kTileVectors + 1>...};
+  return std::array{&multiply_panels<Instruction, (Variant >= kShapes && !kScales<Instruction>),
+                                     Variant % kShapes / kTileVectors + 1, Variant % kTileVectors + 1>...};
 }
 
 template <class Instruction>

@@ -36,8 +36,12 @@ Linear::Linear(const Builder& builder, const std::string& name, Index in, Index 
 
 void Linear::multiply(const Pass& pass, ConstTensor x, Tensor y, ConstTensor bias,
                       const ops::Epilogue& epilogue) const {
-  const ops::Product product{
-      .a = plain(x), .b = transposed(pass.weights[weight_]), .out = y, .bias = bias, .epilogue = epilogue};
+  const ops::Product product{.a = plain(x),
+                             .b = transposed(pass.weights[weight_]),
+                             .out = y,
+                             .bias = bias,
+                             .epilogue = epilogue,
+                             .may_round = pass.decoding == nullptr};
   adapter_ ? adapter_->forward(pass, product) : pass.kernels.matmul(product);
 }
 
@@ -47,7 +51,8 @@ void Linear::multiply_back(const Pass& pass, ConstTensor d_y, Tensor d_x, bool a
                              .b = plain(pass.weights[weight_]),
                              .out = d_x,
                              .accumulate = accumulate,
-                             .epilogue = epilogue};
+                             .epilogue = epilogue,
+                             .may_round = true};
   adapter_ ? adapter_->backward_input(pass, product) : pass.kernels.matmul(product);
 }
 
@@ -72,7 +77,8 @@ void Linear::backward_weights(const Pass& pass, ConstTensor x, ConstTensor d_y) 
   pass.kernels.matmul({.a = transposed(d_y),
                        .b = plain(x),
                        .out = pass.gradients[weight_],
-                       .a_row_sums = if_present(pass.gradients, bias_)});
+                       .a_row_sums = if_present(pass.gradients, bias_),
+                       .may_round = true});
   if (adapter_) adapter_->backward_weights(pass, x, d_y);
 }
 

@@ -65,7 +65,8 @@ void Head::project(const Pass& pass, ConstTensor x, Tensor logits) const {
   pass.kernels.matmul({.a = plain(x),
                        .b = transposed(pass.weights[table_.weight]),
                        .out = logits,
-                       .epilogue = {.cap = cap_}});
+                       .epilogue = {.cap = cap_},
+                       .may_round = pass.decoding == nullptr});
 }
 
 void Head::predict(const Pass& pass, Tensor logits) const {
@@ -111,7 +112,11 @@ void Head::forward(const Pass& pass) const {
 }
 
 void Head::backward_table(const Pass& pass, ConstTensor x, ConstTensor d_logits, bool accumulate) const {
-  pass.kernels.matmul({transposed(d_logits), plain(x), pass.gradients[table_.weight], accumulate});
+  pass.kernels.matmul({.a = transposed(d_logits),
+                       .b = plain(x),
+                       .out = pass.gradients[table_.weight],
+                       .accumulate = accumulate,
+                       .may_round = true});
 }
 
 // A row of d_x can take its weight afterwards. The table's gradient adds the rows up, and so needs the logits
@@ -137,7 +142,10 @@ void Head::backward(const Pass& pass) const {
     const Range rows = chunks[chunk];
     const ConstTensor d_logits = score(pass, buffers, rows);
     if (!objective_.weigh) backward_table(pass, buffers.x.slice_rows(rows), d_logits, chunk > 0);
-    pass.kernels.matmul({plain(d_logits), plain(pass.weights[table_.weight]), buffers.d_x.slice_rows(rows)});
+    pass.kernels.matmul({.a = plain(d_logits),
+                         .b = plain(pass.weights[table_.weight]),
+                         .out = buffers.d_x.slice_rows(rows),
+                         .may_round = true});
   }
   if (objective_.weigh) apply_weights(pass, buffers, chunks);
   parallel_.all_reduce(pass, buffers.d_x.slice_rows({0, chunks.rows}), buffers.messages);
