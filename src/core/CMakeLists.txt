@@ -1,5 +1,5 @@
 lockstep_library(core
-  SOURCES file.cpp interruption.cpp processors.cpp quantisation.cpp quantity.cpp version.cpp
+  SOURCES file.cpp interruption.cpp processors.cpp quantise.cpp quantity.cpp version.cpp
   PUBLIC fmt::fmt)
 target_include_directories(lockstep_core PUBLIC ${PROJECT_SOURCE_DIR}/src)
 

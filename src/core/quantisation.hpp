@@ -2,8 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
-#include <span>
+#include <cstring>
 
 #include "core/view.hpp"
 
@@ -24,9 +23,6 @@ constexpr Index bytes_of(Precision precision, Index elements) {
   return elements / kQuantisedBlock * (Index{sizeof(Float16)} + code_bytes(precision));
 }
 
-// Writes whole blocks, as a GGUF file has them. One with a number that is not finite gets a scale of NaN.
-void quantise(Precision type, std::span<const float> values, std::byte* blocks);
-
 // In memory, a matrix is panels of 32 rows, the last filled with zeros, and a panel is a row of tiles. A tile
 // has one block of each row: first the scales, then the first four bytes of codes of each, then the next
 // four, and so on. A vector's lanes thus hold different rows, and no sum runs across lanes.
@@ -42,12 +38,6 @@ LOCKSTEP_KERNEL_FUNCTION constexpr Index tile_bytes(Precision type) {
 constexpr Index matrix_bytes(Precision precision, Index rows, Index cols) {
   return bytes_of(precision, (is_quantised(precision) ? round_up(rows, kPanelRows) : rows) * cols);
 }
-
-// Gives some whole rows of a matrix, one after the other.
-using ReadRows = std::function<void(Range rows, float* to)>;
-
-// Writes the bytes `part` of a quantised matrix to host memory.
-void quantise_matrix(Precision type, Index rows, Index cols, const ReadRows& read, Range part, std::byte* to);
 
 // Block `number` of one row of a quantised Tensor.
 class QuantisedBlock {

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <functional>
 
+#include "core/quantise.hpp"
 #include "model/parameter.hpp"
 
 // From a saved model's weights to those in memory.

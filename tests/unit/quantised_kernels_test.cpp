@@ -3,7 +3,7 @@
 #include <array>
 #include <cstring>
 
-#include "core/quantisation.hpp"
+#include "core/quantise.hpp"
 #include "kernel_suite.hpp"
 
 namespace lockstep::testing {

@@ -9,7 +9,7 @@
 #include <stdexcept>
 
 #include "core/error.hpp"
-#include "core/quantisation.hpp"
+#include "core/quantise.hpp"
 #include "model/family.hpp"
 #include "model/layers/rotary.hpp"
 

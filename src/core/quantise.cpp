@@ -1,4 +1,4 @@
-#include "core/quantisation.hpp"
+#include "core/quantise.hpp"
 
 #include <algorithm>
 #include <array>
