@@ -16,6 +16,14 @@ namespace {
 // A longer prompt goes in several passes. By this length, fetching the weights is a small part of one.
 constexpr Index kTokensPerPass = 512;
 
+const char* remedy_for_weights(Precision precision, std::optional<Precision> quantised) {
+  if (quantised == Precision::q4_0) return "use ranks on more nodes or GPUs";
+  if (quantised) return "use --weights q4_0, or ranks on more nodes or GPUs";
+  if (precision == Precision::fp32)
+    return "use --precision bf16, --weights q8_0, or ranks on more nodes or GPUs";
+  return "use --weights q8_0, or ranks on more nodes or GPUs";
+}
+
 }  // namespace
 
 void Demand::add(const Request& request, Index samples, Index context) {
@@ -59,14 +67,9 @@ Plan make_plan(model::Settings settings, Precision precision, const Capacity& ca
     if (plan.bytes <= available.value_or(plan.bytes)) return plan;
   }
   const Index limit = available.value_or(0);
-  const char* remedy = "lower --tokens, or shorten the prompt";
-  if (plan.weight_bytes > limit) {
-    remedy = settings.frozen_weights == Precision::q4_0 ? "use ranks on more nodes or GPUs"
-             : settings.frozen_weights                  ? "use --weights q4_0, or ranks on more nodes or GPUs"
-             : precision == Precision::fp32
-                 ? "use --precision bf16, --weights q8_0, or ranks on more nodes or GPUs"
-                 : "use --weights q8_0, or ranks on more nodes or GPUs";
-  }
+  const char* const remedy = plan.weight_bytes > limit
+                                 ? remedy_for_weights(precision, settings.frozen_weights)
+                                 : "lower --tokens, or shorten the prompt";
   throw InputError(
       fmt::format("the weights need {} and a sequence of {} needs {}, where {} is available{}; {}",
                   format_bytes(plan.weight_bytes), counted(capacity.positions, "token"),

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sentencepiece import SentencePieceTrainer
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
-from comparison.tokenizer_variants import ENDINGS, PATTERNS, SPACES
-from comparison.unicode_sample import PHRASES, mixed_text
+from comparison.tokenizer_variants import ENDINGS, PATTERNS, SPACES, train_sentencepiece
+from comparison.unicode_sample import mixed_text
 
 MULTIPLIERS = "embedding_multiplier=3 attention_multiplier=0.4 residual_multiplier=0.6 logit_divisor=1.7"
 YARN = "rotary_scaling=yarn rotary_factor=4 rotary_original_positions=64"
@@ -134,14 +133,4 @@ def own_tokenizers() -> Iterator[tuple[str, Tokenizer]]:
 
 
 def write_sentencepiece(path: Path) -> None:
-    with path.open("wb") as file:
-        SentencePieceTrainer.train(
-            sentence_iterator=iter(PHRASES),
-            model_writer=file,
-            model_type="bpe",
-            vocab_size=600,
-            byte_fallback=True,
-            normalization_rule_name="identity",
-            remove_extra_whitespaces=False,
-            minloglevel=2,
-        )
+    path.write_bytes(train_sentencepiece(remove_extra_whitespaces=False))

@@ -89,7 +89,7 @@ class Lockstep:
             "zero.stage": contender.stage,
             "run.dir": run_dir,
             "run.save_every": 0,
-            "run.instruction_set": self.without_16_bits() if contender.converts else self.instruction_set,
+            "run.instruction_set": self.without_16_bits() if contender.in_integers else self.instruction_set,
             **(changes or {}),
         }
         input_file.write_text(parameter_file(settings))

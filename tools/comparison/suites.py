@@ -15,7 +15,7 @@ class Contender:
     compiled: bool = False
     dropout: float = 0.0
     precision: str = "fp32"
-    converts: bool = False  # multiplies in integers, as a processor without bf16 instructions does
+    in_integers: bool = False  # multiplies as a processor without bf16 instructions does
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ FOR_SPEED = [
 FOR_PRECISIONS = [
     LOCKSTEP_DEFAULT,
     replace(LOCKSTEP_DEFAULT, name="lockstep-2-fp16", precision="fp16"),
-    replace(LOCKSTEP_DEFAULT, name="lockstep-2-bf16-integers", precision="bf16", converts=True),
+    replace(LOCKSTEP_DEFAULT, name="lockstep-2-bf16-integers", precision="bf16", in_integers=True),
     replace(LOCKSTEP_DEFAULT, name="lockstep-2-bf16", precision="bf16"),
     Contender("pytorch-eager-bf16", "pytorch", 0, precision="bf16"),
 ]

@@ -116,7 +116,7 @@ def train(byte_level: bool) -> Json:
     return file
 
 
-def train_sentencepiece() -> bytes:
+def train_sentencepiece(**options: object) -> bytes:
     model = io.BytesIO()
     SentencePieceTrainer.train(
         sentence_iterator=iter(PHRASES),
@@ -125,8 +125,8 @@ def train_sentencepiece() -> bytes:
         vocab_size=600,
         byte_fallback=True,
         normalization_rule_name="identity",
-        user_defined_symbols=["<think>", "<pad>", "<mask>"],
         minloglevel=2,
+        **options,
     )
     return model.getvalue()
 
@@ -218,7 +218,7 @@ def write_variants(output: Path) -> None:
     bases: dict[str, Json | bytes] = {
         "bytes": train(byte_level=True),
         "characters": train(byte_level=False),
-        "sentencepiece": train_sentencepiece(),
+        "sentencepiece": train_sentencepiece(user_defined_symbols=["<think>", "<pad>", "<mask>"]),
     }
     for name, content in bases.items():
         if isinstance(content, bytes):
