@@ -105,8 +105,10 @@ void run_training(const Invocation& invocation, TrainingInput input) {
         .check_resume = [&](Index steps,
                             const train::Past& past) { return with_steps(steps).check_resume(past); },
         .job_of =
-            [](const std::string& saved) {
-              return input::Parameters(saved, "the checkpoint's input", {}).job();
+            [](const std::string& saved, Index steps) {
+              input::Parameters earlier(saved, "the checkpoint's input", {});
+              earlier.settle_steps(steps);
+              return earlier.job();
             }};
     request.what_would_fit = std::bind_front(
         forecast::what_would_fit, parameters.job(),

@@ -54,6 +54,19 @@ void check_compression(const Job& job) {
   }
 }
 
+void check_cooldown(const optim::Settings& optimizer) {
+  if (optimizer.decay_samples && optimizer.cooldown_steps)
+    throw SettingError("optimizer.cooldown_steps",
+                       "does not go with optimizer.decay_samples; give optimizer.cooldown_samples instead");
+  if (!optimizer.decay_samples && optimizer.cooldown_samples)
+    throw SettingError("optimizer.cooldown_samples",
+                       "needs optimizer.decay_samples; give that too, or use optimizer.cooldown_steps");
+  if (optimizer.schedule != optim::Decay::wsd && (optimizer.cooldown_steps || optimizer.cooldown_samples)) {
+    throw SettingError(optimizer.cooldown_steps ? "optimizer.cooldown_steps" : "optimizer.cooldown_samples",
+                       "is for optimizer.schedule = wsd; set that, or remove it");
+  }
+}
+
 }  // namespace
 
 std::vector<Key> optimizer_keys(Targets& targets) {
@@ -70,9 +83,9 @@ std::vector<Key> optimizer_keys(Targets& targets) {
      "The learning rate at the end of the warm-up."},
     {"optimizer.min_lr", real(optimizer.min_lr, 0, 1e30), is("0"), guarded,
      "The learning rate at the end of the decay; at most optimizer.lr."},
-    {"optimizer.schedule", choice(optimizer.schedule, {"constant", "linear", "cosine", "inverse-square-root"}),
+    {"optimizer.schedule", choice(optimizer.schedule, {"constant", "linear", "cosine", "inverse-square-root", "wsd"}),
      is("cosine"), guarded,
-     "How the learning rate decays after the warm-up."},
+     "How the learning rate decays after the warm-up. With wsd it is stable until a cooldown."},
     {"optimizer.convention", choice(optimizer.warmup, {"megatron", "deepspeed-linear", "deepspeed-log"}),
      is("megatron"), guarded,
      "Whose schedule to follow: Megatron's, which rises linearly from 0, or DeepSpeed's Warmup family."},
@@ -83,11 +96,21 @@ std::vector<Key> optimizer_keys(Targets& targets) {
     {"optimizer.decay_steps", count(optimizer.decay_steps, 1, kMostSteps),
      follows("train.steps", [&] { return train.steps; }), guarded,
      "The step at which the decay ends, counting the warm-up."},
+    {"optimizer.cooldown_steps", count(optimizer.cooldown_steps, 0, kMostSteps), unset("a fifth of optimizer.decay_steps"),
+     guarded,
+     "With wsd, the last steps of optimizer.decay_steps, in which the learning rate falls."},
+    {"optimizer.cooldown_shape", choice(optimizer.cooldown_shape, {"cosine", "linear", "1-sqrt"}), is("cosine"), guarded,
+     "How it falls in them."},
     {"optimizer.warmup_samples", real(optimizer.warmup_samples, 0, 1e18), is("0"), guarded,
      "Samples over which the learning rate rises, with optimizer.decay_samples."},
     {"optimizer.decay_samples", count(optimizer.decay_samples, 1, kMostRunTokens), unset("the schedule counts steps"),
      guarded,
      "Makes the schedule count samples, as a growing batch needs, and ends the decay after this many."},
+    {"optimizer.cooldown_samples", count(optimizer.cooldown_samples, 0, kMostRunTokens),
+     unset("a fifth of optimizer.decay_samples"), guarded,
+     "The length of wsd's cooldown, with optimizer.decay_samples."},
+    {"optimizer.smooth_changes", flag(optimizer.smooth_changes), is("true"), free,
+     "A schedule that changes on resuming goes on from the current learning rate. With false the rate jumps to it."},
     {"optimizer.beta1", real(optimizer.beta1, 0, 0.999999), is("0.9"), guarded,
      "Decay of the gradient's running mean; for lion, that mean's share in a step. Not used by sgd and adagrad."},
     {"optimizer.beta2", real(optimizer.beta2, 0, 0.999999),
@@ -129,10 +152,12 @@ void check_optimizer(const Job& job) {
     if (optimizer.warmup_start_lr > 0)
       throw SettingError("optimizer.warmup_start_lr",
                          "is for DeepSpeed's warm-ups; set optimizer.convention to one, or remove it");
-  } else if (optimizer.decay_samples || optimizer.schedule == optim::Decay::inverse_square_root) {
+  } else if (optimizer.decay_samples || optimizer.schedule == optim::Decay::inverse_square_root ||
+             optimizer.schedule == optim::Decay::wsd) {
     throw SettingError("optimizer.convention",
-                       "counts steps, and has no inverse-square-root decay; use megatron");
+                       "counts steps, and has no inverse-square-root decay and no wsd; use megatron");
   }
+  check_cooldown(optimizer);
   if (optimizer.decay_samples && optimizer.warmup_steps > 0)
     throw SettingError("optimizer.warmup_steps",
                        "does not go with optimizer.decay_samples; give optimizer.warmup_samples instead");

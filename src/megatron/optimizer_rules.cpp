@@ -168,6 +168,7 @@ void translate_deepspeed_schedule(Rules& rules, const Item& type) {
 
 void settle_resumed_schedule(Rules& rules) {
   Draft& draft = rules.draft;
+  draft.otherwise("optimizer.smooth_changes", "false");  // upstream jumps to the flags' schedule
   const Item* flags_win = rules.given.find("--override-*-scheduler");
   const Item* checkpoint_wins = rules.given.find("--use-checkpoint-*-scheduler");
   if (flags_win != nullptr && checkpoint_wins != nullptr)

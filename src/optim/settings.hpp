@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "core/handover.hpp"
 #include "core/index.hpp"
 
 namespace lockstep::optim {
@@ -9,7 +10,8 @@ namespace lockstep::optim {
 enum class Rule { adamw, adam, sgd, adagrad, lion, lamb, one_bit_adam };
 // What makes up for running means that start from zero.
 enum class Correction { moments, lr, none };
-enum class Decay { constant, linear, cosine, inverse_square_root };
+enum class Decay { constant, linear, cosine, inverse_square_root, wsd };
+enum class DecayShape { cosine, linear, one_minus_sqrt };
 // The two programs also count the steps of the decay differently.
 enum class Warmup { megatron, deepspeed_linear, deepspeed_log };
 
@@ -17,14 +19,6 @@ enum class Warmup { megatron, deepspeed_linear, deepspeed_log };
 struct TrustBounds {
   double least{};
   std::optional<double> most;
-};
-
-// The decay goes on from update `from` as if that were update `as`, and still ends at Settings::decay_steps.
-struct Pace {
-  Index from = 0;
-  double as = 0;
-
-  bool operator==(const Pace&) const = default;
 };
 
 // [optimizer]
@@ -36,10 +30,14 @@ struct Settings {
   Warmup warmup{};
   double warmup_start_lr{};  // DeepSpeed's warm-ups only
   Index warmup_steps{};
-  Index decay_steps{};  // counted from step 0, warm-up included
-  // With decay_samples, these two take the place of the two above.
+  Index decay_steps{};                  // counted from step 0, warm-up included
+  std::optional<Index> cooldown_steps;  // wsd's: the last of decay_steps
+  // With decay_samples, these three take the place of the three above.
   double warmup_samples{};
   std::optional<Index> decay_samples;
+  std::optional<Index> cooldown_samples;
+  DecayShape cooldown_shape{};
+  bool smooth_changes{};
   double beta1{};
   double beta2{};
   double epsilon{};
@@ -50,7 +48,7 @@ struct Settings {
   double weight_decay{};
   double clip{};                     // the largest global gradient norm; 0: no limit
   std::optional<Index> freeze_step;  // 1-bit Adam's, and only its: the updates before it compresses
-  Pace pace;                         // no key: it comes from the run's past
+  Handover handover;                 // no key: it comes from the run's past
 };
 
 // What has been applied so far. A skipped step counts in neither.
@@ -62,8 +60,9 @@ struct Progress {
 // The rate of the next update.
 double learning_rate(const Settings& settings, Progress done);
 
-// The pace that keeps the rate where `before` has it after `updates`, for a decay that ends at `decay_steps`.
-Pace pace_to(Index decay_steps, const Settings& before, Index updates);
+// For a run that has followed `before` up to `done`, and follows `now` from there. `is_longer` says that the
+// run was extended, which a later end of the decay does not tell where the batch has changed.
+Handover hand_over(Settings before, const Settings& now, Progress done, bool is_longer);
 
 // What the rules need memory for.
 struct Footprint {

@@ -18,6 +18,12 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Position, samples, blend_start, seed, blend, 
 
 }  // namespace lockstep::data
 
+namespace lockstep {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Handover, at, rate, gone)
+
+}  // namespace lockstep
+
 namespace lockstep::store {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossRecord, steps, recent, lowest, lowest_steps, last, jitter,
@@ -27,8 +33,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Retention, keep, milestones, timed, healthy, 
                                    is_past_best)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DirectoryHistory, retention, save_seconds, save_ranks, monitor_csv_dir,
                                    monitor_csv_folder, monitor_owner)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(History, data, planned_steps, paced_from, paced_as, spent_permissions,
-                                   loss, initial_valid_loss, reference, directory)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(History, data, planned_steps, handover, spent_permissions, loss,
+                                   initial_valid_loss, reference, directory)
 
 namespace {
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/handover.hpp"
 #include "core/index.hpp"
 #include "data/position.hpp"
 
@@ -87,9 +88,7 @@ struct DirectoryHistory {
 struct History {
   data::Position data;
   Index planned_steps = 0;  // train.steps, also where it followed from another key
-  // optim::Pace, where another batch or blend has moved that step.
-  Index paced_from = 0;
-  double paced_as = 0;
+  Handover handover;
   std::vector<std::string> spent_permissions;  // of a run.allow_changes that stands in the parameter file
   LossRecord loss;
   double initial_valid_loss = -1;  // of model.from's weights; negative: none

@@ -15,6 +15,7 @@
 #include "plan/batch_sizes.hpp"
 #include "plan/node.hpp"
 #include "train/health.hpp"
+#include "train/start.hpp"
 
 namespace lockstep::train {
 namespace {
@@ -106,7 +107,7 @@ logging::StepReport TrainingLoop::train_one_step() {
   const engine::PhaseSeconds phases_before = clock.seconds();
   const Index samples = plan::BatchSizes(job.train).after(position_.samples);
   const double scale = loss_scale_.value();
-  const optim::Progress done = progress();
+  const optim::Progress done = progress_of(position_);
   const engine::Gradient gradient =
       engine.compute_gradient(read_, {position_.samples, position_.samples + samples}, scale, done);
   review_checkpoint(gradient);
@@ -147,13 +148,9 @@ logging::StepReport TrainingLoop::train_one_step() {
           .batch = samples,
           .samples = position_.samples,
           .skipped_steps = position_.step - position_.updates,
-          .next_lr = optim::learning_rate(job.optimizer, progress()),
+          .next_lr = optim::learning_rate(job.optimizer, progress_of(position_)),
           .next_loss_scale = loss_scale_.value(),
           .phases = phases};
-}
-
-optim::Progress TrainingLoop::progress() const {
-  return {position_.updates, position_.samples - position_.skipped_samples};
 }
 
 // The step after a save is the first to train with its weights.

@@ -54,7 +54,6 @@ class TrainingLoop : private LoopContext {
 
   std::optional<batch::Stop> loop();
   logging::StepReport train_one_step();
-  optim::Progress progress() const;
   void review_checkpoint(const engine::Gradient& gradient);
   bool accept(const engine::Gradient& gradient);
   void watch_health();

@@ -19,14 +19,14 @@ struct Input {
   std::string text;  // every effective setting, as a parameter file
 };
 
-// A job, and what only the parts above this one know. In the first two functions `steps` is where the run
+// A job, and what only the parts above this one know. In the functions `steps` is where the run
 // will end, which only its past can tell if train.steps follows another key.
 struct Request {
   Job job;
   std::function<Input(Index steps)> with_steps;
   // Throws if that past cannot be continued.
   std::function<Resumption(Index steps, const Past& past)> check_resume;
-  std::function<Job(const std::string& saved_input)> job_of;
+  std::function<Job(const std::string& saved_input, Index steps)> job_of;
   std::string origin;                // model.from, as the log describes it
   zero::GivenWeights first_weights;  // model.from's
   std::string tokenizer;             // JSON, for the checkpoints to carry; may be empty

@@ -60,17 +60,22 @@ std::vector<DataChange> find_changes(const Request& request, const store::Checkp
   return changes;
 }
 
-// The same epochs or samples in another number of steps are the same schedule, whose rate must not jump.
-optim::Pace pace_of(const Job& now, Job saved, const store::CheckpointHeader& header) {
-  const store::History& history = header.history;
-  const bool same_length = now.train.epochs == saved.train.epochs && now.train.samples == saved.train.samples;
-  const bool follows =
-      (now.train.epochs || now.train.samples) && now.optimizer.decay_steps == now.train.steps;
-  if (!same_length || !follows) return {};
-  saved.optimizer.pace = {history.paced_from, history.paced_as};
-  saved.optimizer.decay_steps = history.planned_steps;
-  if (now.train.steps == history.planned_steps) return saved.optimizer.pace;
-  return optim::pace_to(now.train.steps, saved.optimizer, header.updates);
+// The same epochs or samples in another number of steps are the same schedule, whose rate never jumps.
+Handover hand_over_rate(const Job& now, Job saved, const store::CheckpointHeader& header) {
+  const TrainSettings& before = saved.train;
+  const bool same_length = (before.epochs || before.samples) && now.train.epochs == before.epochs &&
+                           now.train.samples == before.samples;
+  optim::Settings optimizer = now.optimizer;
+  optimizer.smooth_changes |= same_length && now.train.steps != before.steps;
+  saved.optimizer.handover = header.history.handover;
+  return optim::hand_over(saved.optimizer, optimizer, progress_of(header),
+                          !same_length && now.train.steps > before.steps);
+}
+
+std::string note_on_handover(const optim::Settings& optimizer, optim::Progress done) {
+  return fmt::format("the learning rate goes on from {:.4g}, and {}", optim::learning_rate(optimizer, done),
+                     optimizer.handover.gone >= 0 ? "decays from there to optimizer.min_lr"
+                                                  : "moves to the new schedule as fast as in a warm-up");
 }
 
 // The earlier times say little about another number of ranks.
@@ -89,7 +94,7 @@ Start settle_start(const comm::Communicator& ranks, const plan::Machine& machine
   store::CheckpointHeader header = resumed ? resumed->header : store::CheckpointHeader{};
   store::History& history = header.history;
   if (std::exchange(header.lacks_history, false))
-    history = history_of_format_1(ranks, header, request.job_of(header.input), asked, log);
+    history = history_of_format_1(ranks, header, request.job_of(header.input, 1), asked, log);
 
   const data::Position fresh = source.first_position(history.data.scanned);
   const data::Continuation next =
@@ -105,10 +110,12 @@ Start settle_start(const comm::Communicator& ranks, const plan::Machine& machine
                                      find_changes(request, header, fresh), history.spent_permissions});
     notes = std::move(accepted.notes);
     history.spent_permissions = std::move(accepted.spent_permissions);
-    const optim::Pace pace = input.job.optimizer.pace =
-        pace_of(input.job, request.job_of(header.input), header);
-    history.paced_from = pace.from;
-    history.paced_as = pace.as;
+    optim::Settings& optimizer = input.job.optimizer;
+    optimizer.handover =
+        hand_over_rate(input.job, request.job_of(header.input, history.planned_steps), header);
+    if (std::exchange(history.handover, optimizer.handover) != optimizer.handover &&
+        optimizer.handover.at >= 0)
+      notes.push_back(note_on_handover(optimizer, progress_of(header)));
     for (const std::string& prefix : next.recut)
       notes.push_back(
           fmt::format("{} is cut into other samples now, which may repeat what its epoch has had", prefix));

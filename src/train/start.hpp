@@ -23,6 +23,10 @@ struct Start {
   std::vector<std::string> notes;
 };
 
+inline optim::Progress progress_of(const store::CheckpointHeader& header) {
+  return {header.updates, header.samples - header.skipped_samples};
+}
+
 // Collective. Throws InputError unless the run can go on from `resumed`, or begin without one. It changes no
 // file. `spare_bytes` is what the node has left for the data's index.
 Start settle_start(const comm::Communicator& ranks, const plan::Machine& machine, const DataSource& source,

@@ -83,7 +83,7 @@ TEST(Parameters, ABadLineIsNamedWithItsCause) {
       {"warmup_steps = 2.5", "is not a whole number"},
       {"train.seed = 9223372036854775808", "is too large"},
       {"run.keep = 0", "is out of range"},
-      {"schedule = cos", "use constant, linear, cosine or inverse-square-root"},
+      {"schedule = cos", "use constant, linear, cosine, inverse-square-root or wsd"},
       {"data.split = 90;10;0", "where a share should be"},
       {"data.split = 90,,10", "is not a list"},
       {"data.split = 0,9 0,1", "is not a list"},

@@ -54,6 +54,90 @@ TEST(Schedules, AreDeepSpeeds) {
   }
 }
 
+using optim::Decay;
+using optim::DecayShape;
+
+optim::Settings schedule(Decay decay, Index end, std::optional<Index> cooldown = {}, Index warmup = 10) {
+  return {.lr = 1,
+          .min_lr = 0.1,
+          .schedule = decay,
+          .warmup_steps = warmup,
+          .decay_steps = end,
+          .cooldown_steps = cooldown,
+          .smooth_changes = true};
+}
+
+double rate(const optim::Settings& settings, Index updates) {
+  return optim::learning_rate(settings, {updates, 4 * updates});
+}
+
+optim::Settings after(const optim::Settings& before, Index updates, optim::Settings now) {
+  now.handover = optim::hand_over(before, now, {updates, 4 * updates}, now.decay_steps > before.decay_steps);
+  return now;
+}
+
+TEST(Schedules, WsdIsStableUntilItsCooldownInStepsOrSamples) {
+  const std::pair<DecayShape, double> quarters[] = {{DecayShape::cosine, 0.5 + std::sqrt(0.125)},
+                                                    {DecayShape::linear, 0.75},
+                                                    {DecayShape::one_minus_sqrt, 0.5}};
+  optim::Settings in_samples = schedule(Decay::wsd, 1, {}, 0);
+  in_samples.warmup_samples = 40;
+  in_samples.decay_samples = 400;
+  in_samples.cooldown_samples = 80;
+  for (optim::Settings wsd : {schedule(Decay::wsd, 100), schedule(Decay::wsd, 100, 20), in_samples}) {
+    for (const auto& [shape, height] : quarters) {
+      wsd.cooldown_shape = shape;
+      const std::pair<Index, double> rates[] = {
+          {0, 0}, {5, 0.5}, {10, 1}, {80, 1}, {85, 0.1 + 0.9 * height}, {100, 0.1}, {101, 0.1}};
+      for (const auto& [updates, expected] : rates)
+        EXPECT_NEAR(rate(wsd, updates), expected, 1e-15) << updates;
+    }
+  }
+}
+
+TEST(Schedules, AnyChangeGoesOnFromTheCurrentRateAndEndsWhereTheNewOneDoes) {
+  std::vector<optim::Settings> all;
+  for (const Decay decay :
+       {Decay::constant, Decay::linear, Decay::cosine, Decay::inverse_square_root, Decay::wsd}) {
+    for (const Index end : {600, 1000, 1500}) {
+      for (const Index warmup : {0, 50, 100}) all.push_back(schedule(decay, end, {}, warmup));
+    }
+  }
+  for (const optim::Settings& first : all) {
+    for (const optim::Settings& second : all) {
+      for (const Index at : {30, 500, 900, 1000}) {
+        const optim::Settings now = after(first, at, second);
+        ASSERT_NEAR(rate(now, at), rate(first, at), 1e-15);
+        ASSERT_EQ(after(now, at + 7, second).handover, now.handover);
+        ASSERT_NEAR(rate(after(now, at + 7, first), at + 7), rate(now, at + 7), 1e-15);
+        for (const Index step : {at, at + 1, at + 20, at + 99}) {
+          const double own_jump =
+              rate(second, step) - rate(second, step + 1);  // where an inverse square root ends
+          ASSERT_NEAR(rate(now, step + 1), rate(now, step), std::max(0.034, own_jump));
+        }
+        ASSERT_NEAR(rate(now, 1500), rate(second, 1500), 1e-15);
+      }
+    }
+  }
+}
+
+TEST(Schedules, ADecayBeginsAtTheCurrentRateAndAnExtendedRunRises) {
+  const optim::Settings linear = schedule(Decay::linear, 100);
+  EXPECT_DOUBLE_EQ(rate(after(schedule(Decay::constant, 100), 80, linear), 90), 0.55);
+  // A cooldown from 0.5 on, in a run that ends later than it would have.
+  EXPECT_DOUBLE_EQ(rate(after(linear, 60, schedule(Decay::wsd, 120, 60)), 90), 0.3);
+
+  optim::Settings longer = schedule(Decay::linear, 190);
+  EXPECT_DOUBLE_EQ(rate(after(linear, 100, longer), 102), 0.3);
+  EXPECT_EQ(rate(after(linear, 100, longer), 110), rate(longer, 110));
+  longer.smooth_changes = false;
+  EXPECT_EQ(rate(after(linear, 100, longer), 100), rate(longer, 100));
+
+  optim::Settings lower = linear;
+  lower.lr = 0.5;
+  EXPECT_EQ(rate(after(linear, 50, lower), 50), rate(lower, 50));
+}
+
 TEST(LossScale, MovesAsDeepSpeedsUnderZeroAndSurvivesARestartAtEveryStep) {
   const json cases = upstream("loss_scale.json")["cases"];
   ASSERT_EQ(cases.size(), 5);
