@@ -20,7 +20,8 @@ namespace {
 // Random matrices, laid out as a model's activations are. A GPU runs faster on zeros.
 class Operands {
  public:
-  Operands(const ops::Kernels& kernels, Precision precision) : kernels_(kernels), shape_{1, 1, precision} {}
+  Operands(const ops::Kernels& kernels, Precision precision)
+      : kernels_(kernels), shape_{1, 1, precision, kernels.target()} {}
 
   Tensor matrix(Index rows, Index cols) {
     const Index bytes = model::measure(shape_, [&](model::Arena& arena) { arena.tensor(rows, cols); });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/view.hpp"
+#include "ops/kernels.hpp"
 
 namespace lockstep::model {
 
@@ -9,8 +10,10 @@ struct BatchShape {
   Index samples;
   Index sequence;
   Precision precision;
+  ops::Target target;  // which decides how rows are padded
 
   Index tokens() const { return samples * sequence; }
+  BatchShape with_tokens(Index count) const { return {1, count, precision, target}; }
 };
 
 // Hands out borrowed memory as activations. Without memory it only counts, so the code that lays a unit's
@@ -22,28 +25,29 @@ class Arena {
   // [tokens, cols]
   Tensor per_token(Index cols) { return tensor(shape_.tokens(), cols); }
 
-  // Rows are an odd number of cache lines apart. At a power of two, a column would fall into a few cache
-  // sets.
+  // On a CPU rows are an odd number of cache lines apart: at a power of two, a column would fall into a few
+  // cache sets. A GPU hashes its addresses, and only wants whole lines.
   Tensor tensor(Index rows, Index cols) {
     const Index element = bytes_per_element(shape_.precision);
-    const Index row_bytes = (ceil_div(cols * element, kLine) | 1) * kLine;
+    const Index row_bytes = (ceil_div(cols * element, line()) | (is_on_cpu() ? 1 : 0)) * line();
     return {take(rows * row_bytes), shape_.precision, rows, cols, row_bytes / element};
   }
 
   Vector<float> floats(Index count) { return vector<float>(count); }
   Vector<std::int32_t> integers(Index count) { return vector<std::int32_t>(count); }
 
-  Memory bytes(Index count) { return {take(round_up(count, kLine)), count}; }
+  Memory bytes(Index count) { return {take(round_up(count, line())), count}; }
 
   const BatchShape& shape() const { return shape_; }
   Index used() const { return used_; }
 
  private:
-  static constexpr Index kLine = 64;
+  bool is_on_cpu() const { return shape_.target == ops::Target::cpu; }
+  Index line() const { return is_on_cpu() ? 64 : 128; }
 
   template <class T>
   Vector<T> vector(Index count) {
-    return {reinterpret_cast<T*>(take(round_up(count * Index{sizeof(T)}, kLine))), count};
+    return {reinterpret_cast<T*>(take(round_up(count * Index{sizeof(T)}, line()))), count};
   }
 
   std::byte* take(Index bytes) {

@@ -58,7 +58,7 @@ Model make_model(const Settings& settings, const Layout& layout) {
     }
   }
   Model model;
-  const BatchShape batch{layout.micro_batch, settings.sequence, layout.precision};
+  const BatchShape batch{layout.micro_batch, settings.sequence, layout.precision, layout.target};
   Builder builder{model, settings, layout, batch, {layout.tensor_ranks, layout.only_decodes}};
   const Family& family = *settings.family;
   family.build(builder);

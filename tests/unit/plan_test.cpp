@@ -118,6 +118,15 @@ TEST(Plan, SixteenBitsHalveActivationsAndWorkingWeights) {
   }
 }
 
+TEST(Plan, OnlyACpusRowsArePaddedToAnOddNumberOfLines) {
+  const auto row_bytes = [](ops::Target target) {
+    const Plan plan(gpt2({"--train.precision=bf16"}), 1, 0, target);
+    return plan.model.units.front()->footprint().output / 1024;
+  };
+  EXPECT_EQ(row_bytes(ops::Target::cpu), 2 * 768 + 64);
+  EXPECT_EQ(row_bytes(ops::Target::gpu), 2 * 768);
+}
+
 TEST(Plan, ActivationsGrowLinearlyAndRecomputationShrinksThem) {
   const auto workspace = [](Index sequence, const std::string& recompute) {
     const Job job = gpt2({"--model.sequence=" + std::to_string(sequence), "--train.recompute=" + recompute,

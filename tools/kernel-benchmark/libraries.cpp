@@ -94,7 +94,7 @@ void compare_libraries(const plan::Machine& machine, const Job& job) {
                                 {hidden, ffn},
                                 {ffn, hidden},
                                 {hidden, job.model.vocabulary}}) {
-    const model::BatchShape shape{1, tokens, Precision::fp32};
+    const model::BatchShape shape{1, tokens, Precision::fp32, ops::Target::cpu};
     model::Arena counter(shape);
     Layer layer(counter, in, out);
     const ops::Allocation memory("benchmark::layer", counter.used());

@@ -56,7 +56,8 @@ std::optional<Adapter> Adapter::if_targeted(const Builder& builder, const std::s
 
 Adapter::Adapter(const Builder& builder, const std::string& name, ParameterId matrix,
                  const LinearShard& shard, std::vector<AdaptedRows> modules)
-    : inputs_(shard.inputs.empty() ? Range{0, builder.model.parameters[matrix].shape.back()} : shard.inputs),
+    : batch_(builder.batch),
+      inputs_(shard.inputs.empty() ? Range{0, builder.model.parameters[matrix].shape.back()} : shard.inputs),
       scale_{.scale = builder.settings.lora.scale()},
       dropout_(builder, modules.front().names.back() + ".lora", builder.settings.lora.dropout,
                builder.batch.sequence) {
@@ -107,7 +108,7 @@ Adapter::Adapter(const Builder& builder, const std::string& name, ParameterId ma
       model.adapters.push_back({matrix, a_, b_, module.rows, module.a_row, module.b_row, module.names});
   }
   model.adapter_scratch =
-      std::max(model.adapter_scratch, measure(builder.batch, [&](Arena& counter) { buffers(counter); }));
+      std::max(model.adapter_scratch, measure(batch_, [&](Arena& counter) { buffers(counter); }));
 }
 
 Adapter::Buffers Adapter::buffers(Arena& arena) const {
@@ -116,7 +117,7 @@ Adapter::Buffers Adapter::buffers(Arena& arena) const {
 }
 
 Adapter::Buffers Adapter::buffers(const Pass& pass, ConstTensor rows, Index first_token) const {
-  Arena arena({1, rows.rows, rows.precision}, pass.adapter_scratch);
+  Arena arena(batch_.with_tokens(rows.rows), pass.adapter_scratch);
   Buffers own = buffers(arena);
   own.mask = dropout_.mask(pass);
   own.mask.first_row += first_token;

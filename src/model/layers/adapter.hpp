@@ -49,6 +49,7 @@ class Adapter {
   ConstTensor project(const Pass& pass, ConstTensor x, const Buffers& own) const;
   void project_back(const Pass& pass, ConstTensor d_y, const Buffers& own) const;
 
+  BatchShape batch_;
   Range inputs_;  // this rank's
   Index ranks_ = 0;
   ops::Dropout scale_;

@@ -105,7 +105,7 @@ EndBuffers BranchOutput::buffers(Arenas& memory) const {
 void BranchOutput::multiply(const Pass& pass, ConstTensor inner, ops::Epilogue epilogue, Tensor y,
                             const EndBuffers& own) const {
   if (gathers()) {
-    Arena arena({1, y.rows, y.precision}, own.gathering);
+    Arena arena(stream_.batch().with_tokens(y.rows), own.gathering);
     const Gathering room = gathering(arena);
     const Range mine = outputs_.of(parallel_.rank());
     if (!epilogue.residual.empty()) epilogue.residual = epilogue.residual.slice_cols(mine);

@@ -3,7 +3,8 @@
 namespace lockstep::model {
 
 HeadNorm::HeadNorm(const Builder& builder, const std::string& name, Index group)
-    : parallel_(builder.parallel),
+    : batch_(builder.batch),
+      parallel_(builder.parallel),
       queries_(parallel_.partition_heads(builder.settings)),
       head_size_(builder.settings.head_size),
       group_(group),
@@ -41,7 +42,7 @@ void HeadNorm::gather(const Pass& pass, ConstTensor mine, Tensor whole, Memory m
 
 void HeadNorm::forward(const Pass& pass, ConstTensor x, Tensor y, Memory scratch) const {
   if (!gathers()) return norm_.forward(pass, x, y);
-  Arena arena({1, x.rows, x.precision}, scratch);
+  Arena arena(batch_.with_tokens(x.rows), scratch);
   const Buffers own = buffers(arena);
   gather(pass, x, own.x, own.messages);
   norm_.forward(pass, own.x, own.y);
@@ -49,7 +50,7 @@ void HeadNorm::forward(const Pass& pass, ConstTensor x, Tensor y, Memory scratch
 }
 
 void HeadNorm::backward(const Pass& pass, ConstTensor x, ConstTensor d_y, Tensor d_x, Memory scratch) const {
-  Arena arena({1, x.rows, x.precision}, scratch);
+  Arena arena(batch_.with_tokens(x.rows), scratch);
   const Buffers own = buffers(arena);
   if (gathers()) {
     gather(pass, x, own.x, own.messages);

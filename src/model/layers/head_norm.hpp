@@ -31,6 +31,7 @@ class HeadNorm {
   Range held_by(int rank) const;
   void gather(const Pass& pass, ConstTensor mine, Tensor whole, Memory messages) const;
 
+  BatchShape batch_;
   TensorParallel parallel_;
   Partition queries_;
   Index head_size_;

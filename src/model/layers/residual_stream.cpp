@@ -45,7 +45,7 @@ ResidualStream::ResidualStream(const Builder& builder)
 }
 
 BatchShape ResidualStream::batch(const Pass& pass) const {
-  return pass.decoding == nullptr ? batch_ : BatchShape{1, pass.batch[Field::inputs].size, batch_.precision};
+  return pass.decoding == nullptr ? batch_ : batch_.with_tokens(pass.batch[Field::inputs].size);
 }
 
 Tensor ResidualStream::in(const Pass& pass, Memory memory) const {
