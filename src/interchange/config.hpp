@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -22,5 +23,8 @@ struct WrittenConfig {
 // As the model's own family. Where its keys make a model of another family, as that. Either way, reading the
 // result gives the same keys.
 WrittenConfig write_config(const input::ModelShape& shape, Precision precision);
+
+// A key by which the same weights compute something else in the two, with both its values.
+std::optional<std::string> find_differing_key(const input::ModelShape& one, const input::ModelShape& other);
 
 }  // namespace lockstep::interchange

@@ -168,6 +168,16 @@ std::vector<const model::Family*> candidates_for(const model::Family& own) {
 
 }  // namespace
 
+std::optional<std::string> find_differing_key(const input::ModelShape& one, const input::ModelShape& other) {
+  KeyValues theirs = essentials(other);
+  for (const auto& [key, value] : essentials(one)) {
+    if (key == "model.max_positions" && one.settings.positions == model::Positions::rotary) continue;
+    if (theirs.contains(key) && theirs[key] != value)
+      return fmt::format("{}, which is {} and {}", key, value, theirs[key]);
+  }
+  return std::nullopt;
+}
+
 WrittenConfig write_config(const input::ModelShape& shape, Precision precision) {
   const std::vector<const model::Family*> candidates = candidates_for(*shape.settings.family);
   if (candidates.empty()) {

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 #include <ranges>
 
 #include "core/error.hpp"
@@ -145,6 +146,13 @@ void read_stored(const std::vector<store::StoredMatrix>& stack, Index first_row,
   }
 }
 
+void read_merged(const SavedModel& model, const std::string& name, Index first_row, Index first_col,
+                 Tensor floats) {
+  read_stored(model.weights.at(name), first_row, first_col, floats, /*transposed=*/false);
+  if (model.adapters.deltas.contains(name))
+    model.adapters.add_to(name, first_row, first_col, floats.as<float>());
+}
+
 }  // namespace
 
 SavedModel open_model(const comm::Communicator& ranks, const fs::path& path) {
@@ -197,19 +205,26 @@ void SavedModel::read_held(const model::Parameter& parameter, Range elements, Pr
 
 void SavedModel::read_block(const std::string& name, Index first_row, Index first_col, Tensor to,
                             bool transposed) const try {
-  if (!adapters.deltas.contains(name))
+  if (!adapters.deltas.contains(name) && averaged_with.empty())
     return read_stored(weights.at(name), first_row, first_col, to, transposed);
-  // Merged in fp32, and rounded once.
+  // Merged in fp32, averaged in fp64, and rounded at the end.
   const Index rows = transposed ? to.cols : to.rows;
   const Index cols = transposed ? to.rows : to.cols;
   constexpr Index kBandRows = 256;
   std::vector<float> buffer(std::min(rows, kBandRows) * cols);
+  std::vector<double> sums;
   for (Index number = 0; number < ceil_div(rows, kBandRows); ++number) {
     const Range band = piece_of(rows, kBandRows, number);
     const Tensor merged =
         dense_tensor(reinterpret_cast<std::byte*>(buffer.data()), Precision::fp32, band.size(), cols);
-    read_stored(weights.at(name), first_row + band.begin, first_col, merged, /*transposed=*/false);
-    adapters.add_to(name, first_row + band.begin, first_col, merged.as<float>());
+    read_merged(*this, name, first_row + band.begin, first_col, merged);
+    sums.assign(buffer.begin(), buffer.end());
+    for (const SavedModel& other : averaged_with) {
+      read_merged(other, name, first_row + band.begin, first_col, merged);
+      std::ranges::transform(sums, buffer, sums.begin(), std::plus());
+    }
+    const auto count = static_cast<double>(1 + averaged_with.size());
+    std::ranges::transform(sums, buffer.begin(), [&](double sum) { return static_cast<float>(sum / count); });
     store::convert(merged, transposed ? to.slice_cols(band) : to.slice_rows(band), transposed);
   }
 } catch (const std::overflow_error& value) {

@@ -28,8 +28,9 @@ struct SavedModel {
   std::shared_ptr<const text::Tokenizer> tokenizer;  // null if it has none
   Generation generation;
   StoredWeights weights;
-  StoredAdapters adapters;  // which reading merges into the weights
-  data::Settings data;      // a run's
+  StoredAdapters adapters;                // which reading merges into the weights
+  data::Settings data;                    // a run's
+  std::vector<SavedModel> averaged_with;  // reading gives the mean of their weights and these
 
   // `sequence` is the run's, or all the positions of a Hugging Face model.
   const model::Settings& settings() const { return shape.settings; }

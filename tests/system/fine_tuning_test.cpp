@@ -1,6 +1,7 @@
 // model.from, eval and export, as a user runs them.
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -92,6 +93,41 @@ TEST_F(FineTuning, ARunAndItsExportHaveOneLossOnAnyRanks) {
   const json before = eval({"source", "--data=corpus", "--sequence=19"});
   EXPECT_EQ(before.at("precision"), "bf16");
   EXPECT_LT(of_run.at("loss"), before.at("loss").get<double>() - 0.5);
+}
+
+TEST_F(FineTuning, ExportAveragesCheckpoints) {
+  start_from("gpt2");  // whose matrices are written transposed
+  ASSERT_EQ(tiny_.train("run", {"--run.save_every=1"}).status, 0);
+  ASSERT_EQ(tiny_.train("adapted", {"--lora.rank=2"}).status, 0);
+  const std::vector<std::string> saved = tiny_.checkpoints("run");
+  const auto exported = [&](std::vector<std::string> words, int ranks = 0) {
+    words.insert(words.begin(), {"export", "--output=out", "--overwrite", "--precision=fp32"});
+    const Outcome outcome = lockstep(words, ranks);
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    return read_weights(path("out"));
+  };
+  const RawTensors newest = exported({"run"});
+  const RawTensors adapted = exported({"adapted"});
+  const RawTensors mean = exported({"adapted", "run", "run"});
+  ASSERT_NE(newest, adapted);
+  for (const auto& [name, tensor] : newest) {
+    std::vector<float> expected = tensor.floats();
+    std::ranges::transform(
+        expected, adapted.at(name).floats(), expected.begin(),
+        [](double twice, double once) { return static_cast<float>((2 * twice + once) / 3); });
+    EXPECT_THAT(mean.at(name).floats(), ::testing::Pointwise(::testing::FloatEq(), expected)) << name;
+  }
+  EXPECT_EQ(exported({"run", "--last=2", "--shard-size=3e-5"}, 2), exported({saved[1], saved[2]}));
+
+  const std::pair<std::vector<std::string>, std::string> refused[] = {
+      {{"run", "--last=4"}, "more than the 3 checkpoints in run"},
+      {{"source", "--last=1"}, "--last needs a run directory"},
+      {{"adapted", "adapted", "--adapter"}, "leave --adapter out"},
+      {{recorded_model("llama"), "run"}, "differ in model.activation, which is swiglu and gelu"}};
+  for (auto [words, message] : refused) {
+    words.insert(words.begin(), {"export", "--output=refused"});
+    EXPECT_THAT(lockstep(words).err, HasSubstr(message));
+  }
 }
 
 TEST_F(FineTuning, EvalGivesTheLossOfTransformers) {
