@@ -138,27 +138,22 @@ Forecast make_forecast(const Job& job, const Cluster& cluster, const Rates& rate
   if (job.zero.shard_ranks) return forecast_as_set(job, cluster, rates, most_bytes);
   const std::vector<Index> choices =
       plan::shard_rank_choices(job, {cluster.ranks, cluster.ranks_per_node}, cluster.target);
+  std::map<Index, Forecast> forecasts;
   int plans_made = 0;
-  const auto forecast_with = [&](Index shard_ranks, std::optional<Index> room) {
+  const auto forecast_with = [&](Index shard_ranks) -> Forecast& {
+    if (forecasts.contains(shard_ranks)) return forecasts.at(shard_ranks);
     Job trial = job;
     trial.zero.shard_ranks = shard_ranks;
-    Forecast forecast = forecast_as_set(trial, cluster, rates, room);
-    forecast.plans_made = plans_made += forecast.plans_made;
+    Forecast& forecast = forecasts[shard_ranks] = forecast_as_set(trial, cluster, rates, most_bytes);
+    plans_made += forecast.plans_made;
     return forecast;
   };
-  if (!most_bytes || choices.size() == 1) return forecast_with(choices.front(), most_bytes);
-  // As plan::choose_shard_ranks does. If the last choice does not fit, none does.
-  const Index roomy = *most_bytes / 11 * 10;
-  if (Forecast first = forecast_with(choices.front(), roomy); first.peak_bytes <= roomy) return first;
-  Forecast last = forecast_with(choices.back(), most_bytes);
-  const Index room = last.peak_bytes <= roomy ? roomy : *most_bytes;
-  for (std::size_t choice = room == roomy ? 1 : 0; choice + 1 < choices.size() && last.peak_bytes <= room;
-       ++choice) {
-    if (Forecast forecast = forecast_with(choices[choice], room); forecast.peak_bytes <= room)
-      return forecast;
-  }
-  last.plans_made = plans_made;
-  return last;
+  Forecast& chosen = forecast_with(plan::first_fitting(choices, [&](Index choice, double factor) {
+    return !most_bytes ||
+           factor * static_cast<double>(forecast_with(choice).peak_bytes) <= static_cast<double>(*most_bytes);
+  }));
+  chosen.plans_made = plans_made;
+  return std::move(chosen);
 }
 
 }  // namespace lockstep::forecast

@@ -57,7 +57,7 @@ Index own_image_bytes(ops::Target target, Index image_bytes, int ranks_on_node) 
 Index check_memory(const comm::Communicator& ranks, const Machine& machine, const Job& job, const Plan& plan,
                    const WhatWouldFit& what_would_fit) {
   const MemoryBudget budget = machine.memory_budget();
-  const Index needed = budget.needed(plan.memory().total() + library_bytes(job, plan));
+  const Index needed = budget.needed(job_bytes(job, plan));
   ranks.agree("the others to check their memory", [&] {
     if (budget.has(needed)) return;
     const Index available = budget.available.value_or(0);
@@ -81,7 +81,7 @@ bool may_share_memory(const Job& job, ops::Target target) {
   return target == ops::Target::cpu && job.run.shared_memory;
 }
 
-// A size that leaves its ranks no room in /dev/shm does not fit either. A tenth is left for all else.
+// A size that leaves its ranks no room in /dev/shm does not fit either.
 Index choose_shard_ranks(const comm::Communicator& ranks, const Machine& machine, const Job& job) {
   if (job.zero.shard_ranks) return *job.zero.shard_ranks;
   const ops::Target target = machine.target();
@@ -91,18 +91,14 @@ Index choose_shard_ranks(const comm::Communicator& ranks, const Machine& machine
   const MemoryBudget budget = machine.memory_budget();
   const int nodes = choose_topology(ranks, target, job, Log(false)).nodes();
   Job trial = job;
-  for (const bool wants_room : {true, false}) {
-    for (const Index choice : choices) {
-      trial.zero.shard_ranks = choice;
-      const comm::Topology topology = choose_topology(ranks, target, trial, Log(false));
-      if (topology.nodes() != nodes || !allows_shard_ranks(job, topology, choice)) continue;
-      const Plan plan(trial, topology, ranks.rank(), target);
-      const Index needed = budget.needed(plan.memory().total() + library_bytes(trial, plan));
-      const bool fits = budget.has(needed + (wants_room ? needed / 10 : 0));
-      if (!ranks.any(!fits, "the others to check their memory")) return choice;
-    }
-  }
-  return choices.back();
+  return first_fitting(choices, [&](Index choice, double factor) {
+    trial.zero.shard_ranks = choice;
+    const comm::Topology topology = choose_topology(ranks, target, trial, Log(false));
+    if (topology.nodes() != nodes || !allows_shard_ranks(job, topology, choice)) return false;
+    const Index needed = budget.needed(job_bytes(trial, Plan(trial, topology, ranks.rank(), target)));
+    const bool fits = budget.has(static_cast<Index>(factor * static_cast<double>(needed)));
+    return !ranks.any(!fits, "the others to check their memory");
+  });
 }
 
 comm::Topology choose_topology(const comm::Communicator& ranks, ops::Target target, const Job& job,

@@ -35,4 +35,9 @@ inline Index library_bytes(const Job& job, const Plan& plan) {
   return nccl + ops::attention_workspace(sizes, /*backward=*/!job.only_evaluates, job.zero.reproducible);
 }
 
+// All that a rank has yet to allocate once its process has started.
+inline Index job_bytes(const Job& job, const Plan& plan) {
+  return plan.memory().total() + library_bytes(job, plan);
+}
+
 }  // namespace lockstep::plan

@@ -56,6 +56,18 @@ std::vector<Index> shard_rank_choices(const Job& job, const comm::Topology& host
   return choices;
 }
 
+Index first_fitting(std::span<const Index> choices, const std::function<bool(Index, double)>& fits) {
+  constexpr double kWithRoom = 1.1;
+  if (choices.size() == 1 || fits(choices.front(), kWithRoom)) return choices.front();
+  for (const double factor : {kWithRoom, 1.0}) {
+    // The last takes the least memory.
+    if (fits(choices.back(), factor))
+      return *std::find_if(choices.begin(), choices.end() - 1,
+                           [&](Index each) { return fits(each, factor); });
+  }
+  return choices.back();
+}
+
 comm::ProcessGroup checked_replicas(const Job& job, const comm::Topology& topology, int rank) {
   const comm::Mesh mesh = mesh_of(job, topology.ranks());
   if (job.zero.shard_ranks && !allows_shard_ranks(job, topology, *job.zero.shard_ranks)) {

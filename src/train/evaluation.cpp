@@ -29,7 +29,7 @@ Job job_that_fits(const comm::Communicator& ranks, const plan::Machine& machine,
   Index needed = 0;
   const auto fits = [&](const Job& job) {
     const plan::Plan plan(job, ranks.size(), ranks.rank(), machine.target());
-    needed = budget.needed(plan.memory().total() + plan::library_bytes(job, plan));
+    needed = budget.needed(plan::job_bytes(job, plan));
     return budget.has(needed);
   };
   if (Job whole = job_of(evaluation, ranks.size(), /*sharded=*/false);
