@@ -1,4 +1,5 @@
 #include <atomic>
+#include <memory_resource>
 #include <vector>
 
 #include "host/simd/attention.hpp"
@@ -198,6 +199,12 @@ class BackwardStrip {
   float out_dot_d_out_[kStrip] = {};
 };
 
+// Their memory is used again, so that a step allocates nothing.
+std::pmr::vector<std::atomic<Index>> counters(Index count) {
+  thread_local std::pmr::unsynchronized_pool_resource pool({.largest_required_pool_block = 1 << 20});
+  return std::pmr::vector<std::atomic<Index>>(count, &pool);
+}
+
 }  // namespace
 
 void Kernels::attention_backward(const ops::Attention& attention, ConstTensor d_out,
@@ -208,10 +215,10 @@ void Kernels::attention_backward(const ops::Attention& attention, ConstTensor d_
   const Index strips = ceil_div(attention.sequence, kStrip);
   const Multiplier& multiplier = multiplier_for(attention.in.q, attention.in.k);
   const Index group = attention.heads_per_group();
-  std::vector<std::atomic<Index>> heads_done(heads / group);
+  auto heads_done = counters(heads / group);
   workers_.run_long("host::attention::backward", heads, [&](Index head, Worker& worker) HWY_ATTR {
     const HeadGradients gradients = gradients_of(attention, d, scratch, head);
-    std::vector<std::atomic<Index>> keys_done(strips + 1);
+    auto keys_done = counters(strips + 1);
     // The longest strip comes first, so that threads end together.
     worker.share_loop(strips, [&](Index iteration, float* buffers) HWY_ATTR {
       const Index number = strips - 1 - iteration;
