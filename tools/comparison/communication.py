@@ -5,7 +5,8 @@ Studies, each on a pinned rank per core:
              stays where the last call left it, as in most MPI benchmarks
   step       ZeRO stage 3: the share of a step in communication, and the step beside independent one-rank jobs
   overlap    two hosts in network namespaces, on a link that is slowed until a step's traffic takes half of
-             one round on one node. Hidden is the share of that time by which the step does not grow
+             one round on one node. Hidden is the share of that time by which the step does not grow. The step
+             on the link at its full speed shows how much of the rest is TCP's own work on the ranks' cores
 
 Contenders take turns, and a time is the median over all rounds. Prints a table for each study.
 """
@@ -34,7 +35,8 @@ from comparison.workload import Settings, Workload
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 # As in large models, and unlike S and M, little of it is the token table.
-WORKLOADS = STANDARD | UNTUNED | {"deep": Workload(12, 256, 4, 1024, 256, 512, 6, 12)}
+DEEP = Workload(12, 256, 4, 1024, 256, 512, 6, 12)
+WORKLOADS = STANDARD | UNTUNED | {"deep": DEEP, "deeper": replace(DEEP, layers=32)}
 PASSES = ("data", "forward", "backward", "update")
 MESSAGES = ("gather", "reduce")
 UNSAVED = {"run.save": "false"}
@@ -164,10 +166,11 @@ def overlap(bench: Bench) -> Iterator[Record]:
         bits = 8 * (sent[1] - sent[0])
         on_one_node = [bench.train(trial)]
         seconds = seconds_of(on_one_node) / 2
-        slowed = []
+        unslowed, slowed = [], []
         for turn in range(bench.options.rounds):
             if turn > 0:
                 on_one_node.append(bench.train(trial))
+            unslowed.append(bench.train_on_two_hosts(trial)[0])
             slowed.append(bench.train_on_two_hosts(trial, bits / seconds)[0])
         yield {
             "Workload": name,
@@ -176,6 +179,7 @@ def overlap(bench: Bench) -> Iterator[Record]:
             "Link, Mbit/s": f"{bits / seconds / 1e6:.0f}",
             "Traffic, s": f"{seconds:.3f}",
             "Step on one node, s": f"{seconds_of(on_one_node):.3f}",
+            "At full speed, s": f"{seconds_of(unslowed):.3f}",
             "Step, s": f"{seconds_of(slowed):.3f}",
             "Hidden": f"{1 - (seconds_of(slowed) - seconds_of(on_one_node)) / seconds:.0%}",
         }
