@@ -10,9 +10,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 from matplotlib.figure import Figure
-from support import INPUT, PROGRAM, SOURCES, Test, changed, restarted, tool, train, unbroken
+from support import INPUT, PROGRAM, SHARED, SOURCES, Test, changed, restarted, tool, train, unbroken
 
-from postprocessing.curves import MOST_POINTS, Curves, thin, thin_rate
+from postprocessing.bands import MOST_POINTS, thin, thin_rate
+from postprocessing.curves import Curves
 from postprocessing.run import read_run
 
 
@@ -53,7 +54,43 @@ class Report(Test):
         train("tasks", "--run.stop_after=5")
         page = self.report(train("tasks", f"--data.tasks={task}"), unbroken())
         self.assertEqual(page.after("Task quiz"), ["25.00%, normalised 25.00%"])
-        self.assertIn("accuracy, %", page.figures["Task quiz"])
+        self.assertIn("accuracy, %", page.figures["Task scores: quiz"])
+        self.assertIn("quiz", self.report(SHARED / "tasks").figures["Task scores, normalised"])
+
+    def test_validation_by_dataset_is_compared_only_on_equal_samples(self) -> None:
+        runs = [self.copy_of(unbroken(), name) for name in "abc"]
+        for run, code in zip(runs, ("c0", "c0", "c1"), strict=True):
+            rows = [f"{n},,3,9,all-{code}\n{n},web,2,4,w0\n{n},code,4,5,{code}\n" for n in (4, 8, 12)]
+            (run / "valid_loss.csv").write_text("step,dataset,loss,targets,identity\n" + "".join(rows))
+        self.assertRegex(self.report(runs[0]).figures["Validation loss by dataset"], r"web\s+code")
+        self.assertIn("Validation loss", self.report(*runs[:2]).texts)
+        texts = self.report(*runs).texts
+        self.assertEqual(texts.index("Validation loss, data B") - texts.index("Validation loss, data A"), 3)
+        self.assertEqual([texts.count(f"Validation loss by dataset: {n}") for n in ("web", "code")], [1, 2])
+        # Runs that have not recorded their samples.
+        for run in runs:
+            (run / "valid_loss.csv").unlink()
+        (runs[2] / "input.ini").write_text(INPUT.read_text().replace("3,1,0", "1,1,0"))
+        self.assertIn("Validation loss, data B", self.report(runs[0], runs[2]).texts)
+
+    def test_equal_curves_take_turns_and_flat_ones_go(self) -> None:
+        runs = [read_run(path, "run") for path in (unbroken(), restarted())]
+        axes = Figure().add_subplot()
+        Curves(runs, "step").panels(range(1, 99))[0].draw(axes)
+        looks = [(line.get_linestyle(), line.get_markersize()) for line in axes.lines]
+        self.assertEqual([looks[0][0], looks[2][0]], ["-", "--"])
+        self.assertGreater(looks[1][1], looks[3][1])
+        self.assertNotIn("Loss scale", self.report(unbroken()).figures)
+
+    def test_experts_loads(self) -> None:
+        run = self.copy_of(unbroken())
+        rows = [
+            f"{step},{layer},1,0,{3 - layer},{1 + layer}\n" for step in range(1, 2000) for layer in (0, 1)
+        ]
+        (run / "experts.csv").write_text("step,layer,balance_loss,z_loss,expert_0,expert_1\n" + "".join(rows))
+        loads = read_run(run, "run").loads
+        self.assertEqual((set(loads.busiest), loads.recent.tolist()), ({1.5}, [[1.5, 0.5], [1, 1]]))
+        self.assertLessEqual({"Busiest expert", "Experts' loads"}, set(self.report(run).figures))
 
     def test_several_runs_whose_texts_are_markup(self) -> None:
         odd = '_<script>$x^$ "&'
@@ -62,7 +99,7 @@ class Report(Test):
             settings.write('comment = "</td><iframe> ""a"""\n')
         page = self.report(unbroken(), restarted(), run, "--title", "</title><script>", "--steps", "2:")
         self.assertFalse(page.tags & {"script", "iframe", "link", "a"})
-        self.assertEqual(len(page.figures), 8)
+        self.assertEqual(len(page.figures), 7)
         self.assertEqual(page.after("Restarts", 3), ["0", "1", "1"])
         self.assertEqual(
             page.after("Metrics, beside the first run's", 2), ["same bits in 12 steps", "differ from step 7"]

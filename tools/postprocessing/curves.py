@@ -3,57 +3,23 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullFormatter
 
-from postprocessing.figures import COLOURS, Panel
+from postprocessing.bands import draw_band, keep_visible, sparse, thin, thin_rate
+from postprocessing.figures import COLOURS, Panel, add_legend
 from postprocessing.metrics import Column
-from postprocessing.run import Run
+from postprocessing.run import Run, number_validation_data
+from postprocessing.validation import Scores, number_alike
 
-MOST_POINTS = 150
-
-
-@dataclass(frozen=True)
-class Band:
-    """A curve in about MOST_POINTS groups of neighbouring steps. A spike of one step stays in `most`."""
-
-    x: Column
-    mean: Column
-    least: Column
-    most: Column
-
-
-def thin(x: Column, y: Column) -> Band:
-    finite = np.isfinite(x) & np.isfinite(y)
-    x, y = x[finite], y[finite]
-    if len(y) <= MOST_POINTS:
-        return Band(x, y, y, y)
-    # The first groups are smaller, since most happens there; and the curve ends where the run does.
-    even = np.arange(MOST_POINTS) * len(y) // MOST_POINTS
-    starts = np.unique([*even, *2 ** np.arange(int(even[1]).bit_length()), len(y) - 1])
-    sizes = np.diff(starts, append=len(y))
-    return Band(
-        np.add.reduceat(x, starts) / sizes,
-        np.add.reduceat(y, starts) / sizes,
-        np.minimum.reduceat(y, starts),
-        np.maximum.reduceat(y, starts),
-    )
-
-
-def thin_rate(x: Column, rates: Column) -> Band:
-    """The mean of rates is that of the times that they stand for."""
-    times = thin(x, 1 / np.where(rates > 0, rates, np.nan))
-    return Band(times.x, 1 / times.mean, 1 / times.most, 1 / times.least)
-
-
-def sparse(x: Column) -> Column:
-    """Of rising positions, those that a figure can show apart."""
-    x = x[np.isfinite(x)]
-    if len(x) <= MOST_POINTS or x[0] == x[-1]:
-        return x[:MOST_POINTS]
-    return x[np.unique(np.floor((x - x[0]) / (x[-1] - x[0]) * MOST_POINTS), return_index=True)[1]]
+# One for each set of validation data.
+MARKERS = "os^Dv<>phPX*"
+MOST_IN_A_FIGURE = 6
+MOST_NAMES = 48
 
 
 @dataclass(frozen=True)
@@ -62,6 +28,7 @@ class Track:
 
     run: Run
     colour: str
+    marker: str
     rows: slice
     positions: Column  # of all the run's rows, on the horizontal axis
 
@@ -76,40 +43,55 @@ class Track:
         return sparse(self.positions[np.sort(rows[(rows >= self.rows.start) & (rows < self.rows.stop)])])
 
 
-def draw_band(axes: Any, band: Band, colour: str, **style: Any) -> None:
-    if band.least is not band.most:
-        axes.fill_between(band.x, band.least, band.most, color=colour, alpha=0.16, linewidth=0)
-    axes.plot(band.x, band.mean, color=colour, **({"marker": "."} if len(band.x) == 1 else {}) | style)
-
-
-def draw_validation(axes: Any, track: Track, values: Column, line: str, initial: float = np.nan) -> None:
-    """`initial` is the value before the first step."""
-    band = thin(np.append(0, track.x()), np.append(initial if track.rows.start == 0 else np.nan, values))
+def draw_scores(axes: Any, track: Track, scores: Scores, colour: str, line: str = "-") -> None:
+    """Step 0 stands for the first weights."""
+    steps = track.y("step")
+    shown = (scores.steps >= (steps[0] if track.rows.start else 0)) & (scores.steps <= steps[-1])
+    x = np.interp(scores.steps[shown], np.append(0, steps), np.append(0, track.x()))
+    band = thin(x, scores.values[shown])
     every = max(1, len(band.x) // 25)
-    dots = {"marker": "o", "markersize": 5, "markerfacecolor": "white", "markevery": every}
-    axes.plot(band.x, band.mean, color=track.colour, linestyle=line, zorder=3, **dots)
+    dots = {"marker": track.marker, "markersize": 5, "markerfacecolor": "white", "markevery": every}
+    axes.plot(band.x, band.mean, color=colour, linestyle=line, zorder=3, **dots)
 
 
 def draw_metric(name: str, factor: float = 1) -> Callable[[Any, Track], None]:
-    """A line for training and circles for validation, which are joined where they stand alone."""
+    """A line for training and markers for validation, which are joined where they stand alone."""
 
     def draw(axes: Any, track: Track) -> None:
-        is_of_steps = name in track.run.metrics.columns
+        metrics = track.run.metrics
+        is_of_steps = name in metrics.columns
         if is_of_steps:
             draw_band(axes, thin(track.x(), factor * track.y(name)), track.colour)
-        initial = factor * track.run.summary.figures.get(f"initial_valid_{name}", np.nan)
-        line = "none" if is_of_steps else "-"
-        draw_validation(axes, track, factor * track.y(f"valid_{name}"), line, initial)
+        initial = track.run.summary.figures.get(f"initial_valid_{name}", np.nan)
+        scores = Scores(np.append(0, metrics.steps), factor * np.append(initial, metrics[f"valid_{name}"]))
+        draw_scores(axes, track, scores, track.colour, "none" if is_of_steps else "-")
 
     return draw
 
 
-def draw_task(name: str) -> Callable[[Any, Track], None]:
-    def draw(axes: Any, track: Track) -> None:
-        draw_validation(axes, track, 100 * track.y(f"{name}/accuracy"), "-")
-        draw_validation(axes, track, 100 * track.y(f"{name}/accuracy_norm"), ":")
+def draw_side_by_side(named: dict[str, Scores], axes: Any, track: Track) -> None:
+    for scores, colour in zip(named.values(), COLOURS, strict=False):
+        draw_scores(axes, track, scores, colour)
+    add_legend(axes, [Line2D([], [], color=colour) for colour in COLOURS[: len(named)]], list(named))
 
-    return draw
+
+def draw_of_run(by_run: dict[int, Scores], axes: Any, track: Track) -> None:
+    draw_scores(axes, track, by_run[id(track.run)], track.colour)
+
+
+def dataset_losses(run: Run) -> dict[str, Scores]:
+    return {name: scores for name, scores in run.validation.items() if name}
+
+
+def task_scores(column: str, run: Run) -> dict[str, Scores]:
+    return {
+        name: Scores(run.metrics.steps, 100 * run.metrics[f"{name}/{column}"]) for name in run.metrics.tasks()
+    }
+
+
+def is_flat(tracks: Sequence[Track], name: str) -> bool:
+    values = np.concatenate([track.y(name) for track in tracks])
+    return len(np.unique(values[np.isfinite(values)])) < 2
 
 
 def draw_learning_rate(axes: Any, track: Track) -> None:
@@ -118,14 +100,19 @@ def draw_learning_rate(axes: Any, track: Track) -> None:
 
 def draw_norm(axes: Any, track: Track) -> None:
     draw_band(axes, thin(track.x(), track.y("grad_norm")), track.colour)
+    if "grad_norm" in track.run.metrics.columns:
+        skipped = sparse(track.x()[~np.isfinite(track.y("grad_norm"))])
+        axes.vlines(skipped, 0, 0.04, colors=track.colour, transform=axes.get_xaxis_transform())
 
 
 def draw_loss_scale(axes: Any, track: Track) -> None:
     draw_band(axes, thin(track.x(), track.y("loss_scale")), track.colour, drawstyle="steps-mid")
-    if "grad_norm" in track.run.metrics.columns:
-        skipped = sparse(track.x()[~np.isfinite(track.y("grad_norm"))])
-        along_the_foot = axes.get_xaxis_transform()
-        axes.plot(skipped, np.full(len(skipped), 0.03), "|", color=track.colour, transform=along_the_foot)
+
+
+def draw_load(axes: Any, track: Track) -> None:
+    if loads := track.run.loads:
+        x = np.interp(loads.steps, track.y("step"), track.x(), left=np.nan, right=np.nan)
+        draw_band(axes, thin(x, loads.busiest), track.colour)
 
 
 def draw_throughput(axes: Any, track: Track) -> None:
@@ -162,6 +149,7 @@ class Curves:
         self.unit = " or ".join(sorted({run.unit() for run in runs}))
         self.label = {"step": "step", "tokens": self.unit, "hours": "hours in steps"}[against]
         self.against = against
+        self.markers = [MARKERS[number] for number in number_validation_data(runs)]
 
     def positions(self, run: Run) -> Column:
         if self.against == "hours":
@@ -171,8 +159,8 @@ class Curves:
     def tracks(self, steps: range) -> list[Track]:
         rows = [slice(*np.searchsorted(run.metrics.steps, [steps.start, steps.stop])) for run in self.runs]
         return [
-            Track(run, colour, part, self.positions(run))
-            for run, colour, part in zip(self.runs, COLOURS, rows, strict=False)
+            Track(run, colour, marker, part, self.positions(run))
+            for run, colour, marker, part in zip(self.runs, COLOURS, self.markers, rows, strict=False)
             if part.stop > part.start
         ]
 
@@ -186,6 +174,7 @@ class Curves:
         def draw(axes: Any) -> None:
             for track in tracks:
                 draw_track(axes, track)
+            keep_visible(axes)
             if scale:
                 scale(axes)
             axes.set_ylim(axes.get_ylim())  # the marks below do not count
@@ -200,6 +189,35 @@ class Curves:
 
         return draw
 
+    def named_panels(
+        self,
+        tracks: Sequence[Track],
+        key: str,
+        title: str,
+        label: str,
+        read: Callable[[Run], dict[str, Scores]],
+    ) -> list[Panel]:
+        """A figure has one run's datasets or tasks, or else the runs that scored one of them alike."""
+        each = [read(track.run) for track in tracks]
+        names = list(dict.fromkeys(name for named in each for name in named))[:MOST_NAMES]
+        panels = []
+        if len(self.runs) == 1:
+            for first in range(0, len(names), MOST_IN_A_FIGURE):
+                draw = partial(draw_side_by_side, {n: each[0][n] for n in names[first:][:MOST_IN_A_FIGURE]})
+                suffix = f"-{first // MOST_IN_A_FIGURE + 1}" if first else ""
+                panels.append(Panel(key + suffix, title, "", self.drawing(tracks, label, draw)))
+            return panels
+        for name in names:
+            found = [(track, named[name]) for track, named in zip(tracks, each, strict=True) if name in named]
+            numbers = number_alike([scores for _, scores in found], Scores.is_alike)
+            draw = partial(draw_of_run, {id(track.run): scores for track, scores in found})
+            for number in range(max(numbers) + 1):
+                alike = [track for (track, _), own in zip(found, numbers, strict=True) if own == number]
+                file = f"{key}-{len(panels) + 1}-" + re.sub(r"[^\w-]", "_", name[-40:])
+                caption = "The other runs scored other samples of it." if max(numbers) else ""
+                panels.append(Panel(file, f"{title}: {name}", caption, self.drawing(alike, label, draw)))
+        return panels
+
     def panels(self, steps: range) -> list[Panel]:
         tracks = self.tracks(steps)
         if not tracks:
@@ -208,6 +226,8 @@ class Curves:
         last = max(int(track.y("step")[-1]) for track in tracks)
         late = range(first + (last - first) // 4, last + 1)
         circles = "Circles are validation."
+        if len(set(self.markers)) > 1:
+            circles = "Markers are validation. Those of different shapes are of different data."
         draw_loss = draw_metric("loss")
         panels = [
             Panel("loss", "Loss", circles, self.drawing(tracks, "loss", draw_loss)),
@@ -227,19 +247,24 @@ class Curves:
             if any(run.metrics.has(name) or run.metrics.has(f"valid_{name}") for run in self.runs):
                 drawing = self.drawing(tracks, label, draw_metric(name, factor))
                 panels.append(Panel(name.replace("_", "-"), title, circles, drawing))
-        for name in dict.fromkeys(name for run in self.runs for name in run.metrics.tasks()):
-            drawing = self.drawing(tracks, "accuracy, %", draw_task(name))
-            # The name may become a file's.
-            key = "task-" + re.sub(r"[^\w-]", "_", name)
-            panels.append(Panel(key, f"Task {name}", "The dotted line is accuracy_norm.", drawing))
+        panels += self.named_panels(tracks, "datasets", "Validation loss by dataset", "loss", dataset_losses)
+        for column, title in (("accuracy", "Task scores"), ("accuracy_norm", "Task scores, normalised")):
+            key = "tasks-" + column.replace("_", "-")
+            panels += self.named_panels(tracks, key, title, f"{column}, %", partial(task_scores, column))
+        if any(run.loads for run in self.runs):
+            drawing = self.drawing(tracks, "times an even share", draw_load, from_zero)
+            panels.append(Panel("busiest-expert", "Busiest expert", "Its tokens, in any layer.", drawing))
         rate = self.drawing(tracks, "learning rate", draw_learning_rate, from_zero)
         norm = self.drawing(tracks, "gradient norm", draw_norm, logarithmic_if_wide)
         scale = self.drawing(tracks, "loss scale", draw_loss_scale, in_powers_of_two)
         throughput = self.drawing(tracks, f"{self.unit} per second", draw_throughput, counts_from_zero)
-        return [
-            *panels,
-            Panel("learning-rate", "Learning rate", "", rate),
-            Panel("gradient-norm", "Gradient norm", "Before clipping.", norm),
-            Panel("loss-scale", "Loss scale", "A tick at the foot is a step that was skipped.", scale),
-            Panel("throughput", "Throughput", "Of all ranks, without validation.", throughput),
+        ticks = "Before clipping. A tick at the foot is a step that was skipped."
+        return panels + [
+            Panel(key, title, caption, drawing, is_flat=is_flat(tracks, column))
+            for key, title, caption, drawing, column in [
+                ("learning-rate", "Learning rate", "", rate, "lr"),
+                ("gradient-norm", "Gradient norm", ticks, norm, "grad_norm"),
+                ("loss-scale", "Loss scale", "", scale, "loss_scale"),
+                ("throughput", "Throughput", "Of all ranks, without validation.", throughput, "tokens_per_s"),
+            ]
         ]

@@ -52,6 +52,7 @@ class Panel:
     caption: str
     draw: Callable[[Any], None]  # on matplotlib's Axes
     height: float = 2.9  # inches
+    is_flat: bool = False  # the page then leaves it out
 
 
 def literal(text: str) -> str:
@@ -72,7 +73,7 @@ def render(panel: Panel, file_format: str, names: Sequence[str] = ()) -> bytes:
     figure = Figure(figsize=(5.6, panel.height), constrained_layout=True)
     axes = figure.add_subplot()
     panel.draw(axes)
-    if len(names) > 1 and axes.get_legend() is None:
+    if len(names) > 1 and axes.get_legend() is None and not axes.images:
         add_legend(axes, [Line2D([], [], color=colour) for colour in COLOURS[: len(names)]], names)
     content = io.BytesIO()
     undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(file_format)

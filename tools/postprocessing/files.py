@@ -14,6 +14,12 @@ def read_text(path: Path, most_bytes: int = 1 << 24) -> str:
     return path.read_text(encoding="utf-8-sig", errors="replace")
 
 
+def whole_lines(path: Path, most_bytes: int = 1 << 24) -> list[str]:
+    """Of a file that may be absent, or in the middle of a line. After a crash its end can read as zeros."""
+    lines = read_text(path, most_bytes).split("\n")[:-1] if path.exists() else []
+    return [line for line in lines if "\0" not in line]
+
+
 def replace_file(path: Path, content: bytes) -> None:
     """A browser that reloads the file never sees a part of it."""
     if path.exists() and not path.is_file():

@@ -1,6 +1,7 @@
 """A run in a few figures."""
 
 import time
+from collections import Counter
 
 import numpy as np
 
@@ -35,8 +36,14 @@ def describe_best(run: Run) -> str:
     return f"step {step:,}" + "".join(f", validation loss {loss:.4f}" for loss in losses)
 
 
-def overview(run: Run) -> dict[str, str]:
-    """By label. What the run's files do not tell is empty."""
+def count_restarts(run: Run) -> int:
+    """A phase and a rollback have a row in attempts.csv too."""
+    planned = [*run.summary.phase_starts, *(step + 1 for _, step in run.summary.rollbacks)]
+    return (Counter(run.restarts()) - Counter(planned)).total()
+
+
+def overview(run: Run, data: str = "") -> dict[str, str]:
+    """By label, with `data` after validation's. What the run's files do not tell is empty."""
     metrics, figures, unit = run.metrics, run.summary.figures, run.unit()
     goal = run.settings.get("train.steps", "")
     recent = max(1, min(100, len(metrics) // 20))
@@ -46,15 +53,18 @@ def overview(run: Run) -> dict[str, str]:
     return {
         "Status": describe_status(run),
         "Step": f"{metrics.last_step():,}" + (f" of {int(goal):,}" if goal.isdecimal() else ""),
+        "Branched from": run.summary.parent,
         "Recent loss": f"{latest(run, 'loss', recent):.4f}" if metrics.has("loss") else "",
-        "Validation loss at the start": f"{figures['initial_valid_loss']:.4f}"
+        f"Validation loss at the start{data}": f"{figures['initial_valid_loss']:.4f}"
         if "initial_valid_loss" in figures
         else "",
-        "Validation loss": f"{latest(run, 'valid_loss'):.4f}" if metrics.has("valid_loss") else "",
+        f"Validation loss{data}": f"{latest(run, 'valid_loss'):.4f}" if metrics.has("valid_loss") else "",
         "Recent margin": f"{latest(run, 'margin', recent):.4f}" if metrics.has("margin") else "",
-        "Validation margin": f"{latest(run, 'valid_margin'):.4f}" if metrics.has("valid_margin") else "",
+        f"Validation margin{data}": f"{latest(run, 'valid_margin'):.4f}"
+        if metrics.has("valid_margin")
+        else "",
         "Recent accuracy": f"{latest(run, 'accuracy', recent):.2%}" if metrics.has("accuracy") else "",
-        "Validation accuracy": f"{latest(run, 'valid_accuracy'):.2%}"
+        f"Validation accuracy{data}": f"{latest(run, 'valid_accuracy'):.2%}"
         if metrics.has("valid_accuracy")
         else "",
         **{
@@ -65,7 +75,7 @@ def overview(run: Run) -> dict[str, str]:
             )
             for name in metrics.tasks()
         },
-        "Best checkpoint": describe_best(run),
+        f"Best checkpoint{data}": describe_best(run),
         "Trained on": f"{units.count(latest(run, 'tokens'))} {unit}" if metrics.has("tokens") else "",
         "Parameters": units.count(figures["parameters"]) if "parameters" in figures else "",
         "Median throughput": f"{units.count(np.nanmedian(rates))} {unit}/s"
@@ -73,13 +83,14 @@ def overview(run: Run) -> dict[str, str]:
         else "",
         "Share of the peak": f"{figures.get('model_flops_per_s', 0) / peak:.0%}" if peak else "",
         "Time in steps": units.duration(np.nansum(metrics["seconds"])) if metrics.has("seconds") else "",
-        "Restarts": f"{len(run.restarts()):,}" if run.attempts else "",
+        "Restarts": f"{count_restarts(run):,}" if run.attempts else "",
+        "Phases begin at step": ", ".join(f"{step:,}" for step in run.summary.phase_starts),
+        "Rollbacks": ", ".join(f"from step {old:,} to {new:,}" for old, new in run.summary.rollbacks),
         "Skipped steps": f"{skipped:,}" if skipped else "",
     }
 
 
 def describe_agreement(first: Run, other: Run) -> str:
-    """Curves with the same bits hide each other, so the page says it in words."""
     found = compare_metrics(first.metrics, other.metrics)
     if step := found.first_step():
         return f"differ from step {step:,}"

@@ -5,13 +5,14 @@ import time
 from collections.abc import Sequence
 
 from postprocessing import page, units
-from postprocessing.curves import MOST_POINTS, Curves
+from postprocessing.bands import MOST_POINTS
+from postprocessing.curves import Curves
 from postprocessing.figures import COLOURS, Panel, check_outputs, write_figures
 from postprocessing.files import InputError
 from postprocessing.overview import describe_agreement, overview
 from postprocessing.page import Markup, tag
-from postprocessing.resources import memory_panel, memory_uses, phase_names, phase_panel
-from postprocessing.run import Run, Summary, read_run, short_names
+from postprocessing.resources import load_panels, memory_panel, memory_uses, phase_names, phase_panel
+from postprocessing.run import Run, Summary, number_validation_data, read_run, short_names
 from postprocessing.settings import all_keys, differing_keys
 
 LISTED_JOBS = 200
@@ -30,7 +31,11 @@ def side_by_side(
 
 
 def overview_section(runs: Sequence[Run]) -> Markup:
-    columns = [overview(run) for run in runs]
+    numbers = number_validation_data(runs)
+    columns = [
+        overview(run, f", data {chr(ord('A') + number)}" if max(numbers) else "")
+        for run, number in zip(runs, numbers, strict=True)
+    ]
     if len(runs) == 1:
         tiles = [
             tag("div", tag("span", key), tag("b", text), class_="card")
@@ -40,16 +45,24 @@ def overview_section(runs: Sequence[Run]) -> Markup:
         return tag("div", *tiles, class_="tiles")
     for run, column in zip(runs[1:], columns[1:], strict=True):
         column["Metrics, beside the first run's"] = describe_agreement(runs[0], run)
-    return page.section("Overview", side_by_side(runs, columns, all_keys(columns), "numbers"))
+    keys = all_keys(columns)
+    kinds = [key.partition(", data ")[0] for key in keys]
+    keys = [key for _, key in sorted(zip(map(kinds.index, kinds), keys, strict=True))]
+    caution = "These runs validate on different data. Figures in different rows cannot be compared."
+    notes = [page.note(caution)] if max(numbers) else []
+    return page.section("Overview", *notes, side_by_side(runs, columns, keys, "numbers"))
 
 
 def curves_section(runs: Sequence[Run], panels: Sequence[Panel]) -> Markup:
     if not panels:
         return page.section("Training", page.note("No step has been recorded yet."))
-    legend = "A dashed line is a restart."
+    legend = "An upright dashed line is a restart, a new phase or a rollback."
+    if len(runs) > 1:
+        legend += " Equal curves take turns."
     if any(len(run.metrics) > MOST_POINTS for run in runs):
         legend += " A curve is the mean of neighbouring steps, and its band their least and greatest value."
-    return page.section("Training", page.note(legend), page.grid(*map(page.figure, panels)))
+    figures = [page.figure(panel) for panel in panels if not panel.is_flat]
+    return page.section("Training", page.note(legend), page.grid(*figures))
 
 
 def phase_table(runs: Sequence[Run]) -> Markup:
@@ -150,6 +163,7 @@ def main(options: argparse.Namespace) -> int:
     curves = Curves(runs, options.against).panels(options.steps)
     if not curves and (last := max(run.metrics.last_step() for run in runs)):
         raise InputError(f"--steps leaves nothing to draw; the last step is {last}")
+    curves += load_panels(runs) if curves else []
     resources = [phase_panel(runs), memory_panel(runs)] if phase_names(runs) and memory_uses(runs) else []
 
     write_figures(curves + resources, [run.name for run in runs], options)

@@ -1,12 +1,15 @@
-"""The figures of where time and memory go, from summary.json."""
+"""The figures of where time, memory and the experts' tokens go."""
 
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
+from matplotlib.colors import TwoSlopeNorm
+from matplotlib.ticker import MaxNLocator
 
 from postprocessing import units
+from postprocessing.experts import Loads
 from postprocessing.figures import COLOURS, INK, Panel, add_legend, literal
 from postprocessing.run import Run
 
@@ -90,3 +93,27 @@ def memory_panel(runs: Sequence[Run]) -> Panel:
     return Panel(
         "memory", "Memory against the plan", caption, partial(draw_memory, runs), 1.4 + 0.35 * len(runs)
     )
+
+
+def draw_loads(loads: Loads, axes: Any) -> None:
+    around_even = TwoSlopeNorm(1, 0, max(2, loads.recent.max()))
+    image = axes.imshow(loads.recent, cmap="RdBu_r", norm=around_even, aspect="auto", interpolation="none")
+    axes.figure.colorbar(image, label="times an even share")
+    rows = range(0, len(loads.layers), 1 + len(loads.layers) // 12)
+    axes.set_yticks(rows, [f"{loads.layers[row]:.0f}" for row in rows])
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="expert", ylabel="layer")
+    axes.grid(False)
+
+
+def load_panels(runs: Sequence[Run]) -> list[Panel]:
+    return [
+        Panel(
+            f"expert-loads-{number}",
+            "Experts' loads" + (f": {run.name}" if len(runs) > 1 else ""),
+            "Over the last tenth of the run.",
+            partial(draw_loads, run.loads),
+        )
+        for number, run in enumerate(runs, 1)
+        if run.loads
+    ]

@@ -9,9 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from postprocessing.files import InputError, read_text
+from postprocessing.experts import Loads, read_loads
+from postprocessing.files import InputError, read_text, whole_lines
 from postprocessing.metrics import Metrics, no_metrics, read_metrics
 from postprocessing.settings import Settings, parse_settings
+from postprocessing.validation import Scores, number_alike, read_validation
+
+# What chooses the samples, for a run that has not recorded them.
+VALIDATION_KEYS = ("data.path", "data.valid_path", "data.split", "model.sequence", "train.eval_batches")
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,10 @@ class Summary:
     planned: dict[str, float] = field(default_factory=dict)  # bytes of the largest rank, by their use
     offloaded: dict[str, float] = field(default_factory=dict)  # its bytes elsewhere, by their place
     facts: dict[str, str] = field(default_factory=dict)  # the layout and the versions
+    # These three are of the whole run.
+    parent: str = ""
+    phase_starts: list[int] = field(default_factory=list)  # the first step of each later phase
+    rollbacks: list[tuple[int, int]] = field(default_factory=list)  # from a step to an earlier one
 
     def measured_bytes(self) -> float:
         return self.figures.get("peak_device_bytes") or self.figures.get("peak_rss_bytes", 0.0)
@@ -51,11 +60,19 @@ class Run:
     settings: Settings = field(default_factory=dict)
     summary: Summary = field(default_factory=Summary)
     attempts: list[dict[str, str]] = field(default_factory=list)  # the rows of attempts.csv
+    validation: dict[str, Scores] = field(default_factory=dict)
+    loads: Loads | None = None
 
     def restarts(self) -> list[int]:
         """The first step of each job that went on from a checkpoint."""
         firsts = [int(attempt["first_step"]) for attempt in self.attempts]
         return [step for step in firsts if len(self.metrics) and step > self.metrics.steps[0]]
+
+    def validates_as(self, other: "Run") -> bool:
+        if "" in self.validation and "" in other.validation:
+            return self.validation[""].is_alike(other.validation[""])
+        shared = self.settings.keys() & other.settings.keys() & set(VALIDATION_KEYS)
+        return all(self.settings[key] == other.settings[key] for key in shared)
 
     def unit(self) -> str:
         """What the columns `tokens` and `tokens_per_s` count."""
@@ -71,6 +88,11 @@ class Run:
     def checkpoints(self) -> dict[int, Path]:
         paths = sorted((self.path / "checkpoints").glob("step-*.h5")) if self.path.is_dir() else []
         return {int(name[1]): path for path in paths if (name := re.fullmatch(r"step-([0-9]+)", path.stem))}
+
+
+def number_validation_data(runs: Sequence[Run]) -> list[int]:
+    """Only runs with one number have validation losses that can be compared."""
+    return number_alike(runs, Run.validates_as)
 
 
 def numbers_in(fields: dict[str, Any]) -> dict[str, float]:
@@ -95,6 +117,9 @@ def parse_summary(fields: dict[str, Any]) -> Summary:
         planned,
         {place.removesuffix("_bytes"): size for place, size in offloaded.items() if size > 0},
         {name: str(value) for name, value in (fields["layout"] | fields["versions"]).items()},
+        "{run}, at step {step:,}".format(**fields["parent"]) if fields.get("parent") else "",
+        [int(phase["after"]) + 1 for phase in fields.get("training_phases", [])[1:]],
+        [(int(rollback["from"]), int(rollback["to"])) for rollback in fields.get("rollbacks", [])],
     )
 
 
@@ -108,8 +133,7 @@ def read_summary(path: Path) -> Summary:
 
 
 def read_attempts(path: Path) -> list[dict[str, str]]:
-    whole_lines = read_text(path).split("\n")[:-1] if path.exists() else []
-    rows = csv.DictReader((line for line in whole_lines if "\0" not in line), restval="")
+    rows = csv.DictReader(whole_lines(path), restval="")
     return [row for row in rows if row.get("first_step", "").isdecimal()]
 
 
@@ -131,6 +155,8 @@ def read_run(path: Path, name: str) -> Run:
         parse_settings(read_text(settings)) if settings.exists() else {},
         read_summary(path / "summary.json"),
         read_attempts(path / "attempts.csv"),
+        read_validation(path / "valid_loss.csv"),
+        read_loads(path / "experts.csv"),
     )
 
 
