@@ -5,8 +5,8 @@ Studies, each on a pinned rank per core:
              stays where the last call left it, as in most MPI benchmarks
   step       ZeRO stage 3: the share of a step in communication, and the step beside independent one-rank jobs
   overlap    two hosts in network namespaces, on a link that is slowed until a step's traffic takes half of
-             one round on one node. Hidden is the share of that time by which the step does not grow. The step
-             on the link at its full speed shows how much of the rest is TCP's own work on the ranks' cores
+             one round on one node. Hidden is the share of that time by which the step does not grow. The rest
+             is more waiting, and slower kernels: TCP and the slowing of the link both run on the ranks' cores
 
 Contenders take turns, and a time is the median over all rounds. Prints a table for each study.
 """
@@ -35,8 +35,7 @@ from comparison.workload import Settings, Workload
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 # As in large models, and unlike S and M, little of it is the token table.
-DEEP = Workload(12, 256, 4, 1024, 256, 512, 6, 12)
-WORKLOADS = STANDARD | UNTUNED | {"deep": DEEP, "deeper": replace(DEEP, layers=32)}
+WORKLOADS = STANDARD | UNTUNED | {"deep": Workload(12, 256, 4, 1024, 256, 512, 6, 12)}
 PASSES = ("data", "forward", "backward", "update")
 MESSAGES = ("gather", "reduce")
 UNSAVED = {"run.save": "false"}
@@ -44,6 +43,13 @@ UNSAVED = {"run.save": "false"}
 
 def seconds_of(runs: Sequence[Run]) -> float:
     return median(seconds for run in runs for seconds in run.step_seconds[1:])
+
+
+def seconds_waiting(runs: Sequence[Run]) -> float:
+    return median(
+        float(sum(run.summary["phases"][phase]["mean"] for phase in MESSAGES) / run.summary["steps_timed"])
+        for run in runs
+    )
 
 
 def share_in_messages(runs: Sequence[Run], over_ranks: str = "mean") -> str:
@@ -181,6 +187,7 @@ def overlap(bench: Bench) -> Iterator[Record]:
             "Step on one node, s": f"{seconds_of(on_one_node):.3f}",
             "At full speed, s": f"{seconds_of(unslowed):.3f}",
             "Step, s": f"{seconds_of(slowed):.3f}",
+            "More waiting, s": f"{seconds_waiting(slowed) - seconds_waiting(on_one_node):.3f}",
             "Hidden": f"{1 - (seconds_of(slowed) - seconds_of(on_one_node)) / seconds:.0%}",
         }
 
