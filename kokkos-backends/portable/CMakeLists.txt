@@ -1,6 +1,6 @@
 lockstep_kokkos_library(portable
   SOURCES attention.cpp cached_attention.cpp convolution.cpp device.cpp elementwise.cpp matmul.cpp norm.cpp
-          integer_sum.cpp one_bit.cpp passes.cpp rotary.cpp scores.cpp tokens.cpp update.cpp
+          integer_sum.cpp muon.cpp one_bit.cpp passes.cpp rotary.cpp scores.cpp tokens.cpp update.cpp
   PUBLIC lockstep_ops)
 target_include_directories(lockstep_portable PUBLIC ${PROJECT_SOURCE_DIR}/kokkos-backends)
 
@@ -11,6 +11,6 @@ if(NOT Kokkos_ENABLE_CUDA)
   # Without the tuned kernels, a CPU spends its time in these two.
   set_source_files_properties(attention.cpp matmul.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
   # These have no tuned version. The options change no result, and let their loops become vector code.
-  set_source_files_properties(host_update.cpp one_bit.cpp convolution.cpp PROPERTIES COMPILE_OPTIONS
+  set_source_files_properties(host_update.cpp muon.cpp one_bit.cpp convolution.cpp PROPERTIES COMPILE_OPTIONS
     "-fno-math-errno;-fno-trapping-math;$<$<CONFIG:Release>:-O3>")
 endif()

@@ -43,6 +43,9 @@ class Kernels : public ops::Kernels {
   void revise_grids(const ops::Bounds& bounds, const ops::Revision& revision) const override;
   void update(const ops::Update& update) const override;
   void measure_update(const ops::Update& update, const ops::UpdateSquares& squares) const override;
+  void advance_momentum(const ops::Momentum& momentum) const override;
+  void normalise(ConstTensor x, float norm, float least, Tensor y, Vector<float> scratch) const override;
+  void transpose(ConstTensor from, Tensor to) const override;
   void fill_normal(RandomKey key, Index first, float mean, float deviation,
                    Vector<float> values) const override;
 };

@@ -39,8 +39,8 @@ KOKKOS_FORCEINLINE_FUNCTION ops::LogitSummary summarise_row(const Team& team, co
 template <class AtTarget>
 KOKKOS_FORCEINLINE_FUNCTION void write_gradient(const Team& team, const Tensor& logits, Index t, Index target,
                                                 const ops::LogitSummary& whole, float scale, float cap,
-                                                const AtTarget& at_target) {
-  const float inverse = 1 / whole.sum;
+                                                float z_loss, const AtTarget& at_target) {
+  const float inverse = ops::softmax_factor(whole, z_loss) / whole.sum;
   team_for_packs(team, logits.cols, [&](Index v) {
     const Pack given = load(logits, t, v);
     const Pack row = given - whole.largest;
@@ -131,7 +131,7 @@ void Kernels::cross_entropy(Tensor logits, ops::TokenIds targets, float scale, V
         const Index t = team.league_rank();
         if (targets[t] < 0) return clear_row(team, logits, t, losses);
         const ops::LogitSummary whole = summarise_row(team, logits, t);
-        write_gradient(team, logits, t, targets[t], whole, scale, /*cap=*/0,
+        write_gradient(team, logits, t, targets[t], whole, scale, /*cap=*/0, /*z_loss=*/0,
                        [&](float below_largest) { losses[t] = std::log(whole.sum) - below_largest; });
       });
 }
@@ -161,7 +161,7 @@ void Kernels::finish_cross_entropy(const ops::LogitPart& part, Matrix<const ops:
         const ops::LogitSummary whole = ops::join_summaries(of_all_parts, t);
         team_once(team, [&] { losses[t] = ops::loss_of(whole); });
         write_gradient(team, part.logits, t, part.targets[t] - part.first_id, whole, scale, part.cap,
-                       [](float /*logit*/) {});
+                       part.z_loss, [](float /*logit*/) {});
       });
 }
 

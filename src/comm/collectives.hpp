@@ -73,6 +73,18 @@ struct Broadcast {
   int root;
 };
 
+// Messages to and from some of the other ranks, which must be kept apart. Those between two ranks meet in
+// their order, and none is empty.
+struct SendReceive {
+  struct Part {
+    int peer;
+    Tensor values;
+  };
+
+  std::span<const Part> sends;     // in the order of (peer - rank) mod ranks
+  std::span<const Part> receives;  // in the order of (rank - peer) mod ranks
+};
+
 // Between nodes an allreduce is this, the rounding of its sum into `values`, and an all-gather of its parts.
 ReduceScatter first_half(const Allreduce& operands, int rank, int ranks);
 
@@ -107,6 +119,7 @@ class Collectives {
   virtual Request start(const AllGather& operands) = 0;
   virtual Request start(const Allreduce& operands) = 0;
   virtual Request start(const Broadcast& operands) = 0;
+  virtual Request start(const SendReceive& operands) = 0;
 
   // Does what can be done without waiting.
   virtual void progress() = 0;

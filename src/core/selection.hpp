@@ -22,6 +22,13 @@ class Selection {
   // Each row is a run of its own.
   bool is_striped() const { return cols_.size() < width_; }
 
+  // How many of the held rows come before that row of the whole.
+  Index rows_before(Index row) const {
+    Index count = is_whole() ? row : 0;
+    for (const Range range : rows_) count += std::clamp(row, range.begin, range.end) - range.begin;
+    return count;
+  }
+
   // These are not for a whole one.
   Index rows() const {
     Index count = 0;

@@ -84,7 +84,9 @@ Engine::Engine(const comm::Communicator& ranks, const Job& job, const plan::Plan
       pipe_(axes_, transport_),
       batches_(axes_, job, plan),
       state_(axes_, transport_, plan.sharding, job.optimizer, kernels),
-      reducer_(plan.reducer->start(axes_, transport_, state_)) {}
+      reducer_(plan.reducer->start(axes_, transport_, state_)) {
+  if (!plan.muon.batches().empty()) muon_.emplace(plan.muon, axes_, transport_, state_, update_workspace());
+}
 
 store::ShardedState Engine::saved_state() const {
   store::ShardedState tensors = state_.saved_state();
@@ -134,9 +136,10 @@ Gradient Engine::compute_gradient(const ReadSample& read, Range samples, double 
 void Engine::update(const Gradient& gradient, optim::Progress done) {
   const optim::Update update(job_.optimizer, done, gradient.sum_to_mean, gradient.norm);
   clock_.time(Phase::reduce, [&] { reducer_->exchange(update); });
-  const plan::Schedule& schedule = plan_.training;
-  clock_.time(Phase::update,
-              [&] { reducer_->apply(update, schedule.memory.at(schedule.update, workspace_)); });
+  clock_.time(Phase::update, [&] {
+    if (muon_) muon_->run(update, reducer_->sums());
+    reducer_->apply(update, update_workspace());
+  });
   clock_.time(Phase::gather, [&] { state_.share_update(); });
 }
 

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "data/passages.hpp"
 #include "engine/batches.hpp"
 #include "engine/phases.hpp"
+#include "zero/muon.hpp"
 
 namespace lockstep::engine {
 
@@ -50,6 +52,7 @@ class Engine {
   struct Executor;
 
   void run_rounds(const plan::Schedule& schedule, double loss_scale);
+  Memory update_workspace() const { return plan_.training.memory.at(plan_.training.update, workspace_); }
 
   const Job& job_;
   const plan::Plan& plan_;
@@ -63,6 +66,7 @@ class Engine {
   Batches batches_;
   zero::State state_;
   std::unique_ptr<zero::Reducer> reducer_;
+  std::optional<zero::Muon> muon_;
 };
 
 }  // namespace lockstep::engine

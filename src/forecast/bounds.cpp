@@ -4,7 +4,6 @@
 
 #include "core/error.hpp"
 #include "forecast/forecast.hpp"
-#include "optim/optimizer.hpp"
 #include "plan/fit.hpp"
 
 namespace lockstep::forecast {
@@ -29,6 +28,7 @@ Bounds::Profile Bounds::profile(Job job) const {
   Profile profile{.units = std::ssize(plan->model.units),
                   .lowest_trained = plan->stage.lowest_trained,
                   .elements = 1.0 * plan->sharding.elements(zero::Placement::replicated),
+                  .moments = 1.0 * plan->sharding.moment_bytes() / sizeof(float),
                   .forward_seconds = cost[Part::forward] / batch,
                   .seconds = (cost[Part::forward] + cost[Part::backward] + cost[Part::tensor]) / batch};
   for (const auto& unit : std::span(plan->model.units).subspan(profile.lowest_trained)) {
@@ -54,14 +54,13 @@ std::optional<Bounds::Least> Bounds::of(const Job& job, int ranks) {
   const double samples = job.train.micro_batch;
   const Index rounds = plan::BatchPlan{job.train.global_batch / job.train.micro_batch, mesh.data}.rounds();
   const bool recomputes = job.train.recompute == Recompute::full;
-  const optim::Footprint optimizer = optim::footprint(job.optimizer);
   const Precision precision = job.train.precision;
 
   // A rank's share of the model, at best.
   const double elements = whole.elements / stages;
   const double weights = elements * bytes_per_element(precision);
   const double state =
-      elements * sizeof(float) * (optimizer.moments + (precision == Precision::fp32 ? 0 : 1));
+      sizeof(float) * (whole.moments / stages + (precision == Precision::fp32 ? 0 : elements));
   const double frozen = whole.frozen_bytes / stages;
   // The first stage may be a layer short of its share, and holds several rounds only if it goes backward.
   const Index held = whole.lowest_trained <= 1 ? std::min(stages, rounds) : 1;

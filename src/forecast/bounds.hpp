@@ -30,6 +30,7 @@ class Bounds {
     Index units = 0;  // 0 if there can be no such part
     Index lowest_trained = 0;
     double elements = 0;  // that are trained
+    double moments = 0;   // of all those, but for Muon's
     double frozen_bytes = 0;
     double largest_group = 0;
     double process_bytes = 0;

@@ -117,6 +117,14 @@ class KernelClock final : public ops::Kernels {
   void measure_update(const ops::Update& update, const ops::UpdateSquares& /*squares*/) const override {
     move((2.0 + update.moments.rows) * update.weights.size * sizeof(float));
   }
+  void advance_momentum(const ops::Momentum& momentum) const override {
+    move(3.0 * momentum.values.size * sizeof(float) + size_of(momentum.blended));
+  }
+  void normalise(ConstTensor x, float /*norm*/, float /*least*/, Tensor /*y*/,
+                 Vector<float> /*scratch*/) const override {
+    move(3 * worked(x));
+  }
+  void transpose(ConstTensor from, Tensor /*to*/) const override { move(2 * worked(from)); }
 
   // No training step calls these.
   void cached_attention(const ops::CachedAttention& /*attention*/) const override {}
@@ -143,12 +151,12 @@ class KernelClock final : public ops::Kernels {
   mutable ops::ProgressHook* hook_ = nullptr;
 };
 
+}  // namespace
+
 Memory unread(Index bytes) {
   alignas(256) static std::byte origin;
   return {&origin, bytes};
 }
-
-}  // namespace
 
 std::unique_ptr<ops::Kernels> make_kernel_clock(const Cluster& cluster, const Rates& rates,
                                                 std::function<void(double seconds)> spend) {

@@ -9,6 +9,9 @@
 
 namespace lockstep::forecast {
 
+// For the kernels below: an address at which nothing is ever read.
+Memory unread(Index bytes);
+
 // Kernels that touch no operand, and only say how long they would take. `rates` must outlive them.
 std::unique_ptr<ops::Kernels> make_kernel_clock(const Cluster& cluster, const Rates& rates,
                                                 std::function<void(double seconds)> spend);
@@ -18,7 +21,7 @@ std::unique_ptr<ops::Kernels> make_kernel_clock(const Cluster& cluster, const Ra
 double unevenness(const Cluster& cluster, const comm::Mesh& mesh);
 
 // Spends on a timeline what a unit's passes cost by calling them, with kernels and collectives that only
-// count. Their memory is an address at which nothing is ever read.
+// count.
 class DryRun final : private comm::Collectives {
  public:
   // The arguments must outlive it. `parts` are the ranks that share the plan's layers.
@@ -39,6 +42,7 @@ class DryRun final : private comm::Collectives {
   comm::Request start(const comm::AllGather& operands) override;
   comm::Request start(const comm::Allreduce& operands) override;
   comm::Request start(const comm::Broadcast& operands) override;
+  comm::Request start(const comm::SendReceive& /*operands*/) override { return {}; }
   void progress() override {}
   void wait(comm::Request request, std::string_view awaited) override;
   void finish() override {}

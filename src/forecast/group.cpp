@@ -137,6 +137,13 @@ Transfer Group::allreduce(double elements, Precision precision) const {
   return transfer;
 }
 
+Transfer Group::send_receive(double bytes) const {
+  Transfer transfer;
+  send_over_network(transfer, bytes * (nodes_ - 1) / nodes_, 1);
+  send_within_node(transfer, bytes * (per_node_ - 1) / ranks_);
+  return transfer;
+}
+
 Transfer Group::send(double bytes) const {
   Transfer transfer;
   if (nodes_ > 1) {

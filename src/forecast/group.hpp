@@ -19,6 +19,8 @@ class Group {
   // Each reads its part of every member's term, `bytes` in all.
   Transfer read_terms(double bytes) const;
   Transfer allreduce(double elements, Precision precision) const;
+  // As comm::SendReceive, for a member that exchanges `bytes` with any of the members, itself included.
+  Transfer send_receive(double bytes) const;
   // To one other member.
   Transfer send(double bytes) const;
   // Seconds for all to hear from all.

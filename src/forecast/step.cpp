@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <ranges>
+#include <tuple>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -48,6 +49,7 @@ class StepSimulator {
     end_step();
     update();
     step.closing.add(timeline_.take_cost());
+    step.closing.add(orthogonalise());
     return step;
   }
 
@@ -247,9 +249,44 @@ class StepSimulator {
     timeline_.spend(Part::reduce, 3 * group(hosts_).meeting());
   }
 
+  // Of one turn, in which all wait for the owner of the largest matrix.
+  Cost orthogonalise(const zero::MuonPlan::Turn& turn) const {
+    const zero::MuonPlan::Map& largest = turn.maps.front();
+    const double each = bytes_per_element(plan_.muon.precision());
+    const double bytes = each * largest.rows * largest.cols;
+    const double parts = each * largest.in_group().size() * ceil_div(std::ssize(turn.maps), turn.data_ranks);
+    const Group replicas = group(plan_.mesh.data_group(hosts_, rank_).topology);
+    Timeline timeline;
+    for (int way = 0; way < 2; ++way) {
+      timeline.finish(Part::update, Queue::replicas, replicas.send_receive(parts));
+      if (turn.tensor_ranks > 1) timeline.finish(Part::update, Queue::tensor, parts_.send_receive(bytes));
+      timeline.spend(Part::update, 4 * bytes / bandwidth_);
+    }
+    const auto spend = [&](double seconds) { timeline.compute(Part::update, seconds); };
+    plan_.muon.iteration(largest, unread(plan_.muon.workspace_bytes()))
+        .run(*make_kernel_clock(cluster_, rates_, spend));
+    return timeline.take_cost();
+  }
+
+  // Turns that are alike follow each other.
+  Cost orthogonalise() const {
+    const auto sizes = [](const zero::MuonPlan::Turn& turn) {
+      return std::tuple(turn.maps.front().rows, turn.maps.front().cols, turn.maps.size(), turn.tensor_ranks);
+    };
+    Cost total, each;
+    for (const auto& [groups, turns] : plan_.muon.batches()) {
+      for (std::size_t turn = 0; turn < turns.size(); ++turn) {
+        if (turn == 0 || sizes(turns[turn]) != sizes(turns[turn - 1])) each = orthogonalise(turns[turn]);
+        total.add(each);
+      }
+    }
+    return total;
+  }
+
   void update() {
     const double elements = sharding_.elements(sharding_.moments());
-    const double moments = sharding_.moment_count();
+    const double moments = sharding_.moment_bytes() / kFloatBytes / std::max(elements, 1.0);
+    const double momentum = sharding_.momentum_bytes();
     finish(Part::reduce, plan_.reducer->exchange());
     finish(Part::update, plan_.reducer->apply());
     // It reads the sum, and reads and writes the weight and the moments.
@@ -260,10 +297,12 @@ class StepSimulator {
     const double bandwidth = on_host ? rates_.host_bandwidth.value / cluster_.ranks_per_node : bandwidth_;
 
     // What is offloaded streams past the update. Sums and weights cross if they do not live where it runs.
+    // Muon's momentum goes through the device.
     const bool crosses = on_host != sharding_.offloads_weights();
     Transfer streaming =
-        offloading(sharding_.disk_bytes_in_update(), crosses ? elements * (kFloatBytes + weight_bytes()) : 0);
-    streaming.work = elements * (floats * kFloatBytes + rounded) / bandwidth;
+        offloading(sharding_.disk_bytes_in_update(),
+                   (crosses ? elements * (kFloatBytes + weight_bytes()) : 0) + (on_host ? 2 * momentum : 0));
+    streaming.work = elements * (floats * kFloatBytes + rounded) / bandwidth + 6 * momentum / bandwidth_;
     timeline_.wait(Part::offload, timeline_.start(Part::update, Queue::offload, streaming));
   }
 

@@ -141,6 +141,23 @@ Field patterns(std::vector<std::string>& target) {
           }};
 }
 
+Field reals_by_pattern(std::vector<std::pair<std::string, double>>& target, double least, double most) {
+  return {"PATTERN=NUMBER, separated by commas, or none", [=, &target](std::string_view text) {
+            std::vector<std::string> items;
+            patterns(items).assign(text);
+            target.clear();
+            for (std::string& item : items) {
+              const std::size_t sign = item.find('=');
+              if (sign == 0 || sign == std::string::npos)
+                throw BadValue(fmt::format(
+                    "has {}; give a pattern and a number without blanks, such as embedding=0.5", item));
+              auto& [pattern, value] = target.emplace_back(item.substr(0, sign), 0);
+              item = pattern + '=' + real(value, least, most).assign(item.substr(sign + 1));
+            }
+            return items.empty() ? "none" : fmt::format("{}", fmt::join(items, ","));
+          }};
+}
+
 Field one_of(Words words, std::function<void(std::size_t)> store) {
   const std::string accepts = alternatives(words);
   return {accepts, [accepts, words = std::move(words), store = std::move(store)](std::string_view text) {

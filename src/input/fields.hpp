@@ -42,6 +42,8 @@ Field path(std::string& target);
 Field paths(std::vector<std::string>& target);
 Field key_names(std::vector<std::string>& target);
 Field patterns(std::vector<std::string>& target);
+// PATTERN=NUMBER, separated by commas.
+Field reals_by_pattern(std::vector<std::pair<std::string, double>>& target, double least, double most);
 
 // One of `words`; `store` gets its position.
 Field one_of(Words words, std::function<void(std::size_t)> store);

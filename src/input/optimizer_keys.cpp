@@ -6,12 +6,19 @@ namespace lockstep::input {
 namespace {
 
 constexpr double kUsualMomentum = 0.9;  // the default of optimizer.momentum
+constexpr Index kUsualNewtonSchulzSteps = 5;
 
 // The usual value of a key, and another for one rule.
 Default usually(std::string_view description, const optim::Rule& rule, double usual, optim::Rule exception,
                 double its) {
   return {Default::Kind::computed, description,
           [=, &rule] { return fmt::to_string(rule == exception ? its : usual); }};
+}
+
+// The same for what Muon shares with SGD.
+Default unless_muon(const optim::Rule& rule, std::string_view usual, std::string_view its) {
+  return {Default::Kind::follows, "optimizer.type",
+          [=, &rule] { return std::string(rule == optim::Rule::muon ? its : usual); }};
 }
 
 // Every rule accepts the keys that several have, so that one override can try another.
@@ -22,14 +29,18 @@ void check_rule(const optim::Settings& optimizer) {
       throw SettingError(key, fmt::format("is for optimizer.type = {}; set that, or remove it", types));
   };
   const optim::Rule type = optimizer.type;
-  only_for(optim::has_correction(type), "adamw, adam or lamb", "optimizer.bias_correction",
-           optimizer.correction != optim::Correction::moments);
-  only_for(type == sgd, "sgd", "optimizer.momentum", optimizer.momentum != kUsualMomentum);
-  only_for(type == sgd, "sgd", "optimizer.nesterov", optimizer.nesterov);
+  only_for(optim::has_correction(type) || type == muon, "adamw, adam, lamb or muon",
+           "optimizer.bias_correction", optimizer.correction != optim::Correction::moments);
+  only_for(type == sgd || type == muon, "sgd or muon", "optimizer.momentum",
+           optimizer.momentum != kUsualMomentum);
+  only_for(type == sgd || type == muon, "sgd or muon", "optimizer.nesterov", optimizer.nesterov);
+  only_for(type == muon, "muon", "optimizer.ns_steps", optimizer.muon.ns_steps != kUsualNewtonSchulzSteps);
+  only_for(type == muon, "muon", "optimizer.adjust_lr",
+           optimizer.muon.adjust_lr != optim::Orthogonalisation::Adjustment::match_rms_adamw);
   only_for(type == lamb, "lamb", "optimizer.min_trust", optimizer.trust.least > 0);
   only_for(type == lamb, "lamb", "optimizer.max_trust", optimizer.trust.most.has_value());
   only_for(type == one_bit_adam, "onebit-adam", "optimizer.freeze_step", optimizer.freeze_step.has_value());
-  if (optimizer.nesterov && optimizer.momentum == 0)
+  if (type == sgd && optimizer.nesterov && optimizer.momentum == 0)
     throw SettingError("optimizer.nesterov", "needs a momentum; give optimizer.momentum, such as 0.9");
   if (const auto most = optimizer.trust.most; most && optimizer.trust.least > *most) {
     throw SettingError("optimizer.min_trust",
@@ -76,9 +87,9 @@ std::vector<Key> optimizer_keys(Targets& targets) {
 
   // clang-format off
   return {
-    {"optimizer.type", choice(optimizer.type, {"adamw", "adam", "sgd", "adagrad", "lion", "lamb", "onebit-adam"}),
+    {"optimizer.type", choice(optimizer.type, {"adamw", "adam", "sgd", "adagrad", "lion", "lamb", "onebit-adam", "muon"}),
      is("adamw"), guarded,
-     "The update rule. adam adds the weight decay to the gradient. onebit-adam is for slow networks, and its result depends on the number of ranks."},
+     "The update rule. adam adds the weight decay to the gradient. muon is for the layers' matrices, with adamw for the rest. onebit-adam is for slow networks, and its result depends on the number of ranks."},
     {"optimizer.lr", real(optimizer.lr, 0, 1e30), required(), guarded,
      "The learning rate at the end of the warm-up."},
     {"optimizer.min_lr", real(optimizer.min_lr, 0, 1e30), is("0"), guarded,
@@ -121,16 +132,24 @@ std::vector<Key> optimizer_keys(Targets& targets) {
      "Added to the update's denominator. Not used by sgd and lion."},
     {"optimizer.bias_correction", choice(optimizer.correction, {"moments", "lr", "none"}), is("moments"), guarded,
      "What adamw, adam and lamb scale up while their means are young. DeepSpeed's Lamb scales the learning rate."},
-    {"optimizer.momentum", real(optimizer.momentum, 0, 0.999999), is("0.9"), guarded,
-     "Decay of sgd's velocity. With 0 it keeps none."},
-    {"optimizer.nesterov", flag(optimizer.nesterov), is("false"), guarded,
-     "Gives sgd Nesterov's momentum."},
+    {"optimizer.momentum", real(optimizer.momentum, 0, 0.999999), unless_muon(optimizer.type, "0.9", "0.95"), guarded,
+     "Decay of sgd's velocity, by default 0.9, and of muon's momentum, 0.95. With 0 sgd keeps none."},
+    {"optimizer.nesterov", flag(optimizer.nesterov), unless_muon(optimizer.type, "false", "true"), guarded,
+     "Makes that Nesterov's momentum, which by default only muon's is."},
+    {"optimizer.ns_steps", count(optimizer.muon.ns_steps, 1, 10), is("5"), guarded,
+     "The steps of muon's Newton-Schulz iteration."},
+    {"optimizer.adjust_lr", choice(optimizer.muon.adjust_lr, {"match_rms_adamw", "original"}), is("match_rms_adamw"), guarded,
+     "The factor on muon's step for a matrix of that shape, as in torch.optim.Muon. With the first, adamw's learning rate carries over."},
     {"optimizer.min_trust", real(optimizer.trust.least, 0, 1e30), is("0"), guarded,
      "The least factor that lamb puts on a tensor's learning rate."},
     {"optimizer.max_trust", real(optimizer.trust.most, 1e-30, 1e30), unset("no limit"), guarded,
      "The largest such factor."},
     {"optimizer.weight_decay", real(optimizer.weight_decay, 0, 100), is("0.01"), guarded,
      "Of matrices and embeddings. adam, sgd and adagrad add it to the gradient, and the others to the step."},
+    {"optimizer.lr_factors", reals_by_pattern(targets.job.rates.lr_factors, 0, 1e6), is("none"), guarded,
+     "Factors on the learning rate of some tensors, such as embedding=10, layers.[0-3]=0.5. Patterns are as in model.freeze, and a later one prevails."},
+    {"optimizer.weight_decays", reals_by_pattern(targets.job.rates.weight_decays, 0, 100), is("none"), guarded,
+     "Likewise, their own weight decay, such as embedding=0. It applies to biases and gains too."},
     {"optimizer.clip", real(optimizer.clip, 0, 1e30), is("1"), guarded,
      "The largest global gradient norm; 0: no limit."},
     {"optimizer.freeze_step", count(optimizer.freeze_step, 1, kMostSteps), unset("onebit-adam needs it"), guarded,

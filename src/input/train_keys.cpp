@@ -45,6 +45,8 @@ std::vector<Key> train_keys(Targets& targets) {
   return {
     {"train.objective", choice(train.objective, {"next-token", "dpo"}), is("next-token"), fixed,
      "The cross-entropy of each next token, or direct preference optimization on pairs.", {}, texts(targets)},
+    {"train.z_loss", real(train.z_loss, 0, 1), is("0"), guarded,
+     "Also trains on this times the square of each token's log-sum-exp; usually 1e-4. The reported losses leave it out.", {}, texts(targets)},
     {"train.steps", count(train.steps, 1, kMostSteps), required(), free,
      "Steps in the whole run, skipped ones included. Raise it to extend a run.",
      {{"train.epochs", "train.samples"}, follows(kOtherLengths, [&] { return targets.steps; })}},
@@ -116,6 +118,8 @@ void check_train(const Job& job) {
                        fmt::format("makes a run of more than 1e18 tokens; use at most {}", most));
   }
   check_rampup(train);
+  if (train.z_loss > 0 && train.objective == ObjectiveKind::dpo)
+    throw SettingError("train.z_loss", "is for train.objective = next-token; remove it");
   if (train.loss_scale.minimum > train.loss_scale.initial) {
     throw SettingError("train.min_loss_scale", fmt::format("is above train.initial_loss_scale = {}; lower it",
                                                            train.loss_scale.initial));

@@ -17,21 +17,24 @@ bool covers(const std::string& pattern, const std::string& name) {
 
 }  // namespace
 
-void freeze(ParameterList& parameters, std::span<const std::string> patterns) {
+std::vector<ParameterId> matching(const ParameterList& parameters, const std::string& pattern,
+                                  const char* key) {
   const Index count = parameters.count();
+  std::vector<ParameterId> found;
+  for (ParameterId id = 0; id < count; ++id) {
+    if (covers(pattern, parameters[id].name)) found.push_back(id);
+  }
+  if (!found.empty()) return found;
+  throw SettingError(
+      key,
+      fmt::format("has {}, which matches no tensor; use a checkpoint's names, such as {}, {} or {}, or the "
+                  "part of one before a dot",
+                  pattern, parameters[0].name, parameters[count / 2].name, parameters[count - 1].name));
+}
+
+void freeze(ParameterList& parameters, std::span<const std::string> patterns) {
   for (const std::string& pattern : patterns) {
-    bool matches = false;
-    for (ParameterId id = 0; id < count; ++id) {
-      if (!covers(pattern, parameters[id].name)) continue;
-      parameters[id].trained = false;
-      matches = true;
-    }
-    if (matches) continue;
-    throw SettingError(
-        "model.freeze",
-        fmt::format("has {}, which matches no tensor; use a checkpoint's names, such as {}, {} or {}, or the "
-                    "part of one before a dot",
-                    pattern, parameters[0].name, parameters[count / 2].name, parameters[count - 1].name));
+    for (const ParameterId id : matching(parameters, pattern, "model.freeze")) parameters[id].trained = false;
   }
   if (parameters.trained_elements() == 0) {
     throw SettingError("model.freeze",

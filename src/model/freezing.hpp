@@ -9,8 +9,12 @@
 // Which tensors are not trained, and the work that this saves.
 namespace lockstep::model {
 
-// Freezes each tensor whose name, or the part of it before a dot, matches one of these fnmatch patterns.
-// Throws SettingError if a pattern matches nothing, or if nothing is left to train.
+// The tensors whose name, or the part of it before a dot, matches an fnmatch pattern. If there is none, it
+// throws a SettingError that blames `key`.
+std::vector<ParameterId> matching(const ParameterList& parameters, const std::string& pattern,
+                                  const char* key);
+
+// Freezes what those patterns match. Throws SettingError if nothing is left to train.
 void freeze(ParameterList& parameters, std::span<const std::string> patterns);
 
 // Settles Parameter::quantised. Throws SettingError if no matrix can be, or if ranks would cut a block.

@@ -18,6 +18,7 @@ struct Logits {
   const TensorParallel& parallel;
   Memory scratch;
   float cap = 0;  // that they have been through
+  float z_loss = 0;
 };
 
 // What a model learns: the fields that a batch needs for it, what it measures, and the gradient of the
@@ -38,6 +39,7 @@ struct Objective {
   // weight that each target's gradient has.
   std::function<void(const Pass& pass, Vector<const float> losses, Vector<float> weights)> weigh;
 
+  float z_loss = 0;  // see ops::LogitPart
   bool allows_dropout = true;
   bool logs_each_step = false;  // the metrics after the loss, which are otherwise for validation alone
   double harmless_loss = 0;     // a loss that rises no higher is no sign of trouble

@@ -24,8 +24,14 @@ struct Initial {
 };
 
 // As PyTorch's parameter groups: optim::settings_of gives each its rule and settings.
-enum class OptimizerGroup { matrices, vectors };
-constexpr int kOptimizerGroups = 2;
+enum class OptimizerGroup { matrices, vectors, orthogonalised };
+constexpr int kOptimizerGroups = 3;
+
+// Where a tensor's learning rate and weight decay are not its group's.
+struct OwnRates {
+  double lr_factor = 1;
+  std::optional<double> weight_decay;
+};
 
 // The axis of the mesh along which ranks hold different parts of a tensor. With none, they hold copies.
 enum class Axis { none, tensor };
@@ -47,6 +53,9 @@ struct Parameter {
   std::optional<Precision> quantised;
   // Each tensor rank holds all of it but forms only a term of its gradient, which its unit then adds up.
   bool has_partial_gradient = false;
+  // For a block's linear maps, which Muon takes one by one: the heights of those that are stacked in it.
+  std::vector<Index> matrices;
+  OwnRates rates;
 
   Index whole_size() const {
     Index product = 1;

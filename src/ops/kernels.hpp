@@ -15,6 +15,7 @@ namespace lockstep::ops {
 // In ops/update.hpp, so that a change to an optimizer compiles little.
 struct Update;
 struct UpdateSquares;
+struct Momentum;
 // In ops/integer_sum.hpp.
 struct RoundedSum;
 enum class Summand;
@@ -114,6 +115,13 @@ class Kernels {
   // These two have the same bits on every back end. The second changes neither weights nor moments.
   virtual void update(const Update& update) const = 0;
   virtual void measure_update(const Update& update, const UpdateSquares& squares) const = 0;
+
+  // Muon's ops, beside its products.
+  virtual void advance_momentum(const Momentum& momentum) const = 0;
+  // y = x * norm / max(the Frobenius norm of x, least). y may be x.    scratch: [rows + 1]
+  virtual void normalise(ConstTensor x, float norm, float least, Tensor y, Vector<float> scratch) const = 0;
+  // Both have one precision.
+  virtual void transpose(ConstTensor from, Tensor to) const = 0;
 
   // values[i] = mean + deviation * (standard normal number first + i of `key`)
   virtual void fill_normal(RandomKey key, Index first, float mean, float deviation,

@@ -293,6 +293,8 @@ struct LogitPart {
   Index first_id;
   Vector<const std::int32_t> targets;  // [tokens]
   float cap = 0;  // that the logits have been through, and that their gradient goes back through
+  // The gradient, but not the loss, also has the term z_loss * log(the sum of exp(logit))^2.
+  float z_loss = 0;
 };
 
 // Of all of a token's logits.    parts: [parts, tokens]
@@ -306,6 +308,11 @@ LOCKSTEP_KERNEL_FUNCTION LogitSummary join_summaries(Matrix<const LogitSummary> 
     whole.at_target += summary.at_target;
   }
   return whole;
+}
+
+// What the z-loss multiplies the softmax by, in the logits' gradient.
+LOCKSTEP_KERNEL_FUNCTION float softmax_factor(const LogitSummary& whole, float z_loss) {
+  return z_loss == 0 ? 1 : 1 + 2 * z_loss * (std::log(whole.sum) + whole.largest);
 }
 
 LOCKSTEP_KERNEL_FUNCTION float loss_of(const LogitSummary& whole) {

@@ -137,6 +137,16 @@ struct UpdateSquares {
   Vector<float> directions;
 };
 
+// Brings a running mean of the gradient up to date, and writes a blend of the two, for n elements.
+struct Momentum {
+  RunningMean mean;
+  RunningMean blend;  // as `mean` for Nesterov's momentum, and else all of the mean
+  float gradient_scale;
+  Vector<const float> gradient_sum;
+  Vector<float> values;
+  Tensor blended;  // [1, n]
+};
+
 // Kernels::update and ::measure_update for a GPU's host, whose memory its kernels cannot reach. They have the
 // same bits, and use all the host's threads.
 void update_on_host(const Update& update);

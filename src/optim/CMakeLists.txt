@@ -1,3 +1,3 @@
 lockstep_library(optim
-  SOURCES loss_scale.cpp optimizer.cpp schedule.cpp
-  PUBLIC lockstep_ops lockstep_backend)
+  SOURCES loss_scale.cpp newton_schulz.cpp optimizer.cpp schedule.cpp
+  PUBLIC lockstep_model lockstep_ops lockstep_backend)

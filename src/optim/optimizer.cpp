@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/error.hpp"
+#include "model/freezing.hpp"
 #include "ops/update.hpp"
 
 namespace lockstep::optim {
@@ -35,6 +37,7 @@ Definition define(const Settings& settings, Progress done) {
   static constexpr Names kMean = {"first_moment"};
   static constexpr Names kVelocity = {"velocity"};
   static constexpr Names kSquares = {"sum_of_squares"};
+  static constexpr Names kMomentum = {"momentum"};
   const float momentum = rounded(settings.momentum);
   switch (settings.type) {
     case Rule::adam: return {ops::Adam{adamw(settings, done)}, kMeans};
@@ -44,13 +47,14 @@ Definition define(const Settings& settings, Progress done) {
       return {ops::MomentumSgd{momentum, 0, 1}, kVelocity};
     case Rule::adagrad: return {ops::Adagrad{rounded(settings.epsilon)}, kSquares};
     case Rule::lion: return {ops::Lion{running_mean(settings.beta1), running_mean(settings.beta2)}, kMean};
+    case Rule::muon: return {ops::Sgd{}, kMomentum};
     default: return {adamw(settings, done), kMeans};
   }
 }
 
 double corrected_learning_rate(const Settings& settings, Progress done) {
   const double lr = learning_rate(settings, done);
-  if (settings.correction != Correction::lr) return lr;
+  if (settings.correction != Correction::lr || !has_correction(settings.type)) return lr;
   return lr * bias_correction(settings.beta1, done.updates + 1) /
          std::sqrt(bias_correction(settings.beta2, done.updates + 1));
 }
@@ -66,9 +70,32 @@ double trust_ratio(SquaredNorms squares, TrustBounds bounds) {
 
 double bias_correction(double beta, Index updates) { return 1 / (1 - std::pow(beta, updates)); }
 
+void assign_groups(Rule rule, const RatesByPattern& rates, model::ParameterList& parameters) {
+  for (const auto& [pattern, factor] : rates.lr_factors) {
+    for (const Index id : model::matching(parameters, pattern, "optimizer.lr_factors"))
+      parameters[id].rates.lr_factor = factor;
+  }
+  for (const auto& [pattern, decay] : rates.weight_decays) {
+    for (const Index id : model::matching(parameters, pattern, "optimizer.weight_decays"))
+      parameters[id].rates.weight_decay = decay;
+  }
+  if (rule != Rule::muon) return;
+  bool any = false;
+  for (Index id = 0; id < parameters.count(); ++id) {
+    if (!parameters[id].trained || parameters[id].matrices.empty()) continue;
+    parameters[id].optimizer_group = model::OptimizerGroup::orthogonalised;
+    any = true;
+  }
+  if (any) return;
+  throw SettingError("optimizer.type",
+                     "is for the matrices in a transformer's layers, and this run trains none; use adamw");
+}
+
 // Biases and gains do not decay.
 Settings settings_of(Settings settings, model::OptimizerGroup group) {
   if (group == model::OptimizerGroup::vectors) settings.weight_decay = 0;
+  if (group != model::OptimizerGroup::orthogonalised && settings.type == Rule::muon)
+    settings.type = Rule::adamw;
   return settings;
 }
 
@@ -92,16 +119,26 @@ Update::Update(const Settings& settings, Progress done, double sum_to_mean, doub
       clipping_(settings.clip > 0 ? std::min(1.0, settings.clip / (gradient_norm + 1e-6)) : 1.0) {
   for (int group = 0; group < model::kOptimizerGroups; ++group) {
     const Settings own = settings_of(settings, static_cast<model::OptimizerGroup>(group));
-    groups_[group] = {
-        define(own, done).rule,
-        {gradient_scale(1), rounded(corrected_learning_rate(own, done)), rounded(own.weight_decay)},
-        own.type == Rule::lamb ? std::optional(own.trust) : std::nullopt};
+    groups_[group] = {define(own, done).rule,
+                      {own.type == Rule::muon ? 1 : gradient_scale(1),
+                       rounded(corrected_learning_rate(own, done)), rounded(own.weight_decay)},
+                      own.type == Rule::lamb ? std::optional(own.trust) : std::nullopt};
   }
 }
 
+ops::UpdateRates Update::rates(const Slice& slice) const {
+  const ops::UpdateRates& usual = groups_[static_cast<int>(slice.group)].rates;
+  return {usual.gradient_scale, rounded(usual.lr * slice.rates.lr_factor),
+          rounded(slice.rates.weight_decay.value_or(usual.weight_decay))};
+}
+
 ops::Update Update::operands(const Slice& slice) const {
-  const Group& group = groups_[static_cast<int>(slice.group)];
-  return {group.rule, group.rates, slice.gradient_sum, slice.weights, slice.moments, slice.rounded};
+  return {groups_[static_cast<int>(slice.group)].rule,
+          rates(slice),
+          slice.gradient_sum,
+          slice.weights,
+          slice.moments,
+          slice.rounded};
 }
 
 void Update::measure(const ops::Kernels& kernels, const Slice& slice,
@@ -115,6 +152,13 @@ void Update::apply(const ops::Kernels& kernels, const Slice& slice) const {
   if (const auto& trust = groups_[static_cast<int>(slice.group)].trust)
     update.rates.lr = rounded(update.rates.lr * trust_ratio(slice.norms, *trust));
   slice.is_on_host ? ops::update_on_host(update) : kernels.update(update);
+}
+
+void Update::advance_momentum(const ops::Kernels& kernels, Vector<const float> gradient_sum,
+                              Vector<float> momentum, Tensor blended) const {
+  kernels.advance_momentum({running_mean(settings_.momentum),
+                            running_mean(settings_.nesterov ? settings_.momentum : 1), gradient_scale(1),
+                            gradient_sum, momentum, blended});
 }
 
 }  // namespace lockstep::optim

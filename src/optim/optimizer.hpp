@@ -13,6 +13,10 @@
 // All that the step knows of the optimizers. The rules themselves are in ops/update_rules.hpp.
 namespace lockstep::optim {
 
+// Gives Muon its matrices, and tensors the rates that patterns name. Throws SettingError if either finds
+// none.
+void assign_groups(Rule rule, const RatesByPattern& rates, model::ParameterList& parameters);
+
 // The rule and the settings of one optimizer group, in a run with these.
 Settings settings_of(Settings settings, model::OptimizerGroup group);
 
@@ -42,6 +46,7 @@ struct Slice {
   Matrix<float> moments;  // a row for each name
   Tensor rounded;         // [1, n]: the 16-bit copy of `weights` to bring up to date, if there is one
   model::OptimizerGroup group;
+  model::OwnRates rates;
   SquaredNorms norms;       // after the pass that measures them
   bool is_on_host = false;  // in the memory of a GPU's host
 
@@ -60,9 +65,12 @@ class Update {
   // norms.
   void measure(const ops::Kernels& kernels, const Slice& slice, const ops::UpdateSquares& squares) const;
   void apply(const ops::Kernels& kernels, const Slice& slice) const;
+  // Muon's first pass. What it has `blended` is orthogonalised, and comes to `apply` as the gradient's sum.
+  void advance_momentum(const ops::Kernels& kernels, Vector<const float> gradient_sum, Vector<float> momentum,
+                        Tensor blended) const;
 
   const Settings& settings() const { return settings_; }
-  ops::UpdateRates rates(model::OptimizerGroup group) const { return groups_[static_cast<int>(group)].rates; }
+  ops::UpdateRates rates(const Slice& slice) const;
   // From the mean of that many parts of the sum to the clipped gradient.
   float gradient_scale(int parts) const { return static_cast<float>(parts * sum_to_mean_ * clipping_); }
 

@@ -1,13 +1,16 @@
 #pragma once
 
 #include <optional>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "core/handover.hpp"
 #include "core/index.hpp"
 
 namespace lockstep::optim {
 
-enum class Rule { adamw, adam, sgd, adagrad, lion, lamb, one_bit_adam };
+enum class Rule { adamw, adam, sgd, adagrad, lion, lamb, one_bit_adam, muon };
 // What makes up for running means that start from zero.
 enum class Correction { moments, lr, none };
 enum class Decay { constant, linear, cosine, inverse_square_root, wsd };
@@ -19,6 +22,19 @@ enum class Warmup { megatron, deepspeed_linear, deepspeed_log };
 struct TrustBounds {
   double least{};
   std::optional<double> most;
+};
+
+// How Muon turns a matrix into its direction. The names are those of torch.optim.Muon.
+struct Orthogonalisation {
+  enum class Adjustment { match_rms_adamw, original };
+
+  Index ns_steps{};
+  Adjustment adjust_lr{};
+};
+
+// Also of [optimizer]: patterns over tensors' names, each with a number. A later one prevails.
+struct RatesByPattern {
+  std::vector<std::pair<std::string, double>> lr_factors, weight_decays;
 };
 
 // [optimizer]
@@ -45,6 +61,7 @@ struct Settings {
   double momentum{};
   bool nesterov{};
   TrustBounds trust;
+  Orthogonalisation muon;
   double weight_decay{};
   double clip{};                     // the largest global gradient norm; 0: no limit
   std::optional<Index> freeze_step;  // 1-bit Adam's, and only its: the updates before it compresses
@@ -66,7 +83,7 @@ Handover hand_over(Settings before, const Settings& now, Progress done, bool is_
 
 // What the rules need memory for.
 struct Footprint {
-  Index moments;
+  Index moments;  // beside Muon's momentum
   bool measures;  // the norms of weights and directions
 };
 

@@ -34,6 +34,7 @@ struct Rampup {
 // [train]
 struct TrainSettings {
   ObjectiveKind objective{};  // of a language model
+  double z_loss{};
   Index steps{};
   std::optional<double> epochs;  // `steps` follows this or `samples`, if either is given
   std::optional<Index> samples;
@@ -106,6 +107,7 @@ struct Job {
   TrainSettings train;
   DpoSettings dpo;
   optim::Settings optimizer;
+  optim::RatesByPattern rates;
   zero::Settings zero;
   Parallel parallel;
   RunSettings run;

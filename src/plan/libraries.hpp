@@ -20,6 +20,8 @@ inline Index library_bytes(const Job& job, const Plan& plan) {
                         comm::nccl_communicators(shards.size(zero::Level::replicas));
   if (plan.sharding.moments() == zero::Placement::replicated)
     communicators += comm::nccl_communicators(mesh.data);
+  if (!plan.muon.batches().empty())
+    communicators += comm::nccl_communicators(mesh.data) + comm::nccl_communicators(mesh.tensor);
   // A stage has two for each neighbour, and the first and the last one more.
   if (mesh.pipeline > 1) communicators += std::min(mesh.pipeline + 1, 4);
   const Index nccl = communicators * kCommunicatorBytes;

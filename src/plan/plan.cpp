@@ -15,8 +15,11 @@ namespace lockstep::plan {
 namespace {
 
 model::Objective objective_of(const Job& job) {
-  if (job.train.objective != ObjectiveKind::dpo) return *job.model.family->objective;
-  return model::objectives::dpo(static_cast<float>(job.dpo.beta));
+  if (job.train.objective == ObjectiveKind::dpo)
+    return model::objectives::dpo(static_cast<float>(job.dpo.beta));
+  model::Objective objective = *job.model.family->objective;
+  objective.z_loss = static_cast<float>(job.train.z_loss);
+  return objective;
 }
 
 model::Model model_of(const Job& job, const comm::ProcessGroup& tensor, ops::Target target,
@@ -32,6 +35,7 @@ model::Model model_of(const Job& job, const comm::ProcessGroup& tensor, ops::Tar
     parameter.stored = source == job.stored_types.end() ? job.train.precision : source->second;
   }
   model::quantise_frozen(model.parameters, job.model.frozen_weights);
+  if (!job.only_evaluates) optim::assign_groups(job.optimizer.type, job.rates, model.parameters);
   return model;
 }
 
@@ -73,6 +77,7 @@ Plan::Plan(const Job& job, const comm::Topology& all_ranks, int rank, ops::Targe
       sharding(model.parameters, job.zero, job.train.precision, optim::footprint(job.optimizer),
                {checked_replicas(job, topology, rank), batch_plan.rounds()}, target),
       reducer(zero::reducer_for(job.optimizer).plan(sharding)),
+      muon(sharding, job.optimizer.muon, mesh.tensor, target),
       training(job.only_evaluates ? Schedule{} : schedule_training(*this, job.train.recompute)),
       evaluation(schedule_evaluation(*this)) {}
 
@@ -99,8 +104,12 @@ comm::MessageMemory Plan::message_memory() const {
 }
 
 Index Plan::checkpoint_bytes() const {
-  return model.parameters.trained_elements() * (1 + sharding.moment_count()) * zero::kFloatBytes +
-         reducer->memory().checkpoint;
+  Index floats = 0;
+  for (Index id = 0; id < model.parameters.count(); ++id) {
+    const Index moments = sharding.layout().is_orthogonalised(id) ? 1 : sharding.moment_count();
+    floats += model.parameters[id].trained ? model.parameters[id].whole_size() * (1 + moments) : 0;
+  }
+  return floats * zero::kFloatBytes + reducer->memory().checkpoint;
 }
 
 Index Plan::base_bytes() const {

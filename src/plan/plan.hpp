@@ -5,6 +5,7 @@
 #include "plan/job.hpp"
 #include "plan/schedule.hpp"
 #include "plan/stage.hpp"
+#include "zero/muon_plan.hpp"
 #include "zero/reducer.hpp"
 
 namespace lockstep::plan {
@@ -75,6 +76,7 @@ struct Plan {
   Stage stage;
   zero::Sharding sharding;
   std::unique_ptr<zero::ReducerPlan> reducer;
+  zero::MuonPlan muon;
   Schedule training;
   Schedule evaluation;
 };

@@ -26,6 +26,7 @@ class Builder {
         stage_(plan.stage),
         sharding_(plan.sharding),
         reducer_(*plan.reducer),
+        muon_(plan.muon),
         trains_(trains),
         keep_saved_(keep_saved),
         units_(model_.units.size()),
@@ -248,13 +249,14 @@ class Builder {
       memory().close(message);
       memory().close(scratch);
     }
-    schedule_.update = memory().open(reducer_.memory().update);
+    schedule_.update = memory().open(std::max(reducer_.memory().update, muon_.workspace_bytes()));
   }
 
   const model::Model& model_;
   const Stage& stage_;
   const zero::Sharding& sharding_;
   const zero::ReducerPlan& reducer_;
+  const zero::MuonPlan& muon_;
   bool trains_, keep_saved_;
   std::vector<UnitState> units_;
   std::vector<GroupState> groups_;

@@ -49,6 +49,7 @@ class IntegerSum : public Reducer {
   void release_sum(GroupId group) override { state_.storage().wait(groups_[group].moving); }
   void join(GroupId group, comm::Collectives& ends, Memory message, Memory scratch) override;
   std::optional<std::span<const double>> end_step(std::span<ExactSum> totals) override;
+  const ShardedBuffer& sums() const override { return sums_; }
   void apply(const optim::Update& update, Memory workspace) override;
   void add_saved_state(store::ShardedState& tensors) const override { grids_.add_saved_state(tensors); }
 

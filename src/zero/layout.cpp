@@ -1,12 +1,17 @@
 #include "zero/layout.hpp"
 
+#include <numeric>
+
 #include "model/weights.hpp"
 
 namespace lockstep::zero {
 
 Layout::Layout(const model::ParameterList& parameters, int owners, Index alignment, WeightTypes types,
                bool pads)
-    : parameters_(parameters), owners_(owners), groups_(parameters.group_count(), {types.run}) {
+    : parameters_(parameters),
+      owners_(owners),
+      places_(parameters.count()),
+      groups_(parameters.group_count(), {types.run}) {
   for (GroupId number = 0; number < trained_groups(); ++number) {
     const Index first_frozen = group_count();
     const auto frozen_in = [&](Precision precision) -> Group& {
@@ -14,10 +19,13 @@ Layout::Layout(const model::ParameterList& parameters, int owners, Index alignme
           std::ranges::find(groups_.begin() + first_frozen, groups_.end(), precision, &Group::precision);
       return found == groups_.end() ? groups_.emplace_back(Group{precision}) : *found;
     };
-    for (ParameterId id = parameters.members(number).begin; id < parameters.members(number).end; ++id) {
+    std::vector<ParameterId> ids(parameters.members(number).size());
+    std::iota(ids.begin(), ids.end(), parameters.members(number).begin);
+    std::ranges::stable_partition(ids, [&](ParameterId id) { return !is_orthogonalised(id); });
+    for (const ParameterId id : ids) {
       Group& group = parameters[id].trained ? groups_[number] : frozen_in(types.of(parameters[id]));
       const Index size = model::elements_in_memory(parameters[id]);
-      places_.push_back({group.elements, group.elements + size});
+      places_[id] = {group.elements, group.elements + size};
       group.members.push_back(id);
       group.elements += round_up(size, alignment);
       group.blocks += ceil_div(size, ops::kBlock);
@@ -38,6 +46,13 @@ void Layout::pad(Group& group) {
   group.blocks = blocks;
   group.elements = blocks * ops::kBlock;
   group.is_padded = true;
+}
+
+Range Layout::orthogonalised(GroupId group) const {
+  const std::span<const ParameterId> ids = members(group);
+  const auto first =
+      std::ranges::partition_point(ids, [&](ParameterId id) { return !is_orthogonalised(id); });
+  return {first == ids.end() ? whole(group).end : places_[*first].begin, whole(group).end};
 }
 
 Index Layout::shard_start(GroupId group, Index shard) const {

@@ -47,6 +47,7 @@ struct WeightTypes {
 //
 // The model's groups keep their numbers and their trained tensors. Each one's frozen tensors make a further
 // group for each type, numbered after all of those, so that gradients and moments have no room for them.
+// Muon's tensors come last in their group, because they have other moments than the rest.
 class Layout {
  public:
   // A cache line or more, in every precision.
@@ -63,9 +64,13 @@ class Layout {
   Range frozen_parts(GroupId group) const { return groups_[group].frozen_parts; }
   Precision weight_precision(GroupId group) const { return groups_[group].precision; }
   std::span<const ParameterId> members(GroupId group) const { return groups_[group].members; }
+  bool is_orthogonalised(ParameterId id) const {
+    return parameters_[id].optimizer_group == model::OptimizerGroup::orthogonalised;
+  }
 
   // In elements. There are gaps between tensors, which are sent along but never read.
   Range whole(GroupId group) const { return {0, groups_[group].elements}; }
+  Range orthogonalised(GroupId group) const;
   Index shard_start(GroupId group, Index shard) const;
   Range shard(GroupId group, Index number) const {
     return {shard_start(group, number), shard_start(group, number + 1)};

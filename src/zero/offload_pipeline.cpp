@@ -38,7 +38,8 @@ void OffloadPipeline::load(StagingBuffer& staging, GroupId group, Range range, c
     if (buffer->tier(group) == tier_) {
       staging.pieces[i] = buffer->of(group);
     } else {
-      staging.pieces[i] = {unused, range, buffer->precision(), range.size()};
+      const Range held = clamp(range, buffer->range(group));
+      staging.pieces[i] = {unused, held, buffer->precision(), held.size()};
       unused += buffer->copies() * staging.pieces[i].all().size;
     }
   }
@@ -49,10 +50,11 @@ void OffloadPipeline::move(StagingBuffer& staging, const Operands& operands, Ope
   for (std::size_t i = 0; i < operands.size(); ++i) {
     const auto [buffer, access] = operands[i];
     if ((access & direction) == 0 || buffer->tier(staging.group) == tier_) continue;
-    for (Index copy = 0; copy < buffer->copies(); ++copy) {
+    const Range held = staging.pieces[i].range;
+    for (Index copy = 0; copy < buffer->copies() && !held.empty(); ++copy) {
       const Memory memory = staging.pieces[i].copy(copy).all();
       const Extent here{tier_, {0, memory.size}, memory.data};
-      const Extent there = buffer->at(staging.group, staging.range, copy);
+      const Extent there = buffer->at(staging.group, held, copy);
       staging.last_move =
           direction == Operand::read ? storage_.start(there, here) : storage_.start(here, there);
     }

@@ -22,7 +22,7 @@ struct Operand {
 class OffloadPipeline {
  public:
   using Operands = std::array<Operand, 4>;
-  using Pieces = std::array<Piece, 4>;  // one for each operand, empty if it is unused
+  using Pieces = std::array<Piece, 4>;  // what each operand has of the range; empty if it is unused
   using Work = std::function<void(GroupId, Range, const Pieces&)>;
 
   // `storage` and `sharding` must outlive it.

@@ -119,7 +119,7 @@ class OneBitReducer final : public IntegerSum {
     const Accesses accesses{.sums = has_gradient_ ? &local_sums_ : nullptr, .moments = Operand::read};
     state_.for_each_slice(Tier::device, Placement::replicated, state_.trained(), accesses,
                           [&](const Segment& segment, const optim::Slice& slice) {
-                            ops::propose_signs(one_bit_coefficients(update, slice.group, ranks_.size()),
+                            ops::propose_signs(one_bit_coefficients(update, slice, ranks_.size()),
                                                slice.gradient_sum, slice.moment(0), slice.moment(1),
                                                errors(segment.parameter).worker.slice(segment.in_tensor),
                                                signs_of(segment));
@@ -133,7 +133,7 @@ class OneBitReducer final : public IntegerSum {
     const Accesses accesses{nullptr, Operand::changed, Operand::changed, Operand::written};
     state_.for_each_slice(Tier::device, Placement::replicated, state_.trained(), accesses,
                           [&](const Segment& segment, const optim::Slice& slice) {
-                            ops::follow_signs(one_bit_coefficients(update, slice.group, ranks_.size()),
+                            ops::follow_signs(one_bit_coefficients(update, slice, ranks_.size()),
                                               signs_of(segment), slice.weights, slice.moment(0),
                                               slice.moment(1));
                             if (!slice.rounded.empty())
@@ -262,9 +262,9 @@ const ReducerKind kOneBitAdam{.plan = [](const Sharding& sharding) -> std::uniqu
                               .typical_steps = "after optimizer.freeze_step",
                               .rank_state = "1-bit Adam's error buffers"};
 
-ops::OneBitAdam one_bit_coefficients(const optim::Update& update, model::OptimizerGroup group, int ranks) {
-  const optim::Settings settings = optim::settings_of(update.settings(), group);
-  const ops::UpdateRates rates = update.rates(group);
+ops::OneBitAdam one_bit_coefficients(const optim::Update& update, const optim::Slice& slice, int ranks) {
+  const optim::Settings& settings = update.settings();
+  const ops::UpdateRates rates = update.rates(slice);
   return {.gradient_scale = update.gradient_scale(ranks),
           .lr = rates.lr,
           .beta1 = static_cast<float>(settings.beta1),

@@ -10,6 +10,6 @@ namespace lockstep::zero {
 extern const ReducerKind kOneBitAdam;
 
 // For an update after the warm-up.
-ops::OneBitAdam one_bit_coefficients(const optim::Update& update, model::OptimizerGroup group, int ranks);
+ops::OneBitAdam one_bit_coefficients(const optim::Update& update, const optim::Slice& slice, int ranks);
 
 }  // namespace lockstep::zero

@@ -44,6 +44,8 @@ class Reducer {
   // The squared norms of the step's sum, by ParameterId; or none, to have the step run again. The same
   // collective adds up all ranks' `totals`, in place.
   virtual std::optional<std::span<const double>> end_step(std::span<ExactSum> totals) = 0;
+  // From then on, this rank's shards of that sum are floats in here. Muon replaces some.
+  virtual const ShardedBuffer& sums() const = 0;
 
   // Unless the step is skipped: what can be sent only once the update is known, and then the update.
   virtual void exchange(const optim::Update& /*update*/) {}

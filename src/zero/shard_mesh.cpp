@@ -56,6 +56,13 @@ Range ShardMesh::shards(Level level, int peer) const {
   return {std::min(all.begin + peer * each, all.end), std::min(all.begin + (peer + 1) * each, all.end)};
 }
 
+int ShardMesh::owner_of(Index shard) const {
+  const auto on_rail = static_cast<int>(shard % nodes_.nodes());
+  const int replicas = size(Level::replicas);
+  const int node = on_rail % replicas * group_nodes_ + on_rail / replicas;
+  return static_cast<int>(nodes_.members(node).begin + shard / nodes_.nodes());
+}
+
 comm::Partition Shards::partition(Level level) const {
   return [this, level](int peer) {
     const Range part = elements(mesh_->shards(level, peer));

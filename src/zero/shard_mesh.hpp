@@ -43,6 +43,8 @@ class ShardMesh {
   Range shards(Placement placement) const;
   // The share of one of this rank's peers at that level.
   Range shards(Level level, int peer) const;
+  // Among the data-parallel ranks.
+  int owner_of(Index shard) const;
 
  private:
   ShardMesh(comm::Topology nodes, int rank, int group_nodes);

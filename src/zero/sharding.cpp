@@ -54,9 +54,16 @@ Sharding::Sharding(const model::ParameterList& parameters, const Settings& setti
     piece_elements_ = std::min(piece_elements_, round_up(settings_.offload.piece, ops::kBlock));
 }
 
-Index Sharding::elements(Placement placement) const {
+Range Sharding::range(Placement placement, GroupId group, Members members) const {
+  if (members == Members::all) return range(placement, group);
+  const Range last = layout_.orthogonalised(group);
+  return clamp(members == Members::orthogonalised ? last : Range{0, last.begin}, range(placement, group));
+}
+
+Index Sharding::elements(Placement placement, Members members) const {
   Index total = 0;
-  for (GroupId group = 0; group < layout_.trained_groups(); ++group) total += range(placement, group).size();
+  for (GroupId group = 0; group < layout_.trained_groups(); ++group)
+    total += range(placement, group, members).size();
   return total;
 }
 
@@ -113,7 +120,7 @@ TierBytes Sharding::bytes_in(Tier tier) const {
   const bool has_optimizer = optimizer_tier() == tier;
   return {.weights = has_weights ? weight_bytes() : 0,
           .masters = has_optimizer ? master_bytes() : 0,
-          .moments = has_optimizer ? moment_bytes() : 0,
+          .moments = has_optimizer ? moment_bytes() + momentum_bytes() : 0,
           .gradient_sums = has_weights && offloads_weights() ? sum_bytes() : 0,
           .buffers =
               settings_.offload.buffers * (staging_bytes(tier) + (tier == Tier::host ? bounce_bytes() : 0))};
@@ -144,7 +151,9 @@ Index Sharding::disk_bytes_in_update() const {
   const Index weights = disk.weights == 0 ? 0 : elements(moments_) * bytes_per_element(precision_);
   const Index read = (disk.gradient_sums == 0 ? 0 : float_bytes(moments_)) + disk.moments +
                      (masters() == Placement::none ? weights : disk.masters);
-  return (measures_updates() ? 2 : 1) * read + weights + disk.masters + disk.moments;
+  // Muon reads its sums once more, and replaces them.
+  const Index replaced = disk.gradient_sums == 0 ? 0 : momentum_bytes();
+  return (measures_updates() ? 2 : 1) * read + 2 * replaced + weights + disk.masters + disk.moments;
 }
 
 comm::MessageMemory Sharding::message_memory() const {

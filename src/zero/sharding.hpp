@@ -16,6 +16,9 @@ struct DataParallel : comm::ProcessGroup {
   Index rounds;
 };
 
+// Which of a group's trained tensors a buffer is for.
+enum class Members { all, elementwise, orthogonalised };
+
 // Numbers the blocks of trained tensors that a rank has in some placement.
 struct BlockNumbers {
   struct OfTensor {
@@ -48,7 +51,8 @@ struct TierBytes {
 //
 // Gradient sums are group_sharded in every stage. Beside 16-bit weights there are master weights in fp32,
 // which go with the moments. Frozen groups have neither. Offload puts masters and moments in another tier,
-// and at stage 3 weights and gradient sums too.
+// and at stage 3 weights and gradient sums too. Muon's tensors have a momentum in place of the moments, which
+// is always sharded.
 class Sharding {
  public:
   // The settings' shard groups must be possible.
@@ -99,9 +103,10 @@ class Sharding {
 
   const Shards& shards(GroupId group) const { return shards_[group]; }
   Range range(Placement placement, GroupId group) const { return shards_[group].range(placement); }
+  Range range(Placement placement, GroupId group, Members members) const;
   Range owned(GroupId group) const { return range(Placement::sharded, group); }
   // Of the trained groups: together, and in the largest.
-  Index elements(Placement placement) const;
+  Index elements(Placement placement, Members members = Members::all) const;
   Index largest(Placement placement, bool with_frozen = false) const;
   Index float_bytes(Placement placement) const { return elements(placement) * kFloatBytes; }
   BlockNumbers number_blocks(Placement placement) const;
@@ -122,7 +127,10 @@ class Sharding {
   // This rank's, with its share of those that the node has in common.
   Index weight_bytes() const;
   Index master_bytes() const { return float_bytes(masters()); }
-  Index moment_bytes() const { return float_bytes(moments_) * moment_count(); }
+  Index moment_bytes() const {
+    return elements(moments_, Members::elementwise) * moment_count() * kFloatBytes;
+  }
+  Index momentum_bytes() const { return elements(Placement::sharded, Members::orthogonalised) * kFloatBytes; }
   // Gradient sums count only if they are offloaded. On the device they are the reducer's.
   TierBytes bytes_in(Tier tier) const;
   // Of an OffloadPipeline: the most elements in a piece, and the room for those in one staging buffer.

@@ -7,7 +7,7 @@
 namespace lockstep::zero {
 namespace {
 
-constexpr std::string_view kAwaitedWeights = "the others to read their weights";
+constexpr std::string_view kAwaitedReaders = "the others to read their weights";
 
 store::ShardedTensor saved_part(const std::string& folder, const model::Parameter& parameter, Range owned,
                                 const Extent& values) {
@@ -43,7 +43,10 @@ State::State(const comm::Axes& axes, comm::Transport& transport, const Sharding&
                storage_.allocate("zero::masters", sharding.optimizer_tier(), sharding.master_bytes())),
       moments_(sharding, sharding.moments(),
                storage_.allocate("zero::moments", sharding.optimizer_tier(), sharding.moment_bytes()),
-               Precision::fp32, sharding.moment_count()),
+               Precision::fp32, sharding.moment_count(), Members::elementwise),
+      momentum_(sharding, Placement::sharded,
+                storage_.allocate("zero::momentum", sharding.optimizer_tier(), sharding.momentum_bytes()),
+                Precision::fp32, 1, Members::orthogonalised),
       on_device_(storage_, sharding, Tier::device),
       on_host_(storage_, sharding, Tier::host) {
   if (sharding.moments() == Placement::replicated) {
@@ -86,14 +89,14 @@ void State::load_part(const OwnedPart& part, const ReadWeights& read, Index piec
 }
 
 void State::load(const ReadWeights& read, Index piece) {
-  axes_.all().agree(kAwaitedWeights, [&] {
+  axes_.all().agree(kAwaitedReaders, [&] {
     for (const OwnedPart& part : owned_parts()) load_part(part, read, piece);
   });
   share_owned_parts();
 }
 
 void State::load_quantised(const ReadWeights& read) {
-  axes_.all().agree(kAwaitedWeights, [&] {
+  axes_.all().agree(kAwaitedReaders, [&] {
     for (const OwnedPart& part : owned_parts()) {
       if (is_quantised(part.weights.precision)) load_part(part, read, kLongPiece);
     }
@@ -109,6 +112,8 @@ std::vector<OwnedPart> State::owned_parts() const {
     layout.for_each_tensor(group, sharding_.owned(group), [&](const Segment& segment) {
       OwnedPart& part = parts[segment.parameter];
       part = {segment.parameter, segment.in_tensor, weights.at(group, segment.in_group)};
+      if (layout.is_orthogonalised(segment.parameter))
+        return part.moments.push_back(momentum_.at(group, segment.in_group));
       for (Index moment = 0; is_trained && moment < sharding_.moment_count(); ++moment)
         part.moments.push_back(moments_.at(group, segment.in_group, moment));
     });
@@ -180,8 +185,9 @@ void State::share_optimizer_state() {
       {{{&masters_, has_masters() ? Operand::changed : Operand::none}, {&moments_, Operand::changed}}},
       [&](GroupId group, Range range, const OffloadPipeline::Pieces& pieces) {
         if (has_masters()) share(group, range, pieces[0]);
-        for (Index moment = 0; moment < sharding_.moment_count(); ++moment)
-          share(group, range, pieces[1].copy(moment));
+        const Range held = clamp(range, pieces[1].range);
+        for (Index moment = 0; moment < sharding_.moment_count() && !held.empty(); ++moment)
+          share(group, held, pieces[1].copy(moment));
         apart.finish();
       });
 }
@@ -220,14 +226,19 @@ void State::for_each_slice(Tier tier, Placement placement, Range groups, const A
     layout.for_each_tensor(group, range, [&](const Segment& segment) {
       const Range part = segment.in_group;
       if (part.empty()) return;
-      visit(segment,
-            {.gradient_sum = floats(0, part),
-             .weights = floats(1, part),
-             .moments = {floats(2, part).data, sharding_.moment_count(), part.size(), pieces[2].copy_stride},
-             .rounded = pieces[3].range.empty() ? Tensor{} : pieces[3].row(part),
-             .group = layout.parameters()[segment.parameter].optimizer_group,
-             .norms = measures_ ? measures_->of(segment.parameter) : optim::SquaredNorms{},
-             .is_on_host = tier == Tier::host});
+      const model::Parameter& parameter = layout.parameters()[segment.parameter];
+      const Matrix<float> moments = layout.is_orthogonalised(segment.parameter)
+                                        ? Matrix<float>{nullptr, 0, part.size()}
+                                        : Matrix<float>{floats(2, part).data, sharding_.moment_count(),
+                                                        part.size(), pieces[2].copy_stride};
+      visit(segment, {.gradient_sum = floats(0, part),
+                      .weights = floats(1, part),
+                      .moments = moments,
+                      .rounded = pieces[3].range.empty() ? Tensor{} : pieces[3].row(part),
+                      .group = parameter.optimizer_group,
+                      .rates = parameter.rates,
+                      .norms = measures_ ? measures_->of(segment.parameter) : optim::SquaredNorms{},
+                      .is_on_host = tier == Tier::host});
     });
   };
   const OffloadPipeline::Operands operands{
@@ -236,6 +247,17 @@ void State::for_each_slice(Tier tier, Placement placement, Range groups, const A
        {&moments_, sharding_.moment_count() > 0 ? accesses.moments : Operand::none},
        {&weights_.buffer(), has_masters() ? accesses.rounded : Operand::none}}};
   (tier == Tier::host ? on_host_ : on_device_).run(placement, groups, operands, std::cref(visit_tensors));
+}
+
+void State::for_each_momentum(Range groups, Operand sums, Operand::Access momentum,
+                              const VisitMomentum& visit) {
+  const auto visit_piece = [&](GroupId group, Range range, const OffloadPipeline::Pieces& pieces) {
+    const Range part = clamp(range, momentum_.range(group));
+    if (part.empty()) return;
+    visit(group, part, pieces[0].floats(part),
+          momentum == Operand::none ? Vector<float>{} : pieces[1].floats(part));
+  };
+  on_device_.run(Placement::sharded, groups, {{sums, {&momentum_, momentum}}}, std::cref(visit_piece));
 }
 
 }  // namespace lockstep::zero

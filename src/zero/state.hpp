@@ -71,6 +71,9 @@ class State {
   // The rest is for reducers. This visits that `placement` of `groups`, in memory that `tier` can reach.
   void for_each_slice(Tier tier, Placement placement, Range groups, const Accesses& accesses,
                       const std::function<void(const Segment&, const optim::Slice&)>& visit);
+  // For Muon: visits ranges of this rank's shards that cover its tensors, on the device.
+  using VisitMomentum = std::function<void(GroupId, Range, Vector<float> sums, Vector<float> momentum)>;
+  void for_each_momentum(Range groups, Operand sums, Operand::Access momentum, const VisitMomentum& visit);
   Range trained() const { return {0, sharding_.layout().trained_groups()}; }
   const ShardGroups& shard_groups() const { return shard_groups_; }
   Storage& storage() { return storage_; }
@@ -101,6 +104,7 @@ class State {
   Weights weights_;
   ShardedBuffer masters_;
   ShardedBuffer moments_;
+  ShardedBuffer momentum_;
   OffloadPipeline on_device_, on_host_;
   std::optional<Measures> measures_;
 };

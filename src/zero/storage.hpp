@@ -65,12 +65,12 @@ class ShardedBuffer {
  public:
   // `extent` has `copies` of the trained groups, one copy after the other.
   ShardedBuffer(const Sharding& sharding, Placement placement, Extent extent,
-                Precision precision = Precision::fp32, Index copies = 1)
-      : precision_(precision), copies_(copies), copy_stride_(sharding.elements(placement)) {
+                Precision precision = Precision::fp32, Index copies = 1, Members members = Members::all)
+      : precision_(precision), copies_(copies), copy_stride_(sharding.elements(placement, members)) {
     Index first = 0;
     extent.precision = precision;
     for (GroupId group = 0; group < sharding.layout().trained_groups(); ++group) {
-      const Range range = sharding.range(placement, group);
+      const Range range = sharding.range(placement, group, members);
       groups_.push_back({range, extent.slice(first, range.size())});
       first += range.size();
     }

@@ -87,6 +87,17 @@ TEST_P(Gpu, GivesTheSameBitsOnAnyLayout) {
   for (const char* other : {"teams", "two", "three"}) EXPECT_EQ(run.difference("one", other), "") << other;
 }
 
+TEST_P(Gpu, RunsMuonAsTheCpuDoesOnAnyLayout) {
+  const Words muon = kGpt + Words{"--optimizer.type=muon", "--optimizer.lr=0.03", "--model.layers=1"};
+  train("cpu", muon);
+  train("one", muon + flag());
+  train("three", muon + flag() + Words{"--zero.stage=3", "--zero.offload=cpu"},
+        {.ranks = 3, .environment = {"LOCKSTEP_GPU_MESSAGES=staged"}});
+  train("tensor", muon + flag() + Words{"--parallel.tensor=2"}, {.ranks = 2});
+  EXPECT_EQ(run.difference("one", "three"), "");
+  for (const char* dir : {"one", "tensor"}) expect_close(dir, "cpu", 5e-5);
+}
+
 TEST_P(Gpu, TakesACheckpointFromTheCpuAndGivesItBack) {
   train("cpu", kLlama);
   train("moved", kLlama + Words{"--run.stop_after=1"});

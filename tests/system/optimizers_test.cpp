@@ -37,6 +37,14 @@ INSTANTIATE_TEST_SUITE_P(
         OptimizerCase{"adagrad", {"--optimizer.type=adagrad", "--train.precision=fp16"}, {"sum_of_squares"}},
         OptimizerCase{"lion", {"--optimizer.type=lion"}, {"first_moment"}},
         OptimizerCase{"lamb", {"--optimizer.type=lamb"}, {"first_moment", "second_moment"}},
+        OptimizerCase{
+            "muon",
+            {"--optimizer.type=muon", "--train.precision=fp16", "--optimizer.lr_factors=layers.1=2"},
+            {"first_moment", "momentum", "second_moment"}},
+        OptimizerCase{"muon_bf16",
+                      {"--optimizer.type=muon", "--train.precision=bf16", "--train.global_batch=4",
+                       "--model.family=llama", "--model.freeze=layers.0.mlp"},
+                      {"first_moment", "momentum", "second_moment"}},
         // In one round, the gradient's sums are only a loan.
         OptimizerCase{"lamb_bf16",
                       {"--optimizer.type=lamb", "--train.precision=bf16", "--train.global_batch=4"},
@@ -65,6 +73,37 @@ TEST(Lamb, TakesTheNormsOfWholeTensorsOnAMesh) {
       run.train("mesh", lamb + Words{"--parallel.tensor=2", "--parallel.pipeline=2"}, {.ranks = 4});
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_LT(run.distance("one", "mesh"), 1e-5);
+}
+
+// A part of a matrix has another direction than the whole. The tensor ranks' shares are uneven.
+TEST(Muon, TakesWholeMatricesOnAMesh) {
+  const TinyRun run;
+  for (const Words& more : {Words{"--train.z_loss=0.01"}, Words{"--lora.rank=3"}}) {
+    const Words muon = Words{"--optimizer.type=muon", "--optimizer.lr=0.03", "--optimizer.epsilon=1e-5",
+                             "--train.steps=3",       "--model.sequence=16", "--model.tied=false"} +
+                       more;
+    const auto train = [&](const std::string& dir, const Words& layout, int ranks) {
+      const Outcome outcome = run.train(dir + more[0], muon + layout, {.ranks = ranks});
+      EXPECT_EQ(outcome.status, 0) << outcome.err;
+      return dir + more[0];
+    };
+    const std::string mesh = train("mesh", {"--parallel.tensor=2", "--parallel.pipeline=2"}, 4);
+    EXPECT_LT(run.distance(train("one", {}, 0), mesh), 1e-5);
+    EXPECT_EQ(run.difference(mesh, train("replicas", {"--parallel.tensor=2", "--zero.stage=3"}, 6)), "");
+  }
+}
+
+TEST(ZLoss, ChangesTheGradientAndNoReportedLoss) {
+  const TinyRun run;
+  const Words first_step = {"--train.steps=1", "--model.sequence=16"};  // whose learning rate is 0
+  ASSERT_EQ(run.train("plain", first_step).status, 0);
+  ASSERT_EQ(run.train("z", first_step + Words{"--train.z_loss=1"}).status, 0);
+  const auto ratio = [&](const char* name) {
+    return std::stod(run.column("z", name).back()) / std::stod(run.column("plain", name).back());
+  };
+  EXPECT_NEAR(ratio("loss"), 1, 1e-6);
+  EXPECT_NEAR(ratio("valid_loss"), 1, 1e-6);
+  EXPECT_GT(ratio("grad_norm"), 1.05);
 }
 
 TEST(Optimizers, ARunChangesOnlyToOneWithTheSameMoments) {

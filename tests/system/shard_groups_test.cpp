@@ -74,6 +74,11 @@ TEST_F(ShardGroups, ChangeNoBitInOneRoundOrWithAdapters) {
                    {"--train.global_batch=6", "--lora.rank=2"});
 }
 
+TEST_F(ShardGroups, ChangeNoBitOfMuon) {
+  expect_same_bits({{1, 1, 0, 0}, {8, 4, 3, 4}, {5, 2, 0, 0}, {4, 2, 3, 2, nvme()}, {2, 1, 0, 0, nvme()}},
+                   {"--optimizer.type=muon", "--train.precision=bf16"});
+}
+
 TEST_F(ShardGroups, ChangeNoBitWithOffload) {
   expect_same_bits(
       {{1, 1, 0, 0}, {4, 2, 3, 2, nvme()}, {4, 4, 3, 2, nvme()}, {3, 2, 3, 0, nvme()}, {3, 2, 0, 0, nvme()}},

@@ -18,7 +18,7 @@ using ::testing::Not;
 using ::testing::StartsWith;
 
 TEST(Parameters, EachKeyReachesItsMember) {
-  const auto [model, model_from, data, train, dpo, optimizer, zero, parallel, run, stored_types,
+  const auto [model, model_from, data, train, dpo, optimizer, rates, zero, parallel, run, stored_types,
               only_evaluates] = load(kComplete).job();
   EXPECT_FALSE(only_evaluates);
   EXPECT_EQ(dpo.beta, 0.1);
@@ -99,7 +99,12 @@ TEST(Parameters, ABadLineIsNamedWithItsCause) {
       {"min_lr = 1", "is above optimizer.lr = 0.001"},
       {"momentum = 0.5", "is for optimizer.type = sgd"},
       {"max_trust = 10", "is for optimizer.type = lamb"},
-      {"bias_correction = none\ntype = lion", "is for optimizer.type = adamw, adam or lamb"},
+      {"bias_correction = none\ntype = lion", "is for optimizer.type = adamw, adam, lamb or muon"},
+      {"ns_steps = 3", "is for optimizer.type = muon"},
+      {"adjust_lr = original", "is for optimizer.type = muon"},
+      {"lr_factors = embedding", "has embedding; give a pattern and a number"},
+      {"weight_decays = a=0, b=-1", "is out of range"},
+      {"train.z_loss = 1e-4\ntrain.objective = dpo", "is for train.objective = next-token"},
       {"min_trust = 2\nmax_trust = 1\ntype = lamb", "is above optimizer.max_trust = 1"},
       {"train.global_batch = 10\ntrain.micro_batch = 4", "use 12, or a micro_batch of 1, 2"},
       {"run.allow_changes = lr", "did you mean optimizer.lr?"},

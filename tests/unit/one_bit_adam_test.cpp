@@ -95,7 +95,7 @@ class OneBitAdam : public EachBackEnd {
                              model::OptimizerGroup::matrices};
     if (number <= kFreeze) return update.apply(kernels(), slice);
 
-    const ops::OneBitAdam rule = zero::one_bit_coefficients(update, slice.group, kRanks);
+    const ops::OneBitAdam rule = zero::one_bit_coefficients(update, slice, kRanks);
     const Matrix<SignPacket> signs{vector_of<SignPacket>(signs_.memory()).data, kRanks + 1, kPackets,
                                    kPackets};
     const OnDevice rows(sums);

@@ -82,8 +82,8 @@ void expect_agreement(const ops::Kernels& kernels, const std::string& file, bool
   }
 }
 
-void expect_same_updates(const ops::Kernels& kernels, const Hdf5File& reference,
-                         const std::string& optimizer) {
+void expect_same_updates(const ops::Kernels& kernels, const Hdf5File& reference, const std::string& optimizer,
+                         double loss_error, double error) {
   const Job job = input::Parameters(reference.text(optimizer), "reference", {}).job();
   const engine::ReadSample read = samples_of(reference, job.model.sequence, /*masked=*/false);
   const std::string results = "optimizers/" + optimizer;
@@ -100,7 +100,7 @@ void expect_same_updates(const ops::Kernels& kernels, const Hdf5File& reference,
   for (Index step = 0; step < job.train.steps; ++step) {
     const Range samples{step * job.train.global_batch, (step + 1) * job.train.global_batch};
     const engine::Gradient gradient = engine.compute_gradient(read, samples);
-    EXPECT_NEAR(gradient.loss / reference.floats(results + "/loss")[step], 1, 5e-7) << step;
+    EXPECT_NEAR(gradient.loss / reference.floats(results + "/loss")[step], 1, loss_error) << step;
     engine.update(gradient, {step, samples.begin});
   }
   // How far the weights have moved is judged, since SGD changes them little.
@@ -116,7 +116,7 @@ void expect_same_updates(const ops::Kernels& kernels, const Hdf5File& reference,
       expected.push_back(theirs[i] - initial[i]);
     }
   }
-  EXPECT_LT(relative_error(actual, expected), 5e-5);
+  EXPECT_LT(relative_error(actual, expected), error);
 }
 
 using PyTorch = EachBackEnd;
@@ -138,10 +138,12 @@ TEST_P(PyTorch, AgreesOnAConvnet) {
 
 TEST_P(PyTorch, AgreesOnEachOptimizer) {
   const Hdf5File reference(LOCKSTEP_SOURCE_DIR "/tests/data/optimizer-reference.h5");
-  ASSERT_EQ(reference.names_in("optimizers").size(), 9);
+  ASSERT_EQ(reference.names_in("optimizers").size(), 12);
   for (const std::string& optimizer : reference.names_in("optimizers")) {
     SCOPED_TRACE(optimizer);
-    expect_same_updates(kernels(), reference, optimizer);
+    // That one is PyTorch's Muon as it is. The other two are its code with an iteration in doubles.
+    const bool rounds = optimizer == "muon-bf16";
+    expect_same_updates(kernels(), reference, optimizer, rounds ? 2e-5 : 5e-7, rounds ? 2e-2 : 5e-5);
   }
 }
 

@@ -128,17 +128,35 @@ TEST_P(Kernel, EmbeddingInAPartOfTheTable) {
 
 // Each part has its summaries in a row of its own, as if they had been exchanged.
 void cross_entropy_in_parts(const ops::Kernels& kernels, Tensor logits, const std::vector<Range>& parts,
-                            ops::TokenIds targets, float scale, Vector<float> losses) {
+                            ops::TokenIds targets, float scale, Vector<float> losses, float z_loss = 0) {
   const ops::Allocation memory("test", std::ssize(parts) * logits.rows * Index{sizeof(ops::LogitSummary)});
   const Matrix<ops::LogitSummary> summaries{vector_of<ops::LogitSummary>(memory.memory()).data,
                                             std::ssize(parts), logits.rows, logits.rows};
   const auto part = [&](Index number) {
-    return ops::LogitPart{logits.slice_cols(parts[number]), parts[number].begin, targets};
+    return ops::LogitPart{logits.slice_cols(parts[number]), parts[number].begin, targets, /*cap=*/0, z_loss};
   };
   for (Index number = 0; number < summaries.rows; ++number)
     kernels.summarise_logits(part(number), {summaries.row(number), logits.rows});
   for (Index number = 0; number < summaries.rows; ++number)
     kernels.finish_cross_entropy(part(number), summaries, scale, losses);
+}
+
+TEST_P(Kernel, ZLossChangesOnlyTheGradient) {
+  const std::vector<std::int32_t> targets = {3, 70};
+  const Doubles logits = random(2, 77, 3);
+  Doubles losses{1, 2}, gradient = logits;
+  for (Index t = 0; t < 2; ++t) {
+    double sum = 0;
+    for (Index v = 0; v < logits.cols; ++v) sum += std::exp(logits(t, v));
+    losses(0, t) = std::log(sum) - logits(t, targets[t]);
+    for (Index v = 0; v < logits.cols; ++v)
+      gradient(t, v) =
+          0.25 * (std::exp(logits(t, v)) / sum * (1 + 2 * 0.125 * std::log(sum)) - (v == targets[t]));
+  }
+  const OnDevice split(logits, precision), out(1, 2);
+  cross_entropy_in_parts(kernels(), split, {{0, 40}, {40, 77}}, Ids(targets), 0.25, out.row(), 0.125);
+  EXPECT_LT(relative_error(out, losses), 1e-6);
+  EXPECT_LT(relative_error(split, gradient), kRounding);
 }
 
 TEST_P(Kernel, CrossEntropyEvenOfHugeLogits) {

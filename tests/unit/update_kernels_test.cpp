@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "kernel_suite.hpp"
 #include "ops/update.hpp"
 
@@ -99,6 +101,38 @@ TEST_P(Kernel, MeasuringAnUpdateAddsInOneOrderAndChangesNothing) {
     EXPECT_EQ(relative_error(actual.weights, expected.weights), 0);
     EXPECT_EQ(relative_error(actual.moments, expected.moments), 0);
   }
+}
+
+TEST_P(Kernel, MomentumAdvancesAndBlends) {
+  const Doubles sums = random_matrix(generator, 1, 20'003), before = random_matrix(generator, 1, sums.cols);
+  const auto after = [&](Index /*row*/, Index i) { return 0.75 * before(0, i) + 0.25 * 0.5 * sums(0, i); };
+  const auto blend = [&](Index /*row*/, Index i) { return 0.875 * after(0, i) + 0.125 * 0.5 * sums(0, i); };
+  const OnDevice values(before), blended(1, sums.cols, precision);
+  kernels().advance_momentum(
+      {{0.75, 0.25}, {0.875, 0.125}, 0.5, OnDevice(sums).row(), values.row(), blended});
+  EXPECT_LT(relative_error(values, tabulate(1, sums.cols, after)), kRounding);
+  EXPECT_LT(relative_error(blended, tabulate(1, sums.cols, blend)), kRounding);
+}
+
+TEST_P(Kernel, NormalisesAMatrixUnlessItIsTooSmall) {
+  for (const auto& [rows, cols] : {std::pair<Index, Index>{1100, 5}, {7, 1100}}) {
+    const Doubles x = random(rows, cols);
+    const double norm =
+        std::sqrt(std::inner_product(x.values.begin(), x.values.end(), x.values.begin(), 0.0));
+    for (const float least : {1e-7F, 1000.0F}) {
+      const OnDevice y(x, precision), scratch(1, rows + 1);
+      kernels().normalise(y, 300, least, y, scratch.row());
+      const auto expected = [&](Index i, Index j) { return 300 * x(i, j) / std::max<double>(norm, least); };
+      EXPECT_LT(relative_error(y, tabulate(rows, cols, expected)), kRounding);
+    }
+  }
+}
+
+TEST_P(Kernel, Transposes) {
+  const Doubles from = random(70, 37);
+  const OnDevice to(37, 70, precision);
+  kernels().transpose(OnDevice(from, precision), to);
+  EXPECT_EQ(to.read().values, transpose(from).values);
 }
 
 }  // namespace

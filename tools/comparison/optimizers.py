@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
@@ -57,6 +58,43 @@ class Lamb(torch.optim.Optimizer):
                 weight -= lr * trust * direction
 
 
+class Muon(torch.optim.Optimizer):
+    """torch.optim.Muon for the layers' matrices, with queries, keys and values apart, and AdamW for the rest.
+
+    Its iteration has the type `iterates_in`. Each group is one tensor, and has its name.
+    """
+
+    def __init__(self, groups: Groups, iterates_in: torch.dtype, **options: Any) -> None:
+        super().__init__(groups, {"lr": 0.0})
+        self.iterates_in, self.options = iterates_in, options
+        self.inner = [self.optimizer_of(group) for group in groups]
+
+    def optimizer_of(self, group: dict[str, Any]) -> torch.optim.Optimizer:
+        weight, decay = group["params"][0].detach(), group["weight_decay"]
+        if weight.ndim == 1 or not group["name"].startswith("layers."):
+            return torch.optim.AdamW([weight], betas=BETAS, eps=EPSILON, weight_decay=decay)
+        parts = weight.chunk(3 if "qkv" in group["name"] else 1)
+        return torch.optim.Muon(parts, weight_decay=decay, **self.options)
+
+    def step(self, closure: Any = None) -> Any:
+        for group, inner in zip(self.param_groups, self.inner, strict=True):
+            inner.param_groups[0]["lr"] = group["lr"]
+            parts = inner.param_groups[0]["params"]
+            for part, gradient in zip(parts, group["params"][0].grad.chunk(len(parts)), strict=True):
+                part.grad = gradient
+            with patch.object(torch, "bfloat16", self.iterates_in):
+                inner.step()
+
+
+def muon_with_own_rates(groups: Groups) -> Muon:
+    for group in groups:
+        name = group["name"]
+        group["lr_factor"] = 0.5 if ".mlp.up." in name else 3 if name.startswith("layers.") else 1
+        if name.startswith("embedding.") or name.endswith("norm.weight"):
+            group["weight_decay"] = 0 if name.startswith("embedding.") else 0.3
+    return Muon(groups, torch.float64, adjust_lr_fn="original", momentum=0.7, nesterov=False, ns_steps=4)
+
+
 @dataclass(frozen=True)
 class Case:
     keys: Settings  # of [optimizer]
@@ -82,5 +120,24 @@ CASES = {
     "lamb-deepspeed": Case(
         {"type": "lamb", "bias_correction": "lr", "min_trust": 0.3, "max_trust": 0.8, **MEANS},
         partial(Lamb, corrects="lr", least=0.3, most=0.8),
+    ),
+    "muon": Case(
+        {"type": "muon", **MEANS}, partial(Muon, iterates_in=torch.float64, adjust_lr_fn="match_rms_adamw")
+    ),
+    "muon-bf16": Case(
+        {"type": "muon", **MEANS}, partial(Muon, iterates_in=torch.bfloat16, adjust_lr_fn="match_rms_adamw")
+    ),
+    "muon-own-rates": Case(
+        {
+            "type": "muon",
+            "adjust_lr": "original",
+            "momentum": 0.7,
+            "nesterov": "false",
+            "ns_steps": 4,
+            "lr_factors": "layers=3, *.mlp.up=0.5",
+            "weight_decays": "embedding=0, *norm.weight=0.3",
+            **MEANS,
+        },
+        muon_with_own_rates,
     ),
 }

@@ -140,7 +140,9 @@ def train(
     def snapshot(group: str, of: Callable[[torch.Tensor], torch.Tensor]) -> dict[str, torch.Tensor]:
         return {f"{group}/{name}": torch.cat([of(w) for w in weights]) for name, weights in parts.items()}
 
-    optimizer = make_optimizer(decay_groups(model, WEIGHT_DECAY))
+    names = {weight: name for name, weight in model.named_parameters()}
+    groups = decay_groups(model, WEIGHT_DECAY)
+    optimizer = make_optimizer([g | {"params": [w], "name": names[w]} for g in groups for w in g["params"]])
     results = snapshot("initial", torch.Tensor.detach)
     history = []
     for step in range(STEPS):
@@ -151,7 +153,7 @@ def train(
             results |= snapshot("gradient", lambda weight: weight.grad)
         norm = torch.nn.utils.clip_grad_norm_(model.parameters(), clip)
         for group in optimizer.param_groups:
-            group["lr"] = learning_rate(step)
+            group["lr"] = learning_rate(step) * group.get("lr_factor", 1)
         optimizer.step()
         history.append((loss.item(), norm.item(), learning_rate(step)))
     results |= snapshot("final", torch.Tensor.detach)

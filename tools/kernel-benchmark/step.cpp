@@ -152,6 +152,17 @@ class TimedKernels final : public ops::Kernels {
     time("norms of the update", {.bytes = (2.0 + update.moments.rows) * update.weights.size * sizeof(float)},
          [&] { inner_.measure_update(update, squares); });
   }
+  void advance_momentum(const ops::Momentum& momentum) const override {
+    time("update", {.bytes = 3.0 * momentum.values.size * sizeof(float) + bytes_of(momentum.blended)},
+         [&] { inner_.advance_momentum(momentum); });
+  }
+  void normalise(ConstTensor x, float norm, float least, Tensor y, Vector<float> scratch) const override {
+    time("norms of the update", {.bytes = 3 * bytes_of(x)},
+         [&] { inner_.normalise(x, norm, least, y, scratch); });
+  }
+  void transpose(ConstTensor from, Tensor to) const override {
+    time("transposition", {.bytes = 2 * bytes_of(from)}, [&] { inner_.transpose(from, to); });
+  }
   void fill_normal(RandomKey key, Index first, float mean, float deviation,
                    Vector<float> values) const override {
     inner_.fill_normal(key, first, mean, deviation, values);

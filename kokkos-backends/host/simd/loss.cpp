@@ -62,8 +62,8 @@ ops::LogitSummary summarise_row(const Real* row, Index count, Index target, cons
 
 template <class Real>
 void write_gradient(Real* row, Index count, Index target, const ops::LogitSummary& whole, float scale,
-                    float cap) {
-  const float factor = scale / whole.sum;
+                    float cap, float z_loss) {
+  const float factor = scale * ops::softmax_factor(whole, z_loss) / whole.sum;
   const Floats inverse_cap = splat(cap > 0 ? 1 / cap : 0);
   for_each_vector(count, [&](auto at) HWY_ATTR {
     const Floats logits = at.load(row);
@@ -111,7 +111,8 @@ void Kernels::finish_cross_entropy(const ops::LogitPart& part, Matrix<const ops:
     with_storage_type(part.logits.precision, [&]<class Real>(Real /*zero*/) {
       Real* const row = part.logits.as<Real>().row(t);
       if (counts)
-        return write_gradient(row, part.logits.cols, part.targets[t] - part.first_id, whole, scale, part.cap);
+        return write_gradient(row, part.logits.cols, part.targets[t] - part.first_id, whole, scale, part.cap,
+                              part.z_loss);
       std::fill_n(row, part.logits.cols, Real(0));
     });
   });

@@ -16,13 +16,15 @@ struct Exchange {
     all_gather,      // in place
     reduce_scatter,  // in place, as ExactReduceScatter
     all_to_all,      // each owner's inbox gets the other ranks' terms of its part, in their order
+    send_receive,
   };
 
   Kind kind;
   Tensor values;
   Partition parts;
   Memory inbox;
-  ops::Summand type;  // of a reduce-scatter
+  ops::Summand type;     // of a reduce-scatter
+  SendReceive messages;  // all that a send_receive has
 
   // Of those ranks' parts.
   Memory bytes(Range ranks) const { return bytes_of(values.slice_cols(parts_of(parts, ranks))); }

@@ -1,6 +1,7 @@
 // MPI knows no streams, so here the host watches events, and an exchange moves only while it is asked to.
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "comm/gpu/link.hpp"
 #include "comm/protocol/task.hpp"
@@ -50,6 +51,20 @@ class MpiLink final : public Link {
     Index from;
   };
 
+  // The next send and the next receive, or only the one whose peer is nearer.
+  Swap take_nearest(SendReceive& rest) const {
+    const int size = ranks_.size();
+    const int ahead = rest.sends.empty() ? size : (rest.sends.front().peer - ranks_.rank() + size) % size;
+    const int behind =
+        rest.receives.empty() ? size : (ranks_.rank() - rest.receives.front().peer + size) % size;
+    const auto take = [](std::span<const SendReceive::Part>& parts) {
+      return std::exchange(parts, parts.subspan(1)).front();
+    };
+    const SendReceive::Part out = ahead <= behind ? take(rest.sends) : SendReceive::Part{};
+    const SendReceive::Part in = behind <= ahead ? take(rest.receives) : SendReceive::Part{};
+    return {bytes_of(out.values), out.peer, bytes_of(in.values), in.peer};
+  }
+
   Task carry(const Exchange& exchange, const ops::Event& kernels_done) {
     while (!kernels_done.done()) co_await kYield;
     const int rank = ranks_.rank();
@@ -59,6 +74,13 @@ class MpiLink final : public Link {
         const int to = (rank + distance) % size;
         const int from = (rank - distance + size) % size;
         Task task = carry(exchange, {exchange.part(to), to, exchange.received(rank, from), from});
+        while (!task.advance()) co_await kYield;
+      }
+      co_return;
+    }
+    if (exchange.kind == Exchange::Kind::send_receive) {
+      for (SendReceive rest = exchange.messages; !rest.sends.empty() || !rest.receives.empty();) {
+        Task task = carry(exchange, take_nearest(rest));
         while (!task.advance()) co_await kYield;
       }
       co_return;

@@ -51,6 +51,7 @@ class NcclLink final : public Link {
     if (exchange.kind == Exchange::Kind::all_gather) all_gather(exchange, stream);
     if (exchange.kind == Exchange::Kind::reduce_scatter) reduce_scatter(exchange, stream);
     if (exchange.kind == Exchange::Kind::all_to_all) all_to_all(exchange, stream);
+    if (exchange.kind == Exchange::Kind::send_receive) send_receive(exchange.messages, stream);
     arrived_[number % kMostInFlight].record(stream_);
   }
 
@@ -105,6 +106,15 @@ class NcclLink final : public Link {
       if (const Memory in = exchange.received(rank_, peer); !in.empty())
         check(ncclRecv(in.data, in.size, ncclInt8, peer, handle_, stream), "receive");
     }
+    check(ncclGroupEnd(), "launch an exchange");
+  }
+
+  void send_receive(const SendReceive& messages, cudaStream_t stream) {
+    check(ncclGroupStart(), "begin an exchange");
+    for (const auto& [peer, values] : messages.sends)
+      check(ncclSend(values.data, bytes_of(values).size, ncclInt8, peer, handle_, stream), "send");
+    for (const auto& [peer, values] : messages.receives)
+      check(ncclRecv(values.data, bytes_of(values).size, ncclInt8, peer, handle_, stream), "receive");
     check(ncclGroupEnd(), "launch an exchange");
   }
 

@@ -48,7 +48,7 @@ StreamCollectives::StreamCollectives(const Communicator& ranks, const Arithmetic
       terms_(ranks.size()) {}
 
 Request StreamCollectives::launch(const Slot& slot) {
-  if (slot.exchange.values.cols == 0) return {};
+  if (slot.exchange.kind != Exchange::Kind::send_receive && slot.exchange.values.cols == 0) return {};
   if (in_flight_.size() == Link::kMostInFlight) wait({in_flight_.begin}, "earlier messages");
   const Index number = in_flight_.end++;
   const Slot& kept = slots_[number % Link::kMostInFlight] = slot;
@@ -97,6 +97,10 @@ Request StreamCollectives::start(const Broadcast& operands) {
     return Range{owner > root ? cols : 0, owner < root ? 0 : cols};
   };
   return start(AllGather{operands.values.slice_cols(parts(rank_)), operands.values, parts});
+}
+
+Request StreamCollectives::start(const SendReceive& operands) {
+  return launch({{.kind = Exchange::Kind::send_receive, .messages = operands}});
 }
 
 void StreamCollectives::progress() {

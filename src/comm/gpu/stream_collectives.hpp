@@ -29,6 +29,7 @@ class StreamCollectives final : public Collectives {
   Request start(const AllGather& operands) override;
   Request start(const Allreduce& operands) override;
   Request start(const Broadcast& operands) override;
+  Request start(const SendReceive& operands) override;
 
   void progress() override;
   void wait(Request request, std::string_view awaited) override;

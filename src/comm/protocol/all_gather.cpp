@@ -86,4 +86,11 @@ Task run(RankState& me, Index number, Broadcast operands) {
   while (!me.flags.all_have_reached(number, Phase::parts_read) || !channel.all_sent()) co_await kYield;
 }
 
+Task run(RankState& me, Index number, SendReceive operands) {
+  const Channel channel(me, number, Message::parts);
+  for (const auto& [peer, values] : operands.receives) channel.receive(values, peer);
+  for (const auto& [peer, values] : operands.sends) channel.send(values, peer);
+  while (!channel.all_received() || !channel.all_sent()) co_await kYield;
+}
+
 }  // namespace lockstep::comm

@@ -24,6 +24,7 @@ Request Engine::start(const ReduceScatter& operands) { return launch(operands); 
 Request Engine::start(const AllGather& operands) { return launch(operands); }
 Request Engine::start(const Allreduce& operands) { return launch(operands); }
 Request Engine::start(const Broadcast& operands) { return launch(operands); }
+Request Engine::start(const SendReceive& operands) { return launch(operands); }
 
 void Engine::move_bytes() {
   if (!in_flight_.empty() && me_.topology.nodes() > 1) me_.network->progress();

@@ -25,6 +25,7 @@ class Engine final : public Collectives {
   Request start(const AllGather& operands) override;
   Request start(const Allreduce& operands) override;
   Request start(const Broadcast& operands) override;
+  Request start(const SendReceive& operands) override;
 
   void progress() override;
   void move_bytes() override;

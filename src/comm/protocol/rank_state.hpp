@@ -74,5 +74,6 @@ Task run(RankState& me, Index number, ReduceScatter operands);
 Task run(RankState& me, Index number, AllGather operands);
 Task run(RankState& me, Index number, Allreduce operands);
 Task run(RankState& me, Index number, Broadcast operands);
+Task run(RankState& me, Index number, SendReceive operands);
 
 }  // namespace lockstep::comm

@@ -104,8 +104,10 @@ Adapter::Adapter(const Builder& builder, const std::string& name, ParameterId ma
   model.parameters[a_].has_partial_gradient = !shard.outputs.empty();
   model.parameters[b_].has_partial_gradient = is_row_parallel;
   for (const AdaptedRows& module : modules) {
-    if (is_target(lora, module))
-      model.adapters.push_back({matrix, a_, b_, module.rows, module.a_row, module.b_row, module.names});
+    if (!is_target(lora, module)) continue;
+    model.adapters.push_back({matrix, a_, b_, module.rows, module.a_row, module.b_row, module.names});
+    if (!shares_a_) model.parameters[a_].matrices.push_back(lora.rank);
+    model.parameters[b_].matrices.push_back(module.rows.size());
   }
   model.adapter_scratch =
       std::max(model.adapter_scratch, measure(batch_, [&](Arena& counter) { buffers(counter); }));

@@ -58,6 +58,8 @@ Attention::Attention(const Builder& builder, const std::string& name)
            builder.settings.has_attention_out_bias()),
       probability_dropout_(builder, name + ".probabilities", builder.settings.attention_dropout,
                            builder.settings.heads * batch_.sequence) {
+  qkv_.stack(builder,
+             {builder.settings.query_width(), builder.settings.kv_width(), builder.settings.kv_width()});
   if (builder.settings.qk_norm != QkNorm::none)
     norms_ = {{builder, name + ".q_norm", 1}, {builder, name + ".k_norm", heads_.group}};
   builder.limit_tensor_ranks("model.heads", builder.settings.heads);

@@ -39,11 +39,16 @@ Linear::Linear(const Builder& builder, const std::string& name, Index in, Index 
            weights_in(shard, in, out),
            shard.outputs.empty() && shard.inputs.empty() ? Axis::none : Axis::tensor})) {
   builder.model.parameters[weight_].coarsest = Precision::q4_0;
+  stack(builder, {out});
   if (biased) {
     bias_ = builder.model.parameters.add(
         {name + ".bias", {out}, {}, biases_in(shard), shard.outputs.empty() ? Axis::none : Axis::tensor});
   }
   adapter_ = Adapter::if_targeted(builder, name, weight_, shard);
+}
+
+void Linear::stack(const Builder& builder, std::vector<Index> heights) const {
+  if (builder.is_in_block) builder.model.parameters[weight_].matrices = std::move(heights);
 }
 
 void Linear::multiply(const Pass& pass, ConstTensor x, Tensor y, ConstTensor bias,

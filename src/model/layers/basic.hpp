@@ -19,6 +19,8 @@ class Linear {
  public:
   Linear(const Builder& builder, const std::string& name, Index in, Index out, float deviation, bool biased,
          const LinearShard& shard = {});
+  // Says that it is several maps with that many outputs each, fused for speed.
+  void stack(const Builder& builder, std::vector<Index> heights) const;
 
   // Given `rows`, these touch only those of their operands and their epilogue's.
   using Rows = std::optional<Range>;

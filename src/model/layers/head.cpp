@@ -108,8 +108,8 @@ ConstTensor Head::score(const Pass& pass, const Scratch& scratch, Range rows) co
   const Tensor logits = scratch.logits.slice_rows({0, rows.size()});
   project(pass, scratch.x.slice_rows(rows), logits);
   const Vector<float> losses = weighs(pass) ? scratch.losses : pass.batch.metric(0);
-  objective_.apply(
-      pass, {logits, rows, losses.slice(rows), table_.rows.begin, parallel_, scratch.of_objective, cap_});
+  objective_.apply(pass, {logits, rows, losses.slice(rows), table_.rows.begin, parallel_,
+                          scratch.of_objective, cap_, objective_.z_loss});
   return logits;
 }
 

@@ -20,12 +20,12 @@ Index summary_bytes(Index tokens, int ranks) { return ranks * tokens * Index{siz
 void cross_entropy(const Pass& pass, const Logits& logits) {
   const ops::TokenIds targets = pass.batch[Field::targets].slice(logits.targets);
   const TensorParallel& parallel = logits.parallel;
-  if (parallel.size() == 1 && logits.cap == 0)
+  if (parallel.size() == 1 && logits.cap == 0 && logits.z_loss == 0)
     return pass.kernels.cross_entropy(logits.values, targets, pass.batch.loss_gradient, logits.losses);
 
   constexpr Index kFloats = sizeof(ops::LogitSummary) / sizeof(float);
   const Index count = targets.size;
-  const ops::LogitPart part{logits.values, logits.first_class, targets, logits.cap};
+  const ops::LogitPart part{logits.values, logits.first_class, targets, logits.cap, logits.z_loss};
   const Matrix<ops::LogitSummary> all{vector_of<ops::LogitSummary>(logits.scratch).data, parallel.size(),
                                       count, count};
   pass.kernels.summarise_logits(part, {all.row(parallel.rank()), count});
