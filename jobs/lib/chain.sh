@@ -58,12 +58,12 @@ attempt_and_resubmit() {
   fi
   echo "$furthest $attempt $progressed" >"$tally" || return 2
 
-  local limit old_status old_metrics old_reference code=0
+  local limit old_status old_metrics old_reference old_rollbacks code=0
   limit=$(time_limit)
   if [[ -n $limit ]]; then limit=$((limit > SECONDS ? limit - SECONDS : 0)); fi
   export LOCKSTEP_TIME_LIMIT=$limit
   old_status=$(stamp "$run_dir/status") old_metrics=$(stamp "$run_dir/metrics.csv")
-  old_reference=$(stamp "$run_dir/reference.logp")
+  old_reference=$(stamp "$run_dir/reference.logp") old_rollbacks=$(rollbacks_in "$run_dir")
   rm -f -- "$run_dir/hung"
   launch_and_wait "$program" "$@" || code=$?
 
@@ -76,6 +76,11 @@ attempt_and_resubmit() {
   if ((is_first && last_step < furthest)); then
     furthest=-1
     rm -f -- "$tally"
+  fi
+  # Going back from a loss spike is progress too, and the steps count from there.
+  if (($(rollbacks_in "$run_dir") > old_rollbacks)); then
+    first_step=-1 furthest=-1
+    echo "$last_step 0 1" >"$tally"
   fi
   # When all ranks fail alike they exit with 1, and would again. Anything else, and a hang, is one node's trouble.
   if [[ $status == failed && (-e $run_dir/hung || $code != [12]) ]]; then status=running; fi
@@ -151,6 +156,8 @@ saved_step() {
   done
   echo "$step"
 }
+
+rollbacks_in() { if [[ -f $1/summary.json ]]; then grep -c '"skipped_samples":' -- "$1/summary.json"; else echo 0; fi; }
 
 # The rows that `generate --output` has written.
 saved_rows() { if [[ -f $1/checksums ]]; then wc -l <"$1/checksums"; else echo 0; fi; }

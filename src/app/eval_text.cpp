@@ -16,6 +16,7 @@
 #include "data/tokens/packing.hpp"
 #include "input/parameters.hpp"
 #include "interchange/origin.hpp"
+#include "plan/training_phases.hpp"
 #include "store/checkpoint_reader.hpp"
 #include "train/start.hpp"
 #include "train/text_data.hpp"
@@ -68,6 +69,7 @@ struct EvalSamples {
   engine::ReadSample read;
   bool are_pairs = false;
   Index micro_batch = 1;
+  Index sequence = 0;  // of a run's validation
 };
 
 [[noreturn]] void refuse_short_data(const EvalOptions& given, const data::Dataset& dataset, Index sequence) {
@@ -98,7 +100,7 @@ EvalSamples open_samples(const EvalOptions& given, const interchange::SavedModel
           [=](Index number, const data::Sample& sample) { samples->read(numbers[number], sample); }};
 }
 
-// The samples that gave the run's valid_loss at its checkpoint, in the same micro-batches.
+// The samples that gave the run's valid_loss at its checkpoint.
 EvalSamples open_validation(const comm::Communicator& ranks, const plan::Machine& machine,
                             const EvalOptions& given, const interchange::SavedModel& model) {
   if (!std::filesystem::is_regular_file(model.path))
@@ -114,15 +116,17 @@ EvalSamples open_validation(const comm::Communicator& ranks, const plan::Machine
     Job job = input.job();
     if (job.train.eval_every == 0) job.train.eval_every = job.train.steps + 1;
     std::optional<data::Corpus> corpus;
-    ranks.agree("the others to open the data", [&] { corpus.emplace(job.data); });
-    const train::TextSource source(ranks, job, std::move(*corpus), quiet);
+    ranks.agree("the others to open the data", [&] { corpus = train::open_corpus(job); });
+    const Index phase = plan::phase_of_step(job, header.step);
+    job = plan::in_phase(job, phase);
+    const train::TextSource source(ranks, job, phase, *corpus, quiet);
     const data::Position& past = header.history.data;
     const data::Position now = source.first_position(past.scanned);
     if (!data::is_same_blend(past.blend, now.blend) || past.validation != now.validation)
       throw InputError(
           fmt::format("the data of {} has changed since it was saved; give --data", given.model));
     const train::HeldOut validation =
-        source.open(job.train, machine.node(), std::numeric_limits<Index>::max(), header).validation;
+        source.open(job, machine.node(), std::numeric_limits<Index>::max(), header).validation;
     if (!validation.read)
       throw InputError(fmt::format("{} has no validation data; give --data or --task", given.model));
 
@@ -131,7 +135,8 @@ EvalSamples open_validation(const comm::Communicator& ranks, const plan::Machine
     const Index first = header.validation_samples - (header.step % job.train.eval_every == 0 ? count : 0);
     Range numbers = validation.samples(job.train, header.samples - 1, std::max<Index>(first, 0));
     numbers.end = numbers.begin + std::min(count, given.windows.value_or(count));
-    return {numbers, validation.read, job.train.objective == ObjectiveKind::dpo, job.train.micro_batch};
+    return {numbers, validation.read, job.train.objective == ObjectiveKind::dpo, job.train.micro_batch,
+            validation.sequence};
   } catch (const SettingError& error) {
     throw InputError(
         fmt::format("{}. Without the run's data, give --data or --task", input.locate(error).what()));
@@ -199,6 +204,7 @@ void eval_text(const Invocation& invocation, const EvalOptions& given, const int
   EvalSamples samples;
   if (given.data.empty()) {
     samples = open_validation(ranks, machine, given, model);
+    evaluation.model.sequence = samples.sequence;
   } else {
     ranks.agree("the others to open the data",
                 [&] { samples = open_samples(given, model, evaluation.model, invocation.log); });

@@ -43,13 +43,18 @@ void print_header(const Log& log, const store::CheckpointReader& reader) {
   for (const data::DatasetPosition& part : header.history.data.blend)
     log.line("              {} of {}, which holds {}", counted(part.samples, "sample"), part.prefix,
              part.epoch);
-  if (const Index healthy = header.history.directory.retention.healthy;
-      !header.lacks_history && healthy != header.step)
+  const store::DirectoryHistory& directory = header.history.directory;
+  if (!directory.parent.empty())
+    log.line("  branch      of {}, after step {}", directory.parent, directory.parent_step);
+  for (const store::Rollback& back : directory.rollbacks)
+    log.line("  rollback    from step {} to {}, skipping {}", back.from, back.to,
+             counted(back.skipped_samples, "sample"));
+  if (const Index healthy = directory.retention.healthy; !header.lacks_history && healthy != header.step)
     log.line("  health      not sound; {}",
              healthy > 0 ? fmt::format("that of step {} was", healthy) : "nor was any before it");
-  if (std::ranges::count(header.history.directory.retention.milestones, header.step) > 0)
+  if (std::ranges::count(directory.retention.milestones, header.step) > 0)
     log.line("  kept        as a milestone");
-  if (const store::Validated& best = header.history.directory.retention.best; best.step == header.step)
+  if (const store::Validated& best = directory.retention.best; best.step == header.step)
     log.line("  validation  loss {:.4f}, the best until then", best.loss);
   log.line("  loss scale  {}", header.loss_scale.scale);
   log.line("  kernels     {}", header.kernels);

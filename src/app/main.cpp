@@ -42,6 +42,8 @@ const std::initializer_list<Command> kCommands = {
     {"train", "train a model, or resume its run", train, Product::run, /*takes_gpu=*/true},
     {"pretrain_gpt", "the same, from Megatron-DeepSpeed's flags and JSON", pretrain_gpt, Product::run,
      /*takes_gpu=*/true},
+    {"branch", "start a run from another's checkpoint, such as a cooldown", branch, Product::run,
+     /*takes_gpu=*/true},
     {"plan", "predict a job's memory, traffic and time, and find the layouts that fit", plan, Product::text},
     {"eval", "measure a model's loss on a dataset, or its score on a task", eval, Product::text,
      /*takes_gpu=*/true},

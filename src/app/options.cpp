@@ -25,6 +25,18 @@ std::string_view option_name_in(std::string_view word) {
 
 }  // namespace
 
+std::vector<std::string> take_overrides(std::vector<std::string>& words) {
+  std::vector<std::string> overrides;
+  bool is_value = false;
+  for (std::string& word : std::exchange(words, {})) {
+    const bool is_key = !is_value && word.starts_with("--") && word.find('.') < word.find('=');
+    const bool takes_next = is_key && word.find('=') == std::string::npos;
+    (is_key || is_value ? overrides : words).push_back(std::move(word));
+    is_value = takes_next;
+  }
+  return overrides;
+}
+
 Options::Options(std::string_view command, std::string_view operands, std::string_view description)
     : command_(command),
       usage_(fmt::format("Usage: lockstep {} {}\n\n{}\n", command, operands, description)),

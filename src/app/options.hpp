@@ -20,6 +20,9 @@ boost::program_options::typed_value<T>* optional_value(std::optional<T>& target,
       [&target](const T& value) { target = value; });
 }
 
+// Takes --section.key=value and --section.key value out of `words`.
+std::vector<std::string> take_overrides(std::vector<std::string>& words);
+
 // A command's --options, and its --help, which is made from them.
 class Options {
  public:

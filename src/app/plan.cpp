@@ -22,7 +22,9 @@
 #include "forecast/report.hpp"
 #include "forecast/search.hpp"
 #include "plan/node.hpp"
+#include "plan/training_phases.hpp"
 #include "train/tasks.hpp"
+#include "train/text_data.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -58,20 +60,7 @@ std::optional<Index> parse_memory_size(std::string_view text) {
   return std::nullopt;
 }
 
-// Takes --section.key=value and --section.key value out of `words`.
-std::vector<std::string> take_overrides(std::vector<std::string>& words) {
-  std::vector<std::string> overrides;
-  bool is_value = false;
-  for (std::string& word : std::exchange(words, {})) {
-    const bool is_key = !is_value && word.starts_with("--") && word.find('.') < word.find('=');
-    const bool takes_next = is_key && word.find('=') == std::string::npos;
-    (is_key || is_value ? overrides : words).push_back(std::move(word));
-    is_value = takes_next;
-  }
-  return overrides;
-}
-
-forecast::Keys keys_in(const std::vector<std::string>& overrides) {
+forecast::Keys overridden_keys(const std::vector<std::string>& overrides) {
   forecast::Keys keys;
   for (const std::string& word : overrides) {
     if (word.starts_with("--")) keys.insert(word.substr(2, word.find('=') - 2));
@@ -147,14 +136,15 @@ std::optional<PlanRequest> read_plan_request(const Invocation& invocation) {
 }
 
 // Where the vocabulary is known, the data may be on a file system that only the compute nodes have.
-void settle_from_data(TrainingInput& input, const Log& log) {
+void settle_from_data(const comm::Communicator& ranks, TrainingInput& input, const Log& log) {
   input::Parameters& parameters = input.parameters;
   const Job& job = parameters.job();
   if (job.model.family->data == model::DataKind::images) return;
   std::optional<data::Corpus> corpus;
   try {
-    corpus.emplace(job.data);
+    ranks.agree("the others to open the data", [&] { corpus = train::open_corpus(job); });
   } catch (const SettingError& error) {
+    if (error.key().starts_with("phase")) throw;  // the first phase's data is within reach
     if (job.model.vocabulary == 0) {
       throw InputError(fmt::format("{}. To plan without the data, give --model.vocabulary",
                                    parameters.locate(error).what()));
@@ -162,12 +152,12 @@ void settle_from_data(TrainingInput& input, const Log& log) {
     return log.warning("planning without the data: {}", parameters.locate(error).what());
   }
   interchange::fit_to_data(input.origin, *corpus, parameters, log);
-  try {
-    train::open_tasks(job, input.origin.tokenizer ? input.origin.tokenizer->json() : corpus->tokenizer_json(),
-                      log);
-  } catch (const SettingError& error) {
-    throw parameters.locate(error);
-  }
+  train::open_tasks(job, input.origin.tokenizer ? input.origin.tokenizer->json() : corpus->tokenizer_json(),
+                    log);
+  if (job.phases.empty()) return;
+  const train::DataSources sources = train::text_sources(ranks, job, *corpus, log);
+  for (Index phase = 0; phase < plan::phase_count(job); ++phase)
+    plan::for_phase(job, phase, [&](const Job&) { sources[phase]->check_ahead(); });
 }
 
 Index image_bytes_of(const Job& job, const Log& log) {
@@ -212,6 +202,17 @@ void settle_rates(const PlanRequest& request, forecast::Report& report) {
   forecast::assume_the_rest(report.rates, precision, cluster);
 }
 
+forecast::Forecast forecast_of(Job job, const forecast::Report& report) {
+  if (report.bytes_per_rank) {
+    job.zero.shard_ranks = forecast::make_forecast(job, report.cluster, report.rates, report.bytes_per_rank)
+                               .plan->sharding.settings()
+                               .shard_ranks;
+  }
+  forecast::Forecast forecast = forecast::make_forecast(job, report.cluster, report.rates);
+  forecast.peak_bytes += report.own_image_bytes();
+  return forecast;
+}
+
 void plan_job(const PlanRequest& request, const input::Parameters& parameters, const Log& log) {
   forecast::Report report{.job = parameters.job(),
                           .input = parameters.effective_text(),
@@ -220,19 +221,22 @@ void plan_job(const PlanRequest& request, const input::Parameters& parameters, c
                           .image_bytes = image_bytes_of(parameters.job(), log),
                           .bytes_per_rank = request.bytes_per_rank};
   settle_rates(request, report);
-  Job sharded = report.job;
-  if (request.bytes_per_rank) {
-    sharded.zero.shard_ranks =
-        forecast::make_forecast(report.job, report.cluster, report.rates, request.bytes_per_rank)
-            .plan->sharding.settings()
-            .shard_ranks;
+  const Job& whole = parameters.job();
+  for (Index phase = 0; phase <= plan::phase_of_step(whole, whole.train.steps); ++phase) {
+    plan::for_phase(whole, phase, [&](const Job& job) {
+      const forecast::Forecast forecast = forecast_of(job, report);
+      report.phases.push_back({forecast.peak_bytes, forecast.step.total()});
+      if (forecast.peak_bytes <= report.forecast.peak_bytes) return;
+      report.job = job;
+      report.phase = phase;
+      report.forecast = forecast;
+    });
   }
-  report.forecast = forecast::make_forecast(sharded, report.cluster, report.rates);
-  report.forecast.peak_bytes += report.own_image_bytes();
   if (request.bytes_per_rank) {
     const Index images = report.cluster.on_cpus() ? report.image_bytes / report.cluster.ranks_per_node : 0;
-    const forecast::SearchLimits limits{*request.bytes_per_rank - images, keys_in(request.overrides),
-                                        forecast::kUsualDisk};
+    forecast::SearchLimits limits{*request.bytes_per_rank - images, overridden_keys(request.overrides),
+                                  forecast::kUsualDisk};
+    if (!whole.phases.empty()) limits.held.insert("train.micro_batch");  // each phase may have its own
     report.fitting = forecast::find_layouts(report.job, report.cluster, report.rates, limits);
     for (forecast::Fitting::Layout& layout : report.fitting.layouts)
       layout.peak_bytes += report.own_image_bytes();
@@ -250,14 +254,12 @@ void plan(const Invocation& invocation) {
   if (!request) return;
   const comm::Communicator& ranks = invocation.ranks;
   TrainingInput input = read_input(invocation, request->input, request->overrides);
-  ranks.on_root("the plan", [&] {
-    try {
-      settle_from_data(input, invocation.log);
-      plan_job(*request, input.parameters, invocation.log);
-    } catch (const SettingError& error) {
-      throw input.parameters.locate(error);
-    }
-  });
+  try {
+    settle_from_data(ranks, input, invocation.log);
+    ranks.on_root("the plan", [&] { plan_job(*request, input.parameters, invocation.log); });
+  } catch (const SettingError& error) {
+    throw input.parameters.locate(error);
+  }
 }
 
 }  // namespace lockstep::app

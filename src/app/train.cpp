@@ -1,13 +1,13 @@
 #include "app/train.hpp"
 
 #include <algorithm>
-#include <functional>
 #include <optional>
 #include <utility>
 
 #include "comm/world.hpp"
 #include "core/error.hpp"
 #include "forecast/search.hpp"
+#include "plan/training_phases.hpp"
 #include "train/image_data.hpp"
 #include "train/run.hpp"
 #include "train/text_data.hpp"
@@ -38,15 +38,15 @@ TrainingInput read_command_line(const Invocation& invocation) {
 }
 
 // Opens the data, and settles the keys that follow from it.
-std::unique_ptr<train::DataSource> open_data(const Invocation& invocation, TrainingInput& input) {
+train::DataSources open_data(const Invocation& invocation, TrainingInput& input) {
   const comm::Communicator& ranks = invocation.ranks;
   const Job& job = input.parameters.job();
   if (job.model.family->data == model::DataKind::images)
-    return std::make_unique<train::ImageSource>(ranks, job);
+    return train::DataSources(plan::phase_count(job), std::make_shared<const train::ImageSource>(ranks, job));
   std::optional<data::Corpus> corpus;
-  ranks.agree("the others to open the data", [&] { corpus.emplace(job.data); });
+  ranks.agree("the others to open the data", [&] { corpus = train::open_corpus(job); });
   interchange::fit_to_data(input.origin, *corpus, input.parameters, invocation.log);
-  return std::make_unique<train::TextSource>(ranks, job, std::move(*corpus), invocation.log);
+  return train::text_sources(ranks, job, *corpus, invocation.log);
 }
 
 }  // namespace
@@ -87,7 +87,7 @@ void run_training(const Invocation& invocation, TrainingInput input) {
   try {
     comm::set_hang_timeout(parameters.job().run.hang_timeout);
     interchange::continue_adapters(input.origin, parameters.job());
-    const std::unique_ptr<train::DataSource> source = open_data(invocation, input);
+    const train::DataSources sources = open_data(invocation, input);
     const plan::Machine machine(ranks, invocation.target, parameters.job().run.instruction_set,
                                 parameters.job().train.precision, parameters.job().zero.reproducible);
     const auto with_steps = [&](Index steps) {
@@ -110,11 +110,13 @@ void run_training(const Invocation& invocation, TrainingInput input) {
               earlier.settle_steps(steps);
               return earlier.job();
             }};
-    request.what_would_fit = std::bind_front(
-        forecast::what_would_fit, parameters.job(),
-        forecast::Cluster{ranks.size(), machine.node().size(), ops::thread_count(), invocation.target});
-    interchange::pass_on(input.origin, *source, request);
-    train::run(ranks, machine, *source, request, invocation.log);
+    const forecast::Cluster cluster{ranks.size(), machine.node().size(), ops::thread_count(),
+                                    invocation.target};
+    request.what_would_fit = [&](const Job& job, Index bytes) {
+      return forecast::what_would_fit(job, cluster, bytes);
+    };
+    interchange::pass_on(input.origin, *sources.front(), request);
+    train::run(ranks, machine, sources, request, invocation.log);
   } catch (const SettingError& error) {
     throw parameters.locate(error);
   }

@@ -44,6 +44,7 @@ class Blend final : public Samples {
 
   Index count() const override { return count_; }
   void read(Index number, const Sample& sample) const override;
+  Index part_of(Index number) const override { return picker_.pick(number - position_.blend_start).part; }
   // Once the run has had `samples`.
   Position position_after(Index samples) const;
 

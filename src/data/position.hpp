@@ -70,7 +70,7 @@ struct Position {
   Index seed = 0;         // with which the run began
   std::vector<DatasetPosition> blend;
   std::vector<DatasetPosition> dropped;
-  // The identities and shares of data.valid_path and data.test_path; empty without them.
+  // The identities and shares of the held-out datasets; empty where those are the blend's.
   std::string validation, test;
   Index end_of_document = -1;  // the id, where samples depend on it
   // The contents of datasets without PREFIX.sums, by their files' sizes and times, so that each is read once.

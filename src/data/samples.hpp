@@ -60,6 +60,8 @@ class Samples {
 
   // Does not allocate. An id outside the vocabulary throws InputError.
   virtual void read(Index number, const Sample& sample) const = 0;
+  // In a blend, the part that a sample is from.
+  virtual Index part_of(Index /*number*/) const { return 0; }
 };
 
 // What one dataset of pairs gives to one split.

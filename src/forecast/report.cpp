@@ -4,13 +4,15 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
+#include <utility>
 #include <vector>
 
 #include "core/quantity.hpp"
 #include "logging/report.hpp"
-#include "plan/batch_sizes.hpp"
 #include "plan/fit.hpp"
+#include "plan/training_phases.hpp"
 
 namespace lockstep::forecast {
 namespace {
@@ -76,9 +78,17 @@ double tokens_per_second(const Report& report) {
 std::optional<double> run_seconds(const Report& report) {
   const TrainSettings& train = report.job.train;
   if (train.epochs) return std::nullopt;
-  double tokens = 1.0 * plan::BatchSizes(train).samples_in(train.steps) * report.job.model.sequence;
-  if (train.tokens) tokens = std::min<double>(tokens, *train.tokens);
-  return tokens / tokens_per_second(report);
+  double seconds = 0;
+  double tokens_left = train.tokens ? static_cast<double>(*train.tokens) : HUGE_VAL;
+  for (Index phase = 0, samples = 0; phase < std::ssize(report.phases); ++phase) {
+    const Job own = plan::in_phase(report.job, phase);
+    const Range steps = plan::steps_of_phase(own, phase);
+    const Index before = std::exchange(samples, plan::samples_after(own, steps.begin, samples, steps.end));
+    const double tokens = std::min(tokens_left, 1.0 * (samples - before) * own.model.sequence);
+    tokens_left -= tokens;
+    seconds += tokens / (own.train.global_batch * own.model.sequence) * report.phases[phase].step_seconds;
+  }
+  return seconds;
 }
 
 std::string format_seconds(double seconds) {
@@ -103,6 +113,16 @@ void print_row(const Log& log, std::string_view label, std::string_view value, s
 void print_amounts(const Log& log, const std::vector<Amount>& amounts) {
   for (const Amount& amount : amounts) {
     if (amount.bytes > 0) print_row(log, amount.label, format_bytes(amount.bytes));
+  }
+}
+
+void print_phase_costs(const Log& log, const Report& report) {
+  if (report.job.phases.empty()) return;
+  log.line("\nThe peak and the estimated step of each phase; all else is of phase {}", report.phase + 1);
+  for (Index number = 0; const auto& [peak_bytes, step_seconds] : report.phases) {
+    const bool fits = peak_bytes <= report.bytes_per_rank.value_or(peak_bytes);
+    print_row(log, fmt::format("phase {}", ++number), format_bytes(peak_bytes),
+              format_seconds(step_seconds) + (fits ? "" : "  DOES NOT FIT"));
   }
 }
 
@@ -216,8 +236,10 @@ Index Report::own_image_bytes() const {
 void print_report(const Log& log, const Report& report) {
   const plan::Plan& plan = *report.forecast.plan;
   logging::print_model(log, report.job, plan);
+  logging::print_phases(log, report.job);
   logging::print_layout(log, report.job, plan, report.cluster.nodes(), report.cluster.threads);
   logging::print_idle_ranks(log, report.job, plan);
+  print_phase_costs(log, report);
   print_bytes(log, report);
   print_time(log, report);
   print_rates(log, report);
@@ -284,6 +306,11 @@ std::string to_json(const Report& report) {
     }
     json["untried_layouts"] = report.fitting.untried;
     if (!report.advice.empty()) json["advice"] = report.advice;
+  }
+  for (std::size_t phase = 0; phase < report.phases.size() && !report.job.phases.empty(); ++phase) {
+    json["training_phases"].push_back({{"after", report.job.phases[phase].after},
+                                       {"peak_bytes_per_rank", report.phases[phase].peak_bytes},
+                                       {"estimated_step_seconds", report.phases[phase].step_seconds}});
   }
   json["input"] = report.input;
   return json.dump(2, ' ', false, Json::error_handler_t::replace);

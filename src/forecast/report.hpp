@@ -10,8 +10,15 @@ namespace lockstep::forecast {
 
 // All that `lockstep plan` has found.
 struct Report {
-  Job job;
-  std::string input;  // every effective setting, as a parameter file
+  struct Phase {
+    Index peak_bytes;
+    double step_seconds;
+  };
+
+  Job job;  // in the phase that takes the most memory, which `forecast` is of
+  Index phase = 0;
+  std::vector<Phase> phases;  // that the run reaches
+  std::string input;          // every effective setting, as a parameter file
   Cluster cluster;
   Rates rates;
   std::string measured_where;  // completes "measured ..."

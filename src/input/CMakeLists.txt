@@ -6,6 +6,7 @@ lockstep_library(input
           lora_keys.cpp
           model_keys.cpp
           optimizer_keys.cpp
+          phase_keys.cpp
           position_keys.cpp
           run_keys.cpp
           train_keys.cpp

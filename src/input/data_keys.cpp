@@ -54,7 +54,9 @@ data::Source parse_source(std::string_view text) {
   return source;
 }
 
-Field source(data::Source& target) {
+}  // namespace
+
+Field data_source(data::Source& target) {
   return {"a prefix, or a blend",
           [&target](std::string_view text) {
             target = parse_source(text);
@@ -63,15 +65,13 @@ Field source(data::Source& target) {
           /*is_path=*/true};
 }
 
-}  // namespace
-
 std::vector<Key> data_keys(Targets& targets) {
   using enum OnResume;
   data::Settings& data = targets.job.data;
 
   // clang-format off
   return {
-    {"data.path", source(data.path), required(), free,
+    {"data.path", data_source(data.path), required(), free,
      "The dataset's prefix, as in PREFIX.bin and PREFIX.idx; or weights and prefixes: 0.7 web 0.3 code. For "
      "a convnet, the folder of its images.",
      {{"data.train_path"}, unset()}},
@@ -88,11 +88,11 @@ std::vector<Key> text_keys(Targets& targets) {
   return only_for(texts(targets), {
     {"data.split", split(data.split), is("949,50,1"), guarded,
      "Shares of data.path for training, validation and test; missing ones are 0."},
-    {"data.train_path", source(data.split_paths[0]), unset(), free,
+    {"data.train_path", data_source(data.split_paths[0]), unset(), free,
      "Data that is all for training, instead of data.path."},
-    {"data.valid_path", source(data.split_paths[1]), unset(), free,
+    {"data.valid_path", data_source(data.split_paths[1]), unset(), free,
      "Data that is all for validation, beside data.train_path."},
-    {"data.test_path", source(data.split_paths[2]), unset(), free,
+    {"data.test_path", data_source(data.split_paths[2]), unset(), free,
      "Data that is all for a test after the last step, beside data.train_path."},
     {"data.order", choice(data.order, {"stream", "megatron"}), is("stream"), guarded,
      "The order of samples: stream needs no index, and megatron is Megatron-DeepSpeed's, bit for bit."},

@@ -44,6 +44,7 @@ std::string list_keys(std::string_view heading, std::string (*describe)(const Ke
   std::string text;
   std::string_view section;
   for (const Key& key : declare_keys(unused)) {
+    if (phase_of_key(key.name) > 1) continue;  // as [phase2]'s
     if (key.section() != section) {
       section = key.section();
       text += (text.empty() ? "" : "\n") + fmt::format(fmt::runtime(heading), section);

@@ -20,7 +20,7 @@ std::vector<Key> declare_keys(Targets& targets) {
   std::vector<Key> keys;
   for (const auto section :
        {model_keys, transformer_keys, position_keys, convnet_keys, own_keys, lora_keys, data_keys, text_keys,
-        image_keys, train_keys, optimizer_keys, layout_keys, run_keys})
+        image_keys, train_keys, phase_keys, optimizer_keys, layout_keys, run_keys})
     std::ranges::move(section(targets), std::back_inserter(keys));
   for (Key& key : keys) {
     if (key.section() != "model" || key.name == "model.family" || !key.absent.value) continue;
@@ -48,6 +48,7 @@ void check_combination(const Job& job) {
     throw SettingError("model.frozen_weights", "needs weights to quantise; give model.from, or remove it");
   check_data(job);
   check_train(job);
+  check_phases(job);
   check_optimizer(job);
   check_zero(job);
   check_parallel(job);

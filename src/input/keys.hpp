@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -53,16 +55,29 @@ struct Key {
   std::string_view short_name() const { return name.substr(name.find('.') + 1); }
 };
 
+constexpr std::size_t kMostLaterPhases = 8;
+
+// The keys of [phase2], or of a later one.
+struct GivenPhase {
+  std::optional<Index> after;
+  data::Source data;
+  std::optional<Index> global_batch, micro_batch, sequence;
+};
+
 // What the keys fill, and what their defaults read.
 struct Targets {
   std::string file_name;
   Job job;
   std::vector<std::string> allow_changes;
   Index steps = 1;  // where train.steps follows another key; 1 until that is settled
+  std::array<GivenPhase, kMostLaterPhases> later_phases;
 };
 
 // Every key, section by section. The result refers to `targets`.
 std::vector<Key> declare_keys(Targets& targets);
+
+// Of a key's name: 1 for those of [phase2] and so on, and 0 for all others.
+Index phase_of_key(std::string_view name);
 
 // Throws SettingError where values that are each in range do not go together.
 void check_combination(const Job& job);

@@ -12,7 +12,6 @@ namespace {
 
 constexpr Index kMostHidden = 1 << 17;
 constexpr Index kMostHeads = 1 << 10;
-constexpr Index kMostSequence = 1 << 22;
 
 Field frozen_weights(std::optional<Precision>& target) {
   return one_of(
@@ -120,8 +119,8 @@ std::vector<Key> transformer_keys(Targets& targets) {
     {"model.sequence", count(model.sequence, 1, kMostSequence), required(), guarded,
      "Tokens in a sample."},
     {"model.max_positions", count(model.max_positions, 1, kMostPositions),
-     follows("model.sequence", [&] { return model.sequence; }), guarded,
-     "The longest context; at least model.sequence. With learned positions it is the rows of their table, and fixed."},
+     follows("model.sequence", [&] { return longest_sequence(targets); }), guarded,
+     "The longest context; at least model.sequence, in any phase. With learned positions it is the rows of their table, and fixed."},
     {"model.vocabulary", count(model.vocabulary, 1, kMostVocabulary), unset("what the tokenizer needs"), fixed,
      "Rows of the embedding; may exceed what the tokenizer needs."},
     {"model.norm", choice(model.norm, {"layer", "rms", "rms-1p"}), by_family(), fixed,

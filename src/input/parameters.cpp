@@ -76,6 +76,11 @@ Parameters::Parameters(std::string_view text, std::string file_name,
   const Inheritance inheritance(keys, targets, given, find_shape);
   targets.job.stored_types = inheritance.stored_types();
 
+  // model.max_positions follows them.
+  for (const Key& key : keys) {
+    if (phase_of_key(key.name) > 0) settle(key, given(key), file_name_);
+  }
+
   std::vector<std::string_view> missing;
   for (const Key& key : keys) {
     const Entry* entry = inheritance.choose(key, given(key));
@@ -97,6 +102,7 @@ Parameters::Parameters(std::string_view text, std::string file_name,
   }
 
   try {
+    targets.job.phases = phases_of(targets);
     check_combination(targets.job);
     check_allowed_changes(targets.allow_changes, keys);
     job_ = std::move(targets.job);

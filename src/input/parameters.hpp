@@ -49,6 +49,8 @@ class Parameters {
   // Settle the vocabulary and the steps first. Throws InputError naming each change that would silently alter
   // the result.
   train::Resumption check_resume(const train::Past& past) const;
+  // Those that run.allow_changes has to name for a run to go on from `before`.
+  std::vector<std::string_view> keys_changed_from(const Parameters& before) const;
 
  private:
   std::string file_name_;

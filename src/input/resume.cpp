@@ -4,8 +4,10 @@
 #include <algorithm>
 
 #include "input/inheritance.hpp"
+#include "input/keys.hpp"
 #include "input/parameters.hpp"
 #include "optim/optimizer.hpp"
+#include "plan/training_phases.hpp"
 
 namespace lockstep::input {
 namespace {
@@ -102,7 +104,11 @@ train::Resumption Parameters::check_resume(const train::Past& past) const {
     if (now.value == before.value || now.on_resume == OnResume::free || follows) continue;
     if (now.name == "optimizer.type" || now.name == "optimizer.momentum")
       check_moments(saved.job_.optimizer, job_.optimizer, describe_change(before, now), step);
-    if (now.on_resume == OnResume::noted) {
+    if (phase_of_key(now.name) >
+        std::max(plan::phase_of_step(saved.job_, step), plan::phase_of_step(job_, step))) {
+      notes.push_back(fmt::format("{} changes from {} to {}, before that phase begins", now.name,
+                                  value_or_none(before), value_or_none(now)));
+    } else if (now.on_resume == OnResume::noted) {
       notes.push_back(fmt::format(
           "{} changes from {} to {} after step {}, so the rounding will differ from an unbroken run's",
           now.name, before.value, now.value, step));
@@ -141,6 +147,19 @@ train::Resumption Parameters::check_resume(const train::Past& past) const {
       notes.push_back(note_on_schedule(saved.job_, job_));
   }
   return {notes, spent};
+}
+
+std::vector<std::string_view> Parameters::keys_changed_from(const Parameters& before) const {
+  std::vector<std::string_view> names;
+  for (std::size_t index = 0; index < settings_.size(); ++index) {
+    const Setting& now = settings_[index];
+    // The data's paths are free, but what they hold is not.
+    const bool is_data =
+        now.on_resume == OnResume::free && (now.name.starts_with("data.") || now.name.ends_with(".data"));
+    if ((is_data || now.on_resume == OnResume::guarded) && now.value != before.settings_[index].value)
+      names.push_back(now.name);
+  }
+  return names;
 }
 
 }  // namespace lockstep::input

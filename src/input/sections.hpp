@@ -12,6 +12,8 @@ namespace lockstep::input {
 constexpr Index kMostVocabulary = 1 << 24;
 constexpr Index kMostLayers = 1 << 10;
 constexpr Index kMostPositions = 1 << 24;  // fp32 holds each of them exactly
+constexpr Index kMostSequence = 1 << 22;
+constexpr Index kMostBatch = 1 << 20;
 constexpr Index kMostSteps = 1'000'000'000'000;
 constexpr Index kMostRunTokens = 1'000'000'000'000'000'000;
 
@@ -27,6 +29,7 @@ std::vector<Key> data_keys(Targets& targets);
 std::vector<Key> text_keys(Targets& targets);
 std::vector<Key> image_keys(Targets& targets);
 std::vector<Key> train_keys(Targets& targets);
+std::vector<Key> phase_keys(Targets& targets);
 std::vector<Key> optimizer_keys(Targets& targets);
 std::vector<Key> layout_keys(Targets& targets);
 std::vector<Key> run_keys(Targets& targets);
@@ -37,9 +40,16 @@ void check_convnet(const Job& job);                  // and its data
 void check_data(const Job& job);
 void check_train(const Job& job);
 void check_rampup(const TrainSettings& train);  // a part of check_train
+void check_phases(const Job& job);
 void check_optimizer(const Job& job);
 void check_zero(const Job& job);
 void check_parallel(const Job& job);
+
+// Job::phases. Throws SettingError.
+std::vector<TrainingPhase> phases_of(const Targets& targets);
+Index longest_sequence(const Targets& targets);
+
+Field data_source(data::Source& target);
 
 inline Default required() { return {Default::Kind::required, "required"}; }
 

@@ -4,7 +4,6 @@
 namespace lockstep::input {
 namespace {
 
-constexpr Index kMostBatch = 1 << 20;
 constexpr Index kMostMicroBatchTokens = 1 << 24;
 
 }  // namespace
@@ -92,6 +91,12 @@ std::vector<Key> train_keys(Targets& targets) {
      "Steps between validations, with one more after the last step, and one of model.from's weights; 0: never."},
     {"train.eval_batches", count(train.eval_batches, 1, kMostBatch), unset("the whole set if that is small, or else 10"), free,
      "Global batches in a validation; in the stream order, the same ones each time.", {}, texts(targets)},
+    {"train.rollback_every", count(train.rollback_every, 1, kMostSteps), unset("a loss spike is only reported"), guarded,
+     "After a loss spike, go back to the last healthy multiple of this step, and skip the batches since."},
+    {"train.spike_steps", count(train.spike_steps, 1, kMostSteps), is("10"), guarded,
+     "The steps with a high loss that make a spike, with train.rollback_every."},
+    {"train.rollbacks", count(train.rollbacks, 1, 1000), is("3"), free,
+     "How often a run may go back without getting past the spike. The next time it fails."},
     {"dpo.beta", real(targets.job.dpo.beta, 1e-6, 100), is("0.1"), guarded,
      "With train.objective = dpo: the higher, the closer the model stays to its initial weights.", {}, texts(targets)},
   };
@@ -120,6 +125,9 @@ void check_train(const Job& job) {
   check_rampup(train);
   if (train.z_loss > 0 && train.objective == ObjectiveKind::dpo)
     throw SettingError("train.z_loss", "is for train.objective = next-token; remove it");
+  if (train.rollback_every && !job.run.save)
+    throw SettingError("train.rollback_every",
+                       "needs checkpoints to go back to; remove it, or run.save = false");
   if (train.loss_scale.minimum > train.loss_scale.initial) {
     throw SettingError("train.min_loss_scale", fmt::format("is above train.initial_loss_scale = {}; lower it",
                                                            train.loss_scale.initial));

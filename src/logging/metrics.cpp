@@ -23,9 +23,9 @@ Index length_through(const File& file, Index last) {
   Index position = 0;
   for (std::string line; std::getline(lines, line) && !lines.eof();) {
     position += std::ssize(line) + 1;
-    Index count = 0;
+    Index count = -1;  // the header has none
     std::from_chars(line.data(), line.data() + line.size(), count);
-    if (count >= 1 && count <= last) length = position;
+    if (last > 0 && count >= 0 && count <= last) length = position;
   }
   if (!lines.eof()) file.fail("read");
   return length;

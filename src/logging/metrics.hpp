@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -13,7 +14,7 @@
 
 namespace lockstep::logging {
 
-// A CSV file whose first column counts up from 1, however often the run was restarted. Failures throw
+// A CSV file whose first column never counts down, however often the run was restarted. Failures throw
 // std::system_error.
 class RowFile {
  public:
@@ -30,6 +31,13 @@ class RowFile {
   std::string unwritten_;
 };
 
+struct DatasetLoss {
+  std::string dataset;
+  float loss;
+  Index targets;
+  std::uint64_t identity;  // a hash of the samples
+};
+
 struct MetricsRow {
   Index step = 0;
   Index tokens = 0;
@@ -43,6 +51,9 @@ struct MetricsRow {
   engine::Loss training, validation;   // for the objective's other metrics; the second is beside valid_loss
   bool skipped = false;                // not a column: such a row's loss or grad_norm is not finite
   std::vector<data::TaskScore> tasks;  // if they were scored
+  // These are beside valid_loss, for valid_loss.csv. One dataset alone is not listed.
+  std::uint64_t valid_identity = 0;
+  std::vector<DatasetLoss> datasets;
 };
 
 // metrics.csv: one row for each step, however often the run was restarted.

@@ -103,6 +103,7 @@ void MegatronPlots::add(const StepReport& report) {
     plot("lm-loss-validation/lm loss validation", *row.valid_loss);
     if (has_perplexity) plot("lm-loss-validation/lm loss validation ppl", perplexity(*row.valid_loss));
     plot_metrics(row.validation, "validation");
+    for (const DatasetLoss& each : row.datasets) plot("lm-loss-by-dataset/" + each.dataset, each.loss);
   }
   for (const data::TaskScore& score : row.tasks) {
     plot("accuracy/" + score.name + " task", score.accuracy);

@@ -11,6 +11,7 @@
 #include "logging/megatron_log.hpp"
 #include "logging/plots.hpp"
 #include "logging/report.hpp"
+#include "logging/validation_table.hpp"
 #include "store/run_files.hpp"
 
 namespace lockstep::logging {
@@ -37,6 +38,7 @@ Recorder::Recorder(const comm::Communicator& ranks, const store::RunDirectory& d
       observers_.push_back(std::make_unique<MegatronLog>(log, job, plan.mesh.ranks()));
     }
     observers_.push_back(std::make_unique<TaskLog>(log));
+    observers_.push_back(std::make_unique<ValidationTable>(directory.path(), start.step));
     if (job.run.tensorboard_every > 0)
       open([&] { return std::make_unique<MegatronPlots>(job, plan.objective, start); });
     if (!job.run.monitor_tensorboard_dir.empty() || !job.run.monitor_csv_dir.empty())

@@ -7,6 +7,7 @@
 #include "core/version.hpp"
 #include "model/family.hpp"
 #include "ops/gpu.hpp"
+#include "plan/training_phases.hpp"
 #include "store/run_files.hpp"
 
 namespace lockstep::logging {
@@ -86,6 +87,18 @@ void print_model(const Log& log, const Job& job, const plan::Plan& plan) {
   }
 }
 
+void print_phases(const Log& log, const Job& job) {
+  for (Index phase = 0; phase < std::ssize(job.phases); ++phase) {
+    const TrainingPhase& own = job.phases[phase];
+    const Range steps = plan::steps_of_phase(job, phase);
+    log.line("phase {}  {}: {}{} in micro-batches of {}, from {}", phase + 1,
+             steps.empty() ? "never, within train.steps"
+                           : fmt::format("steps {} to {}", steps.begin + 1, steps.end),
+             counted(own.global_batch, "sample"),
+             own.sequence == 1 ? "" : fmt::format(" of {}", own.sequence), own.micro_batch, own.data.text);
+  }
+}
+
 void print_layout(const Log& log, const Job& job, const plan::Plan& plan, Index nodes, Index threads) {
   const model::Settings& model = job.model;
   log.line("step     {}{} in micro-batches of {}, over {}",
@@ -137,6 +150,7 @@ void print_opening(const Log& log, const Job& job, const plan::Plan& plan, const
                    const plan::Machine& machine, std::string_view data_groups) {
   log.line("Lockstep {}, run directory {}", version(), job.run.dir);
   print_model(log, job, plan);
+  print_phases(log, job);
   log.line("{}", data_groups);
   if (job.train.objective == ObjectiveKind::dpo)
     log.line("loss     DPO with a beta of {}, and without dropout", job.dpo.beta);
@@ -178,6 +192,7 @@ void ProgressLog::print_validation(const MetricsRow& row) const {
   if (!row.valid_loss) return;
   log_.line("validation loss {:.4f}{} {}", *row.valid_loss,
             describe_metrics(plan_.objective, row.validation, ", "), describe_moment(row.step));
+  for (const DatasetLoss& each : row.datasets) log_.line("{:22.4f} on {}", each.loss, each.dataset);
 }
 
 void TaskLog::print(const MetricsRow& row) const {
@@ -200,10 +215,10 @@ void print_closing(const Log& log, const Job& job, const Summary& summary) {
   log.line("\n{} in {}: {}  {} on the largest rank", counted(summary.steps, "step"), format_duration(total),
            describe_speed(job, summary.tokens_per_s, summary.flops_per_token, summary.peak_flops_per_s),
            format_bytes(summary.peak_device_bytes > 0 ? summary.peak_device_bytes : summary.peak_rss_bytes));
-  if (summary.best.step == 0) return;
+  const store::Validated& best = summary.history.retention.best;
+  if (best.step == 0) return;
   log.line("{} is the best checkpoint, of step {}: validation loss {:.4f}{}",
-           (std::filesystem::path(job.run.dir) / store::kBestLink).string(), summary.best.step,
-           summary.best.loss,
+           (std::filesystem::path(job.run.dir) / store::kBestLink).string(), best.step, best.loss,
            summary.initial_valid_loss ? fmt::format(", from {:.4f}", *summary.initial_valid_loss) : "");
 }
 

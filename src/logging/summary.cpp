@@ -46,6 +46,19 @@ std::string to_json(const Summary& summary, const Job& job, const plan::Plan& pl
     phases[std::string(engine::kPhaseNames[phase])] = {
         {"min", spread.min}, {"mean", spread.mean}, {"max", spread.max}};
   }
+  Json training_phases = Json::array();
+  for (const TrainingPhase& phase : job.phases) {
+    training_phases.push_back({{"after", phase.after},
+                               {"data", phase.data.text},
+                               {"global_batch", phase.global_batch},
+                               {"micro_batch", phase.micro_batch},
+                               {"sequence", phase.sequence}});
+  }
+  const store::DirectoryHistory& history = summary.history;
+  Json rollbacks = Json::array();
+  for (const auto& [from, to, skipped, loss] : history.rollbacks)
+    rollbacks.push_back({{"from", from}, {"to", to}, {"skipped_samples", skipped}, {"loss", loss}});
+  const store::Validated& best = history.retention.best;
   const plan::MemoryUse& memory = summary.memory;
   const Json json = {
       {"step", step},
@@ -53,8 +66,12 @@ std::string to_json(const Summary& summary, const Job& job, const plan::Plan& pl
       {"steps_repeated", summary.repeated_steps},
       {"parameters", plan.model.parameters.elements()},
       {"initial_valid_loss", summary.initial_valid_loss ? Json(*summary.initial_valid_loss) : Json()},
-      {"best_step", summary.best.step > 0 ? Json(summary.best.step) : Json()},
-      {"best_valid_loss", summary.best.step > 0 ? Json(summary.best.loss) : Json()},
+      {"best_step", best.step > 0 ? Json(best.step) : Json()},
+      {"best_valid_loss", best.step > 0 ? Json(best.loss) : Json()},
+      {"training_phases", training_phases},
+      {"parent",
+       history.parent.empty() ? Json() : Json{{"run", history.parent}, {"step", history.parent_step}}},
+      {"rollbacks", rollbacks},
       {"tokens_per_s", summary.tokens_per_s},
       {"samples_per_s", summary.tokens_per_s / job.model.sequence},
       {"model_flops_per_s", summary.tokens_per_s * summary.flops_per_token},

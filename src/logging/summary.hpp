@@ -43,7 +43,7 @@ struct Summary {
 
   // Of the whole run.
   std::optional<double> initial_valid_loss;
-  store::Validated best;
+  store::DirectoryHistory history;
 };
 
 // Collective. `image_bytes` are the data's.

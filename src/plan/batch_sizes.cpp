@@ -47,8 +47,4 @@ Index steps_of(const TrainSettings& train, Index step, Index samples, Index epoc
   return wanted > of_blend ? step + sizes.steps_in(wanted - of_blend - 1) + 1 : step;
 }
 
-Index samples_at_end(const TrainSettings& train, Index step, Index samples) {
-  return samples + BatchSizes(train, samples).samples_in(std::max<Index>(train.steps - step, 0));
-}
-
 }  // namespace lockstep::plan

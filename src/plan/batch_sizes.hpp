@@ -35,7 +35,4 @@ class BatchSizes {
 // train.epochs leave to do with today's batch. Its data holds `epoch` samples, and has given `of_blend`.
 Index steps_of(const TrainSettings& train, Index step, Index samples, Index epoch, Index of_blend);
 
-// Likewise, the samples that it will have had by train.steps.
-Index samples_at_end(const TrainSettings& train, Index step, Index samples);
-
 }  // namespace lockstep::plan

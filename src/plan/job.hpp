@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/index.hpp"
 #include "core/precision.hpp"
@@ -48,12 +49,25 @@ struct TrainSettings {
   Index seed{};
   Index eval_every{};  // 0: never
   std::optional<Index> eval_batches;
+  std::optional<Index> rollback_every;  // without it, a loss spike is only reported
+  Index spike_steps{};
+  Index rollbacks{};
 
   // Of an evaluation that does not take its whole set.
   Index drawn_batches() const { return eval_batches.value_or(10); }
   bool is_finished(Index steps_done, Index tokens_done) const {
     return steps_done >= steps || (tokens && tokens_done >= *tokens);
   }
+};
+
+// What holds from the step after `after` on: [phase2] and those that follow it, or else what a run begins
+// with.
+struct TrainingPhase {
+  Index after;
+  data::Source data;
+  Index global_batch;
+  Index micro_batch;
+  Index sequence;
 };
 
 // [dpo]
@@ -105,6 +119,7 @@ struct Job {
   std::string model_from;  // may be empty
   data::Settings data;
   TrainSettings train;
+  std::vector<TrainingPhase> phases;  // none, or all; see plan/training_phases.hpp
   DpoSettings dpo;
   optim::Settings optimizer;
   optim::RatesByPattern rates;

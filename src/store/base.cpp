@@ -11,6 +11,7 @@
 #include "core/error.hpp"
 #include "core/quantity.hpp"
 #include "store/checkpoint_writer.hpp"
+#include "store/run_directory.hpp"
 #include "store/run_files.hpp"
 
 namespace lockstep::store {
@@ -152,11 +153,7 @@ void Base::add_to(const fs::path& run) const {
     if (fs::equivalent(path_, own, error)) return;
     try {
       remove_unused_bases(run);
-      fs::create_hard_link(fs::canonical(path_), draft, error);
-      if (error) {
-        fs::copy_file(path_, draft);
-        File(draft, O_RDONLY).sync();
-      }
+      link_or_copy(path_, draft);
       rename_durably(draft, own);
     } catch (const std::system_error& failure) {
       fs::remove(draft, error);

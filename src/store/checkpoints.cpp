@@ -21,6 +21,7 @@ constexpr std::string_view kAwaitedCheckpoints = "the checkpoints";
 
 // Returns whether `named` is the run's own newest checkpoint.
 bool check_named(const fs::path& named, const fs::path& run, const std::vector<Index>& steps) {
+  if (!steps.empty() && !fs::exists(named)) return false;  // its own run may have deleted it since
   if (!fs::is_regular_file(named)) {
     throw SettingError("run.resume_from",
                        fmt::format("{}; name a checkpoint file, or remove the key to resume from run.dir",
@@ -92,10 +93,8 @@ std::optional<Resumed> Checkpoints::newest(const std::string& named) {
 }
 
 std::optional<Resumed> Checkpoints::restore(const ShardedState& state, const std::string& named) {
-  std::optional<Resumed> start = use_newest(named, [&](const CheckpointReader& reader) {
-    clear_what_may_be_absent(state);
-    reader.load(held(without_absent(state, reader), reader.header(), ranks_.size()));
-  });
+  std::optional<Resumed> start =
+      use_newest(named, [&](const CheckpointReader& reader) { load(reader, state); });
   ranks_.on_root(kAwaitedCheckpoints, [&] {
     if (start && start->is_own) {
       const std::string line = latest_line(start->header.step);
@@ -110,6 +109,36 @@ std::optional<Resumed> Checkpoints::restore(const ShardedState& state, const std
   });
   if (start) log_.line("Resuming after step {} from {}", start->header.step, start->path.string());
   return start;
+}
+
+void Checkpoints::load(const CheckpointReader& reader, const ShardedState& state) const {
+  clear_what_may_be_absent(state);
+  reader.load(held(without_absent(state, reader), reader.header(), ranks_.size()));
+}
+
+// The newest go first, so a job that is killed here leaves a run that was only at an earlier step.
+Resumed Checkpoints::go_back(const ShardedState& state, Index step) {
+  const fs::path path = checkpoint_path(run_, step);
+  const std::vector<Index> steps = checkpoint_steps(ranks_, run_);
+  Resumed resumed{.path = path, .is_own = true};
+  try {
+    if (std::ranges::count(steps, step) == 0) throw Damage("it has been deleted");
+    const CheckpointReader reader(ranks_, path);
+    load(reader, state);
+    resumed.header = reader.header();
+  } catch (const Damage& damage) {
+    throw std::runtime_error(
+        fmt::format("cannot go back to {}: {}; restore it, or branch from an earlier checkpoint",
+                    path.string(), damage.what()));
+  }
+  ranks_.on_root(kAwaitedCheckpoints, [&] {
+    replace_file(run_ / kLatestFile, latest_line(step));
+    const Index best = resumed.header.history.directory.retention.best.step;
+    link_best(std::ranges::count(steps, best) > 0 ? best : 0);
+    for (auto later = steps.rbegin(); *later > step; ++later) fs::remove(checkpoint_path(run_, *later));
+    File(path.parent_path(), O_RDONLY | O_DIRECTORY).sync();
+  });
+  return resumed;
 }
 
 std::optional<Resumed> Checkpoints::use_newest(const std::string& named, const Use& use) {

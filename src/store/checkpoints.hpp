@@ -41,6 +41,8 @@ class Checkpoints {
   std::optional<Resumed> newest(const std::string& named);
   // Loads each rank's `owned` ranges from the newest whole checkpoint. Errors that it lacks are zeroed.
   std::optional<Resumed> restore(const ShardedState& state, const std::string& named);
+  // Loads the checkpoint of `step` likewise, and only then deletes all later ones.
+  Resumed go_back(const ShardedState& state, Index step);
 
   // Claims the space of the next save, and again after each, so that nothing else can fill the disk. Throws
   // if there is none, not even in place of the expendable checkpoints.
@@ -64,6 +66,7 @@ class Checkpoints {
   using Use = std::function<void(const CheckpointReader&)>;
 
   std::optional<Resumed> use_newest(const std::string& named, const Use& use);
+  void load(const CheckpointReader& reader, const ShardedState& state) const;
   void set_aside(const std::filesystem::path& path, const std::string& damage) const;
   bool try_to_claim(Index bytes);
   void make_room(Index bytes, const Retention& retention);

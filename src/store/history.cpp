@@ -27,12 +27,14 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Handover, at, rate, gone)
 namespace lockstep::store {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossRecord, steps, recent, lowest, lowest_steps, last, jitter,
-                                   jitter_at_lowest, skipped_in_a_row, validation_is_lost)
+                                   jitter_at_lowest, skipped_in_a_row, validation_is_lost, spike_steps)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rollback, from, to, skipped_samples, loss)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Validated, step, loss, samples)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Retention, keep, milestones, timed, healthy, healthy_before, best,
-                                   is_past_best)
+                                   is_past_best, return_point, next_return_point)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DirectoryHistory, retention, save_seconds, save_ranks, monitor_csv_dir,
-                                   monitor_csv_folder, monitor_owner)
+                                   monitor_csv_folder, monitor_owner, parent, parent_step, rollbacks,
+                                   rollbacks_in_a_row)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(History, data, planned_steps, handover, spent_permissions, loss,
                                    initial_valid_loss, reference, directory)
 
@@ -64,11 +66,22 @@ bool Retention::compare_with_best(const Validated& validation) {
   return !is_past_best;
 }
 
+void Retention::go_back(const Retention& then) {
+  const auto is_later = [&](Index step) { return step > return_point; };
+  std::erase_if(milestones, is_later);
+  std::erase_if(timed, is_later);
+  healthy = healthy_before = return_point;
+  next_return_point = 0;
+  best = then.best;
+  is_past_best = then.is_past_best;
+}
+
 std::vector<Index> Retention::expendable(const std::vector<Index>& steps) const {
   std::vector<Index> others = steps;
   std::erase_if(others, [&](Index step) {
-    return step == steps.back() || step == best.step || step == healthy_before ||
-           step == (healthy > 0 ? healthy : steps.front()) || is_among(milestones, step);
+    return step == steps.back() || step == best.step || step == healthy_before || step == return_point ||
+           step == next_return_point || step == (healthy > 0 ? healthy : steps.front()) ||
+           is_among(milestones, step);
   });
   std::ranges::stable_partition(others, [&](Index step) { return is_among(timed, step); });
   return others;

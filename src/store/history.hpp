@@ -33,6 +33,10 @@ struct Retention {
   Index healthy_before = 0;
   Validated best;
   bool is_past_best = false;  // the latest validation was no better
+  // With train.rollback_every, the one that a spike leads back to, and one that is to take its place; 0:
+  // none.
+  Index return_point = 0;
+  Index next_return_point = 0;
 
   // Makes milestones of the multiples of `every` among `steps`.
   void mark_milestones(const std::vector<Index>& steps, std::optional<Index> every);
@@ -40,9 +44,12 @@ struct Retention {
   // Whether a checkpoint of its step would be the best. A validation of other samples starts afresh, and an
   // earlier best that the run has not regained becomes a milestone.
   bool compare_with_best(const Validated& validation);
+  // Forgets what followed the return point, whose own retention was `then`.
+  void go_back(const Retention& then);
 
   // In these two, `steps` are the checkpoints that exist, oldest first. The newest, the best, the
-  // milestones and the healthy ones, or the oldest while none is healthy, are never among the results.
+  // milestones, the return points and the healthy ones, or the oldest while none is healthy, are never among
+  // the results.
   //
   // All the others, in the order in which a full disk takes them.
   std::vector<Index> expendable(const std::vector<Index>& steps) const;
@@ -63,8 +70,19 @@ struct LossRecord {
   double jitter_at_lowest = 0;
   Index skipped_in_a_row = 0;       // for a loss or a gradient that was not finite
   bool validation_is_lost = false;  // the latest was that of no working model
+  Index spike_steps = 0;            // with a high loss, since the mean was last sound
 
   bool operator==(const LossRecord&) const = default;
+};
+
+// The run went back `from` one step `to` an earlier one, and skipped the samples of those between.
+struct Rollback {
+  Index from = 0;
+  Index to = 0;
+  Index skipped_samples = 0;
+  double loss = 0;  // the recent mean, at `from`
+
+  bool operator==(const Rollback&) const = default;
 };
 
 // What holds only for the directory that the run was in, and so not for a branch of it.
@@ -76,6 +94,11 @@ struct DirectoryHistory {
   // run.monitor_csv_dir, and where within it this run's rows are.
   std::string monitor_csv_dir, monitor_csv_folder;
   std::string monitor_owner;  // the run directory that claimed the folder, which tells a copy from a move
+  // The run.dir and the step of the checkpoint that this run began with; empty if it is no branch.
+  std::string parent;
+  Index parent_step = 0;
+  std::vector<Rollback> rollbacks;
+  Index rollbacks_in_a_row = 0;  // since the return point last got past a spike
 
   void add_save(double seconds);
   // The longest of them, or 0.

@@ -81,15 +81,16 @@ void create_writable(const std::filesystem::path& directory) {
 
 // A run would replace such a file, or hide the model that it belongs to.
 void refuse_others_files(const std::filesystem::path& directory) {
-  constexpr std::array<std::string_view, 9> kNames = {kHungFile,
-                                                      kReferenceFile,
-                                                      kInputFile,
-                                                      kMetricsFile,
-                                                      kAttemptsFile,
-                                                      kSummaryFile,
-                                                      kStatusFile,
-                                                      safetensors::kWeightsFile,
-                                                      safetensors::kShardIndexFile};
+  constexpr std::array<std::string_view, 10> kNames = {kHungFile,
+                                                       kReferenceFile,
+                                                       kInputFile,
+                                                       kMetricsFile,
+                                                       kValidationFile,
+                                                       kAttemptsFile,
+                                                       kSummaryFile,
+                                                       kStatusFile,
+                                                       safetensors::kWeightsFile,
+                                                       safetensors::kShardIndexFile};
   const auto holds = [&](std::string_view name) { return std::filesystem::exists(directory / name); };
   const auto* const found = std::ranges::find_if(kNames, holds);
   // The lock is a run's first file, and stays. A run that was copied may have lost it.
@@ -145,6 +146,15 @@ void mark_failed(const std::filesystem::path& status) noexcept {
   ::close(file);
 }
 
+void link_or_copy(const std::filesystem::path& from, const std::filesystem::path& to) {
+  std::filesystem::remove(to);
+  std::error_code no_link;
+  std::filesystem::create_hard_link(std::filesystem::canonical(from), to, no_link);
+  if (!no_link) return;
+  std::filesystem::copy_file(from, to);
+  File(to, O_RDONLY).sync();
+}
+
 RunDirectory::RunDirectory(const comm::Communicator& ranks, std::filesystem::path path)
     : ranks_(ranks),
       path_(std::move(path)),
@@ -181,7 +191,7 @@ std::optional<std::filesystem::path> RunDirectory::set_earlier_run_aside() {
       folder = path_ / fmt::format("{}{}", kEarlierPrefix, number);
     // The metrics go last, so that the next job takes over from one that is killed here.
     for (const std::string_view name :
-         {kInputFile, kAttemptsFile, kSummaryFile, kTensorBoardFolder, kMetricsFile}) {
+         {kInputFile, kAttemptsFile, kSummaryFile, kTensorBoardFolder, kValidationFile, kMetricsFile}) {
       if (fs::exists(path_ / name)) fs::rename(path_ / name, *folder / name);
     }
   });

@@ -36,6 +36,9 @@ std::string_view line_of(Status status);
 // It does what it can, and needs no free space.
 void mark_failed(const std::filesystem::path& status) noexcept;
 
+// Makes `to` a hard link, or on another file system a copy, in place of any file of that name.
+void link_or_copy(const std::filesystem::path& from, const std::filesystem::path& to);
+
 // run.dir, held by this job alone. The root writes; all calls but the marks are collective, and throw on
 // all ranks together.
 class RunDirectory {

@@ -12,17 +12,20 @@ namespace lockstep::store {
 
 constexpr std::string_view kAttemptsFile = "attempts.csv";
 constexpr std::string_view kBestLink = "best";
+constexpr std::string_view kBranchFile = "branch.ini";
 constexpr std::string_view kCheckpointsFolder = "checkpoints";
 constexpr std::string_view kHungFile = "hung";
 constexpr std::string_view kInputFile = "input.ini";
 constexpr std::string_view kLatestFile = "latest";
 constexpr std::string_view kLockFile = "lock";
 constexpr std::string_view kMetricsFile = "metrics.csv";
+constexpr std::string_view kParentFolder = "parent";
 constexpr std::string_view kReferenceFile = "reference.logp";
 constexpr std::string_view kStatusFile = "status";
 constexpr std::string_view kStopFile = "STOP";
 constexpr std::string_view kSummaryFile = "summary.json";
 constexpr std::string_view kTensorBoardFolder = "tensorboard";
+constexpr std::string_view kValidationFile = "valid_loss.csv";
 
 // With a number: the records of a run that was here before, and left no checkpoint.
 constexpr std::string_view kEarlierPrefix = "earlier-";

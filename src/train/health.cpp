@@ -13,9 +13,6 @@
 namespace lockstep::train {
 namespace {
 
-// The recent loss is a running mean over about this many steps.
-constexpr Index kRecentSteps = 16;
-
 // A mean of few steps may be low by chance, so it counts as up to twice as high.
 double allowing_for_noise(double mean, Index steps) {
   return mean * (2 - static_cast<double>(std::min(steps, kRecentSteps)) / kRecentSteps);
@@ -76,9 +73,9 @@ std::string describe_trouble(const store::LossRecord& record) {
 std::string describe_way_back(const std::string& run_dir, const store::Retention& retention) {
   if (retention.healthy == 0) return "No checkpoint was saved while the run was healthy";
   return fmt::format(
-      "The last healthy checkpoint, of step {}, is kept until there is another: branch from it with a new "
-      "run.dir, "
-      "--run.resume_from={}, and --run.allow_changes for what you change",
+      "The last healthy checkpoint, of step {}, is kept until there is another: `lockstep branch {} NEW_DIR` "
+      "goes "
+      "on from it, with any keys that you change",
       retention.healthy, store::checkpoint_path(run_dir, retention.healthy).string());
 }
 

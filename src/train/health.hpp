@@ -12,6 +12,9 @@
 // Whether a run is still learning. It depends on the losses alone, so every layout judges alike.
 namespace lockstep::train {
 
+// The recent loss is a running mean over about this many steps.
+constexpr Index kRecentSteps = 16;
+
 // Steps in a row whose loss or gradient may fail to be finite in bf16 and fp32, where no loss scale is at
 // fault.
 constexpr Index kMostSkippedInARow = 7;

@@ -10,8 +10,8 @@
 #include "core/error.hpp"
 #include "core/host.hpp"
 #include "core/quantity.hpp"
-#include "plan/batch_sizes.hpp"
 #include "plan/node.hpp"
+#include "plan/training_phases.hpp"
 
 namespace lockstep::train {
 namespace {
@@ -87,7 +87,7 @@ data::Position ImageSource::first_position(const std::map<std::string, std::stri
   return first_position_in_images(job_, training_.count(), training_.fingerprint(), test_.fingerprint());
 }
 
-Data ImageSource::open(const TrainSettings& train, const comm::Communicator& /*node*/, Index /*spare_bytes*/,
+Data ImageSource::open(const Job& job, const comm::Communicator& /*node*/, Index /*spare_bytes*/,
                        store::CheckpointHeader& header) const {
   const data::ImageSettings& settings = job_.data.images;
   const data::Position& position = header.history.data;
@@ -97,12 +97,14 @@ Data ImageSource::open(const TrainSettings& train, const comm::Communicator& /*n
   Data data{
       .training = std::make_shared<data::Blend>(position, std::move(parts),
                                                 data::stream_picker(std::array{1.0}), training_.count()),
-      .validation = {.size = test_.count()},
       .image_bytes = data::Images::bytes_for(training_.files()) + data::Images::bytes_for(test_.files())};
-  if (train.eval_every > 0) data.validation.read = as_function(data::images_by_class(test_, settings));
+  if (job.train.eval_every > 0)
+    data.validation =
+        held_out(data::images_by_class(test_, settings), test_.count(), 1, {job.data.path.text});
 
   const Index samples =
-      data.training->position_after(plan::samples_at_end(train, header.step, header.samples)).blend_samples();
+      data.training->position_after(plan::samples_after(job, header.step, header.samples, job.train.steps))
+          .blend_samples();
   data.description = fmt::format(
       "data     {}: {} for training{}{}, {} for validation; the run is {:.3g} epochs", job_.data.path.text,
       counted(training_.count(), "image"), settings.flip ? ", flipped at random" : "",

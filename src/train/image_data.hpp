@@ -22,7 +22,7 @@ class ImageSource final : public DataSource {
   ImageSource(const comm::Communicator& ranks, const Job& job);
 
   data::Position first_position(const std::map<std::string, std::string>& scanned) const override;
-  Data open(const TrainSettings& train, const comm::Communicator& node, Index spare_bytes,
+  Data open(const Job& job, const comm::Communicator& node, Index spare_bytes,
             store::CheckpointHeader& header) const override;
 
  private:

@@ -9,7 +9,8 @@
 #include "logging/summary.hpp"
 #include "optim/loss_scale.hpp"
 #include "store/checkpoints.hpp"
-#include "train/data.hpp"
+#include "train/spikes.hpp"
+#include "train/validation.hpp"
 
 namespace lockstep::train {
 
@@ -29,59 +30,61 @@ struct LoopContext {
   logging::Recorder& recorder;
   batch::StopRules& stop_rules;
   store::RunDirectory& directory;
+  double start_seconds;  // that it took to come this far, as it will in the next phase
 };
 
-// The loop of a run: step, validate, record, save, and see whether to stop.
+// Why a loop has ended.
+struct LoopEnd {
+  enum class Kind { finished, stopped, phase_over, spike };
+  Kind kind;
+  std::optional<batch::Stop> stop;  // if it has stopped
+};
+
+// The loop of a run, within one phase: step, validate, record, save, and see whether to stop.
 class TrainingLoop : private LoopContext {
  public:
   // `position` says where the run stands, and is the header of the checkpoints to come.
   TrainingLoop(const LoopContext& context, store::CheckpointHeader position);
 
-  // Does at least one step, and saves the last, also before an error in the data. Returns why it stopped, or
-  // nothing if the run is finished.
-  std::optional<batch::Stop> run();
+  // Does at least one step. It saves the last, also before an error in the data, but not after a spike.
+  LoopEnd run();
 
   const store::CheckpointHeader& position() const { return position_; }
   // Collective: summary.json, of the attempt so far.
   logging::Summary write_summary() const;
 
  private:
-  // Their samples; empty for one that is not due.
-  struct Evaluations {
-    Range periodic, closing, test;
-    bool scores_tasks = false;
+  // A step that the run cannot go on from.
+  struct Failure {
+    std::string finding, remedy;
   };
 
-  std::optional<batch::Stop> loop();
+  LoopEnd loop();
   logging::StepReport train_one_step();
   void review_checkpoint(const engine::Gradient& gradient);
   bool accept(const engine::Gradient& gradient);
   void watch_health();
-  Evaluations plan_evaluations() const;
-  Range samples_of(const HeldOut& set, Index first) const;
-  void check_samples(const Evaluations& planned) const;
-  void evaluate(logging::StepReport& report, const Evaluations& planned);
+  bool must_go_back(SpikeVerdict verdict);
+  void validate(const Validation::Due& due, logging::StepReport& report);
   void validate_first_weights();
-  std::vector<data::TaskScore> score_tasks();
-  std::uint64_t hash_of_validation() const;
   bool saves_as_best() const;
-  std::optional<float> loss_over(const HeldOut& set, Range samples, engine::Loss* metrics = nullptr);
+  bool ends_phase() const;
   batch::Durations durations(const logging::MetricsRow& row, bool is_about_to_save) const;
   void begin_save(bool is_timed);
   void note_save(std::optional<double> seconds);
   void finish_save();
   void save_last_step();
-  [[noreturn]] void give_up(const std::string& finding, std::string_view remedy);
+  [[noreturn]] void give_up(const Failure& failure);
 
   store::CheckpointHeader position_;
   optim::LossScale loss_scale_;
   engine::ReadSample read_;
+  Validation validation_;
+  std::optional<Failure> failure_;
   Index saved_step_;
   Index validated_step_ = -1;
   store::Validated better_;  // the latest validation that beat the best checkpoint's
   Index warned_since_ = -1;  // the healthy checkpoint that the last warning named
-  double longest_validation_ = 0;
-  double task_seconds_ = 0;
   logging::RankTotals totals_;
   Index next_summary_ = 10;  // in steps of this attempt
 };

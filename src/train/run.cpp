@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <functional>
 #include <stdexcept>
 
 #include "comm/world.hpp"
@@ -9,6 +10,7 @@
 #include "logging/recorder.hpp"
 #include "logging/report.hpp"
 #include "plan/fit.hpp"
+#include "plan/training_phases.hpp"
 #include "store/base.hpp"
 #include "store/checkpoint_format.hpp"
 #include "store/run_files.hpp"
@@ -72,20 +74,6 @@ batch::StopLimits limits_of(const RunSettings& run) {
   return limits;
 }
 
-void close(store::RunDirectory& directory, const Job& job, const std::optional<batch::Stop>& stop,
-           const store::CheckpointHeader& end, const Log& log) {
-  const Index step = end.step;
-  if (!stop) {
-    judge_end(job, end, log);
-    directory.set_status(store::Status::finished);
-    log.line("finished at step {}", step);
-    return;
-  }
-  directory.set_status(stop->by_user ? store::Status::stopped : store::Status::paused);
-  log.line("{} at step {}: {}. {}", stop->by_user ? "stopped" : "paused", step, stop->reason,
-           job.run.save ? "The same command resumes the run" : "Nothing was saved");
-}
-
 // While it lives, a job that ends by an error or a hang leaves the status `failed`.
 class FailureMark {
  public:
@@ -104,104 +92,235 @@ class FailureMark {
   double hang_timeout_;
 };
 
-}  // namespace
+// One phase's plan for this rank. Making it is collective, and throws SettingError unless it fits.
+struct Layout {
+  Layout(const comm::Communicator& ranks, const plan::Machine& machine, const Request& request,
+         const Job& phase, const Log& log)
+      : job(with_shard_ranks(ranks, machine, phase)),
+        plan(job, plan::choose_topology(ranks, machine.target(), job, log), ranks.rank(), machine.target()),
+        offload_lines(plan::check_offload(ranks, machine, job, plan)),
+        spare_bytes(
+            plan::check_memory(ranks, machine, job, plan, std::bind_front(request.what_would_fit, phase))) {}
 
-void run(const comm::Communicator& ranks, const plan::Machine& machine, const DataSource& source,
-         const Request& request, const Log& log) {
-  // Whatever can be refused is refused before the run directory changes or memory is allocated.
-  Job job = request.job;
-  job.zero.shard_ranks = plan::choose_shard_ranks(ranks, machine, job);
-  const plan::Plan plan(job, plan::choose_topology(ranks, machine.target(), job, log), ranks.rank(),
-                        machine.target());
-  const std::vector<std::string> offload_lines = plan::check_offload(ranks, machine, job, plan);
-  const Index spare_bytes = plan::check_memory(ranks, machine, job, plan, request.what_would_fit);
-  std::vector<data::Task> tasks;
-  ranks.agree("the others to read the tasks", [&] { tasks = open_tasks(job, request.tokenizer, log); });
+  static Job with_shard_ranks(const comm::Communicator& ranks, const plan::Machine& machine, Job job) {
+    job.zero.shard_ranks = plan::choose_shard_ranks(ranks, machine, job);
+    return job;
+  }
+
+  Job job;
+  plan::Plan plan;
+  std::vector<std::string> offload_lines;
+  Index spare_bytes;
+};
+
+// Where a job goes on.
+struct Restart {
+  Index phase;
+  std::optional<store::CheckpointHeader>
+      spiked;  // from the return point of this, and not the newest checkpoint
+};
+
+// All that a job does, in one training loop after another. Each has a plan and an engine of its own.
+class Trainer {
+ public:
+  Trainer(const comm::Communicator& ranks, const plan::Machine& machine, const DataSources& sources,
+          const Request& request, const Log& log)
+      : ranks_(ranks), machine_(machine), sources_(sources), request_(request), log_(log) {}
+
+  void run();
+
+ private:
+  Layout lay_out(Index phase, const Log& log) const;
+  std::optional<Restart> train(const Restart& from);
+  std::optional<store::Base> load_weights(const Job& job, const plan::Plan& plan, engine::Engine& engine,
+                                          const std::optional<store::Resumed>& resumed) const;
+  void print_start(const Layout& layout, const Start& start) const;
+  std::optional<Restart> close(const Job& job, const std::optional<batch::Stop>& stop,
+                               const store::CheckpointHeader& end);
+
+  const comm::Communicator& ranks_;
+  const plan::Machine& machine_;
+  const DataSources& sources_;
+  const Request& request_;
+  const Log& log_;
+  std::vector<data::Task> tasks_;
+  std::optional<store::RunDirectory> directory_;
+  std::optional<batch::StopRules> stop_rules_;
+  bool has_trained_ = false;
+};
+
+// Whatever can be refused is refused before the run directory changes or memory is allocated.
+void Trainer::run() {
+  const Job& job = request_.job;
+  const std::vector<Index> saved = store::checkpoint_steps(ranks_, job.run.dir);
+  const Index first = plan::phase_of_step(job, saved.empty() ? 1 : saved.back() + 1);
+  for (Index phase = first + 1; phase <= plan::phase_of_step(job, job.train.steps); ++phase) {
+    lay_out(phase, Log(false));
+    plan::for_phase(job, phase, [&](const Job&) { sources_[phase]->check_ahead(); });
+  }
+  ranks_.agree("the others to read the tasks", [&] { tasks_ = open_tasks(job, request_.tokenizer, log_); });
+  try {
+    for (std::optional<Restart> next = Restart{first}; next;) next = train(*next);
+  } catch (const std::exception&) {
+    if (has_trained_) directory_.value().mark_failed();
+    throw;
+  }
+}
+
+Layout Trainer::lay_out(Index phase, const Log& log) const {
+  return plan::for_phase(request_.job, phase,
+                         [&](const Job& job) { return Layout(ranks_, machine_, request_, job, log); });
+}
+
+// Returns nothing once the job is over.
+std::optional<Restart> Trainer::train(const Restart& from) {
+  const Stopwatch watch;
+  Layout layout = lay_out(from.phase, log_);
+  Job& job = layout.job;
+  const plan::Plan& plan = layout.plan;
+  const std::string named = has_trained_ ? "" : job.run.resume_from;
   std::optional<Start> settled;
   std::filesystem::path settled_from;
   const auto settle = [&](const std::optional<store::Resumed>& resumed) -> Start& {
-    const std::filesystem::path from = resumed ? resumed->path : "";
-    if (settled && from == settled_from) return *settled;
+    const std::filesystem::path path = resumed ? resumed->path : "";
+    if (settled && path == settled_from) return *settled;
     settled.reset();
-    settled_from = from;
-    return settled.emplace(settle_start(ranks, machine, source, request, resumed, spare_bytes, log));
+    settled_from = path;
+    return settled.emplace(
+        settle_start(ranks_, machine_, sources_, request_, resumed, from.spiked, layout.spare_bytes, log_));
   };
-  if (job.run.resume_from.empty() && store::checkpoint_steps(ranks, job.run.dir).empty())
-    settle(std::nullopt);
-  store::RunDirectory directory(ranks, job.run.dir);
+  const auto phase_after = [&](const std::optional<store::Resumed>& resumed) {
+    return plan::phase_of_step(job, resumed ? resumed->header.step + 1 : 1);
+  };
+  if (!directory_) {
+    if (named.empty() && store::checkpoint_steps(ranks_, job.run.dir).empty()) settle(std::nullopt);
+    directory_.emplace(ranks_, job.run.dir);
+  }
+  store::RunDirectory& directory = *directory_;
   engine::PhaseClock clock;
   std::optional<engine::Engine> engine;  // outlives the checkpoints, whose save reads its memory
-  store::Checkpoints checkpoints(ranks, directory, log);
-  const std::optional<store::Resumed> newest = checkpoints.newest(job.run.resume_from);
-  settle(newest);
-  open_base(ranks, plan, newest);  // to refuse it early
+  store::Checkpoints checkpoints(ranks_, directory, log_);
+  if (!has_trained_) {
+    const std::optional<store::Resumed> newest = checkpoints.newest(named);
+    if (phase_after(newest) != from.phase) return Restart{phase_after(newest)};
+    settle(newest);
+    open_base(ranks_, plan, newest);  // to refuse it early
+  }
 
   const FailureMark failure_mark(directory, job.run.hang_timeout);
-  engine.emplace(ranks, job, plan, machine.kernels(), clock);
+  engine.emplace(ranks_, job, plan, machine_.kernels(), clock);
   const store::ShardedState state = engine->saved_state();
   // The newest checkpoint's tensors may prove damaged, and an older one has another past.
-  const std::optional<store::Resumed> resumed = checkpoints.restore(state, job.run.resume_from);
+  const std::optional<store::Resumed> resumed =
+      from.spiked ? checkpoints.go_back(state, from.spiked->history.directory.retention.return_point)
+                  : checkpoints.restore(state, named);
+  if (phase_after(resumed) != from.phase) return Restart{phase_after(resumed)};
   Start& start = settle(resumed);
   job = start.job;
   store::CheckpointHeader& position = start.header;
   if (resumed && job.train.is_finished(position.step, position.tokens)) {
-    judge_end(job, position, log);
+    judge_end(job, position, log_);
     directory.set_status(store::Status::finished);
-    return log.line("The run in {} is finished, at step {}: nothing to do. A higher {} extends it",
-                    job.run.dir, position.step, key_of_length(job.train, position.step));
+    log_.line("The run in {} is finished, at step {}: nothing to do. A higher {} extends it", job.run.dir,
+              position.step, key_of_length(job.train, position.step));
+    return std::nullopt;
   }
-  logging::print_opening(log, job, plan, plan::largest_memory(ranks, plan), machine, start.data.description);
-  for (const std::string& line : offload_lines) log.line("{}", line);
-  for (const std::string& note : start.notes) log.line("note     {}", note);
-  if (!request.origin.empty()) log.line("from     {}", request.origin);
-  const std::optional<store::Base> base = open_base(ranks, plan, resumed);
-  if (base) {
-    note_rounded_base(*base, job, log);
-    base->load(engine->state().base_state());
-    engine->state().load_quantised(
-        [&](const model::Parameter& parameter, Range elements, Precision precision, std::byte* to) {
-          base->read("weights/" + parameter.name, parameter.held, elements, precision, to);
-        });
-  }
-  if (resumed) {
-    settle_rank_state(position, job, ranks.size(), log);
-    engine->state().share_owned_parts();
-  } else {
-    engine->state().initialise(plan::random_key(job, "weights"), request.first_weights);
-  }
+  print_start(layout, start);
+  settle_rank_state(position, job, ranks_.size(), log_);
+  const std::optional<store::Base> base = load_weights(job, plan, *engine, resumed);
 
-  batch::StopRules stop_rules(ranks, limits_of(job.run), log);
-  if (const auto stop = stop_rules.before_start()) return close(directory, job, stop, position, log);
+  batch::StopRules& stop_rules =
+      stop_rules_ ? *stop_rules_ : stop_rules_.emplace(ranks_, limits_of(job.run), log_);
+  if (const auto stop = from.spiked ? std::nullopt : stop_rules.before_start())
+    return close(job, stop, position);
   if (job.run.save) {
     if (base) {
       base->add_to(job.run.dir);
     } else if (plan.base_bytes() > 0) {
-      log.line("Saving the frozen tensors, {}, once for all checkpoints", format_bytes(plan.base_bytes()));
+      log_.line("Saving the frozen tensors, {}, once for all checkpoints", format_bytes(plan.base_bytes()));
       position.base =
-          store::save_base(ranks, job.run.dir, engine->state().base_state(request.first_weights.read));
+          store::save_base(ranks_, job.run.dir, engine->state().base_state(request_.first_weights.read));
     }
     checkpoints.claim_space(store::estimate_bytes(position, state), position.history.directory.retention);
   }
   if (!resumed || !resumed->is_own) {
     if (const auto folder = directory.set_earlier_run_aside())
-      log.line("An earlier job here left no checkpoint, so the run starts again; its records are in {}",
-               folder->string());
+      log_.line("An earlier job here left no checkpoint, so the run starts again; its records are in {}",
+                folder->string());
   }
   if (const auto stop =
-          start.reference.complete({job, *engine, stop_rules, directory, log}, position.history))
-    return close(directory, job, stop, position, log);
-  logging::Recorder recorder(ranks, directory, log, job, plan, machine, tasks, position);
+          start.reference.complete({job, *engine, stop_rules, directory, log_}, position.history))
+    return close(job, stop, position);
+  logging::Recorder recorder(ranks_, directory, log_, job, plan, machine_, tasks_, position);
   directory.write_input(position.input);
   directory.set_status(store::Status::running);
-  log.line("");
+  log_.line("");
 
   clock = {};
-  TrainingLoop loop({ranks, log, job, plan, machine, start.data, tasks, *engine, clock, state, checkpoints,
-                     recorder, stop_rules, directory},
+  has_trained_ = true;
+  TrainingLoop loop({ranks_, log_, job, plan, machine_, start.data, tasks_, *engine, clock, state,
+                     checkpoints, recorder, stop_rules, directory, watch.seconds()},
                     position);
-  const std::optional<batch::Stop> stop = loop.run();
-  logging::print_closing(log, job, loop.write_summary());
-  close(directory, job, stop, loop.position(), log);
+  const LoopEnd end = loop.run();
+  if (end.kind == LoopEnd::Kind::spike) {
+    const Index return_point = loop.position().history.directory.retention.return_point;
+    return Restart{plan::phase_of_step(job, return_point + 1), loop.position()};
+  }
+  logging::print_closing(log_, job, loop.write_summary());
+  if (end.kind != LoopEnd::Kind::phase_over) return close(job, end.stop, loop.position());
+  log_.line("\nPhase {} begins", from.phase + 2);
+  return Restart{from.phase + 1};
+}
+
+void Trainer::print_start(const Layout& layout, const Start& start) const {
+  logging::print_opening(log_, layout.job, layout.plan, plan::largest_memory(ranks_, layout.plan), machine_,
+                         start.data.description);
+  for (const std::string& line : layout.offload_lines) log_.line("{}", line);
+  for (const std::string& note : start.notes) log_.line("note     {}", note);
+  if (!request_.origin.empty() && !has_trained_) log_.line("from     {}", request_.origin);
+}
+
+// Those that Checkpoints has not restored. Returns the base, if it took frozen ones from there.
+std::optional<store::Base> Trainer::load_weights(const Job& job, const plan::Plan& plan,
+                                                 engine::Engine& engine,
+                                                 const std::optional<store::Resumed>& resumed) const {
+  std::optional<store::Base> base = open_base(ranks_, plan, resumed);
+  if (base) {
+    note_rounded_base(*base, job, log_);
+    base->load(engine.state().base_state());
+    engine.state().load_quantised(
+        [&](const model::Parameter& parameter, Range elements, Precision precision, std::byte* to) {
+          base->read("weights/" + parameter.name, parameter.held, elements, precision, to);
+        });
+  }
+  if (resumed) {
+    engine.state().share_owned_parts();
+  } else {
+    engine.state().initialise(plan::random_key(job, "weights"), request_.first_weights);
+  }
+  return base;
+}
+
+std::optional<Restart> Trainer::close(const Job& job, const std::optional<batch::Stop>& stop,
+                                      const store::CheckpointHeader& end) {
+  store::RunDirectory& directory = directory_.value();
+  if (stop) {
+    directory.set_status(stop->by_user ? store::Status::stopped : store::Status::paused);
+    log_.line("{} at step {}: {}. {}", stop->by_user ? "stopped" : "paused", end.step, stop->reason,
+              job.run.save ? "The same command resumes the run" : "Nothing was saved");
+  } else {
+    judge_end(job, end, log_);
+    directory.set_status(store::Status::finished);
+    log_.line("finished at step {}", end.step);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void run(const comm::Communicator& ranks, const plan::Machine& machine, const DataSources& sources,
+         const Request& request, const Log& log) {
+  Trainer(ranks, machine, sources, request, log).run();
 }
 
 }  // namespace lockstep::train

@@ -31,11 +31,12 @@ struct Request {
   zero::GivenWeights first_weights;  // model.from's
   std::string tokenizer;             // JSON, for the checkpoints to carry; may be empty
   std::string generation;            // likewise
-  plan::WhatWouldFit what_would_fit;
+  std::function<std::string(const Job& phase, Index bytes_per_rank)> what_would_fit;
 };
 
-// One attempt at the run in run.dir: from its newest checkpoint until it finishes or is told to stop.
-void run(const comm::Communicator& ranks, const plan::Machine& machine, const DataSource& source,
+// One attempt at the run in run.dir: from its newest checkpoint until it finishes or is told to stop. Where a
+// phase begins, and after a loss spike, it resumes from a checkpoint as another job would.
+void run(const comm::Communicator& ranks, const plan::Machine& machine, const DataSources& sources,
          const Request& request, const Log& log);
 
 }  // namespace lockstep::train

@@ -7,9 +7,11 @@
 
 #include "optim/settings.hpp"
 #include "plan/batch_sizes.hpp"
+#include "plan/training_phases.hpp"
 #include "store/run_files.hpp"
 #include "text/tokenizer.hpp"
 #include "train/health.hpp"
+#include "train/spikes.hpp"
 
 namespace lockstep::train {
 namespace {
@@ -40,7 +42,8 @@ std::vector<DataChange> find_changes(const Request& request, const store::Checkp
     } else if (fresh.blend.size() > 1) {
       finding += ", in " + unknown->prefix;
     }
-    changes.push_back({job.data.training_key(), finding});
+    changes.push_back(
+        {plan::key_in_phase(job, plan::phase_of_step(job, saved.step), job.data.training_key()), finding});
   }
   if (past.validation != fresh.validation) {
     changes.push_back({job.data.path.empty() ? "data.valid_path" : "data.path",
@@ -79,40 +82,55 @@ std::string note_on_handover(const optim::Settings& optimizer, optim::Progress d
 }
 
 // The earlier times say little about another number of ranks.
-void carry_over(store::DirectoryHistory& directory, const store::Resumed& resumed, int ranks) {
+void carry_over(store::DirectoryHistory& directory, const store::Resumed& resumed, const Job& saved,
+                int ranks) {
   if (resumed.save_seconds) directory.add_save(*resumed.save_seconds);
   if (directory.save_ranks != ranks) directory.save_seconds.clear();
-  if (!resumed.is_own) directory = {};
+  if (!resumed.is_own) directory = {.parent = saved.run.dir, .parent_step = resumed.header.step};
 }
 
 }  // namespace
 
-Start settle_start(const comm::Communicator& ranks, const plan::Machine& machine, const DataSource& source,
-                   const Request& request, const std::optional<store::Resumed>& resumed, Index spare_bytes,
-                   const Log& log) {
+Start settle_start(const comm::Communicator& ranks, const plan::Machine& machine, const DataSources& sources,
+                   const Request& request, const std::optional<store::Resumed>& resumed,
+                   const std::optional<store::CheckpointHeader>& spiked, Index spare_bytes, const Log& log) {
   const Job& asked = request.job;
   store::CheckpointHeader header = resumed ? resumed->header : store::CheckpointHeader{};
   store::History& history = header.history;
   if (std::exchange(header.lacks_history, false))
     history = history_of_format_1(ranks, header, request.job_of(header.input, 1), asked, log);
 
+  const Index phase = plan::phase_of_step(asked, header.step + 1);
+  const DataSource& source = *sources[phase];
   const data::Position fresh = source.first_position(history.data.scanned);
+  std::vector<DataChange> changes;
+  if (resumed) {
+    // A checkpoint has the data of its own step's phase.
+    const Index before = plan::phase_of_step(asked, header.step);
+    changes = find_changes(request, header,
+                           before == phase ? fresh : sources[before]->first_position(history.data.scanned));
+  }
+  if (spiked) go_back(header, *spiked);
   const data::Continuation next =
       resumed ? source.continue_at(history.data, fresh) : data::Continuation{fresh};
-  const Index steps = plan::steps_of(asked.train, header.step, header.samples, next.position.epoch(),
-                                     next.position.blend_samples());
+  // Skipped samples may have used the last epoch up, and it takes a step to record the rollback.
+  const Index steps = std::max(plan::steps_of(asked.train, header.step, header.samples, next.position.epoch(),
+                                              next.position.blend_samples()),
+                               spiked ? header.step + 1 : 0);
   Input input = request.with_steps(steps);
+  input.job = plan::in_phase(input.job, phase);
 
   std::vector<std::string> notes;
   if (resumed) {
-    Resumption accepted =
-        request.check_resume(steps, {header.input, header.step, history.planned_steps,
-                                     find_changes(request, header, fresh), history.spent_permissions});
+    if (!resumed->is_own) history.spent_permissions.clear();  // they were another input's
+    Resumption accepted = request.check_resume(
+        steps, {header.input, header.step, history.planned_steps, changes, history.spent_permissions});
     notes = std::move(accepted.notes);
     history.spent_permissions = std::move(accepted.spent_permissions);
+    if (!notes.empty() && !spiked) forget_return_point(history.directory);
+    const Job saved = request.job_of(header.input, history.planned_steps);
     optim::Settings& optimizer = input.job.optimizer;
-    optimizer.handover =
-        hand_over_rate(input.job, request.job_of(header.input, history.planned_steps), header);
+    optimizer.handover = hand_over_rate(input.job, saved, header);
     if (std::exchange(history.handover, optimizer.handover) != optimizer.handover &&
         optimizer.handover.at >= 0)
       notes.push_back(note_on_handover(optimizer, progress_of(header)));
@@ -131,7 +149,7 @@ Start settle_start(const comm::Communicator& ranks, const plan::Machine& machine
     }
     if (next.position.blend_start != history.data.blend_start)
       forget_level(history.loss, asked.train.precision);
-    carry_over(history.directory, *resumed, ranks.size());
+    carry_over(history.directory, *resumed, saved, ranks.size());
   } else {
     header.generation = request.generation;
   }
@@ -149,7 +167,7 @@ Start settle_start(const comm::Communicator& ranks, const plan::Machine& machine
   retention.mark_milestones(saved_steps, asked.run.keep_every);
   if (!asked.run.keep_best || std::ranges::count(saved_steps, retention.best.step) == 0) retention.best = {};
 
-  Data data = source.open(input.job.train, machine.node(), spare_bytes, header);
+  Data data = source.open(input.job, machine.node(), spare_bytes, header);
   notes.insert(notes.begin(), data.notes.begin(), data.notes.end());
   Reference reference(ranks, std::move(data.pairs), asked.run, resumed);
   return {std::move(input.job), std::move(header), std::move(data), std::move(reference), std::move(notes)};

@@ -16,7 +16,7 @@ namespace lockstep::train {
 
 // Where a job begins: today's settings, joined to the past that a checkpoint holds.
 struct Start {
-  Job job;                         // with the length that follows from that past
+  Job job;  // of the next step's phase, and with the length that follows from that past
   store::CheckpointHeader header;  // where the run stands, as this job's checkpoints will describe it
   Data data;
   Reference reference;
@@ -28,10 +28,11 @@ inline optim::Progress progress_of(const store::CheckpointHeader& header) {
 }
 
 // Collective. Throws InputError unless the run can go on from `resumed`, or begin without one. It changes no
-// file. `spare_bytes` is what the node has left for the data's index.
-Start settle_start(const comm::Communicator& ranks, const plan::Machine& machine, const DataSource& source,
-                   const Request& request, const std::optional<store::Resumed>& resumed, Index spare_bytes,
-                   const Log& log);
+// file. `spare_bytes` is what the node has left for the data's index. With `spiked`, the run is going back
+// from there.
+Start settle_start(const comm::Communicator& ranks, const plan::Machine& machine, const DataSources& sources,
+                   const Request& request, const std::optional<store::Resumed>& resumed,
+                   const std::optional<store::CheckpointHeader>& spiked, Index spare_bytes, const Log& log);
 
 // Collective. The history of a checkpoint of format 1, which holds none: it follows from the checkpoint's
 // counters, the job that `saved` it, and the data that its fingerprint recognises. That data is looked for

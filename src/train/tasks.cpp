@@ -8,6 +8,7 @@
 #include <filesystem>
 
 #include "core/error.hpp"
+#include "plan/training_phases.hpp"
 #include "records/names.hpp"
 #include "text/tokenizer.hpp"
 
@@ -49,8 +50,9 @@ std::vector<data::Task> open_tasks(const Job& job, const std::string& tokenizer,
     names.push_back(name);
   }
   try {
-    std::vector<data::Task> tasks = data::open_tasks(settings, *text::tokenizer_from_json(tokenizer),
-                                                     job.model.vocabulary, job.model.sequence, log);
+    std::vector<data::Task> tasks =
+        data::open_tasks(settings, *text::tokenizer_from_json(tokenizer), job.model.vocabulary,
+                         plan::validation_sequence(job), log);
     for (std::size_t at = 0; at < tasks.size(); ++at) tasks[at].name = names[at];
     return tasks;
   } catch (const InputError& error) {

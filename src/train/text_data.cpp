@@ -10,7 +10,7 @@
 #include "core/host.hpp"
 #include "core/quantity.hpp"
 #include "data/tokens/identify.hpp"
-#include "plan/batch_sizes.hpp"
+#include "plan/training_phases.hpp"
 
 namespace lockstep::train {
 namespace {
@@ -31,6 +31,11 @@ bool takes_whole_set(const TrainSettings& train, Index samples) {
   return !train.eval_batches && samples <= batches * train.global_batch;
 }
 
+// The first attempt that needs a megatron order decides how many samples it is made for.
+Index settle_order(const Job& job, Index& ordered, Index wanted) {
+  return ordered = job.data.order != data::Order::megatron ? 0 : ordered > 0 ? ordered : wanted;
+}
+
 std::string note_on_order(Index ordered, Index wanted, Index available, Index needed) {
   std::string note = fmt::format(
       "the order stays the one that the run began with, made for {} samples; Megatron-DeepSpeed would make "
@@ -46,25 +51,47 @@ std::string_view purpose_of(Split split) {
 
 }  // namespace
 
-TextSource::TextSource(const comm::Communicator& ranks, const Job& job, data::Corpus corpus, const Log& log)
+data::Corpus open_corpus(const Job& job) {
+  std::map<std::string, data::Source> later;
+  for (Index phase = 1; phase < plan::phase_count(job); ++phase)
+    later.emplace(plan::key_in_phase(job, phase, job.data.training_key()), job.phases[phase].data);
+  later.erase(job.data.training_key());
+  return data::Corpus(job.data, later);
+}
+
+DataSources text_sources(const comm::Communicator& ranks, const Job& job, const data::Corpus& corpus,
+                         const Log& log) {
+  DataSources sources;
+  for (Index phase = 0; phase < plan::phase_count(job); ++phase) {
+    plan::for_phase(job, phase, [&](const Job& own) {
+      sources.push_back(std::make_shared<const TextSource>(ranks, own, phase, corpus, log));
+    });
+  }
+  return sources;
+}
+
+TextSource::TextSource(const comm::Communicator& ranks, Job job, Index phase, const data::Corpus& corpus,
+                       const Log& log)
     : ranks_(ranks),
-      job_(job),
-      corpus_(std::move(corpus)),
+      job_(std::move(job)),
+      phase_(phase),
+      corpus_(corpus.training_on(plan::key_in_phase(job_, phase, job_.data.training_key()))),
       log_(log),
-      counts_{data::count_samples(ranks, corpus_, Split::train, job.model.sequence)} {
-  if (const auto end = corpus_.documents().end_id; end && *end >= job.model.vocabulary) {
+      counts_{data::count_samples(ranks, corpus_, Split::train, job_.model.sequence)} {
+  if (const auto end = corpus_.documents().end_id; end && *end >= job_.model.vocabulary) {
     throw SettingError(
         "data.end_of_document",
         fmt::format("is beyond the vocabulary of {}; give the id that ends the data's documents",
-                    job.model.vocabulary));
+                    job_.model.vocabulary));
   }
   check_objective();
   check_training();
-  for (const std::string& warning : corpus_.warnings()) log.warning("{}", warning);
-  if (job.train.eval_every == 0) return;
-  const bool megatron = job.data.order == data::Order::megatron;
-  if (!corpus_.is_divided() || job.data.split[1] > 0) survey_held_out(Split::validation);
-  if (!corpus_.is_divided() || (megatron && job.data.split[2] > 0)) survey_held_out(Split::test);
+  const Log once = phase == 0 ? log : Log(false);  // of what all phases share
+  for (const std::string& warning : corpus_.warnings()) once.warning("{}", warning);
+  if (job_.train.eval_every == 0) return;
+  const bool megatron = job_.data.order == data::Order::megatron;
+  if (!corpus_.is_divided() || job_.data.split[1] > 0) survey_held_out(Split::validation, once);
+  if (!corpus_.is_divided() || (megatron && job_.data.split[2] > 0)) survey_held_out(Split::test, once);
 }
 
 void TextSource::check_objective() const {
@@ -107,11 +134,12 @@ void TextSource::check_training() const {
           job_.model.sequence + 1, part.prefix, part.tokens.size()));
 }
 
-void TextSource::survey_held_out(Split split) {
+void TextSource::survey_held_out(Split split, const Log& log) {
+  const Index sequence = plan::validation_sequence(job_);
   const std::vector<data::Part>& parts = corpus_.parts(split);
   if (parts.empty()) return;
   std::vector<data::Counts>& held = counts_[static_cast<int>(split)];
-  held = data::count_samples(ranks_, corpus_, split, job_.model.sequence);
+  held = data::count_samples(ranks_, corpus_, split, sequence);
   const data::Counts total = data::total_of(held);
   if (total.empty_parts == 0 && total.samples > 0) return;
 
@@ -122,16 +150,15 @@ void TextSource::survey_held_out(Split split) {
     throw SettingError(
         corpus_.key(split),
         fmt::format("has no whole sample in {}, at model.sequence = {}; give it more data, or remove it",
-                    empty.prefix, job_.model.sequence));
+                    empty.prefix, sequence));
   }
   if (total.samples == 0) {
     const std::string reason =
         parts.size() == 1 && empty.entries.empty() && !empty.dataset->has_mask()
-            ? fmt::format("{}, and a sample takes {}", counted(empty.tokens.size(), "token"),
-                          job_.model.sequence + 1)
+            ? fmt::format("{}, and a sample takes {}", counted(empty.tokens.size(), "token"), sequence + 1)
             : "no whole sample";
-    log_.warning("there will be no {} loss: data.split leaves it {}{}", purpose, reason,
-                 megatron ? "; in Megatron's order it cuts only between documents" : "");
+    log.warning("there will be no {} loss: data.split leaves it {}{}", purpose, reason,
+                megatron ? "; in Megatron's order it cuts only between documents" : "");
     return held.clear();
   }
   if (megatron) {
@@ -140,22 +167,22 @@ void TextSource::survey_held_out(Split split) {
                                    "that split more, or nothing",
                                    purpose, empty.prefix));
   }
-  log_.warning(
+  log.warning(
       "the {} loss leaves out {} of the blend, such as {}, of which data.split gives it no whole sample",
       purpose, counted(total.empty_parts, "part"), empty.prefix);
 }
 
 // Each dataset is judged over all its splits, and only when it is new to the run, or to this sequence.
-void TextSource::check_long_examples(const store::CheckpointHeader& header) const {
+void TextSource::check_long_examples(const std::function<bool(Split, std::size_t part)>& is_new,
+                                     const Log& log) const {
   std::map<std::string, std::vector<data::Counts>> by_prefix;
   std::set<std::string> unseen;
   for (const Split split : data::kSplits) {
+    if (split != Split::train && plan::validation_sequence(job_) != job_.model.sequence) break;
     for (std::size_t at = 0; at < counts(split).size(); ++at) {
       const std::string& prefix = corpus_.parts(split)[at].prefix;
       by_prefix[prefix].push_back(counts(split)[at]);
-      const std::vector<data::DatasetPosition>& blend = header.history.data.blend;
-      if (split == Split::train ? blend[at].samples == blend[at].rest_begin : header.step == 0)
-        unseen.insert(prefix);
+      if (is_new(split, at)) unseen.insert(prefix);
     }
   }
   for (const auto& [prefix, counts] : by_prefix) {
@@ -170,12 +197,16 @@ void TextSource::check_long_examples(const store::CheckpointHeader& header) cons
                                      packing.too_long, examples, prefix, packing.longest - 1));
     }
     if (packing.too_long + packing.cut == 0) continue;
-    log_.warning(
+    log.warning(
         "of the {} examples of {}, {} are left out{} for having over {} tokens; model.sequence = {} would "
         "hold them all",
         examples, prefix, packing.too_long, packing.cut > 0 ? fmt::format(" and {} cut", packing.cut) : "",
         job_.model.sequence + 1, packing.longest - 1);
   }
+}
+
+void TextSource::check_ahead() const {
+  check_long_examples([](Split split, std::size_t /*part*/) { return split == Split::train; }, Log(false));
 }
 
 // Whether each part has its share of that many samples.
@@ -188,12 +219,13 @@ bool TextSource::holds(Split split, Index samples) const {
 std::string TextSource::describe(const data::Position& end) const {
   const auto tokens_of = [&](Split split) { return format_count(data::total_of(counts(split)).tokens); };
   std::string lines =
-      fmt::format("data     {}{}: {} tokens for training, {} for validation{}; the run is {:.3g} epochs",
+      fmt::format("data     {}{}: {} tokens for training, {} for validation{}; the {} {:.3g} epochs",
                   end.blend.size() == 1 ? end.blend.front().prefix
                                         : fmt::format("a blend of {} datasets", end.blend.size()),
                   job_.data.order == data::Order::megatron ? " in Megatron's order" : "",
                   tokens_of(Split::train), tokens_of(Split::validation),
                   counts(Split::test).empty() ? "" : fmt::format(", {} for test", tokens_of(Split::test)),
+                  job_.phases.empty() ? "run is" : fmt::format("end of phase {} is after", phase_ + 1),
                   1.0 * end.blend_samples() / end.epoch());
   double total = 0;
   for (const data::DatasetPosition& part : end.blend) total += part.weight;
@@ -227,7 +259,7 @@ data::Continuation TextSource::continue_at(const data::Position& past, const dat
 }
 
 data::Sampling TextSource::sampling(Split split, Index seed, Index requested, Index horizon) const {
-  return {job_.model.sequence,
+  return {split == Split::train ? job_.model.sequence : plan::validation_sequence(job_),
           job_.model.vocabulary,
           RandomKey(seed).at(fmt::format("{} order", purpose_of(split))),
           seed,
@@ -250,9 +282,47 @@ Index TextSource::reserve_index(const comm::Communicator& node, Index bytes, Ind
   return spare - needed;
 }
 
-Data TextSource::open(const TrainSettings& train, const comm::Communicator& node, Index spare_bytes,
+// All phases have the same ones, as many as the first phase's batch asks for.
+void TextSource::open_held_out(const Job& job, const data::IndexMemory& memory,
+                               store::CheckpointHeader& header, Data& data) const {
+  const TrainSettings train = plan::in_phase(job, 0).train;
+  const Index draw = train.drawn_batches() * train.global_batch;
+  const auto open_split = [&](Split split, Index requested, Index total) -> HeldOut {
+    if (counts(split).empty()) return {};
+    const data::Sampling how = sampling(split, train.seed, requested, total);
+    const std::vector<std::string>& datasets = corpus_.source(split).prefixes;
+    // Megatron's draws, unless it would shuffle several epochs together: a mean counts no sample twice.
+    if (job.data.order == data::Order::megatron && job.phases.empty() &&
+        holds(split, std::max(requested, total)))
+      return held_out(data::open_samples(corpus_, split, how, memory), std::nullopt, how.sequence, datasets);
+    const bool is_whole = takes_whole_set(train, data::total_of(counts(split)).samples);
+    const std::shared_ptr<const data::Samples> samples =
+        data::open_distinct(corpus_, split, how, is_whole ? kEverySample : draw, memory);
+    return held_out(samples, samples->count(), how.sequence, datasets);
+  };
+  const Index to_validate = counts(Split::validation).empty() ? 0 : validation_samples_of(train);
+  data.validation = open_split(
+      Split::validation, settle_order(job, header.ordered_validation_samples, to_validate), to_validate);
+  data.test = open_split(Split::test, draw, draw);
+  if (!data.validation.read) return;
+  for (const data::Part& part : corpus_.later_validation()) {
+    const data::Sampling how = sampling(Split::validation, train.seed, 0, 0);
+    const std::shared_ptr<const data::Samples> samples = data::open_part(corpus_, part, how, memory);
+    data.watched.push_back(
+        held_out(samples, std::min(samples->count(), ceil_div(draw, 5)), how.sequence, {part.prefix}));
+  }
+}
+
+Data TextSource::open(const Job& job, const comm::Communicator& node, Index spare_bytes,
                       store::CheckpointHeader& header) const {
-  check_long_examples(header);
+  const TrainSettings& train = job.train;
+  const data::Position& position = header.history.data;
+  check_long_examples(
+      [&](Split split, std::size_t part) {
+        return split == Split::train ? position.blend[part].samples == position.blend[part].rest_begin
+                                     : header.step == 0;
+      },
+      log_);
   Index replicated = 0;
   const data::IndexMemory on_node = [&](Index bytes, const std::function<void(std::byte*)>& build) {
     spare_bytes = reserve_index(node, bytes, spare_bytes);
@@ -261,16 +331,11 @@ Data TextSource::open(const TrainSettings& train, const comm::Communicator& node
     return std::shared_ptr<const std::byte>(memory, memory->data());
   };
   const bool megatron = job_.data.order == data::Order::megatron;
-  // The first attempt that needs a megatron order decides how many samples it is made for.
-  const auto settle = [&](Index& ordered, Index wanted) {
-    return ordered = !megatron ? 0 : ordered > 0 ? ordered : wanted;
-  };
 
   Data data;
-  const data::Position& position = header.history.data;
-  const Index needed = plan::samples_at_end(train, header.step, header.samples);
+  const Index needed = plan::samples_after(job, header.step, header.samples, train.steps);
   const Index wanted = job_.data.order_samples.value_or(needed);
-  const Index ordered = settle(header.ordered_samples, wanted);
+  const Index ordered = settle_order(job, header.ordered_samples, wanted);
   data.training = data::open_samples(
       corpus_, Split::train, sampling(Split::train, position.seed, ordered, needed), on_node, position);
   if (megatron && ordered != wanted)
@@ -279,24 +344,10 @@ Data TextSource::open(const TrainSettings& train, const comm::Communicator& node
       train.tokens
           ? header.samples + ceil_div(std::max<Index>(*train.tokens - header.tokens, 0), job_.model.sequence)
           : needed;
-  data.description = describe(data.training->position_after(std::min(needed, most)));
-
-  // Megatron's draws, unless it would shuffle several epochs together: a mean counts no sample twice.
-  const Index draw = train.drawn_batches() * train.global_batch;
-  const auto open_held_out = [&](Split split, Index requested, Index total) -> HeldOut {
-    if (counts(split).empty()) return {};
-    const data::Sampling how = sampling(split, train.seed, requested, total);
-    if (megatron && holds(split, std::max(requested, total)))
-      return {as_function(data::open_samples(corpus_, split, how, on_node))};
-    const bool is_whole = takes_whole_set(train, data::total_of(counts(split)).samples);
-    std::shared_ptr<const data::Samples> samples =
-        data::open_distinct(corpus_, split, how, is_whole ? kEverySample : draw, on_node);
-    return {as_function(samples), samples->count()};
-  };
-  const Index to_validate = counts(Split::validation).empty() ? 0 : validation_samples_of(train);
-  data.validation =
-      open_held_out(Split::validation, settle(header.ordered_validation_samples, to_validate), to_validate);
-  data.test = open_held_out(Split::test, draw, draw);
+  const Index in_phase =
+      plan::samples_after(job, header.step, header.samples, plan::steps_of_phase(job, phase_).end);
+  data.description = describe(data.training->position_after(std::min(in_phase, most)));
+  open_held_out(job, on_node, header, data);
   data.pairs = data::open_pairs(corpus_, sampling(Split::train, 0, 0, 0), on_node);
 
   if (replicated > 0) {

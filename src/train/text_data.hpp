@@ -6,16 +6,25 @@
 
 namespace lockstep::train {
 
-// The token datasets of a run.
+// Those of all the job's phases. Throws SettingError.
+data::Corpus open_corpus(const Job& job);
+
+// Collective. Throws SettingError if some phase cannot use its data.
+DataSources text_sources(const comm::Communicator& ranks, const Job& job, const data::Corpus& corpus,
+                         const Log& log);
+
+// The token datasets of one phase.
 class TextSource final : public DataSource {
  public:
-  // Throws SettingError if the run cannot use the data.
-  TextSource(const comm::Communicator& ranks, const Job& job, data::Corpus corpus, const Log& log);
+  // `job` is that phase's. Throws SettingError if it cannot use the data.
+  TextSource(const comm::Communicator& ranks, Job job, Index phase, const data::Corpus& corpus,
+             const Log& log);
 
   std::string tokenizer_json() const override { return corpus_.tokenizer_json(); }
   data::Position first_position(const std::map<std::string, std::string>& scanned) const override;
   data::Continuation continue_at(const data::Position& past, const data::Position& fresh) const override;
-  Data open(const TrainSettings& train, const comm::Communicator& node, Index spare_bytes,
+  void check_ahead() const override;
+  Data open(const Job& job, const comm::Communicator& node, Index spare_bytes,
             store::CheckpointHeader& header) const override;
 
  private:
@@ -25,15 +34,19 @@ class TextSource final : public DataSource {
   const data::Part& first_empty_part(data::Split split) const;
   void check_objective() const;
   void check_training() const;
-  void survey_held_out(data::Split split);
-  void check_long_examples(const store::CheckpointHeader& header) const;
+  void survey_held_out(data::Split split, const Log& log);
+  void check_long_examples(const std::function<bool(data::Split, std::size_t part)>& is_new,
+                           const Log& log) const;
+  void open_held_out(const Job& job, const data::IndexMemory& memory, store::CheckpointHeader& header,
+                     Data& data) const;
   bool holds(data::Split split, Index samples) const;
   std::string describe(const data::Position& end) const;
   data::Sampling sampling(data::Split split, Index seed, Index requested, Index horizon) const;
   Index reserve_index(const comm::Communicator& node, Index bytes, Index spare) const;
 
   const comm::Communicator& ranks_;
-  const Job& job_;
+  Job job_;
+  Index phase_;
   data::Corpus corpus_;
   const Log& log_;
   // For each split, of each part; none for a split that the run does not use.

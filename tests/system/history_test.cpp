@@ -220,6 +220,24 @@ TEST(History, AMegatronBlendGoesOnWithOtherWeightsAndParts) {
   EXPECT_EQ(run.recorded(0) + run.recorded(1) + run.recorded(2), 12 * 4);
 }
 
+TEST(History, PhasesRepeatAndLoseNoSampleInEitherOrder) {
+  for (const char* order : {"--data.order=stream", "--data.order=megatron"}) {
+    const TellingRun run;
+    write_entries(run.scratch() / "first", {{298, 299}});
+    // The last phase takes just what the second has left of d0.
+    const Outcome outcome = run.train(
+        "run", {order, "--data.path=first", "--train.global_batch=1", "--phase2.after=1",
+                "--phase2.data=1 d0 1 d1", "--phase2.global_batch=4", "--phase3.after=7", "--phase3.data=d1",
+                "--phase3.global_batch=1", "--phase4.after=10", "--phase4.data=d0", "--train.steps=21"});
+    ASSERT_EQ(outcome.status, 0) << outcome.err;
+    std::set<int> seen;
+    for (Index step = 2; step <= 21; ++step) seen.merge(run.samples_of(step));
+    EXPECT_EQ(seen.size(), 6 * 4 + 3 + 11) << order;
+    EXPECT_EQ(std::distance(seen.begin(), seen.lower_bound(TellingRun::kIdsEach)), TellingRun::kSizes[0])
+        << order;
+  }
+}
+
 TEST(History, TheLengthHoldsWhenTheBatchChanges) {
   for (const std::string length : {"--train.epochs=2", "--train.samples=80"}) {
     for (const auto& [first, second] : {std::pair{2, 8}, {8, 2}}) {

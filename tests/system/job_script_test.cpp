@@ -96,6 +96,11 @@ TEST_P(JobScript, CountsTheReferencePassAsProgress) {
   expect_chain("scores\nscores\nscores\nscores\nscores\nfinished 2\n", 6, 0, "finished at step 2");
 }
 
+TEST_P(JobScript, CountsARollbackAsProgress) {
+  expect_chain("paused 9\nrolls-back 9\nrolls-back 2\npaused 3\npaused 4\npaused 5\npaused 6\nfinished 20\n", 8, 0,
+               "finished at step 20");
+}
+
 TEST_P(JobScript, EndsTheChainOtherwise) {
   expect_chain("paused 5\npaused 5\n", 2, 1,
                "without saving anything past step 5; see the program's message");

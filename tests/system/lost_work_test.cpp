@@ -93,7 +93,7 @@ TEST(LostWork, ADivergingRunKeepsItsLastHealthyCheckpointAndFails) {
   ASSERT_EQ(saved.size(), 4);
   const std::string healthy = fs::path(saved.front()).filename();
   EXPECT_THAT(outcome.err, AllOf(HasSubstr("has diverged"), HasSubstr("the loss has risen from"),
-                                 HasSubstr("--run.resume_from=run/checkpoints/" + healthy)));
+                                 HasSubstr("lockstep branch run/checkpoints/" + healthy)));
   const std::vector<std::string> losses = run.column("run", "loss");
   EXPECT_LT(std::stod(losses.at(std::stoi(healthy.substr(5)))), std::stod(losses.front()));
   EXPECT_GT(std::stod(losses.back()), 3 * std::stod(losses.front()));
@@ -113,7 +113,7 @@ TEST(LostWork, TheLastUpdateOfAJobMayBeTheRuinousOne) {
     const Outcome ended = run.train("run", words + ruinous + Words{"--train.steps=41"});
     EXPECT_EQ(ended.status, validations == "0" ? 0 : 1);
     const Outcome extended = run.train("run", words + ruinous + Words{"--train.steps=43"});
-    EXPECT_THAT(extended.err, HasSubstr("--run.resume_from=run/checkpoints/" + checkpoint_name(40)));
+    EXPECT_THAT(extended.err, HasSubstr("lockstep branch run/checkpoints/" + checkpoint_name(40)));
     EXPECT_THAT(run.checkpoints("run"), Contains(EndsWith(checkpoint_name(40))));
   }
 }

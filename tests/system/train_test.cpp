@@ -212,7 +212,7 @@ TEST(BadInput, ADivergedRunNamesTheTensorAndKeepsItsCheckpoint) {
                            HasSubstr("as in the 7 steps before"), HasSubstr("lower optimizer.lr")));
   EXPECT_EQ(run.status("run"), "failed");
   const std::string healthy = fs::path(run.checkpoints("run").front()).filename();
-  EXPECT_THAT(error, HasSubstr("--run.resume_from=run/checkpoints/" + healthy));
+  EXPECT_THAT(error, HasSubstr("lockstep branch run/checkpoints/" + healthy));
   EXPECT_LT(std::stod(run.column("run", "loss").at(std::stoi(healthy.substr(5)))), 6);
   EXPECT_EQ(run_lockstep({"inspect", run.scratch() / "run"}).status, 0);
 }

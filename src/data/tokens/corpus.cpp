@@ -60,60 +60,76 @@ std::unique_ptr<text::Tokenizer> tokenizer_of(const Part& part) {
 
 }  // namespace
 
-Corpus::Corpus(Settings settings) : settings_(std::move(settings)) {
+Corpus::Corpus(Settings settings, const std::map<std::string, Source>& later)
+    : settings_(std::move(settings)) {
+  constexpr std::array kKeys = {"data.train_path", "data.valid_path", "data.test_path"};
   for (const Split split : kSplits) {
-    try {
-      open(split);
-    } catch (const InputError& error) {
-      if (source(split).weights.empty() && begins_like_a_blend(source(split).text)) {
-        throw SettingError(
-            key(split),
-            "is neither a dataset nor a blend; put a weight and a blank before each prefix, as "
-            "in 0.7 web 0.3 code");
-      }
-      throw SettingError(key(split), fmt::format("cannot be used: {}", error.what()));
-    }
-    for (const Part& part : parts(split)) {
-      if (order() != Order::megatron || !part.dataset->has_mask()) continue;
-      throw SettingError("data.order",
-                         fmt::format("would cut the examples of {} apart, and ignore their loss "
-                                     "mask; pass --data.order=stream, which packs them whole",
-                                     part.prefix));
-    }
+    const auto number = static_cast<std::size_t>(split);
+    add_set(is_divided() ? "data.path" : kKeys[number],
+            is_divided() ? settings_.path : settings_.split_paths[number], split);
   }
+  for (const auto& [key, source] : later) add_set(key, source, Split::train);
+  if (is_divided()) hold_out_of_later_phases();
   settle_tokenizer();
   settle_end_of_document();
   warn_of_defects();
 }
 
-void Corpus::open(Split split) {
-  const auto number = static_cast<std::size_t>(split);
-  std::vector<Part>& parts = parts_[number];
-  if (is_divided() && split != Split::train) {
-    parts = parts_.front();
-  } else {
-    for (const std::string& prefix : source(split).prefixes)
-      parts.push_back({prefix, std::make_shared<const Dataset>(prefix)});
+Corpus Corpus::training_on(const std::string& key) const {
+  Corpus corpus = *this;
+  std::iter_swap(corpus.sets_.begin(), std::ranges::find(corpus.sets_, key, &Set::key));
+  return corpus;
+}
+
+void Corpus::add_set(const std::string& key, const Source& source, Split split) {
+  try {
+    sets_.push_back({key, source, open(source, split)});
+  } catch (const InputError& error) {
+    if (source.weights.empty() && begins_like_a_blend(source.text)) {
+      throw SettingError(key,
+                         "is neither a dataset nor a blend; put a weight and a blank before each prefix, as "
+                         "in 0.7 web 0.3 code");
+    }
+    throw SettingError(key, fmt::format("cannot be used: {}", error.what()));
   }
-  for (Part& part : parts) {
+  for (const Part& part : sets_.back().parts) {
+    if (order() != Order::megatron || !part.dataset->has_mask()) continue;
+    throw SettingError("data.order", fmt::format("would cut the examples of {} apart, and ignore their loss "
+                                                 "mask; pass --data.order=stream, which packs them whole",
+                                                 part.prefix));
+  }
+}
+
+std::vector<Part> Corpus::open(const Source& source, Split split) {
+  std::vector<Part> opened;
+  if (is_divided() && split != Split::train) {
+    opened = parts(Split::train);
+  } else {
+    for (const std::string& prefix : source.prefixes)
+      opened.push_back({prefix, std::make_shared<const Dataset>(prefix)});
+  }
+  for (Part& part : opened) {
     cut(part, cuts_entries(part), is_divided() ? settings_.split : std::array{1.0, 0.0, 0.0},
-        is_divided() ? number : 0);
+        is_divided() ? static_cast<std::size_t>(split) : 0);
     part.first_pair = pairs_;
     if (part.dataset->has_pairs()) pairs_ += part.entries.size() / 2;
+  }
+  return opened;
+}
+
+void Corpus::hold_out_of_later_phases() {
+  std::set<std::string_view> seen;
+  for (const Set& set : sets_) {
+    for (const Part& part : set.parts) {
+      if (!seen.insert(part.prefix).second || set.key == key(Split::train)) continue;
+      cut(later_validation_.emplace_back(part), cuts_entries(part), settings_.split,
+          static_cast<std::size_t>(Split::validation));
+    }
   }
 }
 
 bool Corpus::cuts_entries(const Part& part) const {
   return order() == Order::megatron || part.dataset->has_mask();
-}
-
-std::string Corpus::key(Split split) const {
-  constexpr std::array kKeys = {"data.train_path", "data.valid_path", "data.test_path"};
-  return settings_.path.empty() ? kKeys[static_cast<std::size_t>(split)] : "data.path";
-}
-
-const Source& Corpus::source(Split split) const {
-  return settings_.path.empty() ? settings_.split_paths[static_cast<std::size_t>(split)] : settings_.path;
 }
 
 Index Corpus::tokens(Split split) const {
@@ -124,8 +140,8 @@ Index Corpus::tokens(Split split) const {
 
 void Corpus::warn_of_defects() {
   std::set<std::string> defects;
-  for (const Split split : kSplits) {
-    for (const Part& part : parts(split)) {
+  for (const Set& set : sets_) {
+    for (const Part& part : set.parts) {
       if (const auto defect = part.dataset->defect()) defects.insert(*defect);
     }
   }
@@ -145,8 +161,8 @@ void Corpus::settle_tokenizer() {
     return std::pair(part.dataset->manifest()->vocabulary, part.dataset->has_mask());
   };
   std::set<std::string_view> checked;  // rebuilding a tokenizer takes a moment
-  for (const Split split : kSplits) {
-    for (const Part& part : parts(split)) {
+  for (const Set& set : sets_) {
+    for (const Part& part : set.parts) {
       if (!part.dataset->manifest() || !checked.insert(part.dataset->manifest()->tokenizer).second) continue;
       const Part* other = std::exchange(kept, &part);
       if (other == nullptr) continue;
@@ -155,9 +171,8 @@ void Corpus::settle_tokenizer() {
       const auto lesser = tokenizer_of(*other);
       if (!text::find_mismatch(*lesser, *fuller)) continue;
       throw SettingError(
-          key(split),
-          fmt::format("mixes tokenizers: {} has {}, and {} has {}; prepare them with the same one",
-                      kept->prefix, fuller->describe(), other->prefix, lesser->describe()));
+          set.key, fmt::format("mixes tokenizers: {} has {}, and {} has {}; prepare them with the same one",
+                               kept->prefix, fuller->describe(), other->prefix, lesser->describe()));
     }
   }
   if (kept != nullptr) {
@@ -211,8 +226,9 @@ void Corpus::settle_end_of_document() {
 }
 
 const Part* Corpus::find_part(bool (*is_wanted)(const Part&)) const {
-  for (const std::vector<Part>& parts : parts_) {
-    if (const auto found = std::ranges::find_if(parts, is_wanted); found != parts.end()) return &*found;
+  for (const Set& set : sets_) {
+    if (const auto found = std::ranges::find_if(set.parts, is_wanted); found != set.parts.end())
+      return &*found;
   }
   return nullptr;
 }

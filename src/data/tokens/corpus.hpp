@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -30,8 +31,11 @@ struct Part {
 // depend on their sizes.
 class Corpus {
  public:
-  // Throws SettingError.
-  explicit Corpus(Settings settings);
+  // `later` is the training data of later phases, by its keys. Throws SettingError.
+  explicit Corpus(Settings settings, const std::map<std::string, Source>& later = {});
+
+  // The same, with the training data that `key` names. The held-out data stays.
+  Corpus training_on(const std::string& key) const;
 
   Order order() const { return settings_.order; }
   // Whether data.split divides data.path, or each split has files of its own.
@@ -43,9 +47,11 @@ class Corpus {
   const DocumentRules& documents() const { return settings_.documents; }
 
   // The key that names a split's data, and its value. There is a part for each of its prefixes.
-  std::string key(Split split) const;
-  const Source& source(Split split) const;
-  const std::vector<Part>& parts(Split split) const { return parts_[static_cast<std::size_t>(split)]; }
+  const std::string& key(Split split) const { return set_of(split).key; }
+  const Source& source(Split split) const { return set_of(split).source; }
+  const std::vector<Part>& parts(Split split) const { return set_of(split).parts; }
+  // What data.split holds out for validation of the datasets that only later phases have.
+  const std::vector<Part>& later_validation() const { return later_validation_; }
   Index tokens(Split split) const;
 
   // What the tokenizer needs, if a PREFIX.json or data.tokenizer says which it is.
@@ -57,7 +63,16 @@ class Corpus {
   const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
-  void open(Split split);
+  struct Set {
+    std::string key;
+    Source source;
+    std::vector<Part> parts;
+  };
+
+  const Set& set_of(Split split) const { return sets_[static_cast<std::size_t>(split)]; }
+  void add_set(const std::string& key, const Source& source, Split split);
+  std::vector<Part> open(const Source& source, Split split);
+  void hold_out_of_later_phases();
   void settle_tokenizer();
   void consider_named_tokenizer(const Part* recorded);
   void settle_end_of_document();
@@ -65,7 +80,8 @@ class Corpus {
   const Part* find_part(bool (*is_wanted)(const Part&)) const;
 
   Settings settings_;
-  std::array<std::vector<Part>, 3> parts_;
+  std::vector<Set> sets_;  // of the three splits, and then the other phases' training data
+  std::vector<Part> later_validation_;
   Index pairs_ = 0;
   std::optional<Index> vocabulary_;
   std::string tokenizer_json_;

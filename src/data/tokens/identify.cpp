@@ -122,10 +122,9 @@ Position first_position(const comm::Communicator& ranks, const Corpus& corpus,
         part.tokens.end, part.dataset->has_mask() && corpus.cuts_long_examples() ? " cut" : "");
     position.blend[at].sequence = sequence;
   }
-  if (!corpus.is_divided()) {
+  if (corpus.key(Split::validation) != corpus.key(Split::train))
     position.validation = fingerprint_of(blend_of(Split::validation));
-    position.test = fingerprint_of(blend_of(Split::test));
-  }
+  if (!corpus.is_divided()) position.test = fingerprint_of(blend_of(Split::test));
   if (corpus.documents().any()) position.end_of_document = corpus.documents().end_id.value_or(-1);
   return position;
 }

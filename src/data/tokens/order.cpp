@@ -24,8 +24,11 @@ class Heads final : public Samples {
 
   Index count() const override { return ends_.empty() ? 0 : ends_.back(); }
   void read(Index number, const Sample& sample) const override {
-    const auto part = std::ranges::upper_bound(ends_, number) - ends_.begin();
+    const Index part = part_of(number);
     parts_[part]->read(number - (part == 0 ? 0 : ends_[part - 1]), sample);
+  }
+  Index part_of(Index number) const override {
+    return std::ranges::upper_bound(ends_, number) - ends_.begin();
   }
 
  private:
@@ -229,17 +232,25 @@ std::unique_ptr<Samples> open_distinct(const Corpus& corpus, Split split, const 
                                        Index most, const IndexMemory& memory) {
   const std::vector<DatasetPosition> blend = unread_blend(corpus, split);
   SampleList opened;
+  std::vector<std::size_t> used;
   std::vector<double> weights;
   for (std::size_t at = 0; at < blend.size(); ++at) {
     const Part& part = corpus.parts(split)[at];
-    auto samples = open_stream(reader_of(corpus, part, sampling), part, blend[at], sampling, memory);
-    if (samples->count() == 0 || blend[at].weight == 0) continue;
+    opened.push_back(open_stream(reader_of(corpus, part, sampling), part, blend[at], sampling, memory));
+    if (opened.back()->count() == 0 || blend[at].weight == 0) continue;
+    used.push_back(at);
     weights.push_back(blend[at].weight);
-    opened.push_back(std::move(samples));
   }
-  std::vector<Index> counts = opened.empty() ? std::vector<Index>() : stream_picker(weights).counts(most);
-  for (std::size_t at = 0; at < counts.size(); ++at) counts[at] = std::min(counts[at], opened[at]->count());
+  const std::vector<Index> shares = used.empty() ? std::vector<Index>() : stream_picker(weights).counts(most);
+  std::vector<Index> counts(blend.size());
+  for (std::size_t at = 0; at < used.size(); ++at)
+    counts[used[at]] = std::min(shares[at], opened[used[at]]->count());
   return std::make_unique<Heads>(std::move(opened), counts);
+}
+
+std::unique_ptr<Samples> open_part(const Corpus& corpus, const Part& part, const Sampling& sampling,
+                                   const IndexMemory& memory) {
+  return open_stream(reader_of(corpus, part, sampling), part, {}, sampling, memory);
 }
 
 }  // namespace lockstep::data

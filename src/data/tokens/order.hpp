@@ -68,4 +68,8 @@ std::vector<PairSet> open_pairs(const Corpus& corpus, const Sampling& sampling,
 std::unique_ptr<Samples> open_distinct(const Corpus& corpus, Split split, const Sampling& sampling,
                                        Index most, const IndexMemory& memory = unshared_index);
 
+// In the stream order that it would have alone.
+std::unique_ptr<Samples> open_part(const Corpus& corpus, const Part& part, const Sampling& sampling,
+                                   const IndexMemory& memory = unshared_index);
+
 }  // namespace lockstep::data
