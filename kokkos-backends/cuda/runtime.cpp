@@ -8,12 +8,14 @@
 #include <array>
 #include <cstring>
 #include <exception>
+#include <memory>
 #include <optional>
 #include <stdexcept>
 
 #include "core/quantity.hpp"
 #include "ops/device.hpp"
 #include "ops/gpu.hpp"
+#include "ops/graph.hpp"
 #include "ops/waiting.hpp"
 #include "portable/runtime.hpp"
 
@@ -21,7 +23,7 @@ namespace lockstep {
 namespace {
 
 int chosen_device = 0;
-void* adopted_stream = nullptr;
+bool is_capturing = false;
 Index held_bytes = 0;
 Index most_held_bytes = 0;
 
@@ -46,7 +48,7 @@ void limit_pending_launches() {
   constexpr Index kRangesPerMark = 32;
   static std::array<ops::Event, 4> marks;
   static Index ranges = 0;
-  if (ops::wait_for_device == nullptr || ++ranges % kRangesPerMark != 0) return;
+  if (ops::wait_for_device == nullptr || is_capturing || ++ranges % kRangesPerMark != 0) return;
   ops::Event& oldest = marks[ranges / kRangesPerMark % marks.size()];
   ops::wait_for_device(oldest);
   oldest.record(ops::Stream::of_kernels());
@@ -71,8 +73,6 @@ void cuda::check(cudaError_t status, std::source_location place) {
 namespace portable::runtime {
 
 int device_number() { return chosen_device; }
-
-void adopt_stream(void* stream) { adopted_stream = stream; }
 
 bool has_failed() {
   const cudaError_t status = cudaStreamQuery(cuda::kernel_stream());
@@ -177,11 +177,34 @@ void copy_bytes_to_device(const void* host, void* to, Index bytes) {
 
 // Kokkos does not ask whether a launch was accepted.
 void wait_for_kernels() {
+  ++host_transfers;
   cuda::check(cudaGetLastError());
   if (wait_for_device == nullptr) return cuda::check(cudaStreamSynchronize(cuda::kernel_stream()));
   Event launched;
   launched.record(Stream::of_kernels());
   wait_for_device(launched);
+}
+
+std::function<void()> capture(const std::function<void()>& launch) {
+  cuda::check(cudaStreamBeginCapture(cuda::kernel_stream(), cudaStreamCaptureModeThreadLocal));
+  is_capturing = true;
+  std::exception_ptr error;
+  try {
+    launch();
+  } catch (...) {
+    error = std::current_exception();
+  }
+  is_capturing = false;
+  cudaGraph_t graph = nullptr;
+  const cudaError_t ended = cudaStreamEndCapture(cuda::kernel_stream(), &graph);
+  const std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)> captured(graph, cudaGraphDestroy);
+  if (error) std::rethrow_exception(error);
+  cuda::check(ended);
+  cudaGraphExec_t executable = nullptr;
+  cuda::check(cudaGraphInstantiateWithFlags(&executable, graph, 0));
+  return [owner = std::shared_ptr<CUgraphExec_st>(executable, cudaGraphExecDestroy)] {
+    cuda::check(cudaGraphLaunch(owner.get(), cuda::kernel_stream()));
+  };
 }
 
 void copy_beside_kernels() {
@@ -191,8 +214,8 @@ void copy_beside_kernels() {
   own_stream.emplace().wait(launched);
 }
 
-// It must not wait for the default stream, which is Kokkos 3's. Its kernels are few and others wait for them,
-// so they go first.
+// It must not wait for the default stream, which waits for that of the kernels. Its own kernels are few and
+// others wait for them, so they go first.
 Stream::Stream() {
   int lowest = 0;
   int highest = 0;
@@ -206,8 +229,13 @@ Stream::~Stream() {
   if (owned_) cudaStreamDestroy(cuda::stream_of(*this));
 }
 
+// Not the default stream, which Kokkos 3 would take: that one cannot be captured.
 const Stream& Stream::of_kernels() {
-  static const Stream stream(adopted_stream);
+  static const Stream stream([] {
+    cudaStream_t created = nullptr;
+    cuda::check(cudaStreamCreate(&created));
+    return created;
+  }());
   return stream;
 }
 
@@ -216,12 +244,14 @@ void Stream::wait(const Event& event) const {
 }
 
 void Stream::copy_to_host(Vector<const std::byte> from, std::span<std::byte> host) const {
+  ++host_transfers;
   if (from.empty()) return;
   cuda::check(
       cudaMemcpyAsync(host.data(), from.data, from.size, cudaMemcpyDeviceToHost, cuda::stream_of(*this)));
 }
 
 void Stream::copy_to_device(std::span<const std::byte> host, Memory to) const {
+  ++host_transfers;
   if (to.empty()) return;
   cuda::check(cudaMemcpyAsync(to.data, host.data(), to.size, cudaMemcpyHostToDevice, cuda::stream_of(*this)));
 }

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "core/stopwatch.hpp"
+#include "ops/stream.hpp"
 #include "portable/launch.hpp"
 #include "portable/runtime.hpp"
 
@@ -18,6 +19,9 @@ namespace lockstep::ops {
 namespace {
 
 using portable::Exec;
+
+// No smart pointer: after a GPU's fault it must not be destroyed.
+const Exec* instance = nullptr;
 
 // Denormals cost a hundred cycles each on some processors. The mode belongs to a thread, and the bits would
 // depend on the thread count if only some had it. RISC-V and POWER have no such mode.
@@ -50,7 +54,9 @@ Device::Device(int threads) {
   int word_count = 4;
   Kokkos::initialize(word_count, words.data());
 #ifdef KOKKOS_ENABLE_CUDA
-  portable::runtime::adopt_stream(Exec().cuda_stream());
+  instance = new Exec(static_cast<cudaStream_t>(Stream::of_kernels().handle()));
+#else
+  instance = new Exec;
 #endif
 #ifdef KOKKOS_ENABLE_OPENMP
   omp_set_dynamic(0);
@@ -60,7 +66,9 @@ Device::Device(int threads) {
 
 // On a GPU that has failed, Kokkos would throw, and so end the process before the first error is told.
 Device::~Device() {
-  if (!portable::runtime::has_failed()) Kokkos::finalize();
+  if (portable::runtime::has_failed()) return;
+  delete instance;
+  Kokkos::finalize();
 }
 
 int thread_count() { return Kokkos::DefaultHostExecutionSpace().concurrency(); }
@@ -134,3 +142,5 @@ void run_on_host_threads(const char* label, Index tasks, const std::function<voi
 }
 
 }  // namespace lockstep::ops
+
+const lockstep::portable::Exec& lockstep::portable::space() { return *ops::instance; }

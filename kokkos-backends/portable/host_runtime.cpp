@@ -11,6 +11,7 @@
 #include "core/numa.hpp"
 #include "ops/device.hpp"
 #include "ops/gpu.hpp"
+#include "ops/graph.hpp"
 #include "ops/waiting.hpp"
 #include "portable/library_kernels.hpp"
 #include "portable/runtime.hpp"
@@ -92,6 +93,8 @@ Allocation::~Allocation() {
 }
 
 void copy(Vector<const std::byte> from, Memory to) {
+  if (portable::runtime::captured != nullptr)
+    return portable::runtime::captured->push_back([=] { copy(from, to); });
   on_host_threads("ops::copy", from.size, [&](Range part) {
     std::memcpy(to.data + part.begin, from.data + part.begin, part.size());
   });
@@ -99,10 +102,12 @@ void copy(Vector<const std::byte> from, Memory to) {
 
 // Not on all threads: only the main thread may start the OpenMP team.
 void copy_bytes_to_host(const void* from, void* host, Index bytes) {
+  ++host_transfers;
   if (bytes > 0) std::memcpy(host, from, bytes);
 }
 
 void copy_bytes_to_device(const void* host, void* to, Index bytes) {
+  ++host_transfers;
   if (bytes > 0) std::memcpy(to, host, bytes);
 }
 
@@ -148,7 +153,22 @@ bool Event::done() const {
   return false;
 }
 
-void wait_for_kernels() {}
+void wait_for_kernels() { ++host_transfers; }
+
+std::function<void()> capture(const std::function<void()>& launch) {
+  portable::runtime::Launches launches;
+  portable::runtime::captured = &launches;
+  try {
+    launch();
+  } catch (...) {
+    portable::runtime::captured = nullptr;
+    throw;
+  }
+  portable::runtime::captured = nullptr;
+  return [launches] {
+    for (const auto& kernel : launches) kernel();
+  };
+}
 
 void* allocate_pinned(std::size_t bytes) { return ::operator new(bytes); }
 void free_pinned(void* memory) noexcept { ::operator delete(memory); }

@@ -8,6 +8,7 @@
 #include "ops/device.hpp"
 #include "ops/kernels.hpp"
 #include "portable/pack.hpp"
+#include "portable/runtime.hpp"
 
 // The part of Kokkos that the kernels use, which versions 3.4 to 5 share.
 namespace lockstep::portable {
@@ -21,18 +22,26 @@ constexpr bool kOnHost = std::is_same_v<Exec::memory_space, Kokkos::HostSpace>;
 // many, so no sum depends on the size of a team.
 constexpr int kLanes = 128;
 
-// Kokkos would pass a closure of over 512 bytes in constant memory, and wait for the kernel before.
-template <class Policy>
-auto without_waiting(const Policy& policy) {
-  return Kokkos::Experimental::require(policy, Kokkos::Experimental::WorkItemProperty::HintLightWeight);
+// On a GPU, the instance that launches on ops::Stream::of_kernels.
+const Exec& space();
+
+template <class Policy, class Body>
+void launch(const char* label, const Policy& policy, const Body& body) {
+  const ops::Region region(label);
+  // Kokkos would pass a closure of over 512 bytes in constant memory, and wait for the kernel before.
+  const auto light =
+      Kokkos::Experimental::require(policy, Kokkos::Experimental::WorkItemProperty::HintLightWeight);
+  if constexpr (kOnHost) {
+    if (runtime::captured != nullptr)
+      return runtime::captured->push_back([=] { Kokkos::parallel_for(label, light, body); });
+  }
+  Kokkos::parallel_for(label, light, body);
 }
 
 // body(i) for each i below `count`.
 template <class Body>
 void for_each(const char* label, Index count, const Body& body) {
-  const ops::Region region(label);
-  Kokkos::parallel_for(label, without_waiting(Kokkos::RangePolicy<Exec, Kokkos::IndexType<Index>>(0, count)),
-                       body);
+  launch(label, Kokkos::RangePolicy<Exec, Kokkos::IndexType<Index>>(space(), 0, count), body);
 }
 
 struct League {
@@ -46,16 +55,14 @@ constexpr int kScratchLevel = kOnHost ? 1 : 0;
 template <class Body>
 void for_each_team(ops::Target target, const char* label, const League& league, const Body& body) {
   if (league.teams == 0) return;
-  const ops::Region region(label);
   // A rehearsal's teams have several threads, as a GPU's do. More would only wait longer at their barriers.
-  const int host_threads = target == ops::Target::rehearsal && Exec().concurrency() > 1 ? 2 : 1;
-  auto policy = without_waiting(
-      Kokkos::TeamPolicy<Exec>(static_cast<int>(league.teams), kOnHost ? host_threads : kLanes));
+  const int host_threads = target == ops::Target::rehearsal && space().concurrency() > 1 ? 2 : 1;
+  Kokkos::TeamPolicy<Exec> policy(space(), static_cast<int>(league.teams), kOnHost ? host_threads : kLanes);
   if (league.shared_floats > 0) {
     const int bytes = static_cast<int>(league.shared_floats * sizeof(float)) + kAccessBytes;
     policy.set_scratch_size(kScratchLevel, Kokkos::PerTeam(bytes));
   }
-  Kokkos::parallel_for(label, policy, body);
+  launch(label, policy, body);
 }
 
 // All of League::shared_floats, once.

@@ -62,6 +62,7 @@ Batches::Batches(const comm::Axes& axes, const Job& job, const plan::Plan& plan)
       sizes_(objective_.fields(job.model)),
       sample_words_(std::accumulate(sizes_.begin(), sizes_.end(), Index{0})),
       metric_count_(std::ssize(objective_.metrics)),
+      is_on_cpu_(plan.target == ops::Target::cpu),
       words_(my_rounds() * samples_ * sample_words_),
       metrics_(my_rounds() * metric_count_ * targets_),
       device_words_("engine::samples", std::ssize(std::as_bytes(std::span(words_)))),
@@ -118,6 +119,19 @@ Index Batches::list_pairs(Index round, Index counted) {
   return count;
 }
 
+// A GPU's libraries skip the keys outside a window, but not those that a mask hides. They make a plan for
+// each window, so there should be few.
+Index Batches::window_of(Index round) {
+  if (is_on_cpu_) return 0;
+  const Index sequence = targets_ / samples_;
+  const auto starts = words_of(round, model::Field::first_visible);
+  Index window = 128;
+  for (Index t = 0; t < std::ssize(starts); ++t) {
+    while (t % sequence - starts[t] >= window) window *= 2;
+  }
+  return starts.empty() || window >= sequence ? 0 : window;
+}
+
 void Batches::load(const ReadSample& read, Range samples, bool by_target) {
   first_sample_ = samples.begin;
   by_target_ = by_target;
@@ -139,7 +153,7 @@ void Batches::load(const ReadSample& read, Range samples, bool by_target) {
       place.fill_lengths();
     }
     const Index targets = gather_targets(round);
-    counts_[round] = {targets, list_pairs(round, targets)};
+    counts_[round] = {targets, list_pairs(round, targets), window_of(round)};
   }
   // A GPU is still at the update before, and the host goes on without it.
   ops::Stream::of_kernels().copy_to_device(std::as_bytes(std::span(words_)), device_words_.memory());
@@ -152,7 +166,8 @@ model::MicroBatch Batches::micro_batch(Index round, bool training, double loss_s
                           .training = training && objective_.allows_dropout,
                           .loss_gradient = static_cast<float>(loss_scale) / static_cast<float>(targets_),
                           .counted = counts_[round].targets,
-                          .by_target = by_target_};
+                          .by_target = by_target_,
+                          .window = counts_[round].window};
   for (int field = 0; field < model::kFields; ++field)
     batch.fields[field] = vector_of<std::int32_t>(device_words_.memory())
                               .slice(place_of(round, static_cast<model::Field>(field)));
@@ -164,7 +179,7 @@ model::MicroBatch Batches::micro_batch(Index round, bool training, double loss_s
     keep(model::Field::token_of_target, 0);
     keep(model::Field::target_of_token, 0);
   }
-  // A GPU's library takes attention only without a mask of documents or branches.
+  // A GPU's attention is faster without a mask of documents or branches.
   for (const auto& [mask, idle] : {std::pair{model::Field::first_visible, Index{0}},
                                    {model::Field::visible_until, targets_ / samples_}}) {
     const Range place = place_of(round, mask);

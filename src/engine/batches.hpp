@@ -60,6 +60,7 @@ class Batches {
   struct Counts {
     Index targets = 0;
     Index pairs = 0;
+    Index window = 0;
   };
 
   Index my_rounds() const { return ceil_div(batch_plan_.micro_batches - ranks_.rank(), batch_plan_.ranks); }
@@ -80,6 +81,7 @@ class Batches {
   std::vector<T> gather(const std::vector<T>& mine) const;
   Index gather_targets(Index round);
   Index list_pairs(Index round, Index counted);
+  Index window_of(Index round);
 
   const comm::Axes& axes_;
   const comm::Communicator& ranks_;  // data-parallel
@@ -90,6 +92,7 @@ class Batches {
   model::Objective::FieldSizes sizes_;
   Index sample_words_;
   Index metric_count_;
+  bool is_on_cpu_;
   Index first_sample_ = 0;
   bool by_target_ = false;
   ops::PinnedVector<std::int32_t> words_;  // [rounds, fields, samples, the field's words]

@@ -8,6 +8,9 @@ namespace {
 
 constexpr Index kIndices = sizeof(Token) / sizeof(std::int32_t);
 
+// Longer passes hide their launches, and each graph takes some of a GPU's memory.
+constexpr Index kMostTokensInGraph = 128;
+
 Index cached_positions(const Capacity& capacity) { return round_up(capacity.positions, ops::kCacheBlock); }
 
 Index logit_bytes(const Capacity& capacity) {
@@ -65,6 +68,8 @@ Decoder::Decoder(const model::Model& model, const ops::Kernels& kernels, std::sp
       buffers_(model, capacity, team == nullptr ? own_buffers_.memory() : team->shared),
       indices_(kIndices * capacity.tokens),
       logits_(kernels.target() == ops::Target::cpu ? 0 : capacity.slots * capacity.vocabulary) {
+  const bool has_peers = team != nullptr && team->ranks.size() > 1;
+  if (kernels.target() != ops::Target::cpu && !has_peers) graphs_.resize(kMostTokensInGraph);
   Range place;
   for (const auto& unit : model.units) {
     place = {place.end, place.end + cache_bytes(*unit, capacity)};
@@ -112,11 +117,16 @@ void Decoder::broadcast(Order& order) {
 }
 
 void Decoder::run_units(const Order& order) {
-  const Index count = order.tokens;
-  const auto indices = vector_of<std::int32_t>(buffers_.indices).slice({0, kIndices * count});
+  const auto indices = vector_of<std::int32_t>(buffers_.indices).slice({0, kIndices * order.tokens});
   ops::copy_to_device(indices_.data(), indices);
+  // Such passes differ only in what the indices hold.
+  const bool recurs = order.wanted == order.tokens && order.copies == 0;
+  if (!recurs || order.tokens > std::ssize(graphs_)) return launch_units(order, indices);
+  graphs_[order.tokens - 1].run([&] { launch_units(order, indices); });
+}
 
-  const auto part = [&](Index number) { return indices.slice(piece_of(indices.size, count, number)); };
+void Decoder::launch_units(const Order& order, ops::TokenIds indices) const {
+  const auto part = [&](Index number) { return indices.slice(piece_of(indices.size, order.tokens, number)); };
   const model::MicroBatch batch{.fields = {part(0), {}, part(2), {}, {}, part(3)}};
   model::Decoding decoding{
       .slots = part(1),

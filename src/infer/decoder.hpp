@@ -7,6 +7,8 @@
 #include "comm/communicator.hpp"
 #include "model/unit.hpp"
 #include "ops/device.hpp"
+#include "ops/graph.hpp"
+#include "ops/stream.hpp"
 
 namespace lockstep::infer {
 
@@ -84,6 +86,7 @@ class Decoder {
   // From the leader to the others, with `indices_` and `copies_`.
   void broadcast(Order& order);
   void run_units(const Order& order);
+  void launch_units(const Order& order, ops::TokenIds indices) const;
 
   const model::Model& model_;
   const ops::Kernels& kernels_;
@@ -96,7 +99,8 @@ class Decoder {
   Buffers buffers_;
   std::vector<std::int32_t> indices_;
   std::vector<model::PrefixCopy> copies_;
-  std::vector<float> logits_;  // the host's copy of a GPU's
+  ops::PinnedVector<float> logits_;  // the host's copy of a GPU's
+  std::vector<ops::Graph> graphs_;   // a GPU's, for passes that want the logits of all their 1, 2, ... tokens
 };
 
 }  // namespace lockstep::infer

@@ -47,6 +47,7 @@ struct MicroBatch {
   float loss_gradient;                        // what the backward pass starts from, for each target
   Index counted = 0;                          // the targets in Field::token_of_target
   bool by_target = false;  // the first metric is each target's cross-entropy, whatever the objective
+  Index window = 0;        // unless it is 0: Field::first_visible lets no token see more keys than this
 
   ops::TokenIds operator[](Field field) const { return fields[static_cast<int>(field)]; }
   Vector<float> metric(Index number) const { return {metrics.row(number), metrics.cols}; }

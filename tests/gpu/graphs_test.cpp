@@ -37,6 +37,7 @@ struct Case {
 constexpr Precision kBf16 = Precision::bf16;
 const std::vector<Case> kCases = {{"GPT-2", {kBf16, 16, 1024, 12, 12, 64}},
                                   {"GPT-2 with dropout", {Precision::fp16, 16, 1024, 12, 12, 64}, 0, 0.1F},
+                                  {"GPT-2 on short chats", {kBf16, 16, 1024, 12, 12, 64}, 128, 0.1F},
                                   {"SmolLM2", {kBf16, 8, 1000, 9, 3, 64}},
                                   {"Llama of 1.5B", {kBf16, 4, 2048, 16, 4, 128}},
                                   {"Llama 3 at 32k", {kBf16, 1, 32'768, 32, 8, 128}},

@@ -1,4 +1,5 @@
 // What only the stand-ins can show: several GPUs of any kind, and their faults.
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include <nlohmann/json.hpp>
@@ -63,9 +64,11 @@ TEST_F(StandIns, DocumentsStayOnCudnnAndVoltaTakesProductsWithinThePlannedMemory
   const Words words = {"--data.reset_attention=true", "--data.end_of_document=10",
                        "--model.attention_dropout=0"};
   EXPECT_THAT(train("hopper", words).err, Not(HasSubstr("falls back")));
-  const std::string told = train("volta", words, {.environment = {"STAND_IN_CAPABILITY=70"}}).err;
+  const std::string told =
+      train("volta", words, {.environment = {"STAND_IN_CAPABILITY=70", "LOCKSTEP_PROFILE=1"}}).err;
   EXPECT_THAT(told,
               HasSubstr("separate matrix products, several times slower: cuDNN has none before Ampere"));
+  EXPECT_THAT(told, HasSubstr("cublas::attention"));
   EXPECT_THAT(told, Not(HasSubstr("portable kernel")));
   EXPECT_LT(run.distance("hopper", "volta"), 3e-3);
   for (const char* dir : {"hopper", "volta"}) {
@@ -73,6 +76,38 @@ TEST_F(StandIns, DocumentsStayOnCudnnAndVoltaTakesProductsWithinThePlannedMemory
     constexpr Index kReserve = (1024 - 3) << 20;  // but for the sums of a bias's gradient
     EXPECT_LE(summary["peak_device_bytes"].get<Index>(),
               summary["planned_peak_bytes"].get<Index>() - kReserve);
+  }
+}
+
+TEST_F(StandIns, ShortDocumentsGiveCudnnAWindow) {
+  run.scratch().write("lines.txt", fmt::format("{}\n", fmt::join(Words(400, "a short line"), "\n")));
+  ASSERT_EQ(
+      run_lockstep({"prepare", "lines.txt", "--output=lines"}, {.directory = run.scratch().path()}).status,
+      0);
+  train("lines",
+        {"--data.path=lines", "--data.reset_attention=true", "--data.end_of_document=10",
+         "--model.sequence=136", "--train.global_batch=2"},
+        {.environment = {"STAND_IN_WINDOW=128"}});
+}
+
+// The prompts end at different times, so several sizes of batch are captured. Profiling waits for each
+// kernel, and so does without graphs.
+TEST_F(StandIns, DecodingReplaysGraphsWithTheSameResult) {
+  train("run", {"--model.family=qwen3", "--model.head_size=16", "--model.ffn_hidden=64"});
+  run.scratch().write("prompts.jsonl", R"({"prompt": "the queue ", "tokens": 5}
+{"prompt": "a ", "tokens": 10}
+{"prompt": "a run that ", "tokens": 15}
+)");
+  for (const char* weights : {"--precision=bf16", "--weights=q8_0"}) {
+    const auto generate = [&](const Words& environment) {
+      return run_lockstep(
+          {"generate", "run", "--gpu", weights, "--prompts=prompts.jsonl", "--ignore-eos", "--logprobs=1"},
+          {.directory = run.scratch().path(), .environment = environment});
+    };
+    const Outcome replayed = generate({});
+    EXPECT_EQ(replayed.status, 0) << replayed.err;
+    EXPECT_EQ(replayed.out, generate({"LOCKSTEP_PROFILE=1", "STAND_IN_FAULT=graph"}).out);
+    EXPECT_THAT(generate({"STAND_IN_FAULT=graph"}).err, HasSubstr("CUDA failed"));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "core/file.hpp"
 #include "support/tiny_run.hpp"
@@ -15,6 +16,13 @@ using ::testing::HasSubstr;
 std::string gpu_problem() {
   static const std::string error = run_lockstep({"train", "--gpu"}).err;
   return error.find("--gpu: ") == std::string::npos ? "" : error;
+}
+
+// Only in fp32 is attention meant to do without cuDNN.
+void expect_no_fallback(const std::string& told) {
+  std::istringstream lines(told);
+  for (std::string line; std::getline(lines, line);)
+    EXPECT_TRUE(line.find("falls back") == std::string::npos || line.ends_with("in fp32")) << line;
 }
 
 // Shapes that the libraries take. cuDNN would draw other masks than the CPU, so attention has no dropout.
@@ -36,6 +44,7 @@ class Gpu : public ::testing::TestWithParam<std::string> {
   std::string train(const std::string& dir, const Words& words, const Launch& launch = {}) const {
     const Outcome outcome = run.train(dir, words, launch);
     EXPECT_EQ(outcome.status, 0) << outcome.err;
+    expect_no_fallback(outcome.err);
     return outcome.out;
   }
 
@@ -64,6 +73,7 @@ TEST_P(Gpu, TrainsBothFamiliesAsTheCpuDoesInEachPrecision) {
       const Outcome outcome = run.train(dir, words + flag());
       if (outcome.err.find("has no bf16") != std::string::npos) continue;
       ASSERT_EQ(outcome.status, 0) << outcome.err;
+      expect_no_fallback(outcome.err);
       EXPECT_THAT(outcome.out, HasSubstr(GetParam() + " kernels"));
       train("cpu-" + dir, words);
       expect_close(dir, "cpu-" + dir, tolerance);
@@ -71,6 +81,25 @@ TEST_P(Gpu, TrainsBothFamiliesAsTheCpuDoesInEachPrecision) {
   }
   const auto summary = nlohmann::json::parse(read_file(run.scratch() / "gpt-fp32/summary.json"));
   EXPECT_EQ(summary["peak_device_bytes"] > 0, !rehearses());
+}
+
+// A line's last token sees one key more than the narrowest window holds.
+TEST_P(Gpu, KeepsDocumentsApartAsTheCpuDoes) {
+  std::string text;
+  for (int i = 1; i <= 129 * 40; ++i) text += i % 129 == 0 ? '\n' : static_cast<char>('a' + i * i % 23);
+  const auto lines = run.scratch().write("lines.txt", text);
+  ASSERT_EQ(run_lockstep({"prepare", lines, "--output", run.scratch() / "lines"}).status, 0);
+  for (const auto& [precision, tolerance] : {std::pair{"fp32", 2e-6}, {"fp16", 3e-3}}) {
+    const std::string dir = precision;
+    Words words = kLlama + Words{"--data.path=lines",         "--data.reset_attention=true",
+                                 "--data.end_of_document=10", "--model.sequence=264",
+                                 "--model.layers=1",          "--train.global_batch=2",
+                                 "--train.eval_every=0",      "--train.precision=" + dir};
+    if (dir == "fp16") words.emplace_back("--train.loss_scale=1024");
+    train(dir, words + flag());
+    train("cpu-" + dir, words);
+    expect_close(dir, "cpu-" + dir, tolerance);
+  }
 }
 
 // Three micro-batches: one of two ranks sits a round out. With two threads, a rehearsal's teams have two.

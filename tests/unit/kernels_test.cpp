@@ -6,6 +6,7 @@
 
 #include "kernel_fixture.hpp"
 #include "kernel_suite.hpp"
+#include "ops/graph.hpp"
 
 namespace lockstep::testing {
 namespace {
@@ -100,6 +101,26 @@ TEST_P(Kernel, DropoutMasksAreIndependentAndAtTheirRate) {
     for (Index i = apart; i < n * n; ++i)
       covariance += (factors.values[i] - 1) * (factors.values[i - apart] - 1);
     EXPECT_NEAR(covariance / (n * n), 0, 0.003) << apart;
+  }
+}
+
+TEST_P(Kernel, AGraphReplaysItsLaunchesUnlessTheHostHasAPart) {
+  if (kernels().target() == ops::Target::cpu) GTEST_SKIP() << "the tuned kernels are not captured";
+  for (const bool host_reads : {false, true}) {
+    const OnDevice ones(tabulate(2, 9, [](Index /*row*/, Index /*col*/) { return 1; }), precision),
+        sum(2, 9, precision);
+    kernels().convert(ones, sum);
+    ops::Graph graph;
+    int calls = 0;
+    for (int run = 0; run < 4; ++run) {
+      graph.run([&] {
+        ++calls;
+        kernels().dropout({}, ones, sum, sum);
+        if (host_reads) sum.read();
+      });
+    }
+    EXPECT_EQ(calls, host_reads ? 4 : 2);
+    EXPECT_EQ(sum.read().values, std::vector<double>(18, 5));
   }
 }
 

@@ -8,8 +8,13 @@ namespace lockstep::testing {
 namespace {
 
 TEST_P(Kernel, LayerAndRmsNorm) {
-  for (const auto& [hidden, centred] :
-       {std::pair<Index, bool>{5, true}, {32, true}, {147, true}, {5, false}, {32, false}, {147, false}}) {
+  for (const auto& [hidden, centred] : {std::pair<Index, bool>{5, true},
+                                        {32, true},
+                                        {147, true},
+                                        {1030, true},
+                                        {5, false},
+                                        {32, false},
+                                        {147, false}}) {
     const Index rows = 37;
     const Doubles x = random(rows, hidden), gain = random(1, hidden), bias = random(1, hidden);
     const Doubles d_y = random(rows, hidden), d_residual = random(rows, hidden);

@@ -110,6 +110,9 @@ void Attention::normalise_and_rotate(const Pass& pass, const Buffers& own) const
 ops::Attention Attention::attention(const Pass& pass, const Buffers& own) const {
   ops::Dropout dropout = probability_dropout_.mask(pass);
   dropout.first_row += heads_.queries.begin * batch_.sequence;
+  ops::Scoring scoring = scoring_;
+  if (const Index window = pass.batch.window; window > 0 && (scoring.window == 0 || window < scoring.window))
+    scoring.window = window;
   return {.in = separate<ConstTensor>(own.qk, own.qkv),
           .sequence = batch_.sequence,
           .heads = heads_.queries.size(),
@@ -118,7 +121,7 @@ ops::Attention Attention::attention(const Pass& pass, const Buffers& own) const 
           .log_sum = own.log_sum,
           .first_visible = pass.batch[Field::first_visible],
           .absent_heads = absent_heads_,
-          .scoring = scoring_,
+          .scoring = scoring,
           .branches = {pass.batch[Field::visible_until], pass.batch[Field::positions]}};
 }
 

@@ -44,7 +44,7 @@ cublasStatus_t set(void* handle, int attribute, const void* value, std::size_t s
 }
 
 struct Operand {
-  const Descriptor& layout;
+  Descriptor layout;
   bool transposed;
   Index step;
   std::byte* data;
@@ -68,6 +68,28 @@ struct Operand {
     return values;
   }
 };
+
+void multiply(double alpha, const Operand& a, const Operand& b, double beta, const Operand& c,
+              const std::byte* bias, const Operand& d) {
+  const Precision precision = d.layout.precision;
+  const Index m = d.rows(), depth = a.cols();
+  for (Index item = 0; item < d.layout.batch(); ++item) {
+    const std::vector<float> left = a.widened(item), right = b.widened(item);
+    for (Index col = 0; col < d.cols(); ++col) {
+      std::vector<double> sums(m);
+      for (Index k = 0; k < depth; ++k) {
+        for (Index row = 0; row < m; ++row) sums[row] += double{left[k * m + row]} * right[col * depth + k];
+      }
+      const Index from = c.place(item, 0, col), to = d.place(item, 0, col);
+      for (Index row = 0; row < m; ++row) {
+        write_element(d.data, precision, to + row,
+                      alpha * sums[row] +
+                          (beta == 0 ? 0 : beta * read_element(c.data, precision, from + row)) +
+                          (bias == nullptr ? 0 : read_element(bias, precision, row)));
+      }
+    }
+  }
+}
 
 }  // namespace
 
@@ -149,33 +171,15 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*library*/, cublasLtMatmulDesc_t
               a.layout.batch() == batch && b.layout.batch() == batch && c.layout.batch() == batch,
           "the operands' shapes agree");
   require(c_data != d_data || c.layout == d.layout, "in place, C and D have one layout");
-  const Precision precision = d.layout.precision;
   const std::byte* bias = nullptr;
   if (options.get(CUBLASLT_MATMUL_DESC_EPILOGUE) == CUBLASLT_EPILOGUE_BIAS) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     bias = reach(reinterpret_cast<void*>(options.get(CUBLASLT_MATMUL_DESC_BIAS_POINTER)),
-                 m * bytes_per_element(precision), 16);
+                 m * bytes_per_element(d.layout.precision), 16);
   }
   if (m * n * depth >= Index{1} << 30) return CUBLAS_STATUS_SUCCESS;  // such a one is only timed
-  launch(stream);
-
   const double factor = *static_cast<const float*>(alpha), kept = *static_cast<const float*>(beta);
-  for (Index item = 0; item < batch; ++item) {
-    const std::vector<float> left = a.widened(item), right = b.widened(item);
-    for (Index col = 0; col < n; ++col) {
-      std::vector<double> sums(m);
-      for (Index k = 0; k < depth; ++k) {
-        for (Index row = 0; row < m; ++row) sums[row] += double{left[k * m + row]} * right[col * depth + k];
-      }
-      const Index from = c.place(item, 0, col), to = d.place(item, 0, col);
-      for (Index row = 0; row < m; ++row) {
-        write_element(d.data, precision, to + row,
-                      factor * sums[row] +
-                          (kept == 0 ? 0 : kept * read_element(c.data, precision, from + row)) +
-                          (bias == nullptr ? 0 : read_element(bias, precision, row)));
-      }
-    }
-  }
+  launch(stream, [=] { multiply(factor, a, b, kept, c, bias, d); });
   return CUBLAS_STATUS_SUCCESS;
 }
 // NOLINTEND(readability-identifier-naming)

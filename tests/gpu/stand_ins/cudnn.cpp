@@ -7,6 +7,7 @@
 
 #include "core/random.hpp"
 #include "cuda/attention_graph.hpp"
+#include "cuda/runtime.hpp"
 #include "device.hpp"
 
 namespace lockstep::cuda {
@@ -116,12 +117,15 @@ class DefinedGraphs final : public AttentionGraphs {
 
   void run(const AttentionShape& shape, const std::array<const void*, kOperands>& operands,
            Memory workspace) override {
-    launch(nullptr);
     require(workspace.size >= built_.workspace, "cuDNN has the workspace that it asked for");
-    std::memset(reach(workspace.data, workspace.size, 256), 0xff, workspace.size);
-    Call call(shape, operands);
-    for (Index i = 0; i < shape.samples * shape.kv_heads; ++i)
-      call.run(i / shape.kv_heads, i % shape.kv_heads);
+    require((shape.window > 0 ? shape.window : shape.sequence) <= setting("STAND_IN_WINDOW", shape.sequence),
+            "cuDNN is told which keys it can skip");
+    launch(kernel_stream(), [=] {
+      std::memset(reach(workspace.data, workspace.size, 256), 0xff, workspace.size);
+      Call call(shape, operands);
+      for (Index i = 0; i < shape.samples * shape.kv_heads; ++i)
+        call.run(i / shape.kv_heads, i % shape.kv_heads);
+    });
   }
 
  private:

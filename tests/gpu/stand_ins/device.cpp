@@ -14,9 +14,11 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "nvtx3/nvToolsExt.h"
+#include "portable/runtime.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming): NVIDIA's names, and Kokkos's
 namespace Kokkos {
@@ -26,10 +28,8 @@ void push_finalize_hook(std::function<void()> hook);
 namespace lockstep::stand_in {
 namespace {
 
-Index setting(const char* name, Index otherwise) {
-  const char* const value = std::getenv(name);
-  return value == nullptr ? otherwise : std::atoll(value);
-}
+using portable::runtime::captured;
+using portable::runtime::Launches;
 
 struct Queue {
   std::deque<std::function<void()>> work;
@@ -80,6 +80,9 @@ struct Device {
     require(ftruncate(file, kAddresses) == 0, "the stand-in needs a file in memory");
     return static_cast<std::byte*>(mmap(nullptr, kAddresses, access, MAP_SHARED | MAP_NORESERVE, file, 0));
   }
+  void guard(bool is_guarded) const {
+    mprotect(guarded, used, is_guarded ? PROT_NONE : PROT_READ | PROT_WRITE);
+  }
   void zero(const void* address, Index bytes) const {
     fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
               static_cast<const std::byte*>(address) - guarded, bytes);
@@ -99,7 +102,22 @@ bool has_fault(std::string_view kind) {
 
 bool hangs() { return !device().is_aborted && (has_fault("hang") || has_fault("network")); }
 cudaError_t status() { return has_fault("kernel") ? cudaErrorIllegalAddress : cudaSuccess; }
-void block() { require(!hangs(), "a call blocks for ever on a device that hangs"); }
+void forbid_in_capture() { require(captured == nullptr, "a capture neither waits nor allocates"); }
+void block() {
+  forbid_in_capture();
+  require(!hangs(), "a call blocks for ever on a device that hangs");
+}
+
+cudaStream_t stream_of_kernels() { return reinterpret_cast<cudaStream_t>(&device()); }
+bool is_of_kernels(cudaStream_t stream) {
+  require(stream != nullptr, "nothing goes to the default stream, which cannot be captured");
+  return stream == stream_of_kernels();
+}
+
+void count_launch() {
+  const std::scoped_lock lock(device().mutex);
+  if (captured == nullptr && ++device().launches > device().fault_at + 1024) block();
+}
 
 std::shared_ptr<Queue>& queue_of(cudaStream_t stream) {
   return *reinterpret_cast<std::shared_ptr<Queue>*>(stream);
@@ -108,7 +126,7 @@ Mark& mark_of(cudaEvent_t event) { return *reinterpret_cast<Mark*>(event); }
 
 void finish(cudaStream_t stream) {
   block();
-  if (stream != nullptr) queue_of(stream)->run_until(queue_of(stream)->given());
+  if (!is_of_kernels(stream)) queue_of(stream)->run_until(queue_of(stream)->given());
 }
 
 // As Kokkos's CUDA back end does.
@@ -123,6 +141,11 @@ void require(bool is_kept, std::string_view rule) {
   if (is_kept) return;
   std::fprintf(stderr, "broken rule: %.*s\n", static_cast<int>(rule.size()), rule.data());
   std::_Exit(3);
+}
+
+Index setting(const char* name, Index otherwise) {
+  const char* const value = std::getenv(name);
+  return value == nullptr ? otherwise : std::atoll(value);
 }
 
 int capability() { return static_cast<int>(setting("STAND_IN_CAPABILITY", 90)); }
@@ -144,14 +167,14 @@ bool take_memory(Index bytes) {
   return true;
 }
 
-void launch(cudaStream_t stream) {
-  const std::scoped_lock lock(device().mutex);
-  require(stream == nullptr, "a library works on the stream of the kernels");
-  if (++device().launches > device().fault_at + 1024) block();
+void launch(cudaStream_t stream, std::function<void()> work) {
+  require(is_of_kernels(stream), "a library works on the stream of the kernels");
+  count_launch();
+  captured == nullptr ? work() : captured->push_back(std::move(work));
 }
 
 void enqueue_after_kernels(cudaStream_t stream, std::function<void()> work) {
-  require(stream != nullptr && queue_of(stream)->launches_awaited == device().launches,
+  require(!is_of_kernels(stream) && queue_of(stream)->launches_awaited == device().launches,
           "a message waits for the kernels before it");
   queue_of(stream)->work.push_back(std::move(work));
 }
@@ -164,12 +187,12 @@ using namespace lockstep::stand_in;
 void nvtxRangePushA(const char* name) {
   device().ranges.push_back(std::string_view(name).starts_with("ops::"));
   if (!device().ranges.back()) return;
-  launch(nullptr);
-  mprotect(device().guarded, device().used, PROT_READ | PROT_WRITE);
+  count_launch();
+  device().guard(false);
 }
 
 void nvtxRangePop() {
-  if (device().ranges.back()) mprotect(device().guarded, device().used, PROT_NONE);
+  if (device().ranges.back()) device().guard(true);
   device().ranges.pop_back();
 }
 
@@ -201,6 +224,7 @@ cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
 cudaError_t cudaMalloc(void** address, std::size_t size) {
   const std::scoped_lock lock(device().mutex);
   const auto bytes = static_cast<Index>(size);
+  forbid_in_capture();
   if (!take_memory(bytes)) return cudaErrorMemoryAllocation;
   *address = device().guarded + device().used;
   device().allocations[device().guarded + device().used] = bytes;
@@ -233,9 +257,10 @@ cudaError_t cudaFreeHost(void* address) {
 }
 
 cudaError_t cudaMemsetAsync(void* address, int value, std::size_t size, cudaStream_t stream) {
-  launch(stream);
   std::byte* const to = reach(address, static_cast<Index>(size));
-  value == 0 ? device().zero(address, static_cast<Index>(size)) : void(std::memset(to, value, size));
+  launch(stream, [=] {
+    value == 0 ? device().zero(address, static_cast<Index>(size)) : void(std::memset(to, value, size));
+  });
   return status();
 }
 
@@ -245,20 +270,25 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t size, cudaMe
   const auto bytes = static_cast<Index>(size);
   const void* const host = kind == cudaMemcpyDeviceToHost ? to : from;
   const bool is_pageable = kind != cudaMemcpyDeviceToDevice && !device().pinned.hold(host, bytes);
-  require(stream != nullptr || kind != cudaMemcpyDeviceToHost || gettid() == getpid(),
+  require(!is_of_kernels(stream) || kind != cudaMemcpyDeviceToHost || gettid() == getpid(),
           "a save's copies do not wait for the next step's kernels");
   if (kind != cudaMemcpyDeviceToHost) to = reach(to, bytes);
   if (kind != cudaMemcpyHostToDevice) from = reach(from, bytes);
   if (is_pageable) finish(stream);
-  if (stream == nullptr) launch(stream);
   const auto copy = [=] { std::memcpy(to, from, size); };
-  stream == nullptr || is_pageable ? copy() : queue_of(stream)->work.push_back(copy);
+  if (is_of_kernels(stream)) {
+    launch(stream, copy);
+  } else {
+    is_pageable ? copy() : queue_of(stream)->work.push_back(copy);
+  }
   return status();
 }
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int* lowest, int* highest) {
   return *lowest = *highest = 0, status();
 }
+
+cudaError_t cudaStreamCreate(cudaStream_t* stream) { return *stream = stream_of_kernels(), status(); }
 
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int /*priority*/) {
   require(flags == cudaStreamNonBlocking, "a stream does not wait for the default one");
@@ -280,7 +310,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
   const auto wait = [mark = mark_of(event)] {
     if (mark.queue && !hangs()) mark.queue->run_until(mark.position);
   };
-  if (stream == nullptr) return wait(), status();
+  if (is_of_kernels(stream)) return wait(), status();
   Queue& queue = *queue_of(stream);
   queue.work.emplace_back(wait);
   queue.launches_awaited = std::max(queue.launches_awaited, mark_of(event).launches);
@@ -296,9 +326,10 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) { return delete &mark_of(event),
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   const std::scoped_lock lock(device().mutex);
-  mark_of(event) = stream == nullptr ? Mark{nullptr, 0, device().launches, hangs()}
-                                     : Mark{queue_of(stream), queue_of(stream)->given(),
-                                            queue_of(stream)->launches_awaited, hangs()};
+  forbid_in_capture();
+  mark_of(event) = is_of_kernels(stream) ? Mark{nullptr, 0, device().launches, hangs()}
+                                         : Mark{queue_of(stream), queue_of(stream)->given(),
+                                                queue_of(stream)->launches_awaited, hangs()};
   return status();
 }
 
@@ -311,5 +342,38 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
   if (hangs() && (mark.hangs || is_behind)) return device().has_met_hang = true, cudaErrorNotReady;
   if (is_behind) mark.queue->run_until(mark.queue->done + 1);
   return is_behind ? cudaErrorNotReady : cudaSuccess;
+}
+
+// A graph is the launches with the arguments that they had.
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
+  require(is_of_kernels(stream) && captured == nullptr, "one capture at a time, of the kernels");
+  return captured = new Launches, status();
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t /*stream*/, cudaGraph_t* graph) {
+  return *graph = reinterpret_cast<cudaGraph_t>(std::exchange(captured, nullptr)), status();
+}
+
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph,
+                                          unsigned long long /*flags*/) {
+  *executable = reinterpret_cast<cudaGraphExec_t>(new Launches(*reinterpret_cast<Launches*>(graph)));
+  return status();
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  return delete reinterpret_cast<Launches*>(graph), status();
+}
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
+  return delete reinterpret_cast<Launches*>(executable), status();
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
+  if (has_fault("graph")) return cudaErrorLaunchFailure;
+  launch(stream, [=] {
+    device().guard(false);
+    for (const auto& kernel : *reinterpret_cast<Launches*>(executable)) kernel();
+    device().guard(true);
+  });
+  return status();
 }
 // NOLINTEND(readability-identifier-naming)

@@ -13,13 +13,16 @@
 //
 //   STAND_IN_CAPABILITY   90, unless it is given
 //   STAND_IN_MEBIBYTES    of memory; likewise 3800
-//   STAND_IN_FAULT        `kernel` faults, `hang` never ends, and `network` is a hang that NCCL reports late
+//   STAND_IN_FAULT        `kernel` faults, `hang` never ends, `network` is a hang that NCCL reports late, and
+//                         `graph` is a graph that cannot be launched
 //   STAND_IN_FAULT_AT     the launch from which on that holds
+//   STAND_IN_WINDOW       the most keys that cuDNN may be asked to look at for a query
 namespace lockstep::stand_in {
 
 // Ends the process unless a documented rule is kept.
 void require(bool is_kept, std::string_view rule);
 
+Index setting(const char* name, Index otherwise);
 int capability();
 // Only once the host has met the hang.
 bool has_network_error();
@@ -31,8 +34,8 @@ std::byte* reach(const void* address, Index bytes, Index alignment = 1);
 // For what a library allocates; false if the device lacks it.
 bool take_memory(Index bytes);
 
-// Counts a library's launch on the stream of the kernels.
-void launch(cudaStream_t stream);
+// On the stream of the kernels, where `work` runs at once unless a graph captures it.
+void launch(cudaStream_t stream, std::function<void()> work);
 // On another stream, which must have been told to wait for all the kernels so far.
 void enqueue_after_kernels(cudaStream_t stream, std::function<void()> work);
 
