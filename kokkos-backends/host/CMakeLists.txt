@@ -1,6 +1,6 @@
 # The sources in simd/ are compiled once for each instruction set. Highway enables it by pragma inside that
 # set's namespace only, so no wide instruction can leak into an inline function that the linker shares.
-set(simd_sources attention_backward.cpp attention_forward.cpp cached_attention.cpp elementwise.cpp
+set(simd_sources attention_backward.cpp attention_forward.cpp cached_attention.cpp combine.cpp elementwise.cpp
   embedding.cpp few_rows.cpp gemm_block.cpp integer_sum.cpp loss.cpp matmul.cpp norm.cpp pack.cpp quantised.cpp
   rotary.cpp tile.cpp update.cpp)
 list(TRANSFORM simd_sources PREPEND simd/)

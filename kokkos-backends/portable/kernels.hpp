@@ -8,6 +8,11 @@ namespace lockstep::portable {
 class Kernels : public ops::Kernels {
  public:
   void matmul(const ops::Product& product) const override;
+  void route(const ops::Routing& routing, std::int32_t* counts_on_host) const override;
+  void route_backward(const ops::Routing& routing, const ops::RoutingGradient& d) const override;
+  void combine_forward(const ops::Dispatch& dispatch, ConstTensor rows, Tensor y) const override;
+  void combine_backward(const ops::Dispatch& dispatch, ConstTensor d_y, Tensor rows,
+                        Matrix<float> d_log_weights) const override;
   void layer_norm_forward(const ops::LayerNorm& norm, ConstTensor x, Tensor y) const override;
   void layer_norm_backward(const ops::LayerNorm& norm, ConstTensor x, ConstTensor d_y, ConstTensor d_residual,
                            const ops::LayerNormGradients& d, Vector<float> scratch) const override;

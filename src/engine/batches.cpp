@@ -67,7 +67,8 @@ Batches::Batches(const comm::Axes& axes, const Job& job, const plan::Plan& plan)
       metrics_(my_rounds() * metric_count_ * targets_),
       device_words_("engine::samples", std::ssize(std::as_bytes(std::span(words_)))),
       device_metrics_("engine::metrics", std::ssize(std::as_bytes(std::span(metrics_)))),
-      counts_(my_rounds()) {}
+      counts_(my_rounds()),
+      loads_(axes, job.model, my_rounds()) {}
 
 Range Batches::place_of(Index round, model::Field field) const {
   const Index first = round * samples_ * sample_words_;
@@ -167,7 +168,8 @@ model::MicroBatch Batches::micro_batch(Index round, bool training, double loss_s
                           .loss_gradient = static_cast<float>(loss_scale) / static_cast<float>(targets_),
                           .counted = counts_[round].targets,
                           .by_target = by_target_,
-                          .window = counts_[round].window};
+                          .window = counts_[round].window,
+                          .loads = loads_.of_round(round)};
   for (int field = 0; field < model::kFields; ++field)
     batch.fields[field] = vector_of<std::int32_t>(device_words_.memory())
                               .slice(place_of(round, static_cast<model::Field>(field)));

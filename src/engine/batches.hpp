@@ -8,6 +8,7 @@
 #include "comm/axes.hpp"
 #include "core/exact_sum.hpp"
 #include "data/samples.hpp"
+#include "engine/expert_loads.hpp"
 #include "engine/loss.hpp"
 #include "model/unit.hpp"
 #include "ops/device.hpp"
@@ -51,7 +52,9 @@ class Batches {
   Totals own_totals();
   // Collective, with the sum of all ranks' totals. Throws the error of the first rank that had one.
   Loss loss_of(const Totals& totals) const;
-  // Collective, after that. These two allocate.
+  // Collective: of the micro-batches that have just been computed.
+  const std::vector<LayerLoad>& add_up_loads() { return loads_.add_up(my_rounds()); }
+  // Collective, after loss_of. These two allocate.
   void append_target_losses(std::vector<float>& losses) const;
   std::vector<PairScore> gather_scores() const;
 
@@ -101,6 +104,7 @@ class Batches {
   ops::Event losses_arrived_;
   std::span<const float> reference_;
   std::vector<Counts> counts_;  // [rounds]
+  ExpertLoads loads_;
   std::exception_ptr unreadable_;
 };
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
-#include <numeric>
 #include <optional>
 #include <utility>
 
@@ -129,8 +128,12 @@ Gradient Engine::compute_gradient(const ReadSample& read, Range samples, double 
     });
   }
   const double sum_to_mean = plan_.tokens_per_micro_batch / (std::max<Index>(loss.targets, 1) * loss_scale);
-  const double norm = std::sqrt(std::accumulate(squares->begin(), squares->end(), 0.0)) * sum_to_mean;
-  return {loss.mean(), loss.targets, norm, sum_to_mean, *squares, loss, passes > 1};
+  double squared_norm = 0;
+  for (model::ParameterId id = 0; id < std::ssize(*squares); ++id)
+    squared_norm +=
+        plan_.model.parameters[id].optimizer_group == model::OptimizerGroup::balance ? 0 : (*squares)[id];
+  const double norm = std::sqrt(squared_norm) * sum_to_mean;
+  return {loss.mean(), loss.targets, norm, sum_to_mean, *squares, loss, passes > 1, batches_.add_up_loads()};
 }
 
 void Engine::update(const Gradient& gradient, optim::Progress done) {

@@ -4,6 +4,8 @@
 
 #include "forecast/kernel_work.hpp"
 #include "forecast/thread_efficiency.hpp"
+#include "ops/cpu_tasks.hpp"
+#include "ops/routing.hpp"
 
 namespace lockstep::forecast {
 namespace {
@@ -26,6 +28,34 @@ class KernelClock final : public ops::Kernels {
 
   void matmul(const ops::Product& product) const override {
     compute(work_of(product, target_), rates_.flops, 1 / thread_efficiency(product, threads_));
+  }
+  void grouped_matmul(Index count, const std::function<ops::Product(Index)>& product) const override {
+    if (target_ != ops::Target::cpu) return Kernels::grouped_matmul(count, product);
+    double seconds = 0;
+    for (Index number = 0; number < count; ++number) {
+      const ops::Product each = product(number);
+      seconds += seconds_for(work_of(each, target_), rates_.flops) /
+                 thread_efficiency(each, ops::parts_of_each(count, threads_));
+    }
+    launch(seconds);
+  }
+  // All experts get as many tokens.
+  void route(const ops::Routing& routing, std::int32_t* counts_on_host) const override {
+    const auto [logits, tokens, experts, stride] = routing.logits;
+    for (Index e = 0; e < experts; ++e)
+      counts_on_host[e] =
+          static_cast<std::int32_t>(share_of(tokens * routing.chosen.cols, experts, e).size());
+    move(kBytesOfScore * tokens * experts);
+  }
+  void route_backward(const ops::Routing& routing, const ops::RoutingGradient& /*d*/) const override {
+    move(kBytesOfScore * routing.logits.rows * routing.logits.cols);
+  }
+  void combine_forward(const ops::Dispatch& dispatch, ConstTensor /*rows*/, Tensor y) const override {
+    move((dispatch.row_of.cols + 1.0) * worked(y));
+  }
+  void combine_backward(const ops::Dispatch& /*dispatch*/, ConstTensor /*d_y*/, Tensor rows,
+                        Matrix<float> /*d_log_weights*/) const override {
+    move(3 * worked(rows));
   }
   void attention_forward(const ops::Attention& attention) const override {
     compute(work_of(attention), rates_.attention_flops, 1 / thread_efficiency(attention, threads_));
@@ -132,10 +162,13 @@ class KernelClock final : public ops::Kernels {
                    Vector<float> /*values*/) const override {}
 
  private:
+  static constexpr double kBytesOfScore = 64;
+
   double worked(ConstTensor tensor) const { return worked_size_of(tensor, target_); }
-  void compute(Work work, const Rate& rate, double times) const {
-    launch(times * (work.flops / rate.value + work.bytes / bandwidth_));
+  double seconds_for(Work work, const Rate& rate) const {
+    return work.flops / rate.value + work.bytes / bandwidth_;
   }
+  void compute(Work work, const Rate& rate, double times) const { launch(times * seconds_for(work, rate)); }
   void move(double bytes) const { launch(bytes / bandwidth_); }
   void move_rows(ConstTensor x, double bytes) const { move(bytes / thread_efficiency(x.rows, threads_)); }
   void launch(double seconds) const {

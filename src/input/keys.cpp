@@ -16,11 +16,24 @@ std::string divisors(Index number, Index most) {
   return fmt::format("{}", fmt::join(divisors_up_to(number, most), ", "));
 }
 
+Field layer_pattern(model::LayerPattern& target, const Index& layers) {
+  const Field list = counts(target, {1, kMostLayers}, 0, 1);
+  return {"ones and zeros, which repeat over the layers", [list, &target, &layers](std::string_view text) {
+            list.assign(text);
+            model::LayerPattern all(std::max<Index>(layers, 1));
+            for (Index layer = 0; layer < std::ssize(all); ++layer)
+              all[layer] = model::holds_for(target, layer) ? 1 : 0;
+            auto period = all.begin() + 1;
+            while (!std::equal(period, all.end(), all.begin())) ++period;
+            return list.assign(fmt::to_string(fmt::join(all.begin(), period, ",")));
+          }};
+}
+
 std::vector<Key> declare_keys(Targets& targets) {
   std::vector<Key> keys;
   for (const auto section :
-       {model_keys, transformer_keys, position_keys, convnet_keys, own_keys, lora_keys, data_keys, text_keys,
-        image_keys, train_keys, phase_keys, optimizer_keys, layout_keys, run_keys})
+       {model_keys, transformer_keys, position_keys, expert_keys, convnet_keys, own_keys, lora_keys,
+        data_keys, text_keys, image_keys, train_keys, balance_keys, phase_keys, optimizer_keys, layout_keys, run_keys})
     std::ranges::move(section(targets), std::back_inserter(keys));
   for (Key& key : keys) {
     if (key.section() != "model" || key.name == "model.family" || !key.absent.value) continue;

@@ -113,7 +113,7 @@ std::vector<Key> transformer_keys(Targets& targets) {
     {"model.activation", choice(model.activation, {"gelu-tanh", "gelu", "squared-relu", "swiglu", "geglu-tanh", "geglu"}),
      by_family(), fixed,
      "The feed-forward layer's function. gelu is the exact form; the last three add a gate matrix."},
-    {"model.ffn_hidden", count(model.ffn_hidden, 1, 4 * kMostHidden),
+    {"model.ffn_hidden", count(model.ffn_hidden, 1, kMostFfnHidden),
      follows("4 * model.hidden, or 8/3 with a gate", [&] { return usual_ffn_hidden(model); }), fixed,
      "Width of the feed-forward layer. With a gate, the default is rounded down to a multiple of 64."},
     {"model.sequence", count(model.sequence, 1, kMostSequence), required(), guarded,
@@ -191,6 +191,7 @@ void check_transformer(const Job& job) {
         fmt::format("is longer than model.max_positions = {0}; use at most {0}", model.max_positions));
   }
   check_positions(model);
+  check_experts(job);
 }
 
 }  // namespace lockstep::input

@@ -12,20 +12,6 @@ namespace {
 
 using model::RotaryScaling;
 
-// Spelled as the shortest pattern that gives these layers, so that equal models have equal text.
-Field layer_pattern(model::LayerPattern& target, const Index& layers) {
-  const Field list = counts(target, {1, kMostLayers}, 0, 1);
-  return {"ones and zeros, which repeat over the layers", [list, &target, &layers](std::string_view text) {
-            list.assign(text);
-            model::LayerPattern all(std::max<Index>(layers, 1));
-            for (Index layer = 0; layer < std::ssize(all); ++layer)
-              all[layer] = model::holds_for(target, layer) ? 1 : 0;
-            auto period = all.begin() + 1;
-            while (!std::equal(period, all.end(), all.begin())) ++period;
-            return list.assign(fmt::to_string(fmt::join(all.begin(), period, ",")));
-          }};
-}
-
 // Only Llama 3's has a usual one.
 Index usual_original_positions(const model::Settings& model) {
   if (model.rotary_scaling == RotaryScaling::llama3) return 8192;

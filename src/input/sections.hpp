@@ -10,6 +10,7 @@ namespace lockstep::input {
 // Within the keys' bounds the bytes of a model's state or activations stay below 2^60, a run's tokens below
 // 2^63, and a micro-batch's tokens fit an int.
 constexpr Index kMostVocabulary = 1 << 24;
+constexpr Index kMostFfnHidden = 1 << 19;
 constexpr Index kMostLayers = 1 << 10;
 constexpr Index kMostPositions = 1 << 24;  // fp32 holds each of them exactly
 constexpr Index kMostSequence = 1 << 22;
@@ -22,6 +23,7 @@ constexpr std::string_view kOtherLengths = "train.epochs or train.samples";
 std::vector<Key> model_keys(Targets& targets);
 std::vector<Key> transformer_keys(Targets& targets);
 std::vector<Key> position_keys(Targets& targets);
+std::vector<Key> expert_keys(Targets& targets);
 std::vector<Key> convnet_keys(Targets& targets);
 std::vector<Key> own_keys(Targets& targets);
 std::vector<Key> lora_keys(Targets& targets);
@@ -30,12 +32,14 @@ std::vector<Key> text_keys(Targets& targets);
 std::vector<Key> image_keys(Targets& targets);
 std::vector<Key> train_keys(Targets& targets);
 std::vector<Key> phase_keys(Targets& targets);
+std::vector<Key> balance_keys(Targets& targets);
 std::vector<Key> optimizer_keys(Targets& targets);
 std::vector<Key> layout_keys(Targets& targets);
 std::vector<Key> run_keys(Targets& targets);
 
 void check_transformer(const Job& job);
 void check_positions(const model::Settings& model);  // a part of check_transformer
+void check_experts(const Job& job);                  // likewise
 void check_convnet(const Job& job);                  // and its data
 void check_data(const Job& job);
 void check_train(const Job& job);
@@ -84,6 +88,9 @@ inline std::vector<Key> only_for(const Scope& scope, std::vector<Key> keys) {
   }
   return keys;
 }
+
+// Spelled as the shortest pattern that gives these layers, so that equal models have equal text.
+Field layer_pattern(model::LayerPattern& target, const Index& layers);
 
 // "1, 2, 3, 6", for a remedy.
 std::string divisors(Index number, Index most);

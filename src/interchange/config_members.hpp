@@ -11,6 +11,7 @@ constexpr const char* kOriginalPositions = "original_max_position_embeddings";
 constexpr const char* kShare = "partial_rotary_factor";
 constexpr const char* kWindow = "sliding_window";
 constexpr const char* kLayerTypes = "layer_types";
+constexpr const char* kDenseLayers = "mlp_only_layers";
 constexpr const char* kFullAttention = "full_attention";
 constexpr const char* kSlidingAttention = "sliding_attention";
 

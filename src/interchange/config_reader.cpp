@@ -104,6 +104,20 @@ class ConfigReader final : public model::ConfigMap {
 
   void constant(const std::string& name, bool value) override { expect(config_, name, value); }
 
+  void zero(const std::string& name) override { expect(config_, name, 0); }
+
+  void expert_layers() override {
+    constexpr const char* kStep = "decoder_sparse_step";
+    model::LayerPattern pattern = but_every(config_.has(kStep) ? whole(kStep) : 1, kStep);
+    const json& dense = config_.at(kDenseLayers);
+    if (config_.has(kDenseLayers) && !dense.is_array())
+      config_.refuse(kDenseLayers, "must be a list of layers");
+    for (Index layer = 0; layer < layers(); ++layer)
+      pattern[layer] = pattern[layer] == 0 && std::count(dense.begin(), dense.end(), layer) == 0 ? 1 : 0;
+    set("model.expert_layers", fmt::to_string(fmt::join(pattern, ",")),
+        config_.has(kDenseLayers) ? kDenseLayers : kStep);
+  }
+
   // transformers 4 writes rope_theta and rope_scaling, and 5 gathers them in rope_parameters.
   void rotary(const Rotary& members) override {
     const JsonObject parameters = config_.object("rope_parameters");
@@ -335,6 +349,12 @@ input::ModelShape read_config(const JsonObject& config, const std::string& sourc
   keys["model.sequence"] = keys.at("model.max_positions");
   input::ModelShape shape = input::settle_shape(source, keys);
   reader.expect_no_other_window(shape.settings.max_positions);
+  if (shape.settings.experts.count > 0 && text.flag("output_router_logits", false)) {
+    warnings.push_back(fmt::format(
+        "{} adds a balance loss only in transformers; for the same here, set train.balance_loss to its "
+        "router_aux_loss_coef, and train.balance_over = model",
+        text.place_of("output_router_logits")));
+  }
   shape.dropout = std::move(reader.dropout);
   shape.warnings = std::move(warnings);
   return shape;

@@ -28,6 +28,7 @@ class ConfigWriter final : public model::ConfigMap {
   }
 
   void count(const std::string& key, const Strings& names, const std::string& /*absent*/) override {
+    if (!values_.contains(key)) return;
     const Index value = std::stoll(values_.at(key));
     config[names.front()] = value < 0 ? json() : json(value);
   }
@@ -50,12 +51,22 @@ class ConfigWriter final : public model::ConfigMap {
   }
 
   void flags(const std::string& key, const Strings& names, const Strings& values) override {
+    if (!values_.contains(key)) return;
     const auto found = std::ranges::find(values, values_.at(key));
     for (std::size_t bit = 0; bit < names.size() && found != values.end(); ++bit)
       config[names[bit]] = ((found - values.begin()) >> bit & 1) == 1;
   }
 
   void constant(const std::string& /*name*/, bool /*value*/) override {}
+
+  void zero(const std::string& /*name*/) override {}
+
+  void expert_layers() override {
+    json& dense = config[kDenseLayers] = json::array();
+    for (Index layer = 0; layer < settings_.layers; ++layer) {
+      if (!settings_.has_experts_in(layer)) dense.push_back(layer);
+    }
+  }
 
   void rotary(const Rotary& members) override {
     config[members.theta] = settings_.rotary_theta;
@@ -121,6 +132,7 @@ KeyValues essentials(const input::ModelShape& shape) {
   KeyValues values = shape.values;
   for (const char* key : {"model.family", "model.sequence", "model.padding_id"}) values.erase(key);
   if (settings.rotary_scaling == model::RotaryScaling::dynamic) values.erase("model.max_positions");
+  if (settings.sparse_layers() == settings.layers) values.erase("model.ffn_hidden");
   if (!settings.is_rotary_scaled()) {
     for (const char* key : {"model.rotary_scaling", "model.rotary_original_positions"}) values.erase(key);
     for (const ScalingMember& member : kScalingMembers) values.erase(member.key);
@@ -154,11 +166,13 @@ std::vector<std::string> find_needs(const input::ModelShape& shape, const model:
 }
 
 // Its own comes first, and then the best known: those that are no variant of another.
-std::vector<const model::Family*> candidates_for(const model::Family& own) {
+std::vector<const model::Family*> candidates_for(const model::Settings& settings) {
+  const model::Family& own = *settings.family;
   std::vector<const model::Family*> candidates;
   for (const model::Family& family : model::all_families()) {
     if (!family.architecture.type.empty() && family.build == own.build && family.layer == own.layer &&
-        family.architecture.layer == own.layer)
+        family.architecture.layer == own.layer &&
+        (&family == &own || family.defaults.contains("model.experts") == (settings.experts.count > 0)))
       candidates.push_back(&family);
   }
   std::ranges::stable_sort(
@@ -179,7 +193,7 @@ std::optional<std::string> find_differing_key(const input::ModelShape& one, cons
 }
 
 WrittenConfig write_config(const input::ModelShape& shape, Precision precision) {
-  const std::vector<const model::Family*> candidates = candidates_for(*shape.settings.family);
+  const std::vector<const model::Family*> candidates = candidates_for(shape.settings);
   if (candidates.empty()) {
     throw InputError(
         fmt::format("{} is a {} model, for which transformers has no architecture; read /weights of its "

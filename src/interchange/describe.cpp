@@ -27,10 +27,11 @@ std::string describe(const SavedModel& model, bool list_tensors) {
   }
   std::vector<std::string> lines = {
       "Model " + model.path.string(),
-      fmt::format("  type        {}: {}, hidden {}, {} of {} ({} for keys and values), feed-forward {}",
-                  settings.family->architecture.type, counted(settings.layers, "layer"), settings.hidden,
-                  counted(settings.heads, "head"), settings.head_size, settings.kv_heads,
-                  settings.ffn_hidden),
+      fmt::format(
+          "  type        {}: {}, hidden {}, {} of {} ({} for keys and values), feed-forward {}",
+          settings.family->architecture.type, counted(settings.layers, "layer"), settings.hidden,
+          counted(settings.heads, "head"), settings.head_size, settings.kv_heads,
+          settings.sparse_layers() == settings.layers ? settings.experts.hidden : settings.ffn_hidden),
       fmt::format("  tokens      a vocabulary of {}, {}; a context of {}", settings.vocabulary,
                   settings.tied ? "tied" : "untied", settings.max_positions),
       fmt::format("  weights     {} values, {} of {} in {}", format_count(parameters.elements()),
@@ -38,6 +39,11 @@ std::string describe(const SavedModel& model, bool list_tensors) {
       fmt::format("  tokenizer   {}", model.tokenizer ? model.tokenizer->describe() : "none"),
       fmt::format("  generation  {}; stop ids [{}]", model.generation.samples ? "sampled" : "greedy",
                   fmt::join(model.generation.stop_ids, ", "))};
+  if (const model::ExpertSettings& experts = settings.experts; experts.count > 0) {
+    lines.push_back(fmt::format("  experts     {} of width {} in {}, {} for each token", experts.count,
+                                experts.hidden, counted(settings.sparse_layers(), "layer"),
+                                experts.per_token));
+  }
   if (const model::LoraSettings& lora = model.adapters.settings; lora.rank > 0) {
     lines.push_back(fmt::format("  adapters    of rank {} and alpha {}, on {} of {}", lora.rank, lora.alpha,
                                 fmt::join(lora.targets, ", "), model.adapters.base));

@@ -8,6 +8,8 @@
 namespace lockstep::interchange {
 namespace {
 
+constexpr Index kMostOfAnExpert = 6;  // tensors
+
 void add_counterparts(const model::Parameter& parameter, const model::Settings& settings,
                       const model::Architecture& theirs, std::vector<Counterpart>& all) {
   const std::string kind = parameter.name.ends_with(".bias") ? ".bias" : ".weight";
@@ -20,13 +22,17 @@ void add_counterparts(const model::Parameter& parameter, const model::Settings& 
   const Index rows = parameter.shape.front();
   const bool is_vector = parameter.shape.size() == 1;
   const auto add = [&](const std::string& name, Range range) {
-    if (all.empty() || all.back().name != name)
-      all.push_back({name,
-                     {},
-                     parameter.size() / rows,
-                     is_vector,
-                     theirs.transposes_blocks && !is_vector && module.starts_with("layers.")});
-    all.back().pieces.push_back({parameter.name, range});
+    // A stack takes turns with the other tensors of its experts.
+    const bool is_stacked = parameter.expert && theirs.stacks_experts;
+    const auto last = all.rbegin() + std::min<Index>(std::ssize(all), is_stacked ? kMostOfAnExpert : 1);
+    const auto found = std::ranges::find(all.rbegin(), last, name, &Counterpart::name);
+    if (found != last) return found->pieces.push_back({parameter.name, range});
+    all.push_back({name,
+                   {{parameter.name, range}},
+                   parameter.size() / rows,
+                   is_vector,
+                   theirs.transposes_blocks && !is_vector && module.starts_with("layers."),
+                   is_stacked ? settings.experts.count : 0});
   };
   const Index keys = settings.query_width();
   const Index values = keys + settings.kv_width();
@@ -53,6 +59,8 @@ Index Counterpart::rows() const {
 }
 
 std::vector<Index> Counterpart::shape() const {
+  if (stacked > 0 && is_vector) return {stacked, rows() / stacked};
+  if (stacked > 0) return {stacked, rows() / stacked, cols};
   if (is_vector) return {rows()};
   if (is_transposed) return {cols, rows()};
   return {rows(), cols};

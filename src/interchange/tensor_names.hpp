@@ -20,6 +20,7 @@ struct Counterpart {
   Index cols = 1;             // a vector is one column
   bool is_vector = false;
   bool is_transposed = false;  // then it has one piece
+  Index stacked = 0;           // experts, each of which has as many of the rows, and an index of its own
 
   std::string module() const { return name.substr(0, name.rfind('.')); }
   // Of the module: q_proj.

@@ -25,6 +25,8 @@ constexpr auto kHarmless = std::to_array<const char*>(
      // Of some: other heads, the order of sums, and images.
      "summary_*", "classifier_dropout", "pretraining_tp", "reorder_and_upcast_attn", "vision_config",
      "mm_tokens_per_image", "*_token_index",
+     // Of those with experts. The first two belong to transformers' training, and the last is Qwen3 MoE's.
+     "output_router_logits", "router_aux_loss_coef", "max_window_layers",
      // Left by older versions and other programs.
      "n_ctx", "eos_token_ids", "sliding_window_size", "is_llama_config", "transformers.js_config",
      "unsloth_*"});
@@ -66,6 +68,8 @@ class MemberList final : public model::ConfigMap {
     add(names, all);
   }
   void constant(const std::string& name, bool /*value*/) override { add(names, {name}); }
+  void zero(const std::string& name) override { add(names, {name}); }
+  void expert_layers() override { add(names, {"decoder_sparse_step", kDenseLayers}); }
   void rotary(const Rotary& members) override {
     rotation = members;
     add(names, {"rope_parameters", "rope_scaling", "rope_interleaved", kShare, kOriginalPositions,

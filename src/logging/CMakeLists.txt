@@ -1,4 +1,5 @@
 lockstep_library(logging
-  SOURCES megatron_log.cpp metrics.cpp plots.cpp recorder.cpp report.cpp summary.cpp validation_table.cpp
+  SOURCES expert_log.cpp megatron_log.cpp metrics.cpp plots.cpp recorder.cpp report.cpp summary.cpp
+          validation_table.cpp
   PUBLIC lockstep_engine
   PRIVATE nlohmann_json::nlohmann_json)

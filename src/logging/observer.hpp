@@ -4,6 +4,7 @@
 #include <cmath>
 #include <optional>
 
+#include "engine/expert_loads.hpp"
 #include "engine/phases.hpp"
 #include "logging/metrics.hpp"
 
@@ -18,6 +19,7 @@ struct StepReport {
   double next_lr;
   double next_loss_scale;
   engine::PhaseSeconds phases;  // on this rank
+  std::span<const engine::LayerLoad> loads;
 
   // The evaluations that followed it: by train.eval_every, and the two that close a run.
   std::optional<float> validation_loss, closing_loss, test_loss;

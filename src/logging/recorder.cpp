@@ -8,6 +8,7 @@
 
 #include "core/error.hpp"
 #include "core/version.hpp"
+#include "logging/expert_log.hpp"
 #include "logging/megatron_log.hpp"
 #include "logging/plots.hpp"
 #include "logging/report.hpp"
@@ -39,6 +40,8 @@ Recorder::Recorder(const comm::Communicator& ranks, const store::RunDirectory& d
     }
     observers_.push_back(std::make_unique<TaskLog>(log));
     observers_.push_back(std::make_unique<ValidationTable>(directory.path(), start.step));
+    if (job.model.experts.count > 0)
+      observers_.push_back(std::make_unique<ExpertLog>(directory.path(), job, start.step));
     if (job.run.tensorboard_every > 0)
       open([&] { return std::make_unique<MegatronPlots>(job, plan.objective, start); });
     if (!job.run.monitor_tensorboard_dir.empty() || !job.run.monitor_csv_dir.empty())

@@ -36,9 +36,16 @@ const Table& flag_table() {
       {"--init-method-xavier-uniform", refused("weights start from a normal law; use --init-method-std")},
       {"--apply-layernorm-1p, --apply-residual-connection-post-layernorm, --decoder-num-layers N, "
        "--decoder-seq-length N, --retro-add-retriever, --num-experts-switch N", refused(kOneModel)},
-      {"--num-experts N..., --moe-expert-parallel-size N", refused("models are dense; use 1", "1")},
-      {"--mlp-type TYPE, --topk N, --expert-interval N, --moe-* X, --disable-moe-*, --create-moe-param-group, "
-       "--use-tutel, --enable-expert-tensor-parallelism", idle("the model has no experts")},
+      {"--num-experts N...", means("model.experts, if above 1; the same for all layers that have any")},
+      {"--topk N", means("model.experts_per_token; by default 1")},
+      {"--expert-interval N", means("model.expert_layers; by default every second layer")},
+      {"--moe-loss-coeff X", means("train.balance_loss, once multiplied by the layers with experts over --topk; by default 0.1")},
+      {"--mlp-type TYPE", means("only standard, if there are experts")},
+      {"--moe-expert-parallel-size N", refused("every data-parallel rank computes all experts; use 1", "1")},
+      {"--disable-moe-token-dropping, --disable-moe-top2-2nd-expert-sampling", means("always so")},
+      {"--moe-* X", idle("experts have no capacity, and drop no token")},
+      {"--create-moe-param-group, --use-tutel, --enable-expert-tensor-parallelism",
+       idle("experts are always sharded, grouped and divided among the tensor ranks")},
     }},
     {"Flags: data", "", {
       {"--data-path PREFIX...", sets("data.path", "", "one prefix, or pairs of weight and prefix")},

@@ -29,6 +29,7 @@ struct Rules {
 
   void translate_directories();
   void translate_model();
+  void translate_experts();
   void translate_batch();
   void translate_length();
   void translate_saving();

@@ -114,11 +114,12 @@ Translation translate(const std::vector<std::string>& words, int ranks) {
   apply_rows(given, draft, problems);
   if (!has_all) problems.throw_if_any();  // the rules would ask for what the JSON may hold
   Rules rules{given, draft, problems, ranks};
-  for (const auto rule : {&Rules::translate_directories, &Rules::translate_model, &Rules::translate_batch,
-                          &Rules::translate_length, &Rules::translate_saving, &Rules::translate_precision,
-                          &Rules::translate_optimizer, &Rules::translate_schedule, &Rules::translate_layout,
-                          &Rules::translate_messages, &Rules::translate_offload, &Rules::translate_logs,
-                          &Rules::translate_data, &Rules::translate_tokenizer, &Rules::refuse_ambiguities})
+  for (const auto rule : {&Rules::translate_directories, &Rules::translate_model, &Rules::translate_experts,
+                          &Rules::translate_batch, &Rules::translate_length, &Rules::translate_saving,
+                          &Rules::translate_precision, &Rules::translate_optimizer,
+                          &Rules::translate_schedule, &Rules::translate_layout, &Rules::translate_messages,
+                          &Rules::translate_offload, &Rules::translate_logs, &Rules::translate_data,
+                          &Rules::translate_tokenizer, &Rules::refuse_ambiguities})
     apply_rule(rule, rules);
   problems.throw_if_any();
   // The rules have needed a new run's steps, but a resumed one may have had other batches.

@@ -30,12 +30,22 @@ std::vector<std::string> Architecture::names_of(const std::string& module) const
   if (module == "output") return {output};
   constexpr std::string_view kLayers = "layers.";
   const std::size_t within = module.starts_with(kLayers) ? module.find('.', kLayers.size()) + 1 : 0;
-  const auto found = modules.find(module.substr(within));
+  std::string own = module.substr(within);
+  std::string expert;
+  constexpr std::string_view kExperts = ".experts.";
+  if (const std::size_t at = own.find(kExperts); at != std::string::npos) {
+    const std::size_t begin = at + kExperts.size();
+    expert = own.substr(begin, own.find('.', begin) - begin);
+    own.replace(begin, expert.size(), "*");
+  }
+  const auto found = modules.find(own);
   if (found == modules.end()) return {};
   std::vector<std::string> names = found->second;
-  for (std::string& name : names)
+  for (std::string& name : names) {
+    if (const std::size_t star = name.find('*'); star != std::string::npos) name.replace(star, 1, expert);
     name.insert(
         0, within == 0 ? prefix : prefix + layers + module.substr(kLayers.size(), within - kLayers.size()));
+  }
   return names;
 }
 

@@ -60,9 +60,12 @@ class ConfigMap {
   virtual void flags(const std::string& key, const Strings& names, const Strings& values) = 0;
   // A flag whose other value would need layers that we do not have.
   virtual void constant(const std::string& name, bool value) = 0;
+  // Likewise a number that must be 0 or null.
+  virtual void zero(const std::string& name) = 0;
   // These have several keys and members each, in the spellings of transformers 4 and 5.
   virtual void rotary(const Rotary& members) = 0;
   virtual void rotary_layers() = 0;
+  virtual void expert_layers() = 0;
   virtual void windows(const Windows& members) = 0;  // after rotary_layers()
 };
 
@@ -85,10 +88,12 @@ struct Architecture {
   std::string prefix;
   std::string layers;
   // Three names part Q, K and V. Where two of ours have one name, their rows follow each other.
+  // A * stands for an expert's number.
   std::map<std::string, std::vector<std::string>> modules;
   std::string output = "lm_head";       // without the prefix
   bool transposes_blocks = false;       // their matrices are [in, out]
   bool interleaves_heads = false;       // their Q, K and V are [heads, 3, head size]
+  bool stacks_experts = false;          // a layer's are one tensor, [experts, out, in]
   std::vector<std::string> buffers;     // the ends of names that hold no weights
   bool is_published_with_code = false;  // from before transformers had it, so auto_map means nothing
 

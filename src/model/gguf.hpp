@@ -20,9 +20,11 @@ struct GgufArchitecture {
   Activation activation = Activation::swiglu;
   Positions positions = Positions::rotary;
   LayerPattern rotary_layers;
+  bool router_normalises = true;
 
   // It may have these.
   Index most_layers = 512;
+  bool groups_queries = true;
   bool any_head_size = false;  // or else the heads together are as wide as the stream
   bool any_rotary_share = false;
   bool any_rotary_layers = false;
@@ -32,6 +34,7 @@ struct GgufArchitecture {
   Has qkv_bias = Has::optionally;
   Has other_biases = Has::never;
   Has output_matrix = Has::optionally;
+  Has experts = Has::never;  // in all layers, with a softmax router and without biases
   Has attention_cap = Has::never;
   Has logit_cap = Has::never;
   Has window = Has::never;

@@ -24,8 +24,9 @@ struct Initial {
 };
 
 // As PyTorch's parameter groups: optim::settings_of gives each its rule and settings.
-enum class OptimizerGroup { matrices, vectors, orthogonalised };
-constexpr int kOptimizerGroups = 3;
+// A router's balancing bias learns from no loss: in the place of its gradient is the experts' excess load.
+enum class OptimizerGroup { matrices, vectors, orthogonalised, balance };
+constexpr int kOptimizerGroups = 4;
 
 // Where a tensor's learning rate and weight decay are not its group's.
 struct OwnRates {
@@ -56,6 +57,12 @@ struct Parameter {
   // For a block's linear maps, which Muon takes one by one: the heights of those that are stacked in it.
   std::vector<Index> matrices;
   OwnRates rates;
+  struct Expert {
+    Index number;
+    ParameterId first;  // the same tensor of the layer's first expert that has one
+    double share;       // of the tokens, on average
+  };
+  std::optional<Expert> expert;  // whose tensor it is
 
   Index whole_size() const {
     Index product = 1;

@@ -43,6 +43,24 @@ struct LoraSettings {
   float scale() const { return static_cast<float>(alpha / static_cast<double>(rank)); }
 };
 
+enum class RouterScores { softmax, sigmoid };
+// The loads that the balance loss pools.
+enum class BalanceOver { layer, model };
+
+struct ExpertSettings {
+  Index count = 0;  // 0: the model is dense
+  Index per_token{};
+  Index hidden{};
+  LayerPattern layers;
+  RouterScores scores{};
+  bool normalises{};
+  bool has_balance_bias{};
+  // Of [train].
+  double balance_loss{};
+  BalanceOver balance_over{};
+  double z_loss{};
+};
+
 // [model]. The defaults and ranges of all settings are declared in src/input.
 struct Settings {
   const Family* family = nullptr;
@@ -88,6 +106,7 @@ struct Settings {
   double attention_dropout{};  // on the attention probabilities
   double init_std{};
   double norm_epsilon{};
+  ExpertSettings experts;
   LoraSettings lora;
   ConvnetSettings convnet;  // whose family has none of the above but `sequence` and `dropout`
   std::map<std::string, double, std::less<>> own_keys;  // Family::keys
@@ -112,6 +131,12 @@ struct Settings {
   }
   ops::Scoring scoring() const {
     return {static_cast<float>(attention_multiplier), static_cast<float>(attention_cap), window};
+  }
+  bool has_experts_in(Index layer) const { return experts.count > 0 && holds_for(experts.layers, layer); }
+  Index sparse_layers() const {
+    Index count = 0;
+    for (Index layer = 0; layer < layers; ++layer) count += has_experts_in(layer) ? 1 : 0;
+    return count;
   }
   bool gated() const { return ops::is_gated(activation); }
   bool has_qkv_bias() const { return biases == Biases::qkv || has_attention_out_bias(); }

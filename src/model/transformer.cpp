@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/quantity.hpp"
+#include "model/layers/experts.hpp"
 #include "model/layers/head.hpp"
 
 namespace lockstep::model {
@@ -36,6 +37,16 @@ std::string describe_positions(const Settings& settings) {
   return text + ")" + in_layers(settings, settings.rotary_layers);
 }
 
+std::string describe_width(const Settings& settings) {
+  const ExpertSettings& experts = settings.experts;
+  if (experts.count == 0) return fmt::format("of width {}", settings.ffn_hidden);
+  std::string text = fmt::format("in {} of {} of width {}", experts.per_token,
+                                 counted(experts.count, "expert"), experts.hidden);
+  if (settings.sparse_layers() == settings.layers) return text;
+  return text + fmt::format("{} and of width {} in the others", in_layers(settings, experts.layers),
+                            settings.ffn_hidden);
+}
+
 std::string describe_shape(const Settings& settings) {
   return fmt::format("{}, hidden {}, {}, sequence {}, vocabulary {}", counted(settings.layers, "layer"),
                      settings.hidden, describe_heads(settings), settings.sequence, settings.vocabulary);
@@ -47,10 +58,10 @@ std::string describe_layers(const Settings& settings) {
                                        "SwiGLU",      "GeGLU (tanh)", "GeGLU"};
   constexpr std::array kBiases = {"biases", "no biases", "QKV biases", "attention biases", "MLP biases"};
   std::string text = fmt::format(
-      "{} norm{}{}, {}, {} of width {}, {}, {} output", settings.norm == NormKind::layer ? "layer" : "RMS",
+      "{} norm{}{}, {}, {} {}, {}, {} output", settings.norm == NormKind::layer ? "layer" : "RMS",
       kPlacements[static_cast<int>(settings.norm_placement)],
       settings.qk_norm == QkNorm::none ? "" : " and on queries and keys", describe_positions(settings),
-      kActivations[static_cast<int>(settings.activation)], settings.ffn_hidden,
+      kActivations[static_cast<int>(settings.activation)], describe_width(settings),
       kBiases[static_cast<int>(settings.biases)], settings.tied ? "tied" : "untied");
   if (settings.window > 0)
     text += fmt::format(", a window of {}{}", settings.window, in_layers(settings, settings.window_layers));
@@ -89,10 +100,14 @@ void build_transformer(Builder& builder) {
   builder.model.layers = settings.layers;
 }
 
-Branches attention_and_mlp(const Builder& builder, const std::string& name, Index /*number*/) {
+Branches attention_and_mlp(const Builder& builder, const std::string& name, Index number) {
   Branches branches;
   branches.push_back(std::make_unique<Attention>(builder, name + ".attention"));
-  branches.push_back(std::make_unique<Mlp>(builder, name + ".mlp"));
+  if (builder.settings.has_experts_in(number)) {
+    branches.push_back(std::make_unique<Experts>(builder, name + ".mlp", number));
+  } else {
+    branches.push_back(std::make_unique<Mlp>(builder, name + ".mlp"));
+  }
   return branches;
 }
 
@@ -126,6 +141,10 @@ Family transformer(std::string name, std::string title) {
                           {"mlp.gate", {"mlp.gate_proj"}},
                           {"mlp.up", {"mlp.up_proj"}},
                           {"mlp.down", {"mlp.down_proj"}},
+                          {"mlp.router", {"mlp.gate"}},
+                          {"mlp.experts.*.gate", {"mlp.experts.*.gate_proj"}},
+                          {"mlp.experts.*.up", {"mlp.experts.*.up_proj"}},
+                          {"mlp.experts.*.down", {"mlp.experts.*.down_proj"}},
                           {"final_norm", {"norm"}}},
               .buffers = {"rotary_emb.inv_freq"}}};
 }
@@ -135,6 +154,14 @@ Family llama_variant(const std::string& name, std::string title, const std::stri
   family.parent = "llama";
   family.architecture.type = name;
   family.architecture.classes = {stem + "ForCausalLM", stem + "Model"};
+  return family;
+}
+
+Family sparse_variant(const std::string& name, std::string title, const std::string& stem) {
+  Family family = llama_variant(name, std::move(title), stem);
+  family.defaults["model.experts"] = "8";
+  family.defaults["model.router_normalises"] = "true";
+  family.architecture.find_lack = lack_of_experts;
   return family;
 }
 
@@ -159,6 +186,20 @@ void map_usual_config(ConfigMap& config, const UsualConfig& usual) {
   config.rotary(usual.rotary);
 }
 
+void map_experts(ConfigMap& config, const ConfigMap::Strings& count, const std::string& width,
+                 const std::string& absent_width) {
+  config.count("model.experts", count);
+  config.count("model.experts_per_token", {"num_experts_per_tok"});
+  config.count("model.expert_hidden", {width}, absent_width);
+}
+
+void map_multipliers(ConfigMap& config) {
+  config.real("model.embedding_multiplier", "embedding_multiplier");
+  config.real("model.attention_multiplier", "attention_multiplier", "1");
+  config.real("model.residual_multiplier", "residual_multiplier");
+  config.real("model.logit_divisor", "logits_scaling");
+}
+
 void map_plain_activation(ConfigMap& config, const std::string& name) {
   config.word("model.activation", name,
               {{"gelu_new", "gelu-tanh"},
@@ -173,5 +214,7 @@ std::string lack_of_even_heads(const Settings& settings) {
   return fmt::format("other heads, since model.heads = {} does not divide model.hidden = {}", settings.heads,
                      settings.hidden);
 }
+
+std::string lack_of_experts(const Settings& settings) { return settings.experts.count > 0 ? "" : "experts"; }
 
 }  // namespace lockstep::model

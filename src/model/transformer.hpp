@@ -17,6 +17,9 @@ Family transformer(std::string name, std::string title);
 // `stem`Model.
 Family llama_variant(const std::string& name, std::string title, const std::string& stem);
 
+// The same with experts: by default eight, of which a token has two.
+Family sparse_variant(const std::string& name, std::string title, const std::string& stem);
+
 // What transformers takes where config.json is silent.
 struct UsualConfig {
   std::string positions = "2048";
@@ -32,10 +35,19 @@ struct UsualConfig {
 // The members that most of their config.json files have.
 void map_usual_config(ConfigMap& config, const UsualConfig& usual);
 
+// The names of the experts' number and of their width.
+void map_experts(ConfigMap& config, const ConfigMap::Strings& count, const std::string& width,
+                 const std::string& absent_width = ConfigMap::kRequired);
+
+// Granite's four.
+void map_multipliers(ConfigMap& config);
+
 // Of an MLP without a gate.
 void map_plain_activation(ConfigMap& config, const std::string& name);
 
 // An Architecture::find_lack, for those whose heads must divide the stream.
 std::string lack_of_even_heads(const Settings& settings);
+// Likewise, for those that have no dense form.
+std::string lack_of_experts(const Settings& settings);
 
 }  // namespace lockstep::model

@@ -48,8 +48,13 @@ struct MicroBatch {
   Index counted = 0;                          // the targets in Field::token_of_target
   bool by_target = false;  // the first metric is each target's cross-entropy, whatever the objective
   Index window = 0;        // unless it is 0: Field::first_visible lets no token see more keys than this
+  Matrix<float> loads;     // [layers, ops::Load], for the routers to fill; may be empty
 
   ops::TokenIds operator[](Field field) const { return fields[static_cast<int>(field)]; }
+  // What the loss is a sum over: the pairs if there are any, and else the targets.
+  Index terms() const {
+    return (*this)[Field::reply_ends].empty() ? counted : (*this)[Field::reply_ends].size / 2;
+  }
   Vector<float> metric(Index number) const { return {metrics.row(number), metrics.cols}; }
 };
 
@@ -115,7 +120,8 @@ class Unit {
   // Two parts of that, for a model that is not all trained.
   virtual double forward_flops() const { return flops_per_token() / 3; }
   virtual double gradient_flops(const Parameter& weight) const {
-    return weight.shape.size() > 1 ? 2.0 * weight.whole_size() : 0;
+    return weight.shape.size() > 1 ? 2.0 * weight.whole_size() * (weight.expert ? weight.expert->share : 1)
+                                   : 0;
   }
 
   virtual void forward(const Pass& pass) const = 0;

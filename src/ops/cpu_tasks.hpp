@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include "ops/operands.hpp"
 
@@ -44,6 +45,11 @@ inline Grid choose_grid(const Product& product, Index tile_rows, Index tile_cols
     if (cost < best.cost) best = {down, across, rows, cols, cost};
   }
   return best;
+}
+
+// Of a group of products. Few of them are cut so that all threads get as many parts.
+inline Index parts_of_each(Index products, Index threads) {
+  return products >= 4 * threads ? 1 : threads / std::gcd(products, threads);
 }
 
 }  // namespace lockstep::ops

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string_view>
@@ -22,6 +23,10 @@ enum class Summand;
 struct Survey;
 struct Bounds;
 struct Revision;
+// In ops/routing.hpp.
+struct Dispatch;
+struct Routing;
+struct RoutingGradient;
 
 // A rehearsal takes the GPU's route on the CPU: its kernels, in teams of threads, and its messages.
 enum class Target { cpu, gpu, rehearsal };
@@ -48,6 +53,22 @@ class Kernels {
   virtual void set_progress_hook(ProgressHook* /*hook*/) const {}
 
   virtual void matmul(const Product& product) const = 0;
+  // Products that are independent, with the bits that each has on its own. Any thread may ask for any of
+  // them.
+  virtual void grouped_matmul(Index count, const std::function<Product(Index)>& product) const {
+    for (Index number = 0; number < count; ++number) matmul(product(number));
+  }
+
+  // The one op that waits for the device: it tells the host how many tokens each expert has.
+  virtual void route(const Routing& routing, std::int32_t* counts_on_host) const = 0;
+  // After route, with the same operands.
+  virtual void route_backward(const Routing& routing, const RoutingGradient& d) const = 0;
+  // y[t] = the weighted sum of token t's rows, in the order of its choices.    rows: [any, n]    y: [tokens,
+  // n]
+  virtual void combine_forward(const Dispatch& dispatch, ConstTensor rows, Tensor y) const = 0;
+  // Replaces the rows with their gradient. Of a weight it gives the gradient by its logarithm.
+  virtual void combine_backward(const Dispatch& dispatch, ConstTensor d_y, Tensor rows,
+                                Matrix<float> d_log_weights) const = 0;
 
   // x, y, d_y, d_residual: [tokens, hidden].    d.x = d_residual + the gradient through the norm
   virtual void layer_norm_forward(const LayerNorm& norm, ConstTensor x, Tensor y) const = 0;

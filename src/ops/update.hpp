@@ -65,6 +65,14 @@ struct Sgd {
   }
 };
 
+struct SignSgd {
+  static constexpr int kMoments = 0;
+
+  LOCKSTEP_KERNEL_FUNCTION static float direction(float gradient, float pull, float* /*moments*/) {
+    return static_cast<float>(static_cast<int>(gradient > 0) - static_cast<int>(gradient < 0)) + pull;
+  }
+};
+
 // As in PyTorch, the velocity leaves out the learning rate.
 struct MomentumSgd {
   static constexpr int kMoments = 1;
@@ -101,11 +109,11 @@ struct Lion {
   LOCKSTEP_KERNEL_FUNCTION float direction(float gradient, float pull, float* mean) const {
     const float blend = stepped.after(*mean, gradient);
     *mean = kept.after(*mean, gradient);
-    return static_cast<float>(static_cast<int>(blend > 0) - static_cast<int>(blend < 0)) + pull;
+    return SignSgd::direction(blend, pull, nullptr);
   }
 };
 
-using UpdateRule = std::variant<AdamW, Adam, Sgd, MomentumSgd, Adagrad, Lion>;
+using UpdateRule = std::variant<AdamW, Adam, Sgd, SignSgd, MomentumSgd, Adagrad, Lion>;
 
 // The coefficients that all rules have.
 struct UpdateRates {

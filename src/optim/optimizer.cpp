@@ -48,11 +48,13 @@ Definition define(const Settings& settings, Progress done) {
     case Rule::adagrad: return {ops::Adagrad{rounded(settings.epsilon)}, kSquares};
     case Rule::lion: return {ops::Lion{running_mean(settings.beta1), running_mean(settings.beta2)}, kMean};
     case Rule::muon: return {ops::Sgd{}, kMomentum};
+    case Rule::sign: return {ops::SignSgd{}, {}};
     default: return {adamw(settings, done), kMeans};
   }
 }
 
 double corrected_learning_rate(const Settings& settings, Progress done) {
+  if (settings.type == Rule::sign) return settings.balance_rate;
   const double lr = learning_rate(settings, done);
   if (settings.correction != Correction::lr || !has_correction(settings.type)) return lr;
   return lr * bias_correction(settings.beta1, done.updates + 1) /
@@ -93,9 +95,10 @@ void assign_groups(Rule rule, const RatesByPattern& rates, model::ParameterList&
 
 // Biases and gains do not decay.
 Settings settings_of(Settings settings, model::OptimizerGroup group) {
-  if (group == model::OptimizerGroup::vectors) settings.weight_decay = 0;
+  if (group == model::OptimizerGroup::vectors || group == model::OptimizerGroup::balance) settings.weight_decay = 0;
   if (group != model::OptimizerGroup::orthogonalised && settings.type == Rule::muon)
     settings.type = Rule::adamw;
+  if (group == model::OptimizerGroup::balance) settings.type = Rule::sign;
   return settings;
 }
 

@@ -10,7 +10,8 @@
 
 namespace lockstep::optim {
 
-enum class Rule { adamw, adam, sgd, adagrad, lion, lamb, one_bit_adam, muon };
+// The last is no value of optimizer.type.
+enum class Rule { adamw, adam, sgd, adagrad, lion, lamb, one_bit_adam, muon, sign };
 // What makes up for running means that start from zero.
 enum class Correction { moments, lr, none };
 enum class Decay { constant, linear, cosine, inverse_square_root, wsd };
@@ -64,6 +65,7 @@ struct Settings {
   Orthogonalisation muon;
   double weight_decay{};
   double clip{};                     // the largest global gradient norm; 0: no limit
+  double balance_rate{};             // train.balance_rate
   std::optional<Index> freeze_step;  // 1-bit Adam's, and only its: the updates before it compresses
   Handover handover;                 // no key: it comes from the run's past
 };

@@ -8,6 +8,7 @@
 #include "core/error.hpp"
 #include "model/family.hpp"
 #include "model/freezing.hpp"
+#include "ops/routing.hpp"
 #include "optim/optimizer.hpp"
 #include "plan/shard_ranks.hpp"
 
@@ -48,6 +49,11 @@ Index bytes_per_sample(const model::Objective& objective, const model::Settings&
   return 2 * words * Index{sizeof(float)};
 }
 
+Index load_bytes(const model::Settings& model) {
+  return model.experts.count > 0 ? model.layers * ops::Load{model.experts.count}.size() * Index{sizeof(float)}
+                                 : 0;
+}
+
 comm::Mesh mesh_of(const Job& job, int ranks) {
   const auto [tensor, pipeline] = job.parallel;
   if (ranks % (tensor * pipeline) != 0) {
@@ -71,7 +77,8 @@ Plan::Plan(const Job& job, const comm::Topology& all_ranks, int rank, ops::Targe
       tensor(mesh.tensor_group(topology, rank)),
       batch_plan{job.train.global_batch / job.train.micro_batch, mesh.data},
       tokens_per_micro_batch(job.train.micro_batch * job.model.sequence),
-      batch_bytes(batch_plan.rounds() * job.train.micro_batch * bytes_per_sample(objective, job.model)),
+      batch_bytes(batch_plan.rounds() * (job.train.micro_batch * bytes_per_sample(objective, job.model) +
+                                         2 * load_bytes(job.model))),
       model(model_of(job, tensor, target, objective)),
       stage(take_stage(model, job.train.recompute, mesh, topology, rank)),
       sharding(model.parameters, job.zero, job.train.precision, optim::footprint(job.optimizer),

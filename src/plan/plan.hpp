@@ -42,6 +42,9 @@ struct MemoryUse {
 // All that goes in and comes out, on the host and on the device.
 Index bytes_per_sample(const model::Objective& objective, const model::Settings& model);
 
+// What the routers record of one micro-batch.
+Index load_bytes(const model::Settings& model);
+
 // Throws if the job's tensor and pipeline sizes do not divide `ranks`.
 comm::Mesh mesh_of(const Job& job, int ranks);
 

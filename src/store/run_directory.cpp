@@ -81,11 +81,12 @@ void create_writable(const std::filesystem::path& directory) {
 
 // A run would replace such a file, or hide the model that it belongs to.
 void refuse_others_files(const std::filesystem::path& directory) {
-  constexpr std::array<std::string_view, 10> kNames = {kHungFile,
+  constexpr std::array<std::string_view, 11> kNames = {kHungFile,
                                                        kReferenceFile,
                                                        kInputFile,
                                                        kMetricsFile,
                                                        kValidationFile,
+                                                       kExpertsFile,
                                                        kAttemptsFile,
                                                        kSummaryFile,
                                                        kStatusFile,
@@ -191,7 +192,7 @@ std::optional<std::filesystem::path> RunDirectory::set_earlier_run_aside() {
       folder = path_ / fmt::format("{}{}", kEarlierPrefix, number);
     // The metrics go last, so that the next job takes over from one that is killed here.
     for (const std::string_view name :
-         {kInputFile, kAttemptsFile, kSummaryFile, kTensorBoardFolder, kValidationFile, kMetricsFile}) {
+         {kInputFile, kAttemptsFile, kExpertsFile, kSummaryFile, kTensorBoardFolder, kValidationFile, kMetricsFile}) {
       if (fs::exists(path_ / name)) fs::rename(path_ / name, *folder / name);
     }
   });

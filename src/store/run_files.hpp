@@ -14,6 +14,7 @@ constexpr std::string_view kAttemptsFile = "attempts.csv";
 constexpr std::string_view kBestLink = "best";
 constexpr std::string_view kBranchFile = "branch.ini";
 constexpr std::string_view kCheckpointsFolder = "checkpoints";
+constexpr std::string_view kExpertsFile = "experts.csv";
 constexpr std::string_view kHungFile = "hung";
 constexpr std::string_view kInputFile = "input.ini";
 constexpr std::string_view kLatestFile = "latest";

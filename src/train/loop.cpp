@@ -134,7 +134,8 @@ logging::StepReport TrainingLoop::train_one_step() {
           .skipped_steps = position_.step - position_.updates,
           .next_lr = optim::learning_rate(job.optimizer, progress_of(position_)),
           .next_loss_scale = loss_scale_.value(),
-          .phases = phases};
+          .phases = phases,
+          .loads = gradient.loads};
 }
 
 // The step after a save is the first to train with its weights.

@@ -101,7 +101,21 @@ std::span<ops::Survey> Grids::survey() {
   return surveys_;
 }
 
+// An expert may have no token in one step and most of them in the next, so each tensor counts as one with the
+// same of its layer's other experts.
+void Grids::pool_experts() {
+  const model::ParameterList& parameters = sharding_.layout().parameters();
+  for (ParameterId id = 0; id < parameters.count(); ++id) {
+    if (const auto& expert = parameters[id].expert; expert && expert->first != id)
+      surveys_[expert->first] += surveys_[id];
+  }
+  for (ParameterId id = 0; id < parameters.count(); ++id) {
+    if (const auto& expert = parameters[id].expert) surveys_[id] = surveys_[expert->first];
+  }
+}
+
 bool Grids::accept_or_refine() {
+  pool_experts();
   const auto is_lost = [](const ops::Survey& survey) { return std::isinf(survey.largest); };
   const auto fits = [](const ops::Survey& survey) {
     return survey.misfits == 0 && survey.largest_expected <= kCoarsest * survey.largest;

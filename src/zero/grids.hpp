@@ -51,6 +51,7 @@ class Grids {
   }
   Vector<float> my_expected() const { return piece_of_expected().floats(shards_.range(Placement::sharded)); }
   ops::Bounds my_bounds() const;
+  void pool_experts();
   void revise(ops::Revision revision);
 
   const ShardGroups& groups_;

@@ -11,8 +11,8 @@ namespace lockstep::testing {
 
 // By transformers' model_type, as `tools/reference transformers` wrote them.
 inline const std::vector<std::string> kRecordedModels = {
-    "gpt2",  "llama", "qwen2", "qwen3",  "mistral",     "smollm3", "granite",
-    "olmo2", "olmo3", "phi3",  "gemma2", "gemma3_text", "gpt_neox"};
+    "gpt2", "llama",  "qwen2",       "qwen3",    "mistral", "smollm3",   "granite",    "olmo2", "olmo3",
+    "phi3", "gemma2", "gemma3_text", "gpt_neox", "mixtral", "qwen3_moe", "granitemoe", "olmoe"};
 
 inline std::filesystem::path recorded_model(const std::string& name) {
   return std::filesystem::path(LOCKSTEP_SOURCE_DIR) / "tests/data/transformers" / name;

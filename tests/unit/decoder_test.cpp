@@ -8,6 +8,7 @@
 #include "infer/weights.hpp"
 #include "kernel_fixture.hpp"
 #include "model/transformer.hpp"
+#include "support/watched_kernels.hpp"
 
 namespace lockstep::infer {
 namespace {
@@ -43,6 +44,12 @@ model::Settings tiny_llama() {
   settings.rotary_share = settings.rotary_factor = settings.rotary_high_frequency = 1;
   settings.biases = model::Biases::qkv;
   settings.tied = false;
+  return settings;
+}
+
+model::Settings tiny_mixture() {
+  model::Settings settings = tiny_llama();
+  settings.experts = {.count = 7, .per_token = 2, .hidden = 40};
   return settings;
 }
 
@@ -104,6 +111,19 @@ std::vector<float> losses_of_a_whole_pass(const Tiny& tiny, const ops::Kernels& 
 
 class Decoding : public testing::EachBackEnd {};
 LOCKSTEP_FOR_EACH_BACK_END(Decoding);
+
+TEST(Decoder, ReadsOnlyTheChosenExperts) {
+  const model::Settings settings = tiny_mixture();
+  const Tiny tiny(settings, Precision::fp32);
+  Index matrices = 0;
+  const auto kernels = testing::watched_kernels([&](const ops::Product& product) {
+    matrices += std::ranges::count(std::array{product.b.rows(), product.b.cols()}, settings.experts.hidden);
+  });
+  const Plan plan = make_plan(settings, Precision::fp32, {1, 1, kSequence, kVocabulary}, {},
+                              {0, comm::Topology(1, 1)}, ops::Target::cpu);
+  Decoder(plan.model, *kernels, tiny.weights.tensors(), plan.capacity).run(std::array{Token{5, 0, 0}}, 1);
+  EXPECT_EQ(matrices, settings.layers * settings.experts.per_token * 3);
+}
 
 TEST_P(Decoding, TokenByTokenEqualsTheWholePass) {
   std::mt19937 random(1);

@@ -287,9 +287,25 @@ TEST_F(MegatronFlags, ErrorsNameWhatTheUserWrote) {
   EXPECT_EQ(error("", R"({"gradient_allreduce_op": "mean", "//": "ours", "log_level": "info"})"), "accepted");
 }
 
+TEST_F(MegatronFlags, ExpertsHaveUpstreamsDefaultsAndItsLoss) {
+  const model::ExpertSettings usual = job("--num-experts 8").model.experts;
+  EXPECT_EQ(std::tuple(usual.count, usual.per_token, usual.normalises, usual.balance_loss),
+            std::tuple(8, 1, false, 0.1));
+  EXPECT_EQ(usual.layers, (model::LayerPattern{0, 1}));
+  EXPECT_THAT(notes_, Contains(HasSubstr("drop no token")));
+  const model::ExpertSettings given =
+      job("--num-experts 6 6 --topk 4 --expert-interval 1 --moe-loss-coeff 0.5 --disable-moe-token-dropping")
+          .model.experts;
+  EXPECT_EQ(std::tuple(given.count, given.per_token, given.normalises, given.balance_loss),
+            std::tuple(6, 4, true, 0.25));
+  EXPECT_THAT(notes_, Not(Contains(HasSubstr("drop no token"))));
+  EXPECT_EQ(job("--num-experts 1 --topk 2 --mlp-type residual").model.experts.count, 0);
+  EXPECT_THAT(error("--num-experts 8 --mlp-type residual"), HasSubstr("use standard"));
+}
+
 TEST_F(MegatronFlags, AllProblemsAreListedAtOnce) {
   EXPECT_THAT(
-      error("--embed-layernorm --glu-activation swiglu --num-experts 8 --num-layers 0 --seed x --run.kep=2 "
+      error("--embed-layernorm --glu-activation swiglu --num-experts 8 4 --num-layers 0 --seed x --run.kep=2 "
             "--load @typo --lr-warmup-iters 100 --clip-grad 2",
             "zero_optimization: {stag: 2}\ncurriculum_learning: {enabled: true}"),
       AllOf(HasSubstr("has 11 problems:\n"), HasSubstr("\n  --embed-layernorm is not a flag"),

@@ -109,56 +109,67 @@ TEST_P(Transformers, AgreesOnLogits) {
   }
 }
 
-TEST_P(Transformers, AgreesOnEveryGradientAndOnTheLossesOfSeveralSteps) {
-  for (const std::string& name : kRecordedModels) {
-    SCOPED_TRACE(name);
-    const SavedModel saved = interchange::open_directory(recorded_model(name));
-    const Scratch as_model;
-    fs::copy(saved.path / "config.json", as_model.path());
-    fs::copy(saved.path / "gradients.safetensors", as_model / "model.safetensors");
-    const SavedModel gradients = interchange::open_directory(as_model.path());
-    const RawTensors outputs = read_tensors(saved.path / "outputs.safetensors");
-    const std::vector<float> recorded = outputs.at("tokens").floats();
-    const std::vector<std::int32_t> tokens(recorded.begin(), recorded.end());
+void expect_gradients_and_losses(const ops::Kernels& kernels, const std::string& name,
+                                 const char* gradients_file, Index steps,
+                                 std::vector<std::string> keys = {}) {
+  SCOPED_TRACE(name);
+  const SavedModel saved = interchange::open_directory(recorded_model(name));
+  const Scratch as_model;
+  fs::copy(saved.path / "config.json", as_model.path());
+  fs::copy(saved.path / gradients_file, as_model / "model.safetensors");
+  const SavedModel gradients = interchange::open_directory(as_model.path());
+  const RawTensors outputs = read_tensors(saved.path / "outputs.safetensors");
+  const std::vector<float> recorded = outputs.at("tokens").floats();
+  const std::vector<std::int32_t> tokens(recorded.begin(), recorded.end());
 
-    // The first moment after one update is a tenth of the gradient.
-    const Job job = input::Parameters(
-                        "", "test",
-                        {"--model.from=saved", "--model.sequence=19", "--data.path=unused", "--train.steps=4",
-                         "--train.global_batch=2", "--optimizer.lr=1e-2", "--optimizer.schedule=constant",
-                         "--optimizer.warmup_steps=0", "--optimizer.beta1=0.9", "--optimizer.beta2=0.999",
-                         "--optimizer.epsilon=1e-3", "--optimizer.weight_decay=0", "--optimizer.clip=0"},
-                        [&](const Job& /*job*/) { return saved.shape; })
-                        .job();
-    const comm::Communicator self = comm::Communicator::self();
-    const plan::Plan plan(job, 1, 0);
-    engine::PhaseClock clock;
-    engine::Engine engine(self, job, plan, kernels(), clock);
-    const std::vector<zero::OwnedPart> parts = engine.state().owned_parts();
-    for (const zero::OwnedPart& part : parts)
-      part.weights.write(0, floats_of(saved, plan.model.parameters[part.parameter]));
+  // The first moment after one update is a tenth of the gradient.
+  keys.insert(keys.end(),
+              {"--model.from=saved", "--model.sequence=19", "--data.path=unused", "--train.steps=4",
+               "--train.global_batch=2", "--optimizer.lr=1e-2", "--optimizer.schedule=constant",
+               "--optimizer.warmup_steps=0", "--optimizer.beta1=0.9", "--optimizer.beta2=0.999",
+               "--optimizer.epsilon=1e-3", "--optimizer.weight_decay=0", "--optimizer.clip=0"});
+  const Job job = input::Parameters("", "test", keys, [&](const Job& /*job*/) { return saved.shape; }).job();
+  const comm::Communicator self = comm::Communicator::self();
+  const plan::Plan plan(job, 1, 0);
+  engine::PhaseClock clock;
+  engine::Engine engine(self, job, plan, kernels, clock);
+  const std::vector<zero::OwnedPart> parts = engine.state().owned_parts();
+  for (const zero::OwnedPart& part : parts)
+    part.weights.write(0, floats_of(saved, plan.model.parameters[part.parameter]));
 
-    const engine::ReadSample read = [&](Index number, const data::Sample& sample) {
-      sample.fill(std::span(tokens).subspan(number * (kSequence + 1), kSequence + 1));
-    };
-    const engine::Gradient gradient = engine.compute_gradient(read, {0, kSamples});
-    const std::vector<float> losses = outputs.at("losses").floats();
-    EXPECT_NEAR(gradient.loss / losses.at(0), 1, 5e-7);
-    engine.update(gradient, {});
-    ASSERT_EQ(parts.size(), gradients.weights.size());
-    for (const zero::OwnedPart& part : parts) {
-      const model::Parameter& parameter = plan.model.parameters[part.parameter];
-      std::vector<float> actual(parameter.size());
-      part.moments[0].read(0, actual);
-      for (float& value : actual) value *= 10;
-      EXPECT_LT(relative_error(actual, floats_of(gradients, parameter)), 1e-5) << parameter.name;
-    }
-    for (Index step = 1; step < std::ssize(losses); ++step) {
-      const engine::Gradient next = engine.compute_gradient(read, {0, kSamples});
-      EXPECT_NEAR(next.loss / losses[step], 1, 1e-5) << "step " << step;
-      engine.update(next, {step, step * kSamples});
-    }
+  const engine::ReadSample read = [&](Index number, const data::Sample& sample) {
+    sample.fill(std::span(tokens).subspan(number * (kSequence + 1), kSequence + 1));
+  };
+  const engine::Gradient gradient = engine.compute_gradient(read, {0, kSamples});
+  const std::vector<float> losses = outputs.at("losses").floats();
+  EXPECT_NEAR(gradient.loss / losses.at(0), 1, 5e-7);
+  engine.update(gradient, {});
+  ASSERT_EQ(parts.size(), gradients.weights.size());
+  for (const zero::OwnedPart& part : parts) {
+    const model::Parameter& parameter = plan.model.parameters[part.parameter];
+    std::vector<float> actual(parameter.size());
+    part.moments[0].read(0, actual);
+    for (float& value : actual) value *= 10;
+    // An expert's may come from one token, and be small beside its layer's grids.
+    EXPECT_LT(relative_error(actual, floats_of(gradients, parameter)), parameter.expert ? 5e-5 : 1e-5)
+        << parameter.name;
   }
+  for (Index step = 1; step < steps; ++step) {
+    const engine::Gradient next = engine.compute_gradient(read, {0, kSamples});
+    EXPECT_NEAR(next.loss / losses[step], 1, 1e-5) << "step " << step;
+    engine.update(next, {step, step * kSamples});
+  }
+}
+
+TEST_P(Transformers, AgreesOnEveryGradientAndOnTheLossesOfSeveralSteps) {
+  for (const std::string& name : kRecordedModels)
+    expect_gradients_and_losses(kernels(), name, "gradients.safetensors", 4);
+}
+
+TEST_P(Transformers, AgreesOnTheGradientsOfTheRoutersLosses) {
+  expect_gradients_and_losses(kernels(), "mixtral", "balanced-gradients.safetensors", 1,
+                              {"--train.micro_batch=2", "--train.balance_loss=0.5",
+                               "--train.balance_over=model", "--train.router_z_loss=0.25"});
 }
 
 }  // namespace

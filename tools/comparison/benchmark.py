@@ -5,13 +5,14 @@ Studies:
   shapes     sizes that no kernel was tuned for
   families   S and M as a GPT and as a Llama with grouped-query attention
   published  the shapes of Qwen3-0.6B and Gemma-3-270M against transformers, and a Llama of Qwen3's sizes
+  experts    six layers of Granite 3.1 1B-A400M against transformers, and a dense model of its active size
   dropout    S and M with dropout 0.1, on the attention probabilities too, and without
   precisions S and M in fp32, fp16 and bf16, the last also without bf16 instructions and under PyTorch's
              autocast; shares are of the fp32 peak
   memory     M on 4 ranks at each ZeRO stage, measured beside planned
   sequence   memory against sequence length
   smoke      every contender on a tiny model, to try the set-up
-Only `peers`, `published`, `precisions` and `smoke` need PyTorch, and not if --contenders leaves it out.
+Only `peers`, `published`, `experts`, `precisions` and `smoke` need PyTorch, unless --contenders leaves it out.
 
 Method. All train the same GPT on uniform random tokens, with AdamW and clipping, as a pinned rank
 per core and as one rank with a thread per core. The global batch grows if it cannot occupy every rank. A

@@ -99,7 +99,7 @@ def initial_model(workload: Workload, contender: Contender) -> nn.Module:
     if contender.program == "transformers":
         from comparison.transformers_model import CausalLm  # here, so that only it needs the package
 
-        return CausalLm(workload)
+        return CausalLm(workload, contender.experts)
     model = Gpt(workload, contender.recompute)
     for weight in model.parameters():
         if weight.dim() == 2:

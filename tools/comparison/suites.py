@@ -16,6 +16,7 @@ class Contender:
     dropout: float = 0.0
     precision: str = "fp32"
     in_integers: bool = False  # multiplies as a processor without bf16 instructions does
+    experts: str = "eager"  # transformers' experts_implementation
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,12 @@ PUBLISHED = {
     "Qwen3-0.6B": QWEN3,
     "Gemma-3-270M": replace(GEMMA3, window=512, windowed_layers=15),
 }
+GRANITE = Workload(6, 1024, 16, 8 * 512, 1024, 49155, 2, 4, "granite", kv_heads=8, head_size=64, tied=True)
+# Six layers of Granite 3.1 1B-A400M, and a dense model of its active size.
+SPARSE = {
+    "Granite-dense": GRANITE,
+    "Granite-MoE": replace(GRANITE, family="granitemoe", ffn_hidden=512, experts=32, experts_per_token=8),
+}
 UNTUNED = {
     "hidden-320": Workload(4, 320, 8, 1280, 128, 5003, 8, 16),
     "hidden-1000": Workload(2, 1000, 10, 4000, 512, 4099, 2, 4),
@@ -139,6 +146,16 @@ def against_transformers(cores: int) -> Iterator[Trial]:
             yield Trial("published", name, workload, 1, cores, contender, 1, 1, every_round=True)
 
 
+def with_experts(cores: int) -> Iterator[Trial]:
+    peers = [
+        Contender("transformers-eager", "transformers", 0),
+        replace(TRANSFORMERS, name="transformers-grouped", experts="grouped_mm", compiled=False),
+    ]
+    for name, workload in SPARSE.items():
+        for contender in [LOCKSTEP[0], *(peers if workload.experts else [])]:
+            yield Trial("experts", name, workload, 1, cores, contender, 1, 1, every_round=True)
+
+
 def memory_by_stage(_cores: int) -> Iterator[Trial]:
     for contender in [*LOCKSTEP, LOCKSTEP_LEAN]:
         yield Trial("memory", "M", occupying(STANDARD["M"], 4), 4, 1, contender, 0, 1, every_round=False)
@@ -156,6 +173,7 @@ SUITES: dict[str, Callable[[int], Iterator[Trial]]] = {
     "shapes": lambda cores: timed("shapes", UNTUNED, cores, [LOCKSTEP_DEFAULT]),
     "families": lambda cores: timed("families", FAMILIES, cores, [LOCKSTEP_DEFAULT]),
     "published": against_transformers,
+    "experts": with_experts,
     "dropout": lambda cores: timed("dropout", STANDARD, cores, [LOCKSTEP_DEFAULT, LOCKSTEP_DROPOUT]),
     "precisions": lambda cores: timed("precisions", STANDARD, cores, FOR_PRECISIONS),
     "memory": memory_by_stage,

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from comparison.results import Results, Row, heats
 
 MIB = 2**20
+MEASURES = ("Llama-0.6B", "Granite-dense")  # of the other workloads in their suites
 MEMORY_SUITES = ("memory", "sequence")  # their single step is not worth timing
 Record = dict[str, str]  # a table's row, by column heading
 
@@ -86,7 +87,7 @@ def bytes_beyond_state(row: Row) -> int:
 
 
 def published_records(results: Results, rows: list[Row]) -> Iterator[Record]:
-    llama = next((row for row in of_program(rows, "lockstep") if row.trial.workload.family == "llama"), None)
+    plain = next((row for row in of_program(rows, "lockstep") if row.trial.name in MEASURES), None)
     for heat in heats(rows):
         for row in heat:
             share, ours = results.share_of_peak(row), counterpart(row, heat)
@@ -94,7 +95,7 @@ def published_records(results: Results, rows: list[Row]) -> Iterator[Record]:
             yield identity(row) | {
                 "Step, s": f"{row.seconds:.2f}",
                 "Share of peak": f"{share:.1%}",
-                "Over Llama's": f"{share / results.share_of_peak(llama):.2f}" if llama and planned else "",
+                "Over the first's": f"{share / results.share_of_peak(plain):.2f}" if plain and planned else "",
                 "Lockstep's speed": f"{row.seconds / ours.seconds:.2f}" if ours else "",
                 "Peak, MiB": f"{row.peak_bytes / MIB:,.0f}",
                 "Plan off by": f"{planned / row.peak_bytes - 1:+.1%}" if planned else "",
@@ -124,7 +125,7 @@ def markdown(results: Results) -> str:
     )
     blocks = ["\n".join(f"- {key}: {value}" for key, value in (results.about | {"Peak": peak}).items())]
     for suite, rows in results.by_suite().items():
-        timed_records = published_records if suite == "published" else speed_records
+        timed_records = published_records if suite in ("published", "experts") else speed_records
         records = memory_records(rows) if suite in MEMORY_SUITES else timed_records(results, rows)
         blocks += [f"## {suite.capitalize()}", table(records)]
         if ratios := "\n".join(best_against_best(rows)):

@@ -6,6 +6,8 @@ Each folder is what save_pretrained wrote, and two more files, computed in float
                            AdamW steps on those tokens, and the greedy ids after a prompt
   gradients.safetensors    of the first loss, under the weights' names
 
+Mixtral's balanced-gradients.safetensors adds half the balance loss, and a quarter of the routers' z-loss.
+
 generation.json has what the Llama generates under each key of generation_config.json.
 
 Needs torch and transformers.
@@ -26,6 +28,7 @@ from transformers import (
     PretrainedConfig,
     Qwen2Config,
 )
+from transformers.core_model_loading import revert_weight_conversion
 
 from comparison.tiny_generation import PROMPT, record_generation
 
@@ -152,6 +155,24 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "rotary_pct": 0.6,
         "tie_word_embeddings": False,
     },
+    "mixtral": {"num_local_experts": 3, "intermediate_size": 7, "sliding_window": 9},
+    # More experts than its tokens keep busy.
+    "qwen3_moe": {
+        "num_hidden_layers": 3,
+        "num_experts": 17,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 3,
+        "mlp_only_layers": [1],
+        "norm_topk_prob": True,
+    },
+    "granitemoe": {
+        "num_local_experts": 4,
+        "num_experts_per_tok": 3,
+        "intermediate_size": 5,
+        "attention_multiplier": 0.3,
+        "residual_multiplier": 0.7,
+    },
+    "olmoe": {"hidden_size": 24, "num_experts": 5, "num_experts_per_tok": 1, "intermediate_size": 5},
 }
 for model_type, keys in VARIANTS.items():
     ungrouped = ("num_key_value_heads", "head_dim") if model_type == "gpt_neox" else ()
@@ -172,7 +193,7 @@ def record(folder: Path, config: PretrainedConfig, dtype: torch.dtype, largest_s
     # Anew, since the cast above has rounded the rotary frequencies, and dynamic ones remember a long pass.
     def load() -> Any:
         return AutoModelForCausalLM.from_pretrained(
-            folder, dtype=torch.float64, attn_implementation="eager"
+            folder, dtype=torch.float64, attn_implementation="eager", experts_implementation="eager"
         ).eval()
 
     model = load()
@@ -195,9 +216,28 @@ def record(folder: Path, config: PretrainedConfig, dtype: torch.dtype, largest_s
             gradients = {name: weight.grad.clone() for name, weight in model.named_parameters()}
         optimizer.step()
     outputs["losses"] = torch.stack(losses)
-    for name, tensors in {"outputs": outputs, "gradients": gradients}.items():
-        stored = {key: tensor.detach().float().contiguous() for key, tensor in tensors.items()}
-        save_file(stored, folder / f"{name}.safetensors")
+    save_floats(outputs, folder / "outputs.safetensors")
+    save_gradients(model, gradients, folder / "gradients.safetensors")
+    if config.model_type == "mixtral":
+        record_balance(load(), tokens, folder)
+
+
+def save_floats(tensors: dict[str, torch.Tensor], path: Path) -> None:
+    save_file({key: tensor.detach().float().contiguous() for key, tensor in tensors.items()}, path)
+
+
+def save_gradients(model: Any, gradients: dict[str, torch.Tensor], path: Path) -> None:
+    """In memory, a layer's experts have other names and shapes than in files."""
+    save_floats(revert_weight_conversion(model, gradients), path)
+
+
+def record_balance(model: Any, tokens: torch.Tensor, folder: Path) -> None:
+    output = model(tokens[:, :-1], output_router_logits=True)
+    loss = torch.nn.functional.cross_entropy(output.logits.flatten(0, 1), tokens[:, 1:].flatten())
+    z_loss = torch.cat(output.router_logits).logsumexp(dim=1).square().mean()
+    (loss + 0.5 * output.aux_loss + 0.25 * z_loss).backward()
+    gradients = {name: weight.grad for name, weight in model.named_parameters()}
+    save_gradients(model, gradients, folder / "balanced-gradients.safetensors")
 
 
 def main() -> None:

@@ -19,7 +19,7 @@ class Head(nn.Module):
 
 
 class CausalLm(nn.Module):
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: Workload, experts: str) -> None:
         super().__init__()
         config = AutoConfig.for_model(
             workload.family,
@@ -32,8 +32,10 @@ class CausalLm(nn.Module):
             vocab_size=workload.vocabulary,
             tie_word_embeddings=workload.tied,
             sliding_window=workload.window,
+            num_local_experts=workload.experts,
+            num_experts_per_tok=workload.experts_per_token,
         )
-        model = AutoModelForCausalLM.from_config(config, attn_implementation="sdpa")
+        model = AutoModelForCausalLM.from_config(config, attn_implementation="sdpa", experts_implementation=experts)
         self.decoder = model.get_decoder()
         self.head = Head(model.get_output_embeddings())
 

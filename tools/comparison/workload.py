@@ -36,6 +36,8 @@ class Workload:
     tied: bool | None = None  # if not as the family has it
     window: int | None = None
     windowed_layers: int = 0  # as many as the family gives the window to
+    experts: int | None = None  # each of width ffn_hidden
+    experts_per_token: int | None = None
 
     @property
     def tokens_per_step(self) -> int:
@@ -47,6 +49,7 @@ class Workload:
         head_size = self.head_size or self.hidden // self.heads
         attention = 2 * (self.heads + (self.kv_heads or self.heads)) * head_size
         mlp = (2 if self.family == "gpt" else 3) * self.ffn_hidden
+        mlp = mlp * (self.experts_per_token or 1) + (self.experts or 0)
         matrices = self.hidden * (self.layers * (attention + mlp) + self.vocabulary)
         keys = (self.layers - self.windowed_layers) * visible_keys(self.sequence, None)
         keys += self.windowed_layers * visible_keys(self.sequence, self.window)
@@ -63,6 +66,8 @@ class Workload:
             "model.tied": self.tied,
             "model.window": self.window,
             "model.ffn_hidden": self.ffn_hidden,
+            "model.experts": self.experts,
+            "model.experts_per_token": self.experts_per_token,
             "model.sequence": self.sequence,
             "model.vocabulary": self.vocabulary,
             "train.micro_batch": self.micro_batch,

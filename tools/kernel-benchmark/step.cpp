@@ -5,6 +5,7 @@
 
 #include "benchmarks.hpp"
 #include "core/stopwatch.hpp"
+#include "ops/routing.hpp"
 #include "ops/update.hpp"
 #include "random_steps.hpp"
 
@@ -28,6 +29,15 @@ double bytes_of(ConstTensor tensor) {
   return 1.0 * tensor.rows * tensor.cols * bytes_per_element(tensor.precision);
 }
 
+double flops_of(const ops::Product& product) {
+  return 2.0 * product.out.rows * product.out.cols * product.a.cols();
+}
+
+const char* role_of(const ops::Product& product) {
+  if (product.a.transposed) return "weight gradient";
+  return product.b.transposed ? "forward" : "input gradient";
+}
+
 // Two products, over the keys that the queries see.
 double flops_of(const ops::Attention& attention) {
   return 4.0 * attention.out.rows * attention.scoring.mean_keys(attention.sequence) * attention.out.cols;
@@ -40,11 +50,30 @@ class TimedKernels final : public ops::Kernels {
 
   void matmul(const ops::Product& product) const override {
     const bool head = product.a.matrix.cols == vocabulary_ || product.out.cols == vocabulary_;
-    const char* role = product.b.transposed ? "forward" : "input gradient";
-    if (product.a.transposed) role = "weight gradient";
-    time(fmt::format("{} products, {}", head ? "output" : "layer", role),
-         {.flops = 2.0 * product.out.rows * product.out.cols * product.a.cols()},
-         [&] { inner_.matmul(product); });
+    time(fmt::format("{} products, {}", head ? "output" : "layer", role_of(product)),
+         {.flops = flops_of(product)}, [&] { inner_.matmul(product); });
+  }
+  void grouped_matmul(Index count, const std::function<ops::Product(Index)>& product) const override {
+    double flops = 0;
+    for (Index number = 0; number < count; ++number) flops += flops_of(product(number));
+    time(fmt::format("expert products, {}", role_of(product(0))), {.flops = flops},
+         [&] { inner_.grouped_matmul(count, product); });
+  }
+  void route(const ops::Routing& routing, std::int32_t* counts_on_host) const override {
+    time("routing", {.bytes = 8.0 * routing.logits.rows * routing.logits.cols},
+         [&] { inner_.route(routing, counts_on_host); });
+  }
+  void route_backward(const ops::Routing& routing, const ops::RoutingGradient& d) const override {
+    time("routing", {.bytes = 3 * bytes_of(d.d_logits)}, [&] { inner_.route_backward(routing, d); });
+  }
+  void combine_forward(const ops::Dispatch& dispatch, ConstTensor rows, Tensor y) const override {
+    time("combining experts", {.bytes = (dispatch.row_of.cols + 1.0) * bytes_of(y)},
+         [&] { inner_.combine_forward(dispatch, rows, y); });
+  }
+  void combine_backward(const ops::Dispatch& dispatch, ConstTensor d_y, Tensor rows,
+                        Matrix<float> d_log_weights) const override {
+    time("combining experts", {.bytes = 2 * bytes_of(rows) + bytes_of(d_y)},
+         [&] { inner_.combine_backward(dispatch, d_y, rows, d_log_weights); });
   }
   void layer_norm_forward(const ops::LayerNorm& norm, ConstTensor x, Tensor y) const override {
     time("norm, forward", {.bytes = 2 * bytes_of(x)}, [&] { inner_.layer_norm_forward(norm, x, y); });

@@ -42,6 +42,17 @@ void stream_columns(const ops::Product& product, const Multiplier& multiplier, R
   Finish(product).apply(sums, {0, rows}, cols);
 }
 
+void stream_part(const ops::Product& product, const Multiplier& multiplier, Part part, float* scratch) {
+  const Index cols = product.out.cols;
+  const Range runs = share_of(cols / kRunCols, part.count, part.number);
+  for (Index run = runs.begin; run < runs.end; ++run)
+    stream_columns(product, multiplier, piece_of(cols, kRunCols, run), scratch);
+}
+
+Range last_columns(const ops::Product& product) {
+  return {product.out.cols / kRunCols * kRunCols, product.out.cols};
+}
+
 }  // namespace
 
 bool has_few_rows(const ops::Product& product, const Multiplier& multiplier) {
@@ -57,17 +68,21 @@ void multiply_few_rows(const ops::Product& product, const Multiplier& multiplier
   const ConstTensor b = product.b.matrix;
   const Index turns =
       ceil_div(b.rows * b.cols * bytes_per_element(b.precision), workers.count() * kTaskBytes);
-  const Index runs = b.rows / kRunCols;
-  const Index tasks = std::min(workers.count() * turns, runs);
+  const Index tasks = std::min(workers.count() * turns, b.rows / kRunCols);
   workers.run("host::matmul::few_rows", tasks, [&](Index task, float* scratch) {
-    const Range own = share_of(runs, tasks, task);
-    for (Index run = own.begin; run < own.end; ++run)
-      stream_columns(product, multiplier, piece_of(b.rows, kRunCols, run), scratch);
+    stream_part(product, multiplier, {task, tasks}, scratch);
   });
-  if (b.rows % kRunCols == 0) return;
+  if (last_columns(product).empty()) return;
   workers.run_long("host::matmul::last_columns", 1, [&](Index /*task*/, Worker& worker) {
-    multiply_block(product, multiplier, {0, product.out.rows}, {runs * kRunCols, b.rows}, workers, worker);
+    multiply_block(product, multiplier, {0, product.out.rows}, last_columns(product), workers, worker);
   });
+}
+
+void multiply_few_rows(const ops::Product& product, const Multiplier& multiplier, Part part,
+                       const Workers& workers, Worker& worker) {
+  stream_part(product, multiplier, part, worker.scratch());
+  if (part.number == 0 && !last_columns(product).empty())
+    multiply_block(product, multiplier, {0, product.out.rows}, last_columns(product), workers, worker);
 }
 
 }  // namespace lockstep::host::HWY_NAMESPACE

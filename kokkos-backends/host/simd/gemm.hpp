@@ -1,5 +1,6 @@
 #pragma once
 
+#include "host/simd/kernels.hpp"
 #include "host/simd/tile.hpp"
 #include "host/workers.hpp"
 #include "ops/operands.hpp"
@@ -44,10 +45,13 @@ void multiply_block(const ops::Product& product, const Multiplier& multiplier, R
 // are those of multiply_block, so no result depends on how many tokens are multiplied together.
 bool has_few_rows(const ops::Product& product, const Multiplier& multiplier);
 void multiply_few_rows(const ops::Product& product, const Multiplier& multiplier, const Workers& workers);
+void multiply_few_rows(const ops::Product& product, const Multiplier& multiplier, Part part,
+                       const Workers& workers, Worker& worker);
 
 // A product whose b is quantised and transposed, in integers.
 bool can_multiply_quantised(const ops::Product& product);
 void multiply_quantised(const ops::Product& product, const Workers& workers);
+void multiply_quantised(const ops::Product& product, Part part, float* scratch);
 // One that is not transposed is widened as it is packed: these rows and columns of it.
 void pack_quantised(const Multiplier& multiplier, ConstTensor b, Range depth, Range cols, Panels to);
 

@@ -9,6 +9,11 @@ namespace lockstep::host::HWY_NAMESPACE {
 // Each thread's memory for packed factors, sums that wait to be rounded, and attention's tiles.
 constexpr Index kScratchFloats = Index{19} << 16;
 
+// One of the nearly equal parts of a product, each of which one thread computes.
+struct Part {
+  Index number, count;
+};
+
 // The ops that take a CPU's time, in one instruction set's vectors.
 class Kernels final : public portable::Kernels {
  public:
@@ -17,6 +22,10 @@ class Kernels final : public portable::Kernels {
   void set_progress_hook(ops::ProgressHook* hook) const override { workers_.set_progress_hook(hook); }
 
   void matmul(const ops::Product& product) const override;
+  void grouped_matmul(Index count, const std::function<ops::Product(Index)>& product) const override;
+  void combine_forward(const ops::Dispatch& dispatch, ConstTensor rows, Tensor y) const override;
+  void combine_backward(const ops::Dispatch& dispatch, ConstTensor d_y, Tensor rows,
+                        Matrix<float> d_log_weights) const override;
   void layer_norm_forward(const ops::LayerNorm& norm, ConstTensor x, Tensor y) const override;
   void layer_norm_backward(const ops::LayerNorm& norm, ConstTensor x, ConstTensor d_y, ConstTensor d_residual,
                            const ops::LayerNormGradients& d, Vector<float> scratch) const override;
@@ -42,6 +51,10 @@ class Kernels final : public portable::Kernels {
   void measure_update(const ops::Update& update, const ops::UpdateSquares& squares) const override;
 
  private:
+  // The others are left to the portable kernel.
+  bool is_tuned(const ops::Product& product) const;
+  void multiply_part(const ops::Product& product, Part part, Worker& worker) const;
+
   const Multiplier& multiplier_for(ConstTensor a, ConstTensor b) const {
     const bool suits_bf16 = b.precision == Precision::bf16 || is_quantised(b.precision);
     return a.precision == Precision::bf16 && suits_bf16 ? bf16_ : kFloatMultiplier;

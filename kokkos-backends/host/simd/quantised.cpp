@@ -121,6 +121,18 @@ class Strip {
   ActivationBlock* rounded_;
 };
 
+Index fewest_strips(const ops::Product& product) {
+  return ceil_div(product.out.rows,
+                  std::clamp(kStripBytes / token_bytes(product.a.cols()), kTileTokens, kStripTokens));
+}
+
+// Of the matrix that `b` is a slice of, in whole panels but for the end.
+Range panel_rows(ConstTensor b, Part part = {0, 1}) {
+  const Index top = b.first_row / kPanelRows * kPanelRows;
+  const Range own = share_of(b.first_row + b.rows - top, part.count, part.number, kPanelRows);
+  return {top + own.begin, top + own.end};
+}
+
 }  // namespace
 
 bool can_multiply_quantised(const ops::Product& product) {
@@ -131,25 +143,29 @@ bool can_multiply_quantised(const ops::Product& product) {
 void multiply_quantised(const ops::Product& product, const Workers& workers) {
   const ConstTensor b = product.b.matrix;
   const Index tokens = product.out.rows;
-  const Index longest = std::clamp(kStripBytes / token_bytes(b.cols), kTileTokens, kStripTokens);
   // Threads that divide the tokens round each only once, but all of them read all weights.
   constexpr Index kLeastStrip = 24;
-  Index strips = ceil_div(tokens, longest);
+  Index strips = fewest_strips(product);
   if (const Index even = round_up(strips, workers.count()); tokens >= even * kLeastStrip) strips = even;
 
   // Taking a task stalls the stream of loads and rounds the tokens again, so tasks are long.
   constexpr Index kTaskBytes = Index{512} << 10;
-  const Index top = b.first_row / kPanelRows * kPanelRows;
-  const Index rows = b.first_row + b.rows - top;
+  const Index rows = panel_rows(b).size();
   const Index sharers = workers.count() / std::gcd(workers.count(), strips);
   const Index turns = ceil_div(matrix_bytes(b.precision, rows, b.cols),
                                sharers * kTaskBytes * std::min<Index>(ceil_div(tokens, strips), 16));
   const Index across = std::min(sharers * turns, ceil_div(rows, kPanelRows));
   workers.run("host::matmul::quantised", strips * across, [&](Index task, float* scratch) {
-    const Range own = share_of(rows, across, task % across, kPanelRows);
     Strip(product, share_of(tokens, strips, task / across), scratch)
-        .multiply({top + own.begin, top + own.end});
+        .multiply(panel_rows(b, {task % across, across}));
   });
+}
+
+void multiply_quantised(const ops::Product& product, Part part, float* scratch) {
+  const Range rows = panel_rows(product.b.matrix, part);
+  const Index strips = fewest_strips(product);
+  for (Index strip = 0; strip < strips && !rows.empty(); ++strip)
+    Strip(product, share_of(product.out.rows, strips, strip), scratch).multiply(rows);
 }
 
 void pack_quantised(const Multiplier& multiplier, ConstTensor b, Range depth, Range cols, Panels to) {

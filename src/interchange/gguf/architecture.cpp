@@ -70,6 +70,7 @@ void check_layers(const Settings& settings, const Architecture& theirs, Lacks& l
   lacks.unless(with_tanh(settings.activation) == theirs.activation, "model.activation");
   lacks.unless(settings.positions == theirs.positions, "model.positions");
   lacks.unless(settings.layers <= theirs.most_layers, "model.layers");
+  lacks.unless(theirs.groups_queries || settings.kv_heads == settings.heads, "model.kv_heads");
   lacks.unless(theirs.any_head_size || settings.query_width() == settings.hidden, "model.head_size");
   lacks.unless(theirs.parallel_residual || !settings.parallel_residual, "model.parallel_residual");
   // A bias that it demands can be zeros, and an output matrix a copy of the token table.
@@ -79,6 +80,17 @@ void check_layers(const Settings& settings, const Architecture& theirs, Lacks& l
   lacks.unless(theirs.output_matrix != Has::never || settings.tied, "model.tied");
   lacks.unless(allows(theirs.attention_cap, settings.attention_cap > 0), "model.attention_cap");
   lacks.unless(allows(theirs.logit_cap, settings.logit_cap > 0), "model.logit_cap");
+}
+
+void check_experts(const Settings& settings, const Architecture& theirs, Lacks& lacks) {
+  const model::ExpertSettings& experts = settings.experts;
+  lacks.unless(allows(theirs.experts, experts.count > 0), "model.experts");
+  if (experts.count == 0) return;
+  lacks.unless(settings.sparse_layers() == settings.layers, "model.expert_layers");
+  lacks.unless(experts.scores == model::RouterScores::softmax, "model.router");
+  lacks.unless(experts.normalises == theirs.router_normalises, "model.router_normalises");
+  lacks.unless(!experts.has_balance_bias, "model.balance_bias");
+  lacks.unless(!settings.has_mlp_biases(), "model.biases");
 }
 
 void check_rotation(const Settings& settings, const Architecture& theirs, Lacks& lacks) {
@@ -168,6 +180,7 @@ const Architecture& choose_architecture(const input::ModelShape& shape) {
   for (const Architecture* theirs : candidates_for(*settings.family)) {
     Lacks lacks;
     check_layers(settings, *theirs, lacks);
+    check_experts(settings, *theirs, lacks);
     if (settings.positions == model::Positions::rotary) check_rotation(settings, *theirs, lacks);
     check_window(settings, *theirs, lacks);
     if (lacks.keys.empty()) return *theirs;
@@ -200,7 +213,13 @@ void describe_model(const Settings& settings, const Architecture& theirs, Metada
   metadata.count(key("context_length"), settings.max_positions);
   metadata.count(key("block_count"), settings.layers);
   metadata.count(key("embedding_length"), settings.hidden);
-  metadata.count(key("feed_forward_length"), settings.ffn_hidden);
+  const model::ExpertSettings& experts = settings.experts;
+  metadata.count(key("feed_forward_length"), experts.count > 0 ? experts.hidden : settings.ffn_hidden);
+  if (experts.count > 0) {
+    metadata.count(key("expert_count"), experts.count);
+    metadata.count(key("expert_used_count"), experts.per_token);
+    metadata.count(key("expert_feed_forward_length"), experts.hidden);
+  }
   metadata.count(key("attention.head_count"), settings.heads);
   metadata.count(key("attention.head_count_kv"), settings.kv_heads);
   metadata.count(key("attention.key_length"), settings.head_size);

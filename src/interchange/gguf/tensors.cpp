@@ -25,10 +25,11 @@ struct Name {
     const std::size_t start = ours.starts_with(kLayers) ? ours.find('.', kLayers.size()) + 1 : 0;
     if (start > 0) block = "blk." + ours.substr(kLayers.size(), start - kLayers.size());
     module = ours.substr(0, ours.rfind(kind)).substr(start);
+    if (module.starts_with("mlp.experts.")) module = "mlp" + module.substr(module.rfind('.'));
   }
 
-  std::string block;  // theirs, with the dot
-  std::string module;
+  std::string block;   // theirs, with the dot
+  std::string module;  // an expert's is that of a dense layer
   std::string kind;
 };
 
@@ -43,6 +44,7 @@ const std::map<std::string, std::string> kModules = {{"embedding.tokens", "token
                                                      {"mlp.gate", "ffn_gate"},
                                                      {"mlp.up", "ffn_up"},
                                                      {"mlp.down", "ffn_down"},
+                                                     {"mlp.router", "ffn_gate_inp"},
                                                      {"mlp_post_norm", "post_ffw_norm"},
                                                      {"final_norm", "output_norm"},
                                                      {"output", "output"}};
@@ -81,7 +83,10 @@ class TensorList {
         {0, rows},
         settings_.norm == model::NormKind::rms_1p && name.module.ends_with("norm") ? 1.0F : 0.0F,
         factors_.contains(name.module) ? static_cast<float>(factors_.at(name.module)) : 1};
-    if (name.module == "attention.qkv") {
+    if (parameter.expert) {
+      add_to_stack({name.block + kModules.at(name.module) + "_exps" + name.kind, parameter.shape, type},
+                   whole);
+    } else if (name.module == "attention.qkv") {
       const Index keys = settings_.query_width();
       const Index values = keys + settings_.kv_width();
       const bool fuses = theirs_.fuses_qkv;
@@ -140,6 +145,18 @@ class TensorList {
     tensors.sources.back().pieces.push_back(piece);
   }
 
+  // A layer's experts are one tensor, [experts, out, in], for each of their matrices.
+  void add_to_stack(Entry entry, const Piece& piece) {
+    const Index stack =
+        std::ranges::find(tensors.entries, entry.name, &Entry::name) - tensors.entries.begin();
+    if (stack == std::ssize(tensors.entries)) {
+      entry.shape.insert(entry.shape.begin(), settings_.experts.count);
+      tensors.entries.push_back(std::move(entry));
+      tensors.sources.emplace_back();
+    }
+    tensors.sources[stack].pieces.push_back(piece);
+  }
+
   void add_values(std::string name, std::vector<float> values) {
     tensors.entries.push_back({std::move(name), {std::ssize(values)}, Precision::fp32});
     tensors.sources.push_back({.values = std::move(values)});
@@ -192,7 +209,8 @@ Tensors list_tensors(const model::Settings& settings, const Architecture& theirs
   TensorList list(settings, theirs);
   const model::ParameterList parameters = model::make_model(settings).parameters;
   for (const model::Parameter& parameter : parameters) {
-    const bool stays_wide = parameter.shape.size() == 1 || parameter.name == "embedding.positions";
+    const bool stays_wide = parameter.shape.size() == 1 || parameter.name == "embedding.positions" ||
+                            parameter.name.ends_with(".router.weight");
     list.add_parameter(parameter, stays_wide ? Precision::fp32
                                              : model::quantised_as(parameter, weights).value_or(precision));
   }

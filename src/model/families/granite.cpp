@@ -8,10 +8,7 @@ Family granite() {
   family.architecture.map_config = [](ConfigMap& config) {
     map_usual_config(config, {});
     config.flags("model.biases", {"attention_bias", "mlp_bias"}, {"none", "attention", "mlp", "all"});
-    config.real("model.embedding_multiplier", "embedding_multiplier");
-    config.real("model.attention_multiplier", "attention_multiplier", "1");
-    config.real("model.residual_multiplier", "residual_multiplier");
-    config.real("model.logit_divisor", "logits_scaling");
+    map_multipliers(config);
   };
   using enum GgufArchitecture::Has;
   const GgufArchitecture plain{.name = "granite",

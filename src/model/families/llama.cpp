@@ -18,6 +18,7 @@ Family llama() {
                   .rotary_divisors = true,
                   .longrope = true,
                   .other_biases = optionally,
+                  .experts = optionally,
                   .adjacent_pairs = true},
                  {.name = "arcee",
                   .activation = Activation::squared_relu,

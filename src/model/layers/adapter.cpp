@@ -86,7 +86,9 @@ Adapter::Adapter(const Builder& builder, const std::string& name, ParameterId ma
     ranks_ = last.ranks.end;
   }
 
-  shares_a_ = !model.adapters.empty() && model.adapters.back().names.back() == modules.front().names.back();
+  // Experts that are stored as one tensor still have an A each.
+  shares_a_ = !model.adapters.empty() && model.adapters.back().names.back() == modules.front().names.back() &&
+              model.adapters.back().names.front().starts_with(name.substr(0, name.rfind('.') + 1));
   // A has the variance of peft's uniform draws, and B starts at 0.
   a_ = shares_a_
            ? model.adapters.back().a

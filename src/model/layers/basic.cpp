@@ -51,55 +51,65 @@ void Linear::stack(const Builder& builder, std::vector<Index> heights) const {
   if (builder.is_in_block) builder.model.parameters[weight_].matrices = std::move(heights);
 }
 
-void Linear::multiply(const Pass& pass, ConstTensor x, Tensor y, ConstTensor bias,
-                      const ops::Epilogue& epilogue, Rows rows) const {
-  const ops::Product product = restricted({.a = plain(x),
-                                           .b = transposed(pass.weights[weight_]),
-                                           .out = y,
-                                           .bias = bias,
-                                           .epilogue = epilogue,
-                                           .may_round = pass.decoding == nullptr},
-                                          rows);
-  adapter_ ? adapter_->forward(pass, product, rows ? rows->begin : 0) : pass.kernels.matmul(product);
+ops::Product Linear::forward_product(const Pass& pass, ConstTensor x, Tensor y, bool adds_bias,
+                                     const ops::Epilogue& epilogue, Rows rows) const {
+  return restricted({.a = plain(x),
+                     .b = transposed(pass.weights[weight_]),
+                     .out = y,
+                     .bias = adds_bias ? if_present(pass.weights, bias_) : Tensor{},
+                     .epilogue = epilogue,
+                     .may_round = pass.decoding == nullptr},
+                    rows);
 }
 
-void Linear::multiply_back(const Pass& pass, ConstTensor d_y, Tensor d_x, bool accumulate,
-                           const ops::Epilogue& epilogue, Rows rows) const {
-  const ops::Product product = restricted({.a = plain(d_y),
-                                           .b = plain(pass.weights[weight_]),
-                                           .out = d_x,
-                                           .accumulate = accumulate,
-                                           .epilogue = epilogue,
-                                           .may_round = true},
-                                          rows);
-  adapter_ ? adapter_->backward_input(pass, product, rows ? rows->begin : 0) : pass.kernels.matmul(product);
+ops::Product Linear::input_product(const Pass& pass, ConstTensor d_y, Tensor d_x, bool accumulate,
+                                   const ops::Epilogue& epilogue, Rows rows) const {
+  return restricted({.a = plain(d_y),
+                     .b = plain(pass.weights[weight_]),
+                     .out = d_x,
+                     .accumulate = accumulate,
+                     .epilogue = epilogue,
+                     .may_round = true},
+                    rows);
+}
+
+ops::Product Linear::weight_product(const Pass& pass, ConstTensor x, ConstTensor d_y) const {
+  return {.a = transposed(d_y),
+          .b = plain(x),
+          .out = pass.gradients[weight_],
+          .a_row_sums = if_present(pass.gradients, bias_),
+          .may_round = true};
+}
+
+// Which factor is transposed tells the three products apart.
+void Linear::multiply(const Pass& pass, const ops::Product& product, Rows rows) const {
+  if (!adapter_) return pass.kernels.matmul(product);
+  if (product.b.transposed) return adapter_->forward(pass, product, rows ? rows->begin : 0);
+  if (!product.a.transposed) return adapter_->backward_input(pass, product, rows ? rows->begin : 0);
+  pass.kernels.matmul(product);
+  adapter_->backward_weights(pass, product.b.matrix, product.a.matrix);
 }
 
 void Linear::forward(const Pass& pass, ConstTensor x, Tensor y, const ops::Epilogue& epilogue,
                      Rows rows) const {
-  multiply(pass, x, y, if_present(pass.weights, bias_), epilogue, rows);
+  multiply(pass, forward_product(pass, x, y, /*adds_bias=*/true, epilogue, rows), rows);
 }
 
 void Linear::forward_without_bias(const Pass& pass, ConstTensor x, Tensor y, Rows rows) const {
-  multiply(pass, x, y, {}, {}, rows);
+  multiply(pass, forward_product(pass, x, y, /*adds_bias=*/false, {}, rows), rows);
 }
 
 void Linear::backward_input(const Pass& pass, ConstTensor d_y, Tensor d_x, const ops::Epilogue& epilogue,
                             Rows rows) const {
-  multiply_back(pass, d_y, d_x, /*accumulate=*/false, epilogue, rows);
+  multiply(pass, input_product(pass, d_y, d_x, /*accumulate=*/false, epilogue, rows), rows);
 }
 
 void Linear::add_backward_input(const Pass& pass, ConstTensor d_y, Tensor d_x, Rows rows) const {
-  multiply_back(pass, d_y, d_x, /*accumulate=*/true, {}, rows);
+  multiply(pass, input_product(pass, d_y, d_x, /*accumulate=*/true, {}, rows), rows);
 }
 
 void Linear::backward_weights(const Pass& pass, ConstTensor x, ConstTensor d_y) const {
-  pass.kernels.matmul({.a = transposed(d_y),
-                       .b = plain(x),
-                       .out = pass.gradients[weight_],
-                       .a_row_sums = if_present(pass.gradients, bias_),
-                       .may_round = true});
-  if (adapter_) adapter_->backward_weights(pass, x, d_y);
+  multiply(pass, weight_product(pass, x, d_y));
 }
 
 Norm::Norm(const Builder& builder, const std::string& name, Index width)

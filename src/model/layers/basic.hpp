@@ -33,12 +33,17 @@ class Linear {
 
   void backward_weights(const Pass& pass, ConstTensor x, ConstTensor d_y) const;
 
- private:
-  void multiply(const Pass& pass, ConstTensor x, Tensor y, ConstTensor bias, const ops::Epilogue& epilogue,
-                Rows rows) const;
-  void multiply_back(const Pass& pass, ConstTensor d_y, Tensor d_x, bool accumulate,
-                     const ops::Epilogue& epilogue, Rows rows) const;
+  // Those passes in two steps, for a caller that groups the products of several layers without an adapter.
+  bool has_adapter() const { return adapter_.has_value(); }
+  ops::Product forward_product(const Pass& pass, ConstTensor x, Tensor y, bool adds_bias,
+                               const ops::Epilogue& epilogue, Rows rows) const;
+  ops::Product input_product(const Pass& pass, ConstTensor d_y, Tensor d_x, bool accumulate,
+                             const ops::Epilogue& epilogue, Rows rows) const;
+  ops::Product weight_product(const Pass& pass, ConstTensor x, ConstTensor d_y) const;
+  // The adapter's dropout takes the product's rows for the tokens from the first of `rows` on.
+  void multiply(const Pass& pass, const ops::Product& product, Rows rows = {}) const;
 
+ private:
   ParameterId weight_;
   std::optional<ParameterId> bias_;
   std::optional<Adapter> adapter_;

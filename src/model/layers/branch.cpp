@@ -35,6 +35,31 @@ void check_whole_blocks(const Partition& inner, const TensorParallel& parallel) 
 
 }  // namespace
 
+Linear widening(const Builder& builder, const std::string& name, Index inner) {
+  const Settings& settings = builder.settings;
+  const TensorParallel& parallel = builder.parallel;
+  return {builder,
+          name,
+          settings.hidden,
+          inner,
+          static_cast<float>(settings.init_std),
+          settings.has_mlp_biases(),
+          parallel.size() == 1 ? LinearShard{} : LinearShard{.outputs = {parallel.share(inner)}}};
+}
+
+Linear narrowing(const Builder& builder, const std::string& name, const Partition& inner, bool biased) {
+  const Settings& settings = builder.settings;
+  if (settings.frozen_weights && !builder.parallel.only_decodes())
+    check_whole_blocks(inner, builder.parallel);
+  return {builder,
+          name,
+          inner.width,
+          settings.hidden,
+          outer_deviation(settings),
+          biased,
+          row_shard(inner, settings.hidden, builder.parallel)};
+}
+
 BranchInput::BranchInput(const Builder& builder, const std::string& branch) : stream_(builder) {
   if (builder.settings.norm_placement != NormPlacement::post)
     norm_.emplace(builder, branch + "_norm").mark_gradients_partial(builder);
@@ -48,42 +73,71 @@ ResidualStream::AllGather BranchInput::forward(const Pass& pass, ConstTensor x, 
   return stream_.all_gather(pass, normed, spare);
 }
 
-// The input is gathered beside the products for its gradient, and that is scattered beside those for the
-// weights'. Without messages the order is the other one, in which both can use `spare`.
 void BranchInput::backward(const Pass& pass, ConstTensor x, std::span<const Reader> readers,
                            ConstTensor d_residual, Tensor d_x, Tensor spare, const EndBuffers& own) const {
-  const auto input = forward(pass, x, stream_.either(own.whole, spare), own);
-  const auto backward_weights = [&] {
-    const ConstTensor whole = input.wait();
-    for (const auto& [linear, d_y] : readers) linear->backward_weights(pass, whole, d_y);
+  const auto backward_weights = [&](ConstTensor input) {
+    for (const auto& [linear, d_y] : readers) linear->backward_weights(pass, input, d_y);
   };
   const auto backward_input = [&](Tensor d_input, Range rows) {
     readers.back().linear->backward_input(pass, readers.back().d_y, d_input, {}, rows);
     for (const auto& [linear, d_y] : readers.first(readers.size() - 1))
       linear->add_backward_input(pass, d_y, d_input, rows);
   };
-  if (!stream_.is_divided()) backward_weights();
+  backward(pass, x, Readers{std::cref(backward_weights), std::cref(backward_input)}, d_residual, d_x, spare,
+           own);
+}
+
+// The input is gathered beside the products for its gradient, and that is scattered beside those for the
+// weights'. Without messages the order is the other one, in which both can use `spare`.
+void BranchInput::backward(const Pass& pass, ConstTensor x, const Readers& readers, ConstTensor d_residual,
+                           Tensor d_x, Tensor spare, const EndBuffers& own) const {
+  const auto input = forward(pass, x, stream_.either(own.whole, spare), own);
+  if (!stream_.is_divided()) readers.backward_weights(input.wait());
   const auto d_input = stream_.reduce_scatter(pass, spare, stream_.either(own.stream.received, spare),
-                                              own.stream.inboxes, backward_input);
-  if (stream_.is_divided()) backward_weights();
+                                              own.stream.inboxes, readers.backward_input);
+  if (stream_.is_divided()) readers.backward_weights(input.wait());
   if (norm_) return norm_->backward(pass, x, d_input.wait(), d_residual, d_x, own.floats);
   stream_.dropout(pass, {}, d_input.wait(), d_residual, d_x);
+}
+
+ResidualAdd::ResidualAdd(const Builder& builder, const std::string& branch)
+    : stream_(builder),
+      dropout_(builder, branch, builder.settings.dropout, builder.settings.sequence,
+               builder.settings.residual_multiplier) {
+  if (builder.settings.norm_placement != NormPlacement::pre)
+    norm_.emplace(builder, branch + "_post_norm").mark_gradients_partial(builder);
+}
+
+EndBuffers ResidualAdd::buffers(Arenas& memory) const {
+  auto& [saved, scratch] = memory;
+  return {norm_ ? stream_.take(saved) : Tensor{}, norm_ ? stream_.take(scratch) : Tensor{},
+          stream_.take_whole(scratch), stream_.buffers(scratch),
+          scratch.floats(ops::layer_norm_scratch(stream_.own_tokens(), stream_.width()))};
+}
+
+void ResidualAdd::forward(const Pass& pass, ConstTensor residual, Tensor y, const EndBuffers& own) const {
+  if (norm_) norm_->forward(pass, own.product, y);
+  stream_.dropout(pass, mask(pass), y, residual, y);
+}
+
+ResidualStream::AllGather ResidualAdd::backward(const Pass& pass, ConstTensor d_y, Tensor spare,
+                                                const EndBuffers& own) const {
+  if (dropout_.is_active()) {
+    const Tensor d_kept = stream_.either(own.stream.sent, spare);
+    stream_.dropout(pass, mask(pass), std::exchange(d_y, d_kept), {}, d_kept);
+  }
+  if (norm_)
+    norm_->backward(pass, own.product, std::exchange(d_y, own.d_product), {}, own.d_product, own.floats);
+  return stream_.all_gather(pass, d_y, spare);
 }
 
 BranchOutput::BranchOutput(const Builder& builder, const std::string& branch, const std::string& product,
                            const Partition& inner, bool biased)
     : parallel_(builder.parallel),
-      stream_(builder),
       inner_(inner),
       outputs_(parallel_.partition(builder.settings.hidden)),
-      linear_(builder, branch + '.' + product, inner.width, outputs_.width, outer_deviation(builder.settings),
-              biased, row_shard(inner, outputs_.width, parallel_)),
-      dropout_(builder, branch, builder.settings.dropout, builder.settings.sequence,
-               builder.settings.residual_multiplier) {
-  if (builder.settings.frozen_weights && !parallel_.only_decodes()) check_whole_blocks(inner, parallel_);
-  if (builder.settings.norm_placement != NormPlacement::pre)
-    norm_.emplace(builder, branch + "_post_norm").mark_gradients_partial(builder);
-}
+      linear_(narrowing(builder, branch + '.' + product, inner, biased)),
+      add_(builder, branch) {}
 
 BranchOutput::Gathering BranchOutput::gathering(Arena& arena) const {
   const BatchShape& shape = arena.shape();
@@ -92,20 +146,18 @@ BranchOutput::Gathering BranchOutput::gathering(Arena& arena) const {
 }
 
 EndBuffers BranchOutput::buffers(Arenas& memory) const {
-  auto& [saved, scratch] = memory;
-  return {
-      norm_ ? stream_.take(saved) : Tensor{},
-      norm_ ? stream_.take(scratch) : Tensor{},
-      stream_.take_whole(scratch),
-      stream_.buffers(scratch),
-      scratch.floats(ops::layer_norm_scratch(stream_.own_tokens(), stream_.width())),
-      scratch.bytes(gathers() ? measure(scratch.shape(), [&](Arena& counter) { gathering(counter); }) : 0)};
+  EndBuffers own = add_.buffers(memory);
+  Arena& scratch = memory.scratch;
+  if (gathers())
+    own.gathering = scratch.bytes(measure(scratch.shape(), [&](Arena& counter) { gathering(counter); }));
+  return own;
 }
 
 void BranchOutput::multiply(const Pass& pass, ConstTensor inner, ops::Epilogue epilogue, Tensor y,
                             const EndBuffers& own) const {
+  const ResidualStream& stream = add_.stream();
   if (gathers()) {
-    Arena arena(stream_.batch().with_tokens(y.rows), own.gathering);
+    Arena arena(stream.batch().with_tokens(y.rows), own.gathering);
     const Gathering room = gathering(arena);
     const Range mine = outputs_.of(parallel_.rank());
     if (!epilogue.residual.empty()) epilogue.residual = epilogue.residual.slice_cols(mine);
@@ -113,33 +165,21 @@ void BranchOutput::multiply(const Pass& pass, ConstTensor inner, ops::Epilogue e
     linear_.forward(pass, room.inner, y.slice_cols(mine), epilogue);
     return parallel_.gather_columns(pass, outputs_, y.slice_cols(mine), y, room.packed);
   }
-  if (!stream_.is_divided()) return linear_.forward(pass, inner, y, epilogue);
+  if (!stream.is_divided()) return linear_.forward(pass, inner, y, epilogue);
   const auto form_term = [&](Tensor term, Range rows) {
     parallel_.is_first() ? linear_.forward(pass, inner, term, {}, rows)
                          : linear_.forward_without_bias(pass, inner, term, rows);
   };
-  stream_.reduce_scatter(pass, own.whole, y, own.stream.inboxes, form_term).wait();
-  if (!epilogue.residual.empty()) stream_.dropout(pass, epilogue.dropout, y, epilogue.residual, y);
+  stream.reduce_scatter(pass, own.whole, y, own.stream.inboxes, form_term).wait();
+  if (!epilogue.residual.empty()) stream.dropout(pass, epilogue.dropout, y, epilogue.residual, y);
 }
 
 void BranchOutput::forward(const Pass& pass, ConstTensor inner, ConstTensor residual, Tensor y,
                            const EndBuffers& own) const {
-  if (norm_) multiply(pass, inner, {}, own.product, own);
+  if (add_.has_norm()) multiply(pass, inner, {}, own.product, own);
   if (!is_wanted(y)) return;
-  if (!norm_) return multiply(pass, inner, {.residual = residual, .dropout = dropout_.mask(pass)}, y, own);
-  norm_->forward(pass, own.product, y);
-  stream_.dropout(pass, dropout_.mask(pass), y, residual, y);
-}
-
-ResidualStream::AllGather BranchOutput::backward(const Pass& pass, ConstTensor d_y, Tensor spare,
-                                                 const EndBuffers& own) const {
-  if (dropout_.is_active()) {
-    const Tensor d_kept = stream_.either(own.stream.sent, spare);
-    stream_.dropout(pass, dropout_.mask(pass), std::exchange(d_y, d_kept), {}, d_kept);
-  }
-  if (norm_)
-    norm_->backward(pass, own.product, std::exchange(d_y, own.d_product), {}, own.d_product, own.floats);
-  return stream_.all_gather(pass, d_y, spare);
+  add_.has_norm() ? add_.forward(pass, residual, y, own)
+                  : multiply(pass, inner, {.residual = residual, .dropout = add_.mask(pass)}, y, own);
 }
 
 }  // namespace lockstep::model

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -7,7 +8,7 @@
 #include "model/layers/basic.hpp"
 #include "model/layers/residual_stream.hpp"
 
-// A block's residual branches, and the two ends that Attention and Mlp have in common.
+// A block's residual branches, and the two ends that they have in common.
 namespace lockstep::model {
 
 // What a branch borrows: `saved` lasts from its forward pass to its backward pass, and `scratch` for one
@@ -50,6 +51,11 @@ struct EndBuffers {
   Memory gathering;  // for ranks that decode together
 };
 
+// The column-parallel layer from the stream to an MLP's inner width.
+Linear widening(const Builder& builder, const std::string& name, Index inner);
+// A branch's last layer, back to the stream. It is row-parallel, and in decoding column-parallel.
+Linear narrowing(const Builder& builder, const std::string& name, const Partition& inner, bool biased);
+
 // From the stream into a branch's column-parallel layers: its norm, if it has one there, and the all-gather.
 // Doing both again is cheaper than saving the result.
 class BranchInput {
@@ -60,23 +66,52 @@ class BranchInput {
     ConstTensor d_y;
   };
 
+  // The backward passes of all of them. The second fills those rows of the input's gradient.
+  struct Readers {
+    std::function<void(ConstTensor input)> backward_weights;
+    std::function<void(Tensor d_input, Range rows)> backward_input;
+  };
+
   BranchInput(const Builder& builder, const std::string& branch);
 
-  // In these two, `spare` is [tokens, hidden]. The input of all tokens may come to lie in it.
+  // In these, `spare` is [tokens, hidden]. The input of all tokens may come to lie in it.
   ResidualStream::AllGather forward(const Pass& pass, ConstTensor x, Tensor spare,
                                     const EndBuffers& own) const;
   // With the readers' own backward passes, behind which the messages hide. They come in the order of their
   // making.
   void backward(const Pass& pass, ConstTensor x, std::span<const Reader> readers, ConstTensor d_residual,
                 Tensor d_x, Tensor spare, const EndBuffers& own) const;
+  void backward(const Pass& pass, ConstTensor x, const Readers& readers, ConstTensor d_residual, Tensor d_x,
+                Tensor spare, const EndBuffers& own) const;
 
  private:
   ResidualStream stream_;
   std::optional<Norm> norm_;
 };
 
-// From a branch's inner width back into the stream: y = residual + dropout(norm(inner weight^T + bias)),
-// with or without the norm. The product is row-parallel, and in decoding column-parallel.
+// A branch's result joins the stream: y = residual + dropout(norm(result)), with or without the norm.
+class ResidualAdd {
+ public:
+  ResidualAdd(const Builder& builder, const std::string& branch);
+
+  const ResidualStream& stream() const { return stream_; }
+  bool has_norm() const { return norm_.has_value(); }
+  ops::Dropout mask(const Pass& pass) const { return dropout_.mask(pass); }
+  EndBuffers buffers(Arenas& memory) const;
+
+  // The result is in EndBuffers::product if there is a norm, and else in y.
+  void forward(const Pass& pass, ConstTensor residual, Tensor y, const EndBuffers& own) const;
+  // The gradient of the result for all tokens, which may come to lie in `spare`, [tokens, hidden].
+  ResidualStream::AllGather backward(const Pass& pass, ConstTensor d_y, Tensor spare,
+                                     const EndBuffers& own) const;
+
+ private:
+  ResidualStream stream_;
+  std::optional<Norm> norm_;
+  DropoutSite dropout_;
+};
+
+// From a branch's inner width back into the stream: a narrowing layer, and a ResidualAdd.
 class BranchOutput {
  public:
   // The product's name is `branch`.`product`.
@@ -85,15 +120,16 @@ class BranchOutput {
 
   const Linear& linear() const { return linear_; }
   // Whether a recomputation must call forward() too.
-  bool saves() const { return norm_.has_value(); }
+  bool saves() const { return add_.has_norm(); }
   EndBuffers buffers(Arenas& memory) const;
 
   // inner: [tokens, this rank's inner width]
   void forward(const Pass& pass, ConstTensor inner, ConstTensor residual, Tensor y,
                const EndBuffers& own) const;
-  // The gradient of the product for all tokens, which may come to lie in `spare`, [tokens, hidden].
   ResidualStream::AllGather backward(const Pass& pass, ConstTensor d_y, Tensor spare,
-                                     const EndBuffers& own) const;
+                                     const EndBuffers& own) const {
+    return add_.backward(pass, d_y, spare, own);
+  }
 
  private:
   struct Gathering {
@@ -107,12 +143,10 @@ class BranchOutput {
                 const EndBuffers& own) const;
 
   TensorParallel parallel_;
-  ResidualStream stream_;
   Partition inner_;
   Partition outputs_;
   Linear linear_;
-  std::optional<Norm> norm_;
-  DropoutSite dropout_;
+  ResidualAdd add_;
 };
 
 }  // namespace lockstep::model

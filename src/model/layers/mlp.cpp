@@ -1,23 +1,6 @@
 #include "model/layers/mlp.hpp"
 
 namespace lockstep::model {
-namespace {
-
-// Column-parallel, to the inner width.
-Linear widening(const Builder& builder, const std::string& name) {
-  const Settings& settings = builder.settings;
-  const TensorParallel& parallel = builder.parallel;
-  return {
-      builder,
-      name,
-      settings.hidden,
-      settings.ffn_hidden,
-      static_cast<float>(settings.init_std),
-      settings.has_mlp_biases(),
-      parallel.size() == 1 ? LinearShard{} : LinearShard{.outputs = {parallel.share(settings.ffn_hidden)}}};
-}
-
-}  // namespace
 
 Mlp::Mlp(const Builder& builder, const std::string& name)
     : hidden_(builder.settings.hidden),
@@ -25,8 +8,10 @@ Mlp::Mlp(const Builder& builder, const std::string& name)
       multiply_adds_((builder.settings.gated() ? 3 : 2) * builder.settings.ffn_hidden * hidden_),
       activation_(builder.settings.activation),
       input_(builder, name),
-      gate_(builder.settings.gated() ? std::optional(widening(builder, name + ".gate")) : std::nullopt),
-      up_(widening(builder, name + ".up")),
+      gate_(builder.settings.gated()
+                ? std::optional(widening(builder, name + ".gate", builder.settings.ffn_hidden))
+                : std::nullopt),
+      up_(widening(builder, name + ".up", builder.settings.ffn_hidden)),
       down_(builder, name, "down", builder.parallel.partition(builder.settings.ffn_hidden),
             builder.settings.has_mlp_biases()) {
   builder.limit_tensor_ranks("model.ffn_hidden", builder.settings.ffn_hidden);

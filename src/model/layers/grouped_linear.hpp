@@ -1,0 +1,49 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "model/layers/basic.hpp"
+#include "ops/routing.hpp"
+
+namespace lockstep::model {
+
+// Which rows of the sorted operands each expert has. It lies on the host, and lists no expert without any.
+struct ExpertRows {
+  struct Group {
+    Index expert;
+    Range rows;
+  };
+
+  std::array<Group, ops::kMostExperts> groups;
+  Index count = 0;
+
+  Range all() const { return {0, count == 0 ? 0 : groups[count - 1].rows.end}; }
+  void add(Index expert, Index rows) {
+    const Index first = all().end;
+    if (rows > 0) groups[count++] = {expert, {first, first + rows}};
+  }
+};
+
+// One linear layer of each expert. Their passes are Linear's, each on its own rows and all in one grouped
+// product.
+class GroupedLinear {
+ public:
+  void add(const Linear& linear) { linears_.push_back(linear); }
+  bool empty() const { return linears_.empty(); }
+
+  void forward(const Pass& pass, const ExpertRows& rows, ConstTensor x, Tensor y,
+               const ops::Epilogue& epilogue = {}, bool adds_bias = true) const;
+  void backward_input(const Pass& pass, const ExpertRows& rows, ConstTensor d_y, Tensor d_x, bool accumulate,
+                      const ops::Epilogue& epilogue = {}) const;
+  void backward_weights(const Pass& pass, const ExpertRows& rows, ConstTensor x, ConstTensor d_y) const;
+
+ private:
+  // product_of(a Linear, its Range of rows)
+  template <class ProductOf>
+  void multiply(const Pass& pass, const ExpertRows& rows, const ProductOf& product_of) const;
+
+  std::vector<Linear> linears_;
+};
+
+}  // namespace lockstep::model
