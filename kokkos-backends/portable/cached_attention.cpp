@@ -43,6 +43,7 @@ struct Attend {
   int heads, strips;
   ops::Scoring scoring;
   float scale;
+  ConstTensor sinks;
 
   KOKKOS_FUNCTION void operator()(const Team& team) const {
     const Index t = team.league_rank() / (heads * strips);
@@ -89,6 +90,7 @@ struct Attend {
         store(sums + lane * kPack, kPack, sum);
       });
     }
+    if (is_given(sinks)) total += std::exp2(ops::kLog2E * load(sinks, 0, head, 1)[0] - largest);
     team.team_barrier();
     team_for_packs(team, cols.size(), [&](Index col) {
       Pack sum{};
@@ -115,10 +117,10 @@ void Kernels::cached_attention(const ops::CachedAttention& attention) const {
   const ops::CacheShape shape = attention.shape;
   const int heads = static_cast<int>(shape.heads * attention.group());
   const int strips = static_cast<int>(ceil_div(shape.head_size, Attend::kStrip));
-  for_each_team(target(), "ops::cached_attention::attend",
-                {attention.out.rows * heads * strips, Attend::kFloats},
-                Attend{attention.in.q, attention.cache, attention.out, shape, attention.slots,
-                       attention.positions, heads, strips, attention.scoring, attention.score_scale()});
+  for_each_team(
+      target(), "ops::cached_attention::attend", {attention.out.rows * heads * strips, Attend::kFloats},
+      Attend{attention.in.q, attention.cache, attention.out, shape, attention.slots, attention.positions,
+             heads, strips, attention.scoring, attention.score_scale(), attention.sinks});
 }
 
 }  // namespace lockstep::portable

@@ -13,6 +13,25 @@ void Kernels::dropout(const ops::Dropout& dropout, ConstTensor x, ConstTensor re
       });
 }
 
+void Kernels::gate_forward(ops::Gating f, ConstTensor gate, ConstTensor x, Tensor y) const {
+  for_each_pack(
+      target(), "ops::gate::forward", x.rows, x.cols, KOKKOS_LAMBDA(Index t, Index h) {
+        const Pack z = load(gate, t, h);
+        store(y, t, h, pack_of([&](int i) { return ops::activate(f, z[i]).value; }) * load(x, t, h));
+      });
+}
+
+void Kernels::gate_backward(ops::Gating f, ConstTensor gate, ConstTensor x, Tensor d, Tensor d_gate) const {
+  for_each_pack(
+      target(), "ops::gate::backward", x.rows, x.cols, KOKKOS_LAMBDA(Index t, Index h) {
+        const Pack z = load(gate, t, h);
+        const Pack d_y = load(d, t, h);
+        store(d, t, h, d_y * pack_of([&](int i) { return ops::activate(f, z[i]).value; }));
+        store(d_gate, t, h,
+              d_y * load(x, t, h) * pack_of([&](int i) { return ops::activate(f, z[i]).slope; }));
+      });
+}
+
 void Kernels::ordered_sum(const ops::OrderedSum& sum) const {
   const Kokkos::Array<ConstTensor, 3> terms{{sum.terms[0], sum.terms[1], sum.terms[2]}};
   const bool accumulate = sum.accumulate;

@@ -22,6 +22,20 @@ class Kernels : public ops::Kernels {
   void attention_forward(const ops::Attention& attention) const override;
   void attention_backward(const ops::Attention& attention, ConstTensor d_out, const ops::Qkv<Tensor>& d,
                           Vector<float> scratch) const override;
+  void add_sinks(const ops::Attention& attention, ConstTensor sinks) const override;
+  void sinks_backward(const ops::Attention& attention, ConstTensor sinks, ConstTensor d_out, Tensor d_sinks,
+                      Vector<float> scratch) const override;
+  void short_convolution_forward(const ops::ShortConvolution& layer, Tensor y) const override;
+  void short_convolution_backward(const ops::ShortConvolution& layer, Tensor d_y, Tensor d_x,
+                                  Tensor d_weights, Vector<float> scratch) const override;
+  void delta_rule_forward(const ops::DeltaRule& rule) const override;
+  void delta_rule_backward(const ops::DeltaRule& rule, ConstTensor d_out, const ops::DeltaInputs<Tensor>& d,
+                           Vector<float> scratch) const override;
+  void cached_short_convolution(const ops::ShortConvolution& layer, const ops::Continuation& next,
+                                Tensor y) const override;
+  void cached_delta_rule(const ops::DeltaRule& rule, const ops::Continuation& next) const override;
+  void gate_forward(ops::Gating f, ConstTensor gate, ConstTensor x, Tensor y) const override;
+  void gate_backward(ops::Gating f, ConstTensor gate, ConstTensor x, Tensor d, Tensor d_gate) const override;
   void embed_forward(const ops::Lookup& tokens, const ops::Lookup& positions, Tensor x) const override;
   void embed_backward(const ops::Lookup& lookup, ConstTensor d_x, Tensor d_table,
                       bool accumulate) const override;

@@ -40,7 +40,8 @@ struct Finish {
     if (!residual.empty()) value = float(residual(i, j)) + value * dropout.factor(i, j);
     if (!activated.empty()) {
       activated(i, j) = Real(gate.empty() ? ops::activate(activation, value).value
-                                          : ops::activate(activation, gate(i, j)).value * value);
+                                          : ops::activate(activation, gate(i, j)).value *
+                                                ops::gated_factor(activation, value).value);
     }
     if (!z.empty()) value = activation_backward(i, j, value);
     out(i, j) = Out(ops::capped(value, cap));
@@ -54,9 +55,10 @@ struct Finish {
       return d_activated * f.slope;
     }
     const ops::Activated f = ops::activate(activation, gate(i, j));
-    z(i, j) = Real(f.value * input);
-    gate(i, j) = Real(d_activated * input * f.slope);
-    return d_activated * f.value;
+    const ops::Activated factor = ops::gated_factor(activation, input);
+    z(i, j) = Real(f.value * factor.value);
+    gate(i, j) = Real(d_activated * factor.value * f.slope);
+    return d_activated * f.value * factor.slope;
   }
 };
 

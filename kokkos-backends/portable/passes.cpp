@@ -28,7 +28,8 @@ void finish_product(ops::Target target, Tensor out, ConstTensor bias, const ops:
           const Pack value = load(out, t, h);
           const Pack input = is_given(gate) ? load(gate, t, h) : value;
           const Pack f = pack_of([&](int i) { return ops::activate(activation, input[i]).value; });
-          store(activated, t, h, is_given(gate) ? f * value : f);
+          const Pack factor = pack_of([&](int i) { return ops::gated_factor(activation, value[i]).value; });
+          store(activated, t, h, is_given(gate) ? f * factor : f);
         });
   }
 
@@ -45,10 +46,12 @@ void finish_product(ops::Target target, Tensor out, ConstTensor bias, const ops:
             slope[i] = both.slope;
             return both.value;
           });
-          if (is_given(gate)) store(gate, t, h, d_activated * saved * slope);
-          store(z, t, h, is_given(gate) ? f * saved : f);
+          const Pack factor = pack_of([&](int i) { return ops::gated_factor(activation, saved[i]).value; });
+          const Pack passes = pack_of([&](int i) { return ops::gated_factor(activation, saved[i]).slope; });
+          if (is_given(gate)) store(gate, t, h, d_activated * factor * slope);
+          store(z, t, h, is_given(gate) ? f * factor : f);
           // A choice between the two packs themselves would put both in memory.
-          store(out, t, h, is_given(gate) ? d_activated * f : d_activated * slope);
+          store(out, t, h, is_given(gate) ? d_activated * f * passes : d_activated * slope);
         });
   }
 }

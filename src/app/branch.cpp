@@ -39,7 +39,8 @@ std::optional<BranchRequest> read_branch_request(const Invocation& invocation) {
   BranchRequest request;
   Options options(
       "branch", "RUN NEW_DIR [--step S] [--cooldown STEPS] [--section.key=value ...]",
-      "Starts a run in NEW_DIR from a checkpoint of RUN, which may be running, with its moments and its place in\n"
+      "Starts a run in NEW_DIR from a checkpoint of RUN, which may be running, with its moments and its "
+      "place in\n"
       "the data. The keys that are given may differ from RUN's. The same command resumes the branch, and so\n"
       "does `lockstep train NEW_DIR/branch.ini`.");
   // clang-format off
@@ -58,7 +59,8 @@ std::optional<BranchRequest> read_branch_request(const Invocation& invocation) {
     options.refuse("give a run and a new directory, as in `lockstep branch runs/a runs/b --cooldown 1000`");
   if (request.cooldown && (*request.cooldown < 1 || *request.cooldown > 1'000'000'000'000))
     options.refuse(fmt::format("--cooldown {} is not from 1 to 1e12", *request.cooldown));
-  if (std::ranges::any_of(request.overrides, [](const std::string& word) { return word.starts_with("--run.dir"); }))
+  if (std::ranges::any_of(request.overrides,
+                          [](const std::string& word) { return word.starts_with("--run.dir"); }))
     options.refuse("NEW_DIR is the branch's run.dir; remove --run.dir");
   request.parent = operands->front();
   request.dir = operands->back();
@@ -73,7 +75,8 @@ bool is_made(const BranchRequest& request) {
     throw InputError(fmt::format("{} is another branch: `{}`; choose a new directory", request.dir.string(),
                                  text.substr(0, text.find('\n'))));
   }
-  if (std::filesystem::exists(request.dir / store::kStatusFile) || !store::checkpoint_steps(request.dir).empty())
+  if (std::filesystem::exists(request.dir / store::kStatusFile) ||
+      !store::checkpoint_steps(request.dir).empty())
     throw InputError(fmt::format("{} is a run already; choose a new directory", request.dir.string()));
   return false;
 }
@@ -89,15 +92,15 @@ std::filesystem::path find_parent_checkpoint(const BranchRequest& request) {
   if (steps.empty())
     throw InputError(fmt::format("{} has no checkpoint; wait until it has saved one", request.parent));
   if (request.step && std::ranges::count(steps, *request.step) == 0) {
-    throw InputError(fmt::format("{} has no checkpoint of step {}; use one of {}", request.parent, *request.step,
-                                 fmt::join(steps, ", ")));
+    throw InputError(fmt::format("{} has no checkpoint of step {}; use one of {}", request.parent,
+                                 *request.step, fmt::join(steps, ", ")));
   }
   return store::checkpoint_path(request.parent, request.step.value_or(steps.back()));
 }
 
 // The schedule counts updates, of which skipped steps have left fewer.
-std::vector<std::string> cooldown_overrides(const optim::Settings& before, const store::CheckpointHeader& header,
-                                            Index length) {
+std::vector<std::string> cooldown_overrides(const optim::Settings& before,
+                                            const store::CheckpointHeader& header, Index length) {
   return {fmt::format("--train.steps={}", header.step + length),
           "--train.tokens=",
           "--optimizer.schedule=wsd",
@@ -105,7 +108,8 @@ std::vector<std::string> cooldown_overrides(const optim::Settings& before, const
           "--optimizer.smooth_changes=true",
           "--optimizer.warmup_start_lr=0",
           fmt::format("--optimizer.warmup_steps={}", std::min(before.warmup_steps, header.updates)),
-          "--optimizer.decay_steps=" + (header.updates < header.step ? std::to_string(header.updates + length) : ""),
+          "--optimizer.decay_steps=" +
+              (header.updates < header.step ? std::to_string(header.updates + length) : ""),
           fmt::format("--optimizer.cooldown_steps={}", length),
           "--optimizer.warmup_samples=0",
           "--optimizer.decay_samples=",
@@ -126,7 +130,9 @@ std::string input_of_branch(const BranchRequest& request, const store::Checkpoin
   // What would stop the branch with its parent, or mix their logs.
   std::vector<std::string> words = {"--run.stop_after=", "--run.stop_file=", "--run.tensorboard_dir=",
                                     "--run.monitor_tensorboard_dir=", "--run.monitor_csv_dir="};
-  const auto add = [&](const std::vector<std::string>& more) { words.insert(words.end(), more.begin(), more.end()); };
+  const auto add = [&](const std::vector<std::string>& more) {
+    words.insert(words.end(), more.begin(), more.end());
+  };
   add({"--run.dir=" + request.dir.string(), "--run.resume_from=" + checkpoint.string()});
   if (request.cooldown) add(cooldown_overrides(schedule, header, *request.cooldown));
   add(request.overrides);
@@ -135,9 +141,10 @@ std::string input_of_branch(const BranchRequest& request, const store::Checkpoin
   const optim::Settings& cooling = now.job().optimizer;
   if (const double rate = optim::learning_rate(schedule, train::progress_of(header));
       request.cooldown && rate <= cooling.min_lr && cooling.lr == schedule.lr) {
-    throw InputError(fmt::format("after step {} the learning rate is {:.4g}, and cannot fall to optimizer.min_lr = "
-                                 "{}; branch from another checkpoint with --step",
-                                 header.step, rate, cooling.min_lr));
+    throw InputError(
+        fmt::format("after step {} the learning rate is {:.4g}, and cannot fall to optimizer.min_lr = "
+                    "{}; branch from another checkpoint with --step",
+                    header.step, rate, cooling.min_lr));
   }
   std::string text = request.heading() + now.effective_text();
   if (const auto changed = now.keys_changed_from(before); !changed.empty())
@@ -147,7 +154,8 @@ std::string input_of_branch(const BranchRequest& request, const store::Checkpoin
 }
 
 // The branch gets links of its own to all that it starts from, since the parent goes on deleting checkpoints.
-void make_branch(const Invocation& invocation, const BranchRequest& request, const std::filesystem::path& source) {
+void make_branch(const Invocation& invocation, const BranchRequest& request,
+                 const std::filesystem::path& source) {
   const comm::Communicator& ranks = invocation.ranks;
   const store::CheckpointHeader header = store::CheckpointReader(ranks, source).header();
   const std::filesystem::path kept = request.dir / store::kParentFolder;
@@ -158,7 +166,8 @@ void make_branch(const Invocation& invocation, const BranchRequest& request, con
   ranks.on_root(kAwaitedBranch, [&] {
     std::filesystem::create_directories(checkpoint.parent_path());
     store::link_or_copy(source, checkpoint);
-    const auto reference = std::filesystem::absolute(source).parent_path().parent_path() / store::kReferenceFile;
+    const auto reference =
+        std::filesystem::absolute(source).parent_path().parent_path() / store::kReferenceFile;
     if (std::filesystem::exists(reference)) store::link_or_copy(reference, kept / store::kReferenceFile);
   });
   if (!header.base.empty()) store::Base(ranks, source, header.base).add_to(kept);
@@ -180,11 +189,13 @@ void branch(const Invocation& invocation) {
   try {
     if (!source.empty()) make_branch(invocation, *request, source);
   } catch (const store::Damage& damage) {
-    throw InputError(fmt::format("{} is damaged: {}; choose another checkpoint with --step", source, damage.what()));
+    throw InputError(
+        fmt::format("{} is damaged: {}; choose another checkpoint with --step", source, damage.what()));
   } catch (const SettingError& error) {
     throw InputError(fmt::format("{} {}", request->dir.string(), error.problem()));
   }
-  if (request->no_train) return invocation.log.line("`lockstep train {}` trains the branch", request->input().string());
+  if (request->no_train)
+    return invocation.log.line("`lockstep train {}` trains the branch", request->input().string());
   run_training(invocation, read_input(invocation, request->input(), request->overrides));
 }
 

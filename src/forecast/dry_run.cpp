@@ -65,6 +65,34 @@ class KernelClock final : public ops::Kernels {
     compute(work_of(attention), rates_.attention_flops,
             kAttentionBackward / thread_efficiency(attention, threads_));
   }
+  void add_sinks(const ops::Attention& attention, ConstTensor /*sinks*/) const override {
+    move(2 * worked(attention.out));
+  }
+  void sinks_backward(const ops::Attention& /*attention*/, ConstTensor /*sinks*/, ConstTensor d_out,
+                      Tensor /*d_sinks*/, Vector<float> /*scratch*/) const override {
+    move(2 * worked(d_out));
+  }
+  void delta_rule_forward(const ops::DeltaRule& rule) const override {
+    compute(in_fp32(rule), rates_.flops, 1 / thread_efficiency(rule, threads_));
+  }
+  void delta_rule_backward(const ops::DeltaRule& rule, ConstTensor /*d_out*/,
+                           const ops::DeltaInputs<Tensor>& /*d*/, Vector<float> /*scratch*/) const override {
+    compute(in_fp32(rule), rates_.flops, 1 / thread_efficiency(rule, threads_) + kDeltaInputsBackward);
+  }
+  void short_convolution_forward(const ops::ShortConvolution& /*layer*/, Tensor y) const override {
+    move(3 * worked(y));
+  }
+  void short_convolution_backward(const ops::ShortConvolution& /*layer*/, Tensor d_y, Tensor /*d_x*/,
+                                  Tensor /*d_weights*/, Vector<float> /*scratch*/) const override {
+    move(7 * worked(d_y));
+  }
+  void gate_forward(ops::Gating /*f*/, ConstTensor /*gate*/, ConstTensor x, Tensor /*y*/) const override {
+    move(3 * worked(x));
+  }
+  void gate_backward(ops::Gating /*f*/, ConstTensor /*gate*/, ConstTensor x, Tensor /*d*/,
+                     Tensor /*d_gate*/) const override {
+    move(5 * worked(x));
+  }
 
   void layer_norm_forward(const ops::LayerNorm& /*norm*/, ConstTensor x, Tensor /*y*/) const override {
     move_rows(x, 3 * worked(x));
@@ -158,6 +186,9 @@ class KernelClock final : public ops::Kernels {
 
   // No training step calls these.
   void cached_attention(const ops::CachedAttention& /*attention*/) const override {}
+  void cached_short_convolution(const ops::ShortConvolution& /*layer*/, const ops::Continuation& /*next*/,
+                                Tensor /*y*/) const override {}
+  void cached_delta_rule(const ops::DeltaRule& /*rule*/, const ops::Continuation& /*next*/) const override {}
   void fill_normal(RandomKey /*key*/, Index /*first*/, float /*mean*/, float /*deviation*/,
                    Vector<float> /*values*/) const override {}
 
@@ -165,6 +196,13 @@ class KernelClock final : public ops::Kernels {
   static constexpr double kBytesOfScore = 64;
 
   double worked(ConstTensor tensor) const { return worked_size_of(tensor, target_); }
+  // The rate is that of products in the run's precision. A GPU's have tensor cores, which the rule does
+  // without.
+  Work in_fp32(const ops::DeltaRule& rule) const {
+    const double slower = target_ != ops::Target::cpu ? 16 : 2;
+    const auto [flops, bytes] = work_of(rule);
+    return {rule.out.precision == Precision::fp32 ? flops : slower * flops, bytes};
+  }
   double seconds_for(Work work, const Rate& rate) const {
     return work.flops / rate.value + work.bytes / bandwidth_;
   }

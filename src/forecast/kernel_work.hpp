@@ -1,8 +1,9 @@
 #pragma once
 
 #include "ops/kernels.hpp"
+#include "ops/recurrence.hpp"
 
-// What the two kernels that take a step's time have to do, in the terms in which their rates are measured.
+// What the kernels that take a step's time have to do, in the terms in which their rates are measured.
 namespace lockstep::forecast {
 
 // A kernel takes flops / its rate + bytes / the memory's bandwidth.
@@ -51,5 +52,17 @@ inline Work work_of(const ops::Attention& attention) {
 
 // It forms the scores again, and so has five products for the forward pass's two.
 constexpr double kAttentionBackward = 2.5;
+
+// The forward pass: three products with the state, and four among a chunk's tokens.
+inline Work work_of(const ops::DeltaRule& rule) {
+  const ops::DeltaShape& shape = rule.shape;
+  const Index multiply_adds =
+      3 * shape.key_size * shape.value_size + 2 * ops::kDeltaChunk * (shape.key_size + shape.value_size);
+  return {2.0 * rule.out.rows * shape.value_heads * multiply_adds,
+          2 * (size_of(rule.in.qkv) + size_of(rule.out) + 1.0 * rule.states.size * sizeof(float))};
+}
+
+// The second half of the backward pass. The first, like the forward pass, goes through the chunks in turn.
+constexpr double kDeltaInputsBackward = 1.8;
 
 }  // namespace lockstep::forecast

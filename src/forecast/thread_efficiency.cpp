@@ -23,6 +23,13 @@ double thread_efficiency(const ops::Attention& attention, Index threads) {
   return strips / threads / time;
 }
 
+// About a quarter of a head's work is repeated by each of its strips.
+double thread_efficiency(const ops::DeltaRule& rule, Index threads) {
+  const Index heads = rule.samples() * rule.shape.value_heads;
+  const Index strips = ceil_div(rule.shape.value_size, rule.shape.strip_width(rule.samples(), threads));
+  return 1.0 * heads / round_up(heads * strips, threads) / (0.25 + 0.75 / strips);
+}
+
 double thread_efficiency(Index rows, Index threads) {
   const Index tasks = std::max<Index>(ceil_div(rows, ops::kNormChunkRows), 1);
   return 1.0 * tasks / round_up(tasks, threads);

@@ -9,9 +9,6 @@
 namespace lockstep::infer {
 namespace {
 
-// A prompt waits for an older one to compute what they have in common, if that saves this many tokens or all.
-constexpr Index kWorthWaiting = 16;
-
 // A model may have more rows than its tokenizer has tokens.
 std::vector<std::int32_t> ids_without_token(const text::Tokenizer& tokenizer, Index vocabulary) {
   std::vector<std::int32_t> ids;
@@ -45,6 +42,7 @@ struct Batcher::Sequence {
   RandomKey key;
   std::vector<std::int32_t> ids;  // the prompt's and the reply's
   Index cached = 0;               // of them
+  Index snapshot_at = -1;         // how many its state is to have then, if one is still to be taken
   bool has_started = false;
   TextStream stream;
   Reply reply;
@@ -130,32 +128,55 @@ void Batcher::admit() {
   }
   copies_.clear();
   Index room = capacity_.tokens;
-  for (const Sequence& sequence : sequences_) room -= sequence.has_started ? sequence.uncached() : 0;
+  for (Sequence& sequence : sequences_) {
+    room -= sequence.has_started ? sequence.uncached() : 0;
+    take_snapshot_if_due(sequence);
+  }
   for (Sequence& sequence : sequences_) {
     if (room > 0 && !sequence.has_started && start(sequence)) room -= sequence.uncached();
   }
 }
 
-// Unless it had better wait.
+// Unless it had better wait for an older one to compute what they have in common.
 bool Batcher::start(Sequence& sequence) {
   const model::PrefixCopy copy = prefixes_.find(sequence.ids, sequence.slot);
   for (const Sequence& other : sequences_) {
     if (!other.prefills()) continue;
-    const Index coming = prefixes_.in_common(sequence.ids, other.ids);
+    Index coming = prefixes_.in_common(sequence.ids, other.ids);
+    if (capacity_.is_recurrent) coming = coming < other.snapshot_at ? 0 : other.snapshot_at;
     if (coming <= std::max<Index>(other.cached, copy.positions)) continue;
-    if (coming >= std::min(copy.positions + kWorthWaiting, std::ssize(sequence.ids) - 1)) return false;
+    if (coming >= std::min(copy.positions + kWorthSharing, std::ssize(sequence.ids) - 1)) return false;
   }
+  if (capacity_.is_recurrent) plan_snapshot(sequence, copy.positions);
   prefixes_.begin(sequence.ids, copy);
   if (copy.from != copy.to) copies_.push_back(copy);
   sequence.has_started = true;
   sequence.cached = copy.positions;
   rates_.reused += copy.positions;
+  take_snapshot_if_due(sequence);
   return true;
 }
 
-// Adds as many of its tokens to the pass as that takes.
+void Batcher::plan_snapshot(Sequence& sequence, Index reused) const {
+  std::vector<PrefixCache::IdSpan> waiting;
+  for (const Sequence& other : sequences_) {
+    if (!other.has_started && &other != &sequence) waiting.emplace_back(other.ids);
+  }
+  if (!queue_.empty()) waiting.emplace_back(queue_.front().second.prompt);
+  const Index best = prefixes_.best_snapshot(sequence.ids, reused, waiting);
+  sequence.snapshot_at = best > 0 ? best : -1;
+}
+
+void Batcher::take_snapshot_if_due(Sequence& sequence) {
+  if (sequence.cached != sequence.snapshot_at) return;
+  copies_.push_back(prefixes_.take_snapshot(sequence.slot));
+  sequence.snapshot_at = -1;
+}
+
+// Adds as many of its tokens to the pass as that takes. A snapshot is taken between two passes.
 void Batcher::gather(Sequence& sequence) {
-  while (sequence.uncached() > 0 && std::ssize(tokens_) + std::ssize(newest_) < capacity_.tokens) {
+  while (sequence.uncached() > 0 && sequence.cached != sequence.snapshot_at &&
+         std::ssize(tokens_) + std::ssize(newest_) < capacity_.tokens) {
     const auto position = static_cast<std::int32_t>(sequence.cached++);
     const Token token{sequence.ids[position], sequence.slot, position,
                       static_cast<std::int32_t>(sequence.ids.size())};

@@ -64,6 +64,8 @@ class Batcher {
 
   void admit();
   bool start(Sequence& sequence);
+  void plan_snapshot(Sequence& sequence, Index reused) const;
+  void take_snapshot_if_due(Sequence& sequence);
   void gather(Sequence& sequence);
   void pick(std::span<float> logits);
   std::optional<Ending> extend(Sequence& sequence);

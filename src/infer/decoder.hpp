@@ -23,6 +23,7 @@ struct Capacity {
   // made.
   Index longest_short = 0;
   bool is_dynamic = false;
+  bool is_recurrent = false;  // some layer keeps only a state, and a snapshot of it
 };
 
 struct Token {
@@ -54,8 +55,9 @@ class Decoder {
   const Capacity& capacity() const { return capacity_; }
 
   // Every earlier position of a token's slot must have been in this pass or in one before, and with a window
-  // recently. Returns the logits of the last `wanted` tokens, which are at most one for each slot: [wanted,
-  // vocabulary], valid until the next call. The `copies`, at most one for each slot, come first.
+  // recently. A recurrent model needs them once each, in their order. Returns the logits of the last `wanted`
+  // tokens, which are at most one for each slot: [wanted, vocabulary], valid until the next call. The
+  // `copies` come first.
   std::span<float> run(std::span<const Token> tokens, Index wanted,
                        std::span<const model::PrefixCopy> copies = {});
 

@@ -40,7 +40,8 @@ Capacity capacity_for(const model::Settings& settings, const Demand& demand, Ind
           .vocabulary = settings.vocabulary,
           .window = settings.window,
           .longest_short = settings.rotates_by_length() ? settings.rotary_original_positions : 0,
-          .is_dynamic = settings.rotary_scaling == model::RotaryScaling::dynamic};
+          .is_dynamic = settings.rotary_scaling == model::RotaryScaling::dynamic,
+          .is_recurrent = settings.delta.is_used()};
 }
 
 Capacity capacity_for_chat(const model::Settings& settings) {

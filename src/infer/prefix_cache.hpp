@@ -8,8 +8,12 @@
 
 namespace lockstep::infer {
 
+// Fewer tokens than this are computed again, where sharing them would take a wait or a snapshot.
+constexpr Index kWorthSharing = 16;
+
 // Knows which tokens each slot of a decoder's cache holds, also after its sequence has ended, and how many of
-// them another sequence can take over without a bit changing.
+// them another sequence can take over without a bit changing. Of a recurrent model, that is all of them, or
+// those up to the slot's snapshot.
 class PrefixCache {
  public:
   using IdSpan = std::span<const std::int32_t>;
@@ -27,15 +31,24 @@ class PrefixCache {
   // The token follows those of its slot.
   void add(const Token& token);
 
+  // Where a snapshot of a prompt that has taken over `reused` positions would save most, if later prompts are
+  // like the slots' texts and `others`.
+  Index best_snapshot(IdSpan prompt, Index reused, std::span<const IdSpan> others) const;
+  // The copy that makes one, of all that the slot holds.
+  model::PrefixCopy take_snapshot(std::int32_t slot);
+
  private:
   struct Slot {
     std::vector<std::int32_t> ids;  // as far as they have one rotation
     Index rotation = 0;
     Index overwritten = 0;  // the first positions, which a window's ring may have lost
+    Index length = 0;       // with the tokens that are not in `ids`
+    Index snapshot = 0;     // its positions
   };
 
   // The same for all lengths at which keys are rotated alike.
   Index rotation_at(Index length) const;
+  Index in_common(IdSpan prompt, const Slot& slot) const;
 
   Capacity capacity_;
   std::vector<Slot> slots_;

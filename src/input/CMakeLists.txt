@@ -2,6 +2,7 @@ lockstep_library(input
   SOURCES entries.cpp fields.cpp help.cpp inheritance.cpp keys.cpp parameters.cpp resume.cpp settle.cpp text.cpp values.cpp
           convnet_keys.cpp
           data_keys.cpp
+          delta_keys.cpp
           expert_keys.cpp
           layout_keys.cpp
           lora_keys.cpp

@@ -31,9 +31,9 @@ Field layer_pattern(model::LayerPattern& target, const Index& layers) {
 
 std::vector<Key> declare_keys(Targets& targets) {
   std::vector<Key> keys;
-  for (const auto section :
-       {model_keys, transformer_keys, position_keys, expert_keys, convnet_keys, own_keys, lora_keys,
-        data_keys, text_keys, image_keys, train_keys, balance_keys, phase_keys, optimizer_keys, layout_keys, run_keys})
+  for (const auto section : {model_keys, transformer_keys, position_keys, expert_keys, delta_keys,
+                             convnet_keys, own_keys, lora_keys, data_keys, text_keys, image_keys, train_keys,
+                             balance_keys, phase_keys, optimizer_keys, layout_keys, run_keys})
     std::ranges::move(section(targets), std::back_inserter(keys));
   for (Key& key : keys) {
     if (key.section() != "model" || key.name == "model.family" || !key.absent.value) continue;

@@ -11,7 +11,6 @@ namespace lockstep::input {
 namespace {
 
 constexpr Index kMostHidden = 1 << 17;
-constexpr Index kMostHeads = 1 << 10;
 
 Field frozen_weights(std::optional<Precision>& target) {
   return one_of(
@@ -110,9 +109,9 @@ std::vector<Key> transformer_keys(Targets& targets) {
     {"model.head_size", count(model.head_size, 1, kMostHidden),
      follows("model.hidden / model.heads", [&] { return even_head_size(model); }), fixed,
      "Elements in a head."},
-    {"model.activation", choice(model.activation, {"gelu-tanh", "gelu", "squared-relu", "swiglu", "geglu-tanh", "geglu"}),
+    {"model.activation", choice(model.activation, {"gelu-tanh", "gelu", "squared-relu", "swiglu", "geglu-tanh", "geglu", "swiglu-clamped"}),
      by_family(), fixed,
-     "The feed-forward layer's function. gelu is the exact form; the last three add a gate matrix."},
+     "The feed-forward layer's function. gelu is the exact form; the last four add a gate matrix."},
     {"model.ffn_hidden", count(model.ffn_hidden, 1, kMostFfnHidden),
      follows("4 * model.hidden, or 8/3 with a gate", [&] { return usual_ffn_hidden(model); }), fixed,
      "Width of the feed-forward layer. With a gate, the default is rounded down to a multiple of 64."},
@@ -129,6 +128,10 @@ std::vector<Key> transformer_keys(Targets& targets) {
      "Whether a branch's input is normalised, or its output."},
     {"model.qk_norm", choice(model.qk_norm, {"none", "head", "whole"}), is("none"), fixed,
      "A norm of queries and keys before their rotation: of each head, or over all heads."},
+    {"model.attention_gate", flag(model.attention_gate), is("false"), fixed,
+     "Whether attention's output is multiplied by the sigmoid of a projection of its input."},
+    {"model.attention_sinks", flag(model.attention_sinks), is("false"), fixed,
+     "Whether each head has a learned score that joins its softmax, and has no value."},
     {"model.parallel_residual", flag(model.parallel_residual), is("false"), fixed,
      "Whether attention and the feed-forward layer both read the block's input."},
     {"model.embedding_multiplier", real(model.embedding_multiplier, 0, 1e4), is("1"), guarded,
@@ -192,6 +195,7 @@ void check_transformer(const Job& job) {
   }
   check_positions(model);
   check_experts(job);
+  check_delta(model.delta);
 }
 
 }  // namespace lockstep::input

@@ -72,7 +72,8 @@ Index phase_of_key(std::string_view name) {
 
 Index longest_sequence(const Targets& targets) {
   Index longest = targets.job.model.sequence;
-  for (const GivenPhase& phase : targets.later_phases) longest = std::max(longest, phase.sequence.value_or(0));
+  for (const GivenPhase& phase : targets.later_phases)
+    longest = std::max(longest, phase.sequence.value_or(0));
   return longest;
 }
 
@@ -88,13 +89,16 @@ std::vector<TrainingPhase> phases_of(const Targets& targets) {
       throw SettingError(after, "must be given; set it to the step after which that phase begins");
     }
     if (phases.size() != later + 1)
-      throw SettingError(after, fmt::format("leaves out [phase{}]; number the phases in a row", phases.size() + 1));
+      throw SettingError(after,
+                         fmt::format("leaves out [phase{}]; number the phases in a row", phases.size() + 1));
     const TrainingPhase before = phases.back();
     if (*given.after <= before.after)
-      throw SettingError(after, fmt::format("is not above {} = {}; raise it", name_in_phase(later - 1, "after"), before.after));
+      throw SettingError(after, fmt::format("is not above {} = {}; raise it",
+                                            name_in_phase(later - 1, "after"), before.after));
     phases.push_back({*given.after, given.data.empty() ? before.data : given.data,
                       given.global_batch.value_or(before.global_batch),
-                      given.micro_batch.value_or(before.micro_batch), given.sequence.value_or(before.sequence)});
+                      given.micro_batch.value_or(before.micro_batch),
+                      given.sequence.value_or(before.sequence)});
   }
   if (phases.size() == 1) phases.clear();
   return phases;
@@ -107,9 +111,12 @@ void check_phases(const Job& job) {
     throw SettingError(train.epochs ? "train.epochs" : "train.samples",
                        "does not go with phases, which count steps; give train.steps instead");
   }
-  if (!job.run.save) throw SettingError("run.save", "does not go with phases, which begin at checkpoints; remove it");
-  if (const plan::BatchSizes sizes(train); sizes.after(sizes.samples_in(job.phases[1].after)) < train.global_batch)
-    throw SettingError("phase2.after", "is before the batch's ramp-up ends; raise it, or lower train.rampup_samples");
+  if (!job.run.save)
+    throw SettingError("run.save", "does not go with phases, which begin at checkpoints; remove it");
+  if (const plan::BatchSizes sizes(train);
+      sizes.after(sizes.samples_in(job.phases[1].after)) < train.global_batch)
+    throw SettingError("phase2.after",
+                       "is before the batch's ramp-up ends; raise it, or lower train.rampup_samples");
   for (Index phase = 1; phase < plan::phase_count(job); ++phase) {
     check_phase_changes(job, job.phases[phase], phase - 1);
     plan::for_phase(job, phase, [](const Job& own) {

@@ -1,6 +1,4 @@
 // The [model] keys that say where a token is, and how far it looks back.
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <cmath>
 

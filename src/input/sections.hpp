@@ -12,6 +12,7 @@ namespace lockstep::input {
 constexpr Index kMostVocabulary = 1 << 24;
 constexpr Index kMostFfnHidden = 1 << 19;
 constexpr Index kMostLayers = 1 << 10;
+constexpr Index kMostHeads = 1 << 10;
 constexpr Index kMostPositions = 1 << 24;  // fp32 holds each of them exactly
 constexpr Index kMostSequence = 1 << 22;
 constexpr Index kMostBatch = 1 << 20;
@@ -24,6 +25,7 @@ std::vector<Key> model_keys(Targets& targets);
 std::vector<Key> transformer_keys(Targets& targets);
 std::vector<Key> position_keys(Targets& targets);
 std::vector<Key> expert_keys(Targets& targets);
+std::vector<Key> delta_keys(Targets& targets);
 std::vector<Key> convnet_keys(Targets& targets);
 std::vector<Key> own_keys(Targets& targets);
 std::vector<Key> lora_keys(Targets& targets);
@@ -38,9 +40,10 @@ std::vector<Key> layout_keys(Targets& targets);
 std::vector<Key> run_keys(Targets& targets);
 
 void check_transformer(const Job& job);
-void check_positions(const model::Settings& model);  // a part of check_transformer
-void check_experts(const Job& job);                  // likewise
-void check_convnet(const Job& job);                  // and its data
+void check_positions(const model::Settings& model);   // a part of check_transformer
+void check_experts(const Job& job);                   // likewise
+void check_delta(const model::DeltaSettings& delta);  // likewise
+void check_convnet(const Job& job);                   // and its data
 void check_data(const Job& job);
 void check_train(const Job& job);
 void check_rampup(const TrainSettings& train);  // a part of check_train

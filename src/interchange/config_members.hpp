@@ -14,6 +14,8 @@ constexpr const char* kLayerTypes = "layer_types";
 constexpr const char* kDenseLayers = "mlp_only_layers";
 constexpr const char* kFullAttention = "full_attention";
 constexpr const char* kSlidingAttention = "sliding_attention";
+constexpr const char* kLinearAttention = "linear_attention";
+constexpr const char* kFullInterval = "full_attention_interval";
 
 // A key, and its member among the rotary parameters of one scaling.
 struct ScalingMember {

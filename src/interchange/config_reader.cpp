@@ -126,7 +126,7 @@ class ConfigReader final : public model::ConfigMap {
                             : scaling.members().empty() ? parameters
                                                         : scaling;
     expect(config_, "rope_interleaved", false);
-    expect_none(rope, "mrope_section", "for text alone");
+    if (!members.has_sections) expect_none(rope, "mrope_section", "for text alone");
     expect_none(rope, kFullAttention, "whose layers are all alike");
     read_theta("model.rotary_theta", rope, members.theta);
     if (members.share != kShare)
@@ -167,10 +167,21 @@ class ConfigReader final : public model::ConfigMap {
     keys.erase("model.window_rotary_theta");
   }
 
+  void delta_layers() override {
+    reads_delta_layers_ = true;
+    const model::LayerPattern pattern =
+        config_.has(kLayerTypes)
+            ? read_layers(kLayerTypes, kFullAttention, kLinearAttention)
+            : but_every(config_.has(kFullInterval) ? whole(kFullInterval) : 4, kFullInterval);
+    if (std::ranges::count(pattern, 1) == 0)
+      std::erase_if(keys, [](const auto& key) { return key.first.starts_with("model.delta_"); });
+    set("model.delta_layers", fmt::to_string(fmt::join(pattern, ",")), kLayerTypes);
+  }
+
   // transformers' cache follows these for any architecture, and forgets what lies outside a window.
   void expect_no_other_window(Index context) const {
     for (const json& type : config_.at(kLayerTypes)) {
-      if (type != kFullAttention && !reads_windows_)
+      if (type != kFullAttention && !reads_windows_ && !reads_delta_layers_)
         config_.refuse(kLayerTypes, R"(is not supported; use a model with "full_attention" in all layers)");
     }
     for (const std::string window : {kWindow, "attention_chunk_size"}) {
@@ -292,6 +303,7 @@ class ConfigReader final : public model::ConfigMap {
   const JsonObject& config_;
   model::LayerPattern rotates_;
   bool reads_windows_ = false;
+  bool reads_delta_layers_ = false;
 };
 
 const model::Family& family_of(const JsonObject& config) {
@@ -338,8 +350,9 @@ input::ModelShape read_config(const JsonObject& config, const std::string& sourc
   map_config(family, reader);
   std::map<std::string, input::Translated>& keys = reader.keys;
   if (is_wrapped)
-    keys["model.tied"] = {fmt::to_string(config.flag("tie_word_embeddings", true)),
-                          config.place_of("tie_word_embeddings")};
+    keys["model.tied"] = {
+        fmt::to_string(config.flag("tie_word_embeddings", family.defaults.at("model.tied") == "true")),
+        config.place_of("tie_word_embeddings")};
   // PyTorch counts a negative one from the end.
   if (const auto padding = keys.find("model.padding_id");
       padding != keys.end() && padding->second.value.starts_with('-'))

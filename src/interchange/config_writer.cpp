@@ -94,6 +94,10 @@ class ConfigWriter final : public model::ConfigMap {
                                      kSlidingAttention);
   }
 
+  void delta_layers() override {
+    config[kLayerTypes] = by_layer(settings_.delta.layers, kFullAttention, kLinearAttention);
+  }
+
   json config;
 
  private:

@@ -10,9 +10,15 @@ namespace {
 
 constexpr Index kMostOfAnExpert = 6;  // tensors
 
+// What ends its name there. A block's tensor that is neither a weight nor a bias has the module's own name.
+const char* kind_of(const std::string& parameter) {
+  if (parameter.ends_with(".bias")) return ".bias";
+  return parameter.ends_with(".weight") || !parameter.starts_with("layers.") ? ".weight" : "";
+}
+
 void add_counterparts(const model::Parameter& parameter, const model::Settings& settings,
                       const model::Architecture& theirs, std::vector<Counterpart>& all) {
-  const std::string kind = parameter.name.ends_with(".bias") ? ".bias" : ".weight";
+  const std::string kind = kind_of(parameter.name);
   const std::string module = parameter.name.substr(0, parameter.name.rfind(kind));
   const std::vector<std::string> names = theirs.names_of(module);
   if (names.empty())
@@ -32,19 +38,23 @@ void add_counterparts(const model::Parameter& parameter, const model::Settings& 
                    parameter.size() / rows,
                    is_vector,
                    theirs.transposes_blocks && !is_vector && module.starts_with("layers."),
-                   is_stacked ? settings.experts.count : 0});
+                   is_stacked ? settings.experts.count : 0,
+                   /*is_depthwise=*/parameter.shape.size() == 3});
   };
-  const Index keys = settings.query_width();
-  const Index values = keys + settings.kv_width();
-  if (names.size() == 3) {
-    add(names[0] + kind, {0, keys});
-    add(names[1] + kind, {keys, values});
-    add(names[2] + kind, {values, rows});
-  } else if (module.ends_with(".attention.qkv") && theirs.interleaves_heads) {
-    for (Index head = 0; head < keys; head += settings.head_size) {
-      for (const Index first : {head, keys + head, values + head})
-        add(names[0] + kind, {first, first + settings.head_size});
+  const auto [queries, keys, values] = settings.qkv_rows();
+  // Head by head, its rows in each of the parts that begin at `firsts`.
+  const auto interleave = [&](std::initializer_list<Index> firsts) {
+    for (Index head = 0; head < settings.query_width(); head += settings.head_size) {
+      for (const Index first : firsts)
+        add(names[0] + kind, {first + head, first + head + settings.head_size});
     }
+  };
+  if (names.size() == 3) {
+    settings.attention_gate ? interleave({settings.gate_width(), 0}) : add(names[0] + kind, queries);
+    add(names[1] + kind, keys);
+    add(names[2] + kind, values);
+  } else if (module.ends_with(".attention.qkv") && theirs.interleaves_heads) {
+    interleave({0, keys.begin, values.begin});
   } else {
     add(names[0] + kind, {0, rows});
   }
@@ -63,6 +73,7 @@ std::vector<Index> Counterpart::shape() const {
   if (stacked > 0) return {stacked, rows() / stacked, cols};
   if (is_vector) return {rows()};
   if (is_transposed) return {cols, rows()};
+  if (is_depthwise) return {rows(), 1, cols};
   return {rows(), cols};
 }
 

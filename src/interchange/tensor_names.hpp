@@ -21,6 +21,7 @@ struct Counterpart {
   bool is_vector = false;
   bool is_transposed = false;  // then it has one piece
   Index stacked = 0;           // experts, each of which has as many of the rows, and an index of its own
+  bool is_depthwise = false;   // a convolution's [rows, 1, cols]
 
   std::string module() const { return name.substr(0, name.rfind('.')); }
   // Of the module: q_proj.

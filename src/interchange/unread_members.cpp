@@ -24,12 +24,12 @@ constexpr auto kHarmless = std::to_array<const char*>(
      "is_decoder", "add_cross_attention", "gradient_checkpointing",
      // Of some: other heads, the order of sums, and images.
      "summary_*", "classifier_dropout", "pretraining_tp", "reorder_and_upcast_attn", "vision_config",
-     "mm_tokens_per_image", "*_token_index",
+     "mm_tokens_per_image", "*_token_index", "mtp_*", "language_model_only",
      // Of those with experts. The first two belong to transformers' training, and the last is Qwen3 MoE's.
      "output_router_logits", "router_aux_loss_coef", "max_window_layers",
      // Left by older versions and other programs.
      "n_ctx", "eos_token_ids", "sliding_window_size", "is_llama_config", "transformers.js_config",
-     "unsloth_*"});
+     "unsloth_*", "mamba_ssm_dtype", "mlp_only_layers"});
 
 bool is_harmless(const std::string& name) {
   const auto matches = [&](const char* pattern) { return ::fnmatch(pattern, name.c_str(), 0) == 0; };
@@ -79,6 +79,7 @@ class MemberList final : public model::ConfigMap {
   void windows(const Windows& members) override {
     add(names, {members.n_member, members.is_switched ? "use_sliding_window" : ""});
   }
+  void delta_layers() override { add(names, {kFullInterval}); }
 
   // Those of rope_parameters or rope_scaling that count for its type. All do for an unknown one.
   Names names_in(const JsonObject& rope) const {
@@ -88,6 +89,7 @@ class MemberList final : public model::ConfigMap {
       return found == rotation.scalings.end() || found->second == scaling;
     };
     Names own = {"rope_type", "type", "rope_theta", kShare, "mrope_section"};
+    if (rotation.has_sections) own.emplace_back("mrope_interleaved");
     if (type != "default") add(own, {"factor", kOriginalPositions});
     if (is("yarn")) add(own, {"mscale", "mscale_all_dim"});
     for (const ScalingMember& member : kScalingMembers) {

@@ -4,6 +4,7 @@ lockstep_library(model
           layers/experts.cpp layers/grouped_linear.cpp layers/router.cpp
           layers/partial_gradients.cpp layers/residual_stream.cpp layers/rotary.cpp layers/tensor_parallel.cpp
           layers/units.cpp objectives/classification.cpp objectives/dpo.cpp objectives/next_token.cpp
+          layers/delta_net.cpp
   PUBLIC lockstep_comm lockstep_ops)
 
 set(LOCKSTEP_FAMILIES "" CACHE PATH "A directory whose .cpp files each define one more model family")

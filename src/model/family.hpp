@@ -32,6 +32,7 @@ class ConfigMap {
     Words scalings = {{"default", ""},        {"llama3", "llama3"}, {"linear", "linear"},
                       {"dynamic", "dynamic"}, {"yarn", "yarn"},     {"longrope", "longrope"}};
     std::string original_positions;  // if the class has a default of its own, beside the rotary parameters
+    bool has_sections = false;       // for an image's axes, which in a text all have the token's position
   };
   struct Windows {
     // Those that have one, unless layer_types says otherwise. With `all` it may not.
@@ -67,6 +68,7 @@ class ConfigMap {
   virtual void rotary_layers() = 0;
   virtual void expert_layers() = 0;
   virtual void windows(const Windows& members) = 0;  // after rotary_layers()
+  virtual void delta_layers() = 0;                   // after the rule's other keys
 };
 
 class Branch;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <map>
 #include <optional>
@@ -32,6 +33,16 @@ using LayerPattern = std::vector<Index>;
 inline bool holds_for(const LayerPattern& pattern, Index layer) {
   return pattern.empty() || pattern[layer % std::ssize(pattern)] != 0;
 }
+
+// The gated delta rule, which some layers have in attention's place.
+struct DeltaSettings {
+  LayerPattern layers = {0};
+  Index key_heads{}, value_heads{};
+  Index key_size{}, value_size{};
+  Index convolution{};  // its taps
+
+  bool is_used() const { return layers != LayerPattern{0}; }
+};
 
 // [lora]
 struct LoraSettings {
@@ -93,6 +104,9 @@ struct Settings {
   double window_rotary_theta{};  // 0: layers with a window rotate as the others do
   NormPlacement norm_placement{};
   QkNorm qk_norm{};
+  bool attention_gate{};
+  bool attention_sinks{};
+  DeltaSettings delta;
   bool parallel_residual{};         // all branches of a block read its input
   double embedding_multiplier = 1;  // 0: the root of `hidden`
   double attention_multiplier{};    // 0: the inverse root of `head_size`
@@ -117,6 +131,12 @@ struct Settings {
   double own(std::string_view key) const;
   Index query_width() const { return heads * head_size; }
   Index kv_width() const { return kv_heads * head_size; }
+  Index gate_width() const { return attention_gate ? query_width() : 0; }
+  // The rows of attention's first matrix: the gates with the queries, the keys, and the values.
+  std::array<Range, 3> qkv_rows() const {
+    const Index keys = gate_width() + query_width();
+    return {{{0, keys}, {keys, keys + kv_width()}, {keys + kv_width(), keys + 2 * kv_width()}}};
+  }
   Index rotary_width() const { return static_cast<Index>(static_cast<double>(head_size) * rotary_share); }
   bool is_rotary_scaled() const {
     return rotary_factor != 1 || rotary_multiplier != 1 || !longrope_long.empty();

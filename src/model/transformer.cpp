@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/quantity.hpp"
+#include "model/layers/delta_net.hpp"
 #include "model/layers/experts.hpp"
 #include "model/layers/head.hpp"
 
@@ -54,8 +55,8 @@ std::string describe_shape(const Settings& settings) {
 
 std::string describe_layers(const Settings& settings) {
   constexpr std::array kPlacements = {"", " after each branch", " around each branch"};
-  constexpr std::array kActivations = {"GELU (tanh)", "GELU",         "squared ReLU",
-                                       "SwiGLU",      "GeGLU (tanh)", "GeGLU"};
+  constexpr std::array kActivations = {"GELU (tanh)",  "GELU",  "squared ReLU",  "SwiGLU",
+                                       "GeGLU (tanh)", "GeGLU", "clamped SwiGLU"};
   constexpr std::array kBiases = {"biases", "no biases", "QKV biases", "attention biases", "MLP biases"};
   std::string text = fmt::format(
       "{} norm{}{}, {}, {} {}, {}, {} output", settings.norm == NormKind::layer ? "layer" : "RMS",
@@ -67,6 +68,9 @@ std::string describe_layers(const Settings& settings) {
     text += fmt::format(", a window of {}{}", settings.window, in_layers(settings, settings.window_layers));
   if (settings.window > 0 && settings.window_rotary_theta > 0)
     text += fmt::format(" (theta {} there)", settings.window_rotary_theta);
+  if (settings.attention_gate) text += ", gated attention";
+  if (settings.attention_sinks) text += ", attention sinks";
+  if (settings.delta.is_used()) text += ", the delta rule" + in_layers(settings, settings.delta.layers);
   if (settings.parallel_residual) text += ", parallel branches";
   return text;
 }
@@ -102,7 +106,11 @@ void build_transformer(Builder& builder) {
 
 Branches attention_and_mlp(const Builder& builder, const std::string& name, Index number) {
   Branches branches;
-  branches.push_back(std::make_unique<Attention>(builder, name + ".attention"));
+  if (holds_for(builder.settings.delta.layers, number)) {
+    branches.push_back(std::make_unique<DeltaNet>(builder, name + ".delta"));
+  } else {
+    branches.push_back(std::make_unique<Attention>(builder, name + ".attention"));
+  }
   if (builder.settings.has_experts_in(number)) {
     branches.push_back(std::make_unique<Experts>(builder, name + ".mlp", number));
   } else {
@@ -137,6 +145,17 @@ Family transformer(std::string name, std::string title) {
                           {"attention.q_norm", {"self_attn.q_norm"}},
                           {"attention.k_norm", {"self_attn.k_norm"}},
                           {"attention.out", {"self_attn.o_proj"}},
+                          {"attention.sinks", {"self_attn.sinks"}},
+                          {"delta_norm", {"input_layernorm"}},
+                          {"delta.qkv", {"linear_attn.in_proj_qkv"}},
+                          {"delta.gate", {"linear_attn.in_proj_z"}},
+                          {"delta.beta", {"linear_attn.in_proj_b"}},
+                          {"delta.decay", {"linear_attn.in_proj_a"}},
+                          {"delta.convolution", {"linear_attn.conv1d"}},
+                          {"delta.a_log", {"linear_attn.A_log"}},
+                          {"delta.dt_bias", {"linear_attn.dt_bias"}},
+                          {"delta.norm", {"linear_attn.norm"}},
+                          {"delta.out", {"linear_attn.out_proj"}},
                           {"mlp_norm", {"post_attention_layernorm"}},
                           {"mlp.gate", {"mlp.gate_proj"}},
                           {"mlp.up", {"mlp.up_proj"}},

@@ -58,7 +58,9 @@ struct MicroBatch {
   Vector<float> metric(Index number) const { return {metrics.row(number), metrics.cols}; }
 };
 
-// One slot of the cache takes over the first positions of another.
+// One slot of the cache takes over the first positions of another. A recurrent state cannot go back to an
+// earlier position, so each slot also has a snapshot of it, whose number is the slot's +
+// Decoding::slot_count.
 struct PrefixCopy {
   std::int32_t from, to, positions;
 };

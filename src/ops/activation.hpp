@@ -7,7 +7,11 @@
 namespace lockstep::ops {
 
 // The function between an MLP's products: f(z), or for the gated ones f(gate) * z, with SiLU or a GELU as f.
-enum class Activation { gelu_tanh, gelu, squared_relu, swiglu, geglu_tanh, geglu };
+enum class Activation { gelu_tanh, gelu, squared_relu, swiglu, geglu_tanh, geglu, swiglu_clamped };
+
+// The last is gpt-oss's: g sigmoid(kSwigluSlope g) (z + 1), with g at most kSwigluLimit and z within +-that.
+constexpr float kSwigluSlope = 1.702F;
+constexpr float kSwigluLimit = 7;
 
 constexpr bool is_gated(Activation activation) { return activation >= Activation::swiglu; }
 
@@ -37,8 +41,29 @@ LOCKSTEP_KERNEL_FUNCTION Activated activate(Activation activation, float z) {
     const float positive = z < 0 ? 0 : z;
     return {positive * positive, 2 * positive};
   }
+  if (activation == Activation::swiglu_clamped) {
+    const float g = z > kSwigluLimit ? kSwigluLimit : z;
+    const float share = 1 / (1 + std::exp(-kSwigluSlope * g));
+    return {g * share, z > kSwigluLimit ? 0 : share + kSwigluSlope * g * share * (1 - share)};
+  }
   const float share = 1 / (1 + std::exp(-z));
   return {z * share, share + z * share * (1 - share)};
+}
+
+// What a gated activation's f(gate) multiplies.
+LOCKSTEP_KERNEL_FUNCTION Activated gated_factor(Activation activation, float z) {
+  if (activation != Activation::swiglu_clamped) return {z, 1};
+  return std::fabs(z) > kSwigluLimit ? Activated{(z < 0 ? -kSwigluLimit : kSwigluLimit) + 1, 0}
+                                     : Activated{z + 1, 1};
+}
+
+// The function of a gate on the output of attention or of the delta rule.
+enum class Gating { sigmoid, silu };
+
+LOCKSTEP_KERNEL_FUNCTION Activated activate(Gating gating, float z) {
+  if (gating == Gating::silu) return activate(Activation::swiglu, z);
+  const float share = 1 / (1 + std::exp(-z));
+  return {share, share * (1 - share)};
 }
 
 // A soft cap keeps x within +-cap. One of 0 is none.

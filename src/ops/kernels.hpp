@@ -27,6 +27,12 @@ struct Revision;
 struct Dispatch;
 struct Routing;
 struct RoutingGradient;
+// In ops/recurrence.hpp.
+struct Continuation;
+struct ShortConvolution;
+struct DeltaRule;
+template <class TensorType>
+struct DeltaInputs;
 
 // A rehearsal takes the GPU's route on the CPU: its kernels, in teams of threads, and its messages.
 enum class Target { cpu, gpu, rehearsal };
@@ -85,6 +91,29 @@ class Kernels {
   virtual void attention_backward(const Attention& attention, ConstTensor d_out, const Qkv<Tensor>& d,
                                   Vector<float> scratch) const = 0;
   virtual void cached_attention(const CachedAttention& attention) const = 0;
+  // A sink is one more score in each softmax of its head, which no value belongs to. This corrects the
+  // results of a forward pass, with which attention_backward is right too.    sinks: [1, heads]
+  virtual void add_sinks(const Attention& attention, ConstTensor sinks) const = 0;
+  virtual void sinks_backward(const Attention& attention, ConstTensor sinks, ConstTensor d_out,
+                              Tensor d_sinks, Vector<float> scratch) const = 0;
+
+  // In these and the delta rule, a gradient may take the place of its input. The backward pass overwrites
+  // d_y, and d_weights is dense, or empty.
+  virtual void short_convolution_forward(const ShortConvolution& layer, Tensor y) const = 0;
+  virtual void short_convolution_backward(const ShortConvolution& layer, Tensor d_y, Tensor d_x,
+                                          Tensor d_weights, Vector<float> scratch) const = 0;
+  virtual void delta_rule_forward(const DeltaRule& rule) const = 0;
+  virtual void delta_rule_backward(const DeltaRule& rule, ConstTensor d_out, const DeltaInputs<Tensor>& d,
+                                   Vector<float> scratch) const = 0;
+  // These two read no lineage, and keep nothing for a backward pass.
+  virtual void cached_short_convolution(const ShortConvolution& layer, const Continuation& next,
+                                        Tensor y) const = 0;
+  virtual void cached_delta_rule(const DeltaRule& rule, const Continuation& next) const = 0;
+
+  // y = f(gate) * x, and y may be x. The backward pass turns d from y's gradient into x's, and d_gate may be
+  // gate.
+  virtual void gate_forward(Gating f, ConstTensor gate, ConstTensor x, Tensor y) const = 0;
+  virtual void gate_backward(Gating f, ConstTensor gate, ConstTensor x, Tensor d, Tensor d_gate) const = 0;
 
   // x = tokens + positions, whose table may be empty.
   virtual void embed_forward(const Lookup& tokens, const Lookup& positions, Tensor x) const = 0;

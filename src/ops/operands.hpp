@@ -258,6 +258,7 @@ struct CachedAttention {
   Tensor cache;  // [2, shape.elements()]: keys and values
   Tensor out;    // as q
   Scoring scoring;
+  ConstTensor sinks;  // [1, heads]; may be empty
 
   // Query heads that share a key/value head.
   Index group() const { return in.q.cols / in.k.cols; }

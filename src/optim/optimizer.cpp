@@ -95,7 +95,8 @@ void assign_groups(Rule rule, const RatesByPattern& rates, model::ParameterList&
 
 // Biases and gains do not decay.
 Settings settings_of(Settings settings, model::OptimizerGroup group) {
-  if (group == model::OptimizerGroup::vectors || group == model::OptimizerGroup::balance) settings.weight_decay = 0;
+  if (group == model::OptimizerGroup::vectors || group == model::OptimizerGroup::balance)
+    settings.weight_decay = 0;
   if (group != model::OptimizerGroup::orthogonalised && settings.type == Rule::muon)
     settings.type = Rule::adamw;
   if (group == model::OptimizerGroup::balance) settings.type = Rule::sign;

@@ -191,8 +191,8 @@ std::optional<std::filesystem::path> RunDirectory::set_earlier_run_aside() {
     for (int number = 1; !folder || !fs::create_directory(*folder); ++number)
       folder = path_ / fmt::format("{}{}", kEarlierPrefix, number);
     // The metrics go last, so that the next job takes over from one that is killed here.
-    for (const std::string_view name :
-         {kInputFile, kAttemptsFile, kExpertsFile, kSummaryFile, kTensorBoardFolder, kValidationFile, kMetricsFile}) {
+    for (const std::string_view name : {kInputFile, kAttemptsFile, kExpertsFile, kSummaryFile,
+                                        kTensorBoardFolder, kValidationFile, kMetricsFile}) {
       if (fs::exists(path_ / name)) fs::rename(path_ / name, *folder / name);
     }
   });

@@ -10,8 +10,8 @@
 
 namespace lockstep::train {
 
-// What a run measures between its steps: the losses on held-out data, and the tasks' scores. Calls that take a
-// `position` are collective.
+// What a run measures between its steps: the losses on held-out data, and the tasks' scores. Calls that take
+// a `position` are collective.
 class Validation {
  public:
   // The samples of one evaluation, for each dataset. It has none if it is not due.
@@ -27,12 +27,19 @@ class Validation {
   };
 
   // The arguments must outlive it.
-  Validation(const comm::Communicator& ranks, const Log& log, const Job& job, const model::Objective& objective,
-             const Data& data, std::span<const data::Task> tasks, engine::Engine& engine)
-      : ranks_(ranks), log_(log), job_(job), objective_(objective), data_(data), tasks_(tasks), engine_(engine) {}
+  Validation(const comm::Communicator& ranks, const Log& log, const Job& job,
+             const model::Objective& objective, const Data& data, std::span<const data::Task> tasks,
+             engine::Engine& engine)
+      : ranks_(ranks),
+        log_(log),
+        job_(job),
+        objective_(objective),
+        data_(data),
+        tasks_(tasks),
+        engine_(engine) {}
 
-  // What will follow the next step. It reads those samples, so that a fault in them shows before the step, and
-  // the run is saved where it can go on as if unbroken.
+  // What will follow the next step. It reads those samples, so that a fault in them shows before the step,
+  // and the run is saved where it can go on as if unbroken.
   Due due_after(const store::CheckpointHeader& position) const;
   // After that step.
   void evaluate(const Due& due, store::CheckpointHeader& position, logging::StepReport& report);

@@ -97,8 +97,8 @@ TEST_P(JobScript, CountsTheReferencePassAsProgress) {
 }
 
 TEST_P(JobScript, CountsARollbackAsProgress) {
-  expect_chain("paused 9\nrolls-back 9\nrolls-back 2\npaused 3\npaused 4\npaused 5\npaused 6\nfinished 20\n", 8, 0,
-               "finished at step 20");
+  expect_chain("paused 9\nrolls-back 9\nrolls-back 2\npaused 3\npaused 4\npaused 5\npaused 6\nfinished 20\n",
+               8, 0, "finished at step 20");
 }
 
 TEST_P(JobScript, EndsTheChainOtherwise) {

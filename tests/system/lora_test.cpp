@@ -62,6 +62,7 @@ TEST_F(Lora, TenStepsFollowPeftAndAdaptersGoBothWays) {
   for (const auto& [name, keys] : std::vector<std::pair<std::string, Words>>{
            {"llama", {}},
            {"gpt2", {}},
+           {"qwen3_5_text", {}},
            {"phi3", {"--lora.targets=qkv,gate_up_proj"}},
            {"gpt_neox", {"--lora.targets=query_key_value", "--lora.rank=4", "--lora.alpha=6"}},
            {"gemma3_text", {"--lora.targets=['q', 'v_proj', 'layers.1.mlp.down']"}}}) {
@@ -119,8 +120,10 @@ TEST_F(Lora, HasTheSameBitsOnAnyLayoutAndNeedsItsSourceOnlyToBegin) {
 }
 
 TEST_F(Lora, BeginsAsItsBaseAndFollowsOneRankWhenTheModelIsDivided) {
-  for (const auto& [name, keys] : std::vector<std::pair<std::string, Words>>{
-           {"olmo2", {"--lora.targets=k,v,out,gate,down"}}, {"phi3", {"--lora.dropout=0.2"}}}) {
+  for (const auto& [name, keys] :
+       std::vector<std::pair<std::string, Words>>{{"olmo2", {"--lora.targets=k,v,out,gate,down"}},
+                                                  {"phi3", {"--lora.dropout=0.2"}},
+                                                  {"qwen3_5_text", {}}}) {
     const Words words = keys + Words{"--model.from=" + recorded_model(name).string()};
     train(name, words);
     train(name + "-split", words + Words{"--parallel.tensor=2", "--parallel.pipeline=2"}, 4);

@@ -13,11 +13,12 @@ namespace {
 
 // With whole matrices of scores.
 struct PlainAttention {
-  Doubles out, d_q, d_k, d_v;
+  Doubles out, d_q, d_k, d_v, d_sinks;
 
   PlainAttention(const ops::Qkv<Doubles>& in, const Doubles& d_out, const ops::Attention& shape,
-                 const std::vector<std::int32_t>& first_visible, const Doubles& stored_out)
-      : out{d_out.rows, d_out.cols}, d_q(out), d_k{in.k.rows, in.k.cols}, d_v(d_k) {
+                 const std::vector<std::int32_t>& first_visible, const Doubles& stored_out,
+                 const Doubles& sinks = {0, 0})
+      : out{d_out.rows, d_out.cols}, d_q(out), d_k{in.k.rows, in.k.cols}, d_v(d_k), d_sinks{1, shape.heads} {
     // The backward pass takes a softmax's mean gradient from the output, which 16 bits have rounded.
     const bool rounds = shape.out.precision != Precision::fp32;
     const Index length = shape.sequence, size = shape.head_size();
@@ -48,7 +49,8 @@ struct PlainAttention {
           slope[j] = scale * (1 - bent * bent);
           p(i, j) = cap > 0 ? cap * bent : scale * p(i, j);
         }
-        double sum = 0, mean_gradient = 0;
+        const double sink = sinks.rows == 0 ? 0 : std::exp(sinks(0, head % shape.heads));
+        double sum = sink, mean_gradient = 0;
         for (Index j = 0; j < length; ++j) sum += p(i, j) = sees(j) ? std::exp(p(i, j)) : 0;
         for (Index j = 0; j < length; ++j) mean_gradient += (p(i, j) /= sum) * (d_score(i, j) *= kept(j));
         if (rounds) {
@@ -56,6 +58,7 @@ struct PlainAttention {
           mean_gradient =
               std::inner_product(row, row + size, &d_out.values[(top + i) * out.cols + left], 0.0);
         }
+        d_sinks(0, head % shape.heads) -= sink / sum * mean_gradient;
         for (Index j = 0; j < length; ++j) {
           d_score(i, j) = p(i, j) * (d_score(i, j) - mean_gradient) * slope[j];
           p(i, j) *= kept(j);
@@ -148,6 +151,31 @@ TEST_P(Kernel, Attention) {
     EXPECT_LT(relative_error(d_k, expected.d_k), tolerance);
     EXPECT_LT(relative_error(d_v, expected.d_v), tolerance);
   }
+}
+
+// The output is rounded once more.
+TEST_P(Kernel, AttentionWithSinks) {
+  const double tolerance = attention_tolerance(GetParam()) + unit_roundoff(precision);
+  constexpr Index kSequence = 21, kRows = 2 * kSequence, kHeads = 4, kSize = 11;
+  const ops::Qkv<Doubles> in{random(kRows, kHeads * kSize), random(kRows, kSize), random(kRows, kSize)};
+  const Doubles d_out = random(kRows, kHeads * kSize), logits{1, kHeads, {-200, 0.5, 3, 200}};
+  const OnDevice q(in.q, precision), k(in.k, precision), v(in.v, precision), sinks(logits, precision),
+      out(in.q, precision), log_sum(1, kRows * kHeads),
+      scratch(1, ops::attention_scratch(kRows, kHeads, 1, kSize, precision));
+  const OnDevice device_d_out(d_out, precision), d_q(in.q, precision), d_k(in.k, precision),
+      d_v(in.v, precision), d_sinks(logits, precision);
+  const ops::Attention attention{{q, k, v}, kSequence, kHeads, dropout, out, log_sum.row()};
+  kernels().attention_forward(attention);
+  kernels().add_sinks(attention, sinks);
+  kernels().sinks_backward(attention, sinks, device_d_out, d_sinks, scratch.row());
+  kernels().attention_backward(attention, device_d_out, {d_q, d_k, d_v}, scratch.row());
+
+  const PlainAttention expected(in, d_out, attention, std::vector<std::int32_t>(kRows), out.read(), logits);
+  EXPECT_LT(relative_error(out, expected.out), tolerance);
+  EXPECT_LT(relative_error(d_q, expected.d_q), tolerance);
+  EXPECT_LT(relative_error(d_k, expected.d_k), tolerance);
+  EXPECT_LT(relative_error(d_v, expected.d_v), tolerance);
+  EXPECT_LT(relative_error(d_sinks, expected.d_sinks), tolerance);
 }
 
 // Which thread takes which strip changes from call to call.

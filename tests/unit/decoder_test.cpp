@@ -53,6 +53,13 @@ model::Settings tiny_mixture() {
   return settings;
 }
 
+model::Settings tiny_hybrid() {
+  model::Settings settings = tiny_llama();
+  settings.attention_gate = settings.attention_sinks = true;
+  settings.delta = {{1, 0}, 2, 4, 6, 5, 4};
+  return settings;
+}
+
 // A model with random weights and biases.
 struct Tiny {
   Tiny(const model::Settings& settings, Precision precision)
@@ -84,9 +91,9 @@ std::vector<float> losses_of_a_whole_pass(const Tiny& tiny, const ops::Kernels& 
                                           const std::vector<std::int32_t>& ids) {
   std::vector<std::int32_t> positions(kSequence);
   std::iota(positions.begin(), positions.end(), 0);
-  const ops::Allocation allocation("test", 6 << 20);
+  const ops::Allocation allocation("test", 12 << 20);
   const auto part = [&](Index number) {
-    return allocation.memory().slice(piece_of(6 << 20, 1 << 20, number));
+    return allocation.memory().slice(piece_of(12 << 20, 2 << 20, number));
   };
   const auto words = vector_of<std::int32_t>(part(0));
   ops::copy_to_device(ids.data(), words.slice({0, kSequence + 1}));
@@ -127,7 +134,7 @@ TEST(Decoder, ReadsOnlyTheChosenExperts) {
 
 TEST_P(Decoding, TokenByTokenEqualsTheWholePass) {
   std::mt19937 random(1);
-  for (const model::Settings& settings : {tiny_gpt(), tiny_llama()}) {
+  for (const model::Settings& settings : {tiny_gpt(), tiny_llama(), tiny_hybrid()}) {
     for (const auto& [precision, tolerance] :
          {std::pair(Precision::fp32, 1e-5), {Precision::bf16, 2e-2}, {Precision::fp16, 3e-3}}) {
       const Tiny tiny(settings, precision);
@@ -224,6 +231,10 @@ TEST(Batcher, ASharedBeginningChangesNoBit) {
   longrope.rotary_scaling = model::RotaryScaling::longrope;
   longrope.longrope_short.assign(6, 1);
   longrope.longrope_long.assign(6, 7);
+  model::Settings recurrent = plain;
+  model::Settings everything = dynamic;
+  recurrent.delta = everything.delta = tiny_hybrid().delta;
+  everything.window = window.window;
 
   std::mt19937 random(3);
   const std::vector<std::int32_t> text = random_ids(200, random);
@@ -237,7 +248,7 @@ TEST(Batcher, ASharedBeginningChangesNoBit) {
                           text.begin() + std::array{10, 75, 85, 200}[random() % 4]);
     for (; request.sample < 1 + prompt % 2; ++request.sample) requests.push_back(request);
   }
-  for (const model::Settings& settings : {plain, window, dynamic, longrope}) {
+  for (const model::Settings& settings : {plain, window, dynamic, longrope, recurrent, everything}) {
     const Tiny tiny(settings, Precision::fp32);
     const auto run = [&](std::span<const Request> some, Index batch, Rates& rates) {
       std::vector<float> logprobs;
@@ -256,6 +267,21 @@ TEST(Batcher, ASharedBeginningChangesNoBit) {
       EXPECT_TRUE(run(requests, batch, rates) == alone) << batch;
       EXPECT_GT(rates.reused, 0);
     }
+  }
+}
+
+TEST(Batcher, ARecurrentModelComputesASharedBeginningOnce) {
+  constexpr Index kShared = 50;
+  std::mt19937 random(5);
+  const std::vector<std::int32_t> shared = random_ids(kShared, random);
+  std::vector<Request> requests(9, {.prompt = shared, .tokens = 3});
+  for (std::int32_t number = 0; number < 9; ++number)
+    requests[number].prompt.insert(requests[number].prompt.end(), {number / 2, number, 7});
+  const Tiny tiny(tiny_hybrid(), Precision::fp32);
+  for (const Index batch : {3, 9}) {
+    Rates rates;
+    replies(tiny, requests, capacity_for(tiny_hybrid(), {9, kSequence, kSequence}, batch), rates);
+    EXPECT_EQ(rates.reused, 8 * kShared) << batch;
   }
 }
 

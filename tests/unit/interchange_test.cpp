@@ -243,20 +243,30 @@ TEST(Config, GivesTheLineAndColumnOfInvalidJson) {
   }
 }
 
-TEST(Directory, TakesTheTextOfAGemmaThatAlsoSees) {
-  for (const std::string prefix : {"language_model.model.", "model.language_model."}) {
-    const Copy copy("gemma3_text");
-    const SavedModel text = open_directory(recorded_model("gemma3_text"));
-    const nlohmann::json config = {
-        {"model_type", "gemma3"},
-        {"architectures", {"Gemma3ForConditionalGeneration"}},
-        {"text_config", nlohmann::json::parse(read_file(copy.path() / "config.json"))}};
+TEST(Directory, TakesTheTextOfAModelThatAlsoSees) {
+  for (const auto& [type, stem, prefix, one, another] : std::vector<std::array<std::string, 5>>{
+           {"gemma3", "Gemma3", "language_model.model.", "vision_tower.", "model.multi_modal_projector."},
+           {"gemma3", "Gemma3", "model.language_model.", "vision_tower.", "model.multi_modal_projector."},
+           {"qwen3_5", "Qwen3_5", "model.language_model.", "model.visual.", "mtp."}}) {
+    const Copy copy(type + "_text");
+    const SavedModel text = open_directory(recorded_model(type + "_text"));
+    if (type == "qwen3_5") {
+      patch_json(
+          copy.path() / "config.json",
+          R"({"attn_output_gate": true, "full_attention_interval": 2, "layer_types": null, "mlp_only_layers": [],
+                     "mamba_ssm_dtype": "float32", "mtp_num_hidden_layers": 1,
+                     "rope_parameters": {"mrope_interleaved": true, "mrope_section": [1, 1, 0]}})");
+    }
+    nlohmann::json config = {{"model_type", type},
+                             {"architectures", {stem + "ForConditionalGeneration"}},
+                             {"text_config", nlohmann::json::parse(read_file(copy.path() / "config.json"))}};
+    if (type == "qwen3_5") config["tie_word_embeddings"] = true;
     std::ofstream(copy.path() / "config.json") << config;
-    copy.change_tensors([&](RawTensors& tensors) {
+    copy.change_tensors([&, prefix = prefix, one = one, another = another](RawTensors& tensors) {
       for (const auto& [name, tensor] : std::exchange(tensors, {})) tensors[prefix + name.substr(6)] = tensor;
-      tensors["vision_tower.norm.weight"] = tensors["model.multi_modal_projector.weight"] =
-          tensors.begin()->second;
+      tensors[one + "weight"] = tensors[another + "weight"] = tensors.begin()->second;
     });
+    EXPECT_THAT(copy.open().shape.warnings, IsEmpty());
     EXPECT_EQ(copy.open().shape.values, text.shape.values);
     EXPECT_EQ(all_weights(copy.open()), all_weights(text));
   }
@@ -271,6 +281,10 @@ TEST(Config, RefusesByNameWhatItWouldComputeDifferently) {
            {"phi3", R"({"rope_scaling": {"type": "linear", "factor": 2}})", R"("type" = "linear")"},
            {"phi3", R"({"rope_parameters": {"long_factor": [1]}})", R"("long_factor": model.longrope_long)"},
            {"phi3", R"({"layer_types": ["full_attention", "sliding_attention"]})", "layer_types"},
+           {"qwen3_5_text", R"({"hidden_act": "gelu"})", R"("hidden_act" = "gelu" is not supported)"},
+           {"qwen3_5_text", R"({"attn_output_gate": false})", "attn_output_gate"},
+           {"qwen3_5_text", R"({"linear_key_head_dim": 512})",
+            R"("linear_key_head_dim": model.delta_key_size)"},
            {"gemma2", R"({"use_bidirectional_attention": true})", "use_bidirectional_attention"},
            {"gemma2", R"({"layer_types": ["full_attention", "linear_attention"]})",
             "for each of the 2 layers"},

@@ -177,6 +177,8 @@ double plain_activation(ops::Activation activation, double z, double gate) {
   if (activation == geglu_tanh || activation == geglu)
     return plain_activation(activation == geglu ? gelu : gelu_tanh, gate, 0) * z;
   if (activation == squared_relu) return z > 0 ? z * z : 0;
+  if (activation == swiglu_clamped)
+    return plain_activation(swiglu, std::clamp(z, -7.0, 7.0) + 1, 1.702 * std::min(gate, 7.0)) / 1.702;
   return gate / (1 + std::exp(-gate)) * z;
 }
 
@@ -208,7 +210,8 @@ TEST_P(Kernel, ProductEpilogues) {
     }
 
     using enum ops::Activation;
-    for (const ops::Activation activation : {gelu_tanh, gelu, squared_relu, swiglu, geglu_tanh, geglu}) {
+    for (const ops::Activation activation :
+         {gelu_tanh, gelu, squared_relu, swiglu, geglu_tanh, geglu, swiglu_clamped}) {
       SCOPED_TRACE(static_cast<int>(activation));
       const auto f = [&](double z, double gate) { return plain_activation(activation, z, gate); };
       const Doubles gates = random(m, n, 4);
@@ -224,7 +227,10 @@ TEST_P(Kernel, ProductEpilogues) {
           const auto at = [&](double step) {
             return f(other(i, j) + step * d_z, gates(i, j) + step * d_gate);
           };
-          return affine(i, j) * (at(1e-6) - at(-1e-6)) / 2e-6;
+          // At a clamp's limit, PyTorch takes the slope from within.
+          const double value = d_z * other(i, j) + d_gate * gates(i, j);
+          const double inwards = std::abs(value) == 7 ? -std::copysign(1e-6, value) : 0;
+          return affine(i, j) * (at(inwards + 1e-6) - at(inwards - 1e-6)) / 2e-6;
         };
       };
       EXPECT_LT(error(out, gradient_along(1, 0)), tolerance);

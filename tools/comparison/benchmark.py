@@ -4,7 +4,7 @@ Studies:
   peers      workloads S and M (GPT-2 124M) against the peers; the default
   shapes     sizes that no kernel was tuned for
   families   S and M as a GPT and as a Llama with grouped-query attention
-  published  the shapes of Qwen3-0.6B and Gemma-3-270M against transformers, and a Llama of Qwen3's sizes
+  published  Qwen3-0.6B, Gemma-3-270M and a sixth of Qwen3.5-0.8B against transformers, and a Llama
   experts    six layers of Granite 3.1 1B-A400M against transformers, and a dense model of its active size
   dropout    S and M with dropout 0.1, on the attention probabilities too, and without
   precisions S and M in fp32, fp16 and bf16, the last also without bf16 instructions and under PyTorch's

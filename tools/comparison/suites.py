@@ -85,11 +85,14 @@ FAMILIES = {
 }
 QWEN3 = Workload(28, 1024, 16, 3072, 1024, 151936, 1, 2, "qwen3", kv_heads=8, head_size=128, tied=True)
 GEMMA3 = Workload(18, 640, 4, 2048, 1024, 262144, 1, 2, "gemma3_text", kv_heads=1, head_size=256, tied=True)
+# One period of its layers, and a vocabulary that leaves them their share of the work.
+QWEN35 = Workload(4, 1024, 8, 3584, 1024, 41387, 1, 2, "qwen3_5_text", kv_heads=2, head_size=256, tied=True)
 # The Llama is there as the measure of the others.
 PUBLISHED = {
     "Llama-0.6B": replace(QWEN3, family="llama"),
     "Qwen3-0.6B": QWEN3,
     "Gemma-3-270M": replace(GEMMA3, window=512, windowed_layers=15),
+    "Qwen3.5-sixth": replace(QWEN35, delta_layers=3),
 }
 GRANITE = Workload(6, 1024, 16, 8 * 512, 1024, 49155, 2, 4, "granite", kv_heads=8, head_size=64, tied=True)
 # Six layers of Granite 3.1 1B-A400M, and a dense model of its active size.

@@ -29,6 +29,7 @@ ADAPTERS: dict[str, dict[str, Any]] = {
     "phi3": {"target_modules": ["qkv_proj", "gate_up_proj"]},
     "gpt_neox": {"target_modules": ["query_key_value"], "r": 4, "lora_alpha": 3, "use_rslora": True},
     "gemma3_text": {"target_modules": ["q_proj", "v_proj", "layers.1.mlp.down_proj"]},
+    "qwen3_5_text": {"target_modules": "all-linear"},
 }
 
 

@@ -173,6 +173,17 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "residual_multiplier": 0.7,
     },
     "olmoe": {"hidden_size": 24, "num_experts": 5, "num_experts_per_tok": 1, "intermediate_size": 5},
+    "qwen3_5_text": {
+        "num_hidden_layers": 3,
+        "full_attention_interval": 2,
+        "rope_parameters": {"rope_type": "default", "rope_theta": 60.0, "partial_rotary_factor": 0.7},
+        "attention_bias": True,
+        "linear_num_key_heads": 3,
+        "linear_num_value_heads": 6,
+        "linear_key_head_dim": 5,
+        "linear_value_head_dim": 3,
+        "linear_conv_kernel_dim": 3,
+    },
 }
 for model_type, keys in VARIANTS.items():
     ungrouped = ("num_key_value_heads", "head_dim") if model_type == "gpt_neox" else ()

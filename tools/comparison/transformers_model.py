@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from comparison.workload import Workload
+from comparison.workload import DELTA_HEADS, Workload
 
 
 class Head(nn.Module):
@@ -34,6 +34,7 @@ class CausalLm(nn.Module):
             sliding_window=workload.window,
             num_local_experts=workload.experts,
             num_experts_per_tok=workload.experts_per_token,
+            **({"linear_num_value_heads": DELTA_HEADS} if workload.delta_layers else {}),
         )
         model = AutoModelForCausalLM.from_config(config, attn_implementation="sdpa", experts_implementation=experts)
         self.decoder = model.get_decoder()

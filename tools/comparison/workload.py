@@ -13,6 +13,9 @@ LR = 1e-4
 WEIGHT_DECAY = 0.01
 CLIP = 1.0
 
+DELTA_HEADS = 16
+DELTA_HEAD_SIZE = 128
+
 
 def visible_keys(sequence: int, window: int | None) -> float:
     """How many keys a query sees on average."""
@@ -36,6 +39,7 @@ class Workload:
     tied: bool | None = None  # if not as the family has it
     window: int | None = None
     windowed_layers: int = 0  # as many as the family gives the window to
+    delta_layers: int = 0  # likewise; their heads are those of the smallest Qwen3.5
     experts: int | None = None  # each of width ffn_hidden
     experts_per_token: int | None = None
 
@@ -50,8 +54,14 @@ class Workload:
         attention = 2 * (self.heads + (self.kv_heads or self.heads)) * head_size
         mlp = (2 if self.family == "gpt" else 3) * self.ffn_hidden
         mlp = mlp * (self.experts_per_token or 1) + (self.experts or 0)
-        matrices = self.hidden * (self.layers * (attention + mlp) + self.vocabulary)
-        keys = (self.layers - self.windowed_layers) * visible_keys(self.sequence, None)
+        attending = self.layers - self.delta_layers
+        matrices = self.hidden * (attending * attention + self.layers * mlp + self.vocabulary)
+        if self.delta_layers:
+            gates = attending * self.heads * head_size * self.hidden
+            # Five wide matrices and two narrow ones, three products with the state, and three convolutions.
+            delta_head = (5 * DELTA_HEAD_SIZE + 2) * self.hidden + 3 * DELTA_HEAD_SIZE * (DELTA_HEAD_SIZE + 4)
+            matrices += gates + self.delta_layers * DELTA_HEADS * delta_head
+        keys = (attending - self.windowed_layers) * visible_keys(self.sequence, None)
         keys += self.windowed_layers * visible_keys(self.sequence, self.window)
         return round(6 * (matrices + 2 * keys * self.heads * head_size) * self.tokens_per_step)
 
@@ -65,6 +75,7 @@ class Workload:
             "model.head_size": self.head_size,
             "model.tied": self.tied,
             "model.window": self.window,
+            "model.delta_key_heads": DELTA_HEADS if self.delta_layers else None,
             "model.ffn_hidden": self.ffn_hidden,
             "model.experts": self.experts,
             "model.experts_per_token": self.experts_per_token,

@@ -5,6 +5,7 @@
 
 #include "benchmarks.hpp"
 #include "core/stopwatch.hpp"
+#include "ops/recurrence.hpp"
 #include "ops/routing.hpp"
 #include "ops/update.hpp"
 #include "random_steps.hpp"
@@ -41,6 +42,11 @@ const char* role_of(const ops::Product& product) {
 // Two products, over the keys that the queries see.
 double flops_of(const ops::Attention& attention) {
   return 4.0 * attention.out.rows * attention.scoring.mean_keys(attention.sequence) * attention.out.cols;
+}
+
+// Token by token, it has three products with the state.
+double flops_of(const ops::DeltaRule& rule) {
+  return 6.0 * rule.out.rows * rule.out.cols * rule.shape.key_size;
 }
 
 class TimedKernels final : public ops::Kernels {
@@ -98,6 +104,44 @@ class TimedKernels final : public ops::Kernels {
                           Vector<float> scratch) const override {
     time("attention, backward", {.flops = 2 * flops_of(attention)},
          [&] { inner_.attention_backward(attention, d_out, d, scratch); });
+  }
+  void add_sinks(const ops::Attention& attention, ConstTensor sinks) const override {
+    time("sinks", {.bytes = 2 * bytes_of(attention.out)}, [&] { inner_.add_sinks(attention, sinks); });
+  }
+  void sinks_backward(const ops::Attention& attention, ConstTensor sinks, ConstTensor d_out, Tensor d_sinks,
+                      Vector<float> scratch) const override {
+    time("sinks", {.bytes = 2 * bytes_of(d_out)},
+         [&] { inner_.sinks_backward(attention, sinks, d_out, d_sinks, scratch); });
+  }
+  void short_convolution_forward(const ops::ShortConvolution& layer, Tensor y) const override {
+    time("short convolution", {.bytes = 2 * bytes_of(y)},
+         [&] { inner_.short_convolution_forward(layer, y); });
+  }
+  void short_convolution_backward(const ops::ShortConvolution& layer, Tensor d_y, Tensor d_x,
+                                  Tensor d_weights, Vector<float> scratch) const override {
+    time("short convolution", {.bytes = 3 * bytes_of(d_y)},
+         [&] { inner_.short_convolution_backward(layer, d_y, d_x, d_weights, scratch); });
+  }
+  void delta_rule_forward(const ops::DeltaRule& rule) const override {
+    time("delta rule, forward", {.flops = flops_of(rule)}, [&] { inner_.delta_rule_forward(rule); });
+  }
+  void delta_rule_backward(const ops::DeltaRule& rule, ConstTensor d_out, const ops::DeltaInputs<Tensor>& d,
+                           Vector<float> scratch) const override {
+    time("delta rule, backward", {.flops = 2 * flops_of(rule)},
+         [&] { inner_.delta_rule_backward(rule, d_out, d, scratch); });
+  }
+  void cached_short_convolution(const ops::ShortConvolution& layer, const ops::Continuation& next,
+                                Tensor y) const override {
+    inner_.cached_short_convolution(layer, next, y);
+  }
+  void cached_delta_rule(const ops::DeltaRule& rule, const ops::Continuation& next) const override {
+    inner_.cached_delta_rule(rule, next);
+  }
+  void gate_forward(ops::Gating f, ConstTensor gate, ConstTensor x, Tensor y) const override {
+    time("gates", {.bytes = 3 * bytes_of(x)}, [&] { inner_.gate_forward(f, gate, x, y); });
+  }
+  void gate_backward(ops::Gating f, ConstTensor gate, ConstTensor x, Tensor d, Tensor d_gate) const override {
+    time("gates", {.bytes = 5 * bytes_of(x)}, [&] { inner_.gate_backward(f, gate, x, d, d_gate); });
   }
   void embed_forward(const ops::Lookup& tokens, const ops::Lookup& positions, Tensor x) const override {
     time("embedding", {.bytes = (positions.table.empty() ? 2 : 3) * bytes_of(x)},

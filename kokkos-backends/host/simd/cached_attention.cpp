@@ -93,7 +93,7 @@ class CachedStrip {
     }
     for (Index row = 0; row < rows_; ++row) {
       Real* const result = head_of(attention_.out.as<Real>(), row);
-      const Floats inverse = splat(1 / sum_[row]);
+      const Floats inverse = splat(1 / (sum_[row] + weight_of_sink(row)));
       for_each_vector(size_, [&](auto at) HWY_ATTR { at.store(at.load(out_.row(row)) * inverse, result); });
     }
   }
@@ -105,9 +105,16 @@ class CachedStrip {
     return {attention_.scoring.first_key(position), position + 1};
   }
 
+  Index head_number(Index row) const { return queries_.heads.begin + row % queries_.heads.size(); }
   template <class Element>
   Element* head_of(Matrix<Element> matrix, Index row) const {
-    return &matrix(token_of(row), (queries_.heads.begin + row % queries_.heads.size()) * size_);
+    return &matrix(token_of(row), head_number(row) * size_);
+  }
+
+  float weight_of_sink(Index row) const {
+    if (attention_.sinks.empty()) return 0;
+    const Floats sink = Tail{head_number(row), FirstLanes(1)}.load(row_in(attention_.sinks, 0));
+    return std::exp2(ops::kLog2E * hn::GetLane(sink) - largest_[row]);
   }
 
   // Copies a block into fp32 and into L1, and meanwhile asks for the one that will be wanted next.

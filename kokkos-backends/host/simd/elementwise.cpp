@@ -1,4 +1,4 @@
-#include "host/simd/functions.hpp"
+#include "host/simd/epilogue.hpp"
 #include "host/simd/kernels.hpp"
 #include "host/simd/pack.hpp"
 
@@ -33,7 +33,35 @@ float add_block(const ops::OrderedSum& operands, Range block) {
   return sum_of(squares);
 }
 
+// body(token, at, f(gate)) for each vector.
+template <class Body>
+void run_gating(const Workers& workers, const char* label, ops::Gating f, ConstTensor gate,
+                const Body& body) {
+  workers.run_pieces(label, gate.rows, 8, [&](Range rows) HWY_ATTR {
+    for (Index t = rows.begin; t < rows.end; ++t) {
+      const ConstRow z = row_in(gate, t);
+      for_each_vector(gate.cols, [&](auto at) HWY_ATTR {
+        f == ops::Gating::silu ? body(t, at, Silu(at.load(z))) : body(t, at, Sigmoid(at.load(z)));
+      });
+    }
+  });
+}
+
 }  // namespace
+
+void Kernels::gate_forward(ops::Gating f, ConstTensor gate, ConstTensor x, Tensor y) const {
+  run_gating(workers_, "host::gate::forward", f, gate, [=](Index t, auto at, const auto& share) HWY_ATTR {
+    at.store(share.value() * at.load(row_in(x, t)), row_in(y, t));
+  });
+}
+
+void Kernels::gate_backward(ops::Gating f, ConstTensor gate, ConstTensor x, Tensor d, Tensor d_gate) const {
+  run_gating(workers_, "host::gate::backward", f, gate, [=](Index t, auto at, const auto& share) HWY_ATTR {
+    const Floats d_y = at.load(row_in(d, t));
+    at.store(d_y * share.value(), row_in(d, t));
+    at.store(d_y * at.load(row_in(x, t)) * share.slope(), row_in(d_gate, t));
+  });
+}
 
 void Kernels::dropout(const ops::Dropout& dropout, ConstTensor x, ConstTensor residual, Tensor y) const {
   workers_.run_pieces("host::dropout", x.rows, 8, [&](Range rows) HWY_ATTR {

@@ -77,6 +77,40 @@ class Silu {
   Floats share_;
 };
 
+class Sigmoid {
+ public:
+  HWY_INLINE explicit Sigmoid(Floats z) : share_(falling_sigmoid(z * splat(-ops::kLog2E))) {}
+
+  HWY_INLINE Floats value() const { return share_; }
+  HWY_INLINE Floats slope() const { return share_ * (splat(1) - share_); }
+
+ private:
+  Floats share_;
+};
+
+// Both halves of ops::Activation::swiglu_clamped.
+class ClampedSwiglu {
+ public:
+  HWY_INLINE ClampedSwiglu(Floats gate, Floats up)
+      : gate_passes_(hn::Not(gate > splat(ops::kSwigluLimit))),
+        up_passes_(hn::Not(hn::Abs(up) > splat(ops::kSwigluLimit))),
+        silu_(hn::IfThenElse(gate_passes_, gate, splat(ops::kSwigluLimit)) * splat(ops::kSwigluSlope)),
+        factor_(hn::IfThenElse(up_passes_, up, hn::CopySign(splat(ops::kSwigluLimit), up)) + splat(1)) {}
+
+  HWY_INLINE Floats value() const { return of_gate() * factor_; }
+  HWY_INLINE Floats slope_by_gate() const {
+    return hn::IfThenElseZero(gate_passes_, silu_.slope() * factor_);
+  }
+  HWY_INLINE Floats slope_by_up() const { return hn::IfThenElseZero(up_passes_, of_gate()); }
+
+ private:
+  HWY_INLINE Floats of_gate() const { return silu_.value() * splat(1 / ops::kSwigluSlope); }
+
+  Mask gate_passes_, up_passes_;
+  Silu silu_;
+  Floats factor_;
+};
+
 // Calls body(at, f(z)) for each vector of a row, with the choice of f outside the loop.
 template <class RowType, class Body>
 HWY_INLINE void for_each_activated(ops::Activation activation, RowType z, Index cols, const Body& body) {
@@ -104,6 +138,11 @@ HWY_INLINE void for_each_gate(ops::Activation activation, ConstRow gate, Index c
 // Epilogue::activated.
 inline void activate_row(ops::Activation activation, const float* out, ConstRow gate, Row activated,
                          Index cols) {
+  if (activation == ops::Activation::swiglu_clamped) {
+    return for_each_vector(cols, [&](auto at) HWY_ATTR {
+      at.store(ClampedSwiglu(at.load(gate), at.load(out)).value(), activated);
+    });
+  }
   if (ops::is_gated(activation)) {
     return for_each_gate(activation, gate, cols, [&](auto at, const auto& f) HWY_ATTR {
       at.store(f.value() * at.load(out), activated);
@@ -116,6 +155,15 @@ inline void activate_row(ops::Activation activation, const float* out, ConstRow 
 // Epilogue::activation_backward, which is z here.
 inline void activate_row_backward(ops::Activation activation, const float* sums, Row out, Row gate, Row z,
                                   Index cols) {
+  if (activation == ops::Activation::swiglu_clamped) {
+    return for_each_vector(cols, [&](auto at) HWY_ATTR {
+      const Floats d_activated = at.load(sums);
+      const ClampedSwiglu f(at.load(gate), at.load(z));
+      at.store(d_activated * f.slope_by_up(), out);
+      at.store(d_activated * f.slope_by_gate(), gate);
+      at.store(f.value(), z);
+    });
+  }
   if (ops::is_gated(activation)) {
     return for_each_gate(activation, gate, cols, [&](auto at, const auto& f) HWY_ATTR {
       const Floats d_activated = at.load(sums);

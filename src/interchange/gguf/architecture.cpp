@@ -67,6 +67,9 @@ void check_layers(const Settings& settings, const Architecture& theirs, Lacks& l
   lacks.unless((settings.norm == NormKind::layer) == (theirs.norm == NormKind::layer), "model.norm");
   lacks.unless(settings.norm_placement == theirs.norm_placement, "model.norm_placement");
   lacks.unless(settings.qk_norm == theirs.qk_norm, "model.qk_norm");
+  lacks.unless(!settings.delta.is_used(), "model.delta_layers");
+  lacks.unless(!settings.attention_gate, "model.attention_gate");
+  lacks.unless(!settings.attention_sinks, "model.attention_sinks");
   lacks.unless(with_tanh(settings.activation) == theirs.activation, "model.activation");
   lacks.unless(settings.positions == theirs.positions, "model.positions");
   lacks.unless(settings.layers <= theirs.most_layers, "model.layers");

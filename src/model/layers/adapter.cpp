@@ -34,11 +34,10 @@ std::vector<AdaptedRows> modules_in(const Settings& settings, const std::string&
   if (theirs.size() != 3)
     return {{.rows = {0, rows}, .names = {name, theirs.empty() ? name : theirs.front()}}};
   const std::string stem = name.substr(0, name.rfind('.') + 1);
-  const Index keys = settings.query_width();
-  const Index values = keys + settings.kv_width();
-  return {{.rows = {0, keys}, .names = {name, stem + 'q', theirs[0]}},
-          {.rows = {keys, values}, .names = {name, stem + 'k', theirs[1]}},
-          {.rows = {values, rows}, .names = {name, stem + 'v', theirs[2]}}};
+  const auto [queries, keys, values] = settings.qkv_rows();
+  return {{.rows = queries, .names = {name, stem + 'q', theirs[0]}},
+          {.rows = keys, .names = {name, stem + 'k', theirs[1]}},
+          {.rows = values, .names = {name, stem + 'v', theirs[2]}}};
 }
 
 }  // namespace

@@ -14,28 +14,36 @@ LinearShard qkv_outputs(const Settings& settings, const TensorParallel& parallel
   if (parallel.size() == 1) return {};
   const Heads heads = parallel.heads(settings);
   const auto after = [&](Index before, Range some) {
-    return columns_of({before + some.begin, before + some.end}, settings.head_size);
+    const Range cols = columns_of(some, settings.head_size);
+    return Range{before + cols.begin, before + cols.end};
   };
-  return {.outputs = {after(0, heads.queries), after(settings.heads, heads.kv),
-                      after(settings.heads + settings.kv_heads, heads.kv)}};
+  const auto [queries, keys, values] = settings.qkv_rows();
+  LinearShard shard{.outputs = {after(settings.gate_width(), heads.queries), after(keys.begin, heads.kv),
+                                after(values.begin, heads.kv)}};
+  if (settings.attention_gate) shard.outputs.insert(shard.outputs.begin(), after(0, heads.queries));
+  return shard;
 }
 
 // Those of the weights, and two products with the keys that a query sees.
 Index multiply_adds_of_attention(const Settings& settings) {
-  return 2 * (settings.query_width() + settings.kv_width()) * settings.hidden +
+  return (settings.qkv_rows().back().end + settings.query_width()) * settings.hidden +
          std::llround(2 * settings.scoring().mean_keys(settings.sequence)) * settings.query_width();
 }
 
 Tensor first_cols(Tensor tensor, Index cols) { return tensor.slice_cols({0, cols}); }
 
 void copy_prefix(const ops::CachedAttention& attention, const PrefixCopy& copy) {
+  // A snapshot has the keys and values of its slot.
+  const Index from = copy.from % attention.shape.slots;
+  const Index to = copy.to % attention.shape.slots;
+  if (from == to) return;
   for (const Index side : {0, 1}) {
     const auto prefix_of = [&](Index slot) {
       const Tensor part = attention.cache.slice_rows({side, side + 1})
                               .slice_cols(attention.shape.prefix(slot, copy.positions));
       return Memory{part.data, part.cols * bytes_per_element(part.precision)};
     };
-    ops::copy(prefix_of(copy.from), prefix_of(copy.to));
+    ops::copy(prefix_of(from), prefix_of(to));
   }
 }
 
@@ -46,11 +54,12 @@ Attention::Attention(const Builder& builder, const std::string& name)
       heads_(builder.parallel.heads(builder.settings)),
       absent_heads_(builder.settings.heads - heads_.queries.size()),
       head_size_(builder.settings.head_size),
+      is_gated_(builder.settings.attention_gate),
       batch_(builder.batch),
       scoring_(builder.settings.scoring()),
       multiply_adds_(multiply_adds_of_attention(builder.settings)),
       input_(builder, name),
-      qkv_(builder, name + ".qkv", hidden_, builder.settings.query_width() + 2 * builder.settings.kv_width(),
+      qkv_(builder, name + ".qkv", hidden_, builder.settings.qkv_rows().back().end,
            static_cast<float>(builder.settings.init_std), builder.settings.has_qkv_bias(),
            qkv_outputs(builder.settings, builder.parallel)),
       rotary_(builder.settings),
@@ -62,6 +71,10 @@ Attention::Attention(const Builder& builder, const std::string& name)
              {builder.settings.query_width(), builder.settings.kv_width(), builder.settings.kv_width()});
   if (builder.settings.qk_norm != QkNorm::none)
     norms_ = {{builder, name + ".q_norm", 1}, {builder, name + ".k_norm", heads_.group}};
+  if (builder.settings.attention_sinks) {
+    sinks_ = add_elementwise(builder, name + ".sinks", {builder.settings.heads}, {},
+                             absent_heads_ == 0 ? LinearShard{} : LinearShard{.outputs = {heads_.queries}});
+  }
   builder.limit_tensor_ranks("model.heads", builder.settings.heads);
   if (builder.parallel.only_decodes()) {
     builder.limit_tensor_ranks("model.hidden", hidden_);
@@ -74,17 +87,20 @@ Attention::Attention(const Builder& builder, const std::string& name)
 Attention::Buffers Attention::buffers(Arenas& memory) const {
   auto& [saved, scratch] = memory;
   const BatchShape& batch = saved.shape();
-  const Tensor qkv = saved.per_token(qkv_width());
-  const Tensor wide = scratch.per_token(std::max(hidden_, qkv_width()));
+  const Tensor projected = saved.per_token(qkv_cols().end);
+  const Tensor wide = scratch.per_token(std::max(hidden_, projected.cols));
   const auto queries_and_keys = [&](Tensor all) {
-    return norms_ ? scratch.per_token(key_cols().end) : first_cols(all, key_cols().end);
+    return norms_ ? scratch.per_token(key_cols().end)
+                  : first_cols(all.slice_cols(qkv_cols()), key_cols().end);
   };
-  return {qkv,
+  return {projected,
+          projected.slice_cols(qkv_cols()),
           saved.per_token(query_width()),
           saved.floats(batch.tokens() * heads_.queries.size()),
           scratch.per_token(std::max(hidden_, query_width())),
           wide,
-          queries_and_keys(qkv),
+          is_gated_ ? scratch.per_token(query_width()) : Tensor{},
+          queries_and_keys(projected),
           queries_and_keys(wide),
           scratch.bytes(norms_ ? norms_->queries.bytes(batch) : 0),
           scratch.floats(ops::attention_scratch(batch.tokens(), heads_.queries.size(), heads_.kv.size(),
@@ -125,6 +141,13 @@ ops::Attention Attention::attention(const Pass& pass, const Buffers& own) const 
           .branches = {pass.batch[Field::visible_until], pass.batch[Field::positions]}};
 }
 
+ConstTensor Attention::apply_gates(const Pass& pass, const Buffers& own) const {
+  if (!is_gated_) return own.mixed;
+  pass.kernels.gate_forward(ops::Gating::sigmoid, first_cols(own.projected, gate_width()), own.mixed,
+                            own.gated);
+  return own.gated;
+}
+
 // With a window the cache is a ring, which holds what the tokens of one pass can see.
 Index Attention::cached_positions(Index capacity) const {
   if (scoring_.window == 0) return capacity;
@@ -148,7 +171,8 @@ ops::CachedAttention Attention::cached_attention(const Pass& pass, const Buffers
       .shape = shape,
       .cache = dense_tensor(decoding.cache.data + kv.begin * bytes_per_head, precision, 2, shape.elements()),
       .out = own.mixed.slice_cols(q_cols),
-      .scoring = scoring_};
+      .scoring = scoring_,
+      .sinks = sinks_ ? pass.weights[*sinks_].slice_cols(queries) : Tensor{}};
 }
 
 // The kernel wants groups of one size, so a group of which this rank has only some queries goes alone.
@@ -171,14 +195,15 @@ void Attention::forward(const Pass& pass, Arenas memory, ConstTensor x, ConstTen
                         Tensor y) const {
   const Buffers own = buffers(memory);
   const auto input = input_.forward(pass, x, first_cols(own.narrow, hidden_), own.ends);
-  input.as_rows_arrive([&](Range rows) { qkv_.forward(pass, input.whole, own.qkv, {}, rows); });
+  input.as_rows_arrive([&](Range rows) { qkv_.forward(pass, input.whole, own.projected, {}, rows); });
   normalise_and_rotate(pass, own);
   if (pass.decoding != nullptr) {
     attend_to_cache(pass, own);
   } else {
     pass.kernels.attention_forward(attention(pass, own));
+    if (sinks_) pass.kernels.add_sinks(attention(pass, own), pass.weights[*sinks_]);
   }
-  out_.forward(pass, own.mixed, residual, y, own.ends);
+  out_.forward(pass, apply_gates(pass, own), residual, y, own.ends);
 }
 
 void Attention::backward(const Pass& pass, Arenas memory, ConstTensor x, ConstTensor d_y,
@@ -188,9 +213,15 @@ void Attention::backward(const Pass& pass, Arenas memory, ConstTensor x, ConstTe
   const Tensor d_mixed = first_cols(own.narrow, query_width());
   d_out.as_rows_arrive(
       [&](Range rows) { out_.linear().backward_input(pass, d_out.whole, d_mixed, {}, rows); });
-  out_.linear().backward_weights(pass, own.mixed, d_out.whole);
+  out_.linear().backward_weights(pass, apply_gates(pass, own), d_out.whole);
 
-  const Tensor d_qkv = first_cols(own.wide, qkv_width());
+  if (is_gated_) {
+    pass.kernels.gate_backward(ops::Gating::sigmoid, first_cols(own.projected, gate_width()), own.mixed,
+                               d_mixed, first_cols(own.wide, gate_width()));
+  }
+  if (const Tensor d_sinks = if_present(pass.gradients, sinks_); !d_sinks.empty())
+    pass.kernels.sinks_backward(attention(pass, own), pass.weights[*sinks_], d_mixed, d_sinks, own.floats);
+  const Tensor d_qkv = own.wide.slice_cols(qkv_cols());
   if (norms_) normalise_and_rotate(pass, own);
   pass.kernels.attention_backward(attention(pass, own), d_mixed, separate(own.d_qk, d_qkv), own.floats);
   rotary_.backward(pass, own.d_qk);
@@ -200,7 +231,7 @@ void Attention::backward(const Pass& pass, Arenas memory, ConstTensor x, ConstTe
                      own.of_norms);
   }
 
-  const BranchInput::Reader reader{&qkv_, d_qkv};
+  const BranchInput::Reader reader{&qkv_, first_cols(own.wide, own.projected.cols)};
   input_.backward(pass, x, {&reader, 1}, d_residual, d_x, first_cols(own.narrow, hidden_), own.ends);
 }
 

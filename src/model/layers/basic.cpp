@@ -30,6 +30,13 @@ ops::Product restricted(ops::Product product, Linear::Rows rows) {
 
 }  // namespace
 
+ParameterId add_elementwise(const Builder& builder, const std::string& name, const std::vector<Index>& shape,
+                            Initial initial, const LinearShard& shard) {
+  return builder.model.parameters.add(
+      {name, shape, initial, weights_in(shard, shape.size() == 1 ? 1 : shape.back(), shape.front()),
+       shard.outputs.empty() ? Axis::none : Axis::tensor, OptimizerGroup::vectors});
+}
+
 Linear::Linear(const Builder& builder, const std::string& name, Index in, Index out, float deviation,
                bool biased, const LinearShard& shard)
     : weight_(builder.model.parameters.add(

@@ -13,6 +13,11 @@ inline Tensor if_present(std::span<const Tensor> tensors, std::optional<Paramete
   return id ? tensors[*id] : Tensor{};
 }
 
+// A tensor whose rows each act on one channel or head, so that no optimizer takes it for a matrix. This rank
+// holds the shard's outputs.
+ParameterId add_elementwise(const Builder& builder, const std::string& name, const std::vector<Index>& shape,
+                            Initial initial, const LinearShard& shard);
+
 // y = x weight^T + bias, and an adapter's term if lora.targets names it.
 //   x: [tokens, in]    weight: [out, in]    y: [tokens, out]
 class Linear {

@@ -31,7 +31,7 @@ class Branch {
   // In the forward pass of one token, on all tensor ranks together.
   virtual Index multiply_adds() const = 0;
   // That decoding keeps of one sequence, with a Decoding::capacity of `positions`.
-  virtual Index cached_elements(Index /*positions*/) const { return 0; }
+  virtual Index cache_bytes(Index /*positions*/) const { return 0; }
 
   // Fills only the saved buffers if y is empty.
   virtual void forward(const Pass& pass, Arenas memory, ConstTensor x, ConstTensor residual,

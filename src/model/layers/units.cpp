@@ -116,9 +116,9 @@ Pass Block::for_branches(Pass pass) const {
 }
 
 Index Block::cache_bytes(Index positions) const {
-  Index elements = 0;
-  for (const auto& branch : branches_) elements += branch->cached_elements(positions);
-  return elements * bytes_per_element(stream_.batch().precision);
+  Index bytes = 0;
+  for (const auto& branch : branches_) bytes += branch->cache_bytes(positions);
+  return bytes;
 }
 
 Memory Block::residual_of(const Pass& pass, Index branch) const {
@@ -136,13 +136,12 @@ void Block::forward(const Pass& pass) const {
   Pass own = for_branches(pass);
   Decoding decoding{};
   if (pass.decoding != nullptr) own.decoding = &(decoding = *pass.decoding);
-  const Index element_bytes = decoding.slot_count * bytes_per_element(stream_.batch().precision);
   for (Index at = 0; at < std::ssize(branches_); ++at) {
     branches_[at]->forward(own, memory_of(pass, at), stream_.in(pass, input_of(pass, at)),
                            stream_.in(pass, residual_of(pass, at)),
                            stream_.in(pass, residual_of(pass, at + 1)));
     decoding.cache = decoding.cache.slice(
-        {branches_[at]->cached_elements(decoding.capacity) * element_bytes, decoding.cache.size});
+        {branches_[at]->cache_bytes(decoding.capacity) * decoding.slot_count, decoding.cache.size});
   }
 }
 
