@@ -10,7 +10,7 @@ namespace {
 
 using ::testing::HasSubstr;
 
-struct Case {
+struct ShardCase {
   int ranks;
   int nodes;  // to which MPICH deals the ranks in turn. Other libraries keep them on one.
   int stage;
@@ -22,7 +22,7 @@ class ShardGroups : public ::testing::Test {
  protected:
   ~ShardGroups() override { std::filesystem::remove(disk_); }
 
-  Outcome train(const std::string& dir, const Case& layout, const Words& words) const {
+  Outcome train(const std::string& dir, const ShardCase& layout, const Words& words) const {
     Words all = Words{"--model.sequence=8", "--train.steps=3", "--train.eval_every=3",
                       "--train.global_batch=18", fmt::format("--zero.stage={}", layout.stage)} +
                 words + layout.more;
@@ -33,8 +33,8 @@ class ShardGroups : public ::testing::Test {
   }
 
   // Of the first.
-  void expect_same_bits(const std::vector<Case>& cases, const Words& words = {}) const {
-    for (int number = 0; const Case& layout : cases) {
+  void expect_same_bits(const std::vector<ShardCase>& cases, const Words& words = {}) const {
+    for (int number = 0; const ShardCase& layout : cases) {
       const std::string dir = std::to_string(number++);
       const Outcome outcome = train(dir, layout, words);
       ASSERT_EQ(outcome.status, 0) << dir << ": " << outcome.err;

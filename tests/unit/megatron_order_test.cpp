@@ -106,10 +106,10 @@ TEST(MegatronOrder, AnIndexThatDoesNotFitBesideTheModelIsRefused) {
   const Corpus corpus(job.data);
   const Log log(false);
   const comm::Communicator alone = comm::Communicator::self();
-  const train::TextSource source(alone, job, corpus, log);
+  const train::TextSource source(alone, job, /*phase=*/0, corpus, log);
   store::CheckpointHeader position{.history = {.data = source.first_position({})}};
-  EXPECT_TRUE(source.open(job.train, alone, 76, position).training);
-  EXPECT_THAT([&] { source.open(job.train, alone, 75, position); },
+  EXPECT_TRUE(source.open(job, alone, 76, position).training);
+  EXPECT_THAT([&] { source.open(job, alone, 75, position); },
               ::testing::ThrowsMessage<SettingError>(::testing::HasSubstr("--data.order=stream")));
 }
 

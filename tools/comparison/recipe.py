@@ -4,12 +4,13 @@ The text is the manuals of Linux (GPL-2.0), Python (PSF licence) and Perl (Artis
 download` fetches from Debian. One file in 40 is held out, and the tokenizer is trained on the others. The
 baseline is the same input with AdamW and a cosine to zero, on 8 million tokens seen once.
 
-Each contender has three runs on one seed for tuning. The baseline tries learning rates, and the recipe lengths,
-of which the shortest that reaches the baseline's best loss wins. Then the two take turns on three other
-seeds. A run has one core, and its time is that of the whole command. Finished runs are not repeated. The exit
-status is 1 unless the recipe reaches the baseline's mean loss in 0.7 of its mean time.
+Each contender has three runs on the first seed for tuning. The baseline tries learning rates, and the recipe
+lengths, of which the shortest that reaches the baseline's best loss wins. The two winners then run on two more
+seeds. A run has one core and never waits, so its wall time is counted as the processor time of the whole
+command, which other programs do not lengthen. Finished runs are not repeated. The exit status is 1 unless the
+recipe reaches the baseline's mean loss in 0.7 of its mean time.
 
-Needs tokenizers, and about twenty minutes on two cores.
+Needs tokenizers, and about fifty minutes on two cores with AVX2.
 """
 
 import argparse
@@ -19,7 +20,7 @@ import json
 import os
 import random
 import shutil
-import time
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,7 +32,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from comparison.benchmark import BUILD
 from comparison.commands import positive
-from comparison.launch import LaunchError, output_of, physical_cores, pinned
+from comparison.launch import LaunchError, failure, output_of, physical_cores, pinned
 from comparison.tables import Record, table
 from comparison.workload import Settings
 
@@ -51,7 +52,7 @@ RECIPES: list[Settings] = [
     {"train.steps": steps, "optimizer.cooldown_steps": steps * 6 // 11} for steps in (700, 800, 1100)
 ]
 TUNED = BASELINES[1], RECIPES[1]
-SEEDS = (1, 2, 3)
+SEEDS = (0, 1, 2)
 MOST_TIME = 0.7
 
 
@@ -81,6 +82,20 @@ def prepare_data(lockstep: Path, packages: list[str]) -> None:
         output_of([str(lockstep), "prepare", f"{name}.jsonl", *options])
 
 
+def input_for(settings: Settings) -> str:
+    """A cosine has no cooldown."""
+    lines = INPUT.read_text().splitlines(keepends=True)
+    return "".join(line for line in lines if settings in RECIPES or not line.startswith("cooldown"))
+
+
+def processor_seconds(command: list[str]) -> float:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status != 0:
+        raise failure(command, os.waitstatus_to_exitcode(status), "")
+    return usage.ru_utime + usage.ru_stime
+
+
 class Result(NamedTuple):
     loss: float
     seconds: float
@@ -100,10 +115,11 @@ class Runner:
         record = run_dir.with_suffix(".json")
         if not record.exists():
             shutil.rmtree(run_dir, ignore_errors=True)
-            command = [str(self.lockstep), "train", str(INPUT), f"--train.seed={seed}", f"--run.dir={run_dir}"]
-            started = time.monotonic()
-            output_of([*pinned([core], 1), *command, *flags])
-            seconds = time.monotonic() - started
+            file = run_dir.with_suffix(".ini")
+            file.parent.mkdir(exist_ok=True)
+            file.write_text(input_for(settings))
+            command = [str(self.lockstep), "train", str(file), f"--train.seed={seed}", f"--run.dir={run_dir}"]
+            seconds = processor_seconds([*pinned([core], 1), *command, *flags])
             *_, last = csv.DictReader((run_dir / "metrics.csv").read_text().splitlines())
             record.write_text(json.dumps([float(last["valid_loss"]), seconds, int(last["tokens"])]))
         return Result(*json.loads(record.read_text()))
@@ -138,8 +154,8 @@ def row(settings: Settings, seed: object, result: Result) -> Record:
 
 def tune(runner: Runner) -> tuple[Settings, Settings]:
     """The best baseline, and the shortest recipe that reaches its loss, or else the longest."""
-    results = runner.train_all([(settings, 0) for settings in BASELINES + RECIPES])
-    print(table(row(s, 0, result) for s, result in zip(BASELINES + RECIPES, results, strict=True)), end="\n\n")
+    results = runner.train_all([(settings, SEEDS[0]) for settings in BASELINES + RECIPES])
+    print(table(row(s, SEEDS[0], result) for s, result in zip(BASELINES + RECIPES, results, strict=True)), end="\n\n")
     losses = [result.loss for result in results]
     target = min(losses[: len(BASELINES)])
     reaching = (s for s, loss in zip(RECIPES, losses[len(BASELINES) :], strict=True) if loss <= target)
