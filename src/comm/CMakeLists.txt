@@ -1,8 +1,8 @@
 add_subdirectory(protocol)
 
 lockstep_library(comm
-  SOURCES axes.cpp communicator.cpp mailbox.cpp pipe.cpp transport.cpp watchdog.cpp window.cpp world.cpp
-          gpu/link.cpp gpu/mpi_link.cpp gpu/stream_collectives.cpp
+  SOURCES all_to_all.cpp axes.cpp communicator.cpp mailbox.cpp pipe.cpp transport.cpp watchdog.cpp window.cpp
+          world.cpp gpu/link.cpp gpu/mpi_link.cpp gpu/stream_collectives.cpp
   PUBLIC lockstep_protocol lockstep_backend MPI::MPI_CXX
   PRIVATE ${CMAKE_DL_LIBS})
 

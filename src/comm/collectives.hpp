@@ -73,16 +73,18 @@ struct Broadcast {
   int root;
 };
 
-// Messages to and from some of the other ranks, which must be kept apart. Those between two ranks meet in
-// their order, and none is empty.
+// Messages to and from some of the other ranks. Those between two ranks meet in their order, and none is
+// empty. The last members of the two structs are for ranks of one node, which read them in place.
 struct SendReceive {
   struct Part {
     int peer;
     Tensor values;
+    Index first_in_source = 0;  // of a receive: the element of the sender's `source` at which it begins
   };
 
   std::span<const Part> sends;     // in the order of (peer - rank) mod ranks
   std::span<const Part> receives;  // in the order of (rank - peer) mod ranks
+  ConstTensor source;              // shared; all sends lie in it
 };
 
 // Between nodes an allreduce is this, the rounding of its sum into `values`, and an all-gather of its parts.

@@ -41,6 +41,10 @@ ProcessGroup Mesh::data_group(const Topology& all, int rank) const {
   return group_of(all, rank, replica_of(rank), data, tensor);
 }
 
+ProcessGroup Mesh::expert_group(const Topology& all, int rank) const {
+  return group_of(all, rank, expert_rank_of(rank), expert, tensor);
+}
+
 ProcessGroup Mesh::stage_pair(const Topology& all, int rank, int other_stage) const {
   const int ahead = other_stage - stage_of(rank);
   return group_of(all, rank, ahead > 0 ? 0 : 1, 2, std::abs(ahead) * tensor * data);

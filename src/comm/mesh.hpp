@@ -44,18 +44,21 @@ struct Mesh {
   int tensor = 1;
   int data = 1;
   int pipeline = 1;
+  int expert = 1;  // divides `data`: each run of so many replicas has one copy of the experts
 
   int ranks() const { return tensor * data * pipeline; }
   bool splits_model() const { return tensor * pipeline > 1; }
 
   int part_of(int rank) const { return rank % tensor; }
   int replica_of(int rank) const { return rank / tensor % data; }
+  int expert_rank_of(int rank) const { return replica_of(rank) % expert; }
   int stage_of(int rank) const { return rank / (tensor * data); }
   int rank_at(int part, int replica, int stage) const { return (stage * data + replica) * tensor + part; }
 
   // Through `rank`, where `all` says which of the job's ranks share memory.
   ProcessGroup tensor_group(const Topology& all, int rank) const;
   ProcessGroup data_group(const Topology& all, int rank) const;
+  ProcessGroup expert_group(const Topology& all, int rank) const;
   // It and its counterpart in another stage.
   ProcessGroup stage_pair(const Topology& all, int rank, int other_stage) const;
 };

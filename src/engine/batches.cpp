@@ -161,10 +161,12 @@ void Batches::load(const ReadSample& read, Range samples, bool by_target) {
 }
 
 model::MicroBatch Batches::micro_batch(Index round, bool training, double loss_scale) const {
+  training = training && objective_.allows_dropout;
+  if (round >= my_rounds()) return {.first_sample = first_sample_of(round), .training = training};
   float* const metrics = vector_of<float>(device_metrics_.memory()).data + round * metric_count_ * targets_;
   model::MicroBatch batch{.metrics = {metrics, metric_count_, targets_, targets_},
                           .first_sample = first_sample_of(round),
-                          .training = training && objective_.allows_dropout,
+                          .training = training,
                           .loss_gradient = static_cast<float>(loss_scale) / static_cast<float>(targets_),
                           .counted = counts_[round].targets,
                           .by_target = by_target_,

@@ -44,7 +44,8 @@ class Batches {
   void load(const ReadSample& read, Range samples, bool by_target = false);
 
   const plan::BatchPlan& batch_plan() const { return batch_plan_; }
-  // The backward pass starts from loss_scale / (the tokens of a micro-batch).
+  // The backward pass starts from loss_scale / (the tokens of a micro-batch). In a round that this rank sits
+  // out it has no fields.
   model::MicroBatch micro_batch(Index round, bool training, double loss_scale) const;
 
   // The metrics, the targets, and the ranks that could not read a sample.

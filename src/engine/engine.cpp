@@ -18,8 +18,9 @@ struct Engine::Executor {
   // Two stages must launch their messages in one order, or NCCL may deadlock. Where activations would cross
   // gradients, they wait here until those have been received. Null where none cross.
   Memory* crossing;
-  // A rank that sits the round out has none, and only serves its shards.
-  std::optional<model::MicroBatch> batch;
+  model::MicroBatch batch;
+  // If not, it sits the round out, and only serves its shards and its experts.
+  bool has_batch = engine.axes_.data().rank() < round.active_ranks;
   zero::Weights& weights = engine.state_.weights();
   zero::Reducer& reducer = *engine.reducer_;
   comm::Pipe& pipe = engine.pipe_;
@@ -37,14 +38,14 @@ struct Engine::Executor {
   void reduce(const FinishGradient& a) const { reducer.finish(a.group); }
 
   void pipeline(const Send& a) const {
-    if (!batch) return;
+    if (!has_batch) return;
     if (crossing == nullptr || a.direction == comm::Direction::backward)
       return pipe.send(a.direction, at(a.bytes));
     *crossing = at(a.bytes);
   }
   void pipeline(const AwaitSent& a) const { pipe.await_sent(a.direction); }
   void pipeline(const Receive& a) const {
-    if (batch) pipe.receive(a.direction, at(a.bytes));
+    if (has_batch) pipe.receive(a.direction, at(a.bytes));
     if (crossing != nullptr && !crossing->empty())
       pipe.send(comm::Direction::forward, std::exchange(*crossing, {}));
   }
@@ -58,14 +59,15 @@ struct Engine::Executor {
       engine.clock_.time(Phase::reduce, [&] { reduce(action); });
     } else if constexpr (requires { pipeline(action); }) {
       engine.clock_.time(Phase::pipeline, [&] { pipeline(action); });
-    } else if (batch) {
+    } else if (has_batch || engine.expert_group_) {
       const model::Pass pass{.kernels = engine.kernels_,
-                             .batch = *batch,
+                             .batch = batch,
                              .weights = weights.tensors(),
                              .gradients = reducer.gradients(),
-                             .peers = engine.tensor_group_};
+                             .peers = engine.tensor_group_,
+                             .expert_peers = engine.expert_group_.get()};
       engine.clock_.time(action.backward ? Phase::backward : Phase::forward,
-                         [&] { action.run(pass, std::bind_front(&Executor::at, this)); });
+                         [&] { action.run(pass, std::bind_front(&Executor::at, this), has_batch); });
     }
   }
 };
@@ -80,6 +82,9 @@ Engine::Engine(const comm::Communicator& ranks, const Job& job, const plan::Plan
       transport_(ranks, plan.topology, plan.message_memory(), kernels),
       workspace_(transport_.allocate("train::workspace", plan.memory().workspace)),
       tensor_group_(plan.mesh.tensor > 1 ? &transport_.collectives(axes_.tensor()) : nullptr),
+      expert_group_(plan.mesh.expert > 1
+                        ? comm::make_all_to_all(axes_.expert(), transport_, job.model.experts.count)
+                        : nullptr),
       pipe_(axes_, transport_),
       batches_(axes_, job, plan),
       state_(axes_, transport_, plan.sharding, job.optimizer, kernels),
@@ -99,9 +104,9 @@ void Engine::run_rounds(const plan::Schedule& schedule, double loss_scale) {
   Memory* crossing = nullptr;
   const auto execute = [&](const std::vector<plan::Action>& actions, Index number) {
     if (actions.empty() || number < 0 || number >= batch_plan.rounds()) return;
-    Executor executor{*this, schedule.memory, batch_plan.round(number), crossing};
-    if (axes_.data().rank() < executor.round.active_ranks)
-      executor.batch = batches_.micro_batch(number, /*training=*/&schedule == &plan_.training, loss_scale);
+    const Executor executor{
+        *this, schedule.memory, batch_plan.round(number), crossing,
+        batches_.micro_batch(number, /*training=*/&schedule == &plan_.training, loss_scale)};
     for (const plan::Action& action : actions) std::visit(executor, action);
   };
   for (Index tick = 0; tick < batch_plan.rounds() + schedule.lag; ++tick) {

@@ -3,6 +3,7 @@
 #include <optional>
 #include <span>
 
+#include "comm/all_to_all.hpp"
 #include "data/passages.hpp"
 #include "engine/batches.hpp"
 #include "engine/phases.hpp"
@@ -62,7 +63,8 @@ class Engine {
   comm::Axes axes_;
   comm::Transport transport_;
   Memory workspace_;
-  comm::Collectives* tensor_group_;  // null unless layers are split
+  comm::Collectives* tensor_group_;               // null unless layers are split
+  std::unique_ptr<comm::AllToAll> expert_group_;  // null unless the experts are divided
   comm::Pipe pipe_;
   Batches batches_;
   zero::State state_;

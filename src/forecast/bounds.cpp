@@ -13,7 +13,7 @@ Bounds::Profile Bounds::profile(Job job) const {
   const int parts = static_cast<int>(job.parallel.tensor);
   job.train.micro_batch = job.train.global_batch = std::clamp<Index>(16384 / job.model.sequence, 1, samples);
   job.train.recompute = Recompute::none;
-  job.parallel.pipeline = 1;
+  job.parallel.pipeline = job.parallel.expert = 1;
   job.zero = {};
   const comm::Topology topology(parts,
                                 plan::may_share_memory(job, cluster_.target) ? cluster_.ranks_per_node : 1);
@@ -45,7 +45,7 @@ Bounds::Profile Bounds::profile(Job job) const {
 }
 
 std::optional<Bounds::Least> Bounds::of(const Job& job, int ranks) {
-  const auto [parts, stages] = job.parallel;
+  const auto [parts, stages, expert_ranks] = job.parallel;
   if (!profiles_.contains(parts)) profiles_[parts] = profile(job);
   const Profile& whole = profiles_[parts];
   if (stages > whole.units) return std::nullopt;
@@ -71,13 +71,15 @@ std::optional<Bounds::Least> Bounds::of(const Job& job, int ranks) {
   const auto stays = [&](zero::Tier tier) {
     return zero::tier_on(cluster_.target, tier) == zero::Tier::device;
   };
-  const double own_state = state / (job.zero.stage > 0 ? mesh.data : 1);
+  const double own_state = state / (job.zero.stage > 0 ? mesh.data : mesh.expert);
   const int sharers = shares_memory ? std::min(mesh.data, cluster_.ranks_per_node) : 1;
-  const double own_weights = job.zero.stage < 3       ? weights + frozen / sharers
+  const double own_weights = job.zero.stage < 3
+                                 ? weights / mesh.expert + frozen / std::max(sharers, mesh.expert)
                              : stays(offload.weights) ? (weights + frozen) / mesh.data
                                                       : 0;
   // The largest group's gradient, unless it is formed in the sums, and its weights if they must be fetched.
-  const bool fetches = job.zero.stage == 3 && (!stays(offload.weights) || (mesh.data > 1 && !shares_memory));
+  const bool fetches = job.zero.stage == 3 &&
+                       (!stays(offload.weights) || (mesh.data > 1 && !shares_memory)) && expert_ranks == 1;
   const int buffers = (mesh.data > 1 || precision != Precision::fp32 ? 1 : 0) + (fetches ? 1 : 0);
   const double workspace =
       std::max(activations, buffers * whole.largest_group * bytes_per_element(precision));
@@ -92,8 +94,8 @@ std::optional<Bounds::Least> Bounds::of(const Job& job, int ranks) {
   const double computing = sample * samples * (rounds + stages - 1) / stages;
   // Each element of the sums and the weights leaves a node once, if there are several.
   const Index nodes = ceil_div(mesh.ranks(), cluster_.ranks_per_node) / stages;
-  const double leaving =
-      std::max(0.0, 1 - parts / std::max<double>(nodes, 1)) * (elements * sizeof(float) + weights);
+  const double leaving = std::max(0.0, 1 - parts / std::max<double>(nodes, 1)) *
+                         (elements * sizeof(float) + weights) / mesh.expert;
   const double traffic =
       zero::reducer_for(job.optimizer).sends_gradients ? leaving / rates_.network_bandwidth.value : 0;
   const double on_disk = offload.optimizer == zero::Tier::disk ? own_state * cluster_.ranks_per_node : 0;

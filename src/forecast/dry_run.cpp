@@ -1,5 +1,6 @@
 #include "forecast/dry_run.hpp"
 
+#include <numeric>
 #include <utility>
 
 #include "forecast/kernel_work.hpp"
@@ -222,6 +223,33 @@ class KernelClock final : public ops::Kernels {
   mutable ops::ProgressHook* hook_ = nullptr;
 };
 
+// All ranks route as this one does.
+class AllToAllClock final : public comm::AllToAll {
+ public:
+  AllToAllClock(const Group& ranks, int count, Timeline& timeline)
+      : ranks_(ranks), count_(count), timeline_(timeline) {}
+
+  Matrix<const std::int32_t> announce(std::span<const std::int32_t> rows) override {
+    rows_.assign(rows.begin(), rows.end());
+    timeline_.spend(Part::expert, ranks_.meeting());
+    return {rows_.data(), count_, std::ssize(rows_), /*stride=*/0};
+  }
+  void dispatch(Tensor sorted, Tensor /*inbox*/) override {
+    const double rows = std::accumulate(rows_.begin(), rows_.end(), 0.0);
+    request_ = timeline_.start(Part::expert, Queue::expert,
+                               ranks_.all_to_all(rows * sorted.stride * bytes_per_element(sorted.precision)));
+  }
+  void combine(Tensor inbox, Tensor sorted) override { dispatch(sorted, inbox); }
+  void wait() override { timeline_.wait(Part::expert, request_); }
+
+ private:
+  const Group& ranks_;
+  int count_;
+  Timeline& timeline_;
+  std::vector<std::int32_t> rows_;
+  Request request_;
+};
+
 }  // namespace
 
 Memory unread(Index bytes) {
@@ -238,8 +266,8 @@ double unevenness(const Cluster& cluster, const comm::Mesh& mesh) {
   return cluster.on_cpus() && mesh.tensor * mesh.data > 1 ? 0.05 : 0;
 }
 
-DryRun::DryRun(const plan::Plan& plan, const Group& parts, const Cluster& cluster, const Rates& rates,
-               Timeline& timeline)
+DryRun::DryRun(const plan::Plan& plan, const Group& parts, const Group& expert_ranks, const Cluster& cluster,
+               const Rates& rates, Timeline& timeline)
     : plan_(plan),
       parts_(parts),
       timeline_(timeline),
@@ -249,8 +277,9 @@ DryRun::DryRun(const plan::Plan& plan, const Group& parts, const Cluster& cluste
                                    timeline_.prolong(plan_.mesh.tensor > 1 ? Part::tensor : Part::reduce,
                                                      uneven * seconds);
                                  })),
+      expert_peers_(std::make_unique<AllToAllClock>(expert_ranks, plan.mesh.expert, timeline)),
       weights_(plan.model.parameters.count()),
-      gradients_(weights_.size()) {
+      gradients_(plan.mesh.expert * weights_.size()) {
   const Memory per_token = unread(plan.tokens_per_micro_batch * Index{sizeof(float)});
   const ops::TokenIds ids = vector_of<std::int32_t>(per_token);
   batch_.fields = {ids, ids, ids, {}, ids, ids};
@@ -259,16 +288,22 @@ DryRun::DryRun(const plan::Plan& plan, const Group& parts, const Cluster& cluste
   const zero::Sharding& sharding = plan.sharding;
   for (model::GroupId group = 0; group < sharding.layout().group_count(); ++group) {
     sharding.layout().bind(group, unread(0), sharding.layout().weight_precision(group), weights_);
-    if (group < sharding.layout().trained_groups())
-      sharding.layout().bind(group, unread(0), sharding.gradient_precision(group), gradients_);
+    for (int term = 0; group < sharding.layout().trained_groups() && term < sharding.expert_ranks(group);
+         ++term)
+      sharding.layout().bind(group, unread(0), sharding.gradient_precision(group),
+                             std::span(gradients_).subspan(term * weights_.size()));
   }
 }
 
 void DryRun::run(const plan::action::Compute& action) {
   part_ = action.backward ? Part::backward : Part::forward;
-  action.run(
-      {.kernels = *kernels_, .batch = batch_, .weights = weights_, .gradients = gradients_, .peers = this},
-      [&](plan::MemoryPlan::Slot slot) { return unread(plan_.training.memory.bytes(slot)); });
+  action.run({.kernels = *kernels_,
+              .batch = batch_,
+              .weights = weights_,
+              .gradients = gradients_,
+              .peers = this,
+              .expert_peers = expert_peers_.get()},
+             [&](plan::MemoryPlan::Slot slot) { return unread(plan_.training.memory.bytes(slot)); });
 }
 
 comm::Request DryRun::exchange(const Transfer& transfer) {

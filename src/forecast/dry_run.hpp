@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "comm/all_to_all.hpp"
 #include "forecast/group.hpp"
 #include "plan/plan.hpp"
 
@@ -24,9 +25,10 @@ double unevenness(const Cluster& cluster, const comm::Mesh& mesh);
 // count.
 class DryRun final : private comm::Collectives {
  public:
-  // The arguments must outlive it. `parts` are the ranks that share the plan's layers.
-  DryRun(const plan::Plan& plan, const Group& parts, const Cluster& cluster, const Rates& rates,
-         Timeline& timeline);
+  // The arguments must outlive it. `parts` are the ranks that share the plan's layers, and `expert_ranks` its
+  // experts.
+  DryRun(const plan::Plan& plan, const Group& parts, const Group& expert_ranks, const Cluster& cluster,
+         const Rates& rates, Timeline& timeline);
   DryRun(const DryRun&) = delete;
 
   void run(const plan::action::Compute& action);
@@ -52,6 +54,7 @@ class DryRun final : private comm::Collectives {
   Timeline& timeline_;
   Part part_{};  // of the pass that is running
   std::unique_ptr<ops::Kernels> kernels_;
+  std::unique_ptr<comm::AllToAll> expert_peers_;
   model::MicroBatch batch_{};
   std::vector<Tensor> weights_, gradients_;  // by ParameterId
 };

@@ -94,6 +94,7 @@ Cost slowest_stage(const std::map<int, RankStep>& steps, const std::vector<Stage
     if (cost.total() > slowest.total()) slowest.seconds = cost.seconds;
     for (std::size_t channel = 0; channel < cost.bytes.size(); ++channel)
       slowest.bytes[channel] = std::max(slowest.bytes[channel], cost.bytes[channel]);
+    slowest.all_to_all_bytes = std::max(slowest.all_to_all_bytes, cost.all_to_all_bytes);
   }
   return slowest;
 }

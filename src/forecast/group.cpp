@@ -144,6 +144,14 @@ Transfer Group::send_receive(double bytes) const {
   return transfer;
 }
 
+Transfer Group::all_to_all(double bytes) const {
+  Transfer transfer{.work = 2 * bytes / ranks_ / memory_bandwidth_};
+  send_over_network(transfer, bytes * (nodes_ - 1) / nodes_, 1);
+  const double within_node = bytes * (per_node_ - 1) / ranks_;
+  shares_memory_ ? read_from_neighbours(transfer, within_node) : send_within_node(transfer, within_node);
+  return transfer;
+}
+
 Transfer Group::send(double bytes) const {
   Transfer transfer;
   if (nodes_ > 1) {

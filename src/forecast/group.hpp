@@ -21,6 +21,8 @@ class Group {
   Transfer allreduce(double elements, Precision precision) const;
   // As comm::SendReceive, for a member that exchanges `bytes` with any of the members, itself included.
   Transfer send_receive(double bytes) const;
+  // As comm::AllToAll, likewise.
+  Transfer all_to_all(double bytes) const;
   // To one other member.
   Transfer send(double bytes) const;
   // Seconds for all to hear from all.

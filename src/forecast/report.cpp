@@ -50,8 +50,12 @@ std::vector<Amount> traffic_by_channel(const Report& report) {
     const double bytes = report.forecast.step.bytes[index] * report.cluster.ranks_per_node;
     return Amount{kChannelNames[index], label, static_cast<Index>(std::min(bytes, 9e18))};
   };
-  return {amount(Channel::network, "out to the network"), amount(Channel::link, "between its ranks"),
-          amount(Channel::pcie, "between GPUs and host"), amount(Channel::disk, "to and from its disk")};
+  return {amount(Channel::network, "out to the network"),
+          amount(Channel::link, "between its ranks"),
+          amount(Channel::pcie, "between GPUs and host"),
+          amount(Channel::disk, "to and from its disk"),
+          {"all_to_all", "of which experts' tokens",
+           static_cast<Index>(report.forecast.step.all_to_all_bytes * report.cluster.ranks_per_node)}};
 }
 
 // A rate that nothing in the report depends on would only distract.
@@ -278,6 +282,7 @@ std::string to_json(const Report& report) {
         {"data", plan.mesh.data},
         {"tensor", plan.mesh.tensor},
         {"pipeline", plan.mesh.pipeline},
+        {"expert", plan.mesh.expert},
         {"shard_ranks", plan.sharding.settings().shard_ranks.value_or(plan.mesh.data)},
         {"rounds", plan.batch_plan.rounds()},
         {"idle_ranks", plan.idle_ranks()}}},

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <tuple>
 #include <utility>
 
@@ -27,6 +28,13 @@ std::vector<Index> tensor_sizes(const Cluster& cluster) {
     return cluster.ranks_per_node % size != 0 && size % cluster.ranks_per_node != 0;
   });
   return sizes;
+}
+
+// Those that give each rank as many experts.
+std::vector<Index> expert_sizes(const Job& job, const Cluster& cluster) {
+  const Index replicas = cluster.ranks / (job.parallel.tensor * job.parallel.pipeline);
+  const Index most = job.model.experts.count == 0 ? 1 : std::gcd(replicas, job.model.experts.count);
+  return divisors_up_to(most, most);
 }
 
 // Each at least twice the one before. If the ranks can share the batch evenly, only sizes with which they do.
@@ -80,6 +88,7 @@ bool passes(const Check& check) {
 std::vector<Choice> layout_of(const Job& job) {
   return {{"parallel.tensor", std::to_string(job.parallel.tensor)},
           {"parallel.pipeline", std::to_string(job.parallel.pipeline)},
+          {"parallel.expert", std::to_string(job.parallel.expert)},
           {"zero.stage", std::to_string(job.zero.stage)},
           {"train.recompute", job.train.recompute == Recompute::full ? "full" : "none"},
           {"zero.offload", name_of(job.zero.offload.optimizer)},
@@ -100,8 +109,8 @@ struct Candidate {
 
 // All of a layout but its micro-batch.
 auto outline_of(const Job& job) {
-  return std::tuple(job.parallel.tensor, job.parallel.pipeline, job.zero.stage, job.train.recompute,
-                    job.zero.offload.optimizer, job.zero.offload.weights);
+  return std::tuple(job.parallel.tensor, job.parallel.pipeline, job.parallel.expert, job.zero.stage,
+                    job.train.recompute, job.zero.offload.optimizer, job.zero.offload.weights);
 }
 
 bool only_offloads_more(const Job& job, const Job& than) {
@@ -109,7 +118,8 @@ bool only_offloads_more(const Job& job, const Job& than) {
   const zero::Offload& less = than.zero.offload;
   if (std::pair(more.optimizer, more.weights) <= std::pair(less.optimizer, less.weights)) return false;
   return job.parallel.tensor == than.parallel.tensor && job.parallel.pipeline == than.parallel.pipeline &&
-         job.zero.stage >= than.zero.stage && job.train.recompute == than.train.recompute;
+         job.parallel.expert == than.parallel.expert && job.zero.stage >= than.zero.stage &&
+         job.train.recompute == than.train.recompute;
 }
 
 Fitting search_layouts(const Job& job, const Cluster& cluster, const Rates& rates, const SearchLimits& limits,
@@ -188,6 +198,9 @@ std::vector<Job> layouts_of(const Job& job, const Cluster& cluster, const Keys& 
   vary(
       "parallel.pipeline", [](Job & j) -> auto& { return j.parallel.pipeline; },
       [&](const Job& j) { return divisors_up_to(cluster.ranks / j.parallel.tensor, kMostStages); });
+  vary(
+      "parallel.expert", [](Job & j) -> auto& { return j.parallel.expert; },
+      [&](const Job& j) { return expert_sizes(j, cluster); });
   std::erase_if(jobs, [&](const Job& j) { return !passes([&] { replicas(j); }); });
   vary(
       "train.micro_batch", [](Job & j) -> auto& { return j.train.micro_batch; },

@@ -32,8 +32,9 @@ class StepSimulator {
         bandwidth_(memory_bandwidth_per_rank(rates, cluster)),
         hosts_(plan.mesh.ranks(), cluster.ranks_per_node),
         parts_(group(plan.mesh.tensor_group(hosts_, rank).topology)),
+        expert_ranks_(group(plan.mesh.expert_group(hosts_, rank).topology)),
         levels_{peers(Level::replicas), peers(Level::group), peers(Level::node)},
-        dry_run_(plan, parts_, cluster, rates, timeline_),
+        dry_run_(plan, parts_, expert_ranks_, cluster, rates, timeline_),
         groups_(sharding_.layout().group_count()) {}
 
   // All rounds between the first and the last are alike.
@@ -58,7 +59,7 @@ class StepSimulator {
     if (sharding_.offloads_weights()) {
       state.fetching = start_move(sharding_.weight_bytes(Placement::group_sharded, action.group));
       fetches_.push_back(action.group);
-    } else if (sharding_.weights() == Placement::group_sharded) {
+    } else if (sharding_.weights(action.group) == Placement::group_sharded) {
       finish_gather(action.group);
       start_gather(action.group, Placement::group_sharded, Placement::replicated);
     } else if (!state.gather.rest.empty() && state.gather.rest.front().level != Level::node) {
@@ -82,7 +83,8 @@ class StepSimulator {
   void operator()(const SendGradient& action) {
     GroupState& state = groups_[action.group];
     timeline_.wait(Part::offload, state.moving_sum);
-    const Index shards = sharding_.owned(action.group).size() * sharding_.mesh().owners();
+    const Index shards = sharding_.owned(action.group).size() * sharding_.mesh().owners() /
+                         sharding_.expert_ranks(action.group);
     state.sum = {plan_.reducer->send(action.group, round_), shards == elements_of(action.group)};
     while (!state.sum.rest.empty() && state.sum.running.number < 0) start_next(Part::reduce, state.sum);
   }
@@ -189,8 +191,8 @@ class StepSimulator {
     Messages& gather = groups_[group].gather;
     for (const Level level : {Level::replicas, Level::group, Level::node}) {
       const bool is_there = level == Level::node && sharding_.weights(group) == Placement::node_shared;
-      if (zero::part_at(level) >= from && zero::whole_at(level) <= to && sharding_.mesh().size(level) > 1 &&
-          !is_there)
+      if (zero::part_at(level) >= from && zero::whole_at(level) <= to &&
+          sharding_.shards(group).spans(level) && !is_there)
         gather.rest.push_back(
             {zero::Message::all_gather, sharding_.weight_bytes(zero::whole_at(level), group), level});
     }
@@ -234,7 +236,7 @@ class StepSimulator {
       if (sharding_.offloads_weights()) {
         groups_[group].is_stale = sharding_.mesh().size(Level::replicas) > 1;
       } else if (elements_of(group) > 0) {
-        start_gather(group, Placement::sharded, std::min(sharding_.weights(), Placement::replicated));
+        start_gather(group, Placement::sharded, std::min(sharding_.weights(group), Placement::replicated));
       }
     }
   }
@@ -274,7 +276,7 @@ class StepSimulator {
       return std::tuple(turn.maps.front().rows, turn.maps.front().cols, turn.maps.size(), turn.tensor_ranks);
     };
     Cost total, each;
-    for (const auto& [groups, turns] : plan_.muon.batches()) {
+    for (const auto& [groups, is_expert_parallel, turns] : plan_.muon.batches()) {
       for (std::size_t turn = 0; turn < turns.size(); ++turn) {
         if (turn == 0 || sizes(turns[turn]) != sizes(turns[turn - 1])) each = orthogonalise(turns[turn]);
         total.add(each);
@@ -313,7 +315,7 @@ class StepSimulator {
   int rank_;
   double bandwidth_;
   comm::Topology hosts_;
-  Group parts_;
+  Group parts_, expert_ranks_;
   std::array<Group, zero::kLevels> levels_;
   // The most bytes of a sum that arrive at once, at the two levels between nodes.
   std::array<Index, 2> pieces_{sharding_.inbox_bytes(Level::replicas) / comm::kMostOnNetwork,

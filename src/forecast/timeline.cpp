@@ -73,6 +73,8 @@ void Timeline::spend(Part part, double seconds) {
 Request Timeline::start(Part part, Queue queue, const Transfer& transfer) {
   for (std::size_t channel = 0; channel < transfer.loads.size(); ++channel)
     cost_.bytes[channel] += transfer.loads[channel].bytes;
+  for (const Transfer::Load& load : transfer.loads)
+    cost_.all_to_all_bytes += queue == Queue::expert ? load.bytes : 0;
   const auto* const busiest = std::ranges::max_element(transfer.loads, {}, &Transfer::Load::seconds);
   Fifo& fifo = queues_[static_cast<int>(queue)];
   const double seconds =

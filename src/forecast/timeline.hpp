@@ -11,9 +11,9 @@
 namespace lockstep::forecast {
 
 // What a step's time goes to. Messages and disks count only for as long as they hold the rank up.
-enum class Part { forward, backward, tensor, pipeline, gather, reduce, update, offload };
+enum class Part { forward, backward, tensor, expert, pipeline, gather, reduce, update, offload };
 
-constexpr std::array<std::string_view, 8> kPartNames = {"forward", "backward", "tensor", "pipeline",
+constexpr std::array<std::string_view, 9> kPartNames = {"forward", "backward", "tensor", "expert", "pipeline",
                                                         "gather",  "reduce",   "update", "offload"};
 
 // What bytes travel on, while the rank may compute.
@@ -25,6 +25,7 @@ constexpr std::array<std::string_view, 4> kChannelNames = {"network", "link", "p
 struct Cost {
   std::array<double, kPartNames.size()> seconds{};
   std::array<double, kChannelNames.size()> bytes{};
+  double all_to_all_bytes = 0;  // the part of those that is the experts' tokens
 
   double& operator[](Part part) { return seconds[static_cast<int>(part)]; }
   double operator[](Part part) const { return seconds[static_cast<int>(part)]; }
@@ -33,6 +34,7 @@ struct Cost {
   void add(const Cost& other, double times = 1) {
     for (std::size_t i = 0; i < seconds.size(); ++i) seconds[i] += times * other.seconds[i];
     for (std::size_t i = 0; i < bytes.size(); ++i) bytes[i] += times * other.bytes[i];
+    all_to_all_bytes += times * other.all_to_all_bytes;
   }
 };
 
@@ -55,7 +57,7 @@ struct Transfer {
 };
 
 // The transfers in one queue follow each other. The first three are the values of zero::Level.
-enum class Queue { replicas, group, node, tensor, pipeline, offload, count };
+enum class Queue { replicas, group, node, tensor, expert, pipeline, offload, count };
 
 // Stands for a transfer that has been started. The default one has arrived.
 struct Request {

@@ -37,6 +37,8 @@ std::vector<Key> expert_keys(Targets& targets) {
     {"model.router_normalises", flag(experts.normalises),
      follows("true, unless a token has one expert", [&] { return experts.per_token > 1; }), guarded,
      "Whether a token's weights are divided by their sum."},
+    {"model.router_bias", flag(experts.has_router_bias), is("false"), fixed,
+     "Whether the router's logits have a learned bias."},
     {"model.balance_bias", flag(experts.has_balance_bias), is("false"), fixed,
      "Balances the load as DeepSeek-V3 does: each expert has a bias that counts for the choice, but not for the weight."},
   });

@@ -1,6 +1,7 @@
 #include "core/error.hpp"
 #include "input/layout_limits.hpp"
 #include "input/sections.hpp"
+#include "ops/routing.hpp"
 #include "optim/optimizer.hpp"
 
 namespace lockstep::input {
@@ -51,6 +52,8 @@ std::vector<Key> layout_keys(Targets& targets) {
      "Ranks that share each layer's heads and matrices."},
     {"parallel.pipeline", count(parallel.pipeline, 1, kMostParts), is("1"), noted,
      "Stages that the layers are dealt to. The ranks left over, after tensor and pipeline, are data-parallel."},
+    {"parallel.expert", count(parallel.expert, 1, ops::kMostExperts), is("1"), free,
+     "Data-parallel ranks that each have some of a layer's experts, and send each other their tokens. They are also a shard group."},
   };
   // clang-format on
 }
@@ -65,9 +68,23 @@ void check_zero(const Job& job) {
 }
 
 void check_parallel(const Job& job) {
+  const Index experts = job.model.experts.count;
+  if (job.parallel.expert > std::max<Index>(experts, 1)) {
+    throw SettingError("parallel.expert",
+                       experts == 0
+                           ? std::string("needs a model with experts; remove it")
+                           : fmt::format("is more than model.experts = {0}; use at most {0}", experts));
+  }
+  if (job.parallel.expert > 1 && job.zero.shard_ranks.value_or(job.parallel.expert) != job.parallel.expert) {
+    throw SettingError(
+        "zero.shard_ranks",
+        fmt::format("differs from parallel.expert = {}, whose ranks are the shard group; remove it",
+                    job.parallel.expert));
+  }
   if (!job.optimizer.freeze_step) return;
   for (const auto& [key, size] : {std::pair{"parallel.tensor", job.parallel.tensor},
-                                  std::pair{"parallel.pipeline", job.parallel.pipeline}}) {
+                                  std::pair{"parallel.pipeline", job.parallel.pipeline},
+                                  std::pair{"parallel.expert", job.parallel.expert}}) {
     if (size > 1)
       throw SettingError(key,
                          "splits the model, which 1-bit Adam needs whole on every rank; use 1, or adamw");

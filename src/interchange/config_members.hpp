@@ -16,6 +16,7 @@ constexpr const char* kFullAttention = "full_attention";
 constexpr const char* kSlidingAttention = "sliding_attention";
 constexpr const char* kLinearAttention = "linear_attention";
 constexpr const char* kFullInterval = "full_attention_interval";
+constexpr const char* kQuantisation = "quantization_config";
 
 // A key, and its member among the rotary parameters of one scaling.
 struct ScalingMember {
@@ -44,7 +45,7 @@ struct UnsupportedMember {
 };
 
 constexpr std::array<UnsupportedMember, 6> kUnsupportedMembers = {
-    {{"quantization_config", "with fp32, bf16 or fp16 weights"},
+    {{kQuantisation, "with fp32, bf16 or fp16 weights"},
      {"pruned_heads", "with all its heads"},
      {"per_layer_config", "whose layers are all alike"},
      {"kv_sharing_modes", "whose layers have keys and values of their own"},

@@ -104,7 +104,7 @@ class ConfigReader final : public model::ConfigMap {
 
   void constant(const std::string& name, bool value) override { expect(config_, name, value); }
 
-  void zero(const std::string& name) override { expect(config_, name, 0); }
+  void exactly(const std::string& name, double value) override { expect(config_, name, value); }
 
   void expert_layers() override {
     constexpr const char* kStep = "decoder_sparse_step";
@@ -120,7 +120,10 @@ class ConfigReader final : public model::ConfigMap {
 
   // transformers 4 writes rope_theta and rope_scaling, and 5 gathers them in rope_parameters.
   void rotary(const Rotary& members) override {
-    const JsonObject parameters = config_.object("rope_parameters");
+    const JsonObject parameters =
+        config_.has("rope_parameters") || members.absent.empty()
+            ? config_.object("rope_parameters")
+            : JsonObject(json::parse(members.absent), config_.place_of("rope_parameters"));
     const JsonObject scaling = config_.object("rope_scaling");
     const JsonObject rope = members.by_layer_type       ? updated(parameters.object(kFullAttention), scaling)
                             : scaling.members().empty() ? parameters
@@ -327,7 +330,11 @@ void expect_plain_model(const JsonObject& config, const model::Architecture& arc
     if (std::ranges::none_of(architecture.classes, is_it) && name != architecture.wrapper.model_class)
       config.refuse("architectures", fmt::format("is not supported; use a {}", architecture.classes.front()));
   }
-  for (const auto& [name, remedy] : kUnsupportedMembers) expect_none(config, name, remedy);
+  const bool is_mxfp4 = architecture.experts == model::Architecture::Experts::interleaved &&
+                        config.object(kQuantisation).word("quant_method", "") == "mxfp4";
+  for (const auto& [name, remedy] : kUnsupportedMembers) {
+    if (!is_mxfp4 || name != std::string_view(kQuantisation)) expect_none(config, name, remedy);
+  }
   if (!architecture.is_published_with_code) expect_none(config, "auto_map", "that needs no code of its own");
   expect(config, "is_causal", true);
   expect(config, "is_encoder_decoder", false);

@@ -59,7 +59,7 @@ class ConfigWriter final : public model::ConfigMap {
 
   void constant(const std::string& /*name*/, bool /*value*/) override {}
 
-  void zero(const std::string& /*name*/) override {}
+  void exactly(const std::string& /*name*/, double /*value*/) override {}
 
   void expert_layers() override {
     json& dense = config[kDenseLayers] = json::array();
@@ -73,6 +73,7 @@ class ConfigWriter final : public model::ConfigMap {
     if (!members.share.empty()) config[members.share] = settings_.rotary_share;
     json rope = {{"rope_type", "default"}};
     if (settings_.is_rotary_scaled()) rope = config["rope_scaling"] = scaling(members);
+    if (!members.absent.empty()) config["rope_scaling"] = rope;
     if (!members.by_layer_type) return;
     rope["rope_theta"] = settings_.rotary_theta;
     const double own = settings_.window_rotary_theta;

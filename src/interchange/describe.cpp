@@ -22,7 +22,7 @@ std::string describe(const SavedModel& model, bool list_tensors) {
   for (const auto& [name, matrices] : model.weights) {
     for (const store::StoredMatrix& matrix : matrices) {
       files.insert(matrix.file.get());
-      bytes += matrix.rows * matrix.cols * bytes_per_element(matrix.precision);
+      bytes += matrix.bytes();
     }
   }
   std::vector<std::string> lines = {

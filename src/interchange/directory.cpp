@@ -91,14 +91,18 @@ StoredWeights find_weights(const fs::path& directory, const model::Settings& set
   for (const Counterpart& expected : counterparts(settings, architecture)) {
     if (settings.tied && expected.pieces.front().parameter == kTokenTable)
       drop_tied_output(expected, architecture, tensors, ranks);
-    const auto found = tensors.extract(without_prefix(expected.name, architecture));
-    if (!found) {
-      throw InputError(fmt::format("{} has no tensor {}, which its {} calls for; download or copy it again",
-                                   directory.string(), expected.name, kConfigFile));
-    }
-    const store::StoredMatrix whole = matrix_of(found.mapped(), expected);
+    const auto take = [&](const std::string& ending) {
+      const auto found = tensors.extract(without_prefix(expected.name, architecture) + ending);
+      if (found) return found.mapped();
+      throw InputError(fmt::format("{} has no tensor {}{}, which its {} calls for; download or copy it again",
+                                   directory.string(), expected.name, ending, kConfigFile));
+    };
+    const bool is_mxfp4 =
+        expected.is_interleaved && tensors.contains(without_prefix(expected.name, architecture) + "_blocks");
+    const store::StoredMatrix whole =
+        is_mxfp4 ? matrix_of(take("_blocks"), take("_scales"), expected) : matrix_of(take(""), expected);
     expected.for_each_piece([&](const Counterpart::Piece& piece, Range theirs) {
-      by_first_row[piece.parameter][piece.rows.begin] = whole.slice_rows(theirs);
+      by_first_row[piece.parameter][piece.rows.begin] = piece_in(whole, expected, theirs);
     });
   }
   for (const auto& tensor : tensors) {

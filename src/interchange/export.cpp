@@ -45,9 +45,30 @@ std::vector<Shard> cut_into_shards(const std::vector<Counterpart>& tensors, cons
   return shards;
 }
 
+// An expert at a time.
+void write_interleaved(const SavedModel& model, const Counterpart& tensor, Precision precision,
+                       const File& file, Index offset) {
+  const Index turns = std::ssize(tensor.pieces) / tensor.stacked;
+  const Index rows = tensor.rows() / tensor.stacked;
+  std::vector<std::byte> by_rows(rows * tensor.cols * bytes_per_element(precision));
+  std::vector<std::byte> by_columns(by_rows.size());
+  const Tensor side_by_side = dense_tensor(by_rows.data(), precision, rows / turns, turns * tensor.cols);
+  for (Index expert = 0; expert < tensor.stacked; ++expert) {
+    for (Index turn = 0; turn < turns; ++turn) {
+      model.read_block(tensor.pieces[expert * turns + turn].parameter, 0, 0,
+                       side_by_side.slice_cols(piece_of(side_by_side.cols, tensor.cols, turn)),
+                       /*transposed=*/false);
+    }
+    store::convert(dense_tensor(by_rows.data(), precision, rows, tensor.cols),
+                   dense_tensor(by_columns.data(), precision, tensor.cols, rows), /*transpose=*/true);
+    file.write_at(offset + expert * std::ssize(by_columns), by_columns);
+  }
+}
+
 // A band of the written rows at a time.
 void write_tensor(const SavedModel& model, const Counterpart& tensor, Precision precision, const File& file,
                   Index offset) {
+  if (tensor.is_interleaved) return write_interleaved(model, tensor, precision, file, offset);
   for (const Counterpart::Piece& piece : tensor.pieces) {
     const Index rows = tensor.is_transposed ? tensor.cols : piece.rows.size();
     const Index cols = tensor.is_transposed ? piece.rows.size() : tensor.cols;

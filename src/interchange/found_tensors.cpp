@@ -4,12 +4,24 @@
 #include <fmt/ranges.h>
 
 #include "core/error.hpp"
+#include "store/mxfp4.hpp"
 #include "text/json.hpp"
 
 namespace lockstep::interchange {
 
 namespace fs = std::filesystem;
 namespace safetensors = store::safetensors;
+
+namespace {
+
+void expect_shape(const Found& found, const std::vector<Index>& shape, std::string_view config) {
+  if (found.entry.shape == shape) return;
+  throw InputError(fmt::format("{} has the shape [{}], and {} gives it [{}]; use the files of one model",
+                               found.place(), fmt::join(found.entry.shape, ", "), config,
+                               fmt::join(shape, ", ")));
+}
+
+}  // namespace
 
 std::string Found::place() const {
   return fmt::format("{}: {}", file->path().string(), text::excerpt(entry.name));
@@ -45,12 +57,39 @@ store::StoredMatrix matrix_of(const Found& found, const Counterpart& expected, s
         fmt::format("{} has the dtype {}, which is not supported; use weights in F32, BF16 or F16",
                     found.place(), entry.type));
   }
-  if (entry.shape != expected.shape()) {
-    throw InputError(fmt::format("{} has the shape [{}], and {} gives it [{}]; use the files of one model",
-                                 found.place(), fmt::join(entry.shape, ", "), config,
-                                 fmt::join(expected.shape(), ", ")));
-  }
+  expect_shape(found, expected.shape(), config);
   return {found.file, entry.bytes.begin, *precision, expected.rows(), expected.cols, expected.is_transposed};
+}
+
+store::StoredMatrix matrix_of(const Found& blocks, const Found& scales, const Counterpart& expected) {
+  constexpr Index kBlock = store::mxfp4::kBlock;
+  for (const Found* found : {&blocks, &scales}) {
+    if (found->entry.type == "U8" && expected.cols % kBlock == 0) continue;
+    throw InputError(
+        fmt::format("{} is not MXFP4, whose dtype is U8 and whose rows are a multiple of {} long; use the "
+                    "files of one model",
+                    found->place(), kBlock));
+  }
+  const Index rows = expected.rows() / expected.stacked;
+  expect_shape(blocks, {expected.stacked, rows, expected.cols / kBlock, kBlock / 2}, "config.json");
+  expect_shape(scales, {expected.stacked, rows, expected.cols / kBlock}, "config.json");
+  return {.file = blocks.file,
+          .offset = blocks.entry.bytes.begin,
+          .precision = Precision::bf16,
+          .rows = expected.rows(),
+          .cols = expected.cols,
+          .scales_file = scales.file,
+          .scales_offset = scales.entry.bytes.begin};
+}
+
+store::StoredMatrix piece_in(const store::StoredMatrix& whole, const Counterpart& expected, Range rows) {
+  if (!expected.is_interleaved) return whole.slice_rows(rows);
+  const Index each = whole.rows / expected.stacked;
+  store::StoredMatrix piece = whole.slice_rows(piece_of(whole.rows, each, rows.begin / each));
+  piece.rows = rows.size();
+  piece.interleaved = each / rows.size();
+  piece.turn = rows.begin % each / rows.size();
+  return piece;
 }
 
 }  // namespace lockstep::interchange

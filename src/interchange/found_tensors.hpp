@@ -35,5 +35,10 @@ void add_tensors(const std::filesystem::path& path, const model::Architecture& a
 // `config` is the file that gives it its shape.
 store::StoredMatrix matrix_of(const Found& found, const Counterpart& expected,
                               std::string_view config = "config.json");
+// A stack of experts in MXFP4.
+store::StoredMatrix matrix_of(const Found& blocks, const Found& scales, const Counterpart& expected);
+
+// The piece that has those `rows` of the whole.
+store::StoredMatrix piece_in(const store::StoredMatrix& whole, const Counterpart& expected, Range rows);
 
 }  // namespace lockstep::interchange

@@ -18,8 +18,11 @@ const char* kind_of(const std::string& parameter) {
 
 void add_counterparts(const model::Parameter& parameter, const model::Settings& settings,
                       const model::Architecture& theirs, std::vector<Counterpart>& all) {
-  const std::string kind = kind_of(parameter.name);
+  using Experts = model::Architecture::Experts;
+  const Experts experts = parameter.expert ? theirs.experts : Experts::apart;
+  std::string kind = kind_of(parameter.name);
   const std::string module = parameter.name.substr(0, parameter.name.rfind(kind));
+  if (experts == Experts::interleaved) kind = kind == ".bias" ? "_bias" : "";
   const std::vector<std::string> names = theirs.names_of(module);
   if (names.empty())
     throw std::logic_error(
@@ -29,7 +32,7 @@ void add_counterparts(const model::Parameter& parameter, const model::Settings& 
   const bool is_vector = parameter.shape.size() == 1;
   const auto add = [&](const std::string& name, Range range) {
     // A stack takes turns with the other tensors of its experts.
-    const bool is_stacked = parameter.expert && theirs.stacks_experts;
+    const bool is_stacked = experts != Experts::apart;
     const auto last = all.rbegin() + std::min<Index>(std::ssize(all), is_stacked ? kMostOfAnExpert : 1);
     const auto found = std::ranges::find(all.rbegin(), last, name, &Counterpart::name);
     if (found != last) return found->pieces.push_back({parameter.name, range});
@@ -37,9 +40,11 @@ void add_counterparts(const model::Parameter& parameter, const model::Settings& 
                    {{parameter.name, range}},
                    parameter.size() / rows,
                    is_vector,
-                   theirs.transposes_blocks && !is_vector && module.starts_with("layers."),
+                   (theirs.transposes_blocks || experts == Experts::interleaved) && !is_vector &&
+                       module.starts_with("layers."),
                    is_stacked ? settings.experts.count : 0,
-                   /*is_depthwise=*/parameter.shape.size() == 3});
+                   /*is_depthwise=*/parameter.shape.size() == 3,
+                   experts == Experts::interleaved});
   };
   const auto [queries, keys, values] = settings.qkv_rows();
   // Head by head, its rows in each of the parts that begin at `firsts`.
@@ -70,6 +75,7 @@ Index Counterpart::rows() const {
 
 std::vector<Index> Counterpart::shape() const {
   if (stacked > 0 && is_vector) return {stacked, rows() / stacked};
+  if (stacked > 0 && is_transposed) return {stacked, cols, rows() / stacked};
   if (stacked > 0) return {stacked, rows() / stacked, cols};
   if (is_vector) return {rows()};
   if (is_transposed) return {cols, rows()};

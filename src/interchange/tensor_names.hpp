@@ -19,9 +19,10 @@ struct Counterpart {
   std::vector<Piece> pieces;  // one below the other
   Index cols = 1;             // a vector is one column
   bool is_vector = false;
-  bool is_transposed = false;  // then it has one piece
-  Index stacked = 0;           // experts, each of which has as many of the rows, and an index of its own
-  bool is_depthwise = false;   // a convolution's [rows, 1, cols]
+  bool is_transposed = false;   // then it has one piece, or is interleaved
+  Index stacked = 0;            // experts, each of which has as many of the rows, and an index of its own
+  bool is_depthwise = false;    // a convolution's [rows, 1, cols]
+  bool is_interleaved = false;  // the rows of an expert's pieces take turns
 
   std::string module() const { return name.substr(0, name.rfind('.')); }
   // Of the module: q_proj.

@@ -29,7 +29,7 @@ constexpr auto kHarmless = std::to_array<const char*>(
      "output_router_logits", "router_aux_loss_coef", "max_window_layers",
      // Left by older versions and other programs.
      "n_ctx", "eos_token_ids", "sliding_window_size", "is_llama_config", "transformers.js_config",
-     "unsloth_*", "mamba_ssm_dtype", "mlp_only_layers"});
+     "unsloth_*", "mamba_ssm_dtype", "mlp_only_layers", "experts_per_token", "initial_context_length"});
 
 bool is_harmless(const std::string& name) {
   const auto matches = [&](const char* pattern) { return ::fnmatch(pattern, name.c_str(), 0) == 0; };
@@ -68,7 +68,7 @@ class MemberList final : public model::ConfigMap {
     add(names, all);
   }
   void constant(const std::string& name, bool /*value*/) override { add(names, {name}); }
-  void zero(const std::string& name) override { add(names, {name}); }
+  void exactly(const std::string& name, double /*value*/) override { add(names, {name}); }
   void expert_layers() override { add(names, {"decoder_sparse_step", kDenseLayers}); }
   void rotary(const Rotary& members) override {
     rotation = members;

@@ -33,8 +33,9 @@ std::string describe_metrics(const model::Objective& objective, const engine::Lo
 }
 
 std::string describe_mesh(const comm::Mesh& mesh) {
-  if (!mesh.splits_model()) return "";
-  return fmt::format("data {} x tensor {} x pipeline {}, ", mesh.data, mesh.tensor, mesh.pipeline);
+  const std::string experts = mesh.expert > 1 ? fmt::format("experts over {} ranks, ", mesh.expert) : "";
+  if (!mesh.splits_model()) return experts;
+  return fmt::format("data {} x tensor {} x pipeline {}, {}", mesh.data, mesh.tensor, mesh.pipeline, experts);
 }
 
 // The first and last stages also have the model's two ends.

@@ -93,6 +93,7 @@ std::string to_json(const Summary& summary, const Job& job, const plan::Plan& pl
         {"data", plan.mesh.data},
         {"tensor", plan.mesh.tensor},
         {"pipeline", plan.mesh.pipeline},
+        {"expert", plan.mesh.expert},
         {"nodes", machine.nodes()},
         {"shared_memory", plan.topology.shares_memory()},
         {"threads", ops::thread_count()},

@@ -31,7 +31,8 @@ void Rules::translate_experts() {
       std::ranges::count(experts->values, experts->values.front()) < std::ssize(experts->values))
     experts->refuse("is not supported: all layers with experts have equally many; give one number");
   if (experts == nullptr || experts->values.front() == "1") {
-    for (const char* flag : {"--topk", "--expert-interval", "--moe-loss-coeff", "--mlp-type"}) {
+    for (const char* flag :
+         {"--topk", "--expert-interval", "--moe-loss-coeff", "--mlp-type", "--moe-expert-parallel-size"}) {
       if (given.find(flag) != nullptr) draft.note("{} has no effect: --num-experts is 1", flag);
     }
     return;
@@ -40,6 +41,7 @@ void Rules::translate_experts() {
     type->refuse("is not supported: no dense layer runs beside the experts; use standard");
   draft.set("model.experts", experts->values.front(), *experts);
   draft.pass_on(given.find("--topk"), "model.experts_per_token");
+  draft.pass_on(given.find("--moe-expert-parallel-size"), "parallel.expert");
   constexpr Index kMostInterval = 1024;
   if (const Item* interval = given.find("--expert-interval"))
     draft.set("model.expert_layers", every_nth_layer(interval->count_within(1, kMostInterval)), *interval);

@@ -41,7 +41,7 @@ const Table& flag_table() {
       {"--expert-interval N", means("model.expert_layers; by default every second layer")},
       {"--moe-loss-coeff X", means("train.balance_loss, once multiplied by the layers with experts over --topk; by default 0.1")},
       {"--mlp-type TYPE", means("only standard, if there are experts")},
-      {"--moe-expert-parallel-size N", refused("every data-parallel rank computes all experts; use 1", "1")},
+      {"--moe-expert-parallel-size N", means("parallel.expert")},
       {"--disable-moe-token-dropping, --disable-moe-top2-2nd-expert-sampling", means("always so")},
       {"--moe-* X", idle("experts have no capacity, and drop no token")},
       {"--create-moe-param-group, --use-tutel, --enable-expert-tensor-parallelism",

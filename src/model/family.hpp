@@ -33,6 +33,8 @@ class ConfigMap {
                       {"dynamic", "dynamic"}, {"yarn", "yarn"},     {"longrope", "longrope"}};
     std::string original_positions;  // if the class has a default of its own, beside the rotary parameters
     bool has_sections = false;       // for an image's axes, which in a text all have the token's position
+    std::string
+        absent;  // as JSON: the class's parameters for a file without any, if they are not the plain ones
   };
   struct Windows {
     // Those that have one, unless layer_types says otherwise. With `all` it may not.
@@ -61,8 +63,8 @@ class ConfigMap {
   virtual void flags(const std::string& key, const Strings& names, const Strings& values) = 0;
   // A flag whose other value would need layers that we do not have.
   virtual void constant(const std::string& name, bool value) = 0;
-  // Likewise a number that must be 0 or null.
-  virtual void zero(const std::string& name) = 0;
+  // Likewise a number that must be that one, or null.
+  virtual void exactly(const std::string& name, double value) = 0;
   // These have several keys and members each, in the spellings of transformers 4 and 5.
   virtual void rotary(const Rotary& members) = 0;
   virtual void rotary_layers() = 0;
@@ -95,9 +97,11 @@ struct Architecture {
   std::string output = "lm_head";       // without the prefix
   bool transposes_blocks = false;       // their matrices are [in, out]
   bool interleaves_heads = false;       // their Q, K and V are [heads, 3, head size]
-  bool stacks_experts = false;          // a layer's are one tensor, [experts, out, in]
   std::vector<std::string> buffers;     // the ends of names that hold no weights
   bool is_published_with_code = false;  // from before transformers had it, so auto_map means nothing
+  // A layer's may be stacked as [experts, out, in]. Interleaved ones are [experts, in, out], or MXFP4, and
+  // gate and up take turns in `out`. Their names end without .weight, or in _bias.
+  enum class Experts { apart, stacked, interleaved } experts = Experts::apart;
 
   // A model for images too, of which this is the part for text.
   struct Wrapper {

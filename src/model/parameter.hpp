@@ -93,15 +93,16 @@ class ParameterList {
  public:
   // The parameters added from now on belong to a new group.
   GroupId begin_group(GradientType type = GradientType::as_weights) {
-    gradient_types_.push_back(type);
-    groups_.push_back({count(), count()});
+    groups_.push_back({{count(), count()}, type});
     return group_count() - 1;
   }
+  // One of which each expert-parallel rank holds other members.
+  void begin_expert_parallel_group() { groups_[begin_group()].is_expert_parallel = true; }
   ParameterId add(Parameter parameter) {
     if (parameter.axis == Axis::none && !parameter.held.is_whole())
       throw std::logic_error(parameter.name + " is cut, but names no axis");
     parameters_.push_back(std::move(parameter));
-    return groups_.back().end++;
+    return groups_.back().members.end++;
   }
   ParameterId add(std::string name, std::vector<Index> shape, Initial initial) {
     return add({std::move(name), std::move(shape), initial});
@@ -119,11 +120,12 @@ class ParameterList {
   const Parameter& operator[](ParameterId id) const { return parameters_[id]; }
   auto begin() const { return parameters_.begin(); }
   auto end() const { return parameters_.end(); }
-  Range members(GroupId group) const { return groups_[group]; }
-  GradientType gradient_type(GroupId group) const { return gradient_types_[group]; }
+  Range members(GroupId group) const { return groups_[group].members; }
+  GradientType gradient_type(GroupId group) const { return groups_[group].gradient_type; }
+  bool is_expert_parallel(GroupId group) const { return groups_[group].is_expert_parallel; }
   // Whether it has a member that is not frozen.
   bool trains(GroupId group) const {
-    return std::any_of(begin() + groups_[group].begin, begin() + groups_[group].end,
+    return std::any_of(begin() + members(group).begin, begin() + members(group).end,
                        [](const Parameter& parameter) { return parameter.trained; });
   }
 
@@ -140,9 +142,14 @@ class ParameterList {
   }
 
  private:
+  struct Group {
+    Range members;
+    GradientType gradient_type;
+    bool is_expert_parallel = false;
+  };
+
   std::vector<Parameter> parameters_;
-  std::vector<Range> groups_;
-  std::vector<GradientType> gradient_types_;
+  std::vector<Group> groups_;
 };
 
 }  // namespace lockstep::model

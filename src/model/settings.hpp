@@ -65,6 +65,7 @@ struct ExpertSettings {
   LayerPattern layers;
   RouterScores scores{};
   bool normalises{};
+  bool has_router_bias{};
   bool has_balance_bias{};
   // Of [train].
   double balance_loss{};

@@ -14,8 +14,9 @@
 #include "ops/kernels.hpp"
 
 namespace lockstep::comm {
+class AllToAll;
 class Collectives;
-}
+}  // namespace lockstep::comm
 
 namespace lockstep::model {
 
@@ -82,7 +83,7 @@ struct Pass {
   const ops::Kernels& kernels;
   const MicroBatch& batch;
   std::span<const Tensor> weights;    // by ParameterId
-  std::span<const Tensor> gradients;  // by ParameterId; backward only
+  std::span<const Tensor> gradients;  // by ParameterId; backward only; see gradients_from
   Memory input;                       // the output of the unit before
   Memory output;                      // forward only; empty when a recomputation wants only `saved`
   Memory d_output;                    // backward only
@@ -93,7 +94,13 @@ struct Pass {
   const Decoding* decoding = nullptr;
   // The other tensor ranks, which make the same call. They read and write the memory above.
   comm::Collectives* peers = nullptr;
-  Memory adapter_scratch;  // which a block sets aside for its linear layers
+  comm::AllToAll* expert_peers = nullptr;  // likewise, the other expert-parallel ranks
+  Memory adapter_scratch;                  // which a block sets aside for its linear layers
+
+  // An expert's gradient has a term for each of those ranks' micro-batches, whose tables follow each other.
+  std::span<const Tensor> gradients_from(int expert_rank) const {
+    return gradients.subspan(expert_rank * weights.size(), weights.size());
+  }
 };
 
 // Bytes.
@@ -128,6 +135,8 @@ class Unit {
 
   virtual void forward(const Pass& pass) const = 0;
   virtual void backward(const Pass& pass) const = 0;
+  // In place of those, on a rank without a micro-batch: what its experts do for the others' tokens.
+  virtual void serve(const Pass& /*pass*/, bool /*backward*/) const {}
 };
 
 // Some rows of a matrix, to which LoRA adds scale * B A. A and B are rows of two parameters.

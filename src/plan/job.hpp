@@ -79,6 +79,7 @@ struct DpoSettings {
 struct Parallel {
   Index tensor = 1;
   Index pipeline = 1;
+  Index expert = 1;  // of the data-parallel ranks
 };
 
 // megatron_deepspeed lacks the fields that Megatron cannot get from DeepSpeed's engine.

@@ -15,13 +15,15 @@ inline Index library_bytes(const Job& job, const Plan& plan) {
   constexpr Index kCommunicatorBytes = Index{512} << 20;
   const comm::Mesh& mesh = plan.mesh;
   const zero::ShardMesh& shards = plan.sharding.mesh();
-  Index communicators = comm::nccl_communicators(mesh.tensor) +
+  Index communicators = comm::nccl_communicators(mesh.tensor) + comm::nccl_communicators(mesh.expert) +
                         comm::nccl_communicators(shards.size(zero::Level::group)) +
                         comm::nccl_communicators(shards.size(zero::Level::replicas));
   if (plan.sharding.moments() == zero::Placement::replicated)
     communicators += comm::nccl_communicators(mesh.data);
-  if (!plan.muon.batches().empty())
-    communicators += comm::nccl_communicators(mesh.data) + comm::nccl_communicators(mesh.tensor);
+  if (!plan.muon.batches().empty()) {
+    communicators += comm::nccl_communicators(mesh.data) + comm::nccl_communicators(mesh.tensor) +
+                     (mesh.expert > 1 ? comm::nccl_communicators(mesh.data / mesh.expert) : 0);
+  }
   // A stage has two for each neighbour, and the first and the last one more.
   if (mesh.pipeline > 1) communicators += std::min(mesh.pipeline + 1, 4);
   const Index nccl = communicators * kCommunicatorBytes;

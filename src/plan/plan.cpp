@@ -1,11 +1,14 @@
 #include "plan/plan.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <numeric>
 
+#include "core/divisors.hpp"
 #include "core/error.hpp"
+#include "core/quantity.hpp"
 #include "model/family.hpp"
 #include "model/freezing.hpp"
 #include "ops/routing.hpp"
@@ -23,11 +26,12 @@ model::Objective objective_of(const Job& job) {
   return objective;
 }
 
-model::Model model_of(const Job& job, const comm::ProcessGroup& tensor, ops::Target target,
+model::Model model_of(const Job& job, const comm::ProcessGroup& tensor, int expert_rank, ops::Target target,
                       const model::Objective& objective) {
   model::Model model = model::make_model(
-      job.model, {job.train.micro_batch, job.train.precision, random_key(job, "dropout"), tensor,
-                  /*only_decodes=*/false, target, &objective});
+      job.model,
+      {job.train.micro_batch, job.train.precision, random_key(job, "dropout"), tensor,
+       /*only_decodes=*/false, target, &objective, expert_rank, static_cast<int>(job.parallel.expert)});
   for (Index id = 0; id < model.parameters.count(); ++id) {
     model::Parameter& parameter = model.parameters[id];
     if (job.only_evaluates) parameter.trained = false;
@@ -38,6 +42,12 @@ model::Model model_of(const Job& job, const comm::ProcessGroup& tensor, ops::Tar
   model::quantise_frozen(model.parameters, job.model.frozen_weights);
   if (!job.only_evaluates) optim::assign_groups(job.optimizer.type, job.rates, model.parameters);
   return model;
+}
+
+zero::Settings zero_settings(const Job& job) {
+  zero::Settings settings = job.zero;
+  if (job.parallel.expert > 1) settings.shard_ranks = job.parallel.expert;
+  return settings;
 }
 
 }  // namespace
@@ -55,7 +65,7 @@ Index load_bytes(const model::Settings& model) {
 }
 
 comm::Mesh mesh_of(const Job& job, int ranks) {
-  const auto [tensor, pipeline] = job.parallel;
+  const auto [tensor, pipeline, expert] = job.parallel;
   if (ranks % (tensor * pipeline) != 0) {
     const bool blames_tensor = ranks % tensor != 0;
     throw SettingError(
@@ -65,8 +75,15 @@ comm::Mesh mesh_of(const Job& job, int ranks) {
             blames_tensor ? "parallel.pipeline" : "parallel.tensor", blames_tensor ? pipeline : tensor,
             tensor * pipeline, ranks));
   }
-  return {static_cast<int>(tensor), static_cast<int>(ranks / (tensor * pipeline)),
-          static_cast<int>(pipeline)};
+  const Index data = ranks / (tensor * pipeline);
+  if (data % expert != 0) {
+    throw SettingError(
+        "parallel.expert",
+        fmt::format("does not divide the {}; use one of {}", counted(data, "data-parallel rank"),
+                    fmt::join(divisors_up_to(data, job.model.experts.count), ", ")));
+  }
+  return {static_cast<int>(tensor), static_cast<int>(data), static_cast<int>(pipeline),
+          static_cast<int>(expert)};
 }
 
 Plan::Plan(const Job& job, const comm::Topology& all_ranks, int rank, ops::Target on)
@@ -79,10 +96,10 @@ Plan::Plan(const Job& job, const comm::Topology& all_ranks, int rank, ops::Targe
       tokens_per_micro_batch(job.train.micro_batch * job.model.sequence),
       batch_bytes(batch_plan.rounds() * (job.train.micro_batch * bytes_per_sample(objective, job.model) +
                                          2 * load_bytes(job.model))),
-      model(model_of(job, tensor, target, objective)),
+      model(model_of(job, tensor, mesh.expert_rank_of(rank), target, objective)),
       stage(take_stage(model, job.train.recompute, mesh, topology, rank)),
-      sharding(model.parameters, job.zero, job.train.precision, optim::footprint(job.optimizer),
-               {checked_replicas(job, topology, rank), batch_plan.rounds()}, target),
+      sharding(model.parameters, zero_settings(job), job.train.precision, optim::footprint(job.optimizer),
+               {checked_replicas(job, topology, rank), batch_plan.rounds(), mesh.expert}, target),
       reducer(zero::reducer_for(job.optimizer).plan(sharding)),
       muon(sharding, job.optimizer.muon, mesh.tensor, target),
       training(job.only_evaluates ? Schedule{} : schedule_training(*this, job.train.recompute)),

@@ -45,7 +45,7 @@ Index bytes_per_sample(const model::Objective& objective, const model::Settings&
 // What the routers record of one micro-batch.
 Index load_bytes(const model::Settings& model);
 
-// Throws if the job's tensor and pipeline sizes do not divide `ranks`.
+// Throws if the job's tensor, pipeline and expert sizes do not divide `ranks`.
 comm::Mesh mesh_of(const Job& job, int ranks);
 
 // All that one rank will compute and hold. Making it needs neither the other ranks nor the memory.

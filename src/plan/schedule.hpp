@@ -34,7 +34,7 @@ struct Compute {
   bool adds_to_tied = false;
 
   // For a step and for its forecast. `pass` comes without memory; at(Slot) says where that is.
-  void run(model::Pass pass, const auto& at) const {
+  void run(model::Pass pass, const auto& at, bool has_micro_batch = true) const {
     pass.input = at(input);
     pass.output = at(output);
     pass.saved = at(saved);
@@ -42,6 +42,7 @@ struct Compute {
     pass.d_output = at(d_output);
     pass.d_input = at(d_input);
     pass.adds_to_tied = adds_to_tied;
+    if (!has_micro_batch) return unit->serve(pass, backward);
     backward ? unit->backward(pass) : unit->forward(pass);
   }
 };

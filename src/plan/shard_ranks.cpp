@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/divisors.hpp"
 #include "core/error.hpp"
@@ -25,6 +26,13 @@ comm::ProcessGroup replicas_of(const Job& job, const comm::Mesh& mesh, const com
   return {mesh.replica_of(rank), comm::Topology(nodes)};
 }
 
+// Each expert-parallel rank must own a shard, so the nodes are cut to one size, which divides their number.
+comm::Topology even_nodes(const comm::Topology& nodes, Index expert_ranks) {
+  Index common = expert_ranks;
+  for (int node = 0; node < nodes.nodes(); ++node) common = std::gcd(common, nodes.members(node).size());
+  return {nodes.ranks(), static_cast<int>(common)};
+}
+
 }  // namespace
 
 // Nodes may fall differently for each part of the model, and all ranks must come to one answer.
@@ -41,6 +49,7 @@ bool allows_shard_ranks(const Job& job, const comm::Topology& topology, Index sh
 // Every shard group moves a whole copy of what is offloaded in each round, so then one group is best.
 std::vector<Index> shard_rank_choices(const Job& job, const comm::Topology& hosts, ops::Target target) {
   const comm::Mesh mesh = mesh_of(job, hosts.ranks());
+  if (mesh.expert > 1) return {mesh.expert};
   if (job.zero.stage == 3 && zero::tier_on(target, job.zero.offload.weights) != zero::Tier::device)
     return {mesh.data};
   const comm::Topology nodes = mesh.data_group(hosts, 0).topology;
@@ -76,7 +85,9 @@ comm::ProcessGroup checked_replicas(const Job& job, const comm::Topology& topolo
         fmt::format("does not divide the {} data-parallel ranks; use one of {}, or leave it unset", mesh.data,
                     fmt::join(divisors_up_to(mesh.data, mesh.data), ", ")));
   }
-  return replicas_of(job, mesh, topology, rank);
+  comm::ProcessGroup replicas = replicas_of(job, mesh, topology, rank);
+  if (mesh.expert > 1) replicas.topology = even_nodes(replicas.topology, mesh.expert);
+  return replicas;
 }
 
 }  // namespace lockstep::plan

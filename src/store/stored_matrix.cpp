@@ -6,9 +6,11 @@
 #include <cmath>
 #include <stdexcept>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "core/error.hpp"
+#include "store/mxfp4.hpp"
 #include "store/read_at.hpp"
 
 namespace lockstep::store {
@@ -20,19 +22,21 @@ constexpr Index kNarrowestSieved = 16;
 // While transposing, this many rows of a tile are read side by side, and stay in the cache.
 constexpr Index kTransposedRows = 64;
 
+void read_bytes(const File& file, Index offset, std::span<std::byte> to) try {
+  read_at(file, offset, to);
+} catch (const Damage&) {
+  throw InputError(fmt::format("{} was truncated while it was read; try again once nothing writes to it",
+                               file.path().string()));
+}
+
 // The matrix is stored by rows, and in the precision of `to`. With `sieves`, that has the file's stride.
 void read_unchanged(const StoredMatrix& matrix, Index first_row, Index first_col, Tensor to, bool sieves) {
   const Index bytes = bytes_per_element(matrix.precision);
   const Index rows_at_once = sieves || (to.cols == matrix.cols && to.stride == to.cols) ? to.rows : 1;
   const Index length = (rows_at_once - 1) * to.stride + to.cols;
-  try {
-    for (Index row = 0; row < to.rows; row += rows_at_once) {
-      read_at(*matrix.file, matrix.offset + ((first_row + row) * matrix.cols + first_col) * bytes,
-              {to.data + row * to.stride * bytes, static_cast<std::size_t>(length * bytes)});
-    }
-  } catch (const Damage&) {
-    throw InputError(fmt::format("{} was truncated while it was read; try again once nothing writes to it",
-                                 matrix.file->path().string()));
+  for (Index row = 0; row < to.rows; row += rows_at_once) {
+    read_bytes(*matrix.file, matrix.offset + ((first_row + row) * matrix.cols + first_col) * bytes,
+               {to.data + row * to.stride * bytes, static_cast<std::size_t>(length * bytes)});
   }
 }
 
@@ -64,7 +68,58 @@ void convert(Matrix<const From> from, Matrix<To> to, bool transpose) {
   }
 }
 
+// Calls visit(some of the block's rows), so that those have few enough elements at `each` a row.
+void for_each_band(Index rows, Index each, const std::function<void(Range)>& visit) {
+  const Index band = std::max<Index>(kTileBytes / Index{sizeof(float)} / each, 1);
+  for (Index number = 0; number < ceil_div(rows, band); ++number) visit(piece_of(rows, band, number));
+}
+
+void read_interleaved(const StoredMatrix& matrix, Index first_row, Index first_col, Tensor to) {
+  StoredMatrix all = matrix;
+  all.rows *= std::exchange(all.interleaved, 1);
+  std::vector<float> buffer;
+  for_each_band(to.rows, matrix.interleaved * to.cols, [&](Range band) {
+    buffer.resize(band.size() * matrix.interleaved * to.cols);
+    std::byte* const bytes = std::as_writable_bytes(std::span(buffer)).data();
+    read_block(all, (first_row + band.begin) * matrix.interleaved, first_col,
+               dense_tensor(bytes, Precision::fp32, band.size() * matrix.interleaved, to.cols));
+    const Tensor turns = dense_tensor(bytes, Precision::fp32, band.size(), matrix.interleaved * to.cols);
+    store::convert(turns.slice_cols(piece_of(turns.cols, to.cols, matrix.turn)), to.slice_rows(band),
+                   /*transpose=*/false);
+  });
+}
+
+void read_mxfp4(const StoredMatrix& matrix, Index first_row, Index first_col, Tensor to) {
+  std::vector<std::byte> codes, scales;
+  std::vector<float> row(to.cols);
+  for_each_band(to.rows, matrix.cols, [&](Range band) {
+    const StoredMatrix some = matrix.slice_rows({first_row + band.begin, first_row + band.end});
+    codes.resize(some.rows * some.cols / 2);
+    scales.resize(some.rows * some.cols / mxfp4::kBlock);
+    read_bytes(*some.file, some.offset, codes);
+    read_bytes(*some.scales_file, some.scales_offset, scales);
+    for (Index r = 0; r < some.rows; ++r) {
+      for (Index c = 0; c < to.cols; ++c) row[c] = mxfp4::value(codes, scales, r * some.cols + first_col + c);
+      store::convert(row_of(Vector<float>{row.data(), to.cols}),
+                     to.slice_rows({band.begin + r, band.begin + r + 1}), /*transpose=*/false);
+    }
+  });
+}
+
 }  // namespace
+
+StoredMatrix StoredMatrix::slice_rows(Range range) const {
+  StoredMatrix slice = *this;
+  slice.rows = range.size();
+  slice.offset += scales_file ? range.begin * cols / 2 : range.begin * cols * bytes_per_element(precision);
+  slice.scales_offset += range.begin * cols / mxfp4::kBlock;
+  return slice;
+}
+
+Index StoredMatrix::bytes() const {
+  return scales_file ? rows * cols / 2 + rows * cols / mxfp4::kBlock
+                     : rows * cols * bytes_per_element(precision);
+}
 
 void convert(ConstTensor from, Tensor to, bool transpose) {
   with_storage_type(from.precision, [&]<class From>(From /*zero*/) {
@@ -75,6 +130,8 @@ void convert(ConstTensor from, Tensor to, bool transpose) {
 
 void read_block(const StoredMatrix& matrix, Index first_row, Index first_col, Tensor to) {
   if (to.rows == 0 || to.cols == 0) return;
+  if (matrix.interleaved > 1) return read_interleaved(matrix, first_row, first_col, to);
+  if (matrix.scales_file) return read_mxfp4(matrix, first_row, first_col, to);
   const bool transpose = matrix.by_columns;
   // From here on, rows and columns are the file's.
   const StoredMatrix stored = transpose ? matrix.transposed() : matrix;

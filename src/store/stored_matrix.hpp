@@ -17,14 +17,16 @@ struct StoredMatrix {
   Index rows = 0;
   Index cols = 0;
   bool by_columns = false;  // the file holds one column after another, as GPT-2's do
+  // Its rows take turns with those of so many matrices in all, and are that one of each turn.
+  Index interleaved = 1, turn = 0;
+  // With these its elements are MXFP4 codes, which `precision` holds exactly.
+  std::shared_ptr<const File> scales_file;
+  Index scales_offset = 0;
 
   StoredMatrix transposed() const { return {file, offset, precision, cols, rows, !by_columns}; }
-  // Of one that is stored by rows, or else all of them.
-  StoredMatrix slice_rows(Range range) const {
-    return {file,      offset + range.begin * cols * bytes_per_element(precision),
-            precision, range.size(),
-            cols,      by_columns};
-  }
+  // Of one that is not interleaved. If it is stored by columns, they must be one of the matrices of a stack.
+  StoredMatrix slice_rows(Range range) const;
+  Index bytes() const;
 };
 
 // Fills `to`, in host memory, with the block that begins at (first_row, first_col). It reads no bytes before

@@ -24,39 +24,58 @@ constexpr float kLargestJump = 64;
 
 }  // namespace
 
+Grids::Blocks::Blocks(const Sharding& sharding, bool are_experts)
+    : all(are_experts ? Placement::group_sharded : Placement::node_sharded),
+      numbers(sharding.number_blocks(all, are_experts)),
+      share(ceil_div(numbers.count,
+                     are_experts ? sharding.mesh().size(Level::replicas) : sharding.mesh().nodes().nodes())),
+      shards(
+          sharding.mesh(), [this](Index shard) { return shard * share; }, all),
+      shards_of_doubles(
+          sharding.mesh(), [this](Index shard) { return 2 * shard * share; }, all),
+      history("zero::bound_history", share * kFloatBytes),
+      expected("zero::expected_bounds", shards.range(all).size() * kFloatBytes),
+      bounds("zero::bounds", 2 * expected.memory().size),
+      device_tensors("zero::blocks", std::ssize(numbers.tensors) * Index{sizeof(Range)}) {
+  std::vector<Range> tensors;
+  tensors.reserve(numbers.tensors.size());
+  for (const BlockNumbers::OfTensor& tensor : numbers.tensors)
+    tensors.push_back(shift(clamp(tensor.blocks, mine()), -mine().begin));
+  ops::copy_to_device(tensors.data(), vector_of<Range>(device_tensors.memory()));
+}
+
 Grids::Grids(const comm::Axes& axes, const ShardGroups& groups, const Sharding& sharding,
              const ops::Kernels& kernels)
     : groups_(groups),
       sharding_(sharding),
       kernels_(kernels),
-      numbers_(sharding.number_blocks(Placement::node_sharded)),
-      saved_(numbers_.tensors.size()),
-      share_(ceil_div(numbers_.count, groups.mesh().nodes().nodes())),
-      shards_(groups.mesh(), [this](Index shard) { return shard * share_; }),
-      shards_of_doubles_(groups.mesh(), [this](Index shard) { return 2 * shard * share_; }),
-      history_("zero::bound_history", share_ * kFloatBytes),
-      expected_("zero::expected_bounds", shards_.range(Placement::node_sharded).size() * kFloatBytes),
-      bounds_("zero::bounds", 2 * expected_.memory().size),
-      device_tensors_("zero::blocks", std::ssize(saved_) * Index{sizeof(Range)}),
+      saved_(sharding.layout().parameters().count()),
       device_surveys_("zero::surveys", std::ssize(saved_) * Index{sizeof(ops::Survey)}),
       device_floors_("zero::floors", std::ssize(saved_) * kFloatBytes),
       surveys_(saved_.size()),
+      partial_surveys_(saved_.size()),
       floors_(saved_.size()) {
-  std::vector<Range> tensors;
-  std::vector<Index> blocks;
-  for (ParameterId id = 0; id < std::ssize(saved_); ++id) {
-    tensors.push_back(shift(clamp(numbers_.tensors[id].blocks, mine()), -mine().begin));
-    blocks.push_back(ceil_div(sharding.layout().parameters()[id].size(), ops::kBlock));
+  blocks_.emplace_back(sharding, /*are_experts=*/false);
+  if (sharding.expert_ranks() > 1) blocks_.emplace_back(sharding, /*are_experts=*/true);
+  find_saved_places(axes);
+}
+
+// Every rank lists all experts, so it learns the sizes of the others'.
+void Grids::find_saved_places(const comm::Axes& axes) {
+  std::vector<std::uint64_t> blocks;
+  for (const model::Parameter& parameter : sharding_.layout().parameters()) {
+    const bool counts = sharding_.is_expert_parallel(parameter) || axes.expert().is_root();
+    blocks.push_back(counts ? ceil_div(parameter.size(), ops::kBlock) : 0);
   }
-  ops::copy_to_device(tensors.data(), vector_of<Range>(device_tensors_.memory()));
+  axes.expert().add_up(blocks, "the others' plans");
 
   const comm::Communicator& parts = axes.model();
-  std::vector<Index> of_parts(parts.size() * blocks.size());
-  parts.all_gather<Index>(blocks, of_parts, "the others' plans");
+  std::vector<std::uint64_t> of_parts(parts.size() * blocks.size());
+  parts.all_gather<std::uint64_t>(blocks, of_parts, "the others' plans");
   for (std::size_t index = 0; index < of_parts.size(); ++index) {
     Saved& saved = saved_[index % blocks.size()];
     if (static_cast<int>(index / blocks.size()) == parts.rank()) saved.before = saved.count;
-    saved.count += of_parts[index];
+    saved.count += static_cast<Index>(of_parts[index]);
   }
 }
 
@@ -65,39 +84,52 @@ void Grids::begin_step(Index terms, double loss_scale) {
   terms_ = terms;
   loss_scale_ = loss_scale;
   is_repeat_ = std::exchange(is_refined_, false);
-  if (!is_repeat_ && share_ > 0) ops::copy(history_.memory(), comm::bytes_of(row_of(my_expected())));
-  arriving_ = Gather(groups_, shards_, Placement::sharded, piece_of_expected(), Placement::node_sharded,
-                     piece_of_expected());
+  for (Blocks& blocks : blocks_) {
+    if (!is_repeat_ && blocks.share > 0)
+      ops::copy(blocks.history.memory(), comm::bytes_of(row_of(blocks.my_expected())));
+    blocks.arriving = Gather(groups_, blocks.shards, Placement::sharded, blocks.piece_of_expected(),
+                             blocks.all, blocks.piece_of_expected());
+  }
+}
+
+void Grids::acquire() {
+  for (Blocks& blocks : blocks_) blocks.arriving.wait("the gradient's grids");
 }
 
 void Grids::describe(const Segment& segment, ops::RoundedSum& sum) const {
-  const BlockNumbers::OfTensor& tensor = numbers_.tensors[segment.parameter];
-  const Range blocks = shift(segment.blocks(), tensor.origin);
-  sum.grids = my_bounds().grids;
-  sum.grids.expected = vector_of<float>(expected_.memory()).slice(blocks);
-  sum.bounds = vector_of<double>(bounds_.memory()).slice(blocks);
+  const Blocks& blocks = blocks_of(segment.parameter);
+  const BlockNumbers::OfTensor& tensor = blocks.numbers.tensors[segment.parameter];
+  const Range numbers = shift(segment.blocks(), tensor.origin);
+  sum.grids = my_bounds(blocks).grids;
+  sum.grids.expected = vector_of<float>(blocks.expected.memory()).slice(numbers);
+  sum.bounds = vector_of<double>(blocks.bounds.memory()).slice(numbers);
   // As much as lets the terms' second words add up within one.
   if (sharding_.is_table(tensor.group))
     sum.fine_scale =
         std::ldexp(1.0F, 32 - static_cast<int>(std::bit_width(static_cast<std::uint64_t>(terms_))));
 }
 
-ops::Bounds Grids::my_bounds() const {
-  return {{my_expected(), static_cast<double>(terms_) * loss_scale_, headroom_for(terms_)},
-          vector_of<double>(bounds_.memory()).slice(mine()),
-          vector_of<Range>(device_tensors_.memory())};
+ops::Bounds Grids::my_bounds(const Blocks& blocks) const {
+  return {{blocks.my_expected(), static_cast<double>(terms_) * loss_scale_, headroom_for(terms_)},
+          vector_of<double>(blocks.bounds.memory()).slice(blocks.mine()),
+          vector_of<Range>(blocks.device_tensors.memory())};
 }
 
 std::span<ops::Survey> Grids::survey() {
   acquire();
-  const Piece bounds{bounds_.memory().data, shards_of_doubles_.range(Placement::node_sharded)};
-  for (const Level level : {Level::group, Level::replicas}) {
-    groups_.wait(level, groups_.start_sum(level, shards_of_doubles_, bounds, ops::Summand::whole_double),
-                 "the gradient's bounds");
+  std::ranges::fill(surveys_, ops::Survey{});
+  for (const Blocks& blocks : blocks_) {
+    const Piece bounds{blocks.bounds.memory().data, blocks.shards_of_doubles.range(blocks.all)};
+    for (const Level level : {Level::group, Level::replicas}) {
+      groups_.wait(level,
+                   groups_.start_sum(level, blocks.shards_of_doubles, bounds, ops::Summand::whole_double),
+                   "the gradient's bounds");
+    }
+    const Vector<ops::Survey> surveys = vector_of<ops::Survey>(device_surveys_.memory());
+    kernels_.survey_bounds(my_bounds(blocks), surveys);
+    ops::copy_to_host(surveys, partial_surveys_.data());
+    for (std::size_t id = 0; id < surveys_.size(); ++id) surveys_[id] += partial_surveys_[id];
   }
-  const Vector<ops::Survey> surveys = vector_of<ops::Survey>(device_surveys_.memory());
-  kernels_.survey_bounds(my_bounds(), surveys);
-  ops::copy_to_host(surveys, surveys_.data());
   return surveys_;
 }
 
@@ -121,38 +153,43 @@ bool Grids::accept_or_refine() {
     return survey.misfits == 0 && survey.largest_expected <= kCoarsest * survey.largest;
   };
   if (std::ranges::any_of(surveys_, is_lost) || std::ranges::all_of(surveys_, fits)) return true;
-  revise({.expected = my_expected(), .most_rise = INFINITY, .decay = 0, .most_excess = 1});
+  for (const Blocks& blocks : blocks_)
+    revise(blocks, {.expected = blocks.my_expected(), .most_rise = INFINITY, .decay = 0, .most_excess = 1});
   is_refined_ = true;
   return false;
 }
 
 void Grids::remember() {
-  revise({.expected = vector_of<float>(history_.memory()),
-          .most_rise = kLargestJump,
-          .decay = kDecay,
-          .most_excess = is_repeat_ ? kLargestJump : INFINITY});
+  for (const Blocks& blocks : blocks_) {
+    revise(blocks, {.expected = vector_of<float>(blocks.history.memory()),
+                    .most_rise = kLargestJump,
+                    .decay = kDecay,
+                    .most_excess = is_repeat_ ? kLargestJump : INFINITY});
+  }
 }
 
 // A table has one grid, since a row that was idle may be the largest in the next step.
-void Grids::revise(ops::Revision revision) {
+void Grids::revise(const Blocks& blocks, ops::Revision revision) {
   for (std::size_t id = 0; id < floors_.size(); ++id)
-    floors_[id] = sharding_.is_table(numbers_.tensors[id].group) ? surveys_[id].largest
-                                                                 : floor_for(terms_) * surveys_[id].typical();
+    floors_[id] = sharding_.is_table(blocks.numbers.tensors[id].group)
+                      ? surveys_[id].largest
+                      : floor_for(terms_) * surveys_[id].typical();
   ops::copy_to_device(floors_.data(), vector_of<float>(device_floors_.memory()));
   revision.floors = vector_of<float>(device_floors_.memory());
-  kernels_.revise_grids(my_bounds(), revision);
+  kernels_.revise_grids(my_bounds(blocks), revision);
 }
 
 void Grids::add_saved_state(store::ShardedState& tensors) const {
   for (ParameterId id = 0; id < std::ssize(saved_); ++id) {
     const model::Parameter& parameter = sharding_.layout().parameters()[id];
     if (!parameter.trained) continue;
-    const Range blocks = clamp(numbers_.tensors[id].blocks, mine());
-    const Range owned =
-        blocks.empty() ? Range{} : shift(blocks, saved_[id].before - numbers_.tensors[id].origin);
-    tensors.push_back(
-        saved_tensor("gradient_bounds/" + parameter.name, {saved_[id].count}, owned,
-                     on_device(history_.memory()).slice(blocks.begin - mine().begin, blocks.size())));
+    const Blocks& blocks = blocks_of(id);
+    const BlockNumbers::OfTensor& tensor = blocks.numbers.tensors[id];
+    const Range mine = clamp(tensor.blocks, blocks.mine());
+    const Range owned = mine.empty() ? Range{} : shift(mine, saved_[id].before - tensor.origin);
+    tensors.push_back(saved_tensor(
+        "gradient_bounds/" + parameter.name, {saved_[id].count}, owned,
+        on_device(blocks.history.memory()).slice(mine.begin - blocks.mine().begin, mine.size())));
     tensors.back().is_optional = true;
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <span>
 #include <vector>
 
@@ -12,7 +13,8 @@ namespace lockstep::zero {
 
 // The grids to which gradients are rounded (ops/integer_sum.hpp), and the history of bounds that they follow.
 // Both depend on the terms alone. A rank has the grids of its rail's blocks, and each rank of a rail keeps
-// the history of a share of those. All calls that change it are collective.
+// the history of a share of those. Expert-parallel ranks have other experts, so those blocks are shared out
+// among the replicas alone. All calls that change it are collective.
 class Grids {
  public:
   // The arguments must outlive it.
@@ -23,7 +25,7 @@ class Grids {
   // Before each pass over a step's `terms` micro-batches.
   void begin_step(Index terms, double loss_scale);
   // After that, fills in the grids and bounds of a segment of this rank's rail.
-  void acquire() { arriving_.wait("the gradient's grids"); }
+  void acquire();
   void describe(const Segment& segment, ops::RoundedSum& sum) const;
 
   // After the pass: what this rank's share has come to, by ParameterId. The caller adds up all ranks'
@@ -42,30 +44,42 @@ class Grids {
     Index before = 0, count = 0;
   };
 
-  // Among the rail's blocks, those whose history this rank keeps.
-  Range mine() const {
-    return shift(shards_.range(Placement::sharded), -shards_.range(Placement::node_sharded).begin);
+  // The blocks that this rank has in common with some others: the experts', or all the rest.
+  struct Blocks {
+    Blocks(const Sharding& sharding, bool are_experts);
+    Blocks(const Blocks&) = delete;
+
+    // Those whose history this rank keeps.
+    Range mine() const { return shift(shards.range(Placement::sharded), -shards.range(all).begin); }
+    Piece piece_of_expected() const { return {expected.memory().data, shards.range(all)}; }
+    Vector<float> my_expected() const { return piece_of_expected().floats(shards.range(Placement::sharded)); }
+
+    Placement all;
+    BlockNumbers numbers;
+    Index share;  // the blocks of each of those ranks, with padding
+    Shards shards, shards_of_doubles;
+    ops::Allocation history, expected, bounds;
+    ops::Allocation device_tensors;
+    Gather arriving;
+  };
+
+  const Blocks& blocks_of(ParameterId id) const {
+    return sharding_.is_expert_parallel(sharding_.layout().parameters()[id]) ? blocks_.back()
+                                                                             : blocks_.front();
   }
-  Piece piece_of_expected() const {
-    return {expected_.memory().data, shards_.range(Placement::node_sharded)};
-  }
-  Vector<float> my_expected() const { return piece_of_expected().floats(shards_.range(Placement::sharded)); }
-  ops::Bounds my_bounds() const;
+  void find_saved_places(const comm::Axes& axes);
+  ops::Bounds my_bounds(const Blocks& blocks) const;
   void pool_experts();
-  void revise(ops::Revision revision);
+  void revise(const Blocks& blocks, ops::Revision revision);
 
   const ShardGroups& groups_;
   const Sharding& sharding_;
   const ops::Kernels& kernels_;
-  BlockNumbers numbers_;  // of the rail
+  std::deque<Blocks> blocks_;
   std::vector<Saved> saved_;
-  Index share_;  // the blocks of each rank of the rail, with padding
-  Shards shards_, shards_of_doubles_;
-  ops::Allocation history_, expected_, bounds_;
-  ops::Allocation device_tensors_, device_surveys_, device_floors_;
-  std::vector<ops::Survey> surveys_;
+  ops::Allocation device_surveys_, device_floors_;
+  std::vector<ops::Survey> surveys_, partial_surveys_;
   std::vector<float> floors_;
-  Gather arriving_;
   Index terms_ = 1;
   double loss_scale_ = 1;
   bool is_refined_ = false;  // for the next pass

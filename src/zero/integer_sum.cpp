@@ -27,13 +27,13 @@ ReducerMemory IntegerSumPlan::memory() const {
 }
 
 GradientWorkspace IntegerSumPlan::workspace(GroupId group) const {
-  const Index formed =
-      sharding_.layout().whole(group).size() * bytes_per_element(sharding_.gradient_precision(group));
+  const Index formed = sharding_.expert_ranks(group) * sharding_.layout().whole(group).size() *
+                       bytes_per_element(sharding_.gradient_precision(group));
   const Index sum = sharding_.sum_bytes(Placement::group_sharded, group);
   // A rank on no rail has no message, but must be done with its gradient when its neighbours are.
   const Index message = std::max<Index>(sharding_.sum_bytes(Placement::node_sharded, group), 1);
   return {.gradient = forms_in_sums_ && sharding_.place().rounds == 1 ? 0 : formed,
-          .message = sharding_.mesh().size(Level::group) > 1 ? message : 0,
+          .message = sharding_.shards(group).spans(Level::group) ? message : 0,
           .sum = keeps_sums_ ? 0 : sum,
           .fetched_sum = sharding_.offloads_weights() ? sum + aio::kPage : 0};
 }
@@ -43,18 +43,21 @@ std::vector<Message> IntegerSumPlan::send(GroupId group, const Round& round) con
   const ShardMesh& mesh = sharding_.mesh();
   const Index rail = sharding_.sum_bytes(Placement::node_sharded, group);
   const Index held = sharding_.sum_bytes(Placement::group_sharded, group);
-  const Index terms = mesh.size(Level::node) * sharding_.range(Placement::node_sharded, group).size() *
-                      bytes_per_element(sharding_.gradient_precision(group));
-  const bool crosses = mesh.size(Level::group) > 1;
-  std::vector<Message> messages = {{Message::reduce_scatter, terms, Level::node},
-                                   {Message::local, rail + (round.number > 0 && !crosses ? rail : 0)}};
+  const Index term = sharding_.range(Placement::node_sharded, group).size() *
+                     bytes_per_element(sharding_.gradient_precision(group));
+  const bool crosses = sharding_.shards(group).spans(Level::group);
+  std::vector<Message> messages = {
+      sharding_.expert_ranks(group) > 1
+          ? Message{Message::local, sharding_.expert_ranks(group) * term}
+          : Message{Message::reduce_scatter, mesh.size(Level::node) * term, Level::node},
+      {Message::local, rail + (round.number > 0 && !crosses ? rail : 0)}};
   if (crosses) {
     messages.push_back({Message::reduce_scatter, rail, Level::group});
     messages.push_back({Message::local, (round.number > 0 ? 3 : 2) * held});
   }
   if (round.last && mesh.size(Level::replicas) > 1)
     messages.push_back({Message::reduce_scatter, held, Level::replicas});
-  if (round.last && mesh.nodes().nodes() > 1)
+  if (round.last && (crosses || mesh.size(Level::replicas) > 1))
     messages.push_back({Message::local, 2 * sharding_.sum_bytes(Placement::sharded, group)});
   return messages;
 }
@@ -62,8 +65,12 @@ std::vector<Message> IntegerSumPlan::send(GroupId group, const Round& round) con
 std::vector<Message> IntegerSumPlan::apply() const {
   if (sharding_.moments() != Placement::replicated) return {};
   std::vector<Message> messages;
-  for (const Level level : {Level::replicas, Level::group, Level::node})
-    messages.push_back({Message::all_gather, sharding_.float_bytes(whole_at(level)), level});
+  for (const Level level : {Level::replicas, Level::group, Level::node}) {
+    Index elements = 0;
+    for (GroupId group = 0; group < sharding_.layout().trained_groups(); ++group)
+      elements += sharding_.shards(group).spans(level) ? sharding_.range(whole_at(level), group).size() : 0;
+    messages.push_back({Message::all_gather, elements * kFloatBytes, level});
+  }
   return messages;
 }
 
@@ -82,7 +89,8 @@ IntegerSum::IntegerSum(const IntegerSumPlan& plan, const comm::Axes& axes, comm:
       peers_(state.shard_groups()),
       sums_(sharding_, Placement::none, {}),
       gathered_sums_(sharding_, Placement::none, {}),
-      tensors_(sharding_.layout().parameters().count()),
+      tensors_(sharding_.expert_ranks() * sharding_.layout().parameters().count()),
+      own_terms_(sharding_.expert_ranks() + 1),
       grids_(axes, peers_, sharding_, state.kernels()),
       norms_("zero::block_squares", axes.all(), sharding_) {
   if (!plan.keeps_sums_) return;
@@ -119,7 +127,11 @@ void IntegerSum::begin(GroupId group, const Round& round, Memory gradient) {
   entry.gradient =
       formed_in(group, round)
           .value_or(Piece{gradient.data, layout.whole(group), sharding_.gradient_precision(group)});
-  layout.bind(group, entry.gradient.all(), entry.gradient.precision, tensors_);
+  entry.gradient.copy_stride = layout.whole(group).size();
+  for (int term = 0; term < sharding_.expert_ranks(group); ++term) {
+    layout.bind(group, entry.gradient.copy(term).all(), entry.gradient.precision,
+                std::span(tensors_).subspan(term * layout.parameters().count()));
+  }
 }
 
 void IntegerSum::send(GroupId group, Memory message, Memory sum) {
@@ -134,31 +146,44 @@ void IntegerSum::send(GroupId group, Memory message, Memory sum) {
   state_.storage().wait(entry.moving);
   grids_.acquire();
 
-  const Range neighbours = sharding_.mesh().neighbours();
-  const auto contributors = static_cast<int>(clamp({0, round.active_ranks}, neighbours).size());
-  if (comm::Collectives* const node = peers_.at(Level::node)) {
-    entry.reading = node->start(comm::ReadTerms{entry.gradient.row(), contributors,
-                                                [this, group](auto terms) { add_terms(group, terms); }});
+  if (has(Level::node, group)) {
+    const Index contributors = clamp({0, round.active_ranks}, sharding_.mesh().neighbours()).size();
+    entry.reading = peers_.at(Level::node)
+                        ->start(comm::ReadTerms{entry.gradient.row(), static_cast<int>(contributors),
+                                                [this, group](auto terms) {
+                                                  add_terms(group, terms, {0, std::ssize(terms)});
+                                                }});
   } else {
-    const std::array<const std::byte*, 2> terms = {entry.sum.data, entry.gradient.data};
-    const bool has_two = plan_.forms_in_sums_ && round.number == 1;
-    add_terms(group, std::span(terms).last(has_two ? 2 : contributors));
+    add_own_terms(group);
   }
-  if (!has(Level::group) && !(round.last && has(Level::replicas))) return;
+  if (!has(Level::group, group) && !(round.last && has(Level::replicas, group))) return;
   peers_.wait(Level::node, entry.reading, "gradients");
-  has(Level::group) ? start_sum(group, Level::group, entry.message)
-                    : start_sum(group, Level::replicas, entry.sum);
+  has(Level::group, group) ? start_sum(group, Level::group, entry.message)
+                           : start_sum(group, Level::replicas, entry.sum);
 }
 
-void IntegerSum::add_terms(GroupId group, std::span<const std::byte* const> terms) {
+void IntegerSum::add_own_terms(GroupId group) {
   const Group& entry = groups_[group];
-  const bool follows = entry.round.number > (plan_.forms_in_sums_ ? 1 : 0);
+  const int terms = sharding_.expert_ranks(group);
+  const Index first_rank = ranks_.rank() - ranks_.rank() % terms;
+  Index count = 0;
+  if (plan_.forms_in_sums_ && entry.round.number == 1) own_terms_[count++] = entry.sum.data;
+  for (Index term = 0; term < terms && first_rank + term < entry.round.active_ranks; ++term)
+    own_terms_[count++] = entry.gradient.copy(term).data;
+  const Index at_once = state_.kernels().target() == ops::Target::cpu ? std::ssize(own_terms_) : 2;
+  for (Index part = 0; part < std::max<Index>(ceil_div(count, at_once), 1); ++part)
+    add_terms(group, std::span(own_terms_).first(count), piece_of(count, at_once, part));
+}
+
+void IntegerSum::add_terms(GroupId group, std::span<const std::byte* const> terms, Range part) {
+  const Group& entry = groups_[group];
+  const bool follows = part.begin > 0 || entry.round.number > (plan_.forms_in_sums_ ? 1 : 0);
   const ops::RoundedSum sum{.precision = entry.gradient.precision,
-                            .terms = terms.data(),
-                            .count = std::ssize(terms),
+                            .terms = terms.data() + part.begin,
+                            .count = part.size(),
                             .adds_to_bounds = follows};
-  if (has(Level::group)) return round_terms(group, entry.message.range, sum, {}, entry.message);
-  const bool is_complete = entry.round.last && !has(Level::replicas);
+  if (has(Level::group, group)) return round_terms(group, entry.message.range, sum, {}, entry.message);
+  const bool is_complete = entry.round.last && part.end == std::ssize(terms) && !has(Level::replicas, group);
   round_terms(group, entry.sum.range, sum, follows ? entry.sum : Piece{}, is_complete ? Piece{} : entry.sum);
 }
 
@@ -203,7 +228,7 @@ void IntegerSum::wait_for_sum(GroupId group, Level level) {
 void IntegerSum::finish(GroupId group) {
   Group& entry = groups_[group];
   peers_.wait(Level::node, entry.reading, "gradients");
-  if (has(Level::group)) {
+  if (has(Level::group, group)) {
     wait_for_sum(group, Level::group);
     for (Index word = 0; word < sharding_.words(group) && !entry.sum.range.empty(); ++word) {
       const Memory term = entry.message.copy(word).at(entry.sum.range);

@@ -9,6 +9,8 @@
 //   node       in each round    a rank adds its rail of the node's terms, where they lie
 //   group      in each round    the nodes of a shard group add those, each into the sums that it holds
 //   replicas   once a step      the shard groups add their sums, and each owner turns its shard into floats
+//
+// A rank has all of its shard group's terms of its own experts, so those skip the first two.
 namespace lockstep::zero {
 
 extern const ReducerKind kIntegerSum;
@@ -76,9 +78,11 @@ class IntegerSum : public Reducer {
   std::vector<Group> groups_;
 
  private:
-  bool has(Level level) const { return sharding_.mesh().size(level) > 1; }
+  bool has(Level level, GroupId group) const { return sharding_.shards(group).spans(level); }
   Piece words_in(Memory memory, Placement placement, GroupId group) const;
-  void add_terms(GroupId group, std::span<const std::byte* const> terms);
+  // Adds that `part` of the round's terms.
+  void add_terms(GroupId group, std::span<const std::byte* const> terms, Range part);
+  void add_own_terms(GroupId group);
   void round_terms(GroupId group, Range range, const ops::RoundedSum& terms, const Piece& earlier,
                    const Piece& to);
   void start_sum(GroupId group, Level level, const Piece& words);
@@ -89,7 +93,8 @@ class IntegerSum : public Reducer {
   const ShardGroups& peers_;
   ShardedBuffer sums_;           // their first words, which become the floats
   ShardedBuffer gathered_sums_;  // where a rank updates more than its shard, one group at a time
-  std::vector<Tensor> tensors_;
+  std::vector<Tensor> tensors_;  // [expert-parallel ranks, parameters]
+  std::vector<const std::byte*> own_terms_;
   Grids grids_;
   BlockNorms norms_;
 };

@@ -7,17 +7,20 @@
 namespace lockstep::zero {
 
 Layout::Layout(const model::ParameterList& parameters, int owners, Index alignment, WeightTypes types,
-               bool pads)
+               bool pads, Range experts_shards)
     : parameters_(parameters),
       owners_(owners),
+      experts_shards_(experts_shards),
       places_(parameters.count()),
       groups_(parameters.group_count(), {types.run}) {
   for (GroupId number = 0; number < trained_groups(); ++number) {
+    const bool is_expert_parallel = groups_[number].is_expert_parallel =
+        parameters.is_expert_parallel(number);
     const Index first_frozen = group_count();
     const auto frozen_in = [&](Precision precision) -> Group& {
       const auto found =
           std::ranges::find(groups_.begin() + first_frozen, groups_.end(), precision, &Group::precision);
-      return found == groups_.end() ? groups_.emplace_back(Group{precision}) : *found;
+      return found == groups_.end() ? groups_.emplace_back(Group{precision, is_expert_parallel}) : *found;
     };
     std::vector<ParameterId> ids(parameters.members(number).size());
     std::iota(ids.begin(), ids.end(), parameters.members(number).begin);
@@ -37,7 +40,7 @@ Layout::Layout(const model::ParameterList& parameters, int owners, Index alignme
 }
 
 void Layout::pad(Group& group) {
-  const Index blocks = round_up(group.blocks, owners_);
+  const Index blocks = round_up(group.blocks, shards_of(group).size());
   if (blocks * ops::kBlock > group.elements + group.elements / 8) return;
   for (Index first = 0; const ParameterId id : group.members) {
     places_[id] = shift(places_[id], first - places_[id].begin);
@@ -56,7 +59,9 @@ Range Layout::orthogonalised(GroupId group) const {
 }
 
 Index Layout::shard_start(GroupId group, Index shard) const {
-  Index block = groups_[group].blocks * shard / owners_;
+  const Range shards = shards_of(groups_[group]);
+  Index block =
+      groups_[group].blocks * (std::clamp(shard, shards.begin, shards.end) - shards.begin) / shards.size();
   if (groups_[group].is_padded) return block * ops::kBlock;
   for (const ParameterId id : members(group)) {
     const Index blocks = ceil_div(places_[id].size(), ops::kBlock);
@@ -66,7 +71,7 @@ Index Layout::shard_start(GroupId group, Index shard) const {
   return whole(group).end;
 }
 
-void Layout::bind(GroupId group, Memory memory, Precision precision, std::vector<Tensor>& table) const {
+void Layout::bind(GroupId group, Memory memory, Precision precision, std::span<Tensor> table) const {
   for (const ParameterId id : members(group)) {
     std::byte* const data = memory.data + places_[id].begin * bytes_per_element(precision);
     table[id] = dense_tensor(data, precision, parameters_[id].rows(), parameters_[id].cols());

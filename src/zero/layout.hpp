@@ -48,6 +48,8 @@ struct WeightTypes {
 // The model's groups keep their numbers and their trained tensors. Each one's frozen tensors make a further
 // group for each type, numbered after all of those, so that gradients and moments have no room for them.
 // Muon's tensors come last in their group, because they have other moments than the rest.
+//
+// An expert-parallel group has only this rank's experts, and all but some of its shards are empty.
 class Layout {
  public:
   // A cache line or more, in every precision.
@@ -56,7 +58,7 @@ class Layout {
   // `parameters` must outlive it. Tensors begin on multiples of `alignment` elements. With `pads`, a group is
   // padded until its shards are equal, as NCCL wants them, unless that would make it much larger.
   Layout(const model::ParameterList& parameters, int owners, Index alignment = kLeastAlignment,
-         WeightTypes types = {}, bool pads = false);
+         WeightTypes types = {}, bool pads = false, Range experts_shards = {});
 
   const model::ParameterList& parameters() const { return parameters_; }
   Index group_count() const { return std::ssize(groups_); }
@@ -64,6 +66,7 @@ class Layout {
   Range frozen_parts(GroupId group) const { return groups_[group].frozen_parts; }
   Precision weight_precision(GroupId group) const { return groups_[group].precision; }
   std::span<const ParameterId> members(GroupId group) const { return groups_[group].members; }
+  bool is_expert_parallel(GroupId group) const { return groups_[group].is_expert_parallel; }
   bool is_orthogonalised(ParameterId id) const {
     return parameters_[id].optimizer_group == model::OptimizerGroup::orthogonalised;
   }
@@ -77,7 +80,7 @@ class Layout {
   }
 
   // Points table[id] at each of the group's tensors in `memory`, which holds the whole group.
-  void bind(GroupId group, Memory memory, Precision precision, std::vector<Tensor>& table) const;
+  void bind(GroupId group, Memory memory, Precision precision, std::span<Tensor> table) const;
 
   // Calls visit(Segment) for each tensor of the group, with an empty segment for those outside `range`.
   template <class Visit>
@@ -93,6 +96,7 @@ class Layout {
  private:
   struct Group {
     Precision precision;
+    bool is_expert_parallel = false;
     std::vector<ParameterId> members;
     Index elements = 0;
     Index blocks = 0;
@@ -100,10 +104,14 @@ class Layout {
     Range frozen_parts;
   };
 
+  Range shards_of(const Group& group) const {
+    return group.is_expert_parallel ? experts_shards_ : Range{0, owners_};
+  }
   void pad(Group& group);
 
   const model::ParameterList& parameters_;
   int owners_;
+  Range experts_shards_;
   std::vector<Range> places_;  // of each tensor in its group
   std::vector<Group> groups_;
 };

@@ -5,13 +5,10 @@
 #include <ranges>
 
 namespace lockstep::zero {
-namespace {
 
-comm::Collectives* peers_among(const comm::Communicator& ranks, comm::Transport& transport) {
-  return ranks.size() > 1 ? &transport.collectives(ranks, {}, /*apart=*/true) : nullptr;
-}
-
-}  // namespace
+Muon::Peers::Peers(const comm::Communicator& along, comm::Transport& transport)
+    : ranks(along),
+      collectives(along.size() > 1 ? &transport.collectives(along, {}, /*apart=*/true) : nullptr) {}
 
 void Muon::Hop::add(Parts& parts, int peer, Tensor values) {
   if (values.cols > 0) parts.push_back({peer, values});
@@ -29,13 +26,13 @@ void Muon::Hop::sort() {
 }
 
 // What a rank sends to itself comes first.
-void Muon::Hop::exchange(comm::Collectives* peers, const Parts& out, const Parts& in) const {
+void Muon::Hop::exchange(const Parts& out, const Parts& in) const {
   std::size_t own = 0;
   for (; own < out.size() && out[own].peer == rank_; ++own)
     ops::copy(comm::bytes_of(out[own].values), comm::bytes_of(in[own].values));
-  if (peers == nullptr) return;
-  peers->wait(peers->start(comm::SendReceive{std::span(out).subspan(own), std::span(in).subspan(own)}),
-              "Muon's matrices");
+  if (peers_ == nullptr) return;
+  peers_->wait(peers_->start(comm::SendReceive{std::span(out).subspan(own), std::span(in).subspan(own)}),
+               "Muon's matrices");
 }
 
 Muon::Muon(const MuonPlan& plan, const comm::Axes& axes, comm::Transport& transport, State& state,
@@ -44,40 +41,44 @@ Muon::Muon(const MuonPlan& plan, const comm::Axes& axes, comm::Transport& transp
       state_(state),
       buffers_(plan.buffers(workspace)),
       origins_(state.trained().size()),
-      data_peers_(peers_among(axes.data(), transport)),
-      tensor_peers_(peers_among(axes.tensor(), transport)) {
-  for (const auto& [groups, turns] : plan.batches()) {
-    for (Index group = groups.begin, used = 0; group < groups.end; used += plan.shard(group++).size())
+      data_(axes.data(), transport),
+      expert_data_(axes.expert_data(), transport),
+      tensor_(axes.tensor(), transport) {
+  for (const auto& [groups, is_expert_parallel, turns] : plan.batches()) {
+    for (Index used = 0; const GroupId group : groups) {
       origins_[group] = used - plan.shard(group).begin;
+      used += plan.shard(group).size();
+    }
     std::vector<Turn>& routes = turns_.emplace_back();
-    for (const MuonPlan::Turn& turn : turns) routes.push_back(route(turn, axes));
+    for (const MuonPlan::Turn& turn : turns)
+      routes.push_back(route(turn, is_expert_parallel ? expert_data_ : data_));
   }
 }
 
 // Reordering the rows or the columns of a matrix only reorders its direction's. So the tensor ranks' parts
 // follow each other, wherever they came from.
-Muon::Turn Muon::route(const MuonPlan::Turn& turn, const comm::Axes& axes) const {
+Muon::Turn Muon::route(const MuonPlan::Turn& turn, const Peers& data) const {
   const Index count = std::ssize(turn.maps);
-  Turn mine{Hop(axes.data())};
+  Turn mine{Hop(data)};
   std::vector<MuonPlan::Map> theirs = turn.maps;  // [tensor ranks, maps]
   if (turn.tensor_ranks > 1) {
-    mine.tensor.emplace(axes.tensor());
+    mine.tensor.emplace(tensor_);
     theirs.resize(turn.tensor_ranks * count);
-    axes.tensor().all_gather(std::span(turn.maps), std::span(theirs), "the others' parts of the matrices");
+    tensor_.ranks.all_gather(std::span(turn.maps), std::span(theirs), "the others' parts of the matrices");
   }
   Range collected;
   for (Index number = 0; number < count; ++number) {
     const MuonPlan::Map& map = turn.maps[number];
     const MuonPlan::Place owner = turn.owner(number);
     mine.data.send(owner.data, in_shards(map.group, clamp(map.in_group(), plan_.shard(map.group))));
-    if (owner.data != axes.data().rank()) continue;
+    if (owner.data != data.ranks.rank()) continue;
 
     const optim::NewtonSchulz iteration = plan_.iteration(map, buffers_.iteration);
     collected = shift({0, map.in_group().size()}, collected.end);
     const Tensor own_part = mine.tensor ? buffers_.parts.slice_cols(collected) : iteration.spare_row();
     collect_shards(map, own_part, mine.data);
     if (mine.tensor) mine.tensor->send(owner.tensor, own_part);
-    if (mine.tensor && owner.tensor != axes.tensor().rank()) continue;
+    if (mine.tensor && owner.tensor != tensor_.ranks.rank()) continue;
 
     mine.iteration = iteration;
     Range arrived;
@@ -106,20 +107,20 @@ void Muon::collect_shards(const MuonPlan::Map& map, Tensor part, Hop& hop) const
     return layout.shard(map.group, number).end <= wanted.begin;
   });
   for (; layout.shard_start(map.group, shard) < wanted.end; ++shard) {
-    hop.receive(mesh.owner_of(shard),
+    hop.receive(mesh.owner_of(shard) / plan_.sharding().expert_ranks(map.group),
                 part.slice_cols(shift(clamp(layout.shard(map.group, shard), wanted), -wanted.begin)));
   }
 }
 
 void Muon::take_turn(const Turn& turn) const {
   const ops::Kernels& kernels = state_.kernels();
-  turn.data.forward(data_peers_);
-  if (turn.tensor) turn.tensor->forward(tensor_peers_);
+  turn.data.forward();
+  if (turn.tensor) turn.tensor->forward();
   for (const Part& part : turn.parts) kernels.convert(part.dense, part.in_matrix);
   if (turn.iteration) turn.iteration->run(kernels);
   for (const Part& part : turn.parts) kernels.convert(part.in_matrix, part.dense);
-  if (turn.tensor) turn.tensor->back(tensor_peers_);
-  turn.data.back(data_peers_);
+  if (turn.tensor) turn.tensor->back();
+  turn.data.back();
 }
 
 void Muon::run(const optim::Update& update, const ShardedBuffer& sums) {
@@ -130,10 +131,14 @@ void Muon::run(const optim::Update& update, const ShardedBuffer& sums) {
     state_.kernels().convert(in_shards(group, range), row_of(sum));
   };
   for (std::size_t batch = 0; batch < turns_.size(); ++batch) {
-    const Range groups = plan_.batches()[batch].groups;
-    state_.for_each_momentum(groups, {&sums, Operand::read}, Operand::changed, std::cref(advance));
+    const std::vector<GroupId>& groups = plan_.batches()[batch].groups;
+    for (const GroupId group : groups)
+      state_.for_each_momentum({group, group + 1}, {&sums, Operand::read}, Operand::changed,
+                               std::cref(advance));
     for (const Turn& turn : turns_[batch]) take_turn(turn);
-    state_.for_each_momentum(groups, {&sums, Operand::changed}, Operand::none, std::cref(replace));
+    for (const GroupId group : groups)
+      state_.for_each_momentum({group, group + 1}, {&sums, Operand::changed}, Operand::none,
+                               std::cref(replace));
   }
 }
 

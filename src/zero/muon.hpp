@@ -23,25 +23,33 @@ class Muon {
   void run(const optim::Update& update, const ShardedBuffer& sums);
 
  private:
+  struct Peers {
+    Peers(const comm::Communicator& along, comm::Transport& transport);
+
+    const comm::Communicator& ranks;
+    comm::Collectives* collectives;  // null for a lone rank
+  };
   // This rank's messages along one axis, on the way to the owners.
   class Hop {
    public:
-    explicit Hop(const comm::Communicator& ranks) : rank_(ranks.rank()), ranks_(ranks.size()) {}
+    explicit Hop(const Peers& peers)
+        : peers_(peers.collectives), rank_(peers.ranks.rank()), ranks_(peers.ranks.size()) {}
 
     void send(int to, Tensor values) { add(sends_, to, values); }
     void receive(int from, Tensor values) { add(receives_, from, values); }
     // After the last of those.
     void sort();
 
-    void forward(comm::Collectives* peers) const { exchange(peers, sends_, receives_); }
-    void back(comm::Collectives* peers) const { exchange(peers, returned_, returning_); }
+    void forward() const { exchange(sends_, receives_); }
+    void back() const { exchange(returned_, returning_); }
 
    private:
     using Parts = std::vector<comm::SendReceive::Part>;
 
     static void add(Parts& parts, int peer, Tensor values);
-    void exchange(comm::Collectives* peers, const Parts& out, const Parts& in) const;
+    void exchange(const Parts& out, const Parts& in) const;
 
+    comm::Collectives* peers_;
     int rank_, ranks_;
     Parts sends_, receives_;
     Parts returned_, returning_;  // the receives and the sends, in the order for the way back
@@ -57,7 +65,7 @@ class Muon {
     std::vector<Part> parts;
   };
 
-  Turn route(const MuonPlan::Turn& turn, const comm::Axes& axes) const;
+  Turn route(const MuonPlan::Turn& turn, const Peers& data) const;
   void collect_shards(const MuonPlan::Map& map, Tensor part, Hop& hop) const;
   void take_turn(const Turn& turn) const;
   // Where that range of this rank's shard of a group is, while its batch runs.
@@ -68,9 +76,8 @@ class Muon {
   const MuonPlan& plan_;
   State& state_;
   MuonPlan::Buffers buffers_;
-  std::vector<Index> origins_;     // by group
-  comm::Collectives* data_peers_;  // these are null for a lone rank
-  comm::Collectives* tensor_peers_;
+  std::vector<Index> origins_;  // by group
+  Peers data_, expert_data_, tensor_;
   std::vector<std::vector<Turn>> turns_;  // by batch
 };
 

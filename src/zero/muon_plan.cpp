@@ -17,21 +17,27 @@ MuonPlan::MuonPlan(const Sharding& sharding, const optim::Orthogonalisation& set
     : sharding_(sharding),
       settings_(settings),
       shape_{1, 1, sharding.precision() == Precision::bf16 ? Precision::bf16 : Precision::fp32, target} {
-  std::vector<GroupId> layers;
-  for (GroupId group = 0; group < sharding.layout().trained_groups(); ++group) {
-    if (!sharding.layout().orthogonalised(group).empty()) layers.push_back(group);
-  }
-  const Index ranks = Index{sharding.place().ranks()} * tensor_ranks;
-  for (Index batch = 0; batch < ceil_div(std::ssize(layers), ranks); ++batch) {
-    const Range some = piece_of(std::ssize(layers), ranks, batch);
-    add_batch({layers[some.begin], layers[some.end - 1] + 1}, tensor_ranks);
+  const Layout& layout = sharding.layout();
+  for (const bool is_expert_parallel : {false, true}) {
+    std::vector<GroupId> layers;
+    for (GroupId group = 0; group < layout.trained_groups(); ++group) {
+      if (layout.is_expert_parallel(group) == is_expert_parallel && !layout.orthogonalised(group).empty())
+        layers.push_back(group);
+    }
+    const int data_ranks = sharding.place().ranks() / (is_expert_parallel ? sharding.expert_ranks() : 1);
+    const Index ranks = Index{data_ranks} * tensor_ranks;
+    for (Index batch = 0; batch < ceil_div(std::ssize(layers), ranks); ++batch) {
+      const Range some = piece_of(std::ssize(layers), ranks, batch);
+      add_batch({{layers.begin() + some.begin, layers.begin() + some.end}, is_expert_parallel}, data_ranks,
+                tensor_ranks);
+    }
   }
 }
 
-std::vector<MuonPlan::Map> MuonPlan::maps_in(Range groups) const {
+std::vector<MuonPlan::Map> MuonPlan::maps_in(const std::vector<GroupId>& groups) const {
   const Layout& layout = sharding_.layout();
   std::vector<Map> maps;
-  for (GroupId group = groups.begin; group < groups.end; ++group) {
+  for (const GroupId group : groups) {
     layout.for_each_tensor(group, layout.orthogonalised(group), [&](const Segment& segment) {
       if (segment.in_group.empty()) return;
       const model::Parameter& parameter = layout.parameters()[segment.parameter];
@@ -46,14 +52,12 @@ std::vector<MuonPlan::Map> MuonPlan::maps_in(Range groups) const {
   return maps;
 }
 
-void MuonPlan::add_batch(Range groups, int tensor_ranks) {
-  std::vector<Map> maps = maps_in(groups);
+void MuonPlan::add_batch(Batch batch, int data_ranks, int tensor_ranks) {
+  std::vector<Map> maps = maps_in(batch.groups);
   // Those that tensor ranks share come first, and in the same order on all of them.
   std::ranges::stable_sort(maps, std::greater(), [](const Map& map) {
     return std::pair(map.is_cut(), 1.0 * map.rows * map.cols * std::min(map.rows, map.cols));
   });
-  Batch& batch = batches_.emplace_back(Batch{groups});
-  const int data_ranks = sharding_.place().ranks();
   for (const Map& map : maps) {
     const int sharers = map.is_cut() ? tensor_ranks : 1;
     if (batch.turns.empty() || batch.turns.back().tensor_ranks != sharers ||
@@ -66,8 +70,9 @@ void MuonPlan::add_batch(Range groups, int tensor_ranks) {
                           }));
   }
   Index shards = 0;
-  for (GroupId group = groups.begin; group < groups.end; ++group) shards += shard(group).size();
+  for (const GroupId group : batch.groups) shards += shard(group).size();
   shards_ = std::max(shards_, shards);
+  batches_.push_back(std::move(batch));
 }
 
 MuonPlan::Buffers MuonPlan::buffers(model::Arena& arena) const {

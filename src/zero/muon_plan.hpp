@@ -38,7 +38,8 @@ class MuonPlan {
     Place owner(Index map) const;
   };
   struct Batch {
-    Range groups;
+    std::vector<GroupId> groups;
+    bool is_expert_parallel;  // then its data ranks are only those that have the same experts
     std::vector<Turn> turns;
   };
   // The workspace during a turn.
@@ -65,8 +66,8 @@ class MuonPlan {
   optim::NewtonSchulz iteration(const Map& map, Memory memory) const;
 
  private:
-  std::vector<Map> maps_in(Range groups) const;
-  void add_batch(Range groups, int tensor_ranks);
+  std::vector<Map> maps_in(const std::vector<GroupId>& groups) const;
+  void add_batch(Batch batch, int data_ranks, int tensor_ranks);
   Buffers buffers(model::Arena& arena) const;
 
   const Sharding& sharding_;

@@ -28,7 +28,8 @@ class Reducer {
   // The step has `terms` micro-batches.
   virtual void begin_step(optim::Progress done, Index terms, double loss_scale) = 0;
 
-  // In each round, for each group. By ParameterId: what the backward pass writes between begin and send.
+  // In each round, for each group. By ParameterId: what the backward pass writes between begin and send,
+  // as model::Pass::gradients.
   virtual std::span<const Tensor> gradients() const = 0;
   virtual void begin(GroupId group, const Round& round, Memory gradient) = 0;
   virtual void send(GroupId group, Memory message, Memory sum) = 0;

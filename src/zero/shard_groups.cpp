@@ -23,7 +23,7 @@ ShardGroups::ShardGroups(const comm::Communicator& ranks, comm::Transport& trans
 
 comm::Request ShardGroups::start_sum(Level level, const Shards& shards, const Piece& values,
                                      ops::Summand type) const {
-  if (at(level) == nullptr) return {};
+  if (at(level) == nullptr || !shards.spans(level)) return {};
   return at(level)->start(comm::ExactReduceScatter{values.row(shards.range(whole_at(level))), type,
                                                    shards.partition(level),
                                                    inboxes_[static_cast<int>(level)]});
@@ -37,14 +37,18 @@ Gather::Gather(const ShardGroups& groups, const Shards& shards, Placement from, 
       whole_(whole),
       levels_{static_cast<int>(from), static_cast<int>(to)} {
   if (shards.range(Placement::replicated).empty()) levels_ = {};  // another stage's
-  if (next_level() < levels_.end) start_next_level("");
+  if (next_level() < levels_.end) {
+    start_next_level("");
+  } else if (const Range own = shards.range(from); !own.empty() && mine.at(own).data != whole.at(own).data) {
+    ops::copy(mine.at(own), whole.at(own));
+  }
 }
 
 // A rank on no rail keeps pace with its neighbours, since they must start the node's collectives in one
 // order.
 int Gather::next_level() const {
   int level = static_cast<int>(levels_.begin);
-  while (level < levels_.end && groups_->mesh().size(static_cast<Level>(level)) == 1) ++level;
+  while (level < levels_.end && !shards_->spans(static_cast<Level>(level))) ++level;
   return level;
 }
 

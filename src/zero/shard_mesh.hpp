@@ -59,10 +59,14 @@ class ShardMesh {
 // A message that is cut into one shard for each owner of a mesh, which must outlive it.
 class Shards {
  public:
-  // start(n) is the first element of shard n, or the end of the last.
-  Shards(const ShardMesh& mesh, std::function<Index(Index shard)> start)
-      : mesh_(&mesh), start_(std::move(start)) {}
+  // start(n) is the first element of shard n, or the end of the last. Beyond the placement `whole`, other
+  // ranks have another message.
+  Shards(const ShardMesh& mesh, std::function<Index(Index shard)> start,
+         Placement whole = Placement::replicated)
+      : mesh_(&mesh), start_(std::move(start)), whole_(whole) {}
 
+  // Whether this rank has peers at that level with the same message.
+  bool spans(Level level) const { return whole_at(level) <= whole_ && mesh_->size(level) > 1; }
   Range range(Placement placement) const { return elements(mesh_->shards(placement)); }
   // Of range(whole_at(level)), counted from its beginning. The result refers to this.
   comm::Partition partition(Level level) const;
@@ -72,6 +76,7 @@ class Shards {
 
   const ShardMesh* mesh_;
   std::function<Index(Index)> start_;
+  Placement whole_;
 };
 
 }  // namespace lockstep::zero

@@ -39,7 +39,8 @@ Sharding::Sharding(const model::ParameterList& parameters, const Settings& setti
       mesh_(ShardMesh::of(place, settings.shard_ranks.value_or(place.ranks())).value()),
       settings_(in_effect(settings, target, mesh_)),
       layout_(parameters, mesh_.owners(), offloads(settings_) ? ops::kBlock : Layout::kLeastAlignment,
-              {precision, /*kernels_widen=*/!has_host_}, /*pads=*/has_host_),
+              {precision, /*kernels_widen=*/!has_host_}, /*pads=*/has_host_,
+              mesh_.shards(Placement::group_sharded)),
       precision_(precision),
       optimizer_(optimizer),
       place_(std::move(place)),
@@ -47,8 +48,11 @@ Sharding::Sharding(const model::ParameterList& parameters, const Settings& setti
       frozen_(weights_ == Placement::replicated && mesh_.nodes().shares_memory() ? Placement::node_shared
                                                                                  : weights_),
       moments_(settings.stage == 0 && place_.ranks() > 1 ? Placement::replicated : Placement::sharded) {
-  for (GroupId group = 0; group < layout_.group_count(); ++group)
-    shards_.emplace_back(mesh_, [this, group](Index shard) { return layout_.shard_start(group, shard); });
+  for (GroupId group = 0; group < layout_.group_count(); ++group) {
+    shards_.emplace_back(
+        mesh_, [this, group](Index shard) { return layout_.shard_start(group, shard); },
+        layout_.is_expert_parallel(group) ? Placement::group_sharded : Placement::replicated);
+  }
   piece_elements_ = std::max(largest(moments_), ops::kBlock);
   if (offloads(settings_))
     piece_elements_ = std::min(piece_elements_, round_up(settings_.offload.piece, ops::kBlock));
@@ -74,9 +78,10 @@ Index Sharding::largest(Placement placement, bool with_frozen) const {
   return most;
 }
 
-BlockNumbers Sharding::number_blocks(Placement placement) const {
+BlockNumbers Sharding::number_blocks(Placement placement, std::optional<bool> expert_parallel) const {
   BlockNumbers numbers{std::vector<BlockNumbers::OfTensor>(layout_.parameters().count())};
   for (GroupId group = 0; group < layout_.trained_groups(); ++group) {
+    if (expert_parallel && layout_.is_expert_parallel(group) != *expert_parallel) continue;
     layout_.for_each_tensor(group, range(placement, group), [&](const Segment& segment) {
       const Index origin = numbers.count - segment.blocks().begin;
       numbers.tensors[segment.parameter] = {group, shift(segment.blocks(), origin), origin};
@@ -98,9 +103,13 @@ Index Sharding::inbox_bytes(Level level) const {
   constexpr Index kLongestPiece = Index{16} << 20;
   if (level == Level::node || mesh_.size(level) == 1 || !mesh_.is_owner()) return 0;
   const Index shares = mesh_.owners() / mesh_.shards(whole_at(level)).size();
-  return comm::kMostOnNetwork *
-         std::min(round_up(largest(Placement::replicated) / shares / 2 + 1, ops::kBlock) * kFloatBytes,
-                  kLongestPiece);
+  Index longest = 0;
+  for (GroupId group = 0; group < layout_.trained_groups(); ++group) {
+    if (shards_[group].spans(level))
+      longest =
+          std::max(longest, layout_.whole(group).size() / (layout_.is_expert_parallel(group) ? 1 : shares));
+  }
+  return comm::kMostOnNetwork * std::min(round_up(longest / 2 + 1, ops::kBlock) * kFloatBytes, kLongestPiece);
 }
 
 Index Sharding::weight_bytes(Placement placement) const {
@@ -163,7 +172,7 @@ comm::MessageMemory Sharding::message_memory() const {
 }
 
 Index Sharding::gathered_bytes(GroupId group) const {
-  if (weights_ != Placement::group_sharded) return 0;
+  if (weights(group) != Placement::group_sharded) return 0;
   return weight_bytes(Placement::replicated, group) + (offloads_weights() ? aio::kPage : 0);
 }
 

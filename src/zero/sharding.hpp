@@ -14,6 +14,7 @@ constexpr Index kFloatBytes = sizeof(float);
 // This rank's place among the data-parallel ranks, and the rounds of micro-batches in a step.
 struct DataParallel : comm::ProcessGroup {
   Index rounds;
+  int expert_ranks = 1;  // unless it is 1, those of a shard group, on nodes of one size
 };
 
 // Which of a group's trained tensors a buffer is for.
@@ -53,6 +54,9 @@ struct TierBytes {
 // which go with the moments. Frozen groups have neither. Offload puts masters and moments in another tier,
 // and at stage 3 weights and gradient sums too. Muon's tensors have a momentum in place of the moments, which
 // is always sharded.
+//
+// With expert parallelism, the ranks of a shard group each have other experts, whole. Those are sharded only
+// among the replicas, and never gathered.
 class Sharding {
  public:
   // The settings' shard groups must be possible.
@@ -70,7 +74,10 @@ class Sharding {
 
   // Of the trained groups, or of any one.
   Placement weights() const { return weights_; }
-  Placement weights(GroupId group) const { return group < layout_.trained_groups() ? weights_ : frozen_; }
+  Placement weights(GroupId group) const {
+    if (layout_.is_expert_parallel(group) && !offloads_weights()) return Placement::replicated;
+    return group < layout_.trained_groups() ? weights_ : frozen_;
+  }
   // A rank updates the weights whose moments it has.
   Placement moments() const { return moments_; }
   // In fp32 the weights are their own masters, unless they stay on a GPU while its host updates them.
@@ -87,6 +94,14 @@ class Sharding {
   // That an element's sum takes in memory. A table's has two, unless one kernel adds all its terms.
   Index words(GroupId group) const {
     return is_table(group) && (place_.rounds > 1 || mesh_.nodes().nodes() > 1) ? 2 : 1;
+  }
+
+  int expert_ranks() const { return place_.expert_ranks; }
+  // That divide the group's tensors. In a round, each forms a term of its gradient for all their
+  // micro-batches.
+  int expert_ranks(GroupId group) const { return layout_.is_expert_parallel(group) ? expert_ranks() : 1; }
+  bool is_expert_parallel(const model::Parameter& parameter) const {
+    return parameter.expert && expert_ranks() > 1;
   }
 
   // Of masters and moments; and of weights and sums.
@@ -109,7 +124,8 @@ class Sharding {
   Index elements(Placement placement, Members members = Members::all) const;
   Index largest(Placement placement, bool with_frozen = false) const;
   Index float_bytes(Placement placement) const { return elements(placement) * kFloatBytes; }
-  BlockNumbers number_blocks(Placement placement) const;
+  // Of all trained groups, or only of those that are or are not expert-parallel.
+  BlockNumbers number_blocks(Placement placement, std::optional<bool> expert_parallel = {}) const;
 
   // Of the gradient sums of one group, or all that this rank holds.
   Index sum_bytes(Placement placement, GroupId group) const {

@@ -143,7 +143,9 @@ store::ShardedState State::base_state(const ReadWeights& source) const {
     if (parameter.trained) continue;
     tensors.push_back(saved_part("weights", parameter, part.elements, part.weights));
     if (parameter.quantised) {
-      tensors.back().owned = share_of(parameter.size(), sharding_.place().ranks(), sharding_.place().rank);
+      const comm::Communicator& holders =
+          sharding_.is_expert_parallel(parameter) ? axes_.expert_data() : axes_.data();
+      tensors.back().owned = share_of(parameter.size(), holders.size(), holders.rank());
       tensors.back().write = [](Index /*first*/, std::span<const float> /*from*/) {};
     }
     if (part.weights.precision == parameter.stored || part.weights.precision == Precision::fp32) continue;
@@ -170,25 +172,31 @@ void State::share_owned_parts() {
 
 // It travels only this once, so it has no place in the window.
 void State::share_optimizer_state() {
-  comm::Collectives& apart = *owners_;
+  const auto peers_of = [&](GroupId group) {
+    return sharding_.layout().is_expert_parallel(group) ? shard_groups_.at(Level::replicas) : owners_;
+  };
   const auto share = [&](GroupId group, Range range, const Piece& piece) {
     const comm::Partition parts = [this, group, range](int rank) {
-      const bool is_owner = rank < sharding_.mesh().owners();
+      const Layout& layout = sharding_.layout();
+      const ShardMesh& mesh = sharding_.mesh();
+      const Index shard = layout.is_expert_parallel(group) ? mesh.shards(Level::replicas, rank).begin : rank;
       return shift(
-          clamp(is_owner ? sharding_.layout().shard(group, rank) : Range{range.end, range.end}, range),
+          clamp(shard < mesh.owners() ? layout.shard(group, shard) : Range{range.end, range.end}, range),
           -range.begin);
     };
-    apart.start(comm::AllGather{piece.row(range).slice_cols(parts(apart.rank())), piece.row(range), parts});
+    comm::Collectives& peers = *peers_of(group);
+    peers.start(comm::AllGather{piece.row(range).slice_cols(parts(peers.rank())), piece.row(range), parts});
   };
   on_device_.run(
       Placement::replicated, trained(),
       {{{&masters_, has_masters() ? Operand::changed : Operand::none}, {&moments_, Operand::changed}}},
       [&](GroupId group, Range range, const OffloadPipeline::Pieces& pieces) {
+        if (peers_of(group) == nullptr) return;
         if (has_masters()) share(group, range, pieces[0]);
         const Range held = clamp(range, pieces[1].range);
         for (Index moment = 0; moment < sharding_.moment_count() && !held.empty(); ++moment)
           share(group, held, pieces[1].copy(moment));
-        apart.finish();
+        peers_of(group)->finish();
       });
 }
 

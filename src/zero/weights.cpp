@@ -16,13 +16,14 @@ ShardedBuffer allocate_weights(comm::Transport& transport, Storage& storage, con
   const auto room_for = [&](Placement placement) -> Extent& {
     return placement == Placement::node_shared ? common : own;
   };
-  ShardedBuffer buffer(sharding, sharding.weights(), room_for(sharding.weights()), sharding.precision());
+  ShardedBuffer buffer(sharding, Placement::none, {}, sharding.precision());
   const Layout& layout = sharding.layout();
   for (GroupId group = 0; group < layout.group_count(); ++group) {
     const Range range = sharding.range(sharding.weights(group), group);
     Extent& room = room_for(sharding.weights(group));
     room.precision = layout.weight_precision(group);
-    if (group >= layout.trained_groups()) buffer.add_group(range, room.slice(0, range.size()));
+    const Extent extent = room.slice(0, range.size());
+    group < layout.trained_groups() ? buffer.move_to(group, range, extent) : buffer.add_group(range, extent);
     room.bytes.begin += range.size() * bytes_per_element(room.precision);
   }
   return buffer;
@@ -49,7 +50,7 @@ void Weights::prefetch(GroupId group, Memory buffer) {
     whole.data = whole_pages(buffer).data;
     fetches_.push_back(
         {group, whole, storage_.start(buffer_.all(group), on_device(whole.at(buffer_.range(group))))});
-  } else if (sharding_.weights() == Placement::group_sharded) {
+  } else if (sharding_.weights(group) == Placement::group_sharded) {
     arriving_[group].wait(kAwaitedWeights);
     arriving_[group] = Gather(peers_, sharding_.shards(group), Placement::group_sharded, buffer_.of(group),
                               Placement::replicated, whole);
@@ -92,10 +93,9 @@ void Weights::share(Index groups) {
     std::fill_n(is_stale_.begin(), groups, sharding_.mesh().size(Level::replicas) > 1);
     return;
   }
-  const Placement placement = std::min(sharding_.weights(), Placement::replicated);
   for (GroupId group = 0; group < groups; ++group)
     arriving_[group] = Gather(peers_, sharding_.shards(group), Placement::sharded, buffer_.of(group),
-                              placement, buffer_.of(group));
+                              std::min(sharding_.weights(group), Placement::replicated), buffer_.of(group));
 }
 
 void Weights::finish_sharing() {

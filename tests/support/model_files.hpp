@@ -11,9 +11,9 @@ namespace lockstep::testing {
 
 // By transformers' model_type, as `tools/reference transformers` wrote them.
 inline const std::vector<std::string> kRecordedModels = {
-    "gpt2",     "llama",   "qwen2",     "qwen3",      "mistral", "smollm3",
-    "granite",  "olmo2",   "olmo3",     "phi3",       "gemma2",  "gemma3_text",
-    "gpt_neox", "mixtral", "qwen3_moe", "granitemoe", "olmoe",   "qwen3_5_text"};
+    "gpt2",      "llama",      "qwen2", "qwen3",   "mistral",     "smollm3",  "granite",
+    "olmo2",     "olmo3",      "phi3",  "gemma2",  "gemma3_text", "gpt_neox", "mixtral",
+    "qwen3_moe", "granitemoe", "olmoe", "gpt_oss", "qwen3_5_text"};
 
 inline std::filesystem::path recorded_model(const std::string& name) {
   return std::filesystem::path(LOCKSTEP_SOURCE_DIR) / "tests/data/transformers" / name;

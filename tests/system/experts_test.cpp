@@ -64,6 +64,51 @@ TEST_F(Experts, KeepTheirBitsOnEveryLayoutAndOverRestarts) {
   expect_same("one", "resumed");
 }
 
+// Five micro-batches leave some ranks without one in a round, and six experts do not divide among four.
+TEST_F(Experts, KeepTheirBitsAtEveryExpertSize) {
+  const Words model = {"--model.tied=false", "--model.balance_bias=true", "--model.biases=all",
+                       "--train.precision=bf16", "--optimizer.type=muon"};
+  train("one", model);
+  const Words offload = {"--zero.stage=3", "--zero.offload=nvme", "--zero.offload_path=."};
+  const std::vector<std::pair<Words, int>> layouts = {
+      {{"--parallel.expert=4", "--zero.stage=3", "--train.recompute=full"}, 4},
+      {{"--parallel.expert=3", "--zero.stage=3", "--run.shared_memory=false"}, 3},
+      {{"--parallel.expert=2", "--parallel.pipeline=2"}, 4},
+      {Words{"--parallel.expert=2", "--run.shared_memory=false"} + offload, 4}};
+  for (int number = 0; const auto& [layout, ranks] : layouts) {
+    const std::string dir = "divided-" + std::to_string(number++);
+    train(dir, model + layout, ranks);
+    expect_same("one", dir);
+  }
+  train("resumed", model + Words{"--run.stop_after=1", "--parallel.expert=2", "--zero.stage=0"}, 2);
+  train("resumed", model + Words{"--run.stop_after=2", "--parallel.expert=2", "--zero.stage=0"}, 4);
+  train("resumed", model + Words{"--parallel.expert=3"}, 3);
+  expect_same("one", "resumed");
+}
+
+TEST_F(Experts, HaveAnAllToAllInThePlan) {
+  const auto plan = [&](const std::string& size) {
+    return ask({"plan", "tiny.ini", "--ranks=4", "--ranks-per-node=2", "--model.experts=8",
+                "--parallel.expert=" + size});
+  };
+  const nlohmann::json whole = plan("1"), divided = plan("4");
+  EXPECT_EQ(whole["traffic_bytes_per_node"]["all_to_all"], 0);
+  EXPECT_GT(divided["traffic_bytes_per_node"]["all_to_all"], 0);
+  EXPECT_GT(divided["estimated_phase_seconds"]["expert"], 0);
+  EXPECT_LT(divided["memory"]["weights"], whole["memory"]["weights"].get<double>() / 2);
+}
+
+TEST_F(Experts, InMxfp4AreReadAsTransformersReadsThem) {
+  const std::filesystem::path packed = recorded_model("gpt_oss-mxfp4");
+  const Outcome outcome =
+      run_lockstep({"export", packed.string(), "--output=plain"}, {.directory = run_.scratch().path()});
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  const RawTensors exported = read_tensors(run_.scratch() / "plain/model.safetensors");
+  const RawTensors expected = read_tensors(packed / "unpacked.safetensors");
+  ASSERT_EQ(expected.size(), 2);
+  for (const auto& [name, tensor] : expected) EXPECT_EQ(exported.at(name).floats(), tensor.floats()) << name;
+}
+
 // Equal logits send every token to the first expert, until the router has learned.
 TEST_F(Experts, OneMayGetEveryTokenAndTheOthersNone) {
   const Words model = {"--model.init_std=0", "--model.experts_per_token=1", "--model.norm_placement=both"};
@@ -71,6 +116,8 @@ TEST_F(Experts, OneMayGetEveryTokenAndTheOthersNone) {
   EXPECT_THAT(loads("one").front(), ::testing::ElementsAre(1, 0, 1, ::testing::_, 230, 0, 0, 0, 0, 0));
   train("three", model + Words{"--zero.stage=3"}, 3, 2);
   expect_same("one", "three");
+  train("divided", model + Words{"--parallel.expert=3"}, 3);
+  expect_same("one", "divided");
 }
 
 TEST_F(Experts, ThatAreOftenIdleRepeatNoStep) {
@@ -123,10 +170,18 @@ TEST_F(Experts, TakeAdaptersThatAnExportMerges) {
   for (const std::string name : {"mixtral", "granitemoe"}) {
     const Words from = {"--model.from=" + recorded_model(name).string(), "--data.split=1"};
     ASSERT_EQ(run_.train(name, from).status, 0);
-    ASSERT_EQ(run_.train(name + "-sharded", from + Words{"--zero.stage=3"}, {.ranks = 2}).status, 0);
+    ASSERT_EQ(
+        run_.train(name + "-sharded", from + Words{"--zero.stage=3", "--parallel.expert=2"}, {.ranks = 2})
+            .status,
+        0);
     expect_same(name, name + "-sharded");
     ASSERT_EQ(run_.train(name + "-split", from + Words{"--parallel.tensor=2"}, {.ranks = 2}).status, 0);
     EXPECT_LT(run_.distance(name, name + "-split"), 1e-4);
+    ASSERT_EQ(
+        run_.train(name + "-both", from + Words{"--parallel.tensor=2", "--parallel.expert=2"}, {.ranks = 4})
+            .status,
+        0);
+    expect_same(name + "-split", name + "-both");
     EXPECT_THAT(Hdf5File(run_.checkpoints(name).back()).floats("weights/layers.0.mlp.experts.2.up.lora_b"),
                 ::testing::Each(::testing::Ne(0)));
     const Outcome exported =
@@ -153,6 +208,11 @@ TEST_F(Experts, RefuseWhatDoesNotGoTogether) {
   for (const auto& [words, message] : std::vector<std::pair<Words, std::string>>{
            {{"--model.experts_per_token=2"}, "model.experts_per_token"},
            {{"--model.experts=2", "--model.experts_per_token=3"}, "is more than model.experts = 2"},
+           {{"--parallel.expert=2"}, "needs a model with experts"},
+           {{"--model.experts=2", "--parallel.expert=3"}, "is more than model.experts = 2"},
+           {{"--model.experts=2", "--parallel.expert=2"}, "does not divide the 1 data-parallel rank"},
+           {{"--model.experts=2", "--parallel.expert=2", "--zero.shard_ranks=1"},
+            "whose ranks are the shard group"},
            {{"--model.experts=2", "--model.expert_layers=0"}, "gives no layer experts"},
            {{"--model.experts=2", "--train.balance_over=model", "--parallel.pipeline=2"},
             "no stage of a pipeline"}}) {

@@ -29,6 +29,7 @@ from transformers import (
     Qwen2Config,
 )
 from transformers.core_model_loading import revert_weight_conversion
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 from comparison.tiny_generation import PROMPT, record_generation
 
@@ -173,6 +174,14 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "residual_multiplier": 0.7,
     },
     "olmoe": {"hidden_size": 24, "num_experts": 5, "num_experts_per_tok": 1, "intermediate_size": 5},
+    # With its class's own YaRN. The weights are large enough for both clamps.
+    "gpt_oss": {
+        "num_local_experts": 5,
+        "num_experts_per_tok": 2,
+        "intermediate_size": 7,
+        "sliding_window": 9,
+        "max_position_embeddings": 131072,
+    },
     "qwen3_5_text": {
         "num_hidden_layers": 3,
         "full_attention_interval": 2,
@@ -198,6 +207,8 @@ def record(folder: Path, config: PretrainedConfig, dtype: torch.dtype, largest_s
     for name, weight in model.named_parameters():
         is_gain = weight.dim() == 1 and name.endswith("weight")
         torch.nn.init.normal_(weight, mean=weight.mean().item() if is_gain else 0, std=0.25)
+        if name.endswith("gate_up_proj_bias"):
+            weight.data[:, :4] += 7
     shutil.rmtree(folder, ignore_errors=True)
     model.to(dtype).save_pretrained(folder, max_shard_size=largest_shard)
 
@@ -251,10 +262,32 @@ def record_balance(model: Any, tokens: torch.Tensor, folder: Path) -> None:
     save_gradients(model, gradients, folder / "balanced-gradients.safetensors")
 
 
+def record_mxfp4(folder: Path) -> None:
+    """A gpt-oss with random codes and scales for its experts, and the weights that transformers makes of them."""
+    torch.manual_seed(1)
+    keys = {"num_hidden_layers": 1, "hidden_size": 32, "intermediate_size": 64, "num_local_experts": 2}
+    config = AutoConfig.for_model("gpt_oss", **AWKWARD | VARIANTS["gpt_oss"] | keys)
+    shutil.rmtree(folder, ignore_errors=True)
+    model = AutoModelForCausalLM.from_config(config).to(torch.bfloat16)
+    tensors = {name: weight.data for name, weight in model.named_parameters()}
+    unpacked = {}
+    for name in [name for name in tensors if name.endswith("_proj")]:
+        experts, inputs, outputs = tensors.pop(name).shape
+        blocks = torch.randint(256, (experts, outputs, inputs // 32, 16), dtype=torch.uint8)
+        scales = torch.randint(110, 130, blocks.shape[:-1], dtype=torch.uint8)
+        tensors |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
+        unpacked[name] = convert_moe_packed_tensors(blocks, scales)
+    config.quantization_config = {"quant_method": "mxfp4"}
+    config.save_pretrained(folder)
+    save_file(tensors, folder / "model.safetensors")
+    save_file(unpacked, folder / "unpacked.safetensors")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--output", type=Path, default=Path(__file__).parents[2] / "tests/data/transformers")
     output = parser.parse_args().output
     for name, (config, dtype, largest_shard) in MODELS.items():
         record(output / name, config, dtype, largest_shard)
+    record_mxfp4(output / "gpt_oss-mxfp4")
     record_generation(output / "llama", output / "generation.json")

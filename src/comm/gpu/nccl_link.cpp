@@ -111,9 +111,9 @@ class NcclLink final : public Link {
 
   void send_receive(const SendReceive& messages, cudaStream_t stream) {
     check(ncclGroupStart(), "begin an exchange");
-    for (const auto& [peer, values] : messages.sends)
+    for (const auto& [peer, values, first] : messages.sends)
       check(ncclSend(values.data, bytes_of(values).size, ncclInt8, peer, handle_, stream), "send");
-    for (const auto& [peer, values] : messages.receives)
+    for (const auto& [peer, values, first] : messages.receives)
       check(ncclRecv(values.data, bytes_of(values).size, ncclInt8, peer, handle_, stream), "receive");
     check(ncclGroupEnd(), "launch an exchange");
   }

@@ -88,9 +88,23 @@ Task run(RankState& me, Index number, Broadcast operands) {
 
 Task run(RankState& me, Index number, SendReceive operands) {
   const Channel channel(me, number, Message::parts);
-  for (const auto& [peer, values] : operands.receives) channel.receive(values, peer);
-  for (const auto& [peer, values] : operands.sends) channel.send(values, peer);
-  while (!channel.all_received() || !channel.all_sent()) co_await kYield;
+  me.flags.post(number, Phase::part_posted, operands.source);
+  for (const SendReceive::Part& part : operands.receives) {
+    if (!me.is_neighbour(part.peer)) channel.receive(part.values, part.peer);
+  }
+  for (const SendReceive::Part& part : operands.sends) {
+    if (!me.is_neighbour(part.peer)) channel.send(part.values, part.peer);
+  }
+  for (const auto& [peer, values, first] : operands.receives) {
+    if (!me.is_neighbour(peer)) continue;
+    while (!me.flags.has_reached(peer, number, Phase::part_posted)) co_await kYield;
+    copy_unless_there(me, me.flags.source(peer, number) + first * bytes_per_element(values.precision),
+                      values);
+  }
+  me.flags.announce(number, Phase::parts_read);
+  while (!me.flags.all_have_reached(number, Phase::parts_read) || !channel.all_received() ||
+         !channel.all_sent())
+    co_await kYield;
 }
 
 }  // namespace lockstep::comm

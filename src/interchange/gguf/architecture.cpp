@@ -92,6 +92,7 @@ void check_experts(const Settings& settings, const Architecture& theirs, Lacks& 
   lacks.unless(settings.sparse_layers() == settings.layers, "model.expert_layers");
   lacks.unless(experts.scores == model::RouterScores::softmax, "model.router");
   lacks.unless(experts.normalises == theirs.router_normalises, "model.router_normalises");
+  lacks.unless(!experts.has_router_bias, "model.router_bias");
   lacks.unless(!experts.has_balance_bias, "model.balance_bias");
   lacks.unless(!settings.has_mlp_biases(), "model.biases");
 }

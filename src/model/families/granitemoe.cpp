@@ -11,7 +11,7 @@ Family granitemoe() {
   family.architecture.modules["mlp.experts.*.gate"] = {"block_sparse_moe.input_linear"};
   family.architecture.modules["mlp.experts.*.up"] = {"block_sparse_moe.input_linear"};
   family.architecture.modules["mlp.experts.*.down"] = {"block_sparse_moe.output_linear"};
-  family.architecture.stacks_experts = true;
+  family.architecture.experts = Architecture::Experts::stacked;
   family.architecture.map_config = [](ConfigMap& config) {
     map_usual_config(config, {});
     map_experts(config, {"num_local_experts"}, "intermediate_size");

@@ -16,7 +16,7 @@ Family mixtral() {
     map_usual_config(config, {.positions = "131072", .kv_heads = "8", .epsilon = "1e-5"});
     map_experts(config, {"num_local_experts", "num_experts"}, "intermediate_size");
     config.windows({"0"});
-    config.zero("router_jitter_noise");
+    config.exactly("router_jitter_noise", 0);
   };
   family.gguf = {llama().gguf.front()};
   return family;

@@ -14,7 +14,7 @@ Family olmoe() {
     map_experts(config, {"num_experts", "num_local_experts"}, "intermediate_size");
     config.flags("model.router_normalises", {"norm_topk_prob"}, {"false", "true"});
     config.flags("model.biases", {"attention_bias"}, {"none", "attention"});
-    config.zero("clip_qkv");
+    config.exactly("clip_qkv", 0);
   };
   family.architecture.find_lack = [](const Settings& settings) -> std::string {
     return settings.query_width() == settings.hidden ? lack_of_experts(settings)

@@ -67,8 +67,9 @@ Attention::Attention(const Builder& builder, const std::string& name)
            builder.settings.has_attention_out_bias()),
       probability_dropout_(builder, name + ".probabilities", builder.settings.attention_dropout,
                            builder.settings.heads * batch_.sequence) {
-  qkv_.stack(builder,
-             {builder.settings.query_width(), builder.settings.kv_width(), builder.settings.kv_width()});
+  std::vector<Index> maps(is_gated_ ? 2 : 1, builder.settings.query_width());
+  maps.insert(maps.end(), 2, builder.settings.kv_width());
+  qkv_.stack(builder, std::move(maps));
   if (builder.settings.qk_norm != QkNorm::none)
     norms_ = {{builder, name + ".q_norm", 1}, {builder, name + ".k_norm", heads_.group}};
   if (builder.settings.attention_sinks) {

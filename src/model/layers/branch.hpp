@@ -39,6 +39,8 @@ class Branch {
   // d_x = d_residual + the gradient through f. d_x may be either of the other two.
   virtual void backward(const Pass& pass, Arenas memory, ConstTensor x, ConstTensor d_y,
                         ConstTensor d_residual, Tensor d_x) const = 0;
+  // As Unit::serve.
+  virtual void serve(const Pass& /*pass*/, Arenas /*memory*/, bool /*backward*/) const {}
 };
 
 // What the two ends of a branch take turns in.

@@ -20,6 +20,15 @@ struct Layout {
   bool only_decodes = false;
   ops::Target target = ops::Target::cpu;
   const Objective* objective = nullptr;  // in place of the family's; it must outlive the model
+  int expert_rank = 0, expert_ranks = 1;
+};
+
+// The ranks among which a layer's experts are divided. Each has a micro-batch of `samples`, in their order.
+struct ExpertParallel {
+  int rank, ranks;
+  Index experts, samples;
+
+  Range held() const { return share_of(experts, ranks, rank); }
 };
 
 // What a layer is made from. A copy with other settings makes layers of other sizes for the same model.

@@ -46,13 +46,15 @@ std::vector<Index> qkv_parts(const Settings& settings) {
 }
 
 Linear projection(const Builder& builder, const std::string& name, const std::vector<Index>& parts) {
-  return {builder,
-          name,
-          builder.settings.hidden,
-          std::accumulate(parts.begin(), parts.end(), Index{0}),
-          static_cast<float>(builder.settings.init_std),
-          /*biased=*/false,
-          rows_of_heads(builder, parts)};
+  const Linear linear{builder,
+                      name,
+                      builder.settings.hidden,
+                      std::accumulate(parts.begin(), parts.end(), Index{0}),
+                      static_cast<float>(builder.settings.init_std),
+                      /*biased=*/false,
+                      rows_of_heads(builder, parts)};
+  linear.stack(builder, parts);
+  return linear;
 }
 
 ParameterId add_convolution(const Builder& builder, const std::string& name) {

@@ -17,11 +17,12 @@ struct ExpertRows {
 
   std::array<Group, ops::kMostExperts> groups;
   Index count = 0;
+  Index first = 0;  // row
 
-  Range all() const { return {0, count == 0 ? 0 : groups[count - 1].rows.end}; }
+  Range all() const { return {first, count == 0 ? first : groups[count - 1].rows.end}; }
   void add(Index expert, Index rows) {
-    const Index first = all().end;
-    if (rows > 0) groups[count++] = {expert, {first, first + rows}};
+    const Index end = all().end;
+    if (rows > 0) groups[count++] = {expert, {end, end + rows}};
   }
 };
 

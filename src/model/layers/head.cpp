@@ -41,7 +41,7 @@ Head::Head(const Builder& builder, Table tokens)
       grain_(builder.layout.target == ops::Target::cpu ? 1 : kGpuGrain),
       group_(builder.model.parameters.begin_group()),
       norm_(final_norm(builder)),
-      partial_(builder, group_),
+      partial_(builder, {group_}),
       divisor_(builder, "output", /*rate=*/0, builder.settings.sequence, 1 / builder.settings.logit_divisor),
       cap_(static_cast<float>(builder.settings.logit_cap)),
       table_(builder.settings.tied

@@ -2,13 +2,16 @@
 
 namespace lockstep::model {
 
-PartialGradients::PartialGradients(const Builder& builder, GroupId group) : parallel_(builder.parallel) {
+PartialGradients::PartialGradients(const Builder& builder, const std::vector<GroupId>& groups)
+    : parallel_(builder.parallel) {
   if (parallel_.size() == 1 || parallel_.only_decodes()) return;
   const ParameterList& parameters = builder.model.parameters;
-  for (ParameterId id = parameters.members(group).begin; id < parameters.members(group).end; ++id) {
-    if (!parameters[id].has_partial_gradient) continue;
-    ids_.push_back(id);
-    elements_ += parameters[id].size();
+  for (const GroupId group : groups) {
+    for (ParameterId id = parameters.members(group).begin; id < parameters.members(group).end; ++id) {
+      if (!parameters[id].has_partial_gradient) continue;
+      ids_.push_back(id);
+      elements_ += parameters[id].size();
+    }
   }
 }
 

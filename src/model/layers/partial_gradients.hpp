@@ -6,12 +6,12 @@
 
 namespace lockstep::model {
 
-// A group's parameters with Parameter::has_partial_gradient. They are small, so one all-reduce at the end of
-// a unit's backward pass serves them all.
+// Some groups' parameters with Parameter::has_partial_gradient. They are small, so one all-reduce at the end
+// of a unit's backward pass serves them all.
 class PartialGradients {
  public:
-  // Once the group has all its parameters.
-  PartialGradients(const Builder& builder, GroupId group);
+  // Once they have all their parameters.
+  PartialGradients(const Builder& builder, const std::vector<GroupId>& groups);
 
   // Of Pass::scratch, from its beginning.
   Index scratch_bytes() const;

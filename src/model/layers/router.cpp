@@ -19,7 +19,7 @@ Linear router_linear(Builder builder, const std::string& name) {
   builder.is_in_block = false;
   const ParameterId weight = builder.model.parameters.count();
   const Linear linear(builder, name, settings.hidden, settings.experts.count,
-                      static_cast<float>(settings.init_std), /*biased=*/false);
+                      static_cast<float>(settings.init_std), settings.experts.has_router_bias);
   builder.model.parameters[weight].coarsest.reset();
   for (ParameterId id = weight; id < builder.model.parameters.count(); ++id)
     builder.model.parameters[id].has_partial_gradient = true;
@@ -45,8 +45,8 @@ Router::Router(const Builder& builder, const std::string& name, Index layer)
   builder.model.parameters[*balance_].optimizer_group = OptimizerGroup::balance;
 }
 
-Index Router::most_rows(Index tokens) const {
-  return std::min(tokens * settings_.per_token + settings_.count * grain_, tokens * settings_.count);
+Index Router::most_rows(Index tokens, Index experts) const {
+  return std::min(tokens * settings_.per_token + experts * grain_, tokens * experts);
 }
 
 Router::Buffers Router::buffers(Arenas& memory) const {
@@ -67,7 +67,7 @@ Router::Buffers Router::buffers(Arenas& memory) const {
            .grain = grain_,
            .dispatch = {matrix_of(scratch.integers(tokens * choices), choices),
                         matrix_of(scratch.floats(tokens * choices), choices),
-                        scratch.integers(most_rows(tokens))},
+                        scratch.integers(most_rows(tokens, experts))},
            .ends = scratch.integers(saved.shape().samples),
            .chosen = matrix_of(scratch.integers(tokens * choices), choices),
            .shares = matrix_of(scratch.floats(tokens * (experts + 1)), experts + 1),

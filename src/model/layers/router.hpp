@@ -22,8 +22,8 @@ class Router {
   Router(const Builder& builder, const std::string& name, Index layer);
 
   const Linear& linear() const { return linear_; }
-  // Whatever the choices, the experts together have no more rows.
-  Index most_rows(Index tokens) const;
+  // Whatever the choices, so many of the experts together have no more rows.
+  Index most_rows(Index tokens, Index experts) const;
   Buffers buffers(Arenas& memory) const;
 
   // These two fill Routing::dispatch.

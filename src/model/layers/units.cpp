@@ -6,6 +6,20 @@
 #include "model/layers/repeated_branch.hpp"
 
 namespace lockstep::model {
+namespace {
+
+// Those from `first` on: all, or only those that are or are not expert-parallel.
+std::vector<GroupId> groups_from(const Builder& builder, GroupId first,
+                                 std::optional<bool> expert_parallel = {}) {
+  const ParameterList& parameters = builder.model.parameters;
+  std::vector<GroupId> groups;
+  for (GroupId group = first; group < parameters.group_count(); ++group) {
+    if (!expert_parallel || parameters.is_expert_parallel(group) == *expert_parallel) groups.push_back(group);
+  }
+  return groups;
+}
+
+}  // namespace
 
 Table add_table(const Builder& builder, const std::string& name, Index rows, bool is_divided) {
   const Index hidden = builder.settings.hidden;
@@ -89,10 +103,12 @@ void Embedding::backward(const Pass& pass) const {
 
 Block::Block(const Builder& builder, GroupId group, Branches branches)
     : stream_(builder),
-      group_(group),
+      groups_(groups_from(builder, group)),
+      expert_ranks_(builder.layout.expert_ranks),
       is_parallel_(builder.settings.parallel_residual),
       branches_(std::move(branches)),
-      partial_(builder, group) {
+      partial_(builder, groups_from(builder, group, /*expert_parallel=*/false)),
+      experts_partial_(builder, groups_from(builder, group, /*expert_parallel=*/true)) {
   const auto take = [&](Index bytes) { return Range{footprint_.saved, footprint_.saved += bytes}; };
   Index scratch = 0;
   for (auto& branch : branches_) {
@@ -107,7 +123,8 @@ Block::Block(const Builder& builder, GroupId group, Branches branches)
   adapter_scratch_ = {scratch, scratch + builder.model.adapter_scratch};
   footprint_.output = stream_.bytes();
   footprint_.forward_scratch = footprint_.decoding_scratch = adapter_scratch_.end;
-  footprint_.backward_scratch = std::max(adapter_scratch_.end, partial_.scratch_bytes());
+  footprint_.backward_scratch =
+      std::max({adapter_scratch_.end, partial_.scratch_bytes(), experts_partial_.scratch_bytes()});
 }
 
 Pass Block::for_branches(Pass pass) const {
@@ -155,6 +172,24 @@ void Block::backward(const Pass& pass) const {
     d_stream = d_x;
   }
   partial_.all_reduce(pass);
+  all_reduce_experts_terms(pass);
+}
+
+void Block::serve(const Pass& pass, bool backward) const {
+  const Index count = std::ssize(branches_);
+  for (Index step = 0; step < count; ++step) {
+    const Index at = backward ? count - 1 - step : step;
+    branches_[at]->serve(for_branches(pass), memory_of(pass, at), backward);
+  }
+  if (backward) all_reduce_experts_terms(pass);
+}
+
+void Block::all_reduce_experts_terms(Pass pass) const {
+  const Pass all = pass;
+  for (int rank = 0; rank < expert_ranks_; ++rank) {
+    pass.gradients = all.gradients_from(rank);
+    experts_partial_.all_reduce(pass);
+  }
 }
 
 }  // namespace lockstep::model

@@ -53,15 +53,16 @@ class Embedding final : public Unit {
 // Residual branches, in a row or in parallel. They take turns in the same scratch memory.
 class Block final : public Unit {
  public:
-  // `group` holds their parameters.
+  // `group` and all later ones hold their parameters.
   Block(const Builder& builder, GroupId group, Branches branches);
 
-  std::vector<GroupId> groups() const override { return {group_}; }
+  std::vector<GroupId> groups() const override { return groups_; }
   Footprint footprint() const override { return footprint_; }
   Index cache_bytes(Index positions) const override;
   double flops_per_token() const override { return flops_; }
   void forward(const Pass& pass) const override;
   void backward(const Pass& pass) const override;
+  void serve(const Pass& pass, bool backward) const override;
 
  private:
   // A branch's bytes in Pass::saved.
@@ -76,12 +77,15 @@ class Block final : public Unit {
   }
   Arenas memory_of(const Pass& pass, Index branch) const;
   Pass for_branches(Pass pass) const;
+  void all_reduce_experts_terms(Pass pass) const;
 
   ResidualStream stream_;
-  GroupId group_;
+  std::vector<GroupId> groups_;
+  int expert_ranks_;
   bool is_parallel_;
   Branches branches_;
   PartialGradients partial_;
+  PartialGradients experts_partial_;  // of expert-parallel groups
   std::vector<Place> places_;
   Range adapter_scratch_;
   Footprint footprint_;
