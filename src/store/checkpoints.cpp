@@ -19,14 +19,14 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kAwaitedCheckpoints = "the checkpoints";
 
+SettingError names_no_checkpoint(std::string_view fault) {
+  return {"run.resume_from",
+          fmt::format("{}; name a checkpoint file, or remove the key to resume from run.dir", fault)};
+}
+
 // Returns whether `named` is the run's own newest checkpoint.
 bool check_named(const fs::path& named, const fs::path& run, const std::vector<Index>& steps) {
-  if (!steps.empty() && !fs::exists(named)) return false;  // its own run may have deleted it since
-  if (!fs::is_regular_file(named)) {
-    throw SettingError("run.resume_from",
-                       fmt::format("{}; name a checkpoint file, or remove the key to resume from run.dir",
-                                   fs::exists(named) ? "is not a file" : "does not exist"));
-  }
+  if (!fs::is_regular_file(named)) throw names_no_checkpoint("is not a file");
   const auto own = std::ranges::find_if(steps, [&](Index step) {
     std::error_code unreadable;
     return fs::equivalent(named, checkpoint_path(run, step), unreadable);
@@ -143,9 +143,13 @@ Resumed Checkpoints::go_back(const ShardedState& state, Index step) {
 
 std::optional<Resumed> Checkpoints::use_newest(const std::string& named, const Use& use) {
   const std::vector<Index> steps = checkpoint_steps(ranks_, run_);
-  bool newest_is_named = false;
-  ranks_.on_root(kAwaitedCheckpoints,
-                 [&] { newest_is_named = !named.empty() && check_named(named, run_, steps); });
+  bool is_gone = false, newest_is_named = false;
+  ranks_.on_root(kAwaitedCheckpoints, [&] {
+    if (named.empty()) return;
+    is_gone = !fs::exists(named);
+    newest_is_named = !is_gone && check_named(named, run_, steps);
+  });
+  is_gone = ranks_.any(is_gone, kAwaitedCheckpoints);
   newest_is_named = ranks_.any(newest_is_named, kAwaitedCheckpoints);
 
   if (!newest_is_named) {
@@ -155,6 +159,9 @@ std::optional<Resumed> Checkpoints::use_newest(const std::string& named, const U
         const CheckpointReader reader(ranks_, path);
         if (reader.header().step != *step)
           throw Damage(fmt::format("it holds step {}", reader.header().step));
+        // The checkpoint that the run began with may have been deleted since. Any other name is a mistake.
+        if (is_gone && reader.header().history.directory.parent_checkpoint != named)
+          throw names_no_checkpoint("does not exist");
         use(reader);
         return Resumed{path, reader.header(), true, reader.save_seconds()};
       } catch (const Damage& damage) {
@@ -170,6 +177,7 @@ std::optional<Resumed> Checkpoints::use_newest(const std::string& named, const U
     });
   }
   if (named.empty()) return std::nullopt;
+  if (is_gone) throw names_no_checkpoint("does not exist");
   try {
     const CheckpointReader reader(ranks_, named);
     use(reader);

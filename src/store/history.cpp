@@ -33,8 +33,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Validated, step, loss, samples)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Retention, keep, milestones, timed, healthy, healthy_before, best,
                                    is_past_best, return_point, next_return_point)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DirectoryHistory, retention, save_seconds, save_ranks, monitor_csv_dir,
-                                   monitor_csv_folder, monitor_owner, parent, parent_step, rollbacks,
-                                   rollbacks_in_a_row)
+                                   monitor_csv_folder, monitor_owner, parent, parent_checkpoint, parent_step,
+                                   rollbacks, rollbacks_in_a_row)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(History, data, planned_steps, handover, spent_permissions, loss,
                                    initial_valid_loss, reference, directory)
 

@@ -94,8 +94,8 @@ struct DirectoryHistory {
   // run.monitor_csv_dir, and where within it this run's rows are.
   std::string monitor_csv_dir, monitor_csv_folder;
   std::string monitor_owner;  // the run directory that claimed the folder, which tells a copy from a move
-  // The run.dir and the step of the checkpoint that this run began with; empty if it is no branch.
-  std::string parent;
+  // The run.dir, the file and the step of the checkpoint that this run began with; empty if it is no branch.
+  std::string parent, parent_checkpoint;
   Index parent_step = 0;
   std::vector<Rollback> rollbacks;
   Index rollbacks_in_a_row = 0;  // since the return point last got past a spike

@@ -86,7 +86,10 @@ void carry_over(store::DirectoryHistory& directory, const store::Resumed& resume
                 int ranks) {
   if (resumed.save_seconds) directory.add_save(*resumed.save_seconds);
   if (directory.save_ranks != ranks) directory.save_seconds.clear();
-  if (!resumed.is_own) directory = {.parent = saved.run.dir, .parent_step = resumed.header.step};
+  if (!resumed.is_own) {
+    directory = {
+        .parent = saved.run.dir, .parent_checkpoint = resumed.path, .parent_step = resumed.header.step};
+  }
 }
 
 }  // namespace

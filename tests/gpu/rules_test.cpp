@@ -43,6 +43,13 @@ TEST_F(StandIns, NcclCarriesEveryLayoutInOneOrder) {
   train("tied", {"--parallel.pipeline=2", "--parallel.tensor=2"}, {.ranks = 4});
 }
 
+TEST_F(StandIns, NcclCarriesTokensToTheirExperts) {
+  const Words words = {"--model.layers=1", "--model.experts=3", "--model.expert_hidden=16"};
+  train("one", words);
+  train("divided", words + Words{"--parallel.expert=2", "--zero.stage=3"}, {.ranks = 4});
+  EXPECT_EQ(run.difference("one", "divided"), "");
+}
+
 // In the first step, which has more launches than a GPU lets wait.
 TEST_F(StandIns, AFaultOfTheDeviceOrTheNetworkIsTold) {
   const auto fail = [&](const std::string& fault, int ranks, const Words& words) {

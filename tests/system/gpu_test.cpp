@@ -127,6 +127,26 @@ TEST_P(Gpu, RunsMuonAsTheCpuDoesOnAnyLayout) {
   for (const char* dir : {"one", "tensor"}) expect_close(dir, "cpu", 5e-5);
 }
 
+// Three micro-batches, so one of two ranks only serves the other's tokens in the last round.
+TEST_P(Gpu, TrainsExpertsAsTheCpuDoesOnAnyLayout) {
+  const Words experts = kGpt + Words{"--model.family=gpt_oss", "--model.experts=5", "--model.layers=1",
+                                     "--model.experts_per_token=2", "--model.expert_hidden=24"};
+  train("cpu", experts);
+  train("one", experts + flag());
+  train("two", experts + flag() + Words{"--parallel.expert=2"},
+        {.ranks = 2, .environment = {"LOCKSTEP_GPU_MESSAGES=staged"}});
+  EXPECT_EQ(run.difference("one", "two"), "");
+  expect_close("one", "cpu", 2e-5);
+}
+
+TEST_P(Gpu, TrainsTheDeltaRuleAsTheCpuDoes) {
+  const Words delta = kGpt + Words{"--model.family=qwen3_5_text", "--model.layers=1", "--model.sequence=72",
+                                   "--train.global_batch=2"};
+  train("cpu", delta);
+  train("one", delta + flag());
+  expect_close("one", "cpu", 2e-5);
+}
+
 TEST_P(Gpu, TakesACheckpointFromTheCpuAndGivesItBack) {
   train("cpu", kLlama);
   train("moved", kLlama + Words{"--run.stop_after=1"});
@@ -147,11 +167,15 @@ TEST_P(Gpu, EvaluatesAndGeneratesAsTheCpuDoes) {
     return nlohmann::json::parse(output(Words{"eval", "run", "--data=corpus", "--json"} + more))["loss"];
   };
   EXPECT_NEAR(loss(flag()) / loss({}), 1, 2e-6);
-  const Words generate = {"generate",    "run",          "--prompt=the queue ",
-                          "--tokens=12", "--ignore-eos", "--temperature=1"};
-  const std::string text = output(generate);
-  EXPECT_FALSE(text.empty());
-  EXPECT_EQ(output(generate + flag()), text);
+  train("hybrid",
+        kGpt + Words{"--model.family=qwen3_5_text", "--model.delta_layers=1,0", "--model.experts=4"});
+  for (const char* model : {"run", "hybrid"}) {
+    const Words generate = {"generate",    model,          "--prompt=the queue ",
+                            "--tokens=12", "--ignore-eos", "--temperature=1"};
+    const std::string text = output(generate);
+    EXPECT_FALSE(text.empty());
+    EXPECT_EQ(output(generate + flag()), text) << model;
+  }
 }
 
 TEST_P(Gpu, PassesTheSitesCheck) {

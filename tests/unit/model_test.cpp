@@ -144,7 +144,7 @@ TEST(Model, RefusesKeysThatDoNotGoTogether) {
       {{"family=llama", "head_size=4", "rotary_scaling=longrope", "rotary_original_positions=4",
         "longrope_short=1,2", "longrope_long=1"},
        "has 1 numbers; give one for each of the 2 pairs"},
-      {{"family=bert"}, "use convnet, gemma2, gemma3_text, gpt, gpt_neox, granite, llama, mistral,"}};
+      {{"family=bert"}, "use convnet, gemma2, gemma3_text, gpt, gpt_neox, gpt_oss, granite, granitemoe,"}};
   for (const auto& mistake : mistakes) {
     EXPECT_THAT([&] { job_with(mistake.first); },
                 ::testing::ThrowsMessage<InputError>(HasSubstr(mistake.second)));

@@ -219,7 +219,9 @@ TEST_P(Kernel, ProductEpilogues) {
       const Tensor gate = ops::is_gated(activation) ? device_gates : Tensor{};
       run({.activated = activated, .activation = activation, .gate = gate});
       EXPECT_LT(error(out, affine), tolerance);
-      EXPECT_LT(error(activated, [&](Index i, Index j) { return f(affine(i, j), gates(i, j)); }), tolerance);
+      // A square has the rounding of its argument twice, and its own.
+      EXPECT_LT(error(activated, [&](Index i, Index j) { return f(affine(i, j), gates(i, j)); }),
+                activation == squared_relu ? 1.5 * tolerance : tolerance);
 
       run({.activation_backward = z, .activation = activation, .gate = gate});
       const auto gradient_along = [&](double d_z, double d_gate) {

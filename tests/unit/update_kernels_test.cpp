@@ -8,13 +8,10 @@ namespace {
 
 constexpr ops::AdamW kAdamW{{0.9, 0.1}, {0.99, 0.01}, 3.69, 33.7, 1e-8};
 constexpr ops::UpdateRates kRates{.gradient_scale = 0.5, .lr = 1e-2, .weight_decay = 0.1};
-constexpr std::array<ops::UpdateRule, std::variant_size_v<ops::UpdateRule>> kRules = {
-    kAdamW,
-    ops::Adam{kAdamW},
-    ops::Sgd{},
-    ops::MomentumSgd{0.9, 1, 0.9},
-    ops::Adagrad{1e-10},
-    ops::Lion{{0.9, 0.1}, {0.99, 0.01}}};
+constexpr auto kRules = std::to_array<ops::UpdateRule>({kAdamW, ops::Adam{kAdamW}, ops::Sgd{}, ops::SignSgd{},
+                                                        ops::MomentumSgd{0.9, 1, 0.9}, ops::Adagrad{1e-10},
+                                                        ops::Lion{{0.9, 0.1}, {0.99, 0.01}}});
+static_assert(kRules.size() == std::variant_size_v<ops::UpdateRule>);
 
 // Random operands, and what the rule's scalar definition makes of them.
 struct UpdateCase {
