@@ -41,7 +41,7 @@ Index process_bytes(const Plan& plan, Index threads) {
     return MemoryBudget::kGpuReserve + kProductWorkspace + norm_bytes(plan);
   }
   constexpr Index kProgram = 8 * kMebibyte;  // with MPI, and a buffer for saving
-  constexpr Index kThreadScratch = 4 * kMebibyte;
+  constexpr Index kThreadScratch = 19 * kMebibyte / 4;
   return kProgram + band_bytes(plan) + threads * kThreadScratch + norm_bytes(plan);
 }
 

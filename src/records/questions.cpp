@@ -55,7 +55,8 @@ Index answer_in(ordered_json& record, const std::string& key, const Question& qu
   const Index choices = std::ssize(question.choices);
   if (choices < 2) throw InputError(fmt::format("it has {}; give two or more", counted(choices, "choice")));
   const ordered_json& value = record[key];
-  const std::string word = value.is_string() ? value.get<std::string>() : value.dump();
+  std::string word = value.is_string() ? value.get<std::string>() : value.dump();
+  if (word.ends_with(".0")) word.resize(word.size() - 2);  // as pandas saves a column that once had a gap
   if (value.is_null() || word.empty() || word == "-1") {
     throw InputError(fmt::format("{} holds no answer; give one, or take a split whose answers are published",
                                  in_quotes(key)));

@@ -33,6 +33,7 @@ class Spikes : public ::testing::Test {
         model.sequence = 4
         model.vocabulary = 32
         model.positions = rotary
+        model.tied = false
         model.dropout = 0.1
         data.train_path = 239 easy 1 noise
         data.valid_path = easy

@@ -115,7 +115,7 @@ TEST_F(Tasks, AreReadFromTheOriginalFiles) {
     arc += ordered_json{{"question", question}, {"answerKey", row["answerKey"]}}.dump() + '\n';
   }
   for (ordered_json row : questions("piqa")) {
-    labels += row["label"].dump() + '\n';
+    labels += row["label"].dump() + (labels.empty() ? ".0\n" : "\n");  // as pandas may save it
     row.erase("label");
     piqa += row.dump() + '\n';
   }

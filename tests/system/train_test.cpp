@@ -150,6 +150,10 @@ TEST(Train, EveryExampleInputRuns) {
     } else {
       words.insert(words.end(), {"--model.layers=1", "--model.hidden=48", "--model.head_size=4"});
     }
+    if (input.filename() == "recipe.ini") {
+      words.insert(words.end(), {"--data.train_path=", "--data.valid_path=", "--optimizer.warmup_steps=0",
+                                 "--optimizer.cooldown_steps=1", "--train.micro_batch=4"});
+    }
     const Outcome outcome = run_lockstep(words, {.directory = run.scratch().path()});
     EXPECT_EQ(outcome.status, 0) << input << outcome.err;
   }

@@ -18,8 +18,8 @@ using ::testing::Not;
 using ::testing::StartsWith;
 
 TEST(Parameters, EachKeyReachesItsMember) {
-  const auto [model, model_from, data, train, phases, dpo, optimizer, rates, zero, parallel, run, stored_types,
-              only_evaluates] = load(kComplete).job();
+  const auto [model, model_from, data, train, phases, dpo, optimizer, rates, zero, parallel, run,
+              stored_types, only_evaluates] = load(kComplete).job();
   EXPECT_FALSE(only_evaluates);
   EXPECT_EQ(dpo.beta, 0.1);
   EXPECT_THAT((std::array{model.layers, model.hidden, model.heads, model.ffn_hidden, model.sequence,

@@ -144,8 +144,6 @@ void expect_gradients_and_losses(const ops::Kernels& kernels, const std::string&
   const std::vector<float> losses = outputs.at("losses").floats();
   EXPECT_NEAR(gradient.loss / losses.at(0), 1, 5e-7);
   engine.update(gradient, {});
-  // Its norms of three numbers magnify rounding: transformers' own fp32 gradients are 4e-5 off the recorded.
-  const double tolerance = name == "qwen3_5_text" ? 1e-4 : 1e-5;
   ASSERT_EQ(parts.size(), gradients.weights.size());
   for (const zero::OwnedPart& part : parts) {
     const model::Parameter& parameter = plan.model.parameters[part.parameter];
@@ -153,12 +151,12 @@ void expect_gradients_and_losses(const ops::Kernels& kernels, const std::string&
     part.moments[0].read(0, actual);
     for (float& value : actual) value *= 10;
     // An expert's may come from one token, and be small beside its layer's grids.
-    EXPECT_LT(relative_error(actual, floats_of(gradients, parameter)), parameter.expert ? 5e-5 : tolerance)
+    EXPECT_LT(relative_error(actual, floats_of(gradients, parameter)), parameter.expert ? 5e-5 : 1e-5)
         << parameter.name;
   }
   for (Index step = 1; step < steps; ++step) {
     const engine::Gradient next = engine.compute_gradient(read, {0, kSamples});
-    EXPECT_NEAR(next.loss / losses[step], 1, tolerance) << "step " << step;
+    EXPECT_NEAR(next.loss / losses[step], 1, 1e-5) << "step " << step;
     engine.update(next, {step, step * kSamples});
   }
 }

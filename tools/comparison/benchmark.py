@@ -12,7 +12,7 @@ Studies:
   memory     M on 4 ranks at each ZeRO stage, measured beside planned
   sequence   memory against sequence length
   smoke      every contender on a tiny model, to try the set-up
-Only `peers`, `published`, `experts`, `precisions` and `smoke` need PyTorch, unless --contenders leaves it out.
+Only `peers`, `published`, `experts`, `precisions` and `smoke` need PyTorch, unless --contenders drops it.
 
 Method. All train the same GPT on uniform random tokens, with AdamW and clipping, as a pinned rank
 per core and as one rank with a thread per core. The global batch grows if it cannot occupy every rank. A

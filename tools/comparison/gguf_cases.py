@@ -56,11 +56,18 @@ RUNS = [
     "family=gemma2 window=7 window_rotary_theta=50 layers=46 head_size=8",
     f"family=gemma3_text window=5 window_layers=1,0,0,1 tied=false logit_cap=3 {YARN}",
     "family=gemma3_text layers=62 head_size=8",
+    "family=mixtral experts=5 kv_heads=2",
+    "family=qwen3_moe experts=6 experts_per_token=3 expert_hidden=32 router_normalises=true",
+    f"family=granitemoe experts=4 {MULTIPLIERS}",
+    "family=olmoe experts=5 experts_per_token=2",
 ]
 
 # Of the models in tests/data/transformers that llama.cpp cannot compute: a key that the refusal names, and
 # the members of config.json with which it can, if there are any.
 PATCHES: dict[str, tuple[str, dict[str, object]]] = {
+    "gpt_oss": ("model.attention_sinks", {}),
+    "gpt_oss-mxfp4": ("model.attention_sinks", {}),
+    "mixtral": ("model.window", {"sliding_window": None}),
     "mistral": (
         "model.rotary_scaling",
         {"max_position_embeddings": 32, "rope_parameters": {"rope_theta": 50}},
@@ -69,6 +76,8 @@ PATCHES: dict[str, tuple[str, dict[str, object]]] = {
     "olmo3": ("model.window_rotary_theta", {}),
     "phi3": ("model.window", {"sliding_window": None}),
     "qwen3": ("model.biases", {}),
+    "qwen3_5_text": ("model.delta_layers", {}),
+    "qwen3_moe": ("model.expert_layers", {}),
 }
 
 # Of tests/data/tokenizers/variants. The others must be refused.

@@ -1,7 +1,7 @@
 """The share of Muon's update in a step of nearly 64,000 tokens on the model of workload M.
 
-A run's first step is short, since it is computed twice to find the gradient's grids. The share is the mean time
-of the two updates, on the slowest rank, over that of the second step. The exit status is 1 above 5%.
+A run's first step is short, since it is computed twice to find the gradient's grids. The share is the mean
+time of the two updates, on the slowest rank, over that of the second step. The exit status is 1 above 5%.
 """
 
 import argparse
@@ -53,5 +53,6 @@ def main() -> int:
     if run.summary["steps_repeated"] > 1:
         raise SystemExit("benchmark muon: the second step was computed twice, so its time does not count")
     update, step = run.summary["phases"]["update"]["max"] / trial.steps, run.step_seconds[-1]
-    print(f"{WORKLOAD.tokens_per_step:,} tokens in {step:.1f} s; the update takes {update:.2f} s, {update / step:.1%}")
+    tokens = WORKLOAD.tokens_per_step
+    print(f"{tokens:,} tokens in {step:.1f} s; the update takes {update:.2f} s, {update / step:.1%}")
     return 0 if update <= MOST_SHARE * step else 1

@@ -5,8 +5,8 @@ download` fetches from Debian. One file in 40 is held out, and the tokenizer is 
 baseline is the same input with AdamW and a cosine to zero, on 8 million tokens seen once.
 
 Each contender has three runs on the first seed for tuning. The baseline tries learning rates, and the recipe
-lengths, of which the shortest that reaches the baseline's best loss wins. The two winners then run on two more
-seeds. A run has one core and never waits, so its wall time is counted as the processor time of the whole
+lengths, of which the shortest that reaches the baseline's best loss wins. The two winners then run on two
+more seeds. A run has one core and never waits, so its wall time is counted as the processor time of the whole
 command, which other programs do not lengthen. Finished runs are not repeated. The exit status is 1 unless the
 recipe reaches the baseline's mean loss in 0.7 of its mean time.
 
@@ -144,7 +144,9 @@ class Runner:
 def row(settings: Settings, seed: object, result: Result) -> Record:
     return {
         "Contender": "baseline" if settings in BASELINES else "recipe",
-        "Setting": f"lr {settings['optimizer.lr']}" if settings in BASELINES else f"{settings['train.steps']} steps",
+        "Setting": f"lr {settings['optimizer.lr']}"
+        if settings in BASELINES
+        else f"{settings['train.steps']} steps",
         "Seed": str(seed),
         "Tokens": f"{result.tokens:,}",
         "Validation loss": f"{result.loss:.4f}",
@@ -155,7 +157,10 @@ def row(settings: Settings, seed: object, result: Result) -> Record:
 def tune(runner: Runner) -> tuple[Settings, Settings]:
     """The best baseline, and the shortest recipe that reaches its loss, or else the longest."""
     results = runner.train_all([(settings, SEEDS[0]) for settings in BASELINES + RECIPES])
-    print(table(row(s, SEEDS[0], result) for s, result in zip(BASELINES + RECIPES, results, strict=True)), end="\n\n")
+    print(
+        table(row(s, SEEDS[0], result) for s, result in zip(BASELINES + RECIPES, results, strict=True)),
+        end="\n\n",
+    )
     losses = [result.loss for result in results]
     target = min(losses[: len(BASELINES)])
     reaching = (s for s, loss in zip(RECIPES, losses[len(BASELINES) :], strict=True) if loss <= target)

@@ -95,7 +95,9 @@ def published_records(results: Results, rows: list[Row]) -> Iterator[Record]:
             yield identity(row) | {
                 "Step, s": f"{row.seconds:.2f}",
                 "Share of peak": f"{share:.1%}",
-                "Over the first's": f"{share / results.share_of_peak(plain):.2f}" if plain and planned else "",
+                "Over the first's": f"{share / results.share_of_peak(plain):.2f}"
+                if plain and planned
+                else "",
                 "Lockstep's speed": f"{row.seconds / ours.seconds:.2f}" if ours else "",
                 "Peak, MiB": f"{row.peak_bytes / MIB:,.0f}",
                 "Plan off by": f"{planned / row.peak_bytes - 1:+.1%}" if planned else "",

@@ -192,6 +192,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "linear_key_head_dim": 5,
         "linear_value_head_dim": 3,
         "linear_conv_kernel_dim": 3,
+        "rms_norm_eps": 0.1,  # or the norms of heads near zero would magnify fp32's rounding twentyfold
     },
 }
 for model_type, keys in VARIANTS.items():
@@ -263,7 +264,7 @@ def record_balance(model: Any, tokens: torch.Tensor, folder: Path) -> None:
 
 
 def record_mxfp4(folder: Path) -> None:
-    """A gpt-oss with random codes and scales for its experts, and the weights that transformers makes of them."""
+    """A gpt-oss whose experts have random codes and scales, and what transformers makes of them."""
     torch.manual_seed(1)
     keys = {"num_hidden_layers": 1, "hidden_size": 32, "intermediate_size": 64, "num_local_experts": 2}
     config = AutoConfig.for_model("gpt_oss", **AWKWARD | VARIANTS["gpt_oss"] | keys)

@@ -36,7 +36,9 @@ class CausalLm(nn.Module):
             num_experts_per_tok=workload.experts_per_token,
             **({"linear_num_value_heads": DELTA_HEADS} if workload.delta_layers else {}),
         )
-        model = AutoModelForCausalLM.from_config(config, attn_implementation="sdpa", experts_implementation=experts)
+        model = AutoModelForCausalLM.from_config(
+            config, attn_implementation="sdpa", experts_implementation=experts
+        )
         self.decoder = model.get_decoder()
         self.head = Head(model.get_output_embeddings())
 
