@@ -3,6 +3,8 @@
 Shapes: B samples, S positions, h hidden features.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -76,7 +78,7 @@ class Gpt(nn.Module):
         return functional.cross_entropy(logits.flatten(0, 1), windows[:, 1:].flatten())
 
 
-def decay_groups(model: nn.Module, weight_decay: float) -> list[dict[str, object]]:
+def decay_groups(model: nn.Module, weight_decay: float) -> list[dict[str, Any]]:
     """An optimizer's parameter groups: matrices decay, biases and gains do not."""
     return [
         {"params": [p for p in model.parameters() if p.dim() > 1], "weight_decay": weight_decay},
