@@ -98,13 +98,14 @@ class DeltaChunks {
       copy(d_state, kept(backward.d_states, strip, chunk));
       prepare(strip.head, tokens_of(strip.sequence, chunk));
       const Index width = strip.cols.size();
-      const Block d_o = rows(kOut, width), d_u = rows(kU, width), d_r = rows(kResidual, width);
-      const float *const beta = vector(kBeta), *const gamma = vector(kGamma);
+      const Block d_o = rows(Buffer::out, width), d_u = rows(Buffer::u, width),
+                  d_r = rows(Buffer::residual, width);
+      const float *const beta = vector(PerToken::beta), *const gamma = vector(PerToken::gamma);
       threads_.read(backward.d_out, first_, value_col(strip), d_o);
-      multiply(keys(kK), d_state, d_u);
+      multiply(keys(Buffer::k), d_state, d_u);
       scale_rows(delta(), d_u);
-      add_product(square(kP), d_o, d_u, Transposed::a);
-      multiply(square(kInverse), d_u, d_r, Transposed::a);
+      add_product(square(Buffer::p), d_o, d_u, Transposed::a);
+      multiply(square(Buffer::inverse), d_u, d_r, Transposed::a);
       threads_.write(d_r, backward.d_residual, first_, value_col(strip));
       if (chunk == 0) return;
       threads_.each(size_, width, [=](Index i, Index j) {
@@ -112,8 +113,8 @@ class DeltaChunks {
         d_r(i, j) *= -gamma[i] * beta[i];
       });
       fade(d_state);
-      add_product(keys(kQ), d_o, d_state, Transposed::a);
-      add_product(keys(kK), d_r, d_state, Transposed::a);
+      add_product(keys(Buffer::q), d_o, d_state, Transposed::a);
+      add_product(keys(Buffer::k), d_r, d_state, Transposed::a);
     }
   }
 
@@ -124,8 +125,8 @@ class DeltaChunks {
     const Index sample = task / shape_.key_heads / rule_.chunks();
     read_keys(key_head, tokens_of(sample, chunk));
     multiply_keys();
-    const Block q = keys(kQ), k = keys(kK), d_q = keys(kDq), d_k = keys(kDk);
-    const Block d_qk = square(kDqk), d_kk = square(kDkk);
+    const Block q = keys(Buffer::q), k = keys(Buffer::k), d_q = keys(Buffer::dq), d_k = keys(Buffer::dk);
+    const Block d_qk = square(Buffer::dqk), d_kk = square(Buffer::dkk);
     clear(d_q);
     clear(d_k);
     clear(d_qk);
@@ -136,8 +137,8 @@ class DeltaChunks {
     add_product(d_qk, q, d_k, Transposed::a);
     add_product(d_kk, k, d_k);
     add_product(d_kk, k, d_k, Transposed::a);
-    normalise_backward(q, vector(kQScale), 1 / static_cast<float>(shape_.key_size), d_q);
-    normalise_backward(k, vector(kKScale), 1, d_k);
+    normalise_backward(q, vector(PerToken::q_scale), 1 / static_cast<float>(shape_.key_size), d_q);
+    normalise_backward(k, vector(PerToken::k_scale), 1, d_k);
     threads_.write(d_q, backward.d.qkv, first_, key_head * shape_.key_size);
     threads_.write(d_k, backward.d.qkv, first_, shape_.key_width() + key_head * shape_.key_size);
   }
@@ -147,18 +148,18 @@ class DeltaChunks {
     const Block state = of_strip(next.states.row(strip.sequence), strip);
     const Index width = strip.cols.size();
     // A token's q and k are the two rows of one factor, and so are what they read from the state.
-    const Block qk{rows(kQ, 0).data, 2, shape_.key_size, (kK - kQ) * ops::kDeltaChunk * stride_};
-    const Block recalled{rows(kRecalled, 0).data, 2, width, stride_};
-    const float *const decay = vector(kDecay), *const beta = vector(kBeta);
-    float* const overlap = vector(kGamma);
+    const Block qk{rows(Buffer::q, 0).data, 2, shape_.key_size, ops::kDeltaChunk * stride_};
+    const Block recalled{rows(Buffer::recalled, 0).data, 2, width, stride_};
+    const float *const decay = vector(PerToken::decay), *const beta = vector(PerToken::beta);
+    float* const overlap = vector(PerToken::gamma);
     for (Index token = 0; token < next.slots.size; ++token) {
       if (next.slots[token] != strip.sequence) continue;
       if (next.positions[token] == 0) clear(state);
       read_keys(strip.head / shape_.group(), {token, token + 1});
       read_gates(strip.head);
-      const Block k = keys(kK), u = rows(kU, width), o = rows(kOut, width);
+      const Block k = keys(Buffer::k), u = rows(Buffer::u, width), o = rows(Buffer::out, width);
       threads_.read(rule_.in.qkv, token, 2 * shape_.key_width() + value_col(strip), u);
-      threads_.dots(keys(kQ), k, [=](Index /*i*/, float dot) { *overlap = dot; });
+      threads_.dots(keys(Buffer::q), k, [=](Index /*i*/, float dot) { *overlap = dot; });
       multiply(qk, state, recalled);
       const float a = *decay, b = *beta, c = *overlap;
       threads_.each(1, width, [=](Index /*i*/, Index j) {
@@ -173,50 +174,29 @@ class DeltaChunks {
 
  private:
   // Each has a row for each token of the chunk.
-  enum Buffer : std::uint8_t {
-    kQ,
-    kK,
-    kDq,
-    kDk,
-    kTerm,  // key_size wide
-    kQk,
-    kKk,
-    kDqk,
-    kDkk,
-    kD,
-    kLower,
-    kInverse,
-    kP,  // square
-    kResidual,
-    kRecalled,
-    kU,
-    kOut,  // a strip wide
-    kVectors,
-    kBuffers
+  // clang-format off
+  enum class Buffer {
+    q, k, dq, dk, term,                       // key_size wide
+    qk, kk, dqk, dkk, d, lower, inverse, p,   // square
+    residual, recalled, u, out,               // a strip wide
+    vectors, end
   };
-  static_assert(kBuffers == ops::DeltaShape::kTeamMatrices);
-  // Rows of kVectors.
-  enum TokenVector : std::uint8_t {
-    kQScale,
-    kKScale,
-    kBeta,
-    kLogDecay,
-    kDecay,
-    kGamma,
-    kDBeta,
-    kDGamma,
-    kDots
-  };
+  // clang-format on
+  static_assert(static_cast<Index>(Buffer::end) == ops::DeltaShape::kTeamMatrices);
+  // The rows of Buffer::vectors.
+  enum class PerToken { q_scale, k_scale, beta, log_decay, decay, gamma, d_beta, d_gamma, dots };
 
   LOCKSTEP_KERNEL_FUNCTION Block rows(Buffer buffer, Index cols) const {
-    return {memory_ + buffer * ops::kDeltaChunk * stride_, size_, cols, stride_};
+    return {memory_ + static_cast<Index>(buffer) * ops::kDeltaChunk * stride_, size_, cols, stride_};
   }
   LOCKSTEP_KERNEL_FUNCTION Block keys(Buffer buffer) const { return rows(buffer, shape_.key_size); }
   LOCKSTEP_KERNEL_FUNCTION Block square(Buffer buffer) const { return rows(buffer, size_); }
-  LOCKSTEP_KERNEL_FUNCTION float* vector(TokenVector which) const { return rows(kVectors, 0).row(which); }
-  LOCKSTEP_KERNEL_FUNCTION const float* delta() const { return square(kD).row(size_ - 1); }
+  LOCKSTEP_KERNEL_FUNCTION float* vector(PerToken which) const {
+    return rows(Buffer::vectors, 0).row(static_cast<Index>(which));
+  }
+  LOCKSTEP_KERNEL_FUNCTION const float* delta() const { return square(Buffer::d).row(size_ - 1); }
   LOCKSTEP_KERNEL_FUNCTION Block own_state(const DeltaStrip& strip) const {
-    return {rows(kBuffers, 0).data, shape_.key_size, strip.cols.size(), stride_};
+    return {rows(Buffer::end, 0).data, shape_.key_size, strip.cols.size(), stride_};
   }
   LOCKSTEP_KERNEL_FUNCTION Block of_strip(float* all_heads, const DeltaStrip& strip) const {
     const Index stride = shape_.state_stride();
@@ -262,7 +242,7 @@ class DeltaChunks {
   }
   // By the whole chunk's decay.
   LOCKSTEP_KERNEL_FUNCTION void fade(Block state) const {
-    const float factor = vector(kGamma)[size_ - 1];
+    const float factor = vector(PerToken::gamma)[size_ - 1];
     threads_.each(state.rows, state.cols, [=](Index i, Index j) { state(i, j) *= factor; });
   }
 
@@ -274,7 +254,7 @@ class DeltaChunks {
   }
   LOCKSTEP_KERNEL_FUNCTION void normalise_backward(Block y, const float* scales, float square,
                                                    Block d) const {
-    float* const along = vector(kDots);
+    float* const along = vector(PerToken::dots);
     threads_.dots(y, d, [=](Index i, float dot) { along[i] = dot / square; });
     threads_.each(d.rows, d.cols,
                   [=](Index i, Index j) { d(i, j) = scales[i] * (d(i, j) - along[i] * y(i, j)); });
@@ -284,15 +264,15 @@ class DeltaChunks {
   LOCKSTEP_KERNEL_FUNCTION void read_keys(Index key_head, Range tokens) {
     first_ = tokens.begin;
     size_ = tokens.size();
-    threads_.read(rule_.in.qkv, first_, key_head * shape_.key_size, keys(kQ));
-    threads_.read(rule_.in.qkv, first_, shape_.key_width() + key_head * shape_.key_size, keys(kK));
-    normalise(keys(kQ), vector(kQScale), 1 / static_cast<float>(shape_.key_size));
-    normalise(keys(kK), vector(kKScale), 1);
+    threads_.read(rule_.in.qkv, first_, key_head * shape_.key_size, keys(Buffer::q));
+    threads_.read(rule_.in.qkv, first_, shape_.key_width() + key_head * shape_.key_size, keys(Buffer::k));
+    normalise(keys(Buffer::q), vector(PerToken::q_scale), 1 / static_cast<float>(shape_.key_size));
+    normalise(keys(Buffer::k), vector(PerToken::k_scale), 1);
   }
 
   LOCKSTEP_KERNEL_FUNCTION void multiply_keys() const {
-    multiply(keys(kQ), keys(kK), square(kQk), Transposed::b);
-    multiply(keys(kK), keys(kK), square(kKk), Transposed::b);
+    multiply(keys(Buffer::q), keys(Buffer::k), square(Buffer::qk), Transposed::b);
+    multiply(keys(Buffer::k), keys(Buffer::k), square(Buffer::kk), Transposed::b);
   }
 
   LOCKSTEP_KERNEL_FUNCTION void read_gates(Index head) const {
@@ -302,9 +282,9 @@ class DeltaChunks {
     threads_.each(1, size_, [&](Index /*row*/, Index i) {
       const float x = at(in.decay, first_ + i, head) + bias;
       const float softplus = std::fmax(x, 0.0F) + std::log1p(std::exp(-std::fabs(x)));
-      vector(kLogDecay)[i] = -rate * softplus;
-      vector(kDecay)[i] = std::exp(-rate * softplus);
-      vector(kBeta)[i] = sigmoid(at(in.beta, first_ + i, head));
+      vector(PerToken::log_decay)[i] = -rate * softplus;
+      vector(PerToken::decay)[i] = std::exp(-rate * softplus);
+      vector(PerToken::beta)[i] = sigmoid(at(in.beta, first_ + i, head));
     });
   }
 
@@ -312,10 +292,11 @@ class DeltaChunks {
   // logarithms would cancel.
   LOCKSTEP_KERNEL_FUNCTION void couple(Index head) const {
     read_gates(head);
-    const Block d = square(kD), lower = square(kLower), inverse = square(kInverse), p = square(kP);
-    const Block qk = square(kQk), kk = square(kKk);
-    float *const decay = vector(kDecay), *const gamma = vector(kGamma);
-    const float* const beta = vector(kBeta);
+    const Block d = square(Buffer::d), lower = square(Buffer::lower), inverse = square(Buffer::inverse),
+                p = square(Buffer::p);
+    const Block qk = square(Buffer::qk), kk = square(Buffer::kk);
+    float *const decay = vector(PerToken::decay), *const gamma = vector(PerToken::gamma);
+    const float* const beta = vector(PerToken::beta);
     clear(d);
     clear(inverse);
     threads_.each(1, size_, [&](Index /*row*/, Index i) {
@@ -343,18 +324,19 @@ class DeltaChunks {
     couple(head);
   }
 
-  // Fills kRecalled = K S, kResidual = V - gamma K S, and kU.
+  // Fills Buffer::recalled = K S, Buffer::residual = V - gamma K S, and Buffer::u.
   LOCKSTEP_KERNEL_FUNCTION void solve(const DeltaStrip& strip, Block state) const {
     const Index width = strip.cols.size();
-    const Block recalled = rows(kRecalled, width), r = rows(kResidual, width), scaled = rows(kOut, width);
-    const float *const beta = vector(kBeta), *const gamma = vector(kGamma);
+    const Block recalled = rows(Buffer::recalled, width), r = rows(Buffer::residual, width),
+                scaled = rows(Buffer::out, width);
+    const float *const beta = vector(PerToken::beta), *const gamma = vector(PerToken::gamma);
     threads_.read(rule_.in.qkv, first_, 2 * shape_.key_width() + value_col(strip), r);
-    multiply(keys(kK), state, recalled);
+    multiply(keys(Buffer::k), state, recalled);
     threads_.each(size_, width, [=](Index i, Index j) {
       r(i, j) -= gamma[i] * recalled(i, j);
       scaled(i, j) = beta[i] * r(i, j);
     });
-    multiply(square(kInverse), scaled, rows(kU, width));
+    multiply(square(Buffer::inverse), scaled, rows(Buffer::u, width));
   }
 
   // Takes the state through some tokens, each of which follows the one before.
@@ -362,16 +344,16 @@ class DeltaChunks {
     const Block state = own_state(strip);
     prepare(strip.head, tokens);
     solve(strip, state);
-    const Block u = rows(kU, state.cols), o = rows(kOut, state.cols);
+    const Block u = rows(Buffer::u, state.cols), o = rows(Buffer::out, state.cols);
     if (writes_out) {
-      multiply(keys(kQ), state, o);
-      scale_rows(vector(kGamma), o);
-      add_product(square(kP), u, o);
+      multiply(keys(Buffer::q), state, o);
+      scale_rows(vector(PerToken::gamma), o);
+      add_product(square(Buffer::p), u, o);
       threads_.write(o, rule_.out, first_, value_col(strip));
     }
     scale_rows(delta(), u);
     fade(state);
-    add_product(keys(kK), u, state, Transposed::a);
+    add_product(keys(Buffer::k), u, state, Transposed::a);
   }
 
   // Gets the state before a token back: from the last kept one on its way, through its ancestors since.
@@ -399,28 +381,31 @@ class DeltaChunks {
     couple(head.head);
     solve(head, state);
     const Index width = state.cols;
-    const Block u = rows(kU, width), d_o = rows(kOut, width), term = keys(kTerm);
-    const Block d_r = rows(kResidual, width), d_q = keys(kDq), d_k = keys(kDk);
-    const Block d = square(kD), qk = square(kQk), kk = square(kKk), d_qk = square(kDqk), d_kk = square(kDkk);
-    const Block d_p = square(kP), d_lower = square(kLower);
-    const float *const beta = vector(kBeta), *const gamma = vector(kGamma), *const to_end = delta();
+    const Block u = rows(Buffer::u, width), d_o = rows(Buffer::out, width), term = keys(Buffer::term);
+    const Block d_r = rows(Buffer::residual, width), d_q = keys(Buffer::dq), d_k = keys(Buffer::dk);
+    const Block d = square(Buffer::d), qk = square(Buffer::qk), kk = square(Buffer::kk),
+                d_qk = square(Buffer::dqk), d_kk = square(Buffer::dkk);
+    const Block d_p = square(Buffer::p), d_lower = square(Buffer::lower);
+    const float *const beta = vector(PerToken::beta), *const gamma = vector(PerToken::gamma),
+                       *const to_end = delta();
     // That of a decay is always taken by its logarithm.
-    float *const d_beta = vector(kDBeta), *const d_gamma = vector(kDGamma);
+    float *const d_beta = vector(PerToken::d_beta), *const d_gamma = vector(PerToken::d_gamma);
 
     threads_.read(backward.d_residual, first_, value_col(head), d_o);
-    threads_.dots(d_o, rows(kResidual, width), [=](Index i, float dot) { d_beta[i] = dot; });
+    threads_.dots(d_o, rows(Buffer::residual, width), [=](Index i, float dot) { d_beta[i] = dot; });
     copy(d_o, d_r);
     multiply(d_r, u, d_lower, Transposed::b);
     scale_rows(beta, d_r);
     threads_.write(d_r, backward.d.qkv, first_, 2 * shape_.key_width() + value_col(head));
-    threads_.dots(d_r, rows(kRecalled, width), [=](Index i, float dot) { d_gamma[i] = -gamma[i] * dot; });
+    threads_.dots(d_r, rows(Buffer::recalled, width),
+                  [=](Index i, float dot) { d_gamma[i] = -gamma[i] * dot; });
     multiply(d_r, state, term, Transposed::b);
     threads_.each(size_, term.cols, [=](Index i, Index j) { d_k(i, j) -= gamma[i] * term(i, j); });
 
     threads_.read(backward.d_out, first_, value_col(head), d_o);
     multiply(d_o, u, d_p, Transposed::b);
     multiply(d_o, state, term, Transposed::b);
-    threads_.dots(keys(kQ), term, [=](Index i, float dot) { d_gamma[i] += gamma[i] * dot; });
+    threads_.dots(keys(Buffer::q), term, [=](Index i, float dot) { d_gamma[i] += gamma[i] * dot; });
     threads_.each(size_, term.cols, [=](Index i, Index j) { d_q(i, j) += gamma[i] * term(i, j); });
 
     threads_.each(size_, size_, [=](Index i, Index j) { d_lower(i, j) *= -d(i, j); });
@@ -436,9 +421,9 @@ class DeltaChunks {
 
     const Index last = size_ - 1;
     multiply(u, d_next, term, Transposed::b);
-    threads_.dots(keys(kK), term, [=](Index i, float dot) { d_d(last, i) += to_end[i] * dot; });
+    threads_.dots(keys(Buffer::k), term, [=](Index i, float dot) { d_d(last, i) += to_end[i] * dot; });
     threads_.each(size_, term.cols, [=](Index i, Index j) { d_k(i, j) += to_end[i] * term(i, j); });
-    float* const dots = vector(kDots);
+    float* const dots = vector(PerToken::dots);
     threads_.dots(state, d_next, [=](Index i, float dot) { dots[i] = dot; });
     threads_.each(1, 1, [=](Index /*row*/, Index /*col*/) {
       float total = 0;
@@ -449,17 +434,17 @@ class DeltaChunks {
     backward_gates(head.head, d_d, backward);
   }
 
-  // Token t's decay is a factor of D[i, j] for j < t <= i, and of gamma[i] for t <= i. kDGamma has the latter
-  // sums.
+  // Token t's decay is a factor of D[i, j] for j < t <= i, and of gamma[i] for t <= i. PerToken::d_gamma has
+  // the latter sums.
   LOCKSTEP_KERNEL_FUNCTION void backward_gates(Index head, Block d_d, const DeltaBackward& backward) const {
     for (Index i = size_ - 2; i > 0; --i)
       threads_.each(1, i, [=](Index /*row*/, Index j) { d_d(i, j) += d_d(i + 1, j); });
     const ops::DeltaInputs<ConstTensor>& in = rule_.in;
     const float rate = std::exp(at(in.a_log, 0, head));
     const float bias = at(in.dt_bias, 0, head);
-    float *const d_beta = vector(kDBeta), *const d_decay = vector(kDGamma),
-                 *const d_a_log = vector(kLogDecay);
-    const float* const beta = vector(kBeta);
+    float *const d_beta = vector(PerToken::d_beta), *const d_decay = vector(PerToken::d_gamma),
+                 *const d_a_log = vector(PerToken::log_decay);
+    const float* const beta = vector(PerToken::beta);
     threads_.each(1, size_, [&](Index /*row*/, Index t) {
       float d_log_decay = d_decay[t];
       for (Index j = 0; j < t; ++j) d_log_decay += d_d(t, j);

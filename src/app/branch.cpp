@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -17,6 +18,14 @@ namespace lockstep::app {
 namespace {
 
 constexpr std::string_view kAwaitedBranch = "the branch's files";
+constexpr std::array<std::string_view, 8> kSetByCooldown = {"--train.steps",
+                                                            "--train.epochs",
+                                                            "--train.samples",
+                                                            "--optimizer.schedule",
+                                                            "--optimizer.decay_steps",
+                                                            "--optimizer.decay_samples",
+                                                            "--optimizer.cooldown_steps",
+                                                            "--optimizer.cooldown_samples"};
 
 // The command line of `lockstep branch`.
 struct BranchRequest {
@@ -59,9 +68,12 @@ std::optional<BranchRequest> read_branch_request(const Invocation& invocation) {
     options.refuse("give a run and a new directory, as in `lockstep branch runs/a runs/b --cooldown 1000`");
   if (request.cooldown && (*request.cooldown < 1 || *request.cooldown > 1'000'000'000'000))
     options.refuse(fmt::format("--cooldown {} is not from 1 to 1e12", *request.cooldown));
-  if (std::ranges::any_of(request.overrides,
-                          [](const std::string& word) { return word.starts_with("--run.dir"); }))
-    options.refuse("NEW_DIR is the branch's run.dir; remove --run.dir");
+  for (const std::string& word : request.overrides) {
+    const std::string flag = word.substr(0, word.find('='));
+    if (flag == "--run.dir") options.refuse("NEW_DIR is the branch's run.dir; remove --run.dir");
+    if (request.cooldown && std::ranges::count(kSetByCooldown, flag) > 0)
+      options.refuse(fmt::format("--cooldown sets the length and the schedule; remove it, or {}", flag));
+  }
   request.parent = operands->front();
   request.dir = operands->back();
   return request;
@@ -196,7 +208,14 @@ void branch(const Invocation& invocation) {
   }
   if (request->no_train)
     return invocation.log.line("`lockstep train {}` trains the branch", request->input().string());
-  run_training(invocation, read_input(invocation, request->input(), request->overrides));
+  try {
+    run_training(invocation, read_input(invocation, request->input(), request->overrides));
+  } catch (const InputError&) {
+    // The corrected command must not find the wrong key in the branch's input.
+    if (!source.empty() && ranks.is_root() && store::checkpoint_steps(request->dir).empty())
+      std::filesystem::remove(request->input());
+    throw;
+  }
 }
 
 }  // namespace lockstep::app

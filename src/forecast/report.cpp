@@ -241,6 +241,7 @@ void print_report(const Log& log, const Report& report) {
   const plan::Plan& plan = *report.forecast.plan;
   logging::print_model(log, report.job, plan);
   logging::print_phases(log, report.job);
+  logging::print_update(log, report.job);
   logging::print_layout(log, report.job, plan, report.cluster.nodes(), report.cluster.threads);
   logging::print_idle_ranks(log, report.job, plan);
   print_phase_costs(log, report);

@@ -23,6 +23,26 @@ struct Quotes {
 constexpr std::array<Quotes, 8> kQuotes = {
     {{"\"", "\""}, {"'", "'"}, {"“", "”"}, {"‘", "’"}, {"„", "“"}, {"„", "”"}, {"”", "”"}, {"«", "»"}}};
 
+// What transformers and Megatron call some keys whose names here are far from theirs.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 16> kOtherNames = {{
+    {"num_experts", "model.experts"},
+    {"num_local_experts", "model.experts"},
+    {"num_experts_per_tok", "model.experts_per_token"},
+    {"top_k", "model.experts_per_token"},
+    {"topk", "model.experts_per_token"},
+    {"moe_intermediate_size", "model.expert_hidden"},
+    {"norm_topk_prob", "model.router_normalises"},
+    {"router_aux_loss_coef", "train.balance_loss"},
+    {"aux_loss", "train.balance_loss"},
+    {"expert_model_parallel_size", "parallel.expert"},
+    {"linear_num_key_heads", "model.delta_key_heads"},
+    {"linear_num_value_heads", "model.delta_value_heads"},
+    {"linear_key_head_dim", "model.delta_key_size"},
+    {"linear_value_head_dim", "model.delta_value_size"},
+    {"capacity_factor", ""},
+    {"shared_experts", ""},
+}};
+
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
 bool is_blank_or_comment(std::string_view text) {
@@ -185,10 +205,21 @@ std::string suggest_key(std::string_view name, const std::vector<Key>& keys) {
     anywhere.push_back(key.short_name());
     if (key.section() == section) here.push_back(key.short_name());
   }
-  // The right name in the wrong section is likelier than a misspelling, but not than a name cut short.
+  const auto list_section = [&] { return fmt::format("[{}] has {}", section, fmt::join(here, ", ")); };
+  if (const auto other =
+          std::ranges::find(kOtherNames, short_name, [](const auto& each) { return each.first; });
+      other != kOtherNames.end()) {
+    return other->second.empty() ? "remove it: every expert is routed, and none drops a token"
+                                 : fmt::format("did you mean {}?", other->second);
+  }
+  // The right name in the wrong section is likelier than a misspelling, but not than a name cut short or a
+  // plural.
   std::optional<std::string_view> meant = nearest(short_name, anywhere);
   const std::optional<std::string_view> near = here.empty() ? std::nullopt : nearest(short_name, here);
-  if (near && (meant != short_name || near->starts_with(short_name))) meant = near;
+  if (near && (meant != short_name || near->starts_with(short_name) || short_name.starts_with(*near)))
+    meant = near;
+  if (section.starts_with("phase") && !here.empty())  // moving a key out of a phase would change the first
+    return near ? fmt::format("did you mean {}.{}?", section, *near) : list_section();
   const auto shares_first_word = [&](std::string_view other) {
     return other.substr(0, other.find('_')) == short_name.substr(0, short_name.find('_'));
   };
@@ -196,7 +227,7 @@ std::string suggest_key(std::string_view name, const std::vector<Key>& keys) {
     meant = *std::ranges::find_if(here, shares_first_word);
   if (meant) return fmt::format("did you mean {}?", std::ranges::find(keys, *meant, &Key::short_name)->name);
   if (here.empty()) return "`lockstep train --help` lists the keys";
-  return fmt::format("[{}] has {}", section, fmt::join(here, ", "));
+  return list_section();
 }
 
 }  // namespace lockstep::input

@@ -152,7 +152,7 @@ Field reals_by_pattern(std::vector<std::pair<std::string, double>>& target, doub
                 throw BadValue(fmt::format(
                     "has {}; give a pattern and a number without blanks, such as embedding=0.5", item));
               auto& [pattern, value] = target.emplace_back(item.substr(0, sign), 0);
-              item = pattern + '=' + real(value, least, most).assign(item.substr(sign + 1));
+              item = fmt::format("{}={}", pattern, real(value, least, most).assign(item.substr(sign + 1)));
             }
             return items.empty() ? "none" : fmt::format("{}", fmt::join(items, ","));
           }};

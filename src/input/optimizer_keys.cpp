@@ -73,8 +73,9 @@ void check_cooldown(const optim::Settings& optimizer) {
     throw SettingError("optimizer.cooldown_samples",
                        "needs optimizer.decay_samples; give that too, or use optimizer.cooldown_steps");
   if (optimizer.schedule != optim::Decay::wsd && (optimizer.cooldown_steps || optimizer.cooldown_samples)) {
-    throw SettingError(optimizer.cooldown_steps ? "optimizer.cooldown_steps" : "optimizer.cooldown_samples",
-                       "is for optimizer.schedule = wsd; set that, or remove it");
+    const char* key = optimizer.cooldown_steps ? "optimizer.cooldown_steps" : "optimizer.cooldown_samples";
+    throw SettingError(
+        key, fmt::format("is for optimizer.schedule = wsd; set that, or remove it, as --{}= does", key));
   }
 }
 

@@ -1,6 +1,7 @@
 // The [model] keys that say where a token is, and how far it looks back.
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "core/error.hpp"
 #include "input/sections.hpp"
@@ -141,6 +142,13 @@ std::vector<Key> position_keys(Targets& targets) {
 void check_positions(const model::Settings& model) {
   if (model.window_layers == model::LayerPattern{0})
     throw SettingError("model.window_layers", "gives no layer the window; set model.window = 0 instead");
+  const auto attends_in_window = [&](Index layer) {
+    return model::holds_for(model.window_layers, layer) && !model::holds_for(model.delta.layers, layer);
+  };
+  if (model.window > 0 && model.delta.is_used() &&
+      std::ranges::none_of(std::views::iota(Index{0}, model.layers), attends_in_window))
+    throw SettingError("model.window",
+                       "is only in layers that have the delta rule, and no attention; remove it");
   model.positions == model::Positions::rotary ? check_rotary(model) : check_learned(model);
 }
 

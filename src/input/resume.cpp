@@ -92,7 +92,7 @@ train::Resumption Parameters::check_resume(const train::Past& past) const {
   std::vector<std::string> refused;
   std::vector<std::string_view> to_allow(allow_changes_.begin(), allow_changes_.end());
   bool reshapes = false;
-  bool decay_was_reset = false;
+  bool has_new_schedule = false;
 
   for (std::size_t index = 0; index < settings_.size(); ++index) {
     const Setting& before = saved.settings_[index];
@@ -115,7 +115,7 @@ train::Resumption Parameters::check_resume(const train::Past& past) const {
     } else if (!is_fixed && permits(now.name)) {
       notes.push_back(fmt::format("{} changes from {} to {} after step {}, as run.allow_changes permits",
                                   now.name, value_or_none(before), value_or_none(now), step));
-      decay_was_reset |= now.name == "optimizer.decay_steps";
+      has_new_schedule |= now.name == "optimizer.decay_steps" || now.name == "optimizer.cooldown_steps";
     } else {
       refused.push_back(describe_change(before, now));
       if (std::ranges::count(to_allow, now.name) == 0) to_allow.push_back(now.name);
@@ -143,7 +143,7 @@ train::Resumption Parameters::check_resume(const train::Past& past) const {
   } else if (train.steps != before) {
     notes.push_back(note_on_length(before, job_.train.steps, step));
     const bool decays = job_.optimizer.schedule != optim::Decay::constant && !job_.optimizer.decay_samples;
-    if (decays && job_.train.steps > step && !decay_was_reset)
+    if (decays && job_.train.steps > step && !has_new_schedule)
       notes.push_back(note_on_schedule(saved.job_, job_));
   }
   return {notes, spent};

@@ -5,6 +5,8 @@ namespace lockstep::input {
 namespace {
 
 constexpr Index kMostMicroBatchTokens = 1 << 24;
+constexpr double kUsualBeta = 0.1;  // the defaults of dpo.beta and train.spike_steps
+constexpr Index kUsualSpikeSteps = 10;
 
 }  // namespace
 
@@ -125,6 +127,11 @@ void check_train(const Job& job) {
   check_rampup(train);
   if (train.z_loss > 0 && train.objective == ObjectiveKind::dpo)
     throw SettingError("train.z_loss", "is for train.objective = next-token; remove it");
+  if (job.dpo.beta != kUsualBeta && job.model.family->data == model::DataKind::tokens &&
+      train.objective != ObjectiveKind::dpo)
+    throw SettingError("dpo.beta", "is for train.objective = dpo; set that, or remove it");
+  if (train.spike_steps != kUsualSpikeSteps && !train.rollback_every)
+    throw SettingError("train.spike_steps", "needs train.rollback_every; give that too, or remove it");
   if (train.rollback_every && !job.run.save)
     throw SettingError("train.rollback_every",
                        "needs checkpoints to go back to; remove it, or run.save = false");

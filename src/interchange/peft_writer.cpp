@@ -55,6 +55,22 @@ struct Factors {
   }
 };
 
+bool is_expert(const std::string& parameter) { return parameter.find(".experts.") != std::string::npos; }
+
+// transformers joins these two as it loads them, and peft then needs both.
+void check_experts(const SavedModel& model) {
+  const auto adapted = [&](std::string_view ending) {
+    return std::ranges::count_if(model.adapters.deltas, [&](const auto& entry) {
+      return is_expert(entry.first) && entry.first.ends_with(ending);
+    });
+  };
+  if (!model.settings().gated() || adapted(".gate.weight") == adapted(".up.weight")) return;
+  throw InputError(
+      fmt::format("{} has adapters for only one of the experts' gate and up, which peft cannot load; export "
+                  "it merged, without --adapter",
+                  model.path.string()));
+}
+
 Factors factors_of(const SavedModel& model, const model::Architecture& architecture) {
   Factors factors{.stored = {.path = model.path}};
   for (const Counterpart& matrix : counterparts(model.settings(), architecture)) {
@@ -68,8 +84,9 @@ Factors factors_of(const SavedModel& model, const model::Architecture& architect
           delta->rows.end < rows.end) {
         throw InputError(
             fmt::format("{} has several adapters for what transformers' {} holds as {}; export it merged, "
-                        "without --adapter",
-                        model.path.string(), architecture.type, matrix.module()));
+                        "without --adapter{}",
+                        model.path.string(), architecture.type, matrix.module(),
+                        is_expert(parameter) ? ", or tune with lora.targets = qkv,out" : ""));
       }
       b.push_back(delta->b.slice_rows({rows.begin - delta->rows.begin, rows.end - delta->rows.begin}));
     }
@@ -94,6 +111,7 @@ Exported export_adapters(const comm::Communicator& ranks, const SavedModel& mode
     const model::Architecture& architecture =
         write_config(model.shape, request.precision).family->architecture;
     const Factors factors = factors_of(model, architecture);
+    check_experts(model);
     const model::LoraSettings& lora = model.adapters.settings;
     const json config = {{"peft_type", "LORA"},
                          {"task_type", "CAUSAL_LM"},

@@ -79,7 +79,9 @@ SavedModel open_checkpoint(const comm::Communicator& ranks, const fs::path& path
 void refuse_diverged(const fs::path& run, const store::CheckpointHeader& newest) {
   const store::History& history = newest.history;
   const Precision precision = input::Parameters(newest.input, run.string(), {}).job().train.precision;
-  if (train::health_of(history.loss, precision) != train::Health::diverged) return;
+  const train::Health health = train::health_of(history.loss, precision);
+  const bool is_in_spike = health != train::Health::sound && history.directory.rollbacks_in_a_row > 0;
+  if (health != train::Health::diverged && !is_in_spike) return;
   const Index healthy = history.directory.retention.healthy;
   throw InputError(fmt::format(
       "the run in {} has diverged by step {}: {}; in its place give {}", run.string(), newest.step,

@@ -41,7 +41,7 @@ Recorder::Recorder(const comm::Communicator& ranks, const store::RunDirectory& d
     observers_.push_back(std::make_unique<TaskLog>(log));
     observers_.push_back(std::make_unique<ValidationTable>(directory.path(), start.step));
     if (job.model.experts.count > 0)
-      observers_.push_back(std::make_unique<ExpertLog>(directory.path(), job, start.step));
+      observers_.push_back(std::make_unique<ExpertLog>(log, directory.path(), job, start.step));
     if (job.run.tensorboard_every > 0)
       open([&] { return std::make_unique<MegatronPlots>(job, plan.objective, start); });
     if (!job.run.monitor_tensorboard_dir.empty() || !job.run.monitor_csv_dir.empty())

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <array>
+
 #include "core/quantity.hpp"
 #include "core/version.hpp"
 #include "model/family.hpp"
@@ -33,7 +35,7 @@ std::string describe_metrics(const model::Objective& objective, const engine::Lo
 }
 
 std::string describe_mesh(const comm::Mesh& mesh) {
-  const std::string experts = mesh.expert > 1 ? fmt::format("experts over {} ranks, ", mesh.expert) : "";
+  std::string experts = mesh.expert > 1 ? fmt::format("experts over {} ranks, ", mesh.expert) : "";
   if (!mesh.splits_model()) return experts;
   return fmt::format("data {} x tensor {} x pipeline {}, {}", mesh.data, mesh.tensor, mesh.pipeline, experts);
 }
@@ -63,10 +65,18 @@ void print_memory(const Log& log, const plan::MemoryUse& memory) {
            format_bytes(memory.workspace + memory.batches + memory.offload_buffers));
 }
 
-void print_long_warmup(const Log& log, const Job& job) {
-  if (job.optimizer.warmup_steps < job.train.steps) return;
-  log.line("note     the run ends during its warm-up of {}, and never reaches optimizer.lr",
-           counted(job.optimizer.warmup_steps, "step"));
+// The marks are in steps, or in samples.
+std::string describe_schedule(const optim::Settings& optimizer) {
+  using enum optim::Decay;
+  const optim::Marks marks = optim::marks_of(optimizer);
+  const char* unit = optimizer.decay_samples ? "sample" : "step";
+  std::string text = fmt::format("lr {:g}", optimizer.lr);
+  if (marks.warmup > 0) text += fmt::format(" from {} {:.0f}", unit, marks.warmup);
+  if (optimizer.schedule == constant) return text;
+  if (marks.decay > marks.warmup) text += fmt::format(" to {} {:.0f}", unit, marks.decay);
+  return text + fmt::format(", then {} to {:g} at {} {:.0f}",
+                            optimizer.schedule == wsd ? "a cooldown" : "a decay", optimizer.min_lr, unit,
+                            marks.end);
 }
 
 std::string describe_moment(Index step) {
@@ -86,6 +96,26 @@ void print_model(const Log& log, const Job& job, const plan::Plan& plan) {
     log.line("         {} parameters are trained ({:.3g}%), and the rest are frozen{}", format_count(trained),
              100.0 * trained / all, type ? fmt::format(", with their matrices in {}", name_of(*type)) : "");
   }
+}
+
+void print_update(const Log& log, const Job& job) {
+  constexpr std::array kRules = {"AdamW", "Adam", "SGD", "Adagrad", "Lion", "LAMB", "1-bit Adam", "Muon"};
+  const optim::Settings& optimizer = job.optimizer;
+  log.line("update   {}, {}{}", kRules.at(static_cast<std::size_t>(optimizer.type)),
+           describe_schedule(optimizer),
+           job.train.z_loss > 0 ? fmt::format("; z-loss {:g}", job.train.z_loss) : "");
+  if (optimizer.warmup_steps >= job.train.steps) {
+    log.line("note     the run ends during its warm-up of {}, and never reaches optimizer.lr",
+             counted(optimizer.warmup_steps, "step"));
+  } else if (optimizer.cooldown_steps > optimizer.decay_steps - optimizer.warmup_steps) {
+    log.line("note     the warm-up leaves only {} of optimizer.cooldown_steps = {}",
+             std::max<Index>(optimizer.decay_steps - optimizer.warmup_steps, 0), *optimizer.cooldown_steps);
+  }
+  const model::ExpertSettings& experts = job.model.experts;
+  if (experts.count > 1 && experts.per_token == 1 && experts.normalises)
+    log.line(
+        "note     with model.router_normalises a token's only expert has the weight 1, so the routers learn "
+        "nothing from the loss");
 }
 
 void print_phases(const Log& log, const Job& job) {
@@ -155,13 +185,13 @@ void print_opening(const Log& log, const Job& job, const plan::Plan& plan, const
   log.line("{}", data_groups);
   if (job.train.objective == ObjectiveKind::dpo)
     log.line("loss     DPO with a beta of {}, and without dropout", job.dpo.beta);
+  print_update(log, job);
   print_layout(log, job, plan, machine.nodes(), ops::thread_count());
   log.line("device   {}{}", machine.describe(),
            machine.peak() ? fmt::format("; measured peak {}FLOP/s", format_count(*machine.peak())) : "");
   print_memory(log, largest);
   print_idle_ranks(log, job, plan);
   print_slow_gpu_settings(log, job, plan);
-  print_long_warmup(log, job);
 }
 
 void ProgressLog::add(const StepReport& report) {
@@ -216,6 +246,9 @@ void print_closing(const Log& log, const Job& job, const Summary& summary) {
   log.line("\n{} in {}: {}  {} on the largest rank", counted(summary.steps, "step"), format_duration(total),
            describe_speed(job, summary.tokens_per_s, summary.flops_per_token, summary.peak_flops_per_s),
            format_bytes(summary.peak_device_bytes > 0 ? summary.peak_device_bytes : summary.peak_rss_bytes));
+  if (const Index rollbacks = std::ssize(summary.history.rollbacks); rollbacks > 0)
+    log.line("the run has gone back from {}; `lockstep inspect` lists them",
+             counted(rollbacks, "loss spike"));
   const store::Validated& best = summary.history.retention.best;
   if (best.step == 0) return;
   log.line("{} is the best checkpoint, of step {}: validation loss {:.4f}{}",

@@ -15,6 +15,7 @@ namespace lockstep::logging {
 // The parts of the opening that `lockstep plan` prints too.
 void print_model(const Log& log, const Job& job, const plan::Plan& plan);
 void print_phases(const Log& log, const Job& job);
+void print_update(const Log& log, const Job& job);
 void print_layout(const Log& log, const Job& job, const plan::Plan& plan, Index nodes, Index threads);
 void print_idle_ranks(const Log& log, const Job& job, const plan::Plan& plan);
 

@@ -13,6 +13,12 @@ std::string every_nth_layer(Index interval) {
   return pattern + '1';
 }
 
+bool is_for_experts(const Item& item) {
+  return item.row->treatment.kind == Treatment::Kind::honoured &&
+         (item.name == "--topk" || item.name == "--expert-interval" || item.name == "--mlp-type" ||
+          item.name.find("-moe-") != std::string::npos);
+}
+
 void note_other_routing(const Given& given, Index per_token, Draft& draft) {
   if (!given.is_on("--disable-moe-token-dropping"))
     draft.note("the experts drop no token, as with --disable-moe-token-dropping upstream");
@@ -31,11 +37,16 @@ void Rules::translate_experts() {
       std::ranges::count(experts->values, experts->values.front()) < std::ssize(experts->values))
     experts->refuse("is not supported: all layers with experts have equally many; give one number");
   if (experts == nullptr || experts->values.front() == "1") {
-    for (const char* flag :
-         {"--topk", "--expert-interval", "--moe-loss-coeff", "--mlp-type", "--moe-expert-parallel-size"}) {
-      if (given.find(flag) != nullptr) draft.note("{} has no effect: --num-experts is 1", flag);
+    for (const Item& item : given.items()) {
+      if (is_for_experts(item)) draft.note("{} has no effect: --num-experts is 1", item.name);
     }
     return;
+  }
+  for (const Item& item : given.items()) {
+    if (is_for_experts(item) && item.row->options.find('*') != std::string::npos)
+      item.refuse(
+          "is none of Megatron-DeepSpeed's flags for experts; remove it, or see `lockstep pretrain_gpt "
+          "--help`");
   }
   if (const Item* type = given.find("--mlp-type"); type != nullptr && type->text() != "standard")
     type->refuse("is not supported: no dense layer runs beside the experts; use standard");

@@ -28,7 +28,7 @@ std::vector<ParameterId> matching(const ParameterList& parameters, const std::st
   throw SettingError(
       key,
       fmt::format("has {}, which matches no tensor; use a checkpoint's names, such as {}, {} or {}, or the "
-                  "part of one before a dot",
+                  "part of one before a dot, in which * stands for anything",
                   pattern, parameters[0].name, parameters[count / 2].name, parameters[count - 1].name));
 }
 

@@ -1,5 +1,7 @@
 #include "optim/optimizer.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -73,12 +75,16 @@ double trust_ratio(SquaredNorms squares, TrustBounds bounds) {
 double bias_correction(double beta, Index updates) { return 1 / (1 - std::pow(beta, updates)); }
 
 void assign_groups(Rule rule, const RatesByPattern& rates, model::ParameterList& parameters) {
+  const auto trained = [&](const std::string& pattern, const char* key) {
+    std::vector<model::ParameterId> ids = model::matching(parameters, pattern, key);
+    if (std::ranges::any_of(ids, [&](Index id) { return parameters[id].trained; })) return ids;
+    throw SettingError(key, fmt::format("has {}, which matches only frozen tensors; remove it", pattern));
+  };
   for (const auto& [pattern, factor] : rates.lr_factors) {
-    for (const Index id : model::matching(parameters, pattern, "optimizer.lr_factors"))
-      parameters[id].rates.lr_factor = factor;
+    for (const Index id : trained(pattern, "optimizer.lr_factors")) parameters[id].rates.lr_factor = factor;
   }
   for (const auto& [pattern, decay] : rates.weight_decays) {
-    for (const Index id : model::matching(parameters, pattern, "optimizer.weight_decays"))
+    for (const Index id : trained(pattern, "optimizer.weight_decays"))
       parameters[id].rates.weight_decay = decay;
   }
   if (rule != Rule::muon) return;

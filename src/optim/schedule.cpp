@@ -8,23 +8,12 @@
 namespace lockstep::optim {
 namespace {
 
-// The marks of a schedule, all in updates or all in samples.
-struct Timeline {
+struct Timeline : Marks {
   double now;
-  double warmup;
-  double decay;  // where that begins
-  double end;
 };
 
 Timeline timeline_of(const Settings& settings, Progress done) {
-  const bool in_samples = settings.decay_samples.has_value();
-  const double warmup = in_samples ? settings.warmup_samples : static_cast<double>(settings.warmup_steps);
-  const Index end = settings.decay_samples.value_or(settings.decay_steps);
-  const Index cooldown =
-      (in_samples ? settings.cooldown_samples : settings.cooldown_steps).value_or(ceil_div(end, 5));
-  return {static_cast<double>(in_samples ? done.samples : done.updates), warmup,
-          settings.schedule == Decay::wsd ? std::max(warmup, static_cast<double>(end - cooldown)) : warmup,
-          static_cast<double>(end)};
+  return {marks_of(settings), static_cast<double>(settings.decay_samples ? done.samples : done.updates)};
 }
 
 // Of a decay that falls to min_lr at its end.
@@ -91,12 +80,23 @@ double written_rate(const Settings& settings, const Timeline& time) {
 
 // All that decides the rates but for lr.
 auto course_of(const Settings& settings) {
-  const Timeline time = timeline_of(settings, {});
+  const Marks time = marks_of(settings);
   return std::tuple(settings.schedule, shape_of(settings), settings.warmup, settings.warmup_start_lr,
                     settings.min_lr, settings.decay_samples.has_value(), time.warmup, time.decay, time.end);
 }
 
 }  // namespace
+
+Marks marks_of(const Settings& settings) {
+  const bool in_samples = settings.decay_samples.has_value();
+  const double warmup = in_samples ? settings.warmup_samples : static_cast<double>(settings.warmup_steps);
+  const Index end = settings.decay_samples.value_or(settings.decay_steps);
+  const Index cooldown =
+      (in_samples ? settings.cooldown_samples : settings.cooldown_steps).value_or(ceil_div(end, 5));
+  return {warmup,
+          settings.schedule == Decay::wsd ? std::max(warmup, static_cast<double>(end - cooldown)) : warmup,
+          static_cast<double>(end)};
+}
 
 double learning_rate(const Settings& settings, Progress done) {
   const Handover& handover = settings.handover;

@@ -76,6 +76,15 @@ struct Progress {
   Index samples = 0;
 };
 
+// Where a schedule turns, all in updates or all in samples.
+struct Marks {
+  double warmup;  // where that ends
+  double decay;   // where that begins
+  double end;
+};
+
+Marks marks_of(const Settings& settings);
+
 // The rate of the next update.
 double learning_rate(const Settings& settings, Progress done);
 

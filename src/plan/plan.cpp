@@ -79,7 +79,8 @@ comm::Mesh mesh_of(const Job& job, int ranks) {
   if (data % expert != 0) {
     throw SettingError(
         "parallel.expert",
-        fmt::format("does not divide the {}; use one of {}", counted(data, "data-parallel rank"),
+        fmt::format("does not divide the {}; start a multiple of {} ranks, or use one of {}",
+                    counted(data, "data-parallel rank"), tensor * pipeline * job.parallel.expert,
                     fmt::join(divisors_up_to(data, job.model.experts.count), ", ")));
   }
   return {static_cast<int>(tensor), static_cast<int>(data), static_cast<int>(pipeline),

@@ -3,8 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
+#include "core/error.hpp"
 #include "optim/settings.hpp"
 #include "plan/batch_sizes.hpp"
 #include "plan/training_phases.hpp"
@@ -63,6 +65,37 @@ std::vector<DataChange> find_changes(const Request& request, const store::Checkp
   return changes;
 }
 
+// A change to a phase that is over, and that the current one does not inherit, would have no effect.
+void check_past_phases(const Job& saved, const Job& now, const DataSources& sources,
+                       const store::CheckpointHeader& header) {
+  const Index current = plan::phase_of_step(now, header.step + 1);
+  if (current == 0 || plan::phase_of_step(saved, header.step + 1) != current) return;
+  const data::Position& past = header.history.data;
+  const auto is_known = [&](const data::DatasetPosition& part) {
+    return std::ranges::count(past.blend, part.identity, &data::DatasetPosition::identity) +
+               std::ranges::count(past.dropped, part.identity, &data::DatasetPosition::identity) >
+           0;
+  };
+  for (Index phase = 0; phase < current; ++phase) {
+    const auto is_idle = [&](const auto& value) {
+      return std::invoke(value, saved.phases[phase]) != std::invoke(value, now.phases[phase]) &&
+             std::invoke(value, saved.phases[current]) == std::invoke(value, now.phases[current]);
+    };
+    const auto refuse = [&](const std::string& key) {
+      throw SettingError(plan::key_in_phase(now, phase, key),
+                         fmt::format("changes phase {}, which is over; restore it, and change {} instead",
+                                     phase + 1, plan::key_in_phase(saved, current, key)));
+    };
+    if (is_idle(&TrainingPhase::global_batch)) refuse("train.global_batch");
+    if (is_idle(&TrainingPhase::micro_batch)) refuse("train.micro_batch");
+    if (is_idle(&TrainingPhase::sequence)) refuse("model.sequence");
+    // The data may have moved.
+    if (is_idle([](const TrainingPhase& own) { return own.data.text; }) &&
+        !std::ranges::all_of(sources[phase]->first_position(past.scanned).blend, is_known))
+      refuse(now.data.training_key());
+  }
+}
+
 // The same epochs or samples in another number of steps are the same schedule, whose rate never jumps.
 Handover hand_over_rate(const Job& now, Job saved, const store::CheckpointHeader& header) {
   const TrainSettings& before = saved.train;
@@ -108,6 +141,7 @@ Start settle_start(const comm::Communicator& ranks, const plan::Machine& machine
   const data::Position fresh = source.first_position(history.data.scanned);
   std::vector<DataChange> changes;
   if (resumed) {
+    check_past_phases(request.job_of(header.input, history.planned_steps), asked, sources, header);
     // A checkpoint has the data of its own step's phase.
     const Index before = plan::phase_of_step(asked, header.step);
     changes = find_changes(request, header,

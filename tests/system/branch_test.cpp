@@ -79,6 +79,7 @@ TEST_F(Branch, RefusesWhatCouldNotWorkAndLeavesNothing) {
       {{"a", "new", "--step=1"}, "has no checkpoint of step 1; use one of"},
       {{"a", "new", "--step=3", "--model.layers=3"}, "model.layers = 3, but the checkpoint has 2"},
       {{"a", "new", "--cooldown=0"}, "--cooldown 0 is not"},
+      {{"a", "new", "--cooldown=4", "--train.steps=9"}, "remove it, or --train.steps"},
       {{"absent", "new"}, "absent is no run"},
       {{"a", "a"}, "a is a run already"},
       {{"a", "b", "--step=3", "--cooldown=4"}, "b is another branch"}};
@@ -88,6 +89,9 @@ TEST_F(Branch, RefusesWhatCouldNotWorkAndLeavesNothing) {
     EXPECT_THAT(outcome.err, HasSubstr(message));
   }
   EXPECT_FALSE(std::filesystem::exists(run.scratch() / "new"));
+
+  EXPECT_EQ(command({"branch", "a", "new", "--step=3", "--data.path=misspelt"}).status, 2);
+  succeed({"branch", "a", "new", "--step=3"});
 }
 
 }  // namespace

@@ -193,6 +193,32 @@ TEST_F(Experts, TakeAdaptersThatAnExportMerges) {
   }
 }
 
+TEST_F(Experts, HaveNoAdaptersForPeftThatItCouldNotLoad) {
+  run_.scratch().write("tiny.ini",
+                       "[lora]\nrank = 2\n[model]\nsequence = 19\n[data]\npath = corpus\n"
+                       "[train]\nsteps = 1\neval_every = 0\n[optimizer]\nlr = 0.03\n");
+  for (const auto& [name, targets, message] :
+       {std::array{"mixtral", "up", "only one of the experts' gate and up"},
+        std::array{"granitemoe", "all", "lora.targets = qkv,out"}}) {
+    const Words words = {"--model.from=" + recorded_model(name).string(),
+                         std::string("--lora.targets=") + targets};
+    ASSERT_EQ(run_.train(name, words).status, 0);
+    const Outcome outcome =
+        run_lockstep({"export", name, "--adapter", "--output=adapter"}, {.directory = run_.scratch().path()});
+    EXPECT_EQ(outcome.status, 2);
+    EXPECT_THAT(outcome.err, HasSubstr(message));
+  }
+}
+
+TEST_F(Experts, ThatGetNoTokensAreReportedOnce) {
+  const Outcome outcome =
+      run_.train("run", {"--model.experts=6", "--model.init_std=0", "--model.freeze=*.router",
+                         "--train.steps=102", "--run.log_every=1", "--train.eval_every=0"});
+  const std::string log = outcome.out + outcome.err;
+  EXPECT_THAT(log, HasSubstr("at step 100, 4 of the 6 experts of layer 0 get under a tenth"));
+  EXPECT_THAT(log, ::testing::Not(HasSubstr("at step 101, 4")));
+}
+
 TEST_F(Experts, DecodeAlikeWhenQuantisedOnAnyRanks) {
   train("run", {"--model.family=mixtral", "--model.hidden=96", "--model.expert_hidden=64", "--train.steps=30",
                 "--train.eval_every=0"});

@@ -123,6 +123,23 @@ TEST_F(Phases, MayChangeUntilTheyBegin) {
   EXPECT_EQ(run.difference("whole", "run"), "");
 }
 
+TEST_F(Phases, ThatAreOverCannotChangeButTheirDataMayMove) {
+  train("run", later + Words{"--run.stop_after=7"});
+  const std::pair<std::string, std::string> changes[] = {{"train.global_batch=4", "phase2.global_batch"},
+                                                         {"model.sequence=24", "phase3.sequence"},
+                                                         {"data.path=3 corpus 1 d3", "phase2.data"}};
+  write_entries(run.scratch() / "d3", {IdList(3000, 3)});
+  for (const auto& [change, instead] : changes) {
+    const std::string allow = "--run.allow_changes=" + change.substr(0, change.find('='));
+    const Outcome outcome = run.train("run", first + later + Words{"--" + change, allow});
+    EXPECT_EQ(outcome.status, 2);
+    EXPECT_THAT(outcome.err, HasSubstr("changes phase 1, which is over; restore it, and change " + instead));
+  }
+  for (const std::string suffix : {".bin", ".idx"})
+    std::filesystem::rename(run.scratch() / ("d5" + suffix), run.scratch() / ("moved" + suffix));
+  train("run", later + Words{"--data.path=3 corpus 1 moved"});
+}
+
 TEST_F(Phases, AreAllCheckedBeforeTheFirstStepAndByPlan) {
   const std::pair<Words, std::string> faults[] = {
       {{"--phase3.after="}, "phase3.after must be given"},
@@ -152,7 +169,7 @@ TEST_F(Phases, ArePricedOneByOne) {
         command(Words{"plan", "tiny.ini", "--json", "--flops=1G", "--threads=1"} + first + words).out);
   };
   const auto whole = plan(later + Words{"--phase3.sequence=400"});
-  const auto phases = whole["training_phases"];
+  const auto& phases = whole["training_phases"];
   ASSERT_EQ(phases.size(), 3);
   EXPECT_EQ(phases[0]["peak_bytes_per_rank"], plan({"--model.max_positions=400"})["peak_bytes_per_rank"]);
   EXPECT_GT(phases[2]["peak_bytes_per_rank"], phases[0]["peak_bytes_per_rank"]);

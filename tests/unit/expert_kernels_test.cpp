@@ -233,6 +233,7 @@ TEST_P(Kernel, GroupedProductsHaveTheBitsOfSingleOnes) {
       {.a = ops::transposed(add(9, 19)), .b = ops::plain(add(9, 40)), .a_row_sums = add(1, 19)});
   const auto all_values = [&] {
     std::vector<std::vector<double>> values;
+    values.reserve(matrices.size());
     for (const OnDevice& matrix : matrices) values.push_back(matrix.read().values);
     return values;
   };

@@ -301,6 +301,9 @@ TEST_F(MegatronFlags, ExpertsHaveUpstreamsDefaultsAndItsLoss) {
   EXPECT_THAT(notes_, Not(Contains(HasSubstr("drop no token"))));
   EXPECT_EQ(job("--num-experts 1 --topk 2 --mlp-type residual").model.experts.count, 0);
   EXPECT_THAT(error("--num-experts 8 --mlp-type residual"), HasSubstr("use standard"));
+  EXPECT_THAT(error("--num-experts 8 --moe-router-topk 2"), HasSubstr("--moe-router-topk 2 is none of"));
+  EXPECT_EQ(error("--num-experts 8 --moe-min-capacity 4"), "accepted");
+  EXPECT_EQ(error("--moe-router-topk 2 --disable-moe-anything"), "accepted");
 }
 
 TEST_F(MegatronFlags, AllProblemsAreListedAtOnce) {

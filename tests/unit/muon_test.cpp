@@ -113,6 +113,9 @@ TEST(Muon, AndPatternsAreRefusedWhereTheyFindNothing) {
     EXPECT_THAT([&] { plan::Plan(job, 1, 0); },
                 ::testing::ThrowsMessage<SettingError>(::testing::HasSubstr(problem)));
   }
+  const Job frozen = muon_job("small.ini", {"--model.freeze=layers.0", "--optimizer.lr_factors=layers.0=2"});
+  EXPECT_THAT([&] { plan::Plan(frozen, 1, 0); },
+              ::testing::ThrowsMessage<SettingError>(::testing::HasSubstr("only frozen tensors")));
 }
 
 }  // namespace

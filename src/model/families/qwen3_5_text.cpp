@@ -36,6 +36,9 @@ Family qwen3_5_text() {
   Architecture& theirs = family.architecture;
   theirs.classes.back() = "Qwen3_5TextModel";
   theirs.map_config = map_qwen3_5;
+  theirs.find_lack = [](const Settings& settings) -> std::string {
+    return settings.delta.layers == LayerPattern{1} ? "a layer with attention" : "";
+  };
   theirs.wrapper = {"qwen3_5",
                     "Qwen3_5ForConditionalGeneration",
                     {"model.language_model.", "language_model."},

@@ -201,7 +201,7 @@ void train_only_adapters(const Settings& settings, Model& model) {
     throw SettingError("lora.targets",
                        fmt::format("has {}, which is none of the blocks' matrices in a {} model; use all, or "
                                    "the ends of their names, "
-                                   "such as qkv, out or layers.0.mlp.up, or transformers' names for them",
+                                   "such as qkv, out, up or down, or transformers' names for them",
                                    target, settings.family->name));
   }
   for (ParameterId id = 0; id < model.parameters.count(); ++id)
