@@ -72,6 +72,8 @@ std::optional<Bounds::Least> Bounds::of(const Job& job, int ranks) {
     return zero::tier_on(cluster_.target, tier) == zero::Tier::device;
   };
   const double own_state = state / (job.zero.stage > 0 ? mesh.data : mesh.expert);
+  const double sums =
+      expert_ranks > 1 ? elements * sizeof(float) / mesh.expert : 0;  // of a whole shard group
   const int sharers = shares_memory ? std::min(mesh.data, cluster_.ranks_per_node) : 1;
   const double own_weights = job.zero.stage < 3
                                  ? weights / mesh.expert + frozen / std::max(sharers, mesh.expert)
@@ -83,7 +85,7 @@ std::optional<Bounds::Least> Bounds::of(const Job& job, int ranks) {
   const int buffers = (mesh.data > 1 || precision != Precision::fp32 ? 1 : 0) + (fetches ? 1 : 0);
   const double workspace =
       std::max(activations, buffers * whole.largest_group * bytes_per_element(precision));
-  const double kept = own_weights + (stays(offload.optimizer) ? own_state : 0);
+  const double kept = own_weights + (stays(offload.optimizer) ? own_state + sums : 0);
   // Of several stages, the one with that group may have nothing else.
   const double bytes =
       whole.process_bytes + (stages == 1 ? kept + workspace : std::max(kept + activations, workspace));
@@ -98,8 +100,15 @@ std::optional<Bounds::Least> Bounds::of(const Job& job, int ranks) {
                          (elements * sizeof(float) + weights) / mesh.expert;
   const double traffic =
       zero::reducer_for(job.optimizer).sends_gradients ? leaving / rates_.network_bandwidth.value : 0;
+  // Tokens and their gradients go to the experts and back, and the computing waits for them.
+  const model::Settings& model = job.model;
+  const double routed = 4.0 * rounds * samples * model.sequence * model.experts.per_token * model.hidden *
+                        bytes_per_element(precision) * model.sparse_layers() / stages;
+  const double routing = routed * cluster_.ranks_per_node / parts *
+                         std::max(0.0, 1 - 1.0 * cluster_.ranks_per_node / mesh.expert) /
+                         rates_.network_bandwidth.value;
   const double on_disk = offload.optimizer == zero::Tier::disk ? own_state * cluster_.ranks_per_node : 0;
-  return Least{bytes, std::max(computing, traffic) + 2 * on_disk / rates_.disk_bandwidth.value};
+  return Least{bytes, std::max(computing + routing, traffic) + 2 * on_disk / rates_.disk_bandwidth.value};
 }
 
 }  // namespace lockstep::forecast

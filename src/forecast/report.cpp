@@ -207,7 +207,10 @@ void print_rates(const Log& log, const Report& report) {
 void print_layouts(const Log& log, const Report& report) {
   const Fitting& fitting = report.fitting;
   const std::string room = format_bytes(*report.bytes_per_rank);
-  if (fitting.layouts.empty()) return log.line("\nNo layout fits in {} a rank; {}", room, report.advice);
+  if (fitting.layouts.empty()) {
+    return log.line("\nNo layout {}fits in {} a rank; {}", fitting.untried > 0 ? "that was tried " : "", room,
+                    report.advice);
+  }
   log.line("\nLayouts that fit in {} a rank, fastest first: what to add, the estimated step, and the peak",
            room);
   std::vector<std::string> lines;

@@ -101,6 +101,8 @@ std::vector<Choice> layout_of(const Job& job) {
 // the time that a plan takes for one tensor of its model, or for this many ranks of its job.
 constexpr Index kMostEffort = 250'000;
 constexpr Index kRanksPerEffort = 50;
+// A model with many experts has tens of thousands of tensors. It gets as many plans, and takes longer.
+constexpr Index kMostCountedTensors = 1000;
 
 struct Candidate {
   const Job* job;
@@ -154,8 +156,8 @@ Fitting search_layouts(const Job& job, const Cluster& cluster, const Rates& rate
       continue;
     }
     const Forecast forecast = make_forecast(*candidate.job, cluster, rates, limits.bytes_per_rank);
-    effort +=
-        forecast.plans_made * (forecast.plan->model.parameters.count() + cluster.ranks / kRanksPerEffort);
+    effort += forecast.plans_made * (std::min(forecast.plan->model.parameters.count(), kMostCountedTensors) +
+                                     cluster.ranks / kRanksPerEffort);
     if (forecast.peak_bytes > limits.bytes_per_rank) continue;
     const double seconds = forecast.step.total();
     fitted.push_back({candidate.job, seconds});

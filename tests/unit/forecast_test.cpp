@@ -269,6 +269,20 @@ TEST(Search, BoundsHoldWhereMuchIsFrozen) {
   }
 }
 
+TEST(Search, BoundsHoldForExpertsOverSeveralNodes) {
+  const Cluster cluster{8, 2, 8};
+  const Rates rates = usual_rates(cluster);
+  Bounds bounds(cluster, rates);
+  const Job job = job_to_plan({"--model.experts=8", "--model.layers=2"});
+  for (const Job& layout : layouts_of(job, cluster, {"train.recompute"}, "/tmp")) {
+    const std::optional<Bounds::Least> least = bounds.of(layout, cluster.ranks);
+    if (!least) continue;
+    const Forecast forecast = make_forecast(layout, cluster, rates);
+    EXPECT_LE(least->bytes, forecast.peak_bytes) << layout.parallel.expert;
+    EXPECT_LE(least->seconds, 1.01 * forecast.step.total()) << layout.parallel.expert;
+  }
+}
+
 TEST(Search, TellsAJobThatDoesNotFitWhatWould) {
   const Job job = job_to_plan({"--model.hidden=1024", "--train.micro_batch=1"});
   const auto advice = [&](Index mebibytes) { return what_would_fit(job, {2, 2, 1}, mebibytes << 20); };
