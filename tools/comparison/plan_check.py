@@ -28,8 +28,10 @@ MODELS = {
     "long": "layers=2 hidden=256 heads=4 sequence=2048 vocabulary=1000 dropout=0.1 attention_dropout=0.1",
     "deep": "family=llama layers=16 hidden=256 heads=8 kv_heads=2 sequence=256 vocabulary=2000",
     "Llama": "family=llama layers=4 hidden=768 heads=6 kv_heads=2 sequence=256 vocabulary=5003",
+    "sparse": "family=mixtral layers=4 hidden=256 heads=8 experts=16 sequence=512 vocabulary=4096",
+    "delta": "family=qwen3_5_text layers=4 hidden=512 heads=4 sequence=1024 vocabulary=4096",
 }
-SECTIONS = {"stage": "zero", "offload": "zero", "tensor": "parallel", "pipeline": "parallel"}
+SECTIONS = {"stage": "zero", "offload": "zero"} | dict.fromkeys(("tensor", "pipeline", "expert"), "parallel")
 
 
 @dataclass
@@ -94,6 +96,10 @@ def all_layouts() -> list[Layout]:
         Layout("Llama", 3, 1, "global_batch=4 stage=0 precision=bf16"),
         Layout("deep", 4, 1, "global_batch=8 pipeline=4"),
         Layout("Llama", 8, 1, "global_batch=4 tensor=2 pipeline=2 stage=3"),
+        Layout("sparse", 1, 2, "global_batch=4 micro_batch=2"),
+        Layout("sparse", 2, 1, "global_batch=4 micro_batch=2 expert=2"),
+        Layout("sparse", 4, 1, "global_batch=8 expert=2 stage=3 recompute=full precision=bf16"),
+        Layout("delta", 1, 2, "global_batch=2"),
     ]
 
 
