@@ -74,6 +74,8 @@ namespace portable::runtime {
 
 int device_number() { return chosen_device; }
 
+void* kernel_stream() { return ops::Stream::of_kernels().handle(); }
+
 bool has_failed() {
   const cudaError_t status = cudaStreamQuery(cuda::kernel_stream());
   cudaGetLastError();

@@ -7,7 +7,6 @@
 #include <mutex>
 
 #include "core/stopwatch.hpp"
-#include "ops/stream.hpp"
 #include "portable/launch.hpp"
 #include "portable/runtime.hpp"
 
@@ -54,7 +53,7 @@ Device::Device(int threads) {
   int word_count = 4;
   Kokkos::initialize(word_count, words.data());
 #ifdef KOKKOS_ENABLE_CUDA
-  instance = new Exec(static_cast<cudaStream_t>(Stream::of_kernels().handle()));
+  instance = new Exec(static_cast<cudaStream_t>(portable::runtime::kernel_stream()));
 #else
   instance = new Exec;
 #endif

@@ -9,6 +9,8 @@
 namespace lockstep::portable::runtime {
 
 int device_number();
+// On a GPU, the handle of ops::Stream::of_kernels. nvcc cannot read that class's header.
+void* kernel_stream();
 // Whether a kernel has faulted, after which every call to the device fails.
 bool has_failed();
 

@@ -1,7 +1,7 @@
 """The figures of a quantity over the course of runs."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -92,6 +92,12 @@ def task_scores(column: str, run: Run) -> dict[str, Scores]:
 def is_flat(tracks: Sequence[Track], name: str) -> bool:
     values = np.concatenate([track.y(name) for track in tracks])
     return len(np.unique(values[np.isfinite(values)])) < 2
+
+
+def stand_still(curves: Iterable[Scores]) -> bool:
+    """Whether all have one value, over more than one validation."""
+    each = [scores.values for scores in curves]
+    return max(map(len, each)) > 1 and len(np.unique(np.concatenate(each))) < 2
 
 
 def draw_learning_rate(axes: Any, track: Track) -> None:
@@ -203,9 +209,10 @@ class Curves:
         panels = []
         if len(self.runs) == 1:
             for first in range(0, len(names), MOST_IN_A_FIGURE):
-                draw = partial(draw_side_by_side, {n: each[0][n] for n in names[first:][:MOST_IN_A_FIGURE]})
+                shown = {name: each[0][name] for name in names[first:][:MOST_IN_A_FIGURE]}
+                drawing = self.drawing(tracks, label, partial(draw_side_by_side, shown))
                 suffix = f"-{first // MOST_IN_A_FIGURE + 1}" if first else ""
-                panels.append(Panel(key + suffix, title, "", self.drawing(tracks, label, draw)))
+                panels.append(Panel(key + suffix, title, "", drawing, is_flat=stand_still(shown.values())))
             return panels
         for name in names:
             found = [(track, named[name]) for track, named in zip(tracks, each, strict=True) if name in named]
@@ -215,7 +222,10 @@ class Curves:
                 alike = [track for (track, _), own in zip(found, numbers, strict=True) if own == number]
                 file = f"{key}-{len(panels) + 1}-" + re.sub(r"[^\w-]", "_", name[-40:])
                 caption = "The other runs scored other samples of it." if max(numbers) else ""
-                panels.append(Panel(file, f"{title}: {name}", caption, self.drawing(alike, label, draw)))
+                still = stand_still(scores for _, scores in found)
+                panels.append(
+                    Panel(file, f"{title}: {name}", caption, self.drawing(alike, label, draw), is_flat=still)
+                )
         return panels
 
     def panels(self, steps: range) -> list[Panel]:
