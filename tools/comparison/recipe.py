@@ -47,7 +47,7 @@ ADAMW: Settings = {
     "optimizer.schedule": "cosine",
     "optimizer.warmup_steps": 100,
 }
-BASELINES: list[Settings] = [{**ADAMW, "optimizer.lr": lr} for lr in (2e-3, 4e-3, 8e-3)]
+BASELINES: list[Settings] = [{**ADAMW, "optimizer.lr": lr} for lr in (1e-3, 2e-3, 4e-3)]
 RECIPES: list[Settings] = [
     {"train.steps": steps, "optimizer.cooldown_steps": steps * 6 // 11} for steps in (700, 800, 1100)
 ]
