@@ -74,6 +74,7 @@ PATCHES: dict[str, tuple[str, dict[str, object]]] = {
     ),
     "olmo2": ("model.head_size", {}),
     "olmo3": ("model.window_rotary_theta", {}),
+    "olmoe": ("model.kv_heads", {}),
     "phi3": ("model.window", {"sliding_window": None}),
     "qwen3": ("model.biases", {}),
     "qwen3_5_text": ("model.delta_layers", {}),
