@@ -60,13 +60,17 @@ class Report(Test):
     def test_validation_by_dataset_is_compared_only_on_equal_samples(self) -> None:
         runs = [self.copy_of(unbroken(), name) for name in "abc"]
         for run, code in zip(runs, ("c0", "c0", "c1"), strict=True):
-            rows = [f"{n},,3,9,all-{code}\n{n},web,2,4,w0\n{n},code,4,5,{code}\n" for n in (4, 8, 12)]
+            rows = [f"{n},,3,9,all-{code}\n{n},web,{n},4,w0\n{n},code,{n},5,{code}\n" for n in (4, 8, 12)]
             (run / "valid_loss.csv").write_text("step,dataset,loss,targets,identity\n" + "".join(rows))
         self.assertRegex(self.report(runs[0]).figures["Validation loss by dataset"], r"web\s+code")
         self.assertIn("Validation loss", self.report(*runs[:2]).texts)
         texts = self.report(*runs).texts
         self.assertEqual(texts.index("Validation loss, data B") - texts.index("Validation loss, data A"), 3)
         self.assertEqual([texts.count(f"Validation loss by dataset: {n}") for n in ("web", "code")], [1, 2])
+        (runs[0] / "valid_loss.csv").write_text(
+            "step,dataset,loss,targets,identity\n4,web,2,4,w\n8,web,2,4,w\n"
+        )
+        self.assertNotIn("Validation loss by dataset", self.report(runs[0]).figures)
         # Runs that have not recorded their samples.
         for run in runs:
             (run / "valid_loss.csv").unlink()

@@ -38,6 +38,12 @@ void take_larger(void* terms, void* largest, int* count, MPI_Datatype* /*type*/)
   for (int i = 0; i < *count; ++i) values[i] = std::max(values[i], static_cast<std::int64_t*>(terms)[i]);
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter): MPI's signature
+void add_words(void* terms, void* sums, int* count, MPI_Datatype* /*type*/) {
+  for (int at = 0; at < *count; ++at)
+    static_cast<std::uint64_t*>(sums)[at] += static_cast<std::uint64_t*>(terms)[at];
+}
+
 }  // namespace
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): they differ between libraries
@@ -106,8 +112,11 @@ int MPI_Op_free(MPI_Op* /*op*/) { return MPI_SUCCESS; }
 int MPI_Iallreduce(const void* mine, void* result, int count, MPI_Datatype type, MPI_Op op, MPI_Comm comm,
                    MPI_Request* request) {
   const bool is_maximum = op == MPI_MAX && type == MPI_INT64_T;
-  MPI_User_function* const add = is_maximum ? take_larger : operations.at(convert_handle<std::size_t>(op));
-  const int bytes = count * (is_maximum ? int{sizeof(std::int64_t)} : convert_handle<int>(type));
+  const bool is_sum = op == MPI_SUM && type == MPI_UINT64_T;
+  MPI_User_function* const add = is_maximum ? take_larger
+                                 : is_sum   ? add_words
+                                            : operations.at(convert_handle<std::size_t>(op));
+  const int bytes = count * (is_maximum || is_sum ? int{sizeof(std::int64_t)} : convert_handle<int>(type));
   if (mine != MPI_IN_PLACE) std::memcpy(result, mine, bytes);
   smpi::allreduce(
       result, bytes, [&](void* terms, void* sums) { add(terms, sums, &count, &type); }, simulated(comm));
