@@ -107,7 +107,7 @@ void Router::backward(const Pass& pass, const Buffers& own) const {
   const float d_losses = share_of_losses_ * batch.loss_gradient * static_cast<float>(batch.terms());
   // A power of two, so that counts add up exactly. It follows the loss scale, and stays within fp16.
   const float count_scale =
-      std::ldexp(1.0F, std::ilogb(batch.loss_gradient / static_cast<float>(settings_.count)) - 6);
+      std::exp2(std::logb(batch.loss_gradient / static_cast<float>(settings_.count)) - 6);
   pass.kernels.route_backward(routing(pass, own),
                               {.d_log_weights = own.d_log_weights,
                                .loads = pools ? batch.loads : batch.loads.slice_rows({layer_, layer_ + 1}),
