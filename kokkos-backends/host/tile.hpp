@@ -51,6 +51,7 @@ struct Stream {
   Precision b_precision;
   Range depth;  // in words, and whole vectors of them
   Matrix<float> c;
+  bool has_twin = false;  // c has one row, and a second slice as deep follows `depth`
 };
 
 // The way in which a product's sum runs through a stored factor.

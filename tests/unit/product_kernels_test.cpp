@@ -100,6 +100,19 @@ TEST_P(Kernel, ProductsHaveTheSameBitsInParts) {
   }
 }
 
+// One row takes the slices of the depth two at a time.
+TEST_P(Kernel, OneRowHasTheBitsThatItHasAmongMany) {
+  if (is_cuda()) GTEST_SKIP() << "cuBLASLt's order of sums depends on the shape";
+  for (const Index k : {1024, 1536, 2080}) {
+    const OnDevice a(random(20, k), precision), b(random(64, k), precision), many(20, 64), one(1, 64);
+    kernels().matmul({.a = ops::plain(a), .b = ops::transposed(b), .out = many});
+    kernels().matmul(
+        {.a = ops::plain(ConstTensor(a).slice_rows({0, 1})), .b = ops::transposed(b), .out = one});
+    const std::vector<double> all = many.read().values;
+    EXPECT_EQ(one.read().values, std::vector(all.begin(), all.begin() + 64)) << k;
+  }
+}
+
 // Each row of a and each column of b has a size of its own, as gradients do, and keeps its relative error.
 TEST_P(Kernel, ProductsThatMayRoundErrLessThanTheirFactorsDo) {
   std::vector<std::array<Index, 3>> shapes = {{1, 1, 1}, {13, 1700, 70}, {100, 256, 300}, {7, 1024, 1100}};

@@ -98,7 +98,7 @@ class Generators:
         sizes = self.load(model, "bf16" if precision in QUANTISED else precision)
         gguf = self.export(model, precision)
         prompts = self.ask(action="make_prompts", tokens=prompt_tokens, count=sequences)["texts"]
-        read = gguf.stat().st_size - sizes["looked_up"] * (PRECISIONS | QUANTISED)[precision]
+        read = gguf.stat().st_size - sizes["unread"] * (PRECISIONS | QUANTISED)[precision]
         read += sequences * sizes["cache_bytes_per_position"] * (prompt_tokens + tokens / 2)
         return Subject(model, precision, gguf, prompts, prompt_tokens, tokens, read)
 

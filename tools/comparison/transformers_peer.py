@@ -46,8 +46,12 @@ class Peer:
         # Of a table that is only looked up, a token reads one row.
         tables = {id(m.weight) for m in self.model.modules() if isinstance(m, torch.nn.Embedding)}
         tables.discard(id(self.model.get_output_embeddings().weight))
+        looked_up = sum(w.numel() for w in self.model.parameters() if id(w) in tables)
+        # A layer's experts are one tensor, of which a token reads those that it has chosen.
+        stacks = [w for name, w in self.model.named_parameters() if w.dim() == 3 and "conv" not in name]
+        unchosen = sum(w[self.model.config.num_experts_per_tok :].numel() for w in stacks)
         return {
-            "looked_up": sum(w.numel() for w in self.model.parameters() if id(w) in tables),
+            "unread": looked_up + unchosen,
             "cache_bytes_per_position": sum(2 * layer.keys.nbytes for layer in cache.layers) / 8,
         }
 

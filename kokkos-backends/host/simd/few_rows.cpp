@@ -29,14 +29,20 @@ void stream_columns(const ops::Product& product, const Multiplier& multiplier, R
   for (Index col = 0; col < kRunCols; col += kLanes) {
     for (Index number = 0; number < slices.count(); ++number) {
       const Range slice = slices[number];
-      const LeftFactor a = left_factor(multiplier, ops::plain(product.a.matrix.slice_cols(slice)), packed_a);
+      // In fp32 one chain keeps up with the memory.
+      const bool has_twin = rows == 1 && b.precision != Precision::fp32 && number + 1 < slices.count() &&
+                            slices[number + 1].size() == slice.size();
+      number += has_twin ? 1 : 0;
+      const ConstTensor of_a = product.a.matrix.slice_cols({slice.begin, slices[number].end});
+      const LeftFactor a = left_factor(multiplier, ops::plain(of_a), packed_a);
       multiplier.stream({.a = a.data,
                          .a_stride = a.stride,
                          .b = row_in(b, cols.begin + col).data,
                          .b_stride_bytes = b.stride * bytes_per_element(b.precision),
                          .b_precision = b.precision,
                          .depth = {multiplier.words(slice.begin), multiplier.words(slice.end)},
-                         .c = sums.slice_cols({col, col + kLanes})});
+                         .c = sums.slice_cols({col, col + kLanes}),
+                         .has_twin = has_twin});
     }
   }
   Finish(product).apply(sums, {0, rows}, cols);

@@ -176,8 +176,7 @@ double exercise() {
 }
 
 // Multiplier::stream. It turns a square of b over in registers, so that a lane holds one row of b and runs
-// the very chain that the tile's loop would. That takes about two cycles for each cache line, which memory
-// hides: plain dot products are no faster, except in fp16.
+// the very chain that the tile's loop would.
 
 // sums[r] += row r of a times the square, one word after the other.
 template <class Instruction, Index Rows>
@@ -197,11 +196,12 @@ HWY_INLINE void multiply_square(const float* a, Index a_stride, const Floats (&s
   for (Index r = 0; r < Rows; ++r) sums[r] = held[r];
 }
 
-// Calls use(k, square) for each square of b, where square[i] holds word k + i of all its rows.
+// Calls use(slice, k, square) for each square of b, where square[i] holds word k + i of all its rows. The
+// slices take turns.
 //
 // The squares' loads stride over the rows, which hardware prefetchers follow badly. So it asks for the next
 // kLanes rows in the order of their addresses, as a few streams; one stream, or one a row, measured slower.
-template <class Word, class Use>
+template <class Word, Index Slices, class Use>
 HWY_INLINE void for_each_square(const Stream& stream, const Use& use) {
   constexpr Index kStreams = 4;
   constexpr Index kStreamWords = kLanes * kLanes / kStreams;  // for each square
@@ -210,23 +210,41 @@ HWY_INLINE void for_each_square(const Stream& stream, const Use& use) {
   const Index stride = stream.b_stride_bytes / Index{sizeof(Word)};
   const auto* const b = reinterpret_cast<const Word*>(stream.b);
   const Word* ahead = b + kLanes * stride + depth.begin / kLanes * kStreamWords;
-  for (Index k = depth.begin; k < depth.end; k += kLanes, ahead += kStreamWords) {
-    Floats square[kLanes];
-    const Word* row = b + k;
+  for (Index first = 0; first < depth.size(); first += kLanes) {
     LOCKSTEP_UNROLL
-    for (Index r = 0; r < kLanes; ++r, row += stride) {
-      // Or else the compiler keeps a pointer for each row, in more registers than there are.
-      asm("" : "+r"(row));
-      square[r] = load(row);
-    }
-    LOCKSTEP_UNROLL
-    for (Index word = 0; word < kStreamWords; word += kLineWords) {
+    for (Index slice = 0; slice < Slices; ++slice) {
+      const Index k = first + slice * depth.size();
+      Floats square[kLanes];
+      const Word* row = b + depth.begin + k;
       LOCKSTEP_UNROLL
-      for (Index r = 0; r < kLanes; r += kLanes / kStreams) prefetch_to_l1(ahead + r * stride + word);
+      for (Index r = 0; r < kLanes; ++r, row += stride) {
+        // Or else the compiler keeps a pointer for each row, in more registers than there are.
+        asm("" : "+r"(row));
+        square[r] = load(row);
+      }
+      LOCKSTEP_UNROLL
+      for (Index word = 0; word < kStreamWords; word += kLineWords) {
+        LOCKSTEP_UNROLL
+        for (Index r = 0; r < kLanes; r += kLanes / kStreams) prefetch_to_l1(ahead + r * stride + word);
+      }
+      ahead += kStreamWords;
+      transpose_square(square);
+      use(slice, k, square);
     }
-    transpose_square(square);
-    use(k - depth.begin, square);
   }
+}
+
+// One row has no time for a sum that goes through memory. A slice is a chain of dependent multiply-adds, so
+// two are faster than one.
+template <class Instruction, class Word, Index Slices>
+HWY_INLINE void stream_one_row(const Stream& stream) {
+  Floats sums[Slices];
+  for (Floats& sum : sums) sum = zeros();
+  for_each_square<Word, Slices>(
+      stream, [&](Index slice, Index k, const auto& square) HWY_ATTR __attribute__((always_inline)) {
+        multiply_square<Instruction, 1>(stream.a + k, 0, square, sums + slice);
+      });
+  for (const Floats& sum : sums) store(sum + load(stream.c.data), stream.c.data);
 }
 
 // A `Word` is what b stores for each of the instruction's words.
@@ -235,19 +253,13 @@ void stream_words(const Stream& stream) {
   const float* const a = stream.a;
   const Index a_stride = stream.a_stride;
   const Matrix<float> c = stream.c;
-  if (c.rows == 1) {
-    // One chain has no time for a sum that goes through memory.
-    Floats sum = zeros();
-    for_each_square<Word>(
-        stream, [&](Index k, const auto& square) HWY_ATTR
-        __attribute__((always_inline)) { multiply_square<Instruction, 1>(a + k, a_stride, square, &sum); });
-    return store(sum + load(c.data), c.data);
-  }
+  if (stream.has_twin) return stream_one_row<Instruction, Word, 2>(stream);
+  if (c.rows == 1) return stream_one_row<Instruction, Word, 1>(stream);
   constexpr Index kAtOnce = 4;
   Floats sums[kMostStreamedRows];
   for (Index r = 0; r < c.rows; ++r) sums[r] = zeros();
-  for_each_square<Word>(
-      stream, [&](Index k, const auto& square) HWY_ATTR __attribute__((always_inline)) {
+  for_each_square<Word, 1>(
+      stream, [&](Index /*slice*/, Index k, const auto& square) HWY_ATTR __attribute__((always_inline)) {
         Index r = 0;
         for (; r + kAtOnce <= c.rows; r += kAtOnce) {
           multiply_square<Instruction, kAtOnce>(a + r * a_stride + k, a_stride, square, sums + r);
