@@ -5,10 +5,10 @@ download` fetches from Debian. One file in 40 is held out, and the tokenizer is 
 baseline is the same input with AdamW and a cosine to zero, on 8 million tokens seen once.
 
 Each contender has three runs on the first seed for tuning. The baseline tries learning rates, and the recipe
-lengths, of which the shortest that reaches the baseline's best loss wins. The two winners then run on two
-more seeds. A run has one core and never waits, so its wall time is counted as the processor time of the whole
-command, which other programs do not lengthen. Finished runs are not repeated. The exit status is 1 unless the
-recipe reaches the baseline's mean loss in 0.7 of its mean time.
+lengths, of which the shortest that ends 0.02 below the baseline's best loss wins. The two winners then run on
+two more seeds. A run has one core and never waits, so its wall time is counted as the processor time of the
+whole command, which other programs do not lengthen. Finished runs are not repeated. The exit status is 1
+unless the recipe reaches the baseline's mean loss in 0.7 of its mean time.
 
 Needs tokenizers, and about fifty minutes on two cores with AVX2.
 """
@@ -49,11 +49,12 @@ ADAMW: Settings = {
 }
 BASELINES: list[Settings] = [{**ADAMW, "optimizer.lr": lr} for lr in (1e-3, 2e-3, 4e-3)]
 RECIPES: list[Settings] = [
-    {"train.steps": steps, "optimizer.cooldown_steps": steps * 6 // 11} for steps in (700, 800, 1100)
+    {"train.steps": steps, "optimizer.cooldown_steps": steps * 6 // 11} for steps in (700, 800, 900)
 ]
-TUNED = BASELINES[1], RECIPES[1]
+TUNED = BASELINES[1], RECIPES[2]
 SEEDS = (0, 1, 2)
 MOST_TIME = 0.7
+MARGIN = 0.02  # of a loss, for the luck of one seed
 
 
 def prepare_data(lockstep: Path, packages: list[str]) -> None:
@@ -155,7 +156,7 @@ def row(settings: Settings, seed: object, result: Result) -> Record:
 
 
 def tune(runner: Runner) -> tuple[Settings, Settings]:
-    """The best baseline, and the shortest recipe that reaches its loss, or else the longest."""
+    """The best baseline, and the shortest recipe that clearly reaches its loss, or else the longest."""
     results = runner.train_all([(settings, SEEDS[0]) for settings in BASELINES + RECIPES])
     print(
         table(row(s, SEEDS[0], result) for s, result in zip(BASELINES + RECIPES, results, strict=True)),
@@ -163,7 +164,9 @@ def tune(runner: Runner) -> tuple[Settings, Settings]:
     )
     losses = [result.loss for result in results]
     target = min(losses[: len(BASELINES)])
-    reaching = (s for s, loss in zip(RECIPES, losses[len(BASELINES) :], strict=True) if loss <= target)
+    reaching = (
+        s for s, loss in zip(RECIPES, losses[len(BASELINES) :], strict=True) if loss <= target - MARGIN
+    )
     return BASELINES[losses.index(target)], next(reaching, RECIPES[-1])
 
 
