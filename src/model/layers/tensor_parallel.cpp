@@ -12,12 +12,15 @@ Tensor as_one_row(Tensor matrix) {
 
 }  // namespace
 
-// Products like widths that are multiples of 64, so shares are cut there unless that unbalances them.
-Partition TensorParallel::partition(Index width) const {
+Index grain_of_shares(Index width, int shares) {
   constexpr Index kFewestGrains = 16;
   Index grain = 64;
-  while (grain > 1 && width % (grain * size_) != 0 && width < kFewestGrains * grain * size_) grain /= 2;
-  return {width, size_, grain};
+  while (grain > 1 && width % (grain * shares) != 0 && width < kFewestGrains * grain * shares) grain /= 2;
+  return grain;
+}
+
+Partition TensorParallel::partition(Index width) const {
+  return {width, size_, grain_of_shares(width, size_)};
 }
 
 Partition TensorParallel::partition_heads(const Settings& settings) const {

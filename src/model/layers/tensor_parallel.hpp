@@ -19,6 +19,9 @@ struct Partition {
   }
 };
 
+// Products like widths that are multiples of 64, so shares are cut there unless that unbalances them.
+Index grain_of_shares(Index width, int shares);
+
 // Consecutive heads, by their numbers in the whole layer.
 struct Heads {
   Range queries;
