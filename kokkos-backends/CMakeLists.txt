@@ -3,20 +3,20 @@ set(CMAKE_UNITY_BUILD OFF)
 
 add_subdirectory(portable)
 
-# lockstep_backend defines what src/ops declares: NVIDIA's libraries or the tuned CPU kernels where they can be
-# had, over the portable ones.
+# lockstep_backend defines what src/ops declares: NVIDIA's libraries or the CPU's vector kernels, over the
+# Kokkos ones.
 include(host/families/choose.cmake)
 if(simd_targets)
   find_package(hwy 1.0 CONFIG QUIET)
   if(NOT hwy_FOUND)
     message(WARNING "Highway 1.0 or later was not found, so this build has only the portable kernels, which "
                     "are many times slower. Install it (libhwy-dev), or add it to CMAKE_PREFIX_PATH.")
+    set(family generic)
+    unset(simd_targets)
   endif()
 endif()
 if(Kokkos_ENABLE_CUDA)
   add_subdirectory(cuda)
-elseif(hwy_FOUND)
-  add_subdirectory(host)
 else()
-  lockstep_library(backend SOURCES portable/only.cpp PUBLIC lockstep_ops PRIVATE lockstep_portable)
+  add_subdirectory(host)
 endif()

@@ -2,7 +2,7 @@
 lockstep_library(backend
   SOURCES fused_attention.cpp kernels.cpp products.cpp runtime.cpp
           ../portable/host_update.cpp ../portable/library_attention.cpp ../portable/library_kernels.cpp
-          ../portable/only.cpp ../portable/region.cpp
+          instruction_sets.cpp ../portable/region.cpp
   PUBLIC lockstep_ops
   PRIVATE lockstep_portable CUDA::cublasLt CUDA::cudart ${CMAKE_DL_LIBS})
 set_source_files_properties(../portable/host_update.cpp PROPERTIES COMPILE_OPTIONS

@@ -2,14 +2,21 @@
 # set's namespace only, so no wide instruction can leak into an inline function that the linker shares.
 set(simd_sources attention_backward.cpp attention_forward.cpp cached_attention.cpp combine.cpp elementwise.cpp
   embedding.cpp few_rows.cpp gemm_block.cpp integer_sum.cpp loss.cpp matmul.cpp norm.cpp pack.cpp quantised.cpp
-  rotary.cpp tile.cpp update.cpp delta_rule.cpp short_convolution.cpp)
+  rotary.cpp tile.cpp update.cpp delta_rule.cpp short_convolution.cpp int16.cpp)
 list(TRANSFORM simd_sources PREPEND simd/)
-foreach(target ${simd_targets})
+foreach(target GENERIC ${simd_targets})
   add_library(lockstep_simd_${target} OBJECT ${simd_sources})
-  target_link_libraries(lockstep_simd_${target} PRIVATE lockstep_portable hwy::hwy)
-  target_compile_definitions(lockstep_simd_${target} PRIVATE
-    HWY_BASELINE_TARGETS=HWY_${target} HWY_COMPILE_ONLY_STATIC)
-  target_compile_options(lockstep_simd_${target} PRIVATE $<$<CONFIG:Release>:-O3> -fno-math-errno -fopenmp-simd)
+  target_link_libraries(lockstep_simd_${target} PRIVATE lockstep_portable)
+  # These change no result, and let loops become vector code.
+  target_compile_options(lockstep_simd_${target} PRIVATE -fno-math-errno -fno-trapping-math -fopenmp-simd)
+  if(target STREQUAL GENERIC)
+    target_compile_definitions(lockstep_simd_${target} PRIVATE LOCKSTEP_GENERIC_VECTORS)
+  else()
+    target_link_libraries(lockstep_simd_${target} PRIVATE hwy::hwy)
+    target_compile_definitions(lockstep_simd_${target} PRIVATE
+      HWY_BASELINE_TARGETS=HWY_${target} HWY_COMPILE_ONLY_STATIC)
+    target_compile_options(lockstep_simd_${target} PRIVATE $<$<CONFIG:Release>:-O3>)
+  endif()
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT family STREQUAL x86_64)
     # Or else g++ moves loads up before it allocates registers, and then spills the sums.
     target_compile_options(lockstep_simd_${target} PRIVATE -fno-schedule-insns)
@@ -37,10 +44,6 @@ endif()
 if(NOT family STREQUAL x86_64)
   return()
 endif()
-
-foreach(target ${simd_targets})
-  target_sources(lockstep_simd_${target} PRIVATE simd/int16.cpp)
-endforeach()
 
 # Sites often pair a new compiler with the system's old assembler.
 include(CheckCXXSourceCompiles)

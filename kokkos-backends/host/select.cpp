@@ -7,7 +7,6 @@
 
 #include "core/stopwatch.hpp"
 #include "host/workers.hpp"
-#include "portable/kernels.hpp"
 
 namespace lockstep::ops {
 namespace {
@@ -31,7 +30,9 @@ InstructionSet widest_instruction_set() {
 }
 
 std::unique_ptr<Kernels> make_kernels(InstructionSet set) {
-  if (set == InstructionSet::portable) return std::make_unique<portable::Kernels>();
+  namespace generic = host::N_GENERIC;
+  if (set == InstructionSet::portable)
+    return generic::make_kernels(generic::kFloatMultiplier, &generic::kInt16Multiplier);
   const host::Choice& choice = choice_of(set);
   return choice.make_kernels(choice.multiplier, choice.integers);
 }

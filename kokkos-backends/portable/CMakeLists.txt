@@ -9,7 +9,7 @@ target_include_directories(lockstep_portable PUBLIC ${PROJECT_SOURCE_DIR}/kokkos
 if(NOT Kokkos_ENABLE_CUDA)
   target_sources(lockstep_portable PRIVATE host_update.cpp library_attention.cpp library_kernels.cpp region.cpp
     host_runtime.cpp)
-  # Without the tuned kernels, a CPU spends its time in these two.
+  # A rehearsal spends its time in these two.
   set_source_files_properties(attention.cpp matmul.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
   # These have no tuned version. The options change no result, and let their loops become vector code.
   set_source_files_properties(host_update.cpp muon.cpp one_bit.cpp convolution.cpp PROPERTIES COMPILE_OPTIONS

@@ -221,7 +221,9 @@ class DeltaChunks {
     if (from.precision == Precision::fp16) return reinterpret_cast<const Float16*>(from.data)[index];
     return reinterpret_cast<const float*>(from.data)[index];
   }
-  LOCKSTEP_KERNEL_FUNCTION static float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
+  // Products of decays would pass through the denormals, which are slow.
+  LOCKSTEP_KERNEL_FUNCTION static float unless_faded(float x) { return std::fabs(x) < 0x1p-48F ? 0 : x; }
+  LOCKSTEP_KERNEL_FUNCTION static float sigmoid(float x) { return 1 / (1 + math::exp(-x)); }
 
   LOCKSTEP_KERNEL_FUNCTION void multiply(Block a, Block b, Block c,
                                          Transposed which = Transposed::none) const {
@@ -277,13 +279,13 @@ class DeltaChunks {
 
   LOCKSTEP_KERNEL_FUNCTION void read_gates(Index head) const {
     const ops::DeltaInputs<ConstTensor>& in = rule_.in;
-    const float rate = std::exp(at(in.a_log, 0, head));
+    const float rate = math::exp(at(in.a_log, 0, head));
     const float bias = at(in.dt_bias, 0, head);
     threads_.each(1, size_, [&](Index /*row*/, Index i) {
       const float x = at(in.decay, first_ + i, head) + bias;
-      const float softplus = std::fmax(x, 0.0F) + std::log1p(std::exp(-std::fabs(x)));
+      const float softplus = std::fmax(x, 0.0F) + math::log1p(math::exp(-std::fabs(x)));
       vector(PerToken::log_decay)[i] = -rate * softplus;
-      vector(PerToken::decay)[i] = std::exp(-rate * softplus);
+      vector(PerToken::decay)[i] = unless_faded(math::exp(-rate * softplus));
       vector(PerToken::beta)[i] = sigmoid(at(in.beta, first_ + i, head));
     });
   }
@@ -304,8 +306,10 @@ class DeltaChunks {
       if (rule_.lineage.first(first_ + i) == first_ + i) decay[i] = 0;
     });
     for (Index i = 1; i < size_; ++i)
-      threads_.each(1, i, [=, factor = decay[i]](Index /*row*/, Index j) { d(i, j) = factor * d(i - 1, j); });
-    threads_.each(1, size_, [=](Index /*row*/, Index i) { gamma[i] = decay[0] * d(i, 0); });
+      threads_.each(1, i, [=, factor = decay[i]](Index /*row*/, Index j) {
+        d(i, j) = unless_faded(factor * d(i - 1, j));
+      });
+    threads_.each(1, size_, [=](Index /*row*/, Index i) { gamma[i] = unless_faded(decay[0] * d(i, 0)); });
     threads_.each(size_, size_, [=](Index i, Index j) {
       p(i, j) = qk(i, j) * d(i, j);
       lower(i, j) = -beta[i] * kk(i, j) * d(i, j);
@@ -315,6 +319,7 @@ class DeltaChunks {
       const Index cols = round_up(i, 16);
       add_product({lower.row(i), 1, i, stride_}, {inverse.data, i, cols < size_ ? cols : size_, stride_},
                   {inverse.row(i), 1, cols < size_ ? cols : size_, stride_});
+      threads_.each(1, i, [=](Index /*row*/, Index j) { inverse(i, j) = unless_faded(inverse(i, j)); });
     }
   }
 
@@ -440,7 +445,7 @@ class DeltaChunks {
     for (Index i = size_ - 2; i > 0; --i)
       threads_.each(1, i, [=](Index /*row*/, Index j) { d_d(i, j) += d_d(i + 1, j); });
     const ops::DeltaInputs<ConstTensor>& in = rule_.in;
-    const float rate = std::exp(at(in.a_log, 0, head));
+    const float rate = math::exp(at(in.a_log, 0, head));
     const float bias = at(in.dt_bias, 0, head);
     float *const d_beta = vector(PerToken::d_beta), *const d_decay = vector(PerToken::d_gamma),
                  *const d_a_log = vector(PerToken::log_decay);

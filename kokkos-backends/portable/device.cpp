@@ -22,21 +22,23 @@ using portable::Exec;
 // No smart pointer: after a GPU's fault it must not be destroyed.
 const Exec* instance = nullptr;
 
-// Denormals cost a hundred cycles each on some processors. The mode belongs to a thread, and the bits would
-// depend on the thread count if only some had it. RISC-V and POWER have no such mode.
-void flush_denormals_on_this_thread() {
+// IEEE 754's denormals are the one rule that all processors have: RISC-V and POWER cannot flush them, and x86
+// and Arm flush different ones. A library or a compiler's start-up code may have turned flushing on.
+// Denormals are slow on some processors, so the kernels round moments, probabilities and decays to zero
+// before those get there.
+void keep_denormals_on_this_thread() {
 #if defined(__x86_64__)
   constexpr unsigned kFlushResults = 0x8000;
   constexpr unsigned kFlushInputs = 0x0040;
   unsigned control = 0;
   asm volatile("stmxcsr %0" : "=m"(control));
-  control |= kFlushResults | kFlushInputs;
+  control &= ~(kFlushResults | kFlushInputs);
   asm volatile("ldmxcsr %0" : : "m"(control));
 #elif defined(__aarch64__)
   constexpr std::uint64_t kFlush = 1 << 24;
   std::uint64_t control = 0;
   asm volatile("mrs %0, fpcr" : "=r"(control));
-  asm volatile("msr fpcr, %0" : : "r"(control | kFlush));
+  asm volatile("msr fpcr, %0" : : "r"(control & ~kFlush));
 #endif
 }
 
@@ -60,7 +62,7 @@ Device::Device(int threads) {
 #ifdef KOKKOS_ENABLE_OPENMP
   omp_set_dynamic(0);
 #endif
-  on_each_host_thread([](int /*thread*/) { flush_denormals_on_this_thread(); });
+  on_each_host_thread([](int /*thread*/) { keep_denormals_on_this_thread(); });
 }
 
 // On a GPU that has failed, Kokkos would throw, and so end the process before the first error is told.

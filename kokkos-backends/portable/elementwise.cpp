@@ -33,23 +33,31 @@ void Kernels::gate_backward(ops::Gating f, ConstTensor gate, ConstTensor x, Tens
 }
 
 void Kernels::ordered_sum(const ops::OrderedSum& sum) const {
-  const Kokkos::Array<ConstTensor, 3> terms{{sum.terms[0], sum.terms[1], sum.terms[2]}};
+  Kokkos::Array<ConstTensor, ops::kMostParts> terms;
+  for (Index part = 0; part < ops::kMostParts; ++part) terms[part] = sum.terms[part];
   const bool accumulate = sum.accumulate;
   const Vector<float> totals = sum.sum;
   const Vector<float> block_squares = sum.block_squares;
+  const Index length = sum.block;
   for_each_team(
-      target(), "ops::ordered_sum", {ceil_div(totals.size, ops::kBlock), Reducer::kFloats},
+      target(), "ops::ordered_sum", {ceil_div(totals.size, length), Reducer::kFloats},
       KOKKOS_LAMBDA(const Team& team) {
-        const Range block = piece_of(totals.size, ops::kBlock, team.league_rank());
+        const Range block = piece_of(totals.size, length, team.league_rank());
         const float squares = Reducer(team).sum_of_row(block.size(), [&](Index offset) {
           const Index i = block.begin + offset;
-          const int width = width_at(totals.size, i);
-          // -0 + x is x for every x, both zeros included.
-          Pack total = accumulate ? load(&totals[i], width) : pack_of([](int) { return -0.0F; });
-          for (int part = 0; part < 3; ++part) {
+          const int width = width_at(block.end, i);
+          const auto rows_of = [&](int part) {
+            // -0 + x is x for every x, both zeros included.
+            Pack total =
+                accumulate && part == 0 ? load(&totals[i], width) : pack_of([](int) { return -0.0F; });
             for (Index row = 0; row < terms[part].rows; ++row)
               total = total + load(terms[part], row, i, width);
-          }
+            return total;
+          };
+          const auto four_from = [&](int first) {
+            return (rows_of(first) + rows_of(first + 1)) + (rows_of(first + 2) + rows_of(first + 3));
+          };
+          const Pack total = four_from(0) + four_from(4);
           store(&totals[i], width, total);
           return total * total;
         });
@@ -72,10 +80,10 @@ void Kernels::fill_normal(RandomKey key, Index first, float mean, float deviatio
       "ops::fill_normal", pairs, KOKKOS_LAMBDA(Index offset) {
         const std::uint64_t bits = key.at(first_pair + offset).bits();
         const float uniform = (static_cast<float>(static_cast<std::uint32_t>(bits >> 32)) + 0.5F) * 0x1p-32F;
-        const float angle = static_cast<float>(static_cast<std::int32_t>(bits)) * (0x1p-31F * 3.14159265F);
-        const float radius = deviation * std::sqrt(-2 * std::log(uniform));
-        const float even = mean + radius * std::cos(angle);
-        const float odd = mean + radius * std::sin(angle);
+        const float half_turns = static_cast<float>(static_cast<std::int32_t>(bits)) * 0x1p-31F;
+        const float radius = deviation * std::sqrt(-2 * math::log(uniform));
+        const float even = mean + radius * math::cos_pi(half_turns);
+        const float odd = mean + radius * math::sin_pi(half_turns);
         const Index i = 2 * (first_pair + offset) - first;
         if (i >= 0) values[i] = even;
         if (i + 1 < values.size) values[i + 1] = odd;

@@ -32,6 +32,8 @@ struct WordPack {
 };
 
 struct AddRounded {
+  static constexpr Index kSharedFloats = kLanes + Reducer::kFloats;
+
   ops::RoundedSum sum;
   const std::byte *first_term, *second_term;  // a GPU cannot read the list
 
@@ -42,9 +44,12 @@ struct AddRounded {
 
   KOKKOS_FUNCTION void operator()(const Team& team) const {
     const Index number = team.league_rank();
-    const Range block = piece_of(sum.elements.size(), ops::kBlock, number);
+    const Range block = piece_of(sum.elements.size(), sum.block, number);
     const float scale = sum.grids.scale(number);
-    const Reducer reducer(team);
+    float* const shared = shared_floats(team, kSharedFloats);
+    const Reducer reducer(team, shared + kLanes);
+    auto* const checksums = reinterpret_cast<ops::Word*>(shared);  // of each lane
+    team_for(team, kLanes, [&](int lane) { checksums[lane] = 0; });
     double bound = 0;
     for (Index t = 0; t < sum.count; ++t) {
       const float largest = reducer.largest([&](int lane) {
@@ -59,15 +64,23 @@ struct AddRounded {
       bound += ops::bound_of(largest, scale);
     }
     const float squares = reducer.sum_of_row(block.size(), [&](Index offset) {
-      return add(block.begin + offset, width_at(block.size(), offset), scale);
+      const Pack total = add(block.begin + offset, width_at(block.size(), offset), scale);
+      ops::Word bits = 0;
+      for (int i = 0; i < kPack; ++i) bits += reinterpret_bits<ops::Word>(total[i]);
+      checksums[offset / kPack % kLanes] += bits;
+      return total * total;
     });
     team_once(team, [&] {
       if (!sum.bounds.empty()) sum.bounds[number] = bound + (sum.adds_to_bounds ? sum.bounds[number] : 0);
       if (!sum.block_squares.empty()) sum.block_squares[number] = squares;
+      if (sum.block_checksums.empty()) return;
+      ops::Word checksum = 0;
+      for (int lane = 0; lane < kLanes; ++lane) checksum += checksums[lane];
+      sum.block_checksums[number] = checksum;
     });
   }
 
-  // Returns the squares of the floats.
+  // Returns the floats.
   KOKKOS_FORCEINLINE_FUNCTION Pack add(Index at, int width, float scale) const {
     WordPack coarse, fine;
     if (sum.earlier.rows > 0) coarse.read(&sum.earlier(0, at), width);
@@ -83,7 +96,7 @@ struct AddRounded {
     const Pack total =
         (1 / scale) * (sum.fine_scale > 0 ? steps + (1 / sum.fine_scale) * fine.floats() : steps);
     store(&sum.floats[at], width, total);
-    return total * total;
+    return total;
   }
 };
 
@@ -99,7 +112,7 @@ void add_numbers(Vector<const std::byte> term, Memory sum) {
 
 void Kernels::add_rounded(const ops::RoundedSum& sum) const {
   for_each_team(
-      target(), "ops::add_rounded", {ceil_div(sum.elements.size(), ops::kBlock), Reducer::kFloats},
+      target(), "ops::add_rounded", {ceil_div(sum.elements.size(), sum.block), AddRounded::kSharedFloats},
       AddRounded{sum, sum.count > 0 ? sum.terms[0] : nullptr, sum.count > 1 ? sum.terms[1] : nullptr});
 }
 

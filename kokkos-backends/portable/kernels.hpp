@@ -48,7 +48,8 @@ class Kernels : public ops::Kernels {
   void rectify(ConstTensor z, ConstTensor x, Tensor y) const override;
   void mark_hits(ConstTensor logits, ops::TokenIds targets, Vector<float> hits) const override;
   void dropout(const ops::Dropout& dropout, ConstTensor x, ConstTensor residual, Tensor y) const override;
-  void cross_entropy(Tensor logits, ops::TokenIds targets, float scale, Vector<float> losses) const override;
+  void cross_entropy(Tensor logits, ops::SumParts parts, ops::TokenIds targets, float scale,
+                     Vector<float> losses) const override;
   void summarise_logits(const ops::LogitPart& part, Vector<ops::LogitSummary> summaries) const override;
   void finish_cross_entropy(const ops::LogitPart& part, Matrix<const ops::LogitSummary> of_all_parts,
                             float scale, Vector<float> losses) const override;

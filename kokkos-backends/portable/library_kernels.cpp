@@ -32,7 +32,7 @@ LibraryKernels::LibraryKernels()
     : partial_sums_("ops::partial_sums", kPartialRows * kPartialCols * Index{sizeof(float)}) {}
 
 void LibraryKernels::matmul(const ops::Product& product) const {
-  if (product.out.empty() || !product.thin_a.empty() || is_quantised(product.b.matrix.precision))
+  if (product.out.empty() || !product.more.empty() || is_quantised(product.b.matrix.precision))
     return Kernels::matmul(product);
   BareProduct bare{product.a, product.b, product.out};
   ops::Epilogue rest = product.epilogue;

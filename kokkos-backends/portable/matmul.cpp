@@ -1,4 +1,4 @@
-// For CPUs without tuned kernels, and for the products that a GPU's library refuses.
+// For the products that a GPU's library refuses, and its rehearsal.
 #include "core/quantisation.hpp"
 #include "portable/kernels.hpp"
 #include "portable/launch.hpp"
@@ -221,10 +221,8 @@ void multiply_quantised(ops::Target target, const ops::Product& product) {
 }  // namespace
 
 void Kernels::matmul(const ops::Product& product) const {
-  if (!product.thin_a.empty()) {
-    for (const ops::Product& step : ops::in_two_steps(product)) matmul(step);
-    return;
-  }
+  if (!product.more.empty())
+    return ops::term_by_term(product, [&](const ops::Product& term) { matmul(term); });
   if (product.out.empty()) {
     if (!product.a_row_sums.empty())
       sum_rows(target(), product.a.matrix, product.a.matrix.rows, product.a_row_sums);

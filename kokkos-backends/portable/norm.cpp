@@ -227,8 +227,8 @@ void Kernels::layer_norm_backward(const ops::LayerNorm& norm, ConstTensor x, Con
         });
         team.team_barrier();
       });
-  if (!d.gain.empty()) sum_rows(target(), gain_sums, chunks, d.gain);
-  if (!d.bias.empty()) sum_rows(target(), bias_sums, chunks, d.bias);
+  if (!d.gain.empty()) sum_rows(target(), gain_sums, chunks / d.gain.rows, d.gain);
+  if (!d.bias.empty()) sum_rows(target(), bias_sums, chunks / d.bias.rows, d.bias);
 }
 
 }  // namespace lockstep::portable

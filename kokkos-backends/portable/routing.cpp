@@ -9,7 +9,7 @@
 namespace lockstep::portable {
 namespace {
 
-KOKKOS_INLINE_FUNCTION float sigmoid_of(float logit) { return 1 / (1 + std::exp(-logit)); }
+KOKKOS_INLINE_FUNCTION float sigmoid_of(float logit) { return 1 / (1 + math::exp(-logit)); }
 
 void find_padding(const ops::Routing& routing) {
   for_each(
@@ -28,8 +28,8 @@ KOKKOS_INLINE_FUNCTION float score_experts(const ops::Routing& routing, Index to
   float largest = logits[0];
   for (Index e = 1; e < experts; ++e) largest = logits[e] > largest ? logits[e] : largest;
   float sum = 0;
-  for (Index e = 0; e < experts; ++e) sum += shares[e] = std::exp(logits[e] - largest);
-  shares[experts] = largest + std::log(sum);
+  for (Index e = 0; e < experts; ++e) sum += shares[e] = math::exp(logits[e] - largest);
+  shares[experts] = largest + math::log(sum);
   if (routing.sigmoid) {
     sum = FLT_MIN;
     for (Index e = 0; e < experts; ++e) sum += shares[e] = sigmoid_of(logits[e]);
@@ -126,7 +126,7 @@ KOKKOS_INLINE_FUNCTION void differentiate_token(const ops::Routing& routing, con
   for (Index e = 0; e < experts; ++e) {
     const float logit = routing.logits(token, e);
     if (routing.sigmoid) shares[e] *= sigmoid_of(-logit);
-    if (d.d_z_loss != 0) shares[e] += 2 * d.d_z_loss / tokens * log_sum * std::exp(logit - log_sum);
+    if (d.d_z_loss != 0) shares[e] += 2 * d.d_z_loss / tokens * log_sum * math::exp(logit - log_sum);
   }
 }
 

@@ -37,9 +37,9 @@ void Kernels::add_sinks(const ops::Attention& attention, ConstTensor sinks) cons
         const Index head = index % sinks.cols;
         const float before = heads.log_sum(t, head);
         const float excess = heads.sink(head) - before;
-        const float growth = std::fmax(excess, 0.0F) + std::log2(1 + std::exp2(-std::fabs(excess)));
+        const float growth = std::fmax(excess, 0.0F) + math::log2(1 + math::exp2(-std::fabs(excess)));
         heads.log_sum(t, head) = before + growth;
-        const float kept = std::exp2(-growth);
+        const float kept = math::exp2(-growth);
         for (Index c = 0; c < heads.size; c += kPack) {
           const Index col = head * heads.size + c;
           const int width = width_at(heads.size, c);
@@ -62,7 +62,7 @@ void Kernels::sinks_backward(const ops::Attention& attention, ConstTensor sinks,
           const int width = width_at(heads.size, c);
           dots = dots + load(heads.out, t, col, width) * load(d_out, t, col, width);
         }
-        scratch[index] = -std::exp2(heads.sink(head) - heads.log_sum(t, head)) * sum_of(dots);
+        scratch[index] = -math::exp2(heads.sink(head) - heads.log_sum(t, head)) * sum_of(dots);
       });
   sum_pieces(target(), scratch, d_out.rows, d_sinks);
 }

@@ -101,7 +101,8 @@ void Kernels::embed_backward(const ops::Lookup& lookup, ConstTensor d_x, Tensor 
           team_for_packs(team, cols.size(), [&](Index col) {
             float* const sum = &table(lookup.ids[t] - lookup.first_id, cols.begin + col);
             const int width = width_at(cols.size(), col);
-            store(sum, width, load(sum, width) + lookup.scale * load(d_x, t, cols.begin + col));
+            const Pack term = lookup.scale * load(d_x, t, cols.begin + col);
+            store(sum, width, lookup.replaces ? term : load(sum, width) + term);
           });
         };
         for (Index first = 0; first < lookup.ids.size; first += kLanes * kMarks) {
@@ -125,7 +126,8 @@ void Kernels::embed_backward(const ops::Lookup& lookup, ConstTensor d_x, Tensor 
 }
 
 // A team takes a row, and reads it twice.
-void Kernels::cross_entropy(Tensor logits, ops::TokenIds targets, float scale, Vector<float> losses) const {
+void Kernels::cross_entropy(Tensor logits, ops::SumParts /*parts*/, ops::TokenIds targets, float scale,
+                            Vector<float> losses) const {
   for_each_team(
       target(), "ops::cross_entropy", {logits.rows, kSummaryFloats}, KOKKOS_LAMBDA(const Team& team) {
         const Index t = team.league_rank();
@@ -191,13 +193,13 @@ void Kernels::compare_replies(const ops::Preferences& pairs) const {
         const float rejected = log_probability(middle, end);
         const float margin =
             pairs.beta * ((chosen - pairs.reference[2 * pair]) - (rejected - pairs.reference[2 * pair + 1]));
-        const float slope = pairs.beta / (1 + std::exp(margin));
+        const float slope = pairs.beta / (1 + math::exp(margin));
         fill(begin, middle, slope);
         fill(middle, end, -slope);
         team_once(team, [&] {
           using Metric = ops::Preferences::Metric;
           pairs.metrics(Metric::loss, pair) =
-              std::fmax(-margin, 0.0F) + std::log1p(std::exp(-std::fabs(margin)));
+              std::fmax(-margin, 0.0F) + math::log1p(math::exp(-std::fabs(margin)));
           pairs.metrics(Metric::margin, pair) = margin;
           pairs.metrics(Metric::accuracy, pair) = margin > 0 ? 1 : 0;
           pairs.metrics(Metric::chosen_logp, pair) = chosen;

@@ -56,13 +56,14 @@ template <class Rule>
 void measure_packs(ops::Target target, const RuleOnPacks<Rule>& of, const ops::UpdateSquares& squares) {
   constexpr Index kBlock = ops::kBlock;
   for_each_team(
-      target, "ops::measure_update", {ceil_div(of.weights.size, kBlock), 2 * kBlock},
+      target, "ops::measure_update", {ceil_div(of.weights.size, squares.block), 2 * kBlock},
       KOKKOS_LAMBDA(const Team& team) {
         float* const weight_terms = shared_floats(team, 2 * kBlock);
         float* const direction_terms = weight_terms + kBlock;
         team_for_packs(team, kBlock, [&](Index offset) {
-          const Index at = team.league_rank() * kBlock + offset;
-          const int width = at < of.weights.size ? width_at(of.weights.size, at) : 0;
+          const Range block = piece_of(of.weights.size, squares.block, team.league_rank());
+          const Index at = block.begin + offset;
+          const int width = at < block.end ? width_at(block.end, at) : 0;
           Pack weight{}, direction{};
           if (width > 0) {
             Pack state[ops::kMostMoments];

@@ -46,7 +46,8 @@ struct ExactReduceScatter {
   Memory inbox;
 };
 
-// The owner of each part adds every rank's term of it: in fp32, and in the order of the ranks.
+// The owner of each part adds every rank's term of it: in fp32, and as an ops::OrderedSum of each eight ranks
+// in turn.
 struct ReduceScatter {
   ConstTensor term;  // shared
   Partition parts;
@@ -62,7 +63,7 @@ struct AllGather {
   Partition parts;
 };
 
-// In place: summed in fp32 in the order of the ranks, and rounded once, to nearest even.
+// In place: summed likewise, and rounded once, to nearest even.
 struct Allreduce {
   Tensor values;   // shared
   Memory scratch;  // scratch_bytes of it

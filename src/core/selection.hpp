@@ -36,6 +36,7 @@ class Selection {
     return count;
   }
   Index cols() const { return cols_.size(); }
+  const std::vector<Range>& row_ranges() const { return rows_; }
   Range col_range() const { return cols_; }
   Index width() const { return width_; }
 

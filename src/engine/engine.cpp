@@ -49,7 +49,7 @@ struct Engine::Executor {
     if (crossing != nullptr && !crossing->empty())
       pipe.send(comm::Direction::forward, std::exchange(*crossing, {}));
   }
-  void pipeline(const JoinTied& a) const { reducer.join(a.group, pipe.ends(), at(a.message), at(a.scratch)); }
+  void pipeline(const JoinTied& a) const { reducer.join(a.group, pipe.ends(), at(a.message)); }
 
   template <class Action>
   void operator()(const Action& action) const {
@@ -138,7 +138,15 @@ Gradient Engine::compute_gradient(const ReadSample& read, Range samples, double 
     squared_norm +=
         plan_.model.parameters[id].optimizer_group == model::OptimizerGroup::balance ? 0 : (*squares)[id];
   const double norm = std::sqrt(squared_norm) * sum_to_mean;
-  return {loss.mean(), loss.targets, norm, sum_to_mean, *squares, loss, passes > 1, batches_.add_up_loads()};
+  return {loss.mean(),
+          loss.targets,
+          norm,
+          sum_to_mean,
+          *squares,
+          loss,
+          passes > 1,
+          batches_.add_up_loads(),
+          reducer_->checksums()};
 }
 
 void Engine::update(const Gradient& gradient, optim::Progress done) {

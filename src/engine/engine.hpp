@@ -19,8 +19,9 @@ struct Gradient {
   double sum_to_mean;                     // undoes the loss scale too
   std::span<const double> squared_norms;  // of the sum over micro-batches, by ParameterId
   Loss metrics;
-  bool was_repeated;                 // on other grids
-  std::span<const LayerLoad> loads;  // until the next step
+  bool was_repeated;                         // on other grids
+  std::span<const LayerLoad> loads;          // until the next step
+  std::span<const std::uint64_t> checksums;  // of the same sum, by ParameterId
 };
 
 // Carries out a plan. It allocates all its memory at once, and every call is collective.

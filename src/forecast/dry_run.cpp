@@ -137,7 +137,7 @@ class KernelClock final : public ops::Kernels {
                Tensor /*y*/) const override {
     move(3 * worked(x) + size_of(residual));
   }
-  void cross_entropy(Tensor logits, ops::TokenIds /*targets*/, float /*scale*/,
+  void cross_entropy(Tensor logits, ops::SumParts /*parts*/, ops::TokenIds /*targets*/, float /*scale*/,
                      Vector<float> /*losses*/) const override {
     move(2 * worked(logits));
   }

@@ -26,12 +26,16 @@ inline double worked_size_of(ConstTensor tensor, ops::Target target) {
 inline Work work_of(const ops::Product& product, ops::Target target) {
   if (product.out.empty()) return {0, product.a_row_sums.empty() ? 0 : size_of(product.a.matrix)};
   const ops::Epilogue& after = product.epilogue;
-  const double operands = 0.75 * size_of(product.a.matrix) + 1.5 * size_of(product.b.matrix) +
-                          (product.accumulate ? 0.7 : 0.35) * size_of(product.out);
+  double depth = 0;
+  double operands = (product.accumulate ? 0.7 : 0.35) * size_of(product.out);
+  for (Index number = 0; number < product.terms(); ++number) {
+    depth += static_cast<double>(product.depth_of(number));
+    operands += 0.75 * size_of(product.term(number).a) + 1.5 * size_of(product.term(number).b.matrix);
+  }
   const double activation = after.activated.empty() && after.activation_backward.empty() && after.cap == 0
                                 ? 0
                                 : 3 * worked_size_of(product.out, target);
-  return {2.0 * product.out.rows * product.out.cols * (product.a.cols() + product.thin_a.cols),
+  return {2.0 * product.out.rows * product.out.cols * depth,
           operands + 1.5 * size_of(after.residual) + activation};
 }
 

@@ -148,9 +148,7 @@ double measure_memory(const ops::Kernels& kernels, Index bytes, Timing timing) {
   Operands operands(kernels, Precision::fp32);
   const Vector<float> all = operands.floats(3 * length);
   const Tensor terms = dense_tensor(row_of(all).data, Precision::fp32, 2, length);
-  const ops::OrderedSum sum{.terms = {terms, terms.slice_rows({}), terms.slice_rows({})},
-                            .accumulate = true,
-                            .sum = all.slice({2 * length, 3 * length})};
+  const ops::OrderedSum sum{.terms = {terms}, .accumulate = true, .sum = all.slice({2 * length, 3 * length})};
   return 4.0 * length * sizeof(float) / time_calls(timing, [&] { kernels.ordered_sum(sum); });
 }
 

@@ -113,8 +113,9 @@ class StepSimulator {
     const double elements = sharding_.owned(action.group).size();
     const Group ends = with_stage(plan_.stage.is_first() ? plan_.stage.count - 1 : 0);
     finish(Part::reduce, groups_[action.group].sum);
-    move(Part::pipeline, 4 * elements * kFloatBytes);
-    timeline_.finish(Part::pipeline, Queue::pipeline, ends.allreduce(elements, Precision::fp32));
+    // Two words each way.
+    move(Part::pipeline, 12 * elements * kFloatBytes);
+    timeline_.finish(Part::pipeline, Queue::pipeline, ends.send(2 * elements * kFloatBytes));
   }
 
  private:
@@ -245,7 +246,7 @@ class StepSimulator {
   void end_step() {
     for (GroupState& state : groups_ | std::views::reverse) finish(Part::reduce, state.sum);
     for (const Level level : {Level::group, Level::replicas}) {
-      const Index blocks = sharding_.elements(zero::whole_at(level)) / ops::kBlock;
+      const Index blocks = sharding_.blocks(zero::whole_at(level));
       finish(Part::reduce, {{zero::Message::reduce_scatter, blocks * Index{sizeof(double)}, level}});
     }
     timeline_.spend(Part::reduce, 3 * group(hosts_).meeting());

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "core/error.hpp"
+#include "core/math.hpp"
 #include "input/sections.hpp"
 
 namespace lockstep::input {
@@ -19,9 +20,9 @@ Index usual_original_positions(const model::Settings& model) {
 }
 
 double usual_rotary_multiplier(const model::Settings& model) {
-  if (model.rotary_scaling == RotaryScaling::yarn) return 1 + 0.1 * std::log(model.rotary_factor);
-  return std::sqrt(1 + std::log(model.rotary_factor) /
-                           std::log(std::max<Index>(model.rotary_original_positions, 2)));
+  if (model.rotary_scaling == RotaryScaling::yarn) return 1 + 0.1 * math::log(model.rotary_factor);
+  return std::sqrt(1 + math::log(model.rotary_factor) /
+                           math::log(std::max(static_cast<double>(model.rotary_original_positions), 2.0)));
 }
 
 void check_learned(const model::Settings& model) {

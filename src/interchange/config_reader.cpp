@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/math.hpp"
 #include "interchange/config.hpp"
 #include "interchange/config_members.hpp"
 #include "interchange/unread_members.hpp"
@@ -49,7 +50,7 @@ JsonObject updated(const JsonObject& base, const JsonObject& changes) {
 
 // DeepSeek's way to give YaRN's multiplier.
 double multiplier_by_mscale(const JsonObject& rope, double factor) {
-  const auto term = [&](const char* name) { return 1 + 0.1 * rope.number(name) * std::log(factor); };
+  const auto term = [&](const char* name) { return 1 + 0.1 * rope.number(name) * math::log(factor); };
   return term("mscale") / term("mscale_all_dim");
 }
 

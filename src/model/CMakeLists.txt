@@ -2,7 +2,7 @@ lockstep_library(model
   SOURCES family.cpp freezing.cpp tensor_parts.cpp transformer.cpp layers/adapter.cpp layers/attention.cpp
           layers/basic.cpp layers/branch.cpp layers/dropout_site.cpp layers/head.cpp layers/head_norm.cpp layers/mlp.cpp
           layers/delta_net.cpp layers/experts.cpp layers/grouped_linear.cpp layers/router.cpp layers/token_exchange.cpp
-          layers/partial_gradients.cpp layers/residual_stream.cpp layers/rotary.cpp layers/tensor_parallel.cpp
+          layers/linear_shard.cpp layers/residual_stream.cpp layers/rotary.cpp layers/tensor_parallel.cpp
           layers/units.cpp objectives/classification.cpp objectives/dpo.cpp objectives/next_token.cpp
   PUBLIC lockstep_comm lockstep_ops)
 

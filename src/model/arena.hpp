@@ -27,10 +27,11 @@ class Arena {
 
   // On a CPU rows are an odd number of cache lines apart: at a power of two, a column would fall into a few
   // cache sets. A GPU hashes its addresses, and only wants whole lines.
-  Tensor tensor(Index rows, Index cols) {
-    const Index element = bytes_per_element(shape_.precision);
+  Tensor tensor(Index rows, Index cols) { return tensor(rows, cols, shape_.precision); }
+  Tensor tensor(Index rows, Index cols, Precision precision) {
+    const Index element = bytes_per_element(precision);
     const Index row_bytes = (ceil_div(cols * element, line()) | (is_on_cpu() ? 1 : 0)) * line();
-    return {take(rows * row_bytes), shape_.precision, rows, cols, row_bytes / element};
+    return {take(rows * row_bytes), precision, rows, cols, row_bytes / element};
   }
 
   Vector<float> floats(Index count) { return vector<float>(count); }

@@ -8,6 +8,7 @@
 
 #include "core/error.hpp"
 #include "model/freezing.hpp"
+#include "model/tensor_parts.hpp"
 
 namespace lockstep::model {
 
@@ -69,7 +70,13 @@ Model make_model(const Settings& settings, const Layout& layout) {
   }
   Model model;
   const BatchShape batch{layout.micro_batch, settings.sequence, layout.precision, layout.target};
-  Builder builder{model, settings, layout, batch, {layout.tensor_ranks, layout.only_decodes}};
+  const bool has_parts = layout.target == ops::Target::cpu && !layout.only_decodes;
+  Builder builder{model,
+                  settings,
+                  layout,
+                  batch,
+                  {layout.tensor_ranks, layout.only_decodes, has_parts ? tensor_parts(settings) : 1}};
+  if (!builder.parallel.keeps_bits()) model.parameters.mark_blocks_cut();
   const Family& family = *settings.family;
   family.build(builder);
   check_parameters(model.parameters, family);

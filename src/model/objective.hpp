@@ -16,6 +16,7 @@ struct Logits {
   Vector<float> losses;  // [targets]
   Index first_class;
   const TensorParallel& parallel;
+  ops::SumParts parts;  // of this rank's classes
   Memory scratch;
   float cap = 0;  // that they have been through
   float z_loss = 0;
@@ -31,7 +32,7 @@ struct Objective {
   std::vector<std::string_view> metrics;  // each a mean over the targets or the pairs; the first is the loss
   // The 32-bit words of each Field in one sample.
   FieldSizes (*fields)(const Settings& settings);
-  Index (*scratch_bytes)(Index targets, int tensor_ranks);
+  Index (*scratch_bytes)(Index targets, int parts);
   // Fills in the targets' losses and any other metrics of theirs, and replaces their logits with the
   // gradient.
   void (*apply)(const Pass& pass, const Logits& logits);

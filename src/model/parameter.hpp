@@ -10,6 +10,7 @@
 #include "core/index.hpp"
 #include "core/quantisation.hpp"
 #include "core/selection.hpp"
+#include "ops/operands.hpp"
 
 namespace lockstep::model {
 
@@ -52,8 +53,8 @@ struct Parameter {
   // The coarsest quantised type that its layer can work with, if any, and the one that memory holds it in.
   std::optional<Precision> coarsest;
   std::optional<Precision> quantised;
-  // Each tensor rank holds all of it but forms only a term of its gradient, which its unit then adds up.
-  bool has_partial_gradient = false;
+  // The elements that share a grid and a sum of squares: a power of two, such that tensor ranks cut no block.
+  Index block = ops::kBlock;
   // For a block's linear maps, which Muon takes one by one: the heights of those that are stacked in it.
   std::vector<Index> matrices;
   OwnRates rates;
@@ -115,6 +116,13 @@ class ParameterList {
     for (Parameter& parameter : parameters_) parameter.is_copy = parameter.axis != axis;
   }
 
+  // For a group whose gradient both ends of a pipeline form a part of.
+  void mark_joined(GroupId group) { groups_[group].is_joined = true; }
+  // For a tensor size that does not keep the bits: each rank has blocks of its own.
+  void mark_blocks_cut() { are_blocks_cut_ = true; }
+
+  bool is_joined(GroupId group) const { return groups_[group].is_joined; }
+  bool are_blocks_cut() const { return are_blocks_cut_; }
   Index count() const { return std::ssize(parameters_); }
   Index group_count() const { return std::ssize(groups_); }
   const Parameter& operator[](ParameterId id) const { return parameters_[id]; }
@@ -146,10 +154,12 @@ class ParameterList {
     Range members;
     GradientType gradient_type;
     bool is_expert_parallel = false;
+    bool is_joined = false;
   };
 
   std::vector<Parameter> parameters_;
   std::vector<Group> groups_;
+  bool are_blocks_cut_ = false;
 };
 
 }  // namespace lockstep::model

@@ -91,6 +91,9 @@ struct Pass {
   Memory saved;                       // from the forward pass to the backward pass, which may overwrite it
   Memory scratch;
   bool adds_to_tied = false;  // backward only: a later unit has begun the gradient of a group that both name
+  // Backward only, where those two are the ends of a pipeline: the rows of that gradient that the first adds
+  // to.
+  Memory tied_rows;
   const Decoding* decoding = nullptr;
   // The other tensor ranks, which make the same call. They read and write the memory above.
   comm::Collectives* peers = nullptr;
@@ -110,6 +113,7 @@ struct Footprint {
   Index forward_scratch = 0;
   Index backward_scratch = 0;
   Index decoding_scratch = 0;
+  Index tied_rows = 0;  // of the first unit
 };
 
 // A piece of a model that runs with all its weights at hand.

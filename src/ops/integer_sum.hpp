@@ -4,9 +4,9 @@
 #include <cmath>
 #include <cstdint>
 
-#include "core/view.hpp"
+#include "ops/operands.hpp"
 
-// Gradients are added as integers, which gives the same bits in any order. Each block of kBlock elements has
+// Gradients are added as integers, which gives the same bits in any order. Each block of a tensor has
 // a grid: its terms are multiplied by a power of two and rounded. A block's bound is the sum over its terms
 // of their largest magnitudes, so no element's sum has overflowed if the bound has not.
 namespace lockstep::ops {
@@ -48,6 +48,7 @@ struct RoundedSum {
   const std::byte* const* terms = nullptr;  // a list on the host; a GPU takes at most two
   Index count = 0;
   Range elements;  // of each term
+  Index block = kBlock;
 
   Grids grids;
   // Unless it is 0, what the rounding leaves over is multiplied by it, and rounded into a second row of
@@ -55,10 +56,12 @@ struct RoundedSum {
   float fine_scale = 0;
   Matrix<const Word> earlier;  // [1 or 2, n]; optional
 
-  // The results are either words, or floats with the sums of squares of their blocks.
+  // The results are either words, or floats. For each block of those, it can add up their squares and their
+  // bits.
   Matrix<Word> words;
   Vector<float> floats;
   Vector<float> block_squares;
+  Vector<Word> block_checksums;
 
   Vector<double> bounds;  // optional
   bool adds_to_bounds = false;

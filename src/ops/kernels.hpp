@@ -49,7 +49,8 @@ class ProgressHook {
 };
 
 // Every op. The portable back end defines them all, and a tuned one overrides those that matter. No kernel
-// allocates, and no result depends on the number of threads or on where a buffer lies.
+// allocates, and no result depends on the number of threads, on where a buffer lies, or on a CPU's
+// instruction set, unless that multiplies in bf16.
 class Kernels {
  public:
   virtual ~Kernels() = default;
@@ -142,8 +143,10 @@ class Kernels {
 
   // Each row's loss. Overwrites the logits [tokens, vocabulary] with the gradient of scale * (sum of losses).
   // A row whose target is negative has a loss and a gradient of zero.
-  virtual void cross_entropy(Tensor logits, TokenIds targets, float scale, Vector<float> losses) const = 0;
-  // The same in two halves, between which the parts of a vocabulary exchange their summaries.
+  virtual void cross_entropy(Tensor logits, SumParts parts, TokenIds targets, float scale,
+                             Vector<float> losses) const = 0;
+  // The same for one part, in two halves, between which all parts exchange their summaries. On a CPU the bits
+  // are the same.
   virtual void summarise_logits(const LogitPart& part, Vector<LogitSummary> summaries) const = 0;
   virtual void finish_cross_entropy(const LogitPart& part, Matrix<const LogitSummary> of_all_parts,
                                     float scale, Vector<float> losses) const = 0;
@@ -198,6 +201,10 @@ constexpr std::optional<InstructionSet> instruction_set_named(std::string_view n
 constexpr bool includes(InstructionSet set, InstructionSet part) {
   if (set == InstructionSet::neon_bf16 && part == InstructionSet::neon) return true;
   return part == set || part == InstructionSet::portable || (InstructionSet::avx2 <= part && part < set);
+}
+
+constexpr bool multiplies_in_bf16(InstructionSet set) {
+  return set == InstructionSet::neon_bf16 || set > InstructionSet::avx512;
 }
 
 // As much of `set` as work in this precision uses.

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdint>
 #include <utility>
 
+#include "core/math.hpp"
 #include "core/view.hpp"
 #include "ops/activation.hpp"
 #include "ops/dropout.hpp"
@@ -45,6 +47,48 @@ struct Epilogue {
   float cap = 0;
 };
 
+// On a CPU, a sum that tensor ranks might share is formed in parts, which are then added in pairs, and pairs
+// of pairs. A rank has a half or a quarter of those, and the ranks' terms are added likewise, so the bits are
+// the same.
+constexpr Index kMostParts = 8;
+// As a grain: all of it belongs to the first part.
+constexpr Index kUncut = Index{1} << 60;
+
+// Part `part` of [0, total), which begins on a multiple of `grain`. A power of two of them are found by
+// halving, so a half's own parts are those of the whole.
+constexpr Range part_of_sum(Index total, Index parts, Index part, Index grain) {
+  if ((parts & (parts - 1)) != 0) return share_of(total, parts, part, grain);
+  Range grains{0, ceil_div(total, grain)};
+  for (Index half = parts / 2; half > 0; half /= 2) {
+    const Index middle = grains.begin + ceil_div(grains.size(), 2);
+    grains = (part & half) == 0 ? Range{grains.begin, middle} : Range{middle, grains.end};
+  }
+  return {std::min(grains.begin * grain, total), std::min(grains.end * grain, total)};
+}
+
+struct SumParts {
+  Index count = 1;  // a power of two, up to kMostParts
+  Index grain = kUncut;
+};
+
+// One more product in a sum of them, such as an adapter's. A part of the sum has that part of each one's
+// depth.
+struct ProductTerm {
+  ConstTensor a;  // in the type of the first
+  Factor b;
+  Index grain = kUncut;
+};
+
+struct ProductTerms {
+  std::array<ProductTerm, 9> terms;
+  Index count = 0;
+
+  bool empty() const { return count == 0; }
+  const ProductTerm* begin() const { return terms.data(); }
+  const ProductTerm* end() const { return terms.data() + count; }
+  void add(const ProductTerm& term) { terms.at(count++) = term; }
+};
+
 // out = a b + bias, or out += a b.    a: [m, k]    b: [k, n]    out: [m, n]
 // `out` may be fp32 where the others have 16 bits, and on a CPU `b` may have 16 where they are fp32. For a
 // frozen weight's gradient it is empty, and only the row sums are formed, if any.
@@ -60,19 +104,28 @@ struct Product {
   ConstTensor bias;  // [1, n]
   Epilogue epilogue;
   Tensor a_row_sums;  // [1, m], for a transposed `a`: beside a weight's gradient, its bias's
-  // An optional term, thin_a thin_b, of little depth and in the type of `a`.    [m, rank], [rank, n]
-  ConstTensor thin_a;
-  Factor thin_b;
+  // These two are for a plain `a`. The bias, or what `out` held, belongs to the first part.
+  SumParts parts;
+  ProductTerms more;
   // Whether 16-bit factors may be rounded again, by about as much, where that is faster. A row of `a` then
   // still meets a column of `b` in the same way, whichever others come with them.
   bool may_round = false;
+
+  Index terms() const { return 1 + more.count; }
+  ProductTerm term(Index number) const {
+    return number == 0 ? ProductTerm{a.matrix, b, parts.grain} : more.terms[number - 1];
+  }
+  Index depth_of(Index number) const { return number == 0 ? a.cols() : more.terms[number - 1].a.cols; }
 };
 
-// A product with a thin term, as two without one.
-inline std::array<Product, 2> in_two_steps(Product product) {
-  const Product thin{plain(std::exchange(product.thin_a, {})), product.thin_b, product.out,
-                     std::exchange(product.accumulate, true), std::exchange(product.bias, {})};
-  return {thin, product};
+// Calls multiply(Product) for each term, one after the other.
+template <class Multiply>
+void term_by_term(Product product, const Multiply& multiply) {
+  for (const ProductTerm& term : std::exchange(product.more, {})) {
+    multiply(Product{plain(term.a), term.b, product.out, std::exchange(product.accumulate, true),
+                     std::exchange(product.bias, {})});
+  }
+  multiply(product);
 }
 
 // y = (x - mean) / sqrt(variance + epsilon) * (gain_offset + gain) + bias.    gain, bias: [1, width]
@@ -85,7 +138,7 @@ struct LayerNorm {
   float gain_offset = 0;
 };
 
-// Those of a frozen gain or bias are empty.
+// Those of a frozen gain or bias are empty. Each has one row, or else one for each chunk (below).
 struct LayerNormGradients {
   Tensor x;
   Tensor gain;
@@ -119,7 +172,7 @@ struct Rotation {
     if (longest_short == 0 || length <= longest_short) return frequencies[pair];
     if (growth == 0 || pair == 0) return long_frequencies[pair];
     const float stretch = 1 + growth * static_cast<float>(length - longest_short) / longest_short;
-    return long_frequencies[pair] * std::pow(stretch, -static_cast<float>(pair) / (pairs - 1));
+    return long_frequencies[pair] * math::pow(stretch, -static_cast<float>(pair) / (pairs - 1));
   }
 };
 
@@ -136,6 +189,7 @@ struct Lookup {
   Index first_id = 0;
   float scale = 1;
   Index padding_id = -1;  // whose row gets no gradient
+  bool replaces = false;  // in the backward pass, a token's term takes the place of its row
 };
 
 template <class TensorType>
@@ -205,15 +259,18 @@ constexpr Index attention_scratch(Index tokens, Index heads, Index kv_heads, Ind
   return tokens * heads * (kv_heads < heads || precision != Precision::fp32 ? 2 * head_size : 1);
 }
 
-// Norms are combined from the sums of squares of blocks of this many elements.
+// Norms are combined from the sums of squares of blocks. A tensor's have this many elements, or a power of
+// two that is less.
 constexpr Index kBlock = 4096;
 
-// sum = (((sum +) row + row) + row) + ..., over the rows of each tensor of `terms` in turn.
+// The rows of each of `terms` are added in their order, the first's onto the sum if `accumulate`. The results
+// are added in pairs, and pairs of pairs.
 struct OrderedSum {
-  std::array<ConstTensor, 3> terms;  // each [any, n]
+  std::array<ConstTensor, kMostParts> terms;  // each [any, n]; the empty ones come last
   bool accumulate;
   Vector<float> sum;            // [n]
-  Vector<float> block_squares;  // [ceil(n / kBlock)], of the result; optional
+  Vector<float> block_squares;  // [ceil(n / block)], of the result; optional
+  Index block = kBlock;
 };
 
 // Attention for generation, which remembers the keys and values of the tokens before.
@@ -288,7 +345,7 @@ struct LogitSummary {
   float at_target;  // the target's logit, or 0 if it is not among them
 };
 
-// One rank's columns of the logits.
+// Some columns of the logits.
 struct LogitPart {
   Tensor logits;  // [tokens, the part's ids]
   Index first_id;
@@ -296,6 +353,7 @@ struct LogitPart {
   float cap = 0;  // that the logits have been through, and that their gradient goes back through
   // The gradient, but not the loss, also has the term z_loss * log(the sum of exp(logit))^2.
   float z_loss = 0;
+  Index number = 0;  // among all parts
 };
 
 // Of all of a token's logits.    parts: [parts, tokens]
@@ -305,7 +363,7 @@ LOCKSTEP_KERNEL_FUNCTION LogitSummary join_summaries(Matrix<const LogitSummary> 
     whole.largest = std::fmax(whole.largest, parts(part, token).largest);
   for (Index part = 0; part < parts.rows; ++part) {
     const LogitSummary& summary = parts(part, token);
-    whole.sum += summary.sum * std::exp(summary.largest - whole.largest);
+    whole.sum += summary.sum * math::exp(summary.largest - whole.largest);
     whole.at_target += summary.at_target;
   }
   return whole;
@@ -313,11 +371,11 @@ LOCKSTEP_KERNEL_FUNCTION LogitSummary join_summaries(Matrix<const LogitSummary> 
 
 // What the z-loss multiplies the softmax by, in the logits' gradient.
 LOCKSTEP_KERNEL_FUNCTION float softmax_factor(const LogitSummary& whole, float z_loss) {
-  return z_loss == 0 ? 1 : 1 + 2 * z_loss * (std::log(whole.sum) + whole.largest);
+  return z_loss == 0 ? 1 : 1 + 2 * z_loss * (math::log(whole.sum) + whole.largest);
 }
 
 LOCKSTEP_KERNEL_FUNCTION float loss_of(const LogitSummary& whole) {
-  return std::log(whole.sum) + (whole.largest - whole.at_target);
+  return math::log(whole.sum) + (whole.largest - whole.at_target);
 }
 
 }  // namespace lockstep::ops

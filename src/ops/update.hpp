@@ -1,10 +1,12 @@
 #pragma once
 
+#include <cfloat>
 #include <cmath>
 #include <variant>
 
 #include "core/index.hpp"
 #include "core/view.hpp"
+#include "ops/operands.hpp"
 
 namespace lockstep::ops {
 
@@ -17,14 +19,20 @@ namespace lockstep::ops {
 
 constexpr int kMostMoments = 2;
 
+// A moment without a gradient decays to the least denormal and stays there, which slows some processors down
+// a hundredfold.
+LOCKSTEP_KERNEL_FUNCTION float without_denormal(float moment) {
+  return std::fabs(moment) < FLT_MIN ? 0 : moment;
+}
+
 struct RunningMean {
   float beta, one_minus_beta;
 
   LOCKSTEP_KERNEL_FUNCTION float after(float mean, float value) const {
-    return beta * mean + one_minus_beta * value;
+    return without_denormal(beta * mean + one_minus_beta * value);
   }
   LOCKSTEP_KERNEL_FUNCTION float after_square(float mean, float value) const {
-    return beta * mean + one_minus_beta * value * value;
+    return without_denormal(beta * mean + one_minus_beta * value * value);
   }
 };
 
@@ -82,7 +90,7 @@ struct MomentumSgd {
 
   LOCKSTEP_KERNEL_FUNCTION float direction(float gradient, float pull, float* velocity) const {
     const float force = gradient + pull;
-    *velocity = momentum * *velocity + force;
+    *velocity = without_denormal(momentum * *velocity + force);
     return gradient_share * force + velocity_share * *velocity;
   }
 };
@@ -138,11 +146,12 @@ struct Update {
   Tensor rounded;         // [1, n]: gets the new weights in 16 bits; optional
 };
 
-// Sums of squares, one for each kBlock elements of an update. On every back end, a block is padded with zeros
+// Sums of squares, one for each block of an update. On every back end, a block is padded with zeros
 // and its second half is added to its first until one number is left.
 struct UpdateSquares {
   Vector<float> weights;
   Vector<float> directions;
+  Index block = kBlock;
 };
 
 // Brings a running mean of the gradient up to date, and writes a blend of the two, for n elements.

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "core/math.hpp"
+
 namespace lockstep::optim {
 namespace {
 
@@ -61,7 +63,7 @@ double NewtonSchulz::adjustment() const {
 // An iterate is stored `scale` times too large. Each step leaves out its factor a, so that it is only
 // products with addends, and after the last one the scale is the adjustment.
 void NewtonSchulz::run(const ops::Kernels& kernels) const {
-  double scale = adjustment() * std::pow(kA, settings_.ns_steps);
+  double scale = adjustment() * math::pow(double{kA}, static_cast<double>(settings_.ns_steps));
   Tensor x = x_, next = spare_;
   if (settings_.ns_steps % 2 == 1) std::swap(x, next);
   kernels.normalise(x_, static_cast<float>(scale), kLeastNorm, x, scratch_);

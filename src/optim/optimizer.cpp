@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "core/error.hpp"
+#include "core/math.hpp"
 #include "model/freezing.hpp"
 #include "ops/update.hpp"
 
@@ -72,7 +73,9 @@ double trust_ratio(SquaredNorms squares, TrustBounds bounds) {
 
 }  // namespace
 
-double bias_correction(double beta, Index updates) { return 1 / (1 - std::pow(beta, updates)); }
+double bias_correction(double beta, Index updates) {
+  return 1 / (1 - math::pow(beta, static_cast<double>(updates)));
+}
 
 void assign_groups(Rule rule, const RatesByPattern& rates, model::ParameterList& parameters) {
   const auto trained = [&](const std::string& pattern, const char* key) {

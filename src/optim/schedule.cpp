@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 #include <tuple>
+
+#include "core/math.hpp"
 
 namespace lockstep::optim {
 namespace {
@@ -29,7 +30,7 @@ double height(const Settings& settings, double gone) {
   const std::optional<DecayShape> shape = shape_of(settings);
   if (shape == DecayShape::linear) return 1 - gone;
   if (shape == DecayShape::one_minus_sqrt) return 1 - std::sqrt(gone);
-  return (1 + std::cos(std::numbers::pi * gone)) / 2;
+  return (1 + math::cos_pi(gone)) / 2;
 }
 
 double decayed(const Settings& settings, double gone) {
@@ -63,8 +64,9 @@ double deepspeed_rate(const Settings& settings, double updates) {
   const double done = updates - 1;
   const double warmup = std::max<Index>(settings.warmup_steps, 2);
   if (done < warmup) {
-    const double share =
-        settings.warmup == Warmup::deepspeed_log ? std::log(done + 1) / std::log(warmup) : done / warmup;
+    const double share = settings.warmup == Warmup::deepspeed_log
+                             ? math::log<double>(done + 1) / math::log<double>(warmup)
+                             : done / warmup;
     return settings.warmup_start_lr + (settings.lr - settings.warmup_start_lr) * share;
   }
   if (settings.schedule == Decay::constant) return settings.lr;

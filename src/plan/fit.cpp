@@ -28,9 +28,9 @@ Index band_bytes(const Plan& plan) {
 }  // namespace
 
 Index norm_bytes(const Plan& plan) {
-  return (plan.sharding.elements(zero::Placement::node_sharded) +
-          plan.sharding.elements(zero::Placement::sharded)) /
-         ops::kBlock * 3 * zero::kFloatBytes;
+  return (3 * plan.sharding.blocks(zero::Placement::node_sharded) +
+          5 * plan.sharding.blocks(zero::Placement::sharded)) *
+         zero::kFloatBytes;
 }
 
 // The figures for a CPU are those of runs on one node with MPICH.
@@ -40,8 +40,8 @@ Index process_bytes(const Plan& plan, Index threads) {
     constexpr Index kProductWorkspace = 32 * kMebibyte;
     return MemoryBudget::kGpuReserve + kProductWorkspace + norm_bytes(plan);
   }
-  constexpr Index kProgram = 8 * kMebibyte;  // with MPI, and a buffer for saving
-  constexpr Index kThreadScratch = 19 * kMebibyte / 4;
+  constexpr Index kProgram = 8 * kMebibyte;        // with MPI, and a buffer for saving
+  constexpr Index kThreadScratch = 6 * kMebibyte;  // as much of it as is usually touched
   return kProgram + band_bytes(plan) + threads * kThreadScratch + norm_bytes(plan);
 }
 

@@ -20,19 +20,23 @@
 namespace lockstep::plan {
 namespace {
 
-ops::InstructionSet agree_on_instruction_set(const comm::Communicator& ranks, std::string_view asked) {
-  ops::InstructionSet common = ops::widest_instruction_set();
+// Each rank takes its own widest, since all give the same bits, but for those that multiply in bf16.
+ops::InstructionSet choose_instruction_set(const comm::Communicator& ranks, std::string_view asked,
+                                           Precision precision) {
+  const ops::InstructionSet widest = ops::widest_instruction_set();
+  ops::InstructionSet common = widest;
   for (const ops::InstructionSet other : ranks.all_gather(common, "the others' instruction sets")) {
     if (!ops::includes(other, common))
       common = ops::includes(common, other) ? other : ops::InstructionSet::portable;
   }
-  const ops::InstructionSet set = ops::instruction_set_named(asked).value_or(common);
-  if (!ops::includes(common, set)) {
+  const std::optional<ops::InstructionSet> pinned = ops::instruction_set_named(asked);
+  if (pinned && !ops::includes(common, *pinned)) {
     throw SettingError("run.instruction_set",
                        fmt::format("is more than this build can use on all these processors; use {} or auto",
                                    ops::name_of(common)));
   }
-  return set;
+  const ops::InstructionSet set = ops::used_part(pinned.value_or(common), precision);
+  return pinned || ops::multiplies_in_bf16(set) ? set : ops::used_part(widest, Precision::fp32);
 }
 
 template <class T>
@@ -101,9 +105,8 @@ std::string MemoryBudget::describe_lack(Index bytes) const {
 Machine::Machine(const comm::Communicator& ranks, ops::Target target, std::string_view instruction_set,
                  Precision precision, bool reproducible)
     : node_(ranks.split_by_node()),
-      instruction_set_(target == ops::Target::cpu
-                           ? ops::used_part(agree_on_instruction_set(ranks, instruction_set), precision)
-                           : ops::InstructionSet::portable),
+      instruction_set_(target == ops::Target::cpu ? choose_instruction_set(ranks, instruction_set, precision)
+                                                  : ops::InstructionSet::portable),
       threads_(take_cores(node_, Log(ranks.is_root()))),
       device_(start_device(node_, threads_.threads)),
       nodes_(sum_over<Index>(ranks, node_.is_root() ? 1 : 0)) {
@@ -112,9 +115,10 @@ Machine::Machine(const comm::Communicator& ranks, ops::Target target, std::strin
   if (target == ops::Target::cpu) {
     kernels_ = ops::make_kernels(instruction_set_);
     // In its fastest moment a thread has a processor to itself, even if there are not enough of them.
-    if (const std::optional<double> mine =
-            ops::measure_peak(instruction_set_, kSeconds, ops::Timing::fastest, precision))
-      peak_ = sum_over(ranks, *mine * std::min(1.0, threads_.processors / threads_.threads));
+    const double mine =
+        ops::measure_peak(instruction_set_, kSeconds, ops::Timing::fastest, precision).value_or(NAN);
+    const double all = sum_over(ranks, mine * std::min(1.0, threads_.processors / threads_.threads));
+    if (!std::isnan(all)) peak_ = all;
     return;
   }
   refuse_missing_bf16(ranks, precision);
@@ -137,6 +141,13 @@ std::string Machine::device_name() const {
 std::string_view Machine::kernels_name() const {
   if (target() == ops::Target::cpu) return ops::name_of(instruction_set_);
   return target() == ops::Target::gpu ? "cuda" : "rehearsal";
+}
+
+bool Machine::has_bits_of(std::string_view kernels_name) const {
+  const std::optional<ops::InstructionSet> other = ops::instruction_set_named(kernels_name);
+  return kernels_name == this->kernels_name() ||
+         (target() == ops::Target::cpu && other && !ops::multiplies_in_bf16(*other) &&
+          !ops::multiplies_in_bf16(instruction_set_));
 }
 
 std::string Machine::describe() const {

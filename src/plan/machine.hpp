@@ -29,7 +29,7 @@ struct MemoryBudget {
   std::string describe_lack(Index bytes) const;
 };
 
-// The processors or GPUs of a job, and the kernels that all its ranks have agreed on. One per process.
+// The processors or GPUs of a job, and this rank's kernels. One per process.
 class Machine {
  public:
   // Collective. `instruction_set` is run.instruction_set, of which only what `precision` uses is kept; it
@@ -42,12 +42,14 @@ class Machine {
   ops::Target target() const { return kernels_->target(); }
   ops::InstructionSet instruction_set() const { return instruction_set_; }
   Index nodes() const { return nodes_; }
-  // FLOP/s of the whole job, from a moment's measurement; none for the portable kernels.
+  // FLOP/s of the whole job, from a moment's measurement; none if a rank has the portable kernels.
   std::optional<double> peak() const { return peak_; }
 
   std::string device_name() const;
   // The instruction set, "cuda" or "rehearsal".
   std::string_view kernels_name() const;
+  // Whether the kernels of that name give the same bits.
+  bool has_bits_of(std::string_view kernels_name) const;
   // The device, the kernels and their versions, and how messages travel between GPUs.
   std::string describe() const;
 

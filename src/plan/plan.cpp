@@ -98,7 +98,7 @@ Plan::Plan(const Job& job, const comm::Topology& all_ranks, int rank, ops::Targe
       batch_bytes(batch_plan.rounds() * (job.train.micro_batch * bytes_per_sample(objective, job.model) +
                                          2 * load_bytes(job.model))),
       model(model_of(job, tensor, mesh.expert_rank_of(rank), target, objective)),
-      stage(take_stage(model, job.train.recompute, mesh, topology, rank)),
+      stage(take_stage(model, job.train.recompute, mesh, rank)),
       sharding(model.parameters, zero_settings(job), job.train.precision, optim::footprint(job.optimizer),
                {checked_replicas(job, topology, rank), batch_plan.rounds(), mesh.expert}, target),
       reducer(zero::reducer_for(job.optimizer).plan(sharding)),

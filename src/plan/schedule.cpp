@@ -84,6 +84,8 @@ class Builder {
   void emit(const Action& action) { list_->push_back(action); }
   Index input_bytes(Index unit) const { return unit > 0 ? model_.units[unit - 1]->footprint().output : 0; }
 
+  Index d_input_bytes(Index unit) const { return unit > 0 ? input_bytes(unit) + stage_.tied_bytes : 0; }
+
   // From a round's forward pass to a unit's backward pass, if it has one. With a lag, several rounds are
   // between the two at once.
   Slot open_carried(Index unit, Index bytes) {
@@ -104,7 +106,7 @@ class Builder {
   }
 
   void receive_d_output() {
-    d_output_ = memory().open(input_bytes(stage_.units.end));
+    d_output_ = memory().open(d_input_bytes(stage_.units.end));
     emit(Receive{comm::Direction::backward, d_output_});
   }
 
@@ -182,8 +184,8 @@ class Builder {
       emit(BeginGradient{group, groups_[group].gradient});
     }
     const bool leaves = index == stage_.units.begin && index > stage_.lowest_trained;
-    const Slot d_input = leaves ? open_outbox(comm::Direction::backward, input_bytes(index))
-                                : memory().open(input_bytes(index));
+    const Slot d_input = leaves ? open_outbox(comm::Direction::backward, d_input_bytes(index))
+                                : memory().open(d_input_bytes(index));
     const Slot scratch = memory().open(unit.footprint().backward_scratch);
     emit(Compute{&unit,
                  /*backward=*/true,
@@ -193,7 +195,8 @@ class Builder {
                  scratch,
                  d_output_,
                  d_input,
-                 adds_to_tied});
+                 adds_to_tied,
+                 stage_.tied_bytes});
     if (leaves) emit(Send{comm::Direction::backward, d_input});
     for (const Slot slot : {scratch, units_[index].saved, units_[index].input, d_output_})
       memory().close(slot);
@@ -241,13 +244,9 @@ class Builder {
     memory().close_rings();
     if (!trains_) return;
     for (const GroupId group : stage_.tied) {
-      const Index elements = sharding_.owned(group).size();
-      const Slot message = memory().open(elements * zero::kFloatBytes + aio::kPage);
-      const Slot scratch = memory().open(
-          comm::scratch_bytes(stage_.ends.topology, stage_.ends.rank, elements, Precision::fp32));
-      emit(JoinTied{group, message, scratch});
+      const Slot message = memory().open(reducer_.workspace(group).join);
+      emit(JoinTied{group, message});
       memory().close(message);
-      memory().close(scratch);
     }
     schedule_.update = memory().open(std::max(reducer_.memory().update, muon_.workspace_bytes()));
   }
@@ -268,6 +267,17 @@ class Builder {
 };
 
 }  // namespace
+
+Memory action::Compute::pass_tied_rows_on(const model::Pass& pass) const {
+  const auto end_of = [&](Memory gradient) {
+    return gradient.slice({gradient.size - tied_bytes, gradient.size});
+  };
+  if (pass.d_input.empty()) return end_of(pass.d_output);
+  if (!pass.d_output.empty())
+    pass.kernels.convert(row_of(vector_of<float>(end_of(pass.d_output))),
+                         row_of(vector_of<float>(end_of(pass.d_input))));
+  return end_of(pass.d_input);
+}
 
 Schedule schedule_training(const Plan& plan, Recompute recompute) {
   return Builder(plan, /*trains=*/true, recompute == Recompute::none).build();

@@ -32,6 +32,7 @@ struct Compute {
   bool backward;
   Slot input, output, saved, scratch, d_output, d_input;
   bool adds_to_tied = false;
+  Index tied_bytes = 0;  // at the end of d_output and d_input
 
   // For a step and for its forecast. `pass` comes without memory; at(Slot) says where that is.
   void run(model::Pass pass, const auto& at, bool has_micro_batch = true) const {
@@ -43,8 +44,10 @@ struct Compute {
     pass.d_input = at(d_input);
     pass.adds_to_tied = adds_to_tied;
     if (!has_micro_batch) return unit->serve(pass, backward);
+    if (tied_bytes > 0) pass.tied_rows = pass_tied_rows_on(pass);
     backward ? unit->backward(pass) : unit->forward(pass);
   }
+  Memory pass_tied_rows_on(const model::Pass& pass) const;
 };
 struct FetchSum {
   GroupId group;
@@ -77,7 +80,7 @@ struct Receive {
 };
 struct JoinTied {
   GroupId group;
-  Slot message, scratch;
+  Slot message;
 };
 
 }  // namespace action

@@ -70,34 +70,37 @@ std::vector<Range> stage_units(const model::Model& model, Recompute recompute, i
   return balance(costs, stages);
 }
 
-Stage take_stage(model::Model& model, Recompute recompute, const comm::Mesh& mesh,
-                 const comm::Topology& topology, int rank) {
+Stage take_stage(model::Model& model, Recompute recompute, const comm::Mesh& mesh, int rank) {
   const int number = mesh.stage_of(rank);
   Stage stage{.number = number,
               .count = mesh.pipeline,
               .units = stage_units(model, recompute, mesh.pipeline)[number],
-              .lowest_trained = model::lowest_trained(model),
-              .ends = {0, comm::Topology(1, 1)}};
+              .lowest_trained = model::lowest_trained(model)};
   if (stage.count == 1) return stage;
 
   struct Uses {
     bool here, elsewhere;
+    int units;
   };
   std::vector<Uses> uses(model.parameters.group_count());
   for (Index unit = 0; unit < std::ssize(model.units); ++unit) {
     const bool here = stage.units.begin <= unit && unit < stage.units.end;
-    for (const model::GroupId group : model.units[unit]->groups())
+    for (const model::GroupId group : model.units[unit]->groups()) {
       (here ? uses[group].here : uses[group].elsewhere) = true;
+      ++uses[group].units;
+    }
   }
   for (model::GroupId group = 0; group < std::ssize(uses); ++group) {
-    const auto [here, elsewhere] = uses[group];
+    const auto [here, elsewhere, units] = uses[group];
     for (Index id = model.parameters.members(group).begin; id < model.parameters.members(group).end; ++id) {
       if (!here) model.parameters[id].held = Selection::none();
       if (here && elsewhere && !stage.is_first()) model.parameters[id].is_copy = true;
     }
-    if (!here || !elsewhere || !model.parameters.trains(group)) continue;
+    if (units < 2 || !model.parameters.trains(group)) continue;
+    stage.tied_bytes = model.units.front()->footprint().tied_rows;
+    if (!here) continue;
     stage.tied.push_back(group);
-    stage.ends = mesh.stage_pair(topology, rank, stage.is_first() ? stage.count - 1 : 0);
+    model.parameters.mark_joined(group);
   }
   return stage;
 }

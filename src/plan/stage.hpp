@@ -15,9 +15,9 @@ struct Stage {
   int count;
   Range units;
   Index lowest_trained;  // the unit, of any stage, at which the backward pass ends
-  // Trained groups that the other end of the pipeline has too, and which ranks those two are.
+  // Trained groups that the other end of the pipeline has too.
   std::vector<model::GroupId> tied;
-  comm::ProcessGroup ends;
+  Index tied_bytes = 0;  // of model::Pass::tied_rows, which travel back through all stages with the gradient
 
   bool is_first() const { return number == 0; }
   bool is_last() const { return number == count - 1; }
@@ -30,7 +30,6 @@ std::vector<Range> balance(std::span<const double> costs, int stages);
 std::vector<Range> stage_units(const model::Model& model, Recompute recompute, int stages);
 
 // Finds the rank's stage, and leaves `model` with only the parameters that it uses.
-Stage take_stage(model::Model& model, Recompute recompute, const comm::Mesh& mesh,
-                 const comm::Topology& topology, int rank);
+Stage take_stage(model::Model& model, Recompute recompute, const comm::Mesh& mesh, int rank);
 
 }  // namespace lockstep::plan

@@ -178,7 +178,7 @@ Start settle_start(const comm::Communicator& ranks, const plan::Machine& machine
       notes.push_back(fmt::format(
           "{} goes on with what is left of its epoch, as nearly as samples of the new length can", prefix));
     }
-    if (header.kernels != machine.kernels_name()) {
+    if (!machine.has_bits_of(header.kernels)) {
       notes.push_back(fmt::format(
           "the run has used the {} kernels and now uses the {} ones, so its bits will differ from "
           "an unbroken run's; run.instruction_set pins them",

@@ -22,6 +22,27 @@ constexpr float kCoarsest = 1024;
 constexpr float kDecay = 0.97F;
 constexpr float kLargestJump = 64;
 
+// One number for each block of the whole tensor, which any tensor size can read. Its rows are the tensor's if
+// they are whole blocks.
+void place_as_blocks_of(const model::Parameter& parameter, store::ShardedTensor& saved) {
+  const Index block = parameter.block;
+  const Index width = parameter.whole_size() / parameter.shape.front();
+  const bool has_rows = width > 1 && width % block == 0;
+  saved.shape = has_rows ? std::vector{parameter.shape.front(), width / block}
+                         : std::vector{ceil_div(parameter.whole_size(), block)};
+  saved.is_copy = parameter.is_copy;
+  const Selection& held = parameter.held;
+  if (held.is_whole() || parameter.size() == 0) return;
+  std::vector<Range> rows = held.row_ranges();
+  if (has_rows) {
+    saved.held = {
+        std::move(rows), {held.col_range().begin / block, held.col_range().end / block}, width / block};
+    return;
+  }
+  for (Range& range : rows) range = {range.begin * width / block, ceil_div(range.end * width, block)};
+  saved.held = {std::move(rows), {0, 1}, 1};
+}
+
 }  // namespace
 
 Grids::Blocks::Blocks(const Sharding& sharding, bool are_experts)
@@ -57,7 +78,7 @@ Grids::Grids(const comm::Axes& axes, const ShardGroups& groups, const Sharding& 
       floors_(saved_.size()) {
   blocks_.emplace_back(sharding, /*are_experts=*/false);
   if (sharding.expert_ranks() > 1) blocks_.emplace_back(sharding, /*are_experts=*/true);
-  find_saved_places(axes);
+  if (sharding.layout().parameters().are_blocks_cut()) find_saved_places(axes);
 }
 
 // Every rank lists all experts, so it learns the sizes of the others'.
@@ -65,7 +86,7 @@ void Grids::find_saved_places(const comm::Axes& axes) {
   std::vector<std::uint64_t> blocks;
   for (const model::Parameter& parameter : sharding_.layout().parameters()) {
     const bool counts = sharding_.is_expert_parallel(parameter) || axes.expert().is_root();
-    blocks.push_back(counts ? ceil_div(parameter.size(), ops::kBlock) : 0);
+    blocks.push_back(counts ? ceil_div(parameter.size(), parameter.block) : 0);
   }
   axes.expert().add_up(blocks, "the others' plans");
 
@@ -107,6 +128,14 @@ void Grids::describe(const Segment& segment, ops::RoundedSum& sum) const {
   if (sharding_.is_table(tensor.group))
     sum.fine_scale =
         std::ldexp(1.0F, 32 - static_cast<int>(std::bit_width(static_cast<std::uint64_t>(terms_))));
+}
+
+Memory Grids::bounds_of(GroupId group) const {
+  const std::span<const ParameterId> members = sharding_.layout().members(group);
+  const Blocks& blocks = blocks_of(members.front());
+  return blocks.bounds.memory().slice(
+      {blocks.numbers.tensors[members.front()].blocks.begin * Index{sizeof(double)},
+       blocks.numbers.tensors[members.back()].blocks.end * Index{sizeof(double)}});
 }
 
 ops::Bounds Grids::my_bounds(const Blocks& blocks) const {
@@ -191,6 +220,7 @@ void Grids::add_saved_state(store::ShardedState& tensors) const {
         "gradient_bounds/" + parameter.name, {saved_[id].count}, owned,
         on_device(blocks.history.memory()).slice(mine.begin - blocks.mine().begin, mine.size())));
     tensors.back().is_optional = true;
+    if (!sharding_.layout().parameters().are_blocks_cut()) place_as_blocks_of(parameter, tensors.back());
   }
 }
 

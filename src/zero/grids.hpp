@@ -27,6 +27,8 @@ class Grids {
   // After that, fills in the grids and bounds of a segment of this rank's rail.
   void acquire();
   void describe(const Segment& segment, ops::RoundedSum& sum) const;
+  // All those bounds of a group, as doubles.
+  Memory bounds_of(GroupId group) const;
 
   // After the pass: what this rank's share has come to, by ParameterId. The caller adds up all ranks'
   // surveys.
@@ -39,7 +41,8 @@ class Grids {
   void add_saved_state(store::ShardedState& tensors) const;
 
  private:
-  // A tensor's blocks in a checkpoint, where those of the model's parts follow each other.
+  // A tensor's blocks in a checkpoint. Where tensor ranks cut them, those of the model's parts follow each
+  // other.
   struct Saved {
     Index before = 0, count = 0;
   };

@@ -4,6 +4,14 @@
 #include <utility>
 
 namespace lockstep::zero {
+namespace {
+
+// The elements in a piece of a join, for each of which both ends have two words.
+Index joined_elements(const Sharding& sharding, GroupId group) {
+  return std::min(round_up(sharding.layout().whole(group).size(), ops::kBlock), Index{1} << 20);
+}
+
+}  // namespace
 
 const ReducerKind kIntegerSum{[](const Sharding& sharding) -> std::unique_ptr<ReducerPlan> {
   return std::make_unique<IntegerSumPlan>(sharding);
@@ -20,10 +28,13 @@ ReducerMemory IntegerSumPlan::memory() const {
   const Index inboxes = sharding_.inbox_bytes(Level::group) + sharding_.inbox_bytes(Level::replicas);
   // A rank that updates more than its shard gathers each group's sum.
   const bool gathers = sharding_.moments() == Placement::replicated;
+  Index blocks = 0;
+  for (const model::Parameter& parameter : sharding_.layout().parameters())
+    blocks += parameter.trained ? parameter.whole_size() / parameter.block : 0;
   return {.sums = sums + inboxes,
           .shared = (gathers ? sums : 0) + inboxes,
           .update = gathers ? sharding_.largest(Placement::replicated) * kFloatBytes : 0,
-          .checkpoint = sharding_.layout().parameters().trained_elements() / ops::kBlock * kFloatBytes};
+          .checkpoint = blocks * kFloatBytes};
 }
 
 GradientWorkspace IntegerSumPlan::workspace(GroupId group) const {
@@ -35,7 +46,8 @@ GradientWorkspace IntegerSumPlan::workspace(GroupId group) const {
   return {.gradient = forms_in_sums_ && sharding_.place().rounds == 1 ? 0 : formed,
           .message = sharding_.shards(group).spans(Level::group) ? message : 0,
           .sum = keeps_sums_ ? 0 : sum,
-          .fetched_sum = sharding_.offloads_weights() ? sum + aio::kPage : 0};
+          .fetched_sum = sharding_.offloads_weights() ? sum + aio::kPage : 0,
+          .join = 4 * joined_elements(sharding_, group) * kFloatBytes + aio::kPage};
 }
 
 std::vector<Message> IntegerSumPlan::send(GroupId group, const Round& round) const {
@@ -140,7 +152,8 @@ void IntegerSum::send(GroupId group, Memory message, Memory sum) {
   if (plan_.forms_in_sums_ && round.number == 0 && !round.last) return;
   if (!plan_.keeps_sums_) {
     entry.sum = words_in(sum, Placement::group_sharded, group);
-    sums_.move_to(group, entry.sum.range, on_device(sum));
+    entry.stored = on_device(sum);
+    sums_.move_to(group, entry.sum.range, entry.stored);
   }
   entry.message = words_in(message, Placement::node_sharded, group);
   state_.storage().wait(entry.moving);
@@ -183,11 +196,13 @@ void IntegerSum::add_terms(GroupId group, std::span<const std::byte* const> term
                             .count = part.size(),
                             .adds_to_bounds = follows};
   if (has(Level::group, group)) return round_terms(group, entry.message.range, sum, {}, entry.message);
-  const bool is_complete = entry.round.last && part.end == std::ssize(terms) && !has(Level::replicas, group);
+  const bool is_complete =
+      entry.round.last && part.end == std::ssize(terms) && !has(Level::replicas, group) && !is_joined(group);
   round_terms(group, entry.sum.range, sum, follows ? entry.sum : Piece{}, is_complete ? Piece{} : entry.sum);
 }
 
-// Adds `terms` to `earlier`, if there is any. Without a place for the words, the result is the step's floats.
+// Adds `terms` to `earlier`, if there is any. Without a place for the words, the result is the step's floats,
+// in the place of `earlier` or else of the sum.
 void IntegerSum::round_terms(GroupId group, Range range, const ops::RoundedSum& terms, const Piece& earlier,
                              const Piece& to) {
   sharding_.layout().for_each_tensor(group, range, [&](const Segment& segment) {
@@ -201,11 +216,13 @@ void IntegerSum::round_terms(GroupId group, Range range, const ops::RoundedSum& 
     ops::RoundedSum sum = terms;
     grids_.describe(segment, sum);
     sum.elements = part;
+    sum.block = segment.block;
     sum.earlier = words(earlier);
     sum.words = words(to);
     if (to.range.empty()) {
-      sum.floats = groups_[group].sum.floats(part);
+      sum.floats = (earlier.range.empty() ? groups_[group].sum : earlier).floats(part);
       sum.block_squares = norms_.squares_of(segment);
+      sum.block_checksums = norms_.checksums_of(segment);
     }
     state_.kernels().add_rounded(sum);
   });
@@ -246,7 +263,8 @@ void IntegerSum::finish(GroupId group) {
 void IntegerSum::complete(GroupId group) {
   if (!std::exchange(groups_[group].is_between_replicas, false)) return;
   wait_for_sum(group, Level::replicas);
-  round_terms(group, sharding_.owned(group), {.adds_to_bounds = true}, groups_[group].sum, {});
+  if (!is_joined(group))
+    round_terms(group, sharding_.owned(group), {.adds_to_bounds = true}, groups_[group].sum, {});
 }
 
 void IntegerSum::fetch_sum(GroupId group, const Round& round, Memory fetched_sum) {
@@ -257,25 +275,50 @@ void IntegerSum::fetch_sum(GroupId group, const Round& round, Memory fetched_sum
         state_.storage().start(entry.stored, on_device({entry.sum.data, entry.stored.bytes.size()}));
 }
 
-void IntegerSum::join(GroupId group, comm::Collectives& ends, Memory message, Memory scratch) {
+// Each end has filled its half of `both`, and adds the other's to that.
+void IntegerSum::add_other_end(comm::Collectives& ends, ops::Summand type, Memory both) const {
+  const auto half = [floats = both.size / kFloatBytes](int end) { return share_of(floats, 2, end); };
+  const Tensor all = row_of(vector_of<float>(both));
+  const Tensor mine = all.slice_cols(half(ends.rank()));
+  ends.wait(ends.start(comm::AllGather{mine, all, half}), "the gradient of the tied weights");
+  state_.kernels().add_exactly(type, comm::bytes_of(all.slice_cols(half(1 - ends.rank()))),
+                               comm::bytes_of(mine));
+}
+
+// The ends add their words and their bounds, and so have what one stage would.
+void IntegerSum::join(GroupId group, comm::Collectives& ends, Memory message) {
   complete(group);
-  const Piece both{whole_pages(message).data, sharding_.owned(group)};
-  if (both.range.empty()) return;
+  message = whole_pages(message);
+  const Index length = joined_elements(sharding_, group);
+  const Index half = 2 * length * kFloatBytes;
+  const Memory bounds = grids_.bounds_of(group);
+  for (Index piece = 0; piece < ceil_div(bounds.size, half); ++piece) {
+    const Memory some = bounds.slice(piece_of(bounds.size, half, piece));
+    const Memory mine = message.slice(shift({0, some.size}, ends.rank() * some.size));
+    ops::copy(some, mine);
+    add_other_end(ends, ops::Summand::whole_double, message.slice({0, 2 * some.size}));
+    ops::copy(mine, some);
+  }
+
   Storage& storage = state_.storage();
-  const Extent stored = sums_.at(group, both.range);
-  // An offloaded sum needs no other place than the message.
-  const bool is_offloaded = sharding_.offloads_weights();
-  const Piece& sum = is_offloaded ? both : groups_[group].sum;
-  is_offloaded ? storage.wait(storage.start(stored, on_device(both.all())))
-               : ops::copy(stored.memory(), both.all());
-  ends.wait(ends.start(comm::Allreduce{both.row(), scratch}), "the gradient of the tied weights");
-  sharding_.layout().for_each_tensor(group, both.range, [&](const Segment& segment) {
-    if (segment.in_group.empty()) return;
-    state_.kernels().ordered_sum({.terms = only(both.row(segment.in_group)),
-                                  .sum = sum.floats(segment.in_group),
-                                  .block_squares = norms_.squares_of(segment)});
-  });
-  if (is_offloaded) storage.wait(storage.start(on_device(both.all()), stored));
+  const auto move = [&](const Extent& from, const Extent& to) {
+    sharding_.offloads_weights() ? storage.wait(storage.start(from, to))
+                                 : ops::copy(from.memory(), to.memory());
+  };
+  const Range held = sharding_.range(Placement::group_sharded, group);
+  const Range owned = sharding_.owned(group);
+  for (Index piece = 0; piece < ceil_div(owned.size(), length); ++piece) {
+    const Range part = shift(piece_of(owned.size(), length, piece), owned.begin);
+    const Memory both = message.slice({0, 4 * part.size() * kFloatBytes});
+    const Piece words{both.data + ends.rank() * both.size / 2, part, Precision::fp32, part.size()};
+    const auto stored = [&](Index word) {
+      return groups_[group].stored.slice(word * held.size() + part.begin - held.begin, part.size());
+    };
+    for (const Index word : {0, 1}) move(stored(word), on_device(words.copy(word).all()));
+    add_other_end(ends, ops::Summand::word, both);
+    round_terms(group, part, {.adds_to_bounds = true}, words, {});
+    move(on_device(words.all()), stored(0));
+  }
 }
 
 std::optional<std::span<const double>> IntegerSum::end_step(std::span<ExactSum> totals) {

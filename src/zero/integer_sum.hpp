@@ -49,8 +49,9 @@ class IntegerSum : public Reducer {
   void finish(GroupId group) override;
   void fetch_sum(GroupId group, const Round& round, Memory fetched_sum) override;
   void release_sum(GroupId group) override { state_.storage().wait(groups_[group].moving); }
-  void join(GroupId group, comm::Collectives& ends, Memory message, Memory scratch) override;
+  void join(GroupId group, comm::Collectives& ends, Memory message) override;
   std::optional<std::span<const double>> end_step(std::span<ExactSum> totals) override;
+  std::span<const std::uint64_t> checksums() const override { return norms_.checksums(); }
   const ShardedBuffer& sums() const override { return sums_; }
   void apply(const optim::Update& update, Memory workspace) override;
   void add_saved_state(store::ShardedState& tensors) const override { grids_.add_saved_state(tensors); }
@@ -78,6 +79,8 @@ class IntegerSum : public Reducer {
   std::vector<Group> groups_;
 
  private:
+  bool is_joined(GroupId group) const { return sharding_.layout().parameters().is_joined(group); }
+  void add_other_end(comm::Collectives& ends, ops::Summand type, Memory both) const;
   bool has(Level level, GroupId group) const { return sharding_.shards(group).spans(level); }
   Piece words_in(Memory memory, Placement placement, GroupId group) const;
   // Adds that `part` of the round's terms.

@@ -24,8 +24,9 @@ struct Segment {
   ParameterId parameter;
   Range in_group;
   Range in_tensor;
+  Index block;  // the tensor's
 
-  Range blocks() const { return {in_tensor.begin / ops::kBlock, ceil_div(in_tensor.end, ops::kBlock)}; }
+  Range blocks() const { return {in_tensor.begin / block, ceil_div(in_tensor.end, block)}; }
 };
 
 // The types in which the kernels get the weights.
@@ -41,9 +42,9 @@ struct WeightTypes {
   }
 };
 
-// A group's tensors laid end to end, and cut into one shard an owner. Tensors are made of blocks of
-// ops::kBlock elements, the last of them short, and shards begin where blocks do: a block is the same for any
-// rank count.
+// A group's tensors laid end to end, and cut into one shard an owner. Shards begin a multiple of
+// ops::kBlock elements into a tensor, so they cut none of its blocks, which are thus the same for any rank
+// count.
 //
 // The model's groups keep their numbers and their trained tensors. Each one's frozen tensors make a further
 // group for each type, numbered after all of those, so that gradients and moments have no room for them.
@@ -89,7 +90,7 @@ class Layout {
       const Range place = places_[id];
       const Range inside = clamp(place, range);
       const Index first = inside.empty() ? 0 : inside.begin - place.begin;
-      visit(Segment{id, inside, {first, first + inside.size()}});
+      visit(Segment{id, inside, {first, first + inside.size()}, parameters_[id].block});
     }
   }
 

@@ -90,7 +90,7 @@ class OneBitReducer final : public IntegerSum {
     if (!compresses_) return IntegerSum::send(group, message, sum);
     const Group& entry = groups_[group];
     if (ranks_.rank() >= entry.round.active_ranks || formed_in(group, entry.round)) return;
-    state_.kernels().ordered_sum({.terms = only(entry.gradient.row()),
+    state_.kernels().ordered_sum({.terms = {entry.gradient.row()},
                                   .accumulate = entry.round.number > 0,
                                   .sum = local_sums_.of(group).floats(entry.gradient.range)});
   }
@@ -106,11 +106,17 @@ class OneBitReducer final : public IntegerSum {
     for (GroupId group = 0; has_gradient_ && group < layout.trained_groups(); ++group) {
       layout.for_each_tensor(group, layout.whole(group), [&](const Segment& segment) {
         const Vector<float> sum = local_sums_.of(group).floats(segment.in_group);
-        state_.kernels().ordered_sum(
-            {.terms = only(row_of(sum)), .sum = sum, .block_squares = own_norms_.squares_of(segment)});
+        state_.kernels().ordered_sum({.terms = {row_of(sum)},
+                                      .sum = sum,
+                                      .block_squares = own_norms_.squares_of(segment),
+                                      .block = segment.block});
       });
     }
     return own_norms_.all_reduce("the gradient's norm", totals, {}, has_gradient_);
+  }
+
+  std::span<const std::uint64_t> checksums() const override {
+    return compresses_ ? own_norms_.checksums() : IntegerSum::checksums();
   }
 
   // Signs and their errors stay on the device, so a compressed update runs there.

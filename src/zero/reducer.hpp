@@ -40,11 +40,13 @@ class Reducer {
   virtual void release_sum(GroupId group) = 0;
 
   // After the last round, for a group that both `ends` of a pipeline have: adds each one's sum to the
-  // other's.
-  virtual void join(GroupId group, comm::Collectives& ends, Memory message, Memory scratch) = 0;
+  // other's, a piece at a time.
+  virtual void join(GroupId group, comm::Collectives& ends, Memory message) = 0;
   // The squared norms of the step's sum, by ParameterId; or none, to have the step run again. The same
   // collective adds up all ranks' `totals`, in place.
   virtual std::optional<std::span<const double>> end_step(std::span<ExactSum> totals) = 0;
+  // Of the same, and the same on all ranks. They do not depend on the layout either.
+  virtual std::span<const std::uint64_t> checksums() const = 0;
   // From then on, this rank's shards of that sum are floats in here. Muon replaces some.
   virtual const ShardedBuffer& sums() const = 0;
 
@@ -73,6 +75,7 @@ struct GradientWorkspace {
   Index message;      // the node's rounded terms, which take over when it is sent; 0 if none
   Index sum;          // what this rank holds of the sum, from when it is sent until the update
   Index fetched_sum;  // in its place if sums are offloaded: from being fetched until it is stored again
+  Index join;         // the message of Reducer::join
 };
 
 // A collective at one level of the mesh, or else bytes that a rank reads and writes in its own memory.

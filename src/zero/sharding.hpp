@@ -93,7 +93,10 @@ class Sharding {
   Precision gradient_precision(GroupId group) const { return is_table(group) ? Precision::fp32 : precision_; }
   // That an element's sum takes in memory. A table's has two, unless one kernel adds all its terms.
   Index words(GroupId group) const {
-    return is_table(group) && (place_.rounds > 1 || mesh_.nodes().nodes() > 1) ? 2 : 1;
+    return is_table(group) &&
+                   (place_.rounds > 1 || mesh_.nodes().nodes() > 1 || layout_.parameters().is_joined(group))
+               ? 2
+               : 1;
   }
 
   int expert_ranks() const { return place_.expert_ranks; }
@@ -124,6 +127,7 @@ class Sharding {
   Index elements(Placement placement, Members members = Members::all) const;
   Index largest(Placement placement, bool with_frozen = false) const;
   Index float_bytes(Placement placement) const { return elements(placement) * kFloatBytes; }
+  Index blocks(Placement placement) const { return number_blocks(placement).count; }
   // Of all trained groups, or only of those that are or are not expert-parallel.
   BlockNumbers number_blocks(Placement placement, std::optional<bool> expert_parallel = {}) const;
 

@@ -206,8 +206,9 @@ void State::measure(const optim::Update& update, const ShardedBuffer& sums) {
   for_each_slice(
       sharding_.update_tier(), Placement::sharded, trained(), {&sums, Operand::read, Operand::read},
       [&](const Segment& segment, const optim::Slice& slice) {
-        update.measure(kernels_, slice,
-                       {measures.weights.squares_of(segment), measures.directions.squares_of(segment)});
+        update.measure(
+            kernels_, slice,
+            {measures.weights.squares_of(segment), measures.directions.squares_of(segment), segment.block});
       });
   measures.weights.all_reduce("the weights' norms");
   measures.directions.all_reduce("the update's norms");

@@ -129,6 +129,13 @@ TEST_F(Dpo, HasTheSameBitsOnAnyLayoutAndAfterAStop) {
   }
 }
 
+TEST_F(Dpo, HasTheSameBitsOnAnyTensorSizeThatDivides) {
+  const Words model = {"--model.heads=4", "--model.head_size=8", "--train.precision=bf16", "--train.steps=2"};
+  train("one", model);
+  train("mesh", model + Words{"--parallel.tensor=2", "--parallel.pipeline=2"}, 4);
+  EXPECT_EQ(run_.difference("one", "mesh"), "");
+}
+
 // Ten samples together have several chunks of logits, and two have one.
 TEST_F(Dpo, IsTheSameInOtherChunksSplitsAndKernels) {
   const Words smooth = {"--optimizer.type=sgd", "--optimizer.lr=0.1"};

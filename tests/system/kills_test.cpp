@@ -11,6 +11,7 @@
 #include "core/random.hpp"
 #include "core/stopwatch.hpp"
 #include "support/endless_run.hpp"
+#include "support/random_layout.hpp"
 
 namespace lockstep::testing {
 namespace {
@@ -25,6 +26,7 @@ bool holds_part_of_a_save(const std::filesystem::path& checkpoints) {
 TEST(Kills, AtRandomMomentsLeaveTheBitsOfAnUnbrokenRun) {
   const Index kills = batch::number_in_environment("LOCKSTEP_TEST_KILLS").value_or(12);
   const EndlessRun run;
+  const Words model = {"--model.heads=8"};
   double start_up = 0.2;
   Index early = 0;
   Index in_saves = 0;
@@ -32,11 +34,11 @@ TEST(Kills, AtRandomMomentsLeaveTheBitsOfAnUnbrokenRun) {
     const auto draw = [&](std::string_view what, int choices) {
       return static_cast<int>(RandomKey(4).at(kill).at(what).bits() % choices);
     };
-    const int ranks = 1 + draw("ranks", 4);
+    const RandomLayout layout(RandomKey(4).at(kill), /*most_ranks=*/kill % 4 == 0 ? 8 : 4, /*most_stages=*/3);
+    const int ranks = layout.launch.ranks;
     const Index before = run.steps();
     const Stopwatch age;
-    Process job = run.launch(
-        ranks, {"--run.save_every=1", "--run.keep=1", fmt::format("--zero.stage={}", draw("stage", 4))});
+    Process job = run.launch(ranks, model + layout.overrides + Words{"--run.save_every=1", "--run.keep=1"});
     std::vector<pid_t> victims(ranks);
     for (int rank = 0; rank < ranks; ++rank) victims[rank] = run.process_of(rank);
     if (draw("one rank or all", 2) == 0) victims = {victims[draw("victim", ranks)]};
@@ -59,9 +61,9 @@ TEST(Kills, AtRandomMomentsLeaveTheBitsOfAnUnbrokenRun) {
   }
 
   const std::string steps = fmt::format("--train.steps={}", run.steps() + 3);
-  const Outcome last = run.train("run", {steps, "--run.keep=3"}, {.ranks = 2});
+  const Outcome last = run.train("run", model + Words{steps, "--run.keep=3"}, {.ranks = 2});
   ASSERT_EQ(run.status("run"), "finished") << last.err;
-  ASSERT_EQ(run.train("unbroken", {steps}).status, 0);
+  ASSERT_EQ(run.train("unbroken", model + Words{steps}).status, 0);
   EXPECT_EQ(run.difference("run", "unbroken"), "");
   EXPECT_GE(run.checkpoints("run").size(), 2) << "the last job had nothing to resume from";
   fmt::print("{} kills over {} steps: {} aimed at the start, and {} of the rest left half a checkpoint\n",

@@ -37,15 +37,13 @@ TEST(Pipeline, WithFewerRoundsThanStages) {
   EXPECT_EQ(run.difference("one", "staged"), "");
 }
 
-TEST(Pipeline, WithTiedWeightsFollowsOneRankToRoundingOnAnyLayout) {
+TEST(Pipeline, WithTiedWeightsHasTheBitsOfOneRank) {
   const TinyRun run;
   train_in_stages(run, "one", 1, 1, {});
-  train_in_stages(run, "two", 1, 2, {});
-  EXPECT_LT(run.distance("one", "two"), 1e-4);
   train_in_stages(run, "mixed", 2, 2, {"--run.stop_after=2", "--zero.stage=3"});
   train_in_stages(run, "mixed", 1, 3, {"--run.stop_after=4", "--run.shared_memory=false"});
   train_in_stages(run, "mixed", 2, 2, {"--zero.stage=0", "--train.recompute=full"});
-  EXPECT_EQ(run.difference("two", "mixed"), "");
+  EXPECT_EQ(run.difference("one", "mixed"), "");
 }
 
 TEST(Pipeline, TakesTheRouteOfGpus) {

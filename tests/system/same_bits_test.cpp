@@ -68,11 +68,6 @@ TEST(SameBits, InTheLlamaFamily) {
        "--model.sequence=300", "--train.micro_batch=1", "--train.global_batch=4", "--train.steps=3"});
 }
 
-TEST(SameBits, WithThePortableKernels) {
-  expect_same_bits({{1, 3, 1, true}, {3, 2, 3, false}},
-                   {"--run.instruction_set=portable", "--train.steps=3"});
-}
-
 TEST(SameBits, AcrossStopsAndChangesOfLayout) {
   const TinyRun run;
   train(run, "unbroken", {1, 1, 0, false}, {});

@@ -180,7 +180,7 @@ TEST_P(Kernel, AttentionWithSinks) {
 
 // Which thread takes which strip changes from call to call.
 TEST_P(Kernel, AttentionHasTheSameBitsWhenThreadsShareAHead) {
-  if (GetParam().set == ops::InstructionSet::portable) GTEST_SKIP() << "its threads share no sums";
+  if (GetParam().target != ops::Target::cpu) GTEST_SKIP() << "its threads share no sums";
   const Index sequence = 900, size = 32;
   const OnDevice q(random(sequence, size), precision), k(random(sequence, size), precision),
       v(random(sequence, size), precision), out(sequence, size, precision), log_sum(1, sequence),

@@ -21,9 +21,7 @@ std::vector<Variant> variants() {
   }
   for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::fp16}) {
     all.push_back({portable, precision, ops::Target::gpu});
-    // Its kernels are the portable ones, which treat both 16-bit types alike.
-    if (!ops::is_gpu_program() && precision != Precision::fp16)
-      all.push_back({portable, precision, ops::Target::rehearsal});
+    if (!ops::is_gpu_program()) all.push_back({portable, precision, ops::Target::rehearsal});
   }
   return all;
 }
@@ -124,30 +122,29 @@ TEST_P(Kernel, AGraphReplaysItsLaunchesUnlessTheHostHasAPart) {
   }
 }
 
-TEST_P(Kernel, OrderedSumAddsFromLeftToRight) {
+TEST_P(Kernel, OrderedSumAddsRowsInTurnAndTensorsInPairs) {
   const Index n = 5 * ops::kBlock + 77;
-  const Doubles terms = random(5, n), start = random(1, n);
+  const Doubles terms = random(10, n), start = random(1, n);
   const OnDevice device_terms(terms, precision);
-  const ConstTensor rows = device_terms;
-  for (const Index count : {1, 2, 5}) {
-    for (const bool accumulate : {false, true}) {
-      const OnDevice sum(start), squares(1, 6);
-      const Index own = count / 2;
-      kernels().ordered_sum(
-          {{rows.slice_rows({0, own}), rows.slice_rows({own, own + 1}), rows.slice_rows({own + 1, count})},
-           accumulate,
-           sum.row(),
-           squares.row()});
-      Doubles expected{1, n}, expected_squares{1, 6};
-      for (Index i = 0; i < n; ++i) {
-        float total = accumulate ? start(0, i) : 0;
-        for (Index k = 0; k < count; ++k) total += static_cast<float>(terms(k, i));
-        expected(0, i) = total;
-        expected_squares(0, i / ops::kBlock) += double{total} * total;
-      }
-      EXPECT_EQ(relative_error(sum, expected), 0);
-      EXPECT_LT(relative_error(squares, expected_squares), kRounding);
+  for (const auto& [count, first_rows] : {std::pair<Index, Index>{1, 3}, {2, 1}, {3, 2}, {8, 3}}) {
+    const bool accumulate = count == 3;
+    const Index block = count == 2 ? 64 : ops::kBlock;
+    const OnDevice sum(start), squares(1, ceil_div(n, block));
+    ops::OrderedSum operands{{}, accumulate, sum.row(), squares.row(), block};
+    for (Index term = 0; term < count; ++term)
+      operands.terms[term] =
+          ConstTensor(device_terms).slice_rows({term == 0 ? 0 : first_rows + term - 1, first_rows + term});
+    kernels().ordered_sum(operands);
+    Doubles expected{1, n}, expected_squares{1, ceil_div(n, block)};
+    for (Index i = 0; i < n; ++i) {
+      std::array<float, 8> x{accumulate ? static_cast<float>(start(0, i)) : 0};
+      for (Index row = 0; row < first_rows + count - 1; ++row)
+        x[std::max<Index>(row - first_rows + 1, 0)] += static_cast<float>(terms(row, i));
+      expected(0, i) = ((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7]));
+      expected_squares(0, i / block) += expected(0, i) * expected(0, i);
     }
+    EXPECT_EQ(relative_error(sum, expected), 0) << count;
+    EXPECT_LT(relative_error(squares, expected_squares), kRounding) << count;
   }
 }
 

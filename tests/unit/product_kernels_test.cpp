@@ -67,7 +67,7 @@ TEST_P(Kernel, ProductsOfATransposedFactorWithRowsFarApart) {
 }
 
 TEST_P(Kernel, ProductsOfMixedPrecisions) {
-  if (GetParam().set == ops::InstructionSet::portable) GTEST_SKIP() << "its factors have one precision";
+  if (GetParam().target != ops::Target::cpu) GTEST_SKIP() << "its factors have one precision";
   const Doubles wide = random_matrix(generator, 9, 601), narrow = random(601, 70), bias = random(1, 70);
   const Doubles product = multiply(wide, narrow);
   const OnDevice a(wide), b(transpose(narrow), precision), out(9, 70), turned_out(70, 9, precision);
@@ -113,6 +113,8 @@ TEST_P(Kernel, OneRowHasTheBitsThatItHasAmongMany) {
   }
 }
 
+ops::ProductTerms one_more(ConstTensor a, const ops::Factor& b) { return {{{{a, b}}}, 1}; }
+
 // Each row of a and each column of b has a size of its own, as gradients do, and keeps its relative error.
 TEST_P(Kernel, ProductsThatMayRoundErrLessThanTheirFactorsDo) {
   std::vector<std::array<Index, 3>> shapes = {{1, 1, 1}, {13, 1700, 70}, {100, 256, 300}, {7, 1024, 1100}};
@@ -138,14 +140,14 @@ TEST_P(Kernel, ProductsThatMayRoundErrLessThanTheirFactorsDo) {
       kernels().matmul({.a = form < 2 ? ops::plain(plain_a) : ops::transposed(turned_a),
                         .b = form % 2 == 0 ? ops::plain(plain_b) : ops::transposed(turned_b),
                         .out = out,
-                        .thin_a = thin_a,
-                        .thin_b = ops::transposed(thin_b),
+                        .more = form < 2 ? one_more(thin_a, ops::transposed(thin_b)) : ops::ProductTerms{},
                         .may_round = true});
       const Doubles result = out.read();
       double worst = 0;
       for (Index i = 0; i < m; ++i) {
         for (Index j = 0; j < n; ++j) {
-          const double error = std::abs(result(i, j) / size_of(i) / size_of(j) - product(i, j) - thin(i, j));
+          const double error =
+              std::abs(result(i, j) / size_of(i) / size_of(j) - product(i, j) - (form < 2 ? thin(i, j) : 0));
           if (!(error <= worst)) worst = error;
         }
       }
@@ -273,8 +275,7 @@ TEST_P(Kernel, ProductsWithAThinTerm) {
                          .out = out,
                          .bias = device_bias,
                          .epilogue = {.residual = side},
-                         .thin_a = device_u,
-                         .thin_b = ops::transposed(turned_v)};
+                         .more = one_more(device_u, ops::transposed(turned_v))};
     kernels().matmul(product);
     EXPECT_LT(relative_error(out, tabulate(m, n,
                                            [&](Index i, Index j) {
@@ -285,12 +286,73 @@ TEST_P(Kernel, ProductsWithAThinTerm) {
                       .b = product.b,
                       .out = side,
                       .accumulate = true,
-                      .thin_a = device_u,
-                      .thin_b = ops::plain(plain_v)});
+                      .more = one_more(device_u, ops::plain(plain_v))});
     EXPECT_LT(
         relative_error(
             side, tabulate(m, n, [&](Index i, Index j) { return wide(i, j) + thin(i, j) + other(i, j); })),
         tolerance);
+  }
+}
+
+// As tensor ranks would form it: each has its share of every term's depth, and the first has the bias.
+TEST_P(Kernel, AProductInPartsHasTheBitsOfItsRanksTerms) {
+  if (GetParam().target != ops::Target::cpu) GTEST_SKIP() << "only a CPU heeds the parts";
+  // Parts that share a pass over b, that are deeper than a slice, that wait, and that are empty.
+  for (const auto [m, k, n, grain] :
+       {std::array<Index, 4>{29, 200, 37, 4}, {7, 9000, 20, 64}, {50, 1500, 600, 1}, {5, 3, 9, 1}}) {
+    const Doubles a = random(m, k), b = random(k, n), bias = random(1, n);
+    const OnDevice device_a(a, precision), device_b(b, precision), device_bias(bias, precision);
+    const auto multiply_share = [&, k = k, grain = grain](Index ranks, Index rank, Tensor out) {
+      const Range depth = ops::part_of_sum(k, ranks, rank, grain);
+      const ops::ProductTerm term{ConstTensor(device_a).slice_cols(depth),
+                                  ops::plain(ConstTensor(device_b).slice_rows(depth)), grain};
+      ops::Product product{.a = ops::plain(term.a),
+                           .b = term.b,
+                           .out = out,
+                           .bias = rank == 0 ? ConstTensor(device_bias) : ConstTensor{},
+                           .parts = {ops::kMostParts / ranks, grain},
+                           .may_round = true};
+      product.more.add(term);
+      if (!depth.empty()) kernels().matmul(product);
+    };
+    const OnDevice whole(m, n), rounded(m, n, precision), converted(m, n, precision);
+    multiply_share(1, 0, whole);
+    const Doubles once = multiply(a, b);
+    EXPECT_LT(
+        relative_error(whole, tabulate(m, n, [&](Index i, Index j) { return 2 * once(i, j) + bias(0, j); })),
+        precision == Precision::fp32 ? kRounding : 0x1p-10)
+        << k;
+    multiply_share(1, 0, rounded);
+    kernels().convert(whole, converted);
+    EXPECT_EQ(rounded.read().values, converted.read().values) << k;
+
+    for (const Index ranks : {2, 4, 8}) {
+      const OnDevice terms(Doubles{ranks, m * n}), sum(1, m * n);
+      ops::OrderedSum all{.sum = sum.row()};
+      for (Index rank = 0; rank < ranks; ++rank) {
+        const Tensor term = Tensor(terms).slice_rows({rank, rank + 1});
+        multiply_share(ranks, rank, dense_tensor(term.data, Precision::fp32, m, n));
+        all.terms[rank] = term;
+      }
+      kernels().ordered_sum(all);
+      EXPECT_EQ(sum.read().values, whole.read().values) << k << " on " << ranks;
+    }
+  }
+}
+
+// Sums that lie next to a tie between two floats, where rounding twice would show, and sums of denormals.
+TEST_P(Kernel, ProductsRoundAsFusedMultiplyAddsDo) {
+  if (GetParam().target != ops::Target::cpu || precision != Precision::fp32) GTEST_SKIP();
+  const std::vector<std::array<float, 3>> cases = {{1 + 0x1p-23F, 0x1p-24F - 0x1p-47F, 1 + 0x1p-23F},
+                                                   {1 + 0x1p-12F, 1 + 0x1p-12F, 0x1p-80F},
+                                                   {1 + 0x1p-12F, -1 - 0x1p-12F, -0x1p-80F},
+                                                   {0x1p-100F, 0x1.8p-40F, 0x1p-145F},
+                                                   {0x1p-140F, 0x1p20F, 0},
+                                                   {0x1p-75F + 0x1p-98F, 0x1p-75F - 0x1p-98F, 0x1p-149F}};
+  for (const auto& [x, y, z] : cases) {
+    const OnDevice a(Doubles{1, 2, {z, x}}), b(Doubles{2, 1, {1, y}}), out(1, 1);
+    kernels().matmul({ops::plain(a), ops::plain(b), out});
+    EXPECT_EQ(out.read()(0, 0), std::fma(x, y, z)) << x << " " << y << " " << z;
   }
 }
 

@@ -19,8 +19,11 @@ float term_of(Precision precision, Index term, Index element) {
 }
 
 float sum_of(Precision precision, Index terms, Index element) {
-  float sum = term_of(precision, 0, element);
-  for (Index term = 1; term < terms; ++term) sum += term_of(precision, term, element);
+  float sum = 0;
+  for (Index first = 0; first < terms; first += 8) {
+    const auto x = [&](Index i) { return first + i < terms ? term_of(precision, first + i, element) : 0; };
+    sum = (((sum + x(0)) + x(1)) + (x(2) + x(3))) + ((x(4) + x(5)) + (x(6) + x(7)));
+  }
   return sum;
 }
 

@@ -28,11 +28,12 @@ class PlainArithmetic final : public Arithmetic {
 
   void ordered_sum(const ops::OrderedSum& sum) const override {
     for (Index i = 0; i < sum.sum.size; ++i) {
-      float total = sum.accumulate ? sum.sum[i] : -0.0F;
-      for (const ConstTensor& terms : sum.terms) {
-        for (Index row = 0; row < terms.rows; ++row) total += load(terms, row, i);
+      std::array<float, ops::kMostParts> x;
+      for (Index part = 0; part < ops::kMostParts; ++part) {
+        x[part] = sum.accumulate && part == 0 ? sum.sum[i] : -0.0F;
+        for (Index row = 0; row < sum.terms[part].rows; ++row) x[part] += load(sum.terms[part], row, i);
       }
-      sum.sum[i] = total;
+      sum.sum[i] = ((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7]));
     }
   }
   void add_exactly(ops::Summand /*type*/, Vector<const std::byte> term, Memory sum) const override {

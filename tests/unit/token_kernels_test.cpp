@@ -138,7 +138,8 @@ void cross_entropy_in_parts(const ops::Kernels& kernels, Tensor logits, const st
   const Matrix<ops::LogitSummary> summaries{vector_of<ops::LogitSummary>(memory.memory()).data,
                                             std::ssize(parts), logits.rows, logits.rows};
   const auto part = [&](Index number) {
-    return ops::LogitPart{logits.slice_cols(parts[number]), parts[number].begin, targets, /*cap=*/0, z_loss};
+    return ops::LogitPart{
+        logits.slice_cols(parts[number]), parts[number].begin, targets, /*cap=*/0, z_loss, number};
   };
   for (Index number = 0; number < summaries.rows; ++number)
     kernels.summarise_logits(part(number), {summaries.row(number), logits.rows});
@@ -178,7 +179,7 @@ TEST_P(Kernel, CrossEntropyEvenOfHugeLogits) {
       gradient(t, v) = 0.25 * (std::exp(logits(t, v)) / sum - (v == targets[t]));
   }
   const OnDevice in_place(logits, precision), out(1, 4);
-  kernels().cross_entropy(in_place, Ids(targets), 0.25, out.row());
+  kernels().cross_entropy(in_place, {}, Ids(targets), 0.25, out.row());
   EXPECT_LT(relative_error(out, losses), 2e-7);
   EXPECT_LT(relative_error(in_place, gradient), kRounding);
 
@@ -194,7 +195,7 @@ TEST_P(Kernel, CrossEntropyDoesNotHideANaN) {
     Doubles logits = random(1, 40);
     logits(0, column) = std::nan("");
     const OnDevice loss(Doubles{1, 1});
-    kernels().cross_entropy(OnDevice(logits, precision), Ids({5}), 1, loss.row());
+    kernels().cross_entropy(OnDevice(logits, precision), {}, Ids({5}), 1, loss.row());
     EXPECT_TRUE(std::isnan(loss.read()(0, 0))) << column;
     const OnDevice of_parts(Doubles{1, 1});
     cross_entropy_in_parts(kernels(), OnDevice(logits, precision), {{0, 20}, {20, 40}}, Ids({5}), 1,
@@ -206,8 +207,8 @@ TEST_P(Kernel, CrossEntropyDoesNotHideANaN) {
 TEST_P(Kernel, CrossEntropyLeavesOutNegativeTargets) {
   const Doubles logits = random(3, 37);
   const OnDevice all(logits, precision), some(logits, precision), all_losses(1, 3), some_losses(1, 3);
-  kernels().cross_entropy(all, Ids({4, 0, 36}), 1, all_losses.row());
-  kernels().cross_entropy(some, Ids({4, -1, 36}), 1, some_losses.row());
+  kernels().cross_entropy(all, {}, Ids({4, 0, 36}), 1, all_losses.row());
+  kernels().cross_entropy(some, {}, Ids({4, -1, 36}), 1, some_losses.row());
   Doubles gradient = all.read(), losses = all_losses.read();
   std::fill_n(&gradient(1, 0), 37, 0);
   losses(0, 1) = 0;

@@ -55,6 +55,14 @@ struct UpdateOnDevice {
   ops::Update update;
 };
 
+TEST_P(Kernel, MomentsDecayToZeroAndNotToADenormal) {
+  if (precision != Precision::fp32) GTEST_SKIP();
+  const OnDevice gradient(Doubles{1, 3}), weights(Doubles{1, 3}),
+      moments(Doubles{2, 3, {0x1p-125, 0x1p-126, -0x1p-149, 0x1p-125, 0x1p-126, 0x1p-149}});
+  kernels().update({kAdamW, kRates, gradient.row(), weights.row(), Tensor(moments).as<float>()});
+  EXPECT_EQ(moments.read().values, (std::vector<double>{0x1p-125F * 0.9F, 0, 0, 0x1p-125F * 0.99F, 0, 0}));
+}
+
 Doubles squares_by_halving(const Doubles& values) {
   return tabulate(1, ceil_div(values.cols, ops::kBlock), [&](Index /*row*/, Index block) {
     const Range part = piece_of(values.cols, ops::kBlock, block);

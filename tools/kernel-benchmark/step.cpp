@@ -180,9 +180,10 @@ class TimedKernels final : public ops::Kernels {
     time("dropout", {.bytes = 2 * bytes_of(x) + bytes_of(residual)},
          [&] { inner_.dropout(dropout, x, residual, y); });
   }
-  void cross_entropy(Tensor logits, ops::TokenIds targets, float scale, Vector<float> losses) const override {
+  void cross_entropy(Tensor logits, ops::SumParts parts, ops::TokenIds targets, float scale,
+                     Vector<float> losses) const override {
     time("loss", {.bytes = 2 * bytes_of(logits)},
-         [&] { inner_.cross_entropy(logits, targets, scale, losses); });
+         [&] { inner_.cross_entropy(logits, parts, targets, scale, losses); });
   }
   void summarise_logits(const ops::LogitPart& part, Vector<ops::LogitSummary> summaries) const override {
     inner_.summarise_logits(part, summaries);

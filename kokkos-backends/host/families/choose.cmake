@@ -1,5 +1,6 @@
 # Sets `family` to the processor family and `simd_targets` to Highway's names for its instruction sets, if
 # this build can have vector kernels.
+set(family generic)
 if(Kokkos_ENABLE_CUDA)
   return()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

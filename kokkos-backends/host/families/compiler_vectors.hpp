@@ -1,7 +1,5 @@
 #pragma once
 
-#include <hwy/base.h>
-
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -82,12 +80,15 @@ HWY_INLINE I32 FirstN(auto /*tag*/, std::size_t count) {
 HWY_INLINE I32 RebindMask(auto /*tag*/, I32 mask) { return mask; }
 HWY_INLINE I32 IsNaN(F32 v) { return v != v; }
 HWY_INLINE auto IfThenElse(I32 mask, auto yes, auto no) { return mask != 0 ? yes : no; }
+HWY_INLINE I32 Not(I32 mask) { return ~mask; }
+HWY_INLINE auto IfThenElseZero(I32 mask, auto yes) { return IfThenElse(mask, yes, decltype(yes){}); }
 HWY_INLINE auto IfThenZeroElse(I32 mask, auto no) { return IfThenElse(mask, decltype(no){}, no); }
 
 // Lane by lane
 
 HWY_INLINE auto And(auto a, auto b) { return a & b; }
 HWY_INLINE auto Or(auto a, auto b) { return a | b; }
+HWY_INLINE auto OrAnd(auto a, auto b, auto c) { return a | (b & c); }
 HWY_INLINE auto Xor(auto a, auto b) { return a ^ b; }
 template <int Places>
 HWY_INLINE auto ShiftLeft(auto v) {
@@ -100,29 +101,26 @@ HWY_INLINE auto ShiftRight(auto v) {
 
 // The target's.
 HWY_INLINE F32 Max(F32 a, F32 b);
-HWY_INLINE F32 MulAdd(F32 a, F32 b, F32 c);
+inline F32 MulAdd(F32 a, F32 b, F32 c);
 
 HWY_INLINE I32 Max(I32 a, I32 b) { return a > b ? a : b; }
 HWY_INLINE F32 MulSub(F32 a, F32 b, F32 c) { return MulAdd(a, b, -c); }
 HWY_INLINE F32 NegMulAdd(F32 a, F32 b, F32 c) { return MulAdd(-a, b, c); }
 
-// All heads of a token share these, so they can be scalar.
-HWY_INLINE F32 Sin(ScalableTag<float> /*tag*/, F32 v) {
-  for (std::size_t i = 0; i < kLanes; ++i) v[i] = std::sin(v[i]);
+HWY_INLINE F32 Abs(F32 v) { return __builtin_bit_cast(F32, __builtin_bit_cast(U32, v) & 0x7fffffff); }
+HWY_INLINE F32 CopySign(F32 size, F32 sign) {
+  return __builtin_bit_cast(
+      F32, __builtin_bit_cast(U32, Abs(size)) | (__builtin_bit_cast(U32, sign) & 0x80000000));
+}
+HWY_INLINE F32 Sqrt(F32 v) {
+  for (std::size_t i = 0; i < kLanes; ++i) v[i] = std::sqrt(v[i]);
   return v;
 }
-HWY_INLINE F32 Cos(ScalableTag<float> /*tag*/, F32 v) {
-  for (std::size_t i = 0; i < kLanes; ++i) v[i] = std::cos(v[i]);
-  return v;
-}
+// Adding 2^23 rounds what is smaller, and what is larger is whole already.
+HWY_INLINE F32 Round(F32 v) { return Abs(v) < 0x1p23F ? CopySign((Abs(v) + 0x1p23F) - 0x1p23F, v) : v; }
 
 HWY_INLINE F32 ConvertTo(ScalableTag<float> /*tag*/, I32 v) { return __builtin_convertvector(v, F32); }
-// Adding 2^23 rounds what is smaller, and what is larger is whole already.
-HWY_INLINE I32 NearestInt(F32 v) {
-  const F32 size = v < 0 ? -v : v;
-  const F32 whole = size < 0x1p23F ? (size + 0x1p23F) - 0x1p23F : size;
-  return __builtin_convertvector(whole < 0x1p31F ? (v < 0 ? -whole : whole) : F32{}, I32);
-}
+HWY_INLINE I32 NearestInt(F32 v) { return __builtin_convertvector(Abs(v) < 0x1p31F ? Round(v) : F32{}, I32); }
 HWY_INLINE U32 PromoteTo(ScalableTag<std::uint32_t> /*tag*/, U32 v) { return v; }
 // These two are only for values that are about to be stored, and DemoteTo for those that fit.
 HWY_INLINE U32 DemoteTo(ScalableTag<std::uint16_t> tag, I32 v) { return BitCast(tag, v); }
@@ -153,13 +151,6 @@ HWY_INLINE F32 ConcatUpperUpper(auto /*tag*/, F32 high, F32 low) {
   return shuffle(low, high, [](std::size_t i) { return i < kLanes / 2 ? i + kLanes / 2 : i + kLanes; });
 }
 
-// The order of a processor's own sum may be its choice, so this one is written out.
-template <std::size_t Distance = kLanes / 2>
-HWY_INLINE F32 SumOfLanes(auto tag, F32 v) {
-  v += shuffle(v, v, [](std::size_t i) { return i ^ Distance; });
-  if constexpr (Distance > 1) v = SumOfLanes<Distance / 2>(tag, v);
-  return v;
-}
 template <std::size_t Distance = kLanes / 2, class Tag>
 HWY_INLINE Vec<Tag> MaxOfLanes(Tag tag, Vec<Tag> v) {
   v = Max(v, shuffle(v, v, [](std::size_t i) { return i ^ Distance; }));

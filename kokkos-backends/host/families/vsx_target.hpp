@@ -40,10 +40,7 @@ constexpr std::size_t kLanes = 4;
 HWY_BEFORE_NAMESPACE();
 namespace hwy::HWY_NAMESPACE {
 
-HWY_INLINE F32 Abs(F32 v) { return vec_abs(v); }
 HWY_INLINE F32 Max(F32 a, F32 b) { return vec_max(a, b); }
-HWY_INLINE F32 Min(F32 a, F32 b) { return vec_min(a, b); }
-HWY_INLINE F32 Round(F32 v) { return vec_rint(v); }
 HWY_INLINE F32 MulAdd(F32 a, F32 b, F32 c) { return vec_madd(a, b, c); }
 
 HWY_INLINE U32 LoadU(ScalableTag<std::uint16_t> tag, const std::uint16_t* from) {

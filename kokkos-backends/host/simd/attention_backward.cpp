@@ -87,11 +87,9 @@ class BackwardStrip {
     const ConstTensor out = part_of(attention.out);
     const ConstTensor d_strip = part_of(d_out);
     for (Index query = 0; query < strip_.size(); ++query) {
-      Floats dot = zeros();
-      for_each_vector(size_, [&](auto at) HWY_ATTR {
+      out_dot_d_out_[query] = sum_along(size_, [&](auto at, Floats& dot) HWY_ATTR {
         dot = hn::MulAdd(at.load(row_in(out, query)), at.load(row_in(d_strip, query)), dot);
       });
-      out_dot_d_out_[query] = sum_of(dot);
       log_sum_[query] = attention.log_sum[head_.first_query() + strip_.begin + query];
     }
   }

@@ -1,5 +1,3 @@
-#include <cmath>
-
 #include "host/simd/attention.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -133,7 +131,7 @@ class ForwardStrip {
                                head_.of(attention_.out).slice_rows(strip_));
     float* const log_sum = &attention_.log_sum[head_.first_query() + strip_.begin];
     for (Index lane = 0; lane < strip_.size(); ++lane)
-      log_sum[lane] = reference_[lane] + std::log2(sum_[lane]);
+      log_sum[lane] = reference_[lane] + math::log2(sum_[lane]);
   }
 
   const ops::Attention& attention_;

@@ -1,13 +1,13 @@
 #pragma once
 
-#if defined(__aarch64__)
+#include "core/quantisation.hpp"
+#include "host/simd/vectors.hpp"
+
+#if HWY_TARGET == HWY_NEON
 #include <sys/auxv.h>
 
 #include "host/families/neon_extensions.hpp"
 #endif
-
-#include "core/quantisation.hpp"
-#include "host/simd/vectors.hpp"
 
 // The instructions that add four products of bytes to each 32-bit lane. Each instruction set has a PlainDot,
 // and a NativeDot for the processors of it that have one instruction for this. The sums are exact, so which
@@ -117,7 +117,7 @@ struct PlainDot : WideSums<Type == Precision::q8_0 ? 128 : 8> {
 
 #else
 
-// RISC-V has no such instruction. All tokens share the widened weights, and an activation is a scalar.
+// The others have no such instruction. All tokens share the widened weights, and an activation is a scalar.
 template <Precision Type>
 struct PlainDot : WideSums<Type == Precision::q8_0 ? 0 : 8> {
   HWY_INLINE static Integers add(Integers sums, Words weights, Words activations) {

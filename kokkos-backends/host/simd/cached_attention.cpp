@@ -114,7 +114,7 @@ class CachedStrip {
   float weight_of_sink(Index row) const {
     if (attention_.sinks.empty()) return 0;
     const Floats sink = Tail{head_number(row), FirstLanes(1)}.load(row_in(attention_.sinks, 0));
-    return std::exp2(ops::kLog2E * hn::GetLane(sink) - largest_[row]);
+    return math::exp2(ops::kLog2E * hn::GetLane(sink) - largest_[row]);
   }
 
   // Copies a block into fp32 and into L1, and meanwhile asks for the one that will be wanted next.
@@ -157,8 +157,7 @@ class CachedStrip {
         seen, [&](auto at) HWY_ATTR { highest = hn::Max(highest, at.valid_or(at.load(scores), never)); });
     const float largest = std::max(largest_[row], max_of(highest) * scale);
 
-    Floats sum = zeros();
-    for_each_vector(seen, [&](auto at) HWY_ATTR {
+    const float total = sum_along(seen, [&](auto at, Floats& sum) HWY_ATTR {
       const Floats weight =
           at.valid_or(exp2(hn::MulSub(at.load(scores), splat(scale), splat(largest))), zeros());
       sum += weight;
@@ -168,7 +167,7 @@ class CachedStrip {
 
     const Floats fade = exp2(splat(largest_[row] - largest));
     largest_[row] = largest;
-    sum_[row] = sum_[row] * hn::GetLane(fade) + sum_of(sum);
+    sum_[row] = sum_[row] * hn::GetLane(fade) + total;
     for (Index c = 0; c < size_; c += kLanes) store(load(&out_(row, c)) * fade, &out_(row, c));
   }
 

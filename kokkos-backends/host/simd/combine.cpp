@@ -36,13 +36,11 @@ void Kernels::combine_backward(const ops::Dispatch& dispatch, ConstTensor d_y, T
       const Index j = dispatch.choice_of(r);
       const ConstRow d_token = row_in(d_y, t);
       const Floats weight = splat(dispatch.weights(t, j));
-      Floats dot = zeros();
-      for_each_vector(rows.cols, [&](auto at) HWY_ATTR {
+      d_log_weights(t, j) = sum_along(rows.cols, [&](auto at, Floats& dot) HWY_ATTR {
         const Floats d_row = weight * at.load(d_token);
         dot = hn::MulAdd(d_row, at.load(ConstRow(row)), dot);
         at.store(d_row, row);
       });
-      d_log_weights(t, j) = sum_of(dot);
     }
   });
 }

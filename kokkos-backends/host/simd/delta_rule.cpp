@@ -27,10 +27,9 @@ struct OneThread {
   template <class Use>
   HWY_NOINLINE static void dots(Block a, Block b, const Use use) {
     for (Index i = 0; i < a.rows; ++i) {
-      Floats sums = zeros();
-      for_each_vector(
-          a.cols, [&](auto at) HWY_ATTR { sums = hn::MulAdd(at.load(a.row(i)), at.load(b.row(i)), sums); });
-      use(i, sum_of(sums));
+      use(i, sum_along(a.cols, [&](auto at, Floats& sums) HWY_ATTR {
+            sums = hn::MulAdd(at.load(a.row(i)), at.load(b.row(i)), sums);
+          }));
     }
   }
 

@@ -9,28 +9,41 @@ namespace {
 // Elements in a task: whole blocks, and long enough for the hardware's prefetcher.
 constexpr Index kRun = 4 * ops::kBlock;
 
-float add_block(const ops::OrderedSum& operands, Range block) {
-  float* const sum = operands.sum.data + block.begin;
-  const ConstRow summed{reinterpret_cast<const std::byte*>(sum)};
-  // Two terms a pass, so that two ranks' first round reads each once and never reads the sum.
-  ConstRow left = operands.accumulate ? summed : ConstRow{};
-  for (const ConstTensor& terms : operands.terms) {
-    for (Index row = 0; row < terms.rows; ++row) {
-      const ConstRow right = row_in(terms, row, block.begin);
-      if (left.data != nullptr)
-        for_each_vector(block.size(),
-                        [&](auto at) HWY_ATTR { at.store(at.load(left) + at.load(right), sum); });
-      left = left.data == nullptr ? right : summed;
-    }
+// Of the `Count` tensors from `first` on.
+template <Index Count>
+HWY_INLINE Floats add_terms(const ops::OrderedSum& operands, Index first, Index column, auto at) {
+  if constexpr (Count > 1) {
+    const Floats left = add_terms<Count / 2>(operands, first, column, at);
+    if (operands.terms[first + Count / 2].empty()) return left;
+    return left + add_terms<Count / 2>(operands, first + Count / 2, column, at);
+  } else {
+    const ConstTensor& terms = operands.terms[first];
+    // Adding minus zero changes no number, not even zero's sign.
+    Floats sum = first == 0 && operands.accumulate ? at.load(&operands.sum[column]) : splat(-0.0F);
+    for (Index row = 0; row < terms.rows; ++row) sum += at.load(row_in(terms, row, column));
+    return sum;
   }
-  if (left.data == summed.data && operands.block_squares.empty()) return 0;
-  Floats squares = zeros();
-  for_each_vector(block.size(), [&](auto at) HWY_ATTR {
-    const Floats total = at.load(left);
-    if (left.data != summed.data) at.store(total, sum);
-    squares = hn::MulAdd(total, total, squares);
+}
+
+// Two rows are what two tensor ranks add, all the time.
+void add_run(const ops::OrderedSum& operands, Range run) {
+  float* const sum = &operands.sum[run.begin];
+  const auto& terms = operands.terms;
+  if (!operands.accumulate && terms[0].rows == 1 && terms[1].rows == 1 && terms[2].empty()) {
+    const ConstRow left = row_in(terms[0], 0, run.begin);
+    const ConstRow right = row_in(terms[1], 0, run.begin);
+    return for_each_vector(run.size(),
+                           [&](auto at) HWY_ATTR { at.store(at.load(left) + at.load(right), sum); });
+  }
+  for_each_vector(run.size(), [&](auto at) HWY_ATTR {
+    at.store(add_terms<ops::kMostParts>(operands, 0, run.begin, at), sum);
   });
-  return sum_of(squares);
+}
+
+float squares_of(Vector<const float> values) {
+  return sum_along(values.size, [&](auto at, Floats& sum) HWY_ATTR {
+    sum = hn::MulAdd(at.load(values.data), at.load(values.data), sum);
+  });
 }
 
 // body(token, at, f(gate)) for each vector.
@@ -95,10 +108,10 @@ void Kernels::convert(ConstTensor from, Tensor to) const {
 
 void Kernels::ordered_sum(const ops::OrderedSum& sum) const {
   workers_.run_pieces("host::ordered_sum", sum.sum.size, kRun, [&](Range run) {
-    for (Index block = run.begin / ops::kBlock; block < ceil_div(run.end, ops::kBlock); ++block) {
-      const float squares = add_block(sum, piece_of(sum.sum.size, ops::kBlock, block));
-      if (!sum.block_squares.empty()) sum.block_squares[block] = squares;
-    }
+    add_run(sum, run);
+    if (sum.block_squares.empty()) return;
+    for (Index block = run.begin / sum.block; block < ceil_div(run.end, sum.block); ++block)
+      sum.block_squares[block] = squares_of(sum.sum.slice(piece_of(sum.sum.size, sum.block, block)));
   });
 }
 

@@ -46,8 +46,10 @@ void Kernels::embed_backward(const ops::Lookup& lookup, ConstTensor d_x, Tensor 
       if (lookup.ids[t] == lookup.padding_id) continue;
       float* const sum = &table(row, cols.begin);
       const ConstRow term = row_in(d_x, t, cols.begin);
-      for_each_vector(cols.size(),
-                      [&](auto at) HWY_ATTR { at.store(at.load(sum) + scale * at.load(term), sum); });
+      const bool replaces = lookup.replaces;
+      for_each_vector(cols.size(), [&](auto at) HWY_ATTR {
+        at.store((replaces ? zeros() : at.load(sum)) + scale * at.load(term), sum);
+      });
     }
   });
 }

@@ -8,7 +8,10 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::host::HWY_NAMESPACE {
 
 // 1 / (1 + 2^x)
-HWY_INLINE Floats falling_sigmoid(Floats x) { return splat(1) / (splat(1) + exp2(hn::Min(splat(127), x))); }
+HWY_INLINE Floats falling_sigmoid(Floats x) {
+  const Mask vanishes = x > splat(-kLeastExponent);
+  return hn::IfThenZeroElse(vanishes, splat(1) / (splat(1) + exp2(hn::IfThenZeroElse(vanishes, x))));
+}
 
 // z * share, where share = (1 + tanh(u)) / 2 = 1 / (1 + exp(-2u)).
 class TanhGelu {

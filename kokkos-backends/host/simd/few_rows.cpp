@@ -25,7 +25,7 @@ void stream_columns(const ops::Product& product, const Multiplier& multiplier, R
   }
 
   const ConstTensor b = product.b.matrix;
-  const Partition slices = slices_of(product.a.cols(), multiplier);
+  const Partition slices = slices_of({0, product.a.cols()}, multiplier);
   for (Index col = 0; col < kRunCols; col += kLanes) {
     for (Index number = 0; number < slices.count(); ++number) {
       const Range slice = slices[number];
@@ -63,7 +63,7 @@ Range last_columns(const ops::Product& product) {
 
 bool has_few_rows(const ops::Product& product, const Multiplier& multiplier) {
   return product.out.rows <= kMostStreamedRows && multiplier.stream != nullptr && !product.a.transposed &&
-         product.b.transposed && !product.accumulate && product.thin_a.empty() &&
+         product.b.transposed && !product.accumulate && product.more.empty() && product.parts.count == 1 &&
          product.a.cols() % (kLanes * multiplier.per_word()) == 0 &&
          product.b.matrix.stride % multiplier.per_word() == 0;
 }

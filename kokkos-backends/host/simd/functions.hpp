@@ -7,9 +7,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::host::HWY_NAMESPACE {
 
-// 2^x for x < 128, to 2e-7; exactly 0 from -127 down. A NaN stays one.
+// What is smaller than 2 to this counts as zero, so that its products are no denormals.
+constexpr float kLeastExponent = -64;
+
+// 2^x for x < 128, to 2e-7 or to 2^kLeastExponent; exactly 0 from there down. A NaN stays one.
 HWY_INLINE Floats exp2(Floats x) {
-  x = at_least(-127, x);
+  x = at_least(kLeastExponent, x);
   // Adding 1.5 * 2^23 rounds to an integer, which lands in the low bits beside the exponent's bias.
   const Floats shifter = splat(0x1.8p23F + 127);
   const Floats shifted = x + shifter;
@@ -20,7 +23,8 @@ HWY_INLINE Floats exp2(Floats x) {
   power = hn::MulAdd(power, fraction, splat(0.240222424F));
   power = hn::MulAdd(power, fraction, splat(0.693147004F));
   power = hn::MulAdd(power, fraction, splat(1));
-  return power * hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kWords, shifted)));
+  return hn::MulSub(power, hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kWords, shifted))),
+                    splat(0x1p-64F));
 }
 
 // To 3e-7 of its value: near 0 by its series, where the exponential's form would cancel.

@@ -28,14 +28,11 @@ class Partition {
 
 constexpr Index kDeepestSlice = 512;  // in words, without those of scales
 
-// An element of a product is a chain of multiply-adds for each of these slices, added in their order.
-inline Partition slices_of(Index depth, const Multiplier& multiplier) {
+// Each is one chain of multiply-adds; see segments.hpp.
+inline Partition slices_of(Range depth, const Multiplier& multiplier) {
   const Index grain = std::max(multiplier.run, kLineFloats * multiplier.per_word());
-  return {{0, depth}, kDeepestSlice * multiplier.per_word(), grain};
+  return {depth, kDeepestSlice * multiplier.per_word(), grain};
 }
-
-// A thin term up to this depth, in words, is added to a few rows at a time, while those are in cache.
-constexpr Index kDeepestThinTerm = 48;
 
 // One thread's work on these rows and columns of a product.
 void multiply_block(const ops::Product& product, const Multiplier& multiplier, Range rows, Range cols,
@@ -48,7 +45,7 @@ void multiply_few_rows(const ops::Product& product, const Multiplier& multiplier
 void multiply_few_rows(const ops::Product& product, const Multiplier& multiplier, Part part,
                        const Workers& workers, Worker& worker);
 
-// A product whose b is quantised and transposed, in integers.
+// A product whose b is quantised and transposed, in integers. Its other terms are uncut.
 bool can_multiply_quantised(const ops::Product& product);
 void multiply_quantised(const ops::Product& product, const Workers& workers);
 void multiply_quantised(const ops::Product& product, Part part, float* scratch);

@@ -1,5 +1,5 @@
-// Products of 16-bit factors in integers, for processors that cannot multiply those types: one instruction
-// multiplies two pairs of 16-bit integers, in the time of one multiply-add of floats.
+// Products of 16-bit factors in integers, for processors that cannot multiply those types. Most multiply two
+// pairs of 16-bit integers in the time of one multiply-add of floats, and all get the same bits.
 //
 // Each run of 256 numbers along the depth is scaled to a length of just under 32767 and rounded, which keeps
 // about 11 bits of a typical number. By Cauchy and Schwarz no sum over two runs overflows. A run is packed as
@@ -29,6 +29,8 @@ struct IntegerSums {
   }
 };
 
+#if HWY_ARCH_X86
+
 // In assembly, so that the product never needs more than the one register that is left.
 struct MultiplyThenAdd : IntegerSums {
   HWY_INLINE static Floats multiply_add(Floats a, Floats b, Floats sums) {
@@ -55,6 +57,37 @@ HWY_INLINE auto with_best_instruction(const Call& call) {
   }
   return call(MultiplyThenAdd{});
 }
+
+#else
+
+struct PairProducts : IntegerSums {
+  HWY_INLINE static Floats multiply_add(Floats a, Floats b, Floats sums) {
+    const auto left = hn::BitCast(kIntegers, a);
+    const auto right = hn::BitCast(kIntegers, b);
+    auto total = hn::BitCast(kIntegers, sums);
+#if HWY_TARGET == HWY_NEON
+    total.raw = vmlal_s16(vmlal_s16(total.raw, vmovn_s32(left.raw), vmovn_s32(right.raw)),
+                          vshrn_n_s32(left.raw, 16), vshrn_n_s32(right.raw, 16));
+#elif HWY_ARCH_PPC
+    using Shorts = __vector signed short;
+    total = vec_msum(__builtin_bit_cast(Shorts, left), __builtin_bit_cast(Shorts, right), total);
+#else
+    // Without a sign, since the words of a run that is not finite may overflow.
+    const auto low = [](auto words) HWY_ATTR { return hn::ShiftRight<16>(hn::ShiftLeft<16>(words)); };
+    total =
+        hn::BitCast(kIntegers, hn::BitCast(kWords, total) + hn::BitCast(kWords, low(left) * low(right)) +
+                                   hn::BitCast(kWords, hn::ShiftRight<16>(left) * hn::ShiftRight<16>(right)));
+#endif
+    return hn::BitCast(kFloats, total);
+  }
+};
+
+template <class Call>
+HWY_INLINE auto with_best_instruction(const Call& call) {
+  return call(PairProducts{});
+}
+
+#endif
 
 std::span<const Hint> multiply_runs(const Tile& whole) {
   Tile tile = whole;
@@ -105,20 +138,10 @@ struct RunsAcross {
   HWY_INLINE void add_squares(float* sums) const {
     for (Index row = 0; row < matrix.rows; ++row) {
       const Real* const from = matrix.row(row);
-      Floats chains[4] = {zeros(), zeros(), zeros(), zeros()};
-      Index first = 0;
-      for (; first + 4 * kLanes <= matrix.cols; first += 4 * kLanes) {
-        LOCKSTEP_UNROLL
-        for (Index chain = 0; chain < 4; ++chain) {
-          const Floats values = Whole{first + chain * kLanes}.load(from);
-          chains[chain] = hn::MulAdd(values, values, chains[chain]);
-        }
-      }
-      for_each_vector(matrix.cols - first, [&](auto at) HWY_ATTR {
-        const Floats values = at.load(from + first);
-        chains[0] = hn::MulAdd(values, values, chains[0]);
+      sums[row] += sum_along(matrix.cols, [&](auto at, Floats& sum) HWY_ATTR {
+        const Floats values = at.load(from);
+        sum = hn::MulAdd(values, values, sum);
       });
-      sums[row] += sum_of((chains[0] + chains[1]) + (chains[2] + chains[3]));
     }
   }
 };

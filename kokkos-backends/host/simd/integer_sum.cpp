@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "host/simd/kernels.hpp"
 #include "host/simd/vectors.hpp"
@@ -42,47 +43,63 @@ struct SumPass {
   float scale, fine_scale;
 };
 
-// Adds to `bound`, and returns the floats' sum of squares.
+// Of a block.
+struct BlockTotals {
+  double bound;
+  float squares = 0;
+  ops::Word checksum = 0;
+};
+
+HWY_INLINE ops::Word sum_of_words(Words words) {
+  ops::Word lanes[kLanes];
+  hn::StoreU(words, kWords, lanes);
+  return std::accumulate(lanes, lanes + kLanes, ops::Word{0});
+}
+
 template <bool IsFine>
-float run_pass(const SumPass pass, Index size, double& bound) {
+void run_pass(const SumPass& given, Index size, BlockTotals& totals) {
+  const SumPass pass = given;
   const Floats scale = splat(pass.scale);
   const Floats step = splat(1 / pass.scale);
   const Floats fine_scale = splat(pass.fine_scale);
   const Floats fine_step = splat(IsFine ? 1 / pass.fine_scale : 0);
   Integers first_largest = hn::Zero(kIntegers);
   Integers second_largest = hn::Zero(kIntegers);
-  Floats squares = zeros();
-  for_each_vector(size, [&](auto at) HWY_ATTR {
-    Words coarse = pass.from.empty() ? hn::Zero(kWords) : load_words(at, pass.from.row(0));
-    Words fine = !IsFine || pass.from.empty() ? hn::Zero(kWords) : load_words(at, pass.from.row(1));
-    const auto add = [&](ConstRow term, Integers& largest) HWY_ATTR {
-      if (term.data == nullptr) return;
-      const Floats values = at.load(term);
-      largest = hn::Max(largest, magnitude_of(values));
-      const Words rounded = hn::BitCast(kWords, hn::NearestInt(values * scale));
-      coarse = coarse + rounded;
-      if constexpr (IsFine)
-        fine = fine + hn::BitCast(kWords, hn::NearestInt((values * scale - floats_of(rounded)) * fine_scale));
-    };
-    add(pass.terms[0], first_largest);
-    add(pass.terms[1], second_largest);
-    if (pass.floats == nullptr) {
-      store_words(at, coarse, pass.to.row(0));
-      if constexpr (IsFine) store_words(at, fine, pass.to.row(1));
-      return;
-    }
-    const Floats total =
-        (IsFine ? floats_of(coarse) + floats_of(fine) * fine_step : floats_of(coarse)) * step;
-    at.store(total, pass.floats);
-    squares = hn::MulAdd(total, total, squares);
-  });
-  bound += ops::bound_of(largest_of(first_largest), pass.scale) +
-           ops::bound_of(largest_of(second_largest), pass.scale);
-  return sum_of(squares);
+  Words checksums = hn::Zero(kWords);
+  totals.squares = sum_along(
+      size, [&](auto at, Floats& squares) HWY_ATTR __attribute__((always_inline)) {
+        Words coarse = pass.from.empty() ? hn::Zero(kWords) : load_words(at, pass.from.row(0));
+        Words fine = !IsFine || pass.from.empty() ? hn::Zero(kWords) : load_words(at, pass.from.row(1));
+        const auto add = [&](ConstRow term, Integers & largest) HWY_ATTR __attribute__((always_inline)) {
+          if (term.data == nullptr) return;
+          const Floats values = at.load(term);
+          largest = hn::Max(largest, magnitude_of(values));
+          const Words rounded = hn::BitCast(kWords, hn::NearestInt(values * scale));
+          coarse = coarse + rounded;
+          if constexpr (IsFine)
+            fine = fine +
+                   hn::BitCast(kWords, hn::NearestInt((values * scale - floats_of(rounded)) * fine_scale));
+        };
+        add(pass.terms[0], first_largest);
+        add(pass.terms[1], second_largest);
+        if (pass.floats == nullptr) {
+          store_words(at, coarse, pass.to.row(0));
+          if constexpr (IsFine) store_words(at, fine, pass.to.row(1));
+          return;
+        }
+        const Floats total =
+            (IsFine ? floats_of(coarse) + floats_of(fine) * fine_step : floats_of(coarse)) * step;
+        at.store(total, pass.floats);
+        squares = hn::MulAdd(total, total, squares);
+        checksums = checksums + hn::BitCast(kWords, total);
+      });
+  totals.bound += ops::bound_of(largest_of(first_largest), pass.scale) +
+                  ops::bound_of(largest_of(second_largest), pass.scale);
+  totals.checksum = sum_of_words(checksums);
 }
 
 void add_rounded_block(const ops::RoundedSum& sum, Index number) {
-  const Range block = piece_of(sum.elements.size(), ops::kBlock, number);
+  const Range block = piece_of(sum.elements.size(), sum.block, number);
   const auto term = [&](Index t) {
     if (t >= sum.count) return ConstRow{};
     return ConstRow{sum.terms[t] + (sum.elements.begin + block.begin) * bytes_per_element(sum.precision),
@@ -95,11 +112,11 @@ void add_rounded_block(const ops::RoundedSum& sum, Index number) {
                .to = {running, 2, block.size(), ops::kBlock},
                .scale = sum.grids.scale(number),
                .fine_scale = sum.fine_scale};
-  double bound = sum.adds_to_bounds ? sum.bounds[number] : 0;
+  BlockTotals totals{sum.adds_to_bounds ? sum.bounds[number] : 0};
   Index done = 0;
   for (; done + 2 < sum.count; done += 2) {
     pass.terms = {term(done), term(done + 1)};
-    run(pass, block.size(), bound);
+    run(pass, block.size(), totals);
     pass.from = pass.to;
   }
   pass.terms = {term(done), term(done + 1)};
@@ -108,16 +125,17 @@ void add_rounded_block(const ops::RoundedSum& sum, Index number) {
   } else {
     pass.floats = &sum.floats[block.begin];
   }
-  const float squares = run(pass, block.size(), bound);
-  if (!sum.bounds.empty()) sum.bounds[number] = bound;
-  if (!sum.block_squares.empty()) sum.block_squares[number] = squares;
+  run(pass, block.size(), totals);
+  if (!sum.bounds.empty()) sum.bounds[number] = totals.bound;
+  if (!sum.block_squares.empty()) sum.block_squares[number] = totals.squares;
+  if (!sum.block_checksums.empty()) sum.block_checksums[number] = totals.checksum;
 }
 
 }  // namespace
 
 void Kernels::add_rounded(const ops::RoundedSum& sum) const {
   workers_.run_pieces("host::add_rounded", sum.elements.size(), kSumRun, [&](Range run) {
-    for (Index block = run.begin / ops::kBlock; block < ceil_div(run.end, ops::kBlock); ++block)
+    for (Index block = run.begin / sum.block; block < ceil_div(run.end, sum.block); ++block)
       add_rounded_block(sum, block);
   });
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "host/simd/tile.hpp"
 #include "host/workers.hpp"
 #include "portable/kernels.hpp"
@@ -7,7 +9,7 @@
 namespace lockstep::host::HWY_NAMESPACE {
 
 // Each thread's memory for packed factors, sums that wait to be rounded, and attention's tiles.
-constexpr Index kScratchFloats = Index{19} << 16;
+constexpr Index kScratchFloats = Index{31} << 16;
 
 // One of the nearly equal parts of a product, each of which one thread computes.
 struct Part {
@@ -50,7 +52,8 @@ class Kernels final : public portable::Kernels {
   void embed_backward(const ops::Lookup& lookup, ConstTensor d_x, Tensor d_table,
                       bool accumulate) const override;
   void dropout(const ops::Dropout& dropout, ConstTensor x, ConstTensor residual, Tensor y) const override;
-  void cross_entropy(Tensor logits, ops::TokenIds targets, float scale, Vector<float> losses) const override;
+  void cross_entropy(Tensor logits, ops::SumParts parts, ops::TokenIds targets, float scale,
+                     Vector<float> losses) const override;
   void summarise_logits(const ops::LogitPart& part, Vector<ops::LogitSummary> summaries) const override;
   void finish_cross_entropy(const ops::LogitPart& part, Matrix<const ops::LogitSummary> of_all_parts,
                             float scale, Vector<float> losses) const override;
@@ -63,7 +66,7 @@ class Kernels final : public portable::Kernels {
 
  private:
   // The others are left to the portable kernel.
-  bool is_tuned(const ops::Product& product) const;
+  static bool is_tuned(const ops::Product& product);
   void multiply_part(const ops::Product& product, Part part, Worker& worker) const;
 
   const Multiplier& multiplier_for(ConstTensor a, ConstTensor b) const {
@@ -73,8 +76,11 @@ class Kernels final : public portable::Kernels {
 
   const Multiplier& multiplier_for(const ops::Product& product) const {
     const Precision type = product.a.matrix.precision;
-    const bool rounds = product.may_round && integers_ != nullptr && type != Precision::fp32 &&
-                        type == product.b.matrix.precision;
+    const bool has_one_type = type == product.b.matrix.precision &&
+                              std::ranges::all_of(product.more, [&](const ops::ProductTerm& term) {
+                                return term.b.matrix.precision == type;
+                              });
+    const bool rounds = product.may_round && integers_ != nullptr && type != Precision::fp32 && has_one_type;
     return rounds ? *integers_ : multiplier_for(product.a.matrix, product.b.matrix);
   }
 

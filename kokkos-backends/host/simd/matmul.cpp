@@ -25,10 +25,8 @@ std::unique_ptr<ops::Kernels> make_kernels(const Multiplier& bf16, const Multipl
   return std::make_unique<Kernels>(bf16, integers);
 }
 
-bool Kernels::is_tuned(const ops::Product& product) const {
-  if (product.out.empty()) return false;
-  if (is_quantised_forward(product)) return can_multiply_quantised(product);
-  return multiplier_for(product).words(product.thin_a.cols) <= kDeepestThinTerm;
+bool Kernels::is_tuned(const ops::Product& product) {
+  return !product.out.empty() && (!is_quantised_forward(product) || can_multiply_quantised(product));
 }
 
 void Kernels::matmul(const ops::Product& product) const {

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "host/simd/kernels.hpp"
-#include "host/simd/vectors.hpp"
+#include "host/simd/pack.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::host::HWY_NAMESPACE {
@@ -14,17 +14,13 @@ class Statistics {
  public:
   template <class Real>
   HWY_INLINE Statistics(const Real* x, Index hidden, float epsilon) {
-    if constexpr (Centred) {
-      Floats sum = zeros();
-      for_each_vector(hidden, [&](auto at) HWY_ATTR { sum += at.load(x); });
-      mean_ = splat(sum_of(sum) / hidden);
-    }
-    Floats squares = zeros();
-    for_each_vector(hidden, [&](auto at) HWY_ATTR {
+    if constexpr (Centred)
+      mean_ = splat(sum_along(hidden, [&](auto at, Floats& sum) HWY_ATTR { sum += at.load(x); }) / hidden);
+    const float squares = sum_along(hidden, [&](auto at, Floats& sum) HWY_ATTR {
       const Floats centred = at.valid_or(at.load(x) - mean_, zeros());
-      squares = hn::MulAdd(centred, centred, squares);
+      sum = hn::MulAdd(centred, centred, sum);
     });
-    inverse_deviation_ = splat(1 / std::sqrt(sum_of(squares) / hidden + epsilon));
+    inverse_deviation_ = splat(1 / std::sqrt(squares / hidden + epsilon));
   }
 
   HWY_INLINE Floats normalise(Floats x) const { return (x - mean_) * inverse_deviation_; }
@@ -64,21 +60,20 @@ HWY_INLINE void backward_row(BackwardRow<Real> row, const ops::LayerNorm& norm, 
   const Real* const gain = norm.gain.as<Real>().data;
   const Floats offset = splat(norm.gain_offset);
   const Statistics<Centred> statistics(row.x, hidden, norm.epsilon);
-  Floats sum = zeros();
-  Floats dot = zeros();
-  for_each_vector(hidden, [&](auto at) HWY_ATTR {
-    const Floats normal = statistics.normalise(at.load(row.x));
-    const Floats d_y = at.load(row.d_y);
-    const Floats d_normal = d_y * (at.load(gain) + offset);
-    dot = hn::MulAdd(d_normal, normal, dot);
-    at.store(hn::MulAdd(d_y, normal, at.load(d_gain)), d_gain);
-    if constexpr (Centred) {
-      sum += d_normal;
-      at.store(d_y + at.load(d_bias), d_bias);
-    }
-  });
-  const Floats mean = Centred ? splat(sum_of(sum) / hidden) : zeros();
-  const Floats along = splat(sum_of(dot) / hidden);
+  const std::array<float, 2> totals =
+      sums_along<2>(hidden, [&](auto at, [[maybe_unused]] Floats& sum, Floats& dot) HWY_ATTR {
+        const Floats normal = statistics.normalise(at.load(row.x));
+        const Floats d_y = at.load(row.d_y);
+        const Floats d_normal = d_y * (at.load(gain) + offset);
+        dot = hn::MulAdd(d_normal, normal, dot);
+        at.store(hn::MulAdd(d_y, normal, at.load(d_gain)), d_gain);
+        if constexpr (Centred) {
+          sum += d_normal;
+          at.store(d_y + at.load(d_bias), d_bias);
+        }
+      });
+  const Floats mean = Centred ? splat(totals[0] / hidden) : zeros();
+  const Floats along = splat(totals[1] / hidden);
   for_each_vector(hidden, [&](auto at) HWY_ATTR {
     const Floats centred = hn::MulSub(at.load(row.d_y), at.load(gain) + offset, mean);
     const Floats across = hn::NegMulAdd(statistics.normalise(at.load(row.x)), along, centred);
@@ -87,7 +82,8 @@ HWY_INLINE void backward_row(BackwardRow<Real> row, const ops::LayerNorm& norm, 
   });
 }
 
-void add_chunks(Matrix<const float> partial, Tensor total) {
+void add_chunks(Matrix<float> partial, Tensor total) {
+  if (total.rows > 1) return copy_rows(tensor_of(partial), total);
   for_each_vector(partial.cols, [&](auto at) HWY_ATTR {
     Floats sum = zeros();
     for (Index chunk = 0; chunk < partial.rows; ++chunk) sum += at.load(partial.row(chunk));

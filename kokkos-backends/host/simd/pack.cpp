@@ -79,6 +79,14 @@ void pack_right_factor(const Multiplier& multiplier, const ops::Factor& b, Panel
   multiplier.pack(b.matrix, b.transposed ? Depth::across : Depth::down, b.transposed, to);
 }
 
+void add_to(Matrix<float> sums, ConstTensor terms) {
+  for (Index r = 0; r < sums.rows; ++r) {
+    float* const sum = sums.row(r);
+    const ConstRow term = row_in(terms, r);
+    for_each_vector(sums.cols, [&](auto at) HWY_ATTR { at.store(at.load(sum) + at.load(term), sum); });
+  }
+}
+
 void copy_rows(ConstTensor from, Tensor to) {
   for (Index r = 0; r < from.rows; ++r) {
     const ConstRow source = row_in(from, r);

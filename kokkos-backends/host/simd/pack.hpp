@@ -31,6 +31,11 @@ inline bool is_whole_vectors(ConstTensor matrix) {
   return matrix.precision == Precision::fp32 && matrix.cols % kLanes == 0;
 }
 
+inline ops::Factor part_of(const ops::Factor& factor, Range rows, Range cols) {
+  if (factor.transposed) std::swap(rows, cols);
+  return {factor.matrix.slice_rows(rows).slice_cols(cols), factor.transposed};
+}
+
 // Tile::a
 struct LeftFactor {
   const float* data;
@@ -57,6 +62,9 @@ void pack_transposed_a(ConstTensor a, float* panels);
 
 // The gap takes the overhang of the last store, and keeps the panels from sharing cache sets.
 constexpr Index packed_a_panel(Index depth) { return depth * kTileRows + kLineFloats; }
+
+// sums += terms
+void add_to(Matrix<float> sums, ConstTensor terms);
 
 // to = from, between any two precisions.
 void copy_rows(ConstTensor from, Tensor to);

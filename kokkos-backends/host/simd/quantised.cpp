@@ -2,6 +2,7 @@
 // costs less than a barrier would, and takes it past its panels while the next panel is fetched.
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <numeric>
 
 #include "host/simd/epilogue.hpp"
@@ -9,6 +10,7 @@
 #include "host/simd/kernels.hpp"
 #include "host/simd/pack.hpp"
 #include "host/simd/quantised_tile.hpp"
+#include "host/simd/segments.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::host::HWY_NAMESPACE {
@@ -19,7 +21,10 @@ constexpr Index kStripBytes = Index{192} << 10;
 constexpr Index kStripTokens = 96;
 constexpr Index kBandCols = 4 * kPanelRows;
 constexpr Index kStreamAhead = 4096;
-constexpr Index kSumFloats = kStripTokens * padded_stride(kBandCols);
+constexpr Index kLevelFloats = kStripTokens * padded_stride(kBandCols);
+constexpr Index kLeftFloats = left_buffer(kStripTokens, kDeepestSlice);
+// The levels of sums, and both factors of a further term.
+constexpr Index kSumFloats = kMostLevels * kLevelFloats + kLeftFloats + kDeepestSlice * kBandCols;
 
 Index token_bytes(Index depth) { return depth / kQuantisedBlock * Index{sizeof(ActivationBlock)}; }
 
@@ -59,7 +64,7 @@ class Strip {
         blocks_(weights_.cols / kQuantisedBlock),
         tokens_(tokens),
         groups_(ceil_div(tokens.size(), kTileTokens)),
-        sums_{scratch, tokens.size(), kBandCols, padded_stride(kBandCols)},
+        scratch_(scratch),
         rounded_(reinterpret_cast<ActivationBlock*>(scratch + kSumFloats)) {
     for (Index number = 0; number < groups_; ++number) {
       const Range group = groups_of_[number] = share_of(tokens.size(), groups_, number);
@@ -74,40 +79,76 @@ class Strip {
 
   // `rows` are of the matrix that the weights are a slice of, and begin where a panel does.
   void multiply(Range rows) const {
-    const Index panel_bytes = blocks_ * tile_bytes(weights_.precision);
-    const Index bytes_ahead = ceil_div(tile_bytes(weights_.precision), groups_);
+    const ops::SumParts parts = product_.parts;
     for (Index band = rows.begin; band < rows.end; band += kBandCols) {
       const Index end = std::min(band + kBandCols, rows.end);
-      for (Index first = band; first < end; first += kPanelRows) {
-        const std::byte* const panel = weights_.data + first / kPanelRows * panel_bytes;
-        for (Index number = 0; number < groups_; ++number) {
-          const Range group = groups_of_[number];
-          multiplier_.multiply[group.size() - 1](
-              {.a = rounded_ + group.begin * blocks_,
-               .panel = panel,
-               .blocks = blocks_,
-               .sums = sums_.slice_rows(group).slice_cols({first - band, first - band + kPanelRows}),
-               .ahead = panel + (groups_ == 1 ? kStreamAhead : panel_bytes + number * bytes_ahead * blocks_),
-               .bytes_ahead = bytes_ahead});
-        }
-      }
       const Index begin = std::max(band, weights_.first_row);
-      finish(sums_.slice_cols({begin - band, end - band}),
-             {begin - weights_.first_row, end - weights_.first_row});
+      const Range cols{begin - weights_.first_row, end - weights_.first_row};
+      const auto results = [&](int level) { return sums_at(level).slice_cols({begin - band, end - band}); };
+      int height = 0;
+      for (Index part = 0; part < parts.count; ++part) {
+        const Range depth = ops::part_of_sum(weights_.cols, parts.count, part, parts.grain);
+        multiply_band({band, end}, {depth.begin / kQuantisedBlock, depth.end / kQuantisedBlock},
+                      sums_at(height));
+        if (part == 0) add_other_terms(results(0), cols);
+        for (++height; height > std::popcount(static_cast<unsigned>(part + 1)); --height)
+          add_to(results(height - 2), tensor_of(results(height - 1)));
+      }
+      Finish(product_).apply(results(0), tokens_, cols);
     }
   }
 
  private:
-  void finish(Matrix<float> sums, Range cols) const {
-    const auto add = [&](Index t, ConstRow term) HWY_ATTR {
-      for_each_vector(cols.size(),
-                      [&](auto at) HWY_ATTR { at.store(at.load(sums.row(t)) + at.load(term), sums.row(t)); });
-    };
-    for (Index t = 0; t < sums.rows; ++t) {
-      if (product_.accumulate) add(t, row_in(product_.out, tokens_.begin + t, cols.begin));
-      if (!product_.bias.empty()) add(t, row_in(product_.bias, 0, cols.begin));
+  Matrix<float> sums_at(int level) const {
+    return {scratch_ + level * kLevelFloats, tokens_.size(), kBandCols, padded_stride(kBandCols)};
+  }
+
+  void multiply_band(Range rows, Range blocks, Matrix<float> sums) const {
+    const Index block_bytes = tile_bytes(weights_.precision);
+    const Index bytes_ahead = ceil_div(block_bytes, groups_);
+    for (Index first = rows.begin; first < rows.end; first += kPanelRows) {
+      const std::byte* const panel =
+          weights_.data + (first / kPanelRows * blocks_ + blocks.begin) * block_bytes;
+      for (Index number = 0; number < groups_; ++number) {
+        const Range group = groups_of_[number];
+        multiplier_.multiply[group.size() - 1](
+            {.a = rounded_ + group.begin * blocks_ + blocks.begin * group.size(),
+             .panel = panel,
+             .blocks = blocks.size(),
+             .sums = sums.slice_rows(group).slice_cols({first - rows.begin, first - rows.begin + kPanelRows}),
+             .ahead = panel + (groups_ == 1 ? kStreamAhead
+                                            : blocks_ * block_bytes + number * bytes_ahead * blocks.size()),
+             .bytes_ahead = bytes_ahead});
+      }
     }
-    Finish(product_).apply(sums, tokens_, cols);
+  }
+
+  void add_other_terms(Matrix<float> sums, Range cols) const {
+    if (product_.accumulate) add_to(sums, product_.out.slice_rows(tokens_).slice_cols(cols));
+    if (ConstTensor bias = product_.bias; !bias.empty()) {
+      bias.stride = 0;
+      add_to(sums, bias.slice_cols(cols));
+    }
+    float* const packed_a = scratch_ + kMostLevels * kLevelFloats;
+    float* const packed_b = packed_a + kLeftFloats;
+    for (const ops::ProductTerm& term : product_.more) {
+      const Partition slices = slices_of({0, term.a.cols}, kFloatMultiplier);
+      for (Index number = 0; number < slices.count(); ++number) {
+        const Range depth = slices[number];
+        const LeftFactor a =
+            left_factor(kFloatMultiplier, part_of(ops::plain(term.a), tokens_, depth), packed_a);
+        pack_right_factor(kFloatMultiplier, part_of(term.b, depth, cols), {packed_b, kBandCols, kTileCols});
+        kFloatMultiplier.multiply({.a = a.data,
+                                   .a_stride = a.stride,
+                                   .b = packed_b,
+                                   .b_stride = kBandCols,
+                                   .depth = depth.size(),
+                                   .c = sums,
+                                   .addend = sums.data,
+                                   .addend_stride = sums.stride,
+                                   .b_panel_stride = kTileCols});
+      }
+    }
   }
 
   const ops::Product& product_;
@@ -117,7 +158,7 @@ class Strip {
   Range tokens_;
   Index groups_;
   std::array<Range, kStripTokens / kTileTokens> groups_of_;
-  Matrix<float> sums_;
+  float* scratch_;
   ActivationBlock* rounded_;
 };
 
@@ -136,8 +177,7 @@ Range panel_rows(ConstTensor b, Part part = {0, 1}) {
 }  // namespace
 
 bool can_multiply_quantised(const ops::Product& product) {
-  return product.thin_a.empty() &&
-         kTileTokens * token_bytes(product.a.cols()) <= (kScratchFloats - kSumFloats) * Index{sizeof(float)};
+  return kTileTokens * token_bytes(product.a.cols()) <= (kScratchFloats - kSumFloats) * Index{sizeof(float)};
 }
 
 void multiply_quantised(const ops::Product& product, const Workers& workers) {

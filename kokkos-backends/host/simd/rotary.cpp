@@ -1,7 +1,3 @@
-#if !defined(__riscv) && !defined(__powerpc64__)
-#include <hwy/contrib/math/math-inl.h>
-#endif
-
 #include <numbers>
 
 #include "host/simd/kernels.hpp"
@@ -11,15 +7,42 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::host::HWY_NAMESPACE {
 namespace {
 
-// The same direction, within about half a turn of zero. Angles reach millions of radians, far beyond the
-// range of the library's sine, so the number of turns is carried in two floats.
-HWY_INLINE Floats reduced(Floats angle) {
+// The same direction in turns, within about half of one of zero. Angles reach millions of radians, so the
+// number of turns is carried in two floats.
+HWY_INLINE Floats in_turns(Floats angle) {
   constexpr double kTurnsPerRadian = std::numbers::inv_pi / 2;
   constexpr auto kHigh = static_cast<float>(kTurnsPerRadian);
   constexpr auto kLow = static_cast<float>(kTurnsPerRadian - kHigh);
   const Floats turns = angle * splat(kHigh);
   const Floats rest = hn::MulAdd(angle, splat(kLow), hn::MulSub(angle, splat(kHigh), turns));
-  return (turns - hn::Round(turns) + rest) * splat(2 * std::numbers::pi_v<float>);
+  return turns - hn::Round(turns) + rest;
+}
+
+struct Direction {
+  Floats cos, sin;
+};
+
+// By their series, within an eighth of a turn of an axis.
+HWY_INLINE Direction direction_of(Floats turns) {
+  const Floats quarters = hn::Round(turns * splat(4));
+  const Floats x = hn::NegMulAdd(quarters, splat(0.25F), turns) * splat(2 * std::numbers::pi_v<float>);
+  const Floats square = x * x;
+  Floats cos = splat(-1.0F / 3628800);
+  for (const float term : {1.0F / 40320, -1.0F / 720, 1.0F / 24, -0.5F, 1.0F})
+    cos = hn::MulAdd(cos, square, splat(term));
+  Floats sin = splat(1.0F / 362880);
+  for (const float term : {-1.0F / 5040, 1.0F / 120, -1.0F / 6}) sin = hn::MulAdd(sin, square, splat(term));
+  sin = hn::MulAdd(x * square, sin, x);
+
+  const Words axis = hn::BitCast(kWords, hn::NearestInt(quarters));
+  const Mask is_upright =
+      hn::RebindMask(kFloats, hn::BitCast(kIntegers, hn::ShiftLeft<31>(axis)) < hn::Zero(kIntegers));
+  const auto with_sign = [](Floats size, Words of_axis) HWY_ATTR {
+    return hn::BitCast(kFloats,
+                       hn::Xor(hn::BitCast(kWords, size), hn::ShiftLeft<31>(hn::ShiftRight<1>(of_axis))));
+  };
+  return {with_sign(hn::IfThenElse(is_upright, sin, cos), axis + hn::Set(kWords, 1)),
+          with_sign(hn::IfThenElse(is_upright, cos, sin), axis)};
 }
 
 // All heads of a token share their sines and cosines.
@@ -29,9 +52,9 @@ HWY_INLINE void turn_row(const ops::Rotation& rotation, const float* frequencies
   const Index pairs = rotation.pairs;
   const Index head_size = rotation.head_size;
   for_each_vector(pairs, [&](auto at) HWY_ATTR {
-    const Floats angle = reduced(splat(position) * at.load(frequencies));
-    const Floats cos = hn::Cos(kFloats, angle) * splat(rotation.magnitude);
-    const Floats sin = hn::Sin(kFloats, angle) * splat(direction * rotation.magnitude);
+    const Direction unit = direction_of(in_turns(splat(position) * at.load(frequencies)));
+    const Floats cos = unit.cos * splat(rotation.magnitude);
+    const Floats sin = unit.sin * splat(direction * rotation.magnitude);
     for (Real* head = row; head < row + cols; head += head_size) {
       const Floats u = at.load(head);
       const Floats w = at.load(head + pairs);

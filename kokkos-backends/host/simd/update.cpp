@@ -1,6 +1,7 @@
 #include "ops/update.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "host/simd/kernels.hpp"
 #include "host/simd/pack.hpp"
@@ -37,9 +38,10 @@ void find_directions(Rule rule, ops::UpdateRates rates, const float* gradient_su
 
 // In the order of ops::UpdateSquares. `terms` is room for a block, and may be `values`.
 float squares_of_block(const float* values, Index count, float* terms) {
+  const auto padded = static_cast<Index>(std::bit_ceil(static_cast<std::size_t>(count)));
   for_each_vector(count, [&](auto at) HWY_ATTR { at.store(at.load(values) * at.load(values), terms); });
-  std::fill(terms + count, terms + ops::kBlock, 0.0F);
-  for (Index half = ops::kBlock / 2; half > 0; half /= 2)
+  std::fill(terms + count, terms + padded, 0.0F);
+  for (Index half = padded / 2; half > 0; half /= 2)
     for_each_vector(half, [&](auto at) HWY_ATTR { at.store(at.load(terms) + at.load(terms + half), terms); });
   return terms[0];
 }
@@ -63,8 +65,8 @@ void Kernels::measure_update(const ops::Update& update, const ops::UpdateSquares
   const Index size = update.weights.size;
   workers_.run("host::measure_update", ceil_div(size, kUpdateRun), [&](Index task, float* scratch) {
     const Range run = piece_of(size, kUpdateRun, task);
-    for (Index block = run.begin / ops::kBlock; block < ceil_div(run.end, ops::kBlock); ++block) {
-      const Range part = piece_of(size, ops::kBlock, block);
+    for (Index block = run.begin / squares.block; block < ceil_div(run.end, squares.block); ++block) {
+      const Range part = piece_of(size, squares.block, block);
       const float* const weights = &update.weights[part.begin];
       std::visit(
           [&](auto rule) {

@@ -1,6 +1,8 @@
 #pragma once
 
-#if defined(__riscv)
+#if defined(LOCKSTEP_GENERIC_VECTORS)
+#include "host/families/generic_target.hpp"
+#elif defined(__riscv)
 #include "host/families/rvv_target.hpp"
 #elif defined(__powerpc64__)
 #include "host/families/vsx_target.hpp"
@@ -8,6 +10,8 @@
 #include <hwy/highway.h>
 #endif
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <cstring>
 
@@ -32,12 +36,11 @@ using Mask = hn::Mask<decltype(kFloats)>;
 
 constexpr Index kLanes = hn::MaxLanes(kFloats);
 // RISC-V has 32 too, but a vector of ours may take two.
-constexpr Index kRegisters = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_RVV ? 16 : HWY_ARCH_PPC ? 64 : 32;
+constexpr Index kRegisters = HWY_TARGET <= HWY_AVX3 || HWY_TARGET == HWY_NEON ? 32 : HWY_ARCH_PPC ? 64 : 16;
 constexpr Index kLineFloats = 16;  // in a cache line
 
 HWY_INLINE Floats splat(float value) { return hn::Set(kFloats, value); }
 HWY_INLINE Floats zeros() { return hn::Zero(kFloats); }
-HWY_INLINE float sum_of(Floats values) { return hn::GetLane(hn::SumOfLanes(kFloats, values)); }
 HWY_INLINE float max_of(Floats values) { return hn::GetLane(hn::MaxOfLanes(kFloats, values)); }
 
 // A float or a word from memory, in all lanes.
@@ -213,6 +216,69 @@ HWY_INLINE void for_each_vector(Index columns, const Body& body) {
   Index column = 0;
   for (; column + kLanes <= columns; column += kLanes) body(Whole{column});
   if (column < columns) body(Tail{column, FirstLanes(columns - column)});
+}
+
+// A sum along a row has this many lanes, whatever a vector's width, so that all instruction sets add in one
+// order.
+constexpr Index kSumLanes = 16;
+constexpr Index kSumVectors = kSumLanes / kLanes;
+
+// The second half is added to the first until one number is left.
+HWY_INLINE float sum_of(Floats values) {
+  float lanes[kLanes];
+  store(values, lanes);
+  LOCKSTEP_UNROLL
+  for (Index half = kLanes / 2; half > 0; half /= 2) {
+    LOCKSTEP_UNROLL
+    for (Index i = 0; i < half; ++i) lanes[i] += lanes[half + i];
+  }
+  return lanes[0];
+}
+
+// Calls body(at, Floats& sum...) for each vector of a row, and returns the totals of those `Count` sums.
+// Lanes past the row's end must gain only zeros.
+template <std::size_t Count, class Body>
+HWY_INLINE std::array<float, Count> sums_along(Index columns, const Body& body) {
+  Floats sums[Count][kSumVectors];
+  for (auto& vectors : sums) {
+    for (Floats& sum : vectors) sum = zeros();
+  }
+  const auto add = [&](auto at, Index vector) HWY_ATTR __attribute__((always_inline)) {
+    static_assert(Count <= 2);
+    if constexpr (Count == 1) body(at, sums[0][vector]);
+    if constexpr (Count == 2) body(at, sums[0][vector], sums[1][vector]);
+  };
+  Index column = 0;
+  for (; column + kSumLanes <= columns; column += kSumLanes) {
+    LOCKSTEP_UNROLL
+    for (Index vector = 0; vector < kSumVectors; ++vector) add(Whole{column + vector * kLanes}, vector);
+  }
+  // The rest goes through the first vector. Turning them round permutes each level's pairs, and changes no
+  // total.
+  for (; column < columns; column += kLanes) {
+    add(Tail{column, FirstLanes(std::min(columns - column, kLanes))}, 0);
+    for (auto& vectors : sums) {
+      const Floats first = vectors[0];
+      LOCKSTEP_UNROLL
+      for (Index vector = 1; vector < kSumVectors; ++vector) vectors[vector - 1] = vectors[vector];
+      vectors[kSumVectors - 1] = first;
+    }
+  }
+  std::array<float, Count> totals;
+  LOCKSTEP_UNROLL
+  for (std::size_t number = 0; number < Count; ++number) {
+    LOCKSTEP_UNROLL
+    for (Index half = kSumVectors / 2; half > 0; half /= 2) {
+      for (Index vector = 0; vector < half; ++vector) sums[number][vector] += sums[number][half + vector];
+    }
+    totals[number] = sum_of(sums[number][0]);
+  }
+  return totals;
+}
+
+template <class Body>
+HWY_INLINE float sum_along(Index columns, const Body& body) {
+  return sums_along<1>(columns, body)[0];
 }
 
 }  // namespace lockstep::host::HWY_NAMESPACE

@@ -13,11 +13,8 @@ void Arithmetic::add_terms(const Terms& terms, Index first, Vector<float> sum) c
     const Index offset = (first + begin) * bytes_per_element(terms.precision);
     for (Index done = 0; done < count; done += kPerCall) {
       ops::OrderedSum call{.accumulate = done > 0, .sum = sum.slice(piece)};
-      for (Index term = 0; term < kPerCall; ++term) {
-        const bool exists = done + term < count;
-        call.terms[term] = {exists ? terms.rows[done + term] + offset : nullptr, terms.precision,
-                            exists ? 1 : 0, piece.size(), piece.size()};
-      }
+      for (Index term = 0; term < std::min(kPerCall, count - done); ++term)
+        call.terms[term] = {terms.rows[done + term] + offset, terms.precision, 1, piece.size(), piece.size()};
       ordered_sum(call);
     }
   }

@@ -26,7 +26,7 @@ class Arithmetic {
   // How many elements stay in cache from one of these calls to the next: a multiple of ops::kBlock.
   virtual Index cached_elements() const = 0;
 
-  // An ops::OrderedSum of at least one term, each from its element `first` on.
+  // An ops::OrderedSum of each eight terms in turn, each from its element `first` on.
   void add_terms(const Terms& terms, Index first, Vector<float> sum) const;
 };
 

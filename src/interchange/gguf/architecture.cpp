@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "core/error.hpp"
+#include "core/math.hpp"
 #include "model/transformer.hpp"
 
 namespace lockstep::interchange::gguf {
@@ -56,7 +57,7 @@ bool is_usual_yarn(const Settings& settings) {
 // The factor on the sines and cosines, beyond the one that llama.cpp derives for YaRN.
 float extra_magnitude(const Settings& settings) {
   return static_cast<float>(settings.rotary_multiplier /
-                            (is_usual_yarn(settings) ? 1 + 0.1 * std::log(settings.rotary_factor) : 1));
+                            (is_usual_yarn(settings) ? 1 + 0.1 * math::log(settings.rotary_factor) : 1));
 }
 
 double window_theta(const Settings& settings) {

@@ -56,15 +56,18 @@ std::optional<Adapter> Adapter::if_targeted(const Builder& builder, const std::s
 Adapter::Adapter(const Builder& builder, const std::string& name, ParameterId matrix,
                  const LinearShard& shard, std::vector<AdaptedRows> modules)
     : batch_(builder.batch),
-      inputs_(shard.inputs.empty() ? Range{0, builder.model.parameters[matrix].shape.back()} : shard.inputs),
+      parallel_(builder.parallel),
+      is_row_parallel_(shard.inputs.has_value()),
+      is_column_parallel_(!shard.outputs.empty()),
+      inputs_(shard.inputs.value_or(Share{{0, builder.model.parameters[matrix].shape.back()}})),
+      rank_(builder.settings.lora.rank),
       scale_{.scale = builder.settings.lora.scale()},
       dropout_(builder, modules.front().names.back() + ".lora", builder.settings.lora.dropout,
                builder.batch.sequence) {
   Model& model = builder.model;
   const LoraSettings& lora = builder.settings.lora;
   const Index in = model.parameters[matrix].shape.back();
-  const bool is_row_parallel = !shard.inputs.empty();
-  std::vector<Range> held_of_b;
+  LinearShard of_b;
   Index rows_of_b = 0;
   Part last;
   for (AdaptedRows& module : modules) {
@@ -72,16 +75,19 @@ Adapter::Adapter(const Builder& builder, const std::string& name, ParameterId ma
     module.b_row = rows_of_b;
     const bool is_adapted = is_target(lora, module);
     Index width = 0;
-    for (const Range held : shard.outputs.empty() ? std::vector{module.rows} : shard.outputs) {
-      if (held.begin < module.rows.begin || held.end > module.rows.end) continue;
-      width += held.size();
-      const Index first = rows_of_b + held.begin - module.rows.begin;
-      if (is_adapted) held_of_b.push_back({first, first + held.size()});
+    std::vector<Share> shares;
+    for (Share share : is_column_parallel_ ? shard.outputs : std::vector{Share{module.rows}}) {
+      if (share.held.begin < module.rows.begin || share.held.end > module.rows.end) continue;
+      width += share.held.size();
+      const Index first = rows_of_b + share.held.begin - module.rows.begin;
+      share.held = {first, first + share.held.size()};
+      if (is_adapted && is_column_parallel_) of_b.outputs.push_back(share);
+      if (is_column_parallel_ && parallel_.cuts_sums()) shares.push_back(share);
     }
     if (is_adapted) rows_of_b += module.rows.size();
     const auto after = [](Range before, Index size) { return Range{before.end, before.end + size}; };
     last = parts_.emplace_back(Part{after(last.cols, width), after(last.b_rows, is_adapted ? width : 0),
-                                    after(last.ranks, is_adapted ? lora.rank : 0)});
+                                    after(last.ranks, is_adapted ? lora.rank : 0), std::move(shares)});
     ranks_ = last.ranks.end;
   }
 
@@ -89,21 +95,11 @@ Adapter::Adapter(const Builder& builder, const std::string& name, ParameterId ma
   shares_a_ = !model.adapters.empty() && model.adapters.back().names.back() == modules.front().names.back() &&
               model.adapters.back().names.front().starts_with(name.substr(0, name.rfind('.') + 1));
   // A has the variance of peft's uniform draws, and B starts at 0.
-  a_ = shares_a_
-           ? model.adapters.back().a
-           : model.parameters.add({name + ".lora_a",
-                                   {ranks_, in},
-                                   {.deviation = 1 / std::sqrt(3.0F * in)},
-                                   is_row_parallel ? Selection({{0, ranks_}}, inputs_, in) : Selection(),
-                                   is_row_parallel ? Axis::tensor : Axis::none});
-  b_ = model.parameters.add(
-      {name + ".lora_b",
-       {rows_of_b, lora.rank},
-       {},
-       shard.outputs.empty() ? Selection() : Selection(held_of_b, {0, lora.rank}, lora.rank),
-       shard.outputs.empty() ? Axis::none : Axis::tensor});
-  model.parameters[a_].has_partial_gradient = !shard.outputs.empty();
-  model.parameters[b_].has_partial_gradient = is_row_parallel;
+  a_ = shares_a_ ? model.adapters.back().a
+                 : model.parameters.add(sharded_parameter(name + ".lora_a", {ranks_, in},
+                                                          {.deviation = 1 / std::sqrt(3.0F * in)},
+                                                          {.inputs = shard.inputs}));
+  b_ = model.parameters.add(sharded_parameter(name + ".lora_b", {rows_of_b, lora.rank}, {}, of_b));
   for (const AdaptedRows& module : modules) {
     if (!is_target(lora, module)) continue;
     model.adapters.push_back({matrix, a_, b_, module.rows, module.a_row, module.b_row, module.names});
@@ -114,17 +110,26 @@ Adapter::Adapter(const Builder& builder, const std::string& name, ParameterId ma
       std::max(model.adapter_scratch, measure(batch_, [&](Arena& counter) { buffers(counter); }));
 }
 
-Adapter::Buffers Adapter::buffers(Arena& arena) const {
-  return {arena.per_token(ranks_), arena.per_token(ranks_),
-          dropout_.is_active() ? arena.per_token(inputs_.size()) : Tensor{}};
+// The first two lie alike for all adapters of one input, each of which has columns of its own in d_u.
+Adapter::Buffers Adapter::buffers(Arena& arena, Index number) const {
+  constexpr Index kMostModules = 4;  // that read one input: attention's three, or the delta rule's four
+  const Index first = number * rank_;
+  const bool drops = dropout_.is_active();
+  const bool has_other_terms = parallel_.term_precision(batch_.precision) != batch_.precision;
+  Buffers own{.d_u = arena.per_token(kMostModules * rank_).slice_cols({first, first + ranks_})};
+  if (drops && has_other_terms) own.d_x = arena.per_token(inputs_.held.size());
+  own.u = arena.per_token(ranks_);
+  if (drops) own.dropped = arena.per_token(inputs_.held.size());
+  own.terms = parallel_.terms(arena, arena.shape().tokens(), ranks_);
+  return own;
 }
 
-Adapter::Buffers Adapter::buffers(const Pass& pass, ConstTensor rows, Index first_token) const {
+Adapter::Buffers Adapter::buffers(const Pass& pass, ConstTensor rows, Index first_token, Index number) const {
   Arena arena(batch_.with_tokens(rows.rows), pass.adapter_scratch);
-  Buffers own = buffers(arena);
+  Buffers own = buffers(arena, number);
   own.mask = dropout_.mask(pass);
   own.mask.first_row += first_token;
-  own.mask.first_col = inputs_.begin;
+  own.mask.first_col = inputs_.held.begin;
   return own;
 }
 
@@ -133,18 +138,30 @@ ConstTensor Adapter::project(const Pass& pass, ConstTensor x, const Buffers& own
     pass.kernels.dropout(own.mask, x, {}, own.dropped);
     x = own.dropped;
   }
-  pass.kernels.matmul({plain(x), transposed(pass.weights[a_]), own.u});
+  const auto multiply = [&](Tensor u) {
+    pass.kernels.matmul({.a = plain(x),
+                         .b = transposed(pass.weights[a_]),
+                         .out = u,
+                         .parts = {is_row_parallel_ ? parallel_.own_parts() : 1, inputs_.grain}});
+  };
+  is_row_parallel_ ? parallel_.add_up(pass, own.u, {0, x.rows}, own.terms, multiply) : multiply(own.u);
   if (scale_.active()) pass.kernels.dropout(scale_, own.u, {}, own.u);
   return x;
 }
 
 // The gradient of dropout(x) A^T.
 void Adapter::project_back(const Pass& pass, ConstTensor d_y, const Buffers& own) const {
-  for (const auto& [cols, b_rows, ranks] : parts_) {
-    if (!ranks.empty())
-      pass.kernels.matmul({plain(d_y.slice_cols(cols)), plain(pass.weights[b_].slice_rows(b_rows)),
-                           own.d_u.slice_cols(ranks)});
-  }
+  const auto multiply = [&](Tensor d_u) {
+    for (const auto& [cols, b_rows, ranks, shares] : parts_) {
+      if (ranks.empty()) continue;
+      ops::Product product{.out = d_u.slice_cols(ranks),
+                           .parts = {shares.empty() ? 1 : parallel_.own_parts()}};
+      add_term(product, d_y.slice_cols(cols), pass.weights[b_].slice_rows(b_rows), shares);
+      pass.kernels.matmul(product);
+    }
+  };
+  is_column_parallel_ ? parallel_.add_up(pass, own.d_u, {0, d_y.rows}, own.terms, multiply)
+                      : multiply(own.d_u);
   if (scale_.active()) pass.kernels.dropout(scale_, own.d_u, {}, own.d_u);
 }
 
@@ -152,31 +169,27 @@ void Adapter::project_back(const Pass& pass, ConstTensor d_y, const Buffers& own
 void Adapter::forward(const Pass& pass, const ops::Product& product, Index first_token) const {
   const Buffers own = buffers(pass, product.out, first_token);
   project(pass, product.a.matrix, own);
-  for (const auto& [cols, b_rows, ranks] : parts_) {
+  for (const auto& [cols, b_rows, ranks, shares] : parts_) {
     ops::Product part = product;
     part.b.matrix = product.b.matrix.slice_rows(cols);
     part.out = product.out.slice_cols(cols);
     if (!product.bias.empty()) part.bias = product.bias.slice_cols(cols);
-    if (!ranks.empty()) {
-      part.thin_a = own.u.slice_cols(ranks);
-      part.thin_b = transposed(pass.weights[b_].slice_rows(b_rows));
-    }
+    if (!ranks.empty() && (!is_row_parallel_ || parallel_.is_first()))
+      part.more.add({own.u.slice_cols(ranks), transposed(pass.weights[b_].slice_rows(b_rows))});
     pass.kernels.matmul(part);
   }
 }
 
-void Adapter::backward_input(const Pass& pass, ops::Product product, Index first_token) const {
-  const Buffers own = buffers(pass, product.out, first_token);
-  project_back(pass, product.a.matrix, own);
-  if (own.mask.active()) {
-    pass.kernels.matmul({plain(own.d_u), plain(pass.weights[a_]), own.dropped});
-    pass.kernels.dropout(own.mask, own.dropped,
-                         std::exchange(product.accumulate, true) ? product.out : Tensor{}, product.out);
-  } else {
-    product.thin_a = own.d_u;
-    product.thin_b = plain(pass.weights[a_]);
-  }
-  pass.kernels.matmul(product);
+void Adapter::add_to_input_gradient(const Pass& pass, ConstTensor d_y, ops::Product& product,
+                                    Index first_token, Index number) const {
+  const Buffers own = buffers(pass, d_y, first_token, number);
+  project_back(pass, d_y, own);
+  if (is_column_parallel_ && !parallel_.is_first()) return;
+  if (!own.mask.active()) return product.more.add({own.d_u, plain(pass.weights[a_])});
+  const Tensor d_x = product.out.precision == batch_.precision ? product.out : own.d_x;
+  pass.kernels.matmul({plain(own.d_u), plain(pass.weights[a_]), own.dropped});
+  pass.kernels.dropout(own.mask, own.dropped, std::exchange(product.accumulate, true) ? d_x : Tensor{}, d_x);
+  if (d_x.data != product.out.data) pass.kernels.convert(d_x, product.out);
 }
 
 void Adapter::backward_weights(const Pass& pass, ConstTensor x, ConstTensor d_y) const {
@@ -185,7 +198,7 @@ void Adapter::backward_weights(const Pass& pass, ConstTensor x, ConstTensor d_y)
   project_back(pass, d_y, own);
   pass.kernels.matmul({transposed(own.d_u), plain(dropped), pass.gradients[a_], /*accumulate=*/shares_a_});
   const Tensor d_b = pass.gradients[b_];
-  for (const auto& [cols, b_rows, ranks] : parts_) {
+  for (const auto& [cols, b_rows, ranks, shares] : parts_) {
     if (ranks.empty() || d_b.empty()) continue;
     pass.kernels.matmul(
         {transposed(d_y.slice_cols(cols)), plain(own.u.slice_cols(ranks)), d_b.slice_rows(b_rows)});

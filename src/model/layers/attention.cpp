@@ -11,16 +11,18 @@ namespace {
 Range columns_of(Range heads, Index head_size) { return {heads.begin * head_size, heads.end * head_size}; }
 
 LinearShard qkv_outputs(const Settings& settings, const TensorParallel& parallel) {
-  if (parallel.size() == 1) return {};
-  const Heads heads = parallel.heads(settings);
-  const auto after = [&](Index before, Range some) {
-    const Range cols = columns_of(some, settings.head_size);
-    return Range{before + cols.begin, before + cols.end};
+  const Partition of_queries = parallel.partition_heads(settings);
+  // In decoding, two ranks may hold the same of these.
+  const auto kv_after = [&](Index before) {
+    Share share = parallel.share({settings.kv_width(), parallel.size(), settings.head_size});
+    const Range cols = columns_of(parallel.heads(settings).kv, settings.head_size);
+    share.held = {before + cols.begin, before + cols.end};
+    return share;
   };
   const auto [queries, keys, values] = settings.qkv_rows();
-  LinearShard shard{.outputs = {after(settings.gate_width(), heads.queries), after(keys.begin, heads.kv),
-                                after(values.begin, heads.kv)}};
-  if (settings.attention_gate) shard.outputs.insert(shard.outputs.begin(), after(0, heads.queries));
+  LinearShard shard{.outputs = {parallel.share(of_queries, settings.gate_width()), kv_after(keys.begin),
+                                kv_after(values.begin)}};
+  if (settings.attention_gate) shard.outputs.insert(shard.outputs.begin(), parallel.share(of_queries));
   return shard;
 }
 
@@ -73,8 +75,10 @@ Attention::Attention(const Builder& builder, const std::string& name)
   if (builder.settings.qk_norm != QkNorm::none)
     norms_ = {{builder, name + ".q_norm", 1}, {builder, name + ".k_norm", heads_.group}};
   if (builder.settings.attention_sinks) {
-    sinks_ = add_elementwise(builder, name + ".sinks", {builder.settings.heads}, {},
-                             absent_heads_ == 0 ? LinearShard{} : LinearShard{.outputs = {heads_.queries}});
+    const Partition columns = builder.parallel.partition_heads(builder.settings);
+    const Partition heads{builder.settings.heads, columns.ranks, columns.grain / head_size_};
+    sinks_ = add_elementwise(builder, name + ".sinks", {heads.width}, {},
+                             {.outputs = {builder.parallel.share(heads)}});
   }
   builder.limit_tensor_ranks("model.heads", builder.settings.heads);
   if (builder.parallel.only_decodes()) {

@@ -31,26 +31,34 @@ class Linear {
   using Rows = std::optional<Range>;
   void forward(const Pass& pass, ConstTensor x, Tensor y, const ops::Epilogue& epilogue = {},
                Rows rows = {}) const;
-  void forward_without_bias(const Pass& pass, ConstTensor x, Tensor y, Rows rows) const;
   void backward_input(const Pass& pass, ConstTensor d_y, Tensor d_x, const ops::Epilogue& epilogue = {},
                       Rows rows = {}) const;
-  void add_backward_input(const Pass& pass, ConstTensor d_y, Tensor d_x, Rows rows = {}) const;
-
   void backward_weights(const Pass& pass, ConstTensor x, ConstTensor d_y) const;
+
+  // One of some layers that read the same input, and the gradient of its output.
+  struct Reader {
+    const Linear* linear;
+    ConstTensor d_y;
+  };
+  // That input's gradient, in one product. It has the fields of `result`, which names `out`.
+  static void backward_input(const Pass& pass, std::span<const Reader> readers, const ops::Product& result,
+                             Rows rows = {});
 
   // Those passes in two steps, for a caller that groups the products of several layers without an adapter.
   bool has_adapter() const { return adapter_.has_value(); }
-  ops::Product forward_product(const Pass& pass, ConstTensor x, Tensor y, bool adds_bias,
-                               const ops::Epilogue& epilogue, Rows rows) const;
-  ops::Product input_product(const Pass& pass, ConstTensor d_y, Tensor d_x, bool accumulate,
-                             const ops::Epilogue& epilogue, Rows rows) const;
+  ops::Product forward_product(const Pass& pass, ConstTensor x, Tensor y, const ops::Epilogue& epilogue,
+                               Rows rows) const;
+  static ops::Product input_product(const Pass& pass, std::span<const Reader> readers, ops::Product result,
+                                    Rows rows);
   ops::Product weight_product(const Pass& pass, ConstTensor x, ConstTensor d_y) const;
-  // The adapter's dropout takes the product's rows for the tokens from the first of `rows` on.
-  void multiply(const Pass& pass, const ops::Product& product, Rows rows = {}) const;
 
  private:
   ParameterId weight_;
   std::optional<ParameterId> bias_;
+  bool adds_bias_;  // of row-parallel ranks, only the first does
+  ops::SumParts forward_parts_;
+  Index backward_parts_ = 1;
+  std::vector<Share> outputs_;  // if those are cut into parts
   std::optional<Adapter> adapter_;
 };
 
@@ -64,12 +72,26 @@ class Norm {
   // d_x = d_residual, which may be empty, + the gradient through the norm. d_x is not d_y.
   void backward(const Pass& pass, ConstTensor x, ConstTensor d_y, ConstTensor d_residual, Tensor d_x,
                 Vector<float> scratch) const;
-  // For one that sees only this tensor rank's tokens, or only its heads.
-  void mark_gradients_partial(const Builder& builder) const;
+
+  // For one whose runs are heads, of which tensor ranks have different ones. Its table has a term for each
+  // part.
+  void backward_of_heads(const Pass& pass, const TensorParallel& parallel, ConstTensor x, ConstTensor d_y,
+                         Tensor d_x, Vector<float> scratch) const;
+
+  // Where tensor ranks each see some of the input, the gradient of gain and bias is a sum of terms. Those are
+  // rows of a table, which lies at the end of the scratch memory, in so many more floats.
+  static Index table_floats(Index terms, Index width) { return 2 * (terms + 1) * width; }
+  bool is_trained(const Pass& pass) const;
+  Tensor table_in(Vector<float> scratch, Index terms) const;
+  // As backward, into those rows of it: one, or one for each ops::kNormChunkRows of x.
+  void backward_into(const Pass& pass, ConstTensor x, ConstTensor d_y, ConstTensor d_residual, Tensor d_x,
+                     Vector<float> scratch, Tensor terms) const;
+  void add_up(const Pass& pass, Tensor table) const;
 
  private:
   ops::LayerNorm operands(const Pass& pass) const;
 
+  Index width_;
   float gain_offset_;
   ParameterId gain_;
   std::optional<ParameterId> bias_;

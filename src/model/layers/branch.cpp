@@ -17,9 +17,8 @@ float outer_deviation(const Settings& settings) {
 }
 
 LinearShard row_shard(const Partition& inner, Index hidden, const TensorParallel& parallel) {
-  if (parallel.size() == 1) return {};
-  if (parallel.only_decodes()) return {.outputs = {parallel.share(hidden)}};
-  return {.inputs = inner.of(parallel.rank())};
+  if (parallel.only_decodes()) return {.outputs = {parallel.share(parallel.partition(hidden))}};
+  return {.inputs = parallel.share(inner)};
 }
 
 void check_whole_blocks(const Partition& inner, const TensorParallel& parallel) {
@@ -44,7 +43,7 @@ Linear widening(const Builder& builder, const std::string& name, Index inner) {
           inner,
           static_cast<float>(settings.init_std),
           settings.has_mlp_biases(),
-          parallel.size() == 1 ? LinearShard{} : LinearShard{.outputs = {parallel.share(inner)}}};
+          {.outputs = {parallel.share(parallel.partition(inner))}}};
 }
 
 Linear narrowing(const Builder& builder, const std::string& name, const Partition& inner, bool biased) {
@@ -61,8 +60,7 @@ Linear narrowing(const Builder& builder, const std::string& name, const Partitio
 }
 
 BranchInput::BranchInput(const Builder& builder, const std::string& branch) : stream_(builder) {
-  if (builder.settings.norm_placement != NormPlacement::post)
-    norm_.emplace(builder, branch + "_norm").mark_gradients_partial(builder);
+  if (builder.settings.norm_placement != NormPlacement::post) norm_.emplace(builder, branch + "_norm");
 }
 
 ResidualStream::AllGather BranchInput::forward(const Pass& pass, ConstTensor x, Tensor spare,
@@ -73,46 +71,50 @@ ResidualStream::AllGather BranchInput::forward(const Pass& pass, ConstTensor x, 
   return stream_.all_gather(pass, normed, spare);
 }
 
+// The input is gathered beside the product for its gradient, and that is scattered beside those for the
+// weights'. Without messages the order is the other one, in which both can use `spare`.
 void BranchInput::backward(const Pass& pass, ConstTensor x, std::span<const Reader> readers,
                            ConstTensor d_residual, Tensor d_x, Tensor spare, const EndBuffers& own) const {
-  const auto backward_weights = [&](ConstTensor input) {
-    for (const auto& [linear, d_y] : readers) linear->backward_weights(pass, input, d_y);
+  const auto input = forward(pass, x, stream_.either(own.whole, spare), own);
+  const auto backward_weights = [&] {
+    const ConstTensor whole = input.wait();
+    for (const auto& [linear, d_y] : readers) linear->backward_weights(pass, whole, d_y);
   };
-  const auto backward_input = [&](Tensor d_input, Range rows) {
-    readers.back().linear->backward_input(pass, readers.back().d_y, d_input, {}, rows);
-    for (const auto& [linear, d_y] : readers.first(readers.size() - 1))
-      linear->add_backward_input(pass, d_y, d_input, rows);
-  };
-  backward(pass, x, Readers{std::cref(backward_weights), std::cref(backward_input)}, d_residual, d_x, spare,
-           own);
+  if (!stream_.is_divided()) backward_weights();
+  const auto d_input = stream_.reduce_scatter(
+      pass, spare, stream_.either(own.stream.received, spare), own.stream.inboxes,
+      [&](Tensor term, Range rows) { Linear::backward_input(pass, readers, {.out = term}, rows); });
+  if (stream_.is_divided()) backward_weights();
+  through_norm(pass, x, d_input.wait(), d_residual, d_x, own);
 }
 
-// The input is gathered beside the products for its gradient, and that is scattered beside those for the
-// weights'. Without messages the order is the other one, in which both can use `spare`.
 void BranchInput::backward(const Pass& pass, ConstTensor x, const Readers& readers, ConstTensor d_residual,
                            Tensor d_x, Tensor spare, const EndBuffers& own) const {
-  const auto input = forward(pass, x, stream_.either(own.whole, spare), own);
-  if (!stream_.is_divided()) readers.backward_weights(input.wait());
-  const auto d_input = stream_.reduce_scatter(pass, spare, stream_.either(own.stream.received, spare),
-                                              own.stream.inboxes, readers.backward_input);
-  if (stream_.is_divided()) readers.backward_weights(input.wait());
-  if (norm_) return norm_->backward(pass, x, d_input.wait(), d_residual, d_x, own.floats);
-  stream_.dropout(pass, {}, d_input.wait(), d_residual, d_x);
+  readers.backward_weights(forward(pass, x, spare, own).wait());
+  const Tensor d_input = stream_.either(own.stream.received, spare);
+  stream_.for_own_rows(spare.rows, [&](Range mine, Range tokens) {
+    readers.backward_input(d_input.slice_rows(mine), tokens);
+  });
+  through_norm(pass, x, d_input, d_residual, d_x, own);
+}
+
+void BranchInput::through_norm(const Pass& pass, ConstTensor x, ConstTensor d_input, ConstTensor d_residual,
+                               Tensor d_x, const EndBuffers& own) const {
+  norm_ ? stream_.norm_backward(pass, *norm_, x, d_input, d_residual, d_x, own.floats)
+        : stream_.dropout(pass, {}, d_input, d_residual, d_x);
 }
 
 ResidualAdd::ResidualAdd(const Builder& builder, const std::string& branch)
     : stream_(builder),
       dropout_(builder, branch, builder.settings.dropout, builder.settings.sequence,
                builder.settings.residual_multiplier) {
-  if (builder.settings.norm_placement != NormPlacement::pre)
-    norm_.emplace(builder, branch + "_post_norm").mark_gradients_partial(builder);
+  if (builder.settings.norm_placement != NormPlacement::pre) norm_.emplace(builder, branch + "_post_norm");
 }
 
 EndBuffers ResidualAdd::buffers(Arenas& memory) const {
   auto& [saved, scratch] = memory;
   return {norm_ ? stream_.take(saved) : Tensor{}, norm_ ? stream_.take(scratch) : Tensor{},
-          stream_.take_whole(scratch), stream_.buffers(scratch),
-          scratch.floats(ops::layer_norm_scratch(stream_.own_tokens(), stream_.width()))};
+          stream_.take_whole(scratch), stream_.buffers(scratch), scratch.floats(stream_.norm_floats())};
 }
 
 void ResidualAdd::forward(const Pass& pass, ConstTensor residual, Tensor y, const EndBuffers& own) const {
@@ -127,7 +129,8 @@ ResidualStream::AllGather ResidualAdd::backward(const Pass& pass, ConstTensor d_
     stream_.dropout(pass, mask(pass), std::exchange(d_y, d_kept), {}, d_kept);
   }
   if (norm_)
-    norm_->backward(pass, own.product, std::exchange(d_y, own.d_product), {}, own.d_product, own.floats);
+    stream_.norm_backward(pass, *norm_, own.product, std::exchange(d_y, own.d_product), {}, own.d_product,
+                          own.floats);
   return stream_.all_gather(pass, d_y, spare);
 }
 
@@ -166,12 +169,11 @@ void BranchOutput::multiply(const Pass& pass, ConstTensor inner, ops::Epilogue e
     return parallel_.gather_columns(pass, outputs_, y.slice_cols(mine), y, room.packed);
   }
   if (!stream.is_divided()) return linear_.forward(pass, inner, y, epilogue);
-  const auto form_term = [&](Tensor term, Range rows) {
-    parallel_.is_first() ? linear_.forward(pass, inner, term, {}, rows)
-                         : linear_.forward_without_bias(pass, inner, term, rows);
-  };
-  stream.reduce_scatter(pass, own.whole, y, own.stream.inboxes, form_term).wait();
-  if (!epilogue.residual.empty()) stream.dropout(pass, epilogue.dropout, y, epilogue.residual, y);
+  const auto sum =
+      stream.reduce_scatter(pass, own.whole, y, own.stream.inboxes,
+                            [&](Tensor term, Range rows) { linear_.forward(pass, inner, term, {}, rows); });
+  if (epilogue.residual.empty()) return static_cast<void>(sum.wait());
+  stream.dropout(pass, epilogue.dropout, sum.wait_for_sums(), epilogue.residual, y);
 }
 
 void BranchOutput::forward(const Pass& pass, ConstTensor inner, ConstTensor residual, Tensor y,

@@ -62,16 +62,13 @@ Linear narrowing(const Builder& builder, const std::string& name, const Partitio
 // Doing both again is cheaper than saving the result.
 class BranchInput {
  public:
-  // One of those layers, and the gradient of its output.
-  struct Reader {
-    const Linear* linear;
-    ConstTensor d_y;
-  };
+  using Reader = Linear::Reader;
 
-  // The backward passes of all of them. The second fills those rows of the input's gradient.
+  // The backward passes of layers whose input's gradient any rank can form whole. The second forms that of
+  // some tokens.
   struct Readers {
     std::function<void(ConstTensor input)> backward_weights;
-    std::function<void(Tensor d_input, Range rows)> backward_input;
+    std::function<void(Tensor d_input, Range tokens)> backward_input;
   };
 
   BranchInput(const Builder& builder, const std::string& branch);
@@ -87,6 +84,9 @@ class BranchInput {
                 Tensor spare, const EndBuffers& own) const;
 
  private:
+  void through_norm(const Pass& pass, ConstTensor x, ConstTensor d_input, ConstTensor d_residual, Tensor d_x,
+                    const EndBuffers& own) const;
+
   ResidualStream stream_;
   std::optional<Norm> norm_;
 };

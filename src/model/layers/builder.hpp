@@ -50,11 +50,4 @@ struct Builder {
   }
 };
 
-// The part of a linear layer that a tensor rank holds. A column-parallel layer has some outputs with their
-// biases, and a row-parallel one some inputs, which yield one term of every output. By default it is all.
-struct LinearShard {
-  std::vector<Range> outputs;
-  Range inputs;
-};
-
 }  // namespace lockstep::model

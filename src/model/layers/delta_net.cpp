@@ -31,10 +31,8 @@ Partition by_key_heads(const Builder& builder, Index rows) {
 // This rank's rows of a tensor that has these parts, one below the other.
 LinearShard rows_of_heads(const Builder& builder, const std::vector<Index>& parts) {
   LinearShard shard;
-  if (builder.parallel.size() == 1) return shard;
   for (Index before = 0; const Index rows : parts) {
-    const Range mine = by_key_heads(builder, rows).of(builder.parallel.rank());
-    shard.outputs.push_back({before + mine.begin, before + mine.end});
+    shard.outputs.push_back(builder.parallel.share(by_key_heads(builder, rows), before));
     before += rows;
   }
   return shard;
@@ -72,9 +70,7 @@ ParameterId add_for_each_value_head(const Builder& builder, const std::string& n
 // Whatever the model's other norms are.
 Norm plain_rms_norm(Builder builder, const std::string& name) {
   builder.settings.norm = NormKind::rms;
-  Norm norm(builder, name, builder.settings.delta.value_size);
-  norm.mark_gradients_partial(builder);
-  return norm;
+  return {builder, name, builder.settings.delta.value_size};
 }
 
 // Those of the weights, and the three products with the state that a token would need on its own.
@@ -91,7 +87,8 @@ ops::Lineage lineage_of(const Pass& pass, Index sequence) {
 }  // namespace
 
 DeltaNet::DeltaNet(const Builder& builder, const std::string& name)
-    : hidden_(builder.settings.hidden),
+    : parallel_(builder.parallel),
+      hidden_(builder.settings.hidden),
       sequence_(builder.batch.sequence),
       taps_(builder.settings.delta.convolution),
       shape_(shape_of_heads(
@@ -123,7 +120,8 @@ DeltaNet::Buffers DeltaNet::buffers(Arenas& memory) const {
   const Index backward_floats =
       std::max({shape_.backward_scratch(batch.samples, batch.sequence),
                 ops::ShortConvolution::backward_scratch(batch.tokens(), shape_.qkv_width(), taps_),
-                ops::layer_norm_scratch(batch.tokens(), shape_.value_size, shape_.value_heads)});
+                ops::layer_norm_scratch(batch.tokens(), shape_.value_size, shape_.value_heads) +
+                    Norm::table_floats(parallel_.parts(), shape_.value_size)});
   return {saved.per_token(shape_.qkv_width()),
           saved.per_token(width),
           saved.per_token(shape_.value_heads),
@@ -210,7 +208,7 @@ void DeltaNet::backward(const Pass& pass, Arenas memory, ConstTensor x, ConstTen
   out_.linear().backward_weights(pass, gated, d_out.whole);
   pass.kernels.gate_backward(ops::Gating::silu, own.gate, own.normed, own.d_gated, own.gate);
   const Tensor d_mixed = own.normed;
-  norm_.backward(pass, own.mixed, own.d_gated, {}, d_mixed, own.floats);
+  norm_.backward_of_heads(pass, parallel_, own.mixed, own.d_gated, d_mixed, own.floats);
 
   pass.kernels.short_convolution_forward(convolution(pass, own), own.wide);
   pass.kernels.delta_rule_backward(

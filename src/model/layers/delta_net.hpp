@@ -42,6 +42,7 @@ class DeltaNet final : public Branch {
   // Returns the input of `out_`, which lies in `wide`.
   ConstTensor normalise_and_gate(const Pass& pass, const Buffers& own) const;
 
+  TensorParallel parallel_;
   Index hidden_;
   Index sequence_;
   Index taps_;

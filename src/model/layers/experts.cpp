@@ -71,7 +71,8 @@ Experts::Buffers Experts::buffers(Arenas& memory) const {
           x,
           out,
           {inbox, division_.ranks > 1 ? inbox : out, saved.tensor(arriving, inner),
-           gate_.empty() ? Tensor{} : saved.tensor(arriving, inner), scratch.tensor(arriving, inner)},
+           gate_.empty() ? Tensor{} : saved.tensor(arriving, inner), scratch.tensor(arriving, inner),
+           parallel_.terms(scratch, arriving, hidden_.width)},
           gathers() ? scratch.tensor(rows, inner_.width) : Tensor{},
           scratch.bytes(gathers() ? packed * bytes_per_element(batch.precision) : 0),
           router_.buffers(memory),
@@ -87,7 +88,8 @@ void Experts::widen(const Pass& pass, const ExpertRows& rows, const Inbox& inbox
 void Experts::experts_forward(const TokenExchange& exchange, const Buffers& own) const {
   const auto multiply = [&](const Pass& pass, const ExpertRows& rows) {
     widen(pass, rows, own.inbox);
-    down_.forward(pass, rows, own.inbox.wide, own.inbox.out, {}, /*adds_bias=*/parallel_.is_first());
+    parallel_.add_up(pass, own.inbox.out, rows.all(), own.inbox.terms,
+                     [&](Tensor term) { down_.forward(pass, rows, own.inbox.wide, term); });
   };
   exchange.dispatch(own.x, own.inbox.x, std::cref(multiply));
   exchange.combine(own.inbox.out, own.out);
@@ -98,13 +100,17 @@ void Experts::experts_backward(const TokenExchange& exchange, const Buffers& own
   const Inbox& inbox = own.inbox;
   const auto multiply = [&](const Pass& pass, const ExpertRows& rows) {
     const Tensor d_up = inbox.wide;
-    down_.backward_input(pass, rows, inbox.out, d_up, /*accumulate=*/false,
-                         {.activation_backward = inbox.up, .activation = activation_, .gate = inbox.gate});
+    const GroupedLinear::Reader of_down{&down_, inbox.out};
+    GroupedLinear::backward_input(
+        pass, rows, {&of_down, 1}, d_up,
+        {.activation_backward = inbox.up, .activation = activation_, .gate = inbox.gate});
     const ConstTensor activated = inbox.up;
     const ConstTensor d_gate = inbox.gate;
     down_.backward_weights(pass, rows, activated, inbox.out);
-    up_.backward_input(pass, rows, d_up, inbox.out, /*accumulate=*/false);
-    if (!gate_.empty()) gate_.backward_input(pass, rows, d_gate, inbox.out, /*accumulate=*/true);
+    const std::array<GroupedLinear::Reader, 2> readers{{{&up_, d_up}, {&gate_, d_gate}}};
+    parallel_.add_up(pass, inbox.out, rows.all(), inbox.terms, [&](Tensor term) {
+      GroupedLinear::backward_input(pass, rows, std::span(readers).first(gate_.empty() ? 1 : 2), term);
+    });
   };
   exchange.dispatch(own.out, inbox.out, std::cref(multiply));
   exchange.combine(inbox.out, own.out);
@@ -137,16 +143,15 @@ void Experts::forward(const Pass& pass, Arenas memory, ConstTensor x, ConstTenso
   const ExpertRows rows = router_.forward(pass, input, own.router);
   gather_rows(pass, dispatch, input, own.x.slice_rows(rows.all()));
   const Tensor sum = add_.has_norm() ? own.ends.product : y;
-  const auto form_term = [&](Tensor term, Range tokens) {
+  const auto combine = [&](Range mine, Range tokens) {
     pass.kernels.combine_forward({dispatch.row_of.slice_rows(tokens), dispatch.weights.slice_rows(tokens)},
-                                 own.out, term.slice_rows(tokens));
+                                 own.out, sum.slice_rows(mine));
   };
   if (gathers()) {
     decode_together(pass, rows, own, sum);
   } else {
     experts_forward({pass, division_, rows}, own);
-    if (is_wanted(sum))
-      add_.stream().reduce_scatter(pass, own.ends.whole, sum, own.ends.stream.inboxes, form_term).wait();
+    if (is_wanted(sum)) add_.stream().for_own_rows(input.rows, combine);
   }
   if (is_wanted(y)) add_.forward(pass, residual, y, own.ends);
 }
@@ -169,8 +174,9 @@ void Experts::backward(const Pass& pass, Arenas memory, ConstTensor x, ConstTens
     experts_backward_weights(exchange, own);
   };
   const auto backward_input = [&](Tensor d_input, Range tokens) {
-    pass.kernels.combine_forward({dispatch.row_of.slice_rows(tokens)}, own.out, d_input.slice_rows(tokens));
-    router_.linear().add_backward_input(pass, own.router.d_logits, d_input, tokens);
+    pass.kernels.combine_forward({dispatch.row_of.slice_rows(tokens)}, own.out, d_input);
+    const Linear::Reader router{&router_.linear(), own.router.d_logits.slice_rows(tokens)};
+    Linear::backward_input(pass, {&router, 1}, {.out = d_input, .accumulate = true});
   };
   input_.backward(pass, x, BranchInput::Readers{std::cref(backward_weights), std::cref(backward_input)},
                   d_residual, d_x, own.spare, own.ends);

@@ -8,8 +8,8 @@
 namespace lockstep::model {
 
 // A mixture of experts: the weighted sum of the few MLPs that a router chooses for each token. No token is
-// dropped, and the buffers hold any choice. Tensor ranks divide each expert as they do an Mlp, and
-// expert-parallel ranks each have some of them.
+// dropped, and the buffers hold any choice. Tensor ranks divide each expert as they do an Mlp, and add up its
+// rows before those are combined. Expert-parallel ranks each have some of them.
 class Experts final : public Branch {
  public:
   Experts(const Builder& builder, const std::string& name, Index layer);
@@ -25,9 +25,10 @@ class Experts final : public Branch {
  private:
   // What this rank's experts work on. Without expert parallelism, `x` and `out` are those of Buffers.
   struct Inbox {
-    Tensor x, out;    // [rows, hidden], where one may take the other's place
-    Tensor up, gate;  // saved, [rows, inner], before the activation, which may have no gate
-    Tensor wide;      // [rows, inner]
+    Tensor x, out;                // [rows, hidden], where one may take the other's place
+    Tensor up, gate;              // saved, [rows, inner], before the activation, which may have no gate
+    Tensor wide;                  // [rows, inner]
+    TensorParallel::Terms terms;  // of `out`
   };
   struct Buffers {
     Tensor spare;  // [tokens, hidden]

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <span>
 #include <vector>
 
 #include "model/layers/basic.hpp"
@@ -34,15 +36,19 @@ class GroupedLinear {
   bool empty() const { return linears_.empty(); }
 
   void forward(const Pass& pass, const ExpertRows& rows, ConstTensor x, Tensor y,
-               const ops::Epilogue& epilogue = {}, bool adds_bias = true) const;
-  void backward_input(const Pass& pass, const ExpertRows& rows, ConstTensor d_y, Tensor d_x, bool accumulate,
-                      const ops::Epilogue& epilogue = {}) const;
+               const ops::Epilogue& epilogue = {}) const;
+  // As Linear's, for one or two of these.
+  struct Reader {
+    const GroupedLinear* layers;
+    ConstTensor d_y;
+  };
+  static void backward_input(const Pass& pass, const ExpertRows& rows, std::span<const Reader> readers,
+                             Tensor d_x, const ops::Epilogue& epilogue = {});
   void backward_weights(const Pass& pass, const ExpertRows& rows, ConstTensor x, ConstTensor d_y) const;
 
  private:
-  // product_of(a Linear, its Range of rows)
-  template <class ProductOf>
-  void multiply(const Pass& pass, const ExpertRows& rows, const ProductOf& product_of) const;
+  // Adapters take turns in one scratch memory, so their experts go one by one.
+  bool has_adapters() const { return std::ranges::any_of(linears_, &Linear::has_adapter); }
 
   std::vector<Linear> linears_;
 };

@@ -21,12 +21,6 @@ Index longest_chunk(const Builder& builder) {
   return even_length(builder.batch.tokens(), most);
 }
 
-Norm final_norm(const Builder& builder) {
-  const Norm norm(builder, "final_norm");
-  norm.mark_gradients_partial(builder);
-  return norm;
-}
-
 // A GPU's library makes a plan for each shape of product, so there should be few.
 constexpr Index kGpuGrain = 128;
 
@@ -40,8 +34,7 @@ Head::Head(const Builder& builder, Table tokens)
       longest_chunk_(longest_chunk(builder)),
       grain_(builder.layout.target == ops::Target::cpu ? 1 : kGpuGrain),
       group_(builder.model.parameters.begin_group()),
-      norm_(final_norm(builder)),
-      partial_(builder, {group_}),
+      norm_(builder, "final_norm"),
       divisor_(builder, "output", /*rate=*/0, builder.settings.sequence, 1 / builder.settings.logit_divisor),
       cap_(static_cast<float>(builder.settings.logit_cap)),
       table_(builder.settings.tied
@@ -53,21 +46,24 @@ Head::Head(const Builder& builder, Table tokens)
 
 Head::Scratch Head::scratch(Arena& arena) const {
   const Index tokens = stream_.batch().tokens();
-  return {arena.per_token(stream_.width()),
-          arena.per_token(stream_.width()),
+  const Tensor x = arena.per_token(stream_.width());
+  const Tensor d_x = arena.per_token(stream_.width());
+  return {x,
+          d_x,
+          stream_.term_precision() == d_x.precision
+              ? d_x
+              : arena.tensor(tokens, d_x.cols, stream_.term_precision()),
           arena.tensor(longest_chunk_, table_.rows.size()),
           arena.floats(objective_.weigh ? tokens : 0),
           arena.floats(objective_.weigh ? tokens : 0),
-          arena.floats(ops::layer_norm_scratch(stream_.own_tokens(), stream_.width())),
-          arena.bytes(objective_.scratch_bytes(longest_chunk_, parallel_.size())),
+          arena.floats(stream_.norm_floats()),
+          arena.bytes(objective_.scratch_bytes(longest_chunk_, parallel_.parts())),
           stream_.buffers(arena)};
 }
 
 Footprint Head::footprint() const {
   const Index bytes = measure(stream_.batch(), [&](Arena& arena) { scratch(arena); });
-  return {.forward_scratch = bytes,
-          .backward_scratch = std::max(bytes, partial_.scratch_bytes()),
-          .decoding_scratch = stream_.bytes()};
+  return {.forward_scratch = bytes, .backward_scratch = bytes, .decoding_scratch = stream_.bytes()};
 }
 
 void Head::project(const Pass& pass, ConstTensor x, Tensor logits) const {
@@ -108,7 +104,7 @@ ConstTensor Head::score(const Pass& pass, const Scratch& scratch, Range rows) co
   const Tensor logits = scratch.logits.slice_rows({0, rows.size()});
   project(pass, scratch.x.slice_rows(rows), logits);
   const Vector<float> losses = weighs(pass) ? scratch.losses : pass.batch.metric(0);
-  objective_.apply(pass, {logits, rows, losses.slice(rows), table_.rows.begin, parallel_,
+  objective_.apply(pass, {logits, rows, losses.slice(rows), table_.rows.begin, parallel_, parts(),
                           scratch.of_objective, cap_, objective_.z_loss});
   return logits;
 }
@@ -130,11 +126,10 @@ void Head::backward_table(const Pass& pass, ConstTensor x, ConstTensor d_logits,
                        .may_round = true});
 }
 
-// A row of d_x can take its weight afterwards. The table's gradient adds the rows up, and so needs the logits
-// again, but for the last chunk's, which are still there.
-void Head::apply_weights(const Pass& pass, const Scratch& scratch, const Chunks& chunks) const {
+// The table's gradient adds the rows up, and so needs the logits again, but for the last chunk's, which are
+// still there.
+void Head::backward_table_with_weights(const Pass& pass, const Scratch& scratch, const Chunks& chunks) const {
   objective_.weigh(pass, scratch.losses, scratch.weights);
-  pass.kernels.scale_rows(scratch.weights, scratch.d_x.slice_rows({0, chunks.rows}));
   if (pass.gradients[table_.weight].empty()) return;
   for (Index chunk = chunks.count() - 1; chunk >= 0; --chunk) {
     const Range rows = chunks[chunk];
@@ -143,6 +138,19 @@ void Head::apply_weights(const Pass& pass, const Scratch& scratch, const Chunks&
     pass.kernels.scale_rows(scratch.weights.slice(rows), scratch.x.slice_rows(rows));
     backward_table(pass, scratch.x.slice_rows(rows), scratch.logits.slice_rows({0, rows.size()}), !is_last);
   }
+}
+
+// A token's gradient can take its target's weight afterwards.
+void Head::apply_weights(const Pass& pass, const Scratch& scratch, Tensor d_normed) const {
+  const auto column = [](Vector<float> values) {
+    return dense_tensor(row_of(values).data, Precision::fp32, values.size, 1);
+  };
+  const ops::TokenIds targets = pass.batch[Field::target_of_token];
+  const Vector<float> by_token = targets.empty() ? scratch.weights : scratch.losses;
+  if (!targets.empty()) pass.kernels.embed_forward({targets, column(scratch.weights)}, {}, column(by_token));
+  stream_.for_own_rows(by_token.size, [&](Range mine, Range tokens) {
+    pass.kernels.scale_rows(by_token.slice(tokens), d_normed.slice_rows(mine));
+  });
 }
 
 void Head::backward(const Pass& pass) const {
@@ -155,23 +163,28 @@ void Head::backward(const Pass& pass) const {
     if (!objective_.weigh) backward_table(pass, buffers.x.slice_rows(rows), d_logits, chunk > 0);
     pass.kernels.matmul({.a = plain(d_logits),
                          .b = plain(pass.weights[table_.weight]),
-                         .out = buffers.d_x.slice_rows(rows),
+                         .out = buffers.d_term.slice_rows(rows),
+                         .parts = parts(),
                          .may_round = true});
   }
-  if (objective_.weigh) apply_weights(pass, buffers, chunks);
+  if (objective_.weigh) backward_table_with_weights(pass, buffers, chunks);
+  if (!pass.tied_rows.empty()) hand_over_tied_rows(pass, table_);
 
   // Back to the tokens' own rows, with zeros for those without a target.
   const ops::TokenIds targets = pass.batch[Field::target_of_token];
   const Tensor by_token = targets.empty() ? buffers.d_x : buffers.x;
   const auto spread = [&](Tensor term, Range rows) {
     if (!targets.empty())
-      pass.kernels.embed_forward({targets.slice(rows), buffers.d_x}, {}, term.slice_rows(rows));
+      return pass.kernels.embed_forward({targets.slice(rows), buffers.d_term}, {}, term.slice_rows(rows));
+    if (term.data != buffers.d_term.data)
+      pass.kernels.convert(buffers.d_term.slice_rows(rows), term.slice_rows(rows));
   };
   const Tensor d_normed = stream_.either(buffers.stream.received, by_token);
   stream_.reduce_scatter(pass, by_token, d_normed, buffers.stream.inboxes, spread).wait();
-  norm_.backward(pass, stream_.in(pass, pass.input), divisor_.backward(pass, d_normed, d_normed), {},
-                 stream_.in(pass, pass.d_input), buffers.of_norm);
-  partial_.all_reduce(pass);
+  if (objective_.weigh) apply_weights(pass, buffers, d_normed);
+  stream_.norm_backward(pass, norm_, stream_.in(pass, pass.input),
+                        divisor_.backward(pass, d_normed, d_normed), {}, stream_.in(pass, pass.d_input),
+                        buffers.of_norm);
 }
 
 }  // namespace lockstep::model

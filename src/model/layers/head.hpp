@@ -21,6 +21,7 @@ class Head final : public Unit {
  private:
   struct Scratch {
     Tensor x, d_x;                  // [tokens, hidden]: what the table multiplies, and its gradient
+    Tensor d_term;                  // this rank's term of d_x, which is d_x unless it has another type
     Tensor logits;                  // [chunk, this rank's vocabulary]
     Vector<float> losses, weights;  // [tokens], if the objective weighs its targets
     Vector<float> of_norm;
@@ -44,7 +45,9 @@ class Head final : public Unit {
   // Fills in their losses, and returns the gradient of their logits.
   ConstTensor score(const Pass& pass, const Scratch& scratch, Range rows) const;
   void backward_table(const Pass& pass, ConstTensor x, ConstTensor d_logits, bool accumulate) const;
-  void apply_weights(const Pass& pass, const Scratch& scratch, const Chunks& chunks) const;
+  void backward_table_with_weights(const Pass& pass, const Scratch& scratch, const Chunks& chunks) const;
+  void apply_weights(const Pass& pass, const Scratch& scratch, Tensor d_normed) const;
+  ops::SumParts parts() const { return {parallel_.own_parts(), table_.partition.grain}; }
 
   ResidualStream stream_;
   TensorParallel parallel_;
@@ -53,7 +56,6 @@ class Head final : public Unit {
   Index grain_;  // of the rows
   GroupId group_;
   Norm norm_;
-  PartialGradients partial_;
   DropoutSite divisor_;  // of the logits, applied to the few numbers that they are made from
   float cap_;
   Table table_;  // the embedding's, if they are tied

@@ -10,15 +10,15 @@ HeadNorm::HeadNorm(const Builder& builder, const std::string& name, Index group)
       group_(group),
       width_(queries_.width / group),
       is_whole_(builder.settings.qk_norm == QkNorm::whole),
-      norm_(builder, name, is_whole_ ? width_ : head_size_) {
-  if (!is_whole_) norm_.mark_gradients_partial(builder);
-}
+      norm_(builder, name, is_whole_ ? width_ : head_size_) {}
 
 HeadNorm::Buffers HeadNorm::buffers(Arena& arena) const {
   const Index tokens = arena.shape().tokens();
   const Index run = is_whole_ ? width_ : head_size_;
   const auto whole = [&] { return gathers() ? arena.per_token(width_) : Tensor{}; };
-  return {arena.floats(ops::layer_norm_scratch(tokens, run, width_ / run)), whole(), whole(), whole(),
+  return {arena.floats(ops::layer_norm_scratch(tokens, run, width_ / run) +
+                       Norm::table_floats(parallel_.parts(), run)),
+          whole(), whole(), whole(),
           arena.bytes(gathers() ? tokens * width_ * bytes_per_element(arena.shape().precision) : 0)};
 }
 
@@ -58,7 +58,8 @@ void HeadNorm::backward(const Pass& pass, ConstTensor x, ConstTensor d_y, Tensor
     norm_.backward(pass, own.x, own.y, {}, own.d_x, own.floats);
     return pass.kernels.convert(own.d_x.slice_cols(held_by(parallel_.rank())), d_x);
   }
-  norm_.backward(pass, x, d_y, {}, d_x, own.floats);
+  is_whole_ ? norm_.backward(pass, x, d_y, {}, d_x, own.floats)
+            : norm_.backward_of_heads(pass, parallel_, x, d_y, d_x, own.floats);
 }
 
 }  // namespace lockstep::model

@@ -4,7 +4,7 @@ namespace lockstep::model {
 
 Mlp::Mlp(const Builder& builder, const std::string& name)
     : hidden_(builder.settings.hidden),
-      ffn_hidden_(builder.parallel.share(builder.settings.ffn_hidden).size()),
+      ffn_hidden_(builder.parallel.partition(builder.settings.ffn_hidden).of(builder.parallel.rank()).size()),
       multiply_adds_((builder.settings.gated() ? 3 : 2) * builder.settings.ffn_hidden * hidden_),
       activation_(builder.settings.activation),
       input_(builder, name),

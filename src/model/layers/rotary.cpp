@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "core/math.hpp"
+
 namespace lockstep::model {
 namespace {
 
@@ -14,7 +16,7 @@ constexpr double kTurn = 2 * std::numbers::pi;
 float plain_frequency(const Settings& settings, Index pair, double divisor = 1) {
   const float exponent = static_cast<float>(2 * pair) / static_cast<float>(settings.rotary_width());
   return 1 / (static_cast<float>(divisor) *
-              static_cast<float>(std::pow(settings.rotary_theta, double{exponent})));
+              static_cast<float>(math::pow(settings.rotary_theta, double{exponent})));
 }
 
 // Llama 3 slows the pairs that turn fewer than `low` times in the original context, keeps those that turn
@@ -29,8 +31,8 @@ double kept_by_llama3(const Settings& settings, double frequency) {
 double kept_by_yarn(const Settings& settings, Index pair) {
   const auto width = static_cast<double>(settings.rotary_width());
   const auto pair_that_turns = [&](double times) {
-    return width * std::log(settings.rotary_original_positions / (times * kTurn)) /
-           (2 * std::log(settings.rotary_theta));
+    return width * math::log(settings.rotary_original_positions / (times * kTurn)) /
+           (2 * math::log(settings.rotary_theta));
   };
   const double fast = pair_that_turns(settings.yarn_beta_fast);
   const double slow = pair_that_turns(settings.yarn_beta_slow);

@@ -18,11 +18,9 @@ Linear router_linear(Builder builder, const std::string& name) {
   const Settings& settings = builder.settings;
   builder.is_in_block = false;
   const ParameterId weight = builder.model.parameters.count();
-  const Linear linear(builder, name, settings.hidden, settings.experts.count,
-                      static_cast<float>(settings.init_std), settings.experts.has_router_bias);
+  Linear linear(builder, name, settings.hidden, settings.experts.count, static_cast<float>(settings.init_std),
+                settings.experts.has_router_bias);
   builder.model.parameters[weight].coarsest.reset();
-  for (ParameterId id = weight; id < builder.model.parameters.count(); ++id)
-    builder.model.parameters[id].has_partial_gradient = true;
   return linear;
 }
 
@@ -37,8 +35,7 @@ Router::Router(const Builder& builder, const std::string& name, Index layer)
     : settings_(builder.settings.experts),
       layer_(layer),
       grain_(grain_of_rows(builder.layout)),
-      share_of_losses_(builder.parallel.is_first() ? 1 / static_cast<float>(builder.settings.sparse_layers())
-                                                   : 0),
+      share_of_losses_(1 / static_cast<float>(builder.settings.sparse_layers())),
       linear_(router_linear(builder, name)) {
   if (!settings_.has_balance_bias) return;
   balance_ = builder.model.parameters.add(name + ".balance", {settings_.count}, {});
@@ -107,7 +104,7 @@ void Router::backward(const Pass& pass, const Buffers& own) const {
   const float d_losses = share_of_losses_ * batch.loss_gradient * static_cast<float>(batch.terms());
   // A power of two, so that counts add up exactly. It follows the loss scale, and stays within fp16.
   const float count_scale =
-      std::exp2(std::logb(batch.loss_gradient / static_cast<float>(settings_.count)) - 6);
+      math::exp2(std::logb(batch.loss_gradient / static_cast<float>(settings_.count)) - 6);
   pass.kernels.route_backward(routing(pass, own),
                               {.d_log_weights = own.d_log_weights,
                                .loads = pools ? batch.loads : batch.loads.slice_rows({layer_, layer_ + 1}),

@@ -1,6 +1,7 @@
 #include "model/layers/tensor_parallel.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 namespace lockstep::model {
 namespace {
@@ -20,7 +21,16 @@ Index grain_of_shares(Index width, int shares) {
 }
 
 Partition TensorParallel::partition(Index width) const {
-  return {width, size_, grain_of_shares(width, size_)};
+  return {width, size_, grain_of_shares(width, parts_)};
+}
+
+Share TensorParallel::share(const Partition& columns, Index before) const {
+  const Range mine = columns.of(rank_);
+  Share share{{before + mine.begin, before + mine.end}, columns.grain};
+  for (int part = 0; part < parts_ && cuts_sums(); ++part)
+    share.alignment =
+        std::gcd(share.alignment, ops::part_of_sum(columns.width, parts_, part, columns.grain).size());
+  return share;
 }
 
 Partition TensorParallel::partition_heads(const Settings& settings) const {
@@ -35,8 +45,13 @@ Heads TensorParallel::heads(const Settings& settings) const {
   return {queries, {queries.begin / group, ceil_div(queries.end, group)}, group};
 }
 
-TensorParallel::TensorParallel(const comm::ProcessGroup& ranks, bool only_decodes)
-    : rank_(ranks.rank), size_(ranks.ranks()), only_decodes_(only_decodes), topology_(ranks.topology) {}
+TensorParallel::TensorParallel(const comm::ProcessGroup& ranks, bool only_decodes, int model_parts)
+    : rank_(ranks.rank),
+      size_(ranks.ranks()),
+      only_decodes_(only_decodes),
+      keeps_bits_(model_parts % size_ == 0),
+      parts_(keeps_bits_ ? model_parts : size_),
+      topology_(ranks.topology) {}
 
 // Rounded up to equal shares, so that it is enough for any shorter message too.
 Index TensorParallel::scratch_bytes(Index elements, Precision precision) const {
@@ -47,6 +62,12 @@ Index TensorParallel::scratch_bytes(Index elements, Precision precision) const {
 void TensorParallel::all_reduce(const Pass& pass, Tensor term, Memory scratch) const {
   if (size_ == 1) return;
   pass.peers->wait(pass.peers->start(comm::Allreduce{as_one_row(term), scratch}), kAwaitedPeers);
+}
+
+TensorParallel::Terms TensorParallel::terms(Arena& arena, Index rows, Index cols) const {
+  if (size_ == 1 || only_decodes_) return {};
+  const Tensor own = arena.tensor(rows, cols, term_precision(arena.shape().precision));
+  return {own, arena.bytes(scratch_bytes(rows * own.stride, own.precision))};
 }
 
 void TensorParallel::gather_columns(const Pass& pass, const comm::Partition& shares, ConstTensor mine,

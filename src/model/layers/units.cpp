@@ -1,6 +1,7 @@
 #include "model/layers/units.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "model/layers/repeated_branch.hpp"
@@ -8,32 +9,46 @@
 namespace lockstep::model {
 namespace {
 
-// Those from `first` on: all, or only those that are or are not expert-parallel.
-std::vector<GroupId> groups_from(const Builder& builder, GroupId first,
-                                 std::optional<bool> expert_parallel = {}) {
-  const ParameterList& parameters = builder.model.parameters;
-  std::vector<GroupId> groups;
-  for (GroupId group = first; group < parameters.group_count(); ++group) {
-    if (!expert_parallel || parameters.is_expert_parallel(group) == *expert_parallel) groups.push_back(group);
-  }
+std::vector<GroupId> groups_from(const Builder& builder, GroupId first) {
+  std::vector<GroupId> groups(builder.model.parameters.group_count() - first);
+  std::iota(groups.begin(), groups.end(), first);
   return groups;
+}
+
+Tensor tied_rows_of(const Pass& pass, const Table& table) {
+  return dense_tensor(pass.tied_rows.data, Precision::fp32, pass.batch[Field::inputs].size,
+                      pass.gradients[table.weight].cols);
+}
+
+// The tokens' rows of the gradient become `scale` times those. Any others become zeros, unless they `stay`.
+void replace_tied_rows(const Pass& pass, const Table& table, float scale, bool others_stay) {
+  pass.kernels.embed_backward(
+      {.ids = pass.batch[Field::inputs], .first_id = table.rows.begin, .scale = scale, .replaces = true},
+      tied_rows_of(pass, table), pass.gradients[table.weight], others_stay);
 }
 
 }  // namespace
 
+void hand_over_tied_rows(const Pass& pass, const Table& table) {
+  pass.kernels.embed_forward({pass.batch[Field::inputs], pass.gradients[table.weight], table.rows.begin}, {},
+                             tied_rows_of(pass, table));
+  replace_tied_rows(pass, table, /*scale=*/0, /*others_stay=*/true);
+}
+
 Table add_table(const Builder& builder, const std::string& name, Index rows, bool is_divided) {
-  const Index hidden = builder.settings.hidden;
-  const Range share = is_divided ? builder.parallel.share(rows) : Range{0, rows};
+  const Settings& settings = builder.settings;
+  const Partition partition = builder.parallel.partition(rows);
+  const Share share = is_divided ? builder.parallel.share(partition) : Share{{0, rows}};
   if (is_divided) builder.limit_tensor_ranks("model.vocabulary", rows);
+  Parameter table =
+      sharded_parameter(name, {rows, settings.hidden}, {.deviation = static_cast<float>(settings.init_std)},
+                        is_divided ? LinearShard{.outputs = {share}} : LinearShard{});
+  // All of a block's term is then at one end of a pipeline, so the ends' bounds add up to those without one.
+  if (is_divided && settings.tied && builder.layout.target == ops::Target::cpu)
+    table.block = std::gcd(table.block, settings.hidden);
   ParameterList& parameters = builder.model.parameters;
-  return {
-      parameters.begin_group(GradientType::fp32),
-      parameters.add({.name = name,
-                      .shape = {rows, hidden},
-                      .initial = {.deviation = static_cast<float>(builder.settings.init_std)},
-                      .held = share.size() == rows ? Selection() : Selection({share}, {0, hidden}, hidden),
-                      .axis = is_divided ? Axis::tensor : Axis::none}),
-      builder.parallel.partition(rows), share};
+  return {parameters.begin_group(GradientType::fp32), parameters.add(std::move(table)), partition,
+          share.held};
 }
 
 Embedding::Embedding(const Builder& builder, Table tokens)
@@ -60,11 +75,13 @@ std::vector<GroupId> Embedding::groups() const {
 Footprint Embedding::footprint() const {
   const BatchShape& batch = stream_.batch();
   const Index bytes = measure(batch, [&](Arena& counter) { scratch(counter); });
-  return {.output = stream_.bytes(),
-          .forward_scratch = bytes,
-          .backward_scratch = std::max(bytes, dropout_.is_active() ? stream_.bytes() : 0),
-          .decoding_scratch =
-              parallel_.scratch_bytes(stream_.bytes() / bytes_per_element(batch.precision), batch.precision)};
+  return {
+      .output = stream_.bytes(),
+      .forward_scratch = bytes,
+      .backward_scratch = std::max(bytes, dropout_.is_active() ? stream_.bytes() : 0),
+      .decoding_scratch =
+          parallel_.scratch_bytes(stream_.bytes() / bytes_per_element(batch.precision), batch.precision),
+      .tied_rows = measure(batch, [&](Arena& counter) { counter.floats(batch.tokens() * stream_.width()); })};
 }
 
 ops::Lookup Embedding::lookup(ops::TokenIds ids, ConstTensor table) const {
@@ -94,8 +111,11 @@ void Embedding::backward(const Pass& pass) const {
     stream_.dropout(pass, dropout_.mask(pass), std::exchange(d_mine, d_kept), {}, d_kept);
   }
   const ConstTensor d_x = stream_.all_gather(pass, d_mine, own.whole).wait();
+  const bool takes_over = !pass.tied_rows.empty();
+  if (takes_over) replace_tied_rows(pass, tokens_, /*scale=*/1, /*others_stay=*/false);
   if (const Tensor d_tokens = pass.gradients[tokens_.weight]; !d_tokens.empty())
-    pass.kernels.embed_backward(lookup(pass.batch[Field::inputs], {}), d_x, d_tokens, pass.adds_to_tied);
+    pass.kernels.embed_backward(lookup(pass.batch[Field::inputs], {}), d_x, d_tokens,
+                                pass.adds_to_tied || takes_over);
   if (positions_ && !pass.gradients[positions_->weight].empty())
     pass.kernels.embed_backward({pass.batch[Field::positions]}, d_x, pass.gradients[positions_->weight],
                                 false);
@@ -104,11 +124,8 @@ void Embedding::backward(const Pass& pass) const {
 Block::Block(const Builder& builder, GroupId group, Branches branches)
     : stream_(builder),
       groups_(groups_from(builder, group)),
-      expert_ranks_(builder.layout.expert_ranks),
       is_parallel_(builder.settings.parallel_residual),
-      branches_(std::move(branches)),
-      partial_(builder, groups_from(builder, group, /*expert_parallel=*/false)),
-      experts_partial_(builder, groups_from(builder, group, /*expert_parallel=*/true)) {
+      branches_(std::move(branches)) {
   const auto take = [&](Index bytes) { return Range{footprint_.saved, footprint_.saved += bytes}; };
   Index scratch = 0;
   for (auto& branch : branches_) {
@@ -122,9 +139,8 @@ Block::Block(const Builder& builder, GroupId group, Branches branches)
   }
   adapter_scratch_ = {scratch, scratch + builder.model.adapter_scratch};
   footprint_.output = stream_.bytes();
-  footprint_.forward_scratch = footprint_.decoding_scratch = adapter_scratch_.end;
-  footprint_.backward_scratch =
-      std::max({adapter_scratch_.end, partial_.scratch_bytes(), experts_partial_.scratch_bytes()});
+  footprint_.forward_scratch = footprint_.backward_scratch = footprint_.decoding_scratch =
+      adapter_scratch_.end;
 }
 
 Pass Block::for_branches(Pass pass) const {
@@ -171,8 +187,6 @@ void Block::backward(const Pass& pass) const {
                             is_parallel_ ? d_output : d_stream, d_stream, d_x);
     d_stream = d_x;
   }
-  partial_.all_reduce(pass);
-  all_reduce_experts_terms(pass);
 }
 
 void Block::serve(const Pass& pass, bool backward) const {
@@ -180,15 +194,6 @@ void Block::serve(const Pass& pass, bool backward) const {
   for (Index step = 0; step < count; ++step) {
     const Index at = backward ? count - 1 - step : step;
     branches_[at]->serve(for_branches(pass), memory_of(pass, at), backward);
-  }
-  if (backward) all_reduce_experts_terms(pass);
-}
-
-void Block::all_reduce_experts_terms(Pass pass) const {
-  const Pass all = pass;
-  for (int rank = 0; rank < expert_ranks_; ++rank) {
-    pass.gradients = all.gradients_from(rank);
-    experts_partial_.all_reduce(pass);
   }
 }
 

@@ -6,7 +6,6 @@
 
 #include "model/family.hpp"
 #include "model/layers/branch.hpp"
-#include "model/layers/partial_gradients.hpp"
 
 // A transformer's units. What passes between them is this rank's rows of the ResidualStream.
 namespace lockstep::model {
@@ -18,6 +17,11 @@ struct Table {
   Partition partition;  // of the rows
   Range rows;           // this rank's
 };
+
+// A tied table's gradient is the head's with the embedding's added in floating point, to the rows of the
+// tokens. In a pipeline the head therefore hands those rows over, and keeps zeros. These are [tokens,
+// hidden], in Pass::tied_rows.
+void hand_over_tied_rows(const Pass& pass, const Table& table);
 
 Table add_table(const Builder& builder, const std::string& name, Index rows, bool is_divided);
 
@@ -77,15 +81,11 @@ class Block final : public Unit {
   }
   Arenas memory_of(const Pass& pass, Index branch) const;
   Pass for_branches(Pass pass) const;
-  void all_reduce_experts_terms(Pass pass) const;
 
   ResidualStream stream_;
   std::vector<GroupId> groups_;
-  int expert_ranks_;
   bool is_parallel_;
   Branches branches_;
-  PartialGradients partial_;
-  PartialGradients experts_partial_;  // of expert-parallel groups
   std::vector<Place> places_;
   Range adapter_scratch_;
   Footprint footprint_;

@@ -11,7 +11,8 @@ Objective::FieldSizes image_fields(const Settings& settings) {
 void classify(const Pass& pass, const Logits& logits) {
   const MicroBatch& batch = pass.batch;
   pass.kernels.mark_hits(logits.values, batch[Field::targets], batch.metric(1));
-  pass.kernels.cross_entropy(logits.values, batch[Field::targets], batch.loss_gradient, logits.losses);
+  pass.kernels.cross_entropy(logits.values, logits.parts, batch[Field::targets], batch.loss_gradient,
+                             logits.losses);
 }
 
 }  // namespace

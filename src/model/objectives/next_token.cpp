@@ -1,5 +1,5 @@
 // The cross-entropy of each next token. Ranks that share the vocabulary exchange three numbers for each
-// token, and no logits.
+// token and part, and no logits.
 #include "model/objective.hpp"
 
 namespace lockstep::model::objectives {
@@ -15,22 +15,31 @@ Objective::FieldSizes text_fields(const Settings& settings) {
   return sizes;
 }
 
-Index summary_bytes(Index tokens, int ranks) { return ranks * tokens * Index{sizeof(ops::LogitSummary)}; }
+Index summary_bytes(Index tokens, int parts) { return parts * tokens * Index{sizeof(ops::LogitSummary)}; }
 
 void cross_entropy(const Pass& pass, const Logits& logits) {
   const ops::TokenIds targets = pass.batch[Field::targets].slice(logits.targets);
   const TensorParallel& parallel = logits.parallel;
   if (parallel.size() == 1 && logits.cap == 0 && logits.z_loss == 0)
-    return pass.kernels.cross_entropy(logits.values, targets, pass.batch.loss_gradient, logits.losses);
+    return pass.kernels.cross_entropy(logits.values, logits.parts, targets, pass.batch.loss_gradient,
+                                      logits.losses);
 
   constexpr Index kFloats = sizeof(ops::LogitSummary) / sizeof(float);
   const Index count = targets.size;
-  const ops::LogitPart part{logits.values, logits.first_class, targets, logits.cap, logits.z_loss};
-  const Matrix<ops::LogitSummary> all{vector_of<ops::LogitSummary>(logits.scratch).data, parallel.size(),
+  const Matrix<ops::LogitSummary> all{vector_of<ops::LogitSummary>(logits.scratch).data, parallel.parts(),
                                       count, count};
-  pass.kernels.summarise_logits(part, {all.row(parallel.rank()), count});
+  const Index own = logits.parts.count;
+  const auto part = [&](Index number) {
+    const Range cols = ops::part_of_sum(logits.values.cols, own, number, logits.parts.grain);
+    return ops::LogitPart{
+        logits.values.slice_cols(cols), logits.first_class + cols.begin, targets, logits.cap, logits.z_loss,
+        parallel.rank() * own + number};
+  };
+  for (Index number = 0; number < own; ++number)
+    pass.kernels.summarise_logits(part(number), {all.row(part(number).number), count});
   parallel.gather_rows(pass, dense_tensor(logits.scratch.data, Precision::fp32, all.rows, count * kFloats));
-  pass.kernels.finish_cross_entropy(part, all, pass.batch.loss_gradient, logits.losses);
+  for (Index number = 0; number < own; ++number)
+    pass.kernels.finish_cross_entropy(part(number), all, pass.batch.loss_gradient, logits.losses);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// For builds without a tuned back end.
+// The GPU program has no vector kernels for its host.
 #include "portable/kernels.hpp"
 
 namespace lockstep::ops {
