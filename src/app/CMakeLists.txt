@@ -1,4 +1,5 @@
 add_executable(lockstep
+  auto_layout.cpp
   branch.cpp check.cpp eval.cpp eval_images.cpp eval_passages.cpp eval_rows.cpp eval_text.cpp export.cpp
   generate.cpp generate_chat.cpp generate_file.cpp generate_identity.cpp generate_options.cpp generate_replica.cpp
   inspect.cpp main.cpp options.cpp plan.cpp prepare.cpp pretrain_gpt.cpp target.cpp train.cpp

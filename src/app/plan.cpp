@@ -11,11 +11,11 @@
 #include <utility>
 #include <vector>
 
+#include "app/auto_layout.hpp"
 #include "app/commands.hpp"
 #include "app/options.hpp"
 #include "app/train.hpp"
 #include "core/quantity.hpp"
-#include "data/images/images.hpp"
 #include "data/tokens/corpus.hpp"
 #include "forecast/measure.hpp"
 #include "forecast/rates.hpp"
@@ -160,11 +160,9 @@ void settle_from_data(const comm::Communicator& ranks, TrainingInput& input, con
     plan::for_phase(job, phase, [&](const Job&) { sources[phase]->check_ahead(); });
 }
 
-Index image_bytes_of(const Job& job, const Log& log) {
-  if (job.model.family->data != model::DataKind::images) return 0;
+Index planned_image_bytes(const Job& job, const Log& log) {
   try {
-    return data::Images::bytes_for({job.data.path.text, data::ImageSplit::train}) +
-           data::Images::bytes_for({job.data.path.text, data::ImageSplit::test});
+    return image_bytes_of(job);
   } catch (const InputError& error) {
     log.warning("planning without the images, which each node will hold: {}", error.what());
     return 0;
@@ -193,7 +191,9 @@ void settle_rates(const PlanRequest& request, forecast::Report& report) {
     report.measured_where =
         fmt::format("by `lockstep check` on {} of {} ({}), in {}", counted(checked->cluster.ranks, "rank"),
                     counted(checked->cluster.threads, "thread"), checked->device, file.string());
-  } else if (cluster.on_cpus() && report.rates.flops.value == 0) {
+  }
+  report.choice_rates = report.rates;
+  if (!checked && cluster.on_cpus() && report.rates.flops.value == 0) {
     const forecast::Measured probed = forecast::probe_this_host(precision, report.job.run.instruction_set);
     forecast::take_measured(report.rates, probed, precision, cluster, Source::probe);
     report.measured_where = fmt::format(
@@ -213,14 +213,18 @@ forecast::Forecast forecast_of(Job job, const forecast::Report& report) {
   return forecast;
 }
 
-void plan_job(const PlanRequest& request, const input::Parameters& parameters, const Log& log) {
+void plan_job(const PlanRequest& request, input::Parameters& parameters,
+              const std::optional<store::CheckpointHeader>& resumed, const Log& log) {
   forecast::Report report{.job = parameters.job(),
-                          .input = parameters.effective_text(),
                           .cluster = request.cluster,
                           .rates = request.rates,
-                          .image_bytes = image_bytes_of(parameters.job(), log),
+                          .image_bytes = planned_image_bytes(parameters.job(), log),
                           .bytes_per_rank = request.bytes_per_rank};
   settle_rates(request, report);
+  std::optional<Index> room = request.bytes_per_rank;
+  if (room) room = beside_images(*room, report.image_bytes, report.cluster);
+  report.automatic = settle_layout(parameters, report.cluster, report.choice_rates, room, resumed);
+  report.input = parameters.effective_text();
   const Job& whole = parameters.job();
   for (Index phase = 0; phase <= plan::phase_of_step(whole, whole.train.steps); ++phase) {
     plan::for_phase(whole, phase, [&](const Job& job) {
@@ -232,10 +236,9 @@ void plan_job(const PlanRequest& request, const input::Parameters& parameters, c
       report.forecast = forecast;
     });
   }
-  if (request.bytes_per_rank) {
-    const Index images = report.cluster.on_cpus() ? report.image_bytes / report.cluster.ranks_per_node : 0;
-    forecast::SearchLimits limits{*request.bytes_per_rank - images, overridden_keys(request.overrides),
-                                  forecast::kUsualDisk};
+  if (room) {
+    forecast::SearchLimits limits{*room, overridden_keys(request.overrides), forecast::kUsualDisk};
+    for (const std::string_view key : parameters.automatic_keys()) limits.held.erase(std::string(key));
     if (!whole.phases.empty()) limits.held.insert("train.micro_batch");  // each phase may have its own
     report.fitting = forecast::find_layouts(report.job, report.cluster, report.rates, limits);
     for (forecast::Fitting::Layout& layout : report.fitting.layouts)
@@ -256,7 +259,8 @@ void plan(const Invocation& invocation) {
   TrainingInput input = read_input(invocation, request->input, request->overrides);
   try {
     settle_from_data(ranks, input, invocation.log);
-    ranks.on_root("the plan", [&] { plan_job(*request, input.parameters, invocation.log); });
+    const std::optional<store::CheckpointHeader> resumed = header_for_layout(ranks, input.parameters);
+    ranks.on_root("the plan", [&] { plan_job(*request, input.parameters, resumed, invocation.log); });
   } catch (const SettingError& error) {
     throw input.parameters.locate(error);
   }

@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "app/auto_layout.hpp"
 #include "comm/world.hpp"
 #include "core/error.hpp"
 #include "forecast/search.hpp"
@@ -90,26 +91,28 @@ void run_training(const Invocation& invocation, TrainingInput input) {
     const train::DataSources sources = open_data(invocation, input);
     const plan::Machine machine(ranks, invocation.target, parameters.job().run.instruction_set,
                                 parameters.job().train.precision, parameters.job().zero.reproducible);
+    settle_layout(invocation, machine, parameters);
     const auto with_steps = [&](Index steps) {
       input::Parameters settled = parameters;
       settled.settle_steps(steps);
       return settled;
     };
-    train::Request request{
-        .job = parameters.job(),
-        .with_steps =
-            [&](Index steps) {
-              const input::Parameters settled = with_steps(steps);
-              return train::Input{settled.job(), settled.effective_text()};
-            },
-        .check_resume = [&](Index steps,
-                            const train::Past& past) { return with_steps(steps).check_resume(past); },
-        .job_of =
-            [](const std::string& saved, Index steps) {
-              input::Parameters earlier(saved, "the checkpoint's input", {});
-              earlier.settle_steps(steps);
-              return earlier.job();
-            }};
+    train::Request request{.job = parameters.job(),
+                           .with_steps =
+                               [&](Index steps) {
+                                 const input::Parameters settled = with_steps(steps);
+                                 return train::Input{settled.job(), settled.effective_text()};
+                               },
+                           .check_resume =
+                               [&](Index steps, const train::Past& past) {
+                                 return with_steps(steps).check_resume(past, invocation.target);
+                               },
+                           .job_of =
+                               [](const std::string& saved, Index steps) {
+                                 input::Parameters earlier(saved, "the checkpoint's input", {});
+                                 earlier.settle_steps(steps);
+                                 return earlier.job();
+                               }};
     const forecast::Cluster cluster{ranks.size(), machine.node().size(), ops::thread_count(),
                                     invocation.target};
     request.what_would_fit = [&](const Job& job, Index bytes) {

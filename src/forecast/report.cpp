@@ -240,8 +240,27 @@ Index Report::own_image_bytes() const {
   return plan::own_image_bytes(cluster.target, image_bytes, cluster.ranks_per_node);
 }
 
+void print_choice(const Log& log, const AutoLayout& layout, std::optional<Index> bytes_per_rank,
+                  const Rates& rates) {
+  if (layout.choices.empty()) return;
+  std::vector<std::string> settings;
+  settings.reserve(layout.choices.size());
+  for (const Choice& choice : layout.choices)
+    settings.push_back(fmt::format("{} = {}", choice.key, choice.value));
+  log.line("auto     {}", fmt::join(settings, ", "));
+  if (!layout.misfit.empty()) return log.line("         DOES NOT FIT: auto {}", layout.misfit);
+  const Rate::Source source = rates.flops.value > 0 ? rates.flops.source : Rate::Source::assumed;
+  log.line("         the fastest that keeps the bits{}, by {}",
+           bytes_per_rank ? fmt::format(" and fits in {} a rank", format_bytes(*bytes_per_rank)) : "",
+           source == Rate::Source::flag    ? "the given rates"
+           : source == Rate::Source::check ? "the rates of `lockstep check`"
+                                           : "assumed rates; `lockstep check` measures them");
+  for (const std::string& note : layout.notes) log.line("note     {}", note);
+}
+
 void print_report(const Log& log, const Report& report) {
   const plan::Plan& plan = *report.forecast.plan;
+  print_choice(log, report.automatic, report.bytes_per_rank, report.choice_rates);
   logging::print_model(log, report.job, plan);
   logging::print_phases(log, report.job);
   logging::print_update(log, report.job);
@@ -303,6 +322,8 @@ std::string to_json(const Report& report) {
       {"estimated_tokens_per_s", tokens_per_second(report)},
       {"estimated_run_seconds", run ? Json(*run) : Json()},
       {"rates", rates}};
+  for (const Choice& choice : report.automatic.choices) json["auto"][std::string(choice.key)] = choice.value;
+  if (!report.automatic.misfit.empty()) json["auto_misfit"] = report.automatic.misfit;
   if (report.bytes_per_rank) {
     json["fits"] = forecast.peak_bytes <= *report.bytes_per_rank;
     json["layouts"] = Json::array();

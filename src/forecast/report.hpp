@@ -4,6 +4,7 @@
 #include <string>
 
 #include "core/log.hpp"
+#include "forecast/auto_layout.hpp"
 #include "forecast/search.hpp"
 
 namespace lockstep::forecast {
@@ -22,6 +23,8 @@ struct Report {
   Cluster cluster;
   Rates rates;
   std::string measured_where;  // completes "measured ..."
+  AutoLayout automatic;        // what `job` has for the keys that are auto, ...
+  Rates choice_rates;          // ... and the rates that were known for that
   Forecast forecast;
   Index image_bytes = 0;  // of the data, which each node holds once
   // With --memory.
@@ -32,6 +35,10 @@ struct Report {
   // Those that are part of a rank's peak, since it has nobody to share them with.
   Index own_image_bytes() const;
 };
+
+// Nothing if no key is auto. `rates` are those that were known, without the assumed ones.
+void print_choice(const Log& log, const AutoLayout& layout, std::optional<Index> bytes_per_rank,
+                  const Rates& rates);
 
 void print_report(const Log& log, const Report& report);
 std::string to_json(const Report& report);

@@ -14,6 +14,7 @@
 #include "input/keys.hpp"
 #include "optim/optimizer.hpp"
 #include "plan/plan.hpp"
+#include "plan/training_phases.hpp"
 
 namespace lockstep::forecast {
 namespace {
@@ -85,18 +86,6 @@ bool passes(const Check& check) {
   }
 }
 
-std::vector<Choice> layout_of(const Job& job) {
-  return {{"parallel.tensor", std::to_string(job.parallel.tensor)},
-          {"parallel.pipeline", std::to_string(job.parallel.pipeline)},
-          {"parallel.expert", std::to_string(job.parallel.expert)},
-          {"zero.stage", std::to_string(job.zero.stage)},
-          {"train.recompute", job.train.recompute == Recompute::full ? "full" : "none"},
-          {"zero.offload", name_of(job.zero.offload.optimizer)},
-          {"zero.offload_weights", name_of(job.zero.offload.weights)},
-          {"zero.offload_path", job.zero.offload.path},
-          {"train.micro_batch", std::to_string(job.train.micro_batch)}};
-}
-
 // A search ends within about a third of a second, and at the same place on any computer. Effort is counted in
 // the time that a plan takes for one tensor of its model, or for this many ranks of its job.
 constexpr Index kMostEffort = 250'000;
@@ -129,6 +118,7 @@ Fitting search_layouts(const Job& job, const Cluster& cluster, const Rates& rate
   const std::vector<Job> jobs = layouts_of(job, cluster, limits.held, limits.disk);
   std::vector<Candidate> candidates;
   for (const Job& layout : jobs) {
+    if (limits.admits && !limits.admits(layout)) continue;
     const std::optional<Bounds::Least> least = bounds.of(layout, cluster.ranks);
     if (least && least->bytes <= limits.bytes_per_rank) candidates.push_back({&layout, least->seconds});
   }
@@ -144,6 +134,16 @@ Fitting search_layouts(const Job& job, const Cluster& cluster, const Rates& rate
              (layout.train.micro_batch <= other.job->train.micro_batch || seconds >= other.least_seconds);
     });
   };
+  const auto if_it_fits = [&](const Job& layout) -> std::optional<Forecast> {
+    Forecast forecast;
+    // A key that is held, such as zero.shard_ranks, may not go with this layout.
+    if (!passes([&] { forecast = make_forecast(layout, cluster, rates, limits.bytes_per_rank); }))
+      return std::nullopt;
+    effort += forecast.plans_made * (std::min(forecast.plan->model.parameters.count(), kMostCountedTensors) +
+                                     cluster.ranks / kRanksPerEffort);
+    if (forecast.peak_bytes > limits.bytes_per_rank) return std::nullopt;
+    return forecast;
+  };
   for (const Candidate& candidate : candidates) {
     if (std::ssize(best) == limits.layouts && candidate.least_seconds >= best.back().seconds) break;
     const auto rival = std::ranges::find_if(best, [&](const Fitting::Layout& layout) {
@@ -151,14 +151,16 @@ Fitting search_layouts(const Job& job, const Cluster& cluster, const Rates& rate
     });
     if (rival != best.end() && rival->seconds <= candidate.least_seconds) continue;
     if (is_needless(*candidate.job, candidate.least_seconds)) continue;
-    if (effort > kMostEffort) {
+    if (effort > kMostEffort && !(limits.insists && best.empty())) {
       ++fitting.untried;
       continue;
     }
-    const Forecast forecast = make_forecast(*candidate.job, cluster, rates, limits.bytes_per_rank);
-    effort += forecast.plans_made * (std::min(forecast.plan->model.parameters.count(), kMostCountedTensors) +
-                                     cluster.ranks / kRanksPerEffort);
-    if (forecast.peak_bytes > limits.bytes_per_rank) continue;
+    const std::optional<Forecast> found = if_it_fits(*candidate.job);
+    const auto fits_in = [&](Index phase) {
+      return if_it_fits(plan::in_phase(*candidate.job, phase)).has_value();
+    };
+    if (!found || !std::ranges::all_of(limits.other_phases, fits_in)) continue;
+    const Forecast& forecast = *found;
     const double seconds = forecast.step.total();
     fitted.push_back({candidate.job, seconds});
     if (is_needless(*candidate.job, seconds) || (rival != best.end() && rival->seconds <= seconds)) continue;
@@ -171,6 +173,18 @@ Fitting search_layouts(const Job& job, const Cluster& cluster, const Rates& rate
 }
 
 }  // namespace
+
+std::vector<Choice> layout_of(const Job& job) {
+  return {{"parallel.tensor", std::to_string(job.parallel.tensor)},
+          {"parallel.pipeline", std::to_string(job.parallel.pipeline)},
+          {"parallel.expert", std::to_string(job.parallel.expert)},
+          {"zero.stage", std::to_string(job.zero.stage)},
+          {"train.recompute", job.train.recompute == Recompute::full ? "full" : "none"},
+          {"zero.offload", name_of(job.zero.offload.optimizer)},
+          {"zero.offload_weights", name_of(job.zero.offload.weights)},
+          {"zero.offload_path", job.zero.offload.path},
+          {"train.micro_batch", std::to_string(job.train.micro_batch)}};
+}
 
 std::vector<Choice> changes_between(const Job& from, const Job& to) {
   const std::vector<Choice> before = layout_of(from);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -20,6 +21,8 @@ struct Choice {
   bool operator==(const Choice&) const = default;
 };
 
+std::vector<Choice> layout_of(const Job& job);
+
 // What to give on the command line to turn one job's layout into the other's.
 std::vector<Choice> changes_between(const Job& from, const Job& to);
 
@@ -33,8 +36,11 @@ std::vector<Job> layouts_of(const Job& job, const Cluster& cluster, const Keys& 
 struct SearchLimits {
   Index bytes_per_rank;
   Keys held;
-  std::string disk;    // for offloading, if the job names none; may be empty
-  Index layouts = 10;  // at most
+  std::string disk;                        // for offloading, if the job names none; may be empty
+  Index layouts = 10;                      // at most
+  std::function<bool(const Job&)> admits;  // if there is none, all layouts are admitted
+  std::vector<Index> other_phases;         // in which a layout must fit too
+  bool insists = false;                    // on one layout that fits, however long that takes
 };
 
 struct Fitting {

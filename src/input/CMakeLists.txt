@@ -1,5 +1,6 @@
 lockstep_library(input
-  SOURCES entries.cpp fields.cpp help.cpp inheritance.cpp keys.cpp parameters.cpp resume.cpp settle.cpp text.cpp values.cpp
+  SOURCES automatic.cpp entries.cpp fields.cpp help.cpp inheritance.cpp keys.cpp parameters.cpp resume.cpp settle.cpp
+          text.cpp values.cpp
           convnet_keys.cpp
           data_keys.cpp
           delta_keys.cpp

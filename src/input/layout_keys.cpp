@@ -1,10 +1,25 @@
 #include "core/error.hpp"
+#include "input/automatic.hpp"
 #include "input/layout_limits.hpp"
 #include "input/sections.hpp"
 #include "ops/routing.hpp"
 #include "optim/optimizer.hpp"
 
 namespace lockstep::input {
+namespace {
+
+// Its own rule chooses where it is unset.
+Field shard_ranks(std::optional<Index>& target) {
+  const Field given = or_auto(count(target, 1, 1 << 30), "1");
+  return {given.accepts, [&target, given](std::string_view text) {
+            std::string value = given.assign(text);
+            if (!is_auto(value)) return value;
+            target.reset();
+            return std::string("auto");
+          }};
+}
+
+}  // namespace
 
 std::vector<Key> layout_keys(Targets& targets) {
   using enum OnResume;
@@ -13,13 +28,17 @@ std::vector<Key> layout_keys(Targets& targets) {
   const Words tiers = {"none", "cpu", "nvme"};
   Parallel& parallel = targets.job.parallel;
   constexpr Index kMostParts = 4096;
+  constexpr std::string_view kNeedsDisk = "only you know the nodes' disks and hosts";
+  const auto plainest_stage = [&optimizer = targets.job.optimizer]() -> std::string_view {
+    return optimizer.type == optim::Rule::one_bit_adam ? "0" : "2";
+  };
 
   // clang-format off
   return {
-    {"zero.stage", count(zero.stage, 0, 3), is("2"), free,
+    {"zero.stage", or_auto(count(zero.stage, 0, 3), plainest_stage), is("2"), free,
      "What the ranks shard. 0: only the gradient sums; 1 and 2: the optimizer's state too; 3: also the weights."},
-    {"zero.shard_ranks", count(zero.shard_ranks, 1, 1 << 30), unset(), free,
-     "The data-parallel ranks that hold one copy of the gradient sums, and at stage 3 of the weights. Unset: the fewest that fit, from one node up."},
+    {"zero.shard_ranks", shard_ranks(zero.shard_ranks), unset(), free,
+     "The data-parallel ranks that hold one copy of the gradient sums, and at stage 3 of the weights. Unset or auto: the fewest that fit, from one node up."},
     {"zero.prefetch_depth", count(zero.prefetch_depth, 0, kMostDepth), is("1"), free,
      "At stage 3, how many layers ahead weights are fetched."},
     {"zero.reduce_depth", count(zero.reduce_depth, 0, kMostDepth), is("1"), free,
@@ -28,9 +47,9 @@ std::vector<Key> layout_keys(Targets& targets) {
      "The most elements of a gradient in one message between nodes."},
     {"zero.gather_bucket", count(zero.buckets.gather, kLeastBucket, kMostBucket), is("262144"), free,
      "The most weights in one message between nodes."},
-    {"zero.offload", choice(offload.optimizer, tiers), is("none"), free,
+    {"zero.offload", never_auto(choice(offload.optimizer, tiers), kNeedsDisk), is("none"), free,
      "Where master weights and moments are kept: in the device's memory, in a GPU's host, or in files."},
-    {"zero.offload_weights", choice(offload.weights, tiers),
+    {"zero.offload_weights", never_auto(choice(offload.weights, tiers), kNeedsDisk),
      follows("zero.offload, if that is nvme", [&] { return offload.optimizer == zero::Tier::disk ? "nvme" : "none"; }), free,
      "At stage 3, where weights and gradient sums are kept."},
     {"zero.offload_path", path(offload.path), unset(), free,
@@ -48,11 +67,11 @@ std::vector<Key> layout_keys(Targets& targets) {
     {"zero.io_depth", count(offload.io.depth, 1, aio::Settings::kMostDepth), is("16"), free,
      "How many blocks of a request are in flight together; also the number of those threads."},
 
-    {"parallel.tensor", count(parallel.tensor, 1, kMostParts), is("1"), noted,
-     "Ranks that share each layer's heads and matrices."},
-    {"parallel.pipeline", count(parallel.pipeline, 1, kMostParts), is("1"), noted,
+    {"parallel.tensor", or_auto(count(parallel.tensor, 1, kMostParts), "1"), is("1"), noted,
+     "Ranks that share each layer's heads and matrices. With auto, each job takes the fastest layout that fits and keeps the bits."},
+    {"parallel.pipeline", or_auto(count(parallel.pipeline, 1, kMostParts), "1"), is("1"), noted,
      "Stages that the layers are dealt to. The ranks left over, after tensor and pipeline, are data-parallel."},
-    {"parallel.expert", count(parallel.expert, 1, ops::kMostExperts), is("1"), free,
+    {"parallel.expert", or_auto(count(parallel.expert, 1, ops::kMostExperts), "1"), is("1"), free,
      "Data-parallel ranks that each have some of a layer's experts, and send each other their tokens. They are also a shard group."},
   };
   // clang-format on

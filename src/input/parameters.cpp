@@ -9,6 +9,7 @@
 
 #include "core/file.hpp"
 #include "core/quantity.hpp"
+#include "input/automatic.hpp"
 #include "input/entries.hpp"
 #include "input/inheritance.hpp"
 #include "input/keys.hpp"
@@ -103,9 +104,9 @@ Parameters::Parameters(std::string_view text, std::string file_name,
 
   try {
     targets.job.phases = phases_of(targets);
-    check_combination(targets.job);
-    check_allowed_changes(targets.allow_changes, keys);
     job_ = std::move(targets.job);
+    check_combination(plainest_job());  // an earlier job's choice need not suit this one
+    check_allowed_changes(targets.allow_changes, keys);
     allow_changes_ = std::move(targets.allow_changes);
     if (job_.train.samples) settle_steps(plan::steps_of(job_.train, 0, 0, 0, 0));  // as for a new run
   } catch (const SettingError& error) {
@@ -147,7 +148,32 @@ void Parameters::settle_steps(Index steps) {
       *setting = settle(key, nullptr, file_name_);
   }
   job_ = targets.job;
-  check_combination(job_);
+  check_combination(plainest_job());
+}
+
+std::vector<std::string_view> Parameters::automatic_keys() const {
+  std::vector<std::string_view> names;
+  for (const Setting& setting : settings_) {
+    if (leaves_choice(setting.name, setting.value)) names.push_back(setting.name);
+  }
+  return names;
+}
+
+Job Parameters::plainest_job() const {
+  const std::vector<std::string_view> names = automatic_keys();
+  if (names.empty()) return job_;
+  Targets targets{.job = job_};
+  const std::vector<Key> keys = declare_keys(targets);
+  for (const std::string_view name : names) find_key(name, keys)->field.assign("auto");
+  return targets.job;
+}
+
+void Parameters::settle_choice(std::string_view key, std::string_view value) {
+  Targets targets{.job = job_};
+  const std::vector<Key> keys = declare_keys(targets);
+  Setting& setting = *std::ranges::find(settings_, key, &Setting::name);
+  setting.value = assign(*find_key(key, keys), fmt::format("auto({})", value), setting.citation);
+  job_ = targets.job;
 }
 
 ModelShape Parameters::shape() const { return shape_of(file_name_, settings_, job_.model); }

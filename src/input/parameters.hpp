@@ -9,6 +9,7 @@
 #include "core/index.hpp"
 #include "input/model_shape.hpp"
 #include "input/setting.hpp"
+#include "ops/kernels.hpp"
 #include "plan/job.hpp"
 #include "train/past.hpp"
 
@@ -39,6 +40,13 @@ class Parameters {
   // data and on the run's past. Otherwise this does nothing. Throws SettingError if the run is too long.
   void settle_steps(Index steps);
 
+  // The layout keys that are auto. Until they are settled, job() has the last choice that the input records,
+  // or else the values of plainest_job().
+  std::vector<std::string_view> automatic_keys() const;
+  // With those keys at values that suit any number of ranks.
+  Job plainest_job() const;
+  void settle_choice(std::string_view key, std::string_view value);
+
   // Every effective setting, as a parameter file that gives the same job. A value that follows another key
   // is shown in a comment, so that it still follows when that key is overridden.
   std::string effective_text() const;
@@ -48,7 +56,7 @@ class Parameters {
 
   // Settle the vocabulary and the steps first. Throws InputError naming each change that would silently alter
   // the result.
-  train::Resumption check_resume(const train::Past& past) const;
+  train::Resumption check_resume(const train::Past& past, ops::Target target = ops::Target::cpu) const;
   // Those that run.allow_changes has to name for a run to go on from `before`.
   std::vector<std::string_view> keys_changed_from(const Parameters& before) const;
 

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "core/error.hpp"
+#include "input/automatic.hpp"
 #include "input/sections.hpp"
 #include "plan/batch_sizes.hpp"
 #include "plan/training_phases.hpp"
@@ -56,7 +57,7 @@ std::vector<Key> phase_keys(Targets& targets) {
        "Its training data, in place of data.path or data.train_path."},
       {lasting_name(later, "global_batch"), count(phase.global_batch, 1, kMostBatch), same, guarded,
        "Its train.global_batch."},
-      {lasting_name(later, "micro_batch"), count(phase.micro_batch, 1, kMostBatch), same, guarded,
+      {lasting_name(later, "micro_batch"), never_auto(count(phase.micro_batch, 1, kMostBatch), kChangesBits), same, guarded,
        "Its train.micro_batch."},
       {lasting_name(later, "sequence"), count(phase.sequence, 1, kMostSequence), same, guarded,
        "Its model.sequence."},

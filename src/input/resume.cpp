@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "input/automatic.hpp"
 #include "input/inheritance.hpp"
 #include "input/keys.hpp"
 #include "input/parameters.hpp"
@@ -72,7 +73,7 @@ std::string refusal(const std::vector<std::string>& changes, const std::vector<s
 
 }  // namespace
 
-train::Resumption Parameters::check_resume(const train::Past& past) const {
+train::Resumption Parameters::check_resume(const train::Past& past, ops::Target target) const {
   const Index step = past.step;
   Parameters saved(past.input, "the checkpoint's input", {});
   saved.settle_steps(past.planned_steps);
@@ -109,6 +110,7 @@ train::Resumption Parameters::check_resume(const train::Past& past) const {
       notes.push_back(fmt::format("{} changes from {} to {}, before that phase begins", now.name,
                                   value_or_none(before), value_or_none(now)));
     } else if (now.on_resume == OnResume::noted) {
+      if (!changes_rounding(now.name, job_, saved.job_.parallel, target)) continue;
       notes.push_back(fmt::format(
           "{} changes from {} to {} after step {}, so the rounding will differ from an unbroken run's",
           now.name, before.value, now.value, step));

@@ -1,4 +1,5 @@
 #include "core/error.hpp"
+#include "input/automatic.hpp"
 #include "input/sections.hpp"
 
 namespace lockstep::input {
@@ -60,7 +61,7 @@ std::vector<Key> train_keys(Targets& targets) {
      {}, texts(targets)},
     {"train.global_batch", count(train.global_batch, 1, kMostBatch), is("8"), guarded,
      "Samples per update, whatever the number of ranks; a multiple of train.micro_batch."},
-    {"train.micro_batch", count(train.micro_batch, 1, kMostBatch), is("1"), guarded,
+    {"train.micro_batch", never_auto(count(train.micro_batch, 1, kMostBatch), kChangesBits), is("1"), guarded,
      "Samples that a rank computes at once."},
     {"train.rampup_start", count(train.rampup.start, 1, kMostBatch), unset(), guarded,
      "The global batch of the first step, if it is to grow to train.global_batch."},
@@ -83,7 +84,7 @@ std::vector<Key> train_keys(Targets& targets) {
      "The scale halves from this overflow on, counted since it last doubled."},
     {"train.consecutive_hysteresis", flag(scale.consecutive_hysteresis), is("false"), guarded,
      "Count only overflows in a row towards train.hysteresis."},
-    {"train.recompute", choice(train.recompute, {"none", "full"}), is("none"), free,
+    {"train.recompute", or_auto(choice(train.recompute, {"none", "full"}), "none"), is("none"), free,
      "With full, only each block's input is kept, and the backward pass recomputes the rest."},
     {"train.seed", count(train.seed, 0, std::numeric_limits<Index>::max()), is("1234"), guarded,
      "Decides the initial weights, the order of samples and the dropout masks."},

@@ -105,19 +105,25 @@ std::string describe_start(const input::ModelShape& source, const Job& job) {
 
 }  // namespace
 
-Origin find_origin(const comm::Communicator& ranks, const Job& job) {
-  for (const fs::path& path : checkpoints_of(ranks, job.run)) {
+std::optional<store::Resumed> newest_checkpoint(const comm::Communicator& ranks, const RunSettings& run) {
+  for (const fs::path& path : checkpoints_of(ranks, run)) {
     try {
-      const store::CheckpointReader reader(ranks, path);
-      const store::CheckpointHeader& header = reader.header();
-      input::ModelShape shape = input::Parameters(header.input, path.string(), {}).shape();
-      shape.stored_types = stored_types_of(header);
-      return {std::move(shape),
-              header.tokenizer.empty() ? nullptr : text::tokenizer_from_json(header.tokenizer),
-              header.generation};
+      return store::Resumed{path, store::CheckpointReader(ranks, path).header(), path != run.resume_from};
     } catch (const store::Damage&) {
       continue;  // the run reports it, and sets it aside
     }
+  }
+  return std::nullopt;
+}
+
+Origin find_origin(const comm::Communicator& ranks, const Job& job) {
+  if (const std::optional<store::Resumed> newest = newest_checkpoint(ranks, job.run)) {
+    const store::CheckpointHeader& header = newest->header;
+    input::ModelShape shape = input::Parameters(header.input, newest->path.string(), {}).shape();
+    shape.stored_types = stored_types_of(header);
+    return {std::move(shape),
+            header.tokenizer.empty() ? nullptr : text::tokenizer_from_json(header.tokenizer),
+            header.generation};
   }
   SavedModel source;
   if (job.starts_from_weights()) {

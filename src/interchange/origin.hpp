@@ -7,6 +7,7 @@
 #include "data/tokens/corpus.hpp"
 #include "input/parameters.hpp"
 #include "interchange/saved_model.hpp"
+#include "store/checkpoints.hpp"
 #include "train/run.hpp"
 
 namespace lockstep::interchange {
@@ -19,6 +20,9 @@ struct Origin {
   std::string generation;                            // JSON
   std::optional<SavedModel> source;                  // unless the run resumes
 };
+
+// Collective. The checkpoint that the run is going to try first, if it has any. Nothing is changed.
+std::optional<store::Resumed> newest_checkpoint(const comm::Communicator& ranks, const RunSettings& run);
 
 // Collective. Of `job`, it needs only model.from, lora.rank, run.dir and run.resume_from.
 Origin find_origin(const comm::Communicator& ranks, const Job& job);

@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "core/error.hpp"
+#include "input/automatic.hpp"
 #include "input/entries.hpp"
 #include "input/text.hpp"
 #include "input/values.hpp"
@@ -16,6 +17,14 @@ Draft::Draft(const std::vector<std::string>& overrides, Problems& problems)
   for (const std::string& word : overrides) {
     problems.collect([&] {
       const input::Entry entry = input::read_overrides({word}, keys_).front();
+      if (const std::string_view name = entry.key->name;
+          (name == "parallel.tensor" || name == "parallel.pipeline") && input::is_auto(entry.value)) {
+        throw InputError(
+            fmt::format("--{}=auto leaves open the sizes from which Megatron's rules derive the batch and "
+                        "the vocabulary; "
+                        "give a number, or use `lockstep train` with the file that --print-input prints",
+                        name));
+      }
       replace(entry.key->name, entry.value,
               fmt::format("--{}={}", entry.key->name, input::excerpt(entry.value)));
       given.push_back(entry.key);

@@ -53,6 +53,16 @@ Index own_image_bytes(ops::Target target, Index image_bytes, int ranks_on_node) 
   return target == ops::Target::cpu && ranks_on_node == 1 ? image_bytes : 0;
 }
 
+// A GPU's budget is without the reserve, which a peak counts.
+std::optional<Index> memory_per_rank(const comm::Communicator& ranks, const Machine& machine) {
+  constexpr Index kUnknown = std::numeric_limits<Index>::max();
+  const MemoryBudget budget = machine.memory_budget();
+  const Index reserve = machine.target() == ops::Target::gpu ? MemoryBudget::kGpuReserve : 0;
+  const Index mine = budget.available ? *budget.available / budget.sharers.size() + reserve : kUnknown;
+  const Index least = -ranks.max(-mine, "the others to check their memory");
+  return least == kUnknown ? std::nullopt : std::optional(least);
+}
+
 // The process has by now taken most of what it needs beside the plan.
 Index check_memory(const comm::Communicator& ranks, const Machine& machine, const Job& job, const Plan& plan,
                    const WhatWouldFit& what_would_fit) {

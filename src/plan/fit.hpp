@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,9 @@ Index own_image_bytes(ops::Target target, Index image_bytes, int ranks_on_node);
 
 // Completes "...; " in the error for a job whose peak_bytes may not exceed `bytes_per_rank`.
 using WhatWouldFit = std::function<std::string(Index bytes_per_rank)>;
+
+// Collective. The peak_bytes and library_bytes that check_memory would allow every rank; nothing if unknown.
+std::optional<Index> memory_per_rank(const comm::Communicator& ranks, const Machine& machine);
 
 // Collective. Throws a SettingError unless all plans fit. Returns what they leave of the node's own memory.
 Index check_memory(const comm::Communicator& ranks, const Machine& machine, const Job& job, const Plan& plan,

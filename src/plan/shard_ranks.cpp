@@ -66,7 +66,6 @@ std::vector<Index> shard_rank_choices(const Job& job, const comm::Topology& host
 }
 
 Index first_fitting(std::span<const Index> choices, const std::function<bool(Index, double)>& fits) {
-  constexpr double kWithRoom = 1.1;
   if (choices.size() == 1 || fits(choices.front(), kWithRoom)) return choices.front();
   for (const double factor : {kWithRoom, 1.0}) {
     // The last takes the least memory.

@@ -16,6 +16,9 @@ bool allows_shard_ranks(const Job& job, const comm::Topology& topology, Index sh
 // ranks.
 std::vector<Index> shard_rank_choices(const Job& job, const comm::Topology& hosts, ops::Target target);
 
+// The factor on what a choice needs, if there is one that fits even so.
+constexpr double kWithRoom = 1.1;
+
 // The first of those that fits with a tenth to spare, or else that fits at all, or else the last. `fits`
 // takes a choice, and a factor for the memory that it needs.
 Index first_fitting(std::span<const Index> choices, const std::function<bool(Index, double)>& fits);
