@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <functional>
 #include <limits>
 #include <utility>
 
@@ -18,6 +19,8 @@ namespace {
 
 constexpr Index kAmpleBytes = std::numeric_limits<Index>::max();
 
+Index with_room(Index bytes) { return static_cast<Index>(static_cast<double>(bytes) / plan::kWithRoom); }
+
 class Chooser {
  public:
   Chooser(const AutoRequest& request, const Rates& rates);
@@ -28,9 +31,10 @@ class Chooser {
   bool varies(std::string_view key) const { return std::ranges::count(request_.keys, key) > 0; }
   // Those of the keys that are auto, with whose values `layout` lacks the bits that the run is to have.
   std::vector<Choice> rounding_choices(const Job& layout) const;
-  std::optional<Job> fastest(Index bytes_per_rank, bool keeps_bits) const;
-  std::optional<Job> best(Index bytes_per_rank) const;
-  AutoLayout result(const Job& layout) const;
+  std::optional<Fitting::Layout> fastest(Index bytes_per_rank, bool keeps_bits) const;
+  std::optional<Fitting::Layout> best(Index bytes_per_rank) const;
+  AutoLayout result(const Fitting::Layout& found) const;
+  std::optional<std::string> note_on_faster(double seconds) const;
   void check_rank_state() const;
   [[noreturn]] void refuse_ranks() const;
   std::string describe_misfit() const;
@@ -82,11 +86,13 @@ std::vector<Choice> Chooser::rounding_choices(const Job& layout) const {
   return choices;
 }
 
-// Where the bits may be other ones, any number of such nodes must be able to keep the tensor size.
-std::optional<Job> Chooser::fastest(Index bytes_per_rank, bool keeps_bits) const {
+// With the run's bits, or with other ones. Then any number of such nodes must be able to keep the tensor
+// size.
+std::optional<Fitting::Layout> Chooser::fastest(Index bytes_per_rank, bool keeps_bits) const {
   const auto admits = [&](const Job& layout) {
-    if (keeps_bits) return rounding_choices(layout).empty();
-    return !varies("parallel.tensor") || request_.cluster.ranks_per_node % layout.parallel.tensor == 0;
+    if (rounding_choices(layout).empty() != keeps_bits) return false;
+    return keeps_bits || !varies("parallel.tensor") ||
+           request_.cluster.ranks_per_node % layout.parallel.tensor == 0;
   };
   const Fitting fitting = find_layouts(job_, request_.cluster, rates_,
                                        {.bytes_per_rank = bytes_per_rank,
@@ -96,25 +102,41 @@ std::optional<Job> Chooser::fastest(Index bytes_per_rank, bool keeps_bits) const
                                         .other_phases = {phases_.begin() + 1, phases_.end()},
                                         .insists = true});
   if (fitting.layouts.empty()) return std::nullopt;
-  return fitting.layouts.front().job;
+  return fitting.layouts.front();
 }
 
-std::optional<Job> Chooser::best(Index bytes_per_rank) const {
+std::optional<Fitting::Layout> Chooser::best(Index bytes_per_rank) const {
   for (const bool keeps_bits : {true, false}) {
     if (!keeps_bits && request_.resumed) break;
-    for (const Index bytes : {static_cast<Index>(bytes_per_rank / plan::kWithRoom), bytes_per_rank}) {
-      if (std::optional<Job> layout = fastest(bytes, keeps_bits)) return layout;
+    for (const Index bytes : {with_room(bytes_per_rank), bytes_per_rank}) {
+      if (std::optional<Fitting::Layout> layout = fastest(bytes, keeps_bits)) return layout;
     }
   }
   return std::nullopt;
 }
 
-AutoLayout Chooser::result(const Job& layout) const {
+// Only the user can trade the plainest layout's bits for speed, and does so best before the first step.
+std::optional<std::string> Chooser::note_on_faster(double seconds) const {
+  constexpr double kWorthTelling = 1.1;
+  const auto other = fastest(with_room(request_.bytes_per_rank.value_or(kAmpleBytes)), /*keeps_bits=*/false);
+  if (!other || seconds < kWorthTelling * other->seconds) return std::nullopt;
+  std::string given;
+  for (const Choice& choice : rounding_choices(other->job))
+    given += fmt::format("{}{} = {}", given.empty() ? "" : " and ", choice.key, choice.value);
+  return fmt::format("{} would be {:.1f} times as fast, with other bits; auto leaves that to you", given,
+                     seconds / other->seconds);
+}
+
+AutoLayout Chooser::result(const Fitting::Layout& found) const {
+  const Job& layout = found.job;
   AutoLayout chosen{layout_of(layout)};
   std::erase_if(chosen.choices, [&](const Choice& choice) { return !varies(choice.key); });
   for (const Choice& choice : rounding_choices(layout)) {
     chosen.notes.push_back(fmt::format("{} = {} has a rounding of its own, which later jobs will keep",
                                        choice.key, choice.value));
+  }
+  if (!request_.resumed && chosen.notes.empty()) {
+    if (const auto note = note_on_faster(found.seconds)) chosen.notes.push_back(*note);
   }
   if (const std::string_view state = zero::reducer_for(job_.optimizer).rank_state; !state.empty()) {
     chosen.notes.push_back(fmt::format("{} belong to the ranks, so later jobs will need {} too", state,
@@ -169,9 +191,9 @@ std::string Chooser::describe_misfit() const {
 AutoLayout Chooser::choose() const {
   check_rank_state();
   if (request_.bytes_per_rank) {
-    if (const std::optional<Job> layout = best(*request_.bytes_per_rank)) return result(*layout);
+    if (const std::optional<Fitting::Layout> layout = best(*request_.bytes_per_rank)) return result(*layout);
   }
-  const std::optional<Job> layout = best(kAmpleBytes);
+  const std::optional<Fitting::Layout> layout = best(kAmpleBytes);
   if (!layout) refuse_ranks();
   AutoLayout chosen = result(*layout);
   if (request_.bytes_per_rank) chosen.misfit = describe_misfit();
