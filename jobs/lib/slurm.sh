@@ -37,7 +37,20 @@ was_cancelled() {
   was_terminated
 }
 
-resubmit() {
+# The subshell outlives the TERM with which Slurm answers.
+resubmit() (
+  trap '' TERM
   # The bare id of an array's last member would name the whole array.
-  scontrol requeue "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
+  local id=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
+  scontrol requeue "$id" || return
+  restore_range "$id" || say "Slurm may keep the next job at $SLURM_JOB_NUM_NODES nodes or more" >&2
+)
+
+# A requeued job asks for as many tasks as it last had, so a range of nodes could only ever grow. Slurm does not
+# show the range of a job that has started, so it is read from the script.
+restore_range() {
+  [[ $(<"$0") =~ $'\n'#SBATCH\ +--nodes=([0-9]+)-([0-9]+) && -n ${SLURM_NTASKS_PER_NODE:-} ]] || return 0
+  local least=${BASH_REMATCH[1]} most=${BASH_REMATCH[2]}
+  ((least < SLURM_JOB_NUM_NODES && SLURM_JOB_NUM_NODES <= most)) || return 0
+  scontrol update JobId="$1" NumTasks=$((least * SLURM_NTASKS_PER_NODE))
 }

@@ -46,13 +46,15 @@ class Slurm : public ::testing::Test {
     return start(words);
   }
 
-  void sbatch(const std::string& time, const std::string& program = LOCKSTEP_PROGRAM) {
-    run_->scratch().write("job.sh", edited_job_script("slurm-cpu.sh", {{"#SBATCH --nodes=", "1"},
+  void sbatch(const std::string& time, const std::string& program = LOCKSTEP_PROGRAM,
+              const std::string& nodes = "1", const std::string& layout = "()") {
+    run_->scratch().write("job.sh", edited_job_script("slurm-cpu.sh", {{"#SBATCH --nodes=", nodes},
                                                                        {"#SBATCH --ntasks-per-node=", "2"},
                                                                        {"#SBATCH --cpus-per-task=", "1"},
                                                                        {"#SBATCH --time=", time},
                                                                        {"export SLURM_MPI_TYPE=", mpi_type()},
                                                                        {"lockstep=", shell_word(program)},
+                                                                       {"layout=", layout},
                                                                        {"input=", "tiny.ini"},
                                                                        {"run_dir=", "run"}}));
     job_ = output_of({"sbatch", "--parsable", "job.sh"});
@@ -85,6 +87,20 @@ TEST_F(Slurm, AJobIsRequeuedAfterASignalButNotAfterScancel) {
   await_state("CANCELLED");
   EXPECT_EQ(run_->status("run"), "paused");
   EXPECT_THAT(log(), HasSubstr("the job was cancelled"));
+  EXPECT_EQ(run_->difference_from_unbroken(), "");
+}
+
+TEST_F(Slurm, ARequeuedJobTakesFewerNodesOfItsRange) {
+  sbatch("1:00:00", LOCKSTEP_PROGRAM, "1-2", "(--parallel.{tensor,pipeline}=auto --zero.stage=auto)");
+  run_->await_step_after(0);
+  output_of({"scontrol", "update", "NodeName=node2", "State=DRAIN", "Reason=busy"});
+  output_of({"scancel", "--signal=USR1", job_});
+  await_state("PENDING");
+  EXPECT_NO_THROW(run_->await_step_after(run_->steps()));
+  output_of({"scontrol", "update", "NodeName=node2", "State=RESUME"});
+  output_of({"scancel", job_});
+  await_state("CANCELLED");
+  EXPECT_THAT(log(), ContainsRegex("auto  .*layout   4 ranks.*auto  .*layout   2 ranks"));
   EXPECT_EQ(run_->difference_from_unbroken(), "");
 }
 
