@@ -66,7 +66,7 @@ std::vector<Key> run_keys(Targets& targets) {
     {"run.hang_timeout", duration(run.hang_timeout), is("30m"), free,
      "End the job when a rank has kept the others waiting this long; 0: never."},
     {"run.instruction_set", word(run.instruction_set, instruction_sets()), is("auto"), free,
-     "The CPU kernels' instructions; auto takes the widest set that all ranks have. Only bf16 runs use what amx, avx512-bf16 and neon-bf16 add."},
+     "The CPU kernels' instructions; with auto each rank takes its widest. Only bf16 runs use what amx, avx512-bf16 and neon-bf16 add, and only those three change the bits."},
     {"run.shared_memory", flag(run.shared_memory), is("true"), free,
      "Ranks on one node read each other's memory; with false, all messages go through MPI."},
     {"run.resume_from", path(run.resume_from), unset("the newest whole checkpoint in run.dir"), free,

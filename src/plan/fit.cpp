@@ -40,8 +40,8 @@ Index process_bytes(const Plan& plan, Index threads) {
     constexpr Index kProductWorkspace = 32 * kMebibyte;
     return MemoryBudget::kGpuReserve + kProductWorkspace + norm_bytes(plan);
   }
-  constexpr Index kProgram = 8 * kMebibyte;        // with MPI, and a buffer for saving
-  constexpr Index kThreadScratch = 6 * kMebibyte;  // as much of it as is usually touched
+  constexpr Index kProgram = 8 * kMebibyte;  // with MPI, and a buffer for saving
+  constexpr Index kThreadScratch = 31 * kMebibyte / 4;
   return kProgram + band_bytes(plan) + threads * kThreadScratch + norm_bytes(plan);
 }
 

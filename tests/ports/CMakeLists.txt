@@ -1,32 +1,22 @@
 # What tests/ports/run builds for another processor: the tests of the kernels and of the shared-memory
-# protocol, which need neither MPI nor HDF5, and on request the program.
+# protocol, and the program.
 cmake_minimum_required(VERSION 3.21)
 project(lockstep_ports LANGUAGES C CXX)
-option(LOCKSTEP_PROGRAM "Build the program too" OFF)
 
 cmake_path(SET root NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../..)
 set(PROJECT_SOURCE_DIR ${root})
 include(${root}/cmake/Compiler.cmake)
 
-if(LOCKSTEP_PROGRAM)
-  # The wrappers that would report these cannot run here.
-  set(libraries ${CMAKE_SYSROOT}/usr/lib/${CMAKE_LIBRARY_ARCHITECTURE})
-  set(MPI_CXX_COMPILER "" CACHE FILEPATH "")
-  set(MPI_SKIP_COMPILER_WRAPPER ON)
-  set(MPI_CXX_HEADER_DIR ${CMAKE_SYSROOT}/usr/include/${CMAKE_LIBRARY_ARCHITECTURE}/mpich CACHE PATH "")
-  set(MPI_CXX_LIB_NAMES mpich CACHE STRING "")
-  set(MPI_mpich_LIBRARY ${libraries}/libmpich.so CACHE FILEPATH "")
-  set(HDF5_ROOT ${libraries}/hdf5/mpich)
-  set(LOCKSTEP_TESTS OFF)
-  add_subdirectory(${root} lockstep EXCLUDE_FROM_ALL)
-else()
-  find_package(fmt REQUIRED)
-  find_package(Threads REQUIRED)
-  include(${root}/cmake/Kokkos.cmake)
-  foreach(folder src/core src/ops kokkos-backends src/comm/protocol)
-    add_subdirectory(${root}/${folder} lockstep/${folder} EXCLUDE_FROM_ALL)
-  endforeach()
-endif()
+# The wrappers that would report these cannot run here.
+set(libraries ${CMAKE_SYSROOT}/usr/lib/${CMAKE_LIBRARY_ARCHITECTURE})
+set(MPI_CXX_COMPILER "" CACHE FILEPATH "")
+set(MPI_SKIP_COMPILER_WRAPPER ON)
+set(MPI_CXX_HEADER_DIR ${CMAKE_SYSROOT}/usr/include/${CMAKE_LIBRARY_ARCHITECTURE}/mpich CACHE PATH "")
+set(MPI_CXX_LIB_NAMES mpich CACHE STRING "")
+set(MPI_mpich_LIBRARY ${libraries}/libmpich.so CACHE FILEPATH "")
+set(HDF5_ROOT ${libraries}/hdf5/mpich)
+set(LOCKSTEP_TESTS OFF)
+add_subdirectory(${root} lockstep EXCLUDE_FROM_ALL)
 
 # From source, since lld rejects the exception tables that g++ wrote into Debian's archive for riscv64.
 add_subdirectory(${CMAKE_SYSROOT}/usr/src/googletest googletest EXCLUDE_FROM_ALL)

@@ -82,6 +82,28 @@ TEST_F(OneResult, HoldsForLongSumsAndOffloadedTables) {
   EXPECT_EQ(run_.difference("one", "mesh"), "");
 }
 
+TEST_F(OneResult, HoldsWhereExpertsAreDividedBothWays) {
+  const Words model = {"--model.family=qwen3_moe", "--model.experts=4", "--model.experts_per_token=2",
+                       "--model.expert_hidden=24"};
+  train("one", model);
+  train("mesh", model + Words{"--parallel.tensor=2", "--parallel.expert=2", "--run.stop_after=2"},
+        {.ranks = 4});
+  train("mesh", model + Words{"--parallel.tensor=4"}, {.ranks = 4});
+  EXPECT_EQ(run_.difference("one", "mesh"), "");
+}
+
+TEST_F(OneResult, HoldsForAdaptersOnAQuantisedBase) {
+  train("base", {"--model.family=llama", "--model.hidden=32", "--model.head_size=32",
+                 "--model.ffn_hidden=256", "--train.steps=1"});
+  run_.scratch().write(
+      "tiny.ini",
+      "[model]\nfrom = base\nfrozen_weights = q8_0\n[lora]\nrank = 2\n[data]\npath = corpus\n"
+      "[train]\nsteps = 3\nglobal_batch = 2\nprecision = bf16\neval_every = 0\n[optimizer]\nlr = 1e-2\n");
+  train("one", {sets_.front()});
+  train("mesh", {sets_.back(), "--parallel.tensor=4"}, {.ranks = 4});
+  EXPECT_EQ(run_.difference("one", "mesh"), "");
+}
+
 TEST_F(OneResult, HoldsWhereEachRankHasAnInstructionSetOfItsOwn) {
   train("one", {});
   const std::string script = R"(set=$1; [ "${OMPI_COMM_WORLD_RANK:-$PMI_RANK}" = 0 ] && set=auto; shift

@@ -237,7 +237,7 @@ TEST(Search, SkipsNothingThatCouldWin) {
   const Cluster cluster{4, 2, 8};
   const Rates rates = usual_rates(cluster);
   const Job job = job_to_plan({"--model.layers=6", "--model.vocabulary=3000", "--zero.shard_ranks=4"});
-  constexpr Index kRoom = Index{95} << 20;
+  constexpr Index kRoom = Index{119} << 20;
   Bounds bounds(cluster, rates);
   double fastest = 1e9;
   for (const Job& layout : layouts_of(job, cluster, {}, "/tmp")) {

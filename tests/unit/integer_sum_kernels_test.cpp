@@ -47,6 +47,7 @@ struct RoundingCase {
                            .words = is_last ? Matrix<ops::Word>{} : sums,
                            .floats = is_last ? floats.row() : Vector<float>{},
                            .block_squares = is_last ? squares.row() : Vector<float>{},
+                           .block_checksums = is_last ? checksums.view() : Vector<ops::Word>{},
                            .bounds = bounds.view(),
                            .adds_to_bounds = done > 0});
     }
@@ -61,6 +62,7 @@ struct RoundingCase {
   float fine_scale;
   std::vector<const std::byte*> rows;
   DeviceVector<ops::Word> words{std::vector<ops::Word>(2 * kSize)};
+  DeviceVector<ops::Word> checksums{{1, 1, 1}};
   DeviceVector<double> bounds{{-1, -1, -1}};
   OnDevice floats{1, kSize}, squares{1, 3};
 };
@@ -69,6 +71,7 @@ TEST_P(Kernel, RoundedSumsHaveTheBitsOfTheirDefinitionInAnyOrder) {
   for (const float fine_scale : {0.0F, 0x1p28F}) {
     RoundingCase sum(random(RoundingCase::kTerms, RoundingCase::kSize), precision, fine_scale);
     Doubles expected{1, RoundingCase::kSize}, squares{1, 3}, largest{RoundingCase::kTerms, 3};
+    std::vector<ops::Word> checksums(3);
     for (Index i = 0; i < expected.cols; ++i) {
       double coarse = 0, fine = 0;
       for (Index t = 0; t < RoundingCase::kTerms; ++t) {
@@ -80,6 +83,7 @@ TEST_P(Kernel, RoundedSumsHaveTheBitsOfTheirDefinitionInAnyOrder) {
       const float rest = fine_scale > 0 ? static_cast<float>(fine) / fine_scale : 0;
       expected(0, i) = (static_cast<float>(coarse) + rest) / RoundingCase::scale(i);
       squares(0, i / ops::kBlock) += expected(0, i) * expected(0, i);
+      checksums[i / ops::kBlock] += reinterpret_bits<ops::Word>(static_cast<float>(expected(0, i)));
     }
     std::vector<double> bounds(3);
     for (Index i = 0; i < 3 * RoundingCase::kTerms; ++i) bounds[i % 3] += largest.values[i];
@@ -89,6 +93,7 @@ TEST_P(Kernel, RoundedSumsHaveTheBitsOfTheirDefinitionInAnyOrder) {
       sum.add(kernels(), each);
       EXPECT_EQ(sum.floats.read().values, expected.values) << each;
       EXPECT_EQ(sum.bounds.read(), bounds) << each;
+      EXPECT_EQ(sum.checksums.read(), checksums) << each;
       EXPECT_LT(relative_error(sum.squares, squares), kRounding);
     }
   }

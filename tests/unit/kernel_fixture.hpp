@@ -49,7 +49,7 @@ class EachBackEnd : public ::testing::TestWithParam<ops::InstructionSet> {
   INSTANTIATE_TEST_SUITE_P(, suite, ::testing::ValuesIn(::lockstep::testing::fp32_instruction_sets()), \
                            [](const auto& test) { return std::string(ops::name_of(test.param)); })
 
-// Of a zero::Extent, whose header needs MPI, which tests/ports builds without.
+// Of a zero::Extent, whose header the kernels' tests do without.
 std::vector<float> on_host(const auto& values) {
   std::vector<float> copy(values.size());
   values.read(0, copy);

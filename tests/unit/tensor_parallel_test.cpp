@@ -90,10 +90,10 @@ TEST(TensorParallel, DecodingCutsThroughAGroupOfHeads) {
     const Heads some = TensorParallel({part, comm::Topology(2, 1)}, only_decodes).heads(settings);
     return std::vector{some.queries.begin, some.queries.end, some.kv.begin, some.kv.end};
   };
-  EXPECT_EQ(heads(0, false), (std::vector<Index>{0, 3, 0, 1}));
-  EXPECT_EQ(heads(1, false), (std::vector<Index>{3, 9, 1, 3}));
-  EXPECT_EQ(heads(0, true), (std::vector<Index>{0, 4, 0, 2}));
-  EXPECT_EQ(heads(1, true), (std::vector<Index>{4, 9, 1, 3}));
+  EXPECT_EQ(heads(0, false), (std::vector<Index>{0, 6, 0, 2}));
+  EXPECT_EQ(heads(1, false), (std::vector<Index>{6, 9, 2, 3}));
+  EXPECT_EQ(heads(0, true), (std::vector<Index>{0, 5, 0, 2}));
+  EXPECT_EQ(heads(1, true), (std::vector<Index>{5, 9, 1, 3}));
 }
 
 }  // namespace

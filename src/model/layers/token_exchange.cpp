@@ -30,6 +30,7 @@ void TokenExchange::visit_rank(int rank, const Visit& visit) const {
          .batch = batch,
          .weights = pass_.weights,
          .gradients = pass_.gradients_from(rank),
+         .peers = pass_.peers,
          .adapter_scratch = pass_.adapter_scratch},
         rows);
 }
