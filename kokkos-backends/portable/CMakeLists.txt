@@ -1,7 +1,7 @@
 lockstep_kokkos_library(portable
   SOURCES attention.cpp cached_attention.cpp convolution.cpp device.cpp elementwise.cpp matmul.cpp norm.cpp
           delta_rule.cpp integer_sum.cpp muon.cpp one_bit.cpp passes.cpp rotary.cpp routing.cpp scores.cpp
-          short_convolution.cpp sinks.cpp tokens.cpp update.cpp
+          short_convolution.cpp sinks.cpp tokens.cpp update.cpp checksum.cpp
   PUBLIC lockstep_ops)
 target_include_directories(lockstep_portable PUBLIC ${PROJECT_SOURCE_DIR}/kokkos-backends)
 

@@ -121,6 +121,8 @@ class Unit {
   virtual std::vector<GroupId> groups() const = 0;
   virtual bool backward_reads_weights() const { return true; }
   virtual Footprint footprint() const = 0;
+  // Its output, or that output's gradient, without the padding between rows. Audits compare these.
+  virtual Tensor output_in(const Pass& /*pass*/, Memory /*memory*/) const { return {}; }
   // That decoding keeps of one sequence, with a Decoding::capacity of `positions`.
   virtual Index cache_bytes(Index /*positions*/) const { return 0; }
   // Of all tensor ranks together, forward and backward, without recomputation and without the masked half of

@@ -45,6 +45,7 @@ class ConvolutionLayer final : public Unit {
             .forward_scratch = scratch_bytes,
             .backward_scratch = scratch_bytes};
   }
+  Tensor output_in(const Pass& /*pass*/, Memory memory) const override { return y_.in(memory); }
 
   void forward(const Pass& pass) const override {
     const auto [patches, winners] = saved(pass);
@@ -133,6 +134,7 @@ class HiddenLayer final : public Unit {
     return {
         .output = y_.bytes(), .saved = y_.bytes(), .backward_scratch = dropout_.is_active() ? y_.bytes() : 0};
   }
+  Tensor output_in(const Pass& /*pass*/, Memory memory) const override { return y_.in(memory); }
 
   void forward(const Pass& pass) const override {
     const Tensor z = y_.in(pass.saved);

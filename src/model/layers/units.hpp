@@ -28,6 +28,7 @@ class Embedding final : public Unit {
   std::vector<GroupId> groups() const override;
   bool backward_reads_weights() const override { return false; }
   Footprint footprint() const override;
+  Tensor output_in(const Pass& pass, Memory memory) const override { return stream_.in(pass, memory); }
   double flops_per_token() const override { return 0; }
   void forward(const Pass& pass) const override;
   void backward(const Pass& pass) const override;
@@ -58,6 +59,7 @@ class Block final : public Unit {
 
   std::vector<GroupId> groups() const override { return groups_; }
   Footprint footprint() const override { return footprint_; }
+  Tensor output_in(const Pass& pass, Memory memory) const override { return stream_.in(pass, memory); }
   Index cache_bytes(Index positions) const override;
   double flops_per_token() const override { return flops_; }
   void forward(const Pass& pass) const override;
