@@ -55,7 +55,16 @@ add_library(driver-stand-in SHARED driver/libcuda.cpp)
 set_target_properties(driver-stand-in PROPERTIES OUTPUT_NAME cuda SOVERSION 1
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/driver)
 target_compile_definitions(system-tests PRIVATE LOCKSTEP_DRIVER_STAND_IN="${CMAKE_CURRENT_BINARY_DIR}/driver")
-add_dependencies(system-tests lockstep driver-stand-in)
+add_dependencies(system-tests lockstep driver-stand-in faulty-lockstep)
+
+# The program's own objects, with kernels that make mistakes.
+set(make_kernels _ZN8lockstep3ops12make_kernelsENS0_14InstructionSetE)
+add_executable(faulty-lockstep faults/faulty_kernels.cpp $<TARGET_OBJECTS:lockstep>)
+target_link_libraries(faulty-lockstep PRIVATE ${libraries})
+target_include_directories(faulty-lockstep PRIVATE ${PROJECT_SOURCE_DIR}/kokkos-backends)
+target_compile_definitions(faulty-lockstep PRIVATE LOCKSTEP_MAKE_KERNELS="${make_kernels}")
+target_link_options(faulty-lockstep PRIVATE LINKER:--wrap=${make_kernels})
+target_compile_definitions(system-tests PRIVATE LOCKSTEP_FAULTY_PROGRAM="$<TARGET_FILE:faulty-lockstep>")
 
 # The Python tools and the installed tree, used from outside.
 set(LOCKSTEP_PYTHON "" CACHE FILEPATH "A Python with h5py and matplotlib, for the tests of the tools")

@@ -1,7 +1,7 @@
 add_executable(lockstep
   branch.cpp check.cpp eval.cpp eval_images.cpp eval_passages.cpp eval_rows.cpp eval_text.cpp export.cpp
   generate.cpp generate_chat.cpp generate_file.cpp generate_identity.cpp generate_options.cpp generate_replica.cpp
-  inspect.cpp main.cpp options.cpp plan.cpp prepare.cpp pretrain_gpt.cpp target.cpp train.cpp
+  inspect.cpp main.cpp options.cpp plan.cpp prepare.cpp pretrain_gpt.cpp replay.cpp target.cpp train.cpp
   version.cpp)
 target_link_libraries(lockstep PRIVATE
   lockstep_check lockstep_forecast lockstep_infer lockstep_input lockstep_interchange lockstep_megatron

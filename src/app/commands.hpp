@@ -21,6 +21,7 @@ void prepare(const Invocation& invocation);
 void train(const Invocation& invocation);
 void pretrain_gpt(const Invocation& invocation);
 void branch(const Invocation& invocation);
+void replay(const Invocation& invocation);
 void plan(const Invocation& invocation);
 void eval(const Invocation& invocation);
 void generate(const Invocation& invocation);

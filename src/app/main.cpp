@@ -44,6 +44,8 @@ const std::initializer_list<Command> kCommands = {
      /*takes_gpu=*/true},
     {"branch", "start a run from another's checkpoint, such as a cooldown", branch, Product::run,
      /*takes_gpu=*/true},
+    {"replay", "compute a run's steps again, and name the first that differs", replay, Product::text,
+     /*takes_gpu=*/true},
     {"plan", "predict a job's memory, traffic and time, and find the layouts that fit", plan, Product::text},
     {"eval", "measure a model's loss on a dataset, or its score on a task", eval, Product::text,
      /*takes_gpu=*/true},

@@ -81,7 +81,7 @@ TrainingInput settle_input(const Invocation& invocation, std::string_view text, 
   return {std::move(parameters), std::move(origin)};
 }
 
-void run_training(const Invocation& invocation, TrainingInput input) {
+void run_training(const Invocation& invocation, TrainingInput input, const TrainingWork& work) {
   const comm::Communicator& ranks = invocation.ranks;
   input::Parameters& parameters = input.parameters;
   try {
@@ -116,7 +116,7 @@ void run_training(const Invocation& invocation, TrainingInput input) {
       return forecast::what_would_fit(job, cluster, bytes);
     };
     interchange::pass_on(input.origin, *sources.front(), request);
-    train::run(ranks, machine, sources, request, invocation.log);
+    work(ranks, machine, sources, request, invocation.log);
   } catch (const SettingError& error) {
     throw parameters.locate(error);
   }

@@ -3,6 +3,7 @@
 #include "app/commands.hpp"
 #include "input/parameters.hpp"
 #include "interchange/origin.hpp"
+#include "train/run.hpp"
 
 // What `train`, `pretrain_gpt` and `plan` share. All are collective.
 namespace lockstep::app {
@@ -21,6 +22,8 @@ TrainingInput settle_input(const Invocation& invocation, std::string_view text, 
                            const std::vector<std::string>& overrides,
                            const std::vector<std::string>& citations = {});
 
-void run_training(const Invocation& invocation, TrainingInput input);
+// Opens the data and the machine, and hands them to `work`.
+using TrainingWork = std::function<decltype(train::run)>;
+void run_training(const Invocation& invocation, TrainingInput input, const TrainingWork& work = train::run);
 
 }  // namespace lockstep::app

@@ -1,3 +1,3 @@
 lockstep_library(engine
-  SOURCES batches.cpp engine.cpp expert_loads.cpp
+  SOURCES batches.cpp engine.cpp expert_loads.cpp fingerprint.cpp pass_checksums.cpp
   PUBLIC lockstep_plan)

@@ -133,8 +133,9 @@ Index Batches::window_of(Index round) {
   return starts.empty() || window >= sequence ? 0 : window;
 }
 
-void Batches::load(const ReadSample& read, Range samples, bool by_target) {
+void Batches::load(const ReadSample& read, Range samples, bool by_target, std::optional<int> replica) {
   first_sample_ = samples.begin;
+  replica_ = replica.value_or(ranks_.rank());
   by_target_ = by_target;
   batch_plan_.micro_batches = ceil_div(samples.size(), samples_);
   unreadable_ = nullptr;

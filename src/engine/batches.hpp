@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "comm/axes.hpp"
@@ -40,8 +41,8 @@ class Batches {
 
   // A last micro-batch that `samples` do not fill is padded with samples that do not count. So is a sample
   // that cannot be read, until loss_of stops all ranks. Samples that branch need `by_target`, which is
-  // model::MicroBatch's.
-  void load(const ReadSample& read, Range samples, bool by_target = false);
+  // model::MicroBatch's. With `replica`, it takes that data-parallel rank's micro-batches for its own.
+  void load(const ReadSample& read, Range samples, bool by_target = false, std::optional<int> replica = {});
 
   const plan::BatchPlan& batch_plan() const { return batch_plan_; }
   // The backward pass starts from loss_scale / (the tokens of a micro-batch). In a round that this rank sits
@@ -69,7 +70,7 @@ class Batches {
 
   Index my_rounds() const { return ceil_div(batch_plan_.micro_batches - ranks_.rank(), batch_plan_.ranks); }
   Index first_sample_of(Index round) const {
-    return first_sample_ + batch_plan_.micro_batch_of(round, ranks_.rank()) * samples_;
+    return first_sample_ + batch_plan_.micro_batch_of(round, replica_) * samples_;
   }
   Range place_of(Index round, model::Field field) const;
   std::span<std::int32_t> words_of(Index round, model::Field field);
@@ -98,6 +99,7 @@ class Batches {
   Index metric_count_;
   bool is_on_cpu_;
   Index first_sample_ = 0;
+  int replica_ = 0;
   bool by_target_ = false;
   ops::PinnedVector<std::int32_t> words_;  // [rounds, fields, samples, the field's words]
   ops::PinnedVector<float> metrics_;       // [rounds, metrics, targets]

@@ -4,11 +4,22 @@
 #include <cmath>
 #include <functional>
 #include <optional>
+#include <type_traits>
 #include <utility>
 
 namespace lockstep::engine {
 
 using namespace plan::action;
+
+namespace {
+
+// What a repeated round leaves out.
+template <class Action>
+constexpr bool kAddsUpGradients = std::is_same_v<Action, FetchSum> || std::is_same_v<Action, ReleaseSum> ||
+                                  std::is_same_v<Action, SendGradient> ||
+                                  std::is_same_v<Action, FinishGradient> || std::is_same_v<Action, JoinTied>;
+
+}  // namespace
 
 // Carries out the actions of one round. Each overload's name says in which phase its time counts.
 struct Engine::Executor {
@@ -19,6 +30,8 @@ struct Engine::Executor {
   // gradients, they wait here until those have been received. Null where none cross.
   Memory* crossing;
   model::MicroBatch batch;
+  PassChecksums* checksums;  // null unless the round is audited
+  bool is_repeat;
   // If not, it sits the round out, and only serves its shards and its experts.
   bool has_batch = engine.axes_.data().rank() < round.active_ranks;
   zero::Weights& weights = engine.state_.weights();
@@ -51,8 +64,19 @@ struct Engine::Executor {
   }
   void pipeline(const JoinTied& a) const { reducer.join(a.group, pipe.ends(), at(a.message), at(a.scratch)); }
 
+  void audit(const SendGradient& a) const {
+    checksums->add_gradient(a.group, reducer.gradients(), engine.axes_.data().rank(), round);
+  }
+  void audit(const Compute& a, const model::Pass& pass) const {
+    checksums->add_pass(a, pass, at(a.backward ? a.d_input : a.output), has_batch);
+  }
+
   template <class Action>
   void operator()(const Action& action) const {
+    if constexpr (requires { audit(action); }) {
+      if (checksums != nullptr) engine.clock_.time(Phase::audit, [&] { audit(action); });
+    }
+    if (kAddsUpGradients<Action> && is_repeat) return;
     if constexpr (requires { gather(action); }) {
       engine.clock_.time(Phase::gather, [&] { gather(action); });
     } else if constexpr (requires { reduce(action); }) {
@@ -68,6 +92,7 @@ struct Engine::Executor {
                              .expert_peers = engine.expert_group_.get()};
       engine.clock_.time(action.backward ? Phase::backward : Phase::forward,
                          [&] { action.run(pass, std::bind_front(&Executor::at, this), has_batch); });
+      if (checksums != nullptr) engine.clock_.time(Phase::audit, [&] { audit(action, pass); });
     }
   }
 };
@@ -98,15 +123,22 @@ store::ShardedState Engine::saved_state() const {
   return tensors;
 }
 
-void Engine::run_rounds(const plan::Schedule& schedule, double loss_scale) {
+void Engine::run_rounds(const plan::Schedule& schedule, double loss_scale, PassChecksums* audited,
+                        bool is_repeat) {
+  if (audited != nullptr) audited->clear();
   const plan::BatchPlan& batch_plan = batches_.batch_plan();
   Memory held;
   Memory* crossing = nullptr;
   const auto execute = [&](const std::vector<plan::Action>& actions, Index number) {
     if (actions.empty() || number < 0 || number >= batch_plan.rounds()) return;
     const Executor executor{
-        *this, schedule.memory, batch_plan.round(number), crossing,
-        batches_.micro_batch(number, /*training=*/&schedule == &plan_.training, loss_scale)};
+        *this,
+        schedule.memory,
+        batch_plan.round(number),
+        crossing,
+        batches_.micro_batch(number, /*training=*/&schedule == &plan_.training, loss_scale),
+        number == 0 ? audited : nullptr,
+        is_repeat};
     for (const plan::Action& action : actions) std::visit(executor, action);
   };
   for (Index tick = 0; tick < batch_plan.rounds() + schedule.lag; ++tick) {
@@ -118,14 +150,14 @@ void Engine::run_rounds(const plan::Schedule& schedule, double loss_scale) {
 }
 
 Gradient Engine::compute_gradient(const ReadSample& read, Range samples, double loss_scale,
-                                  optim::Progress done) {
+                                  optim::Progress done, PassChecksums* audited) {
   clock_.time(Phase::data, [&] { batches_.load(read, samples); });
   std::optional<std::span<const double>> squares;
   Loss loss;
   int passes = 0;
   for (; !squares; ++passes) {
     reducer_->begin_step(done, batches_.batch_plan().micro_batches, loss_scale);
-    run_rounds(plan_.training, loss_scale);
+    run_rounds(plan_.training, loss_scale, audited);
     clock_.time(Phase::reduce, [&] {
       Batches::Totals totals = batches_.own_totals();
       squares = reducer_->end_step(totals);
@@ -151,6 +183,20 @@ void Engine::update(const Gradient& gradient, optim::Progress done) {
   clock_.time(Phase::gather, [&] { state_.share_update(); });
 }
 
+void Engine::repeat_round(const ReadSample& read, Range samples, double loss_scale, int replica,
+                          PassChecksums& checksums) {
+  samples.end = std::min(samples.end, samples.begin + plan_.mesh.data * job_.train.micro_batch);
+  batches_.load(read, samples, /*by_target=*/false, replica);
+  run_rounds(plan_.training, loss_scale, &checksums, /*is_repeat=*/true);
+  add_up_losses();  // which waits for the device, and reports a sample that could not be read
+}
+
+Loss Engine::add_up_losses() {
+  Batches::Totals totals = batches_.own_totals();
+  axes_.all().all_reduce(std::span<ExactSum>(totals), "the losses");
+  return batches_.loss_of(totals);
+}
+
 Loss Engine::evaluate(const ReadSample& read, Range samples, std::vector<float>* each) {
   Loss loss;
   clock_.time(Phase::validate, [&] {
@@ -158,9 +204,7 @@ Loss Engine::evaluate(const ReadSample& read, Range samples, std::vector<float>*
       batches_.load(read, {first, std::min(first + job_.train.global_batch, samples.end)},
                     /*by_target=*/each != nullptr);
       run_rounds(plan_.evaluation, 1);
-      Batches::Totals totals = batches_.own_totals();
-      axes_.all().all_reduce(std::span<ExactSum>(totals), "the losses");
-      loss += batches_.loss_of(totals);
+      loss += add_up_losses();
       if (each != nullptr) batches_.append_target_losses(*each);
     }
   });

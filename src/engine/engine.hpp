@@ -1,11 +1,13 @@
 #pragma once
 
+#include <cmath>
 #include <optional>
 #include <span>
 
 #include "comm/all_to_all.hpp"
 #include "data/passages.hpp"
 #include "engine/batches.hpp"
+#include "engine/pass_checksums.hpp"
 #include "engine/phases.hpp"
 #include "zero/muon.hpp"
 
@@ -21,6 +23,9 @@ struct Gradient {
   Loss metrics;
   bool was_repeated;                 // on other grids
   std::span<const LayerLoad> loads;  // until the next step
+
+  // Otherwise the step is skipped.
+  bool is_usable() const { return targets > 0 && std::isfinite(loss) && std::isfinite(norm); }
 };
 
 // Carries out a plan. It allocates all its memory at once, and every call is collective.
@@ -39,10 +44,15 @@ class Engine {
   store::ShardedState saved_state() const;
 
   // A training step is these two, on at most train.global_batch samples. Weights and moments change only in
-  // the second.
+  // the second. `audited` gets the checksums of the first round.
   Gradient compute_gradient(const ReadSample& read, Range samples, double loss_scale = 1,
-                            optim::Progress done = {});
+                            optim::Progress done = {}, PassChecksums* audited = nullptr);
   void update(const Gradient& gradient, optim::Progress done);
+
+  // That first round alone, in which this rank takes the micro-batch of the data-parallel rank `replica`.
+  // Nothing is added up, but it spoils a gradient that awaits its update.
+  void repeat_round(const ReadSample& read, Range samples, double loss_scale, int replica,
+                    PassChecksums& checksums);
 
   // Any number of samples, without dropout. With `each`, the
   // loss is the cross-entropy whatever the objective, and that of every target is appended there.
@@ -53,7 +63,9 @@ class Engine {
  private:
   struct Executor;
 
-  void run_rounds(const plan::Schedule& schedule, double loss_scale);
+  void run_rounds(const plan::Schedule& schedule, double loss_scale, PassChecksums* audited = nullptr,
+                  bool is_repeat = false);
+  Loss add_up_losses();
   Memory update_workspace() const { return plan_.training.memory.at(plan_.training.update, workspace_); }
 
   const Job& job_;

@@ -9,10 +9,11 @@
 namespace lockstep::engine {
 
 // Waiting for a slower rank counts as the communication that it happens in.
-enum class Phase { data, forward, backward, gather, reduce, pipeline, update, validate, save, other };
+enum class Phase { data, forward, backward, gather, reduce, pipeline, update, audit, validate, save, other };
 
-constexpr std::array<std::string_view, 10> kPhaseNames = {
-    "data", "forward", "backward", "gather", "reduce", "pipeline", "update", "validate", "save", "other"};
+constexpr std::array<std::string_view, 11> kPhaseNames = {"data",     "forward",  "backward", "gather",
+                                                          "reduce",   "pipeline", "update",   "audit",
+                                                          "validate", "save",     "other"};
 
 using PhaseSeconds = std::array<double, kPhaseNames.size()>;
 

@@ -65,6 +65,8 @@ std::vector<Key> run_keys(Targets& targets) {
      "A file that stops the run while it exists, as STOP in run.dir does."},
     {"run.hang_timeout", duration(run.hang_timeout), is("30m"), free,
      "End the job when a rank has kept the others waiting this long; 0: never."},
+    {"run.audit_every", count(run.audit_every, 0, kMostSteps), unset("one audit in 500 rounds"), free,
+     "Steps between audits, in which ranks repeat each other's micro-batches to find a faulty node; 0: never."},
     {"run.instruction_set", word(run.instruction_set, instruction_sets()), is("auto"), free,
      "The CPU kernels' instructions; auto takes the widest set that all ranks have. Only bf16 runs use what amx, avx512-bf16 and neon-bf16 add."},
     {"run.shared_memory", flag(run.shared_memory), is("true"), free,

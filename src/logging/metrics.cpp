@@ -33,31 +33,41 @@ Index length_through(const File& file, Index last) {
 
 constexpr std::string_view kColumns =
     "step,tokens,loss,lr,grad_norm,loss_scale,seconds,valid_loss,tokens_per_s";
+constexpr std::string_view kLastColumn = ",fingerprint";
 
 std::string columns_of_task(std::string_view name) {
   return fmt::format(",{0}/accuracy,{0}/accuracy_norm", name);
 }
 
-std::vector<std::string> tasks_in(const std::filesystem::path& path) {
-  std::ifstream header(path);
+std::string header_line_of(const std::filesystem::path& path) {
+  std::ifstream file(path);
   std::string line;
-  std::getline(header, line);
+  std::getline(file, line);
+  return line;
+}
+
+std::vector<std::string> tasks_in(const std::filesystem::path& path) {
   std::vector<std::string> names;
-  std::istringstream columns(line);
+  std::istringstream columns(header_line_of(path));
   for (std::string column; std::getline(columns, column, ',');) {
     if (column.ends_with("/accuracy")) names.push_back(column.substr(0, column.rfind('/')));
   }
   return names;
 }
 
-// `columns` has a comma before each name. They are empty in the rows that the file has.
+// `columns` has a comma before each name. They are empty in the rows that the file has, and so is the last
+// column if the file is of a release without it.
 void add_columns(const std::filesystem::path& path, const std::string& columns) {
-  if (columns.empty() || !std::filesystem::exists(path)) return;
+  const std::string header = header_line_of(path);
+  const bool has_last = header.find(kLastColumn) != std::string::npos;
+  if (header.empty() || (columns.empty() && has_last)) return;
   const std::string cells(std::ranges::count(columns, ','), ',');
   std::istringstream lines(read_file(path));
   std::string wider;
-  for (std::string line; std::getline(lines, line) && !lines.eof();)
-    wider += line + (wider.empty() ? columns : cells) + '\n';
+  for (std::string line; std::getline(lines, line) && !lines.eof();) {
+    if (!has_last) line += wider.empty() ? kLastColumn : ",";
+    wider += line.insert(std::min(line.rfind(','), line.size()), wider.empty() ? columns : cells) + '\n';
+  }
   replace_file(path, wider);
 }
 
@@ -98,9 +108,9 @@ Metrics::Metrics(const comm::Communicator& ranks, const store::RunDirectory& dir
       if (std::ranges::count(tasks_, task.name) == 0)
         added += columns_of_task(tasks_.emplace_back(task.name));
     }
-    add_columns(path, added);
+    if (resumed_step > 0) add_columns(path, added);
     for (const std::string& name : tasks_) header += columns_of_task(name);
-    file_.emplace(path, header + '\n', resumed_step);
+    file_.emplace(path, header.append(kLastColumn) + '\n', resumed_step);
   });
 }
 
@@ -128,12 +138,28 @@ void Metrics::append(const MetricsRow& row) {
       fmt::format_to(std::back_inserter(line), ",{},{}", score->accuracy, score->accuracy_norm);
     }
   }
-  line.push_back('\n');
+  fmt::format_to(std::back_inserter(line), ",{:016x}\n", row.fingerprint);
   file_->append({line.data(), line.size()});
 }
 
 void Metrics::sync() {
   if (file_) file_->sync();
+}
+
+std::vector<std::uint64_t> read_fingerprints(const std::filesystem::path& path) {
+  constexpr Index kMostRows = Index{1} << 28;  // a higher step is damage
+  std::vector<std::uint64_t> by_step(1);
+  const bool has_column = header_line_of(path).find(kLastColumn) != std::string::npos;
+  std::ifstream lines(path);
+  for (std::string line; std::getline(lines, line) && !lines.eof();) {
+    const char* const end = line.data() + line.size();
+    Index step = 0;
+    std::from_chars(line.data(), end, step);
+    if (step < 1 || step > kMostRows) continue;
+    by_step.resize(std::max(std::ssize(by_step), step + 1));
+    if (has_column) std::from_chars(line.data() + (line.rfind(',') + 1), end, by_step[step], 16);
+  }
+  return by_step;
 }
 
 }  // namespace lockstep::logging

@@ -54,6 +54,7 @@ struct MetricsRow {
   // These are beside valid_loss, for valid_loss.csv. One dataset alone is not listed.
   std::uint64_t valid_identity = 0;
   std::vector<DatasetLoss> datasets;
+  std::uint64_t fingerprint = 0;
 };
 
 // metrics.csv: one row for each step, however often the run was restarted.
@@ -72,7 +73,10 @@ class Metrics {
  private:
   std::optional<RowFile> file_;  // on the root
   model::Objective objective_;
-  std::vector<std::string> tasks_;  // that have columns, at the end of a row
+  std::vector<std::string> tasks_;  // that have columns, before the fingerprint
 };
+
+// By step, up to the last whole row of a metrics.csv; 0 where there is none.
+std::vector<std::uint64_t> read_fingerprints(const std::filesystem::path& path);
 
 }  // namespace lockstep::logging

@@ -20,6 +20,7 @@ struct StepReport {
   double next_loss_scale;
   engine::PhaseSeconds phases;  // on this rank
   std::span<const engine::LayerLoad> loads;
+  std::span<const std::uint16_t> tensor_fingerprints;
 
   // The evaluations that followed it: by train.eval_every, and the two that close a run.
   std::optional<float> validation_loss, closing_loss, test_loss;

@@ -12,6 +12,7 @@
 #include "logging/megatron_log.hpp"
 #include "logging/plots.hpp"
 #include "logging/report.hpp"
+#include "logging/tensor_fingerprints.hpp"
 #include "logging/validation_table.hpp"
 #include "store/run_files.hpp"
 
@@ -40,6 +41,7 @@ Recorder::Recorder(const comm::Communicator& ranks, const store::RunDirectory& d
     }
     observers_.push_back(std::make_unique<TaskLog>(log));
     observers_.push_back(std::make_unique<ValidationTable>(directory.path(), start.step));
+    observers_.push_back(std::make_unique<TensorFingerprints>(directory.path()));
     if (job.model.experts.count > 0)
       observers_.push_back(std::make_unique<ExpertLog>(log, directory.path(), job, start.step));
     if (job.run.tensorboard_every > 0)

@@ -239,7 +239,8 @@ void print_closing(const Log& log, const Job& job, const Summary& summary) {
   log.line("\n{:<10}{:>10}{:>10}{:>10}{:>8}", "seconds", "min", "mean", "max", "share");
   for (std::size_t phase = 0; phase < summary.phases.size(); ++phase) {
     const MinMeanMax& spread = summary.phases[phase];
-    if (static_cast<engine::Phase>(phase) == engine::Phase::pipeline && spread.max == 0) continue;
+    const auto kind = static_cast<engine::Phase>(phase);
+    if ((kind == engine::Phase::pipeline || kind == engine::Phase::audit) && spread.max == 0) continue;
     log.line("{:<10}{:10.2f}{:10.2f}{:10.2f}{:7.1f}%", engine::kPhaseNames[phase], spread.min, spread.mean,
              spread.max, 100 * spread.mean / total);
   }

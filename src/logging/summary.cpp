@@ -18,6 +18,7 @@ Summary summarise(const comm::Communicator& ranks, const Job& job, const plan::P
                         plan::own_image_bytes(plan.target, image_bytes, machine.node().size());
   Summary summary{.steps = mine.steps,
                   .repeated_steps = mine.repeated_steps,
+                  .audits = mine.audits,
                   .tokens_per_s = mine.tokens / all.front().step_seconds,
                   .flops_per_token = plan.model.flops_per_token,
                   .peak_flops_per_s = machine.peak(),
@@ -64,6 +65,7 @@ std::string to_json(const Summary& summary, const Job& job, const plan::Plan& pl
       {"step", step},
       {"steps_timed", summary.steps},
       {"steps_repeated", summary.repeated_steps},
+      {"audits", summary.audits},
       {"parameters", plan.model.parameters.elements()},
       {"initial_valid_loss", summary.initial_valid_loss ? Json(*summary.initial_valid_loss) : Json()},
       {"best_step", best.step > 0 ? Json(best.step) : Json()},

@@ -23,6 +23,7 @@ struct RankTotals {
   Index tokens = 0;
   Index steps = 0;
   Index repeated_steps = 0;
+  Index audits = 0;
   double step_seconds = 0;  // without validation
   Index peak_rss_bytes = 0;
   engine::PhaseSeconds phases{};
@@ -32,6 +33,7 @@ struct RankTotals {
 struct Summary {
   Index steps;
   Index repeated_steps;
+  Index audits;
   double tokens_per_s;
   double flops_per_token;
   std::optional<double> peak_flops_per_s;

@@ -104,9 +104,10 @@ struct RunSettings {
   std::optional<double> walltime;  // seconds
   std::optional<Index> stop_after;
   std::optional<Index> stop_every;
-  std::string stop_file;        // beside STOP in `dir`; empty: none
-  double hang_timeout{};        // seconds; 0: wait for ever
-  std::string instruction_set;  // auto, or one of ops::kInstructionSetNames
+  std::string stop_file;             // beside STOP in `dir`; empty: none
+  double hang_timeout{};             // seconds; 0: wait for ever
+  std::optional<Index> audit_every;  // 0: never; if absent, it follows the rounds in a step
+  std::string instruction_set;       // auto, or one of ops::kInstructionSetNames
   bool shared_memory = true;
   std::string resume_from;  // a checkpoint file; empty: the newest whole one in `dir`
 };

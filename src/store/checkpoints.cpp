@@ -11,6 +11,7 @@
 #include "store/base.hpp"
 #include "store/checkpoint_reader.hpp"
 #include "store/run_files.hpp"
+#include "store/suspects.hpp"
 
 namespace lockstep::store {
 namespace {
@@ -78,6 +79,11 @@ void clear_what_may_be_absent(const ShardedState& state) {
 
 }  // namespace
 
+void load_state(const comm::Communicator& ranks, const CheckpointReader& reader, const ShardedState& state) {
+  clear_what_may_be_absent(state);
+  reader.load(held(without_absent(state, reader), reader.header(), ranks.size()));
+}
+
 Checkpoints::Checkpoints(const comm::Communicator& ranks, const RunDirectory& directory, const Log& log)
     : ranks_(ranks), run_(directory.path()), log_(log) {
   ranks_.on_root(kAwaitedCheckpoints, [&] {
@@ -94,7 +100,7 @@ std::optional<Resumed> Checkpoints::newest(const std::string& named) {
 
 std::optional<Resumed> Checkpoints::restore(const ShardedState& state, const std::string& named) {
   std::optional<Resumed> start =
-      use_newest(named, [&](const CheckpointReader& reader) { load(reader, state); });
+      use_newest(named, [&](const CheckpointReader& reader) { load_state(ranks_, reader, state); });
   ranks_.on_root(kAwaitedCheckpoints, [&] {
     if (start && start->is_own) {
       const std::string line = latest_line(start->header.step);
@@ -111,11 +117,6 @@ std::optional<Resumed> Checkpoints::restore(const ShardedState& state, const std
   return start;
 }
 
-void Checkpoints::load(const CheckpointReader& reader, const ShardedState& state) const {
-  clear_what_may_be_absent(state);
-  reader.load(held(without_absent(state, reader), reader.header(), ranks_.size()));
-}
-
 // The newest go first, so a job that is killed here leaves a run that was only at an earlier step.
 Resumed Checkpoints::go_back(const ShardedState& state, Index step) {
   const fs::path path = checkpoint_path(run_, step);
@@ -124,7 +125,7 @@ Resumed Checkpoints::go_back(const ShardedState& state, Index step) {
   try {
     if (std::ranges::count(steps, step) == 0) throw Damage("it has been deleted");
     const CheckpointReader reader(ranks_, path);
-    load(reader, state);
+    load_state(ranks_, reader, state);
     resumed.header = reader.header();
   } catch (const Damage& damage) {
     throw std::runtime_error(
@@ -139,6 +140,25 @@ Resumed Checkpoints::go_back(const ShardedState& state, Index step) {
     File(path.parent_path(), O_RDONLY | O_DIRECTORY).sync();
   });
   return resumed;
+}
+
+std::string Checkpoints::distrust_after(Index step) {
+  release_space();
+  std::string sentence;
+  ranks_.on_root(kAwaitedCheckpoints, [&] {
+    const std::vector<Index> steps = checkpoint_steps(run_);
+    const auto later = std::ranges::upper_bound(steps, step);
+    const Index trusted = later == steps.begin() ? 0 : *(later - 1);
+    sentence = trusted > 0 ? fmt::format("The run goes back to step {}", trusted)
+                           : std::string("The run goes back to its start");
+    if (later == steps.end()) return;
+    trusted > 0 ? replace_file(run_ / kLatestFile, latest_line(trusted))
+                : static_cast<void>(fs::remove(run_ / kLatestFile));
+    if (retention_.best.step > trusted) link_best(0);
+    sentence +=
+        fmt::format(", and its later checkpoints are in {}", move_to_suspects(run_, trusted).string());
+  });
+  return ranks_.broadcast(sentence, 0, kAwaitedCheckpoints);
 }
 
 std::optional<Resumed> Checkpoints::use_newest(const std::string& named, const Use& use) {
@@ -256,6 +276,7 @@ void Checkpoints::begin_save(const CheckpointHeader& header, const ShardedState&
     link_best(retention_.best.step);
     if (rotates) {
       for (const Index older : retention_.superseded(checkpoint_steps(run_))) delete_checkpoint(older);
+      delete_overtaken_suspects(run_, step);
     }
     replace_file(run_ / kLatestFile, latest_line(step));
   };

@@ -25,6 +25,9 @@ struct Resumed {
   std::optional<double> save_seconds;  // that it took
 };
 
+// Collective. Loads each rank's `owned` ranges, and zeroes the errors and optional tensors that it lacks.
+void load_state(const comm::Communicator& ranks, const CheckpointReader& reader, const ShardedState& state);
+
 // A run's checkpoints: which one it resumes from, saving while it trains, and which ones it keeps.
 // Calls are collective and throw on all ranks together, unless they say otherwise. Destruction abandons a
 // save in flight, and must come before that of the state which the save reads.
@@ -43,6 +46,10 @@ class Checkpoints {
   std::optional<Resumed> restore(const ShardedState& state, const std::string& named);
   // Loads the checkpoint of `step` likewise, and only then deletes all later ones.
   Resumed go_back(const ShardedState& state, Index step);
+
+  // For a job that ends: the next goes on from the newest checkpoint up to `step`, or else from the run's
+  // start. Later ones are set aside. Returns a sentence that says so. No save may be in flight.
+  std::string distrust_after(Index step);
 
   // Claims the space of the next save, and again after each, so that nothing else can fill the disk. Throws
   // if there is none, not even in place of the expendable checkpoints.
@@ -66,7 +73,6 @@ class Checkpoints {
   using Use = std::function<void(const CheckpointReader&)>;
 
   std::optional<Resumed> use_newest(const std::string& named, const Use& use);
-  void load(const CheckpointReader& reader, const ShardedState& state) const;
   void set_aside(const std::filesystem::path& path, const std::string& damage) const;
   bool try_to_claim(Index bytes);
   void make_room(Index bytes, const Retention& retention);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "store/read_at.hpp"
 
@@ -30,17 +31,28 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossRecord, steps, recent, lowest, lowest_ste
                                    jitter_at_lowest, skipped_in_a_row, validation_is_lost, spike_steps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rollback, from, to, skipped_samples, loss)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Validated, step, loss, samples)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Join, step, nodes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Retention, keep, milestones, timed, healthy, healthy_before, best,
-                                   is_past_best, return_point, next_return_point)
+                                   is_past_best, return_point, next_return_point, joins)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DirectoryHistory, retention, save_seconds, save_ranks, monitor_csv_dir,
                                    monitor_csv_folder, monitor_owner, parent, parent_checkpoint, parent_step,
-                                   rollbacks, rollbacks_in_a_row)
+                                   rollbacks, rollbacks_in_a_row, changed_after)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(History, data, planned_steps, handover, spent_permissions, loss,
                                    initial_valid_loss, reference, directory)
 
 namespace {
 
 bool is_among(const std::vector<Index>& steps, Index step) { return std::ranges::count(steps, step) > 0; }
+
+bool has_join_at(const std::vector<Join>& joins, Index step) {
+  return std::ranges::count(joins, step, &Join::step) > 0;
+}
+
+void merge_into_earlier(std::vector<Join>& joins, Index which) {
+  std::vector<std::string>& earlier = joins[which - 1].nodes;
+  earlier.insert(earlier.end(), joins[which].nodes.begin(), joins[which].nodes.end());
+  joins.erase(joins.begin() + which);
+}
 
 }  // namespace
 
@@ -66,7 +78,32 @@ bool Retention::compare_with_best(const Validated& validation) {
   return !is_past_best;
 }
 
+void Retention::add_nodes(Index step, const std::vector<std::string>& nodes, bool keeps) {
+  std::set<std::string> fresh(nodes.begin(), nodes.end());
+  for (const Join& join : joins) {
+    for (const std::string& node : join.nodes) fresh.erase(node);
+  }
+  if (fresh.empty()) return;
+  joins.push_back({step, {fresh.begin(), fresh.end()}});
+  const Index newest = std::ssize(joins) - 1;
+  const auto gap = [&](Index which) { return joins[which].step - joins[which - 1].step; };
+  if (newest > 0 && (!keeps || gap(newest) == 0)) return merge_into_earlier(joins, newest);
+  // Beside the run's start, the newest stays, and that one of the two between whose loss would cost more.
+  if (newest == 3) merge_into_earlier(joins, gap(1) < gap(2) ? 1 : 2);
+}
+
+Index Retention::step_before(const std::vector<std::string>& nodes) const {
+  for (const Join& join : joins) {
+    if (std::ranges::find_first_of(join.nodes, nodes) != join.nodes.end()) return join.step;
+  }
+  return 0;
+}
+
 void Retention::go_back(const Retention& then) {
+  for (Index which = std::ssize(joins) - 1; which >= 0; --which) {
+    joins[which].step = std::min(joins[which].step, return_point);
+    if (which > 0 && joins[which - 1].step >= return_point) merge_into_earlier(joins, which);
+  }
   const auto is_later = [&](Index step) { return step > return_point; };
   std::erase_if(milestones, is_later);
   std::erase_if(timed, is_later);
@@ -84,6 +121,7 @@ std::vector<Index> Retention::expendable(const std::vector<Index>& steps) const 
            is_among(milestones, step);
   });
   std::ranges::stable_partition(others, [&](Index step) { return is_among(timed, step); });
+  std::ranges::stable_partition(others, [&](Index step) { return !has_join_at(joins, step); });
   return others;
 }
 
@@ -98,7 +136,7 @@ std::vector<Index> Retention::superseded(const std::vector<Index>& steps) const 
   kept.resize(std::min(std::ssize(kept), keep));
 
   std::vector<Index> others = expendable(steps);
-  std::erase_if(others, [&](Index step) { return is_among(kept, step); });
+  std::erase_if(others, [&](Index step) { return is_among(kept, step) || has_join_at(joins, step); });
   return others;
 }
 
@@ -116,7 +154,11 @@ double DirectoryHistory::save_time() const {
 std::string to_json_text(const History& history) { return nlohmann::json(history).dump(); }
 
 History parse_history(const std::string& json) try {
-  return nlohmann::json::parse(json).get<History>();
+  nlohmann::json history = nlohmann::json::parse(json);
+  // Older checkpoints lack these.
+  history.at("directory").emplace("changed_after", 0);
+  history.at("directory").at("retention").emplace("joins", nlohmann::json::array());
+  return history.get<History>();
 } catch (const nlohmann::json::exception& error) {
   throw Damage(std::string("/history cannot be read: ") + error.what());
 }

@@ -20,6 +20,14 @@ struct Validated {
   bool operator==(const Validated&) const = default;
 };
 
+// Nodes that computed none of a run's steps up to `step`.
+struct Join {
+  Index step = 0;
+  std::vector<std::string> nodes;
+
+  bool operator==(const Join&) const = default;
+};
+
 // Which of a run's checkpoints stay, by their steps.
 struct Retention {
   Index keep = 3;
@@ -37,6 +45,8 @@ struct Retention {
   // none.
   Index return_point = 0;
   Index next_return_point = 0;
+  // Oldest first. If a node proves faulty, the run goes back to the checkpoint from before it joined.
+  std::vector<Join> joins;
 
   // Makes milestones of the multiples of `every` among `steps`.
   void mark_milestones(const std::vector<Index>& steps, std::optional<Index> every);
@@ -44,6 +54,11 @@ struct Retention {
   // Whether a checkpoint of its step would be the best. A validation of other samples starts afresh, and an
   // earlier best that the run has not regained becomes a milestone.
   bool compare_with_best(const Validated& validation);
+  // For a job that goes on from `step`. There are only a few joins, so a node may count as having come
+  // earlier than it did. Without `keeps`, no further checkpoint is kept for these.
+  void add_nodes(Index step, const std::vector<std::string>& nodes, bool keeps);
+  // The last step that none of them had a part in.
+  Index step_before(const std::vector<std::string>& nodes) const;
   // Forgets what followed the return point, whose own retention was `then`.
   void go_back(const Retention& then);
 
@@ -51,9 +66,9 @@ struct Retention {
   // milestones, the return points and the healthy ones, or the oldest while none is healthy, are never among
   // the results.
   //
-  // All the others, in the order in which a full disk takes them.
+  // All the others, in the order in which a full disk takes them. Those of the joins come last.
   std::vector<Index> expendable(const std::vector<Index>& steps) const;
-  // Those of them that `keep` does not cover.
+  // Those of them that neither `keep` nor a join covers.
   std::vector<Index> superseded(const std::vector<Index>& steps) const;
 
   bool operator==(const Retention&) const = default;
@@ -99,6 +114,7 @@ struct DirectoryHistory {
   Index parent_step = 0;
   std::vector<Rollback> rollbacks;
   Index rollbacks_in_a_row = 0;  // since the return point last got past a spike
+  Index changed_after = 0;       // the last step after which a job took up other settings, data or kernels
 
   void add_save(double seconds);
   // The longest of them, or 0.

@@ -81,7 +81,8 @@ void create_writable(const std::filesystem::path& directory) {
 
 // A run would replace such a file, or hide the model that it belongs to.
 void refuse_others_files(const std::filesystem::path& directory) {
-  constexpr std::array<std::string_view, 11> kNames = {kHungFile,
+  constexpr std::array<std::string_view, 12> kNames = {kHungFile,
+                                                       kFingerprintsFile,
                                                        kReferenceFile,
                                                        kInputFile,
                                                        kMetricsFile,
@@ -191,8 +192,8 @@ std::optional<std::filesystem::path> RunDirectory::set_earlier_run_aside() {
     for (int number = 1; !folder || !fs::create_directory(*folder); ++number)
       folder = path_ / fmt::format("{}{}", kEarlierPrefix, number);
     // The metrics go last, so that the next job takes over from one that is killed here.
-    for (const std::string_view name : {kInputFile, kAttemptsFile, kExpertsFile, kSummaryFile,
-                                        kTensorBoardFolder, kValidationFile, kMetricsFile}) {
+    for (const std::string_view name : {kInputFile, kAttemptsFile, kExpertsFile, kFingerprintsFile,
+                                        kSummaryFile, kTensorBoardFolder, kValidationFile, kMetricsFile}) {
       if (fs::exists(path_ / name)) fs::rename(path_ / name, *folder / name);
     }
   });

@@ -15,6 +15,8 @@ constexpr std::string_view kBestLink = "best";
 constexpr std::string_view kBranchFile = "branch.ini";
 constexpr std::string_view kCheckpointsFolder = "checkpoints";
 constexpr std::string_view kExpertsFile = "experts.csv";
+constexpr std::string_view kFaultyNodesFile = "faulty-nodes";
+constexpr std::string_view kFingerprintsFile = "fingerprints.bin";
 constexpr std::string_view kHungFile = "hung";
 constexpr std::string_view kInputFile = "input.ini";
 constexpr std::string_view kLatestFile = "latest";
@@ -30,6 +32,8 @@ constexpr std::string_view kValidationFile = "valid_loss.csv";
 
 // With a number: the records of a run that was here before, and left no checkpoint.
 constexpr std::string_view kEarlierPrefix = "earlier-";
+// With a number: checkpoints that a faulty node had a part in.
+constexpr std::string_view kSuspectPrefix = "suspect-";
 
 // What follows a checkpoint's name while it is written, and once it has been set aside.
 constexpr std::string_view kPartialSuffix = ".partial";

@@ -14,6 +14,8 @@
 #include "plan/batch_sizes.hpp"
 #include "plan/node.hpp"
 #include "plan/training_phases.hpp"
+#include "store/run_files.hpp"
+#include "store/suspects.hpp"
 #include "train/health.hpp"
 #include "train/start.hpp"
 
@@ -25,6 +27,9 @@ TrainingLoop::TrainingLoop(const LoopContext& context, store::CheckpointHeader p
       loss_scale_(job.train.loss_scale, job.train.precision, position_.loss_scale),
       read_(as_function(data.training)),
       validation_(ranks, log, job, plan.objective, data, tasks, engine),
+      fingerprint_(plan.model.parameters.count()),
+      auditor_(ranks, nodes, job, plan, engine, position_.step + 1),
+      stragglers_(ranks, nodes, plan, log),
       saved_step_(position_.step) {}
 
 LoopEnd TrainingLoop::run() {
@@ -92,25 +97,20 @@ logging::StepReport TrainingLoop::train_one_step() {
   const Index samples = plan::BatchSizes(job.train).after(position_.samples);
   const double scale = loss_scale_.value();
   const optim::Progress done = progress_of(position_);
-  const engine::Gradient gradient =
-      engine.compute_gradient(read_, {position_.samples, position_.samples + samples}, scale, done);
+  const engine::Gradient gradient = compute_gradient({position_.samples, position_.samples + samples}, scale);
+  fingerprint_.take(gradient);
   review_checkpoint(gradient);
   const bool applied = accept(gradient);
   if (applied) {
     // A save reads the live weights and moments, beside the passes above.
     clock.time(engine::Phase::save, [&] { checkpoints.wait_until_read(); });
     engine.update(gradient, done);
-    ++position_.updates;
     if (engine.reducer().uses_rank_state()) position_.error_ranks = ranks.size();
-  } else {
-    position_.skipped_samples += samples;
   }
   const double seconds = watch.seconds();
 
   const Index tokens = samples * job.model.sequence;
-  ++position_.step;
-  position_.samples += samples;
-  position_.tokens += tokens;
+  count_step(position_, samples, job.model.sequence, applied);
   position_.loss_scale = loss_scale_.state();
   ++totals_.steps;
   totals_.repeated_steps += gradient.was_repeated ? 1 : 0;
@@ -125,9 +125,11 @@ logging::StepReport TrainingLoop::train_one_step() {
                                 .seconds = seconds,
                                 .tokens_per_s = tokens / seconds,
                                 .training = gradient.metrics,
-                                .skipped = !applied};
+                                .skipped = !applied,
+                                .fingerprint = fingerprint_.value()};
   engine::PhaseSeconds phases = clock.seconds();
   std::ranges::transform(phases, phases_before, phases.begin(), std::minus());
+  stragglers_.add_step(phases, ceil_div(samples, job.train.micro_batch));
   return {.row = row,
           .batch = samples,
           .samples = position_.samples,
@@ -135,7 +137,23 @@ logging::StepReport TrainingLoop::train_one_step() {
           .next_lr = optim::learning_rate(job.optimizer, progress_of(position_)),
           .next_loss_scale = loss_scale_.value(),
           .phases = phases,
-          .loads = gradient.loads};
+          .loads = gradient.loads,
+          .tensor_fingerprints = fingerprint_.of_tensors()};
+}
+
+engine::Gradient TrainingLoop::compute_gradient(Range samples, double scale) {
+  const Auditor::Step step{read_, samples, scale};
+  engine::PassChecksums* audited = nullptr;
+  if (auditor_.is_due(position_.step + 1))
+    clock.time(engine::Phase::audit, [&] { audited = &auditor_.begin(step); });
+  const engine::Gradient gradient =
+      engine.compute_gradient(read_, samples, scale, progress_of(position_), audited);
+  if (audited == nullptr) return gradient;
+  std::optional<Fault> fault;
+  clock.time(engine::Phase::audit, [&] { fault = auditor_.conclude(step); });
+  if (fault) end_for(*fault);
+  ++totals_.audits;
+  return gradient;
 }
 
 // The step after a save is the first to train with its weights.
@@ -152,7 +170,7 @@ void TrainingLoop::review_checkpoint(const engine::Gradient& gradient) {
 bool TrainingLoop::accept(const engine::Gradient& gradient) {
   if (gradient.targets == 0) return false;
   store::LossRecord& record = position_.history.loss;
-  if (std::isfinite(gradient.loss) && std::isfinite(gradient.norm)) {
+  if (gradient.is_usable()) {
     loss_scale_.after_clean_step();
     add_loss(record, gradient.loss, plan.objective.harmless_loss);
     return true;
@@ -244,9 +262,10 @@ bool TrainingLoop::ends_phase() const {
   return plan::phase_of_step(job, position_.step + 1) != plan::phase_of_step(job, position_.step);
 }
 
-// Only a new phase, or a validation that follows the next step, can delay the next chance to stop.
+// Only a new phase, or an audit or a validation with the next step, can delay the next chance to stop.
 batch::Durations TrainingLoop::durations(const logging::MetricsRow& row, bool is_about_to_save) const {
   double delay = validation_.seconds_after(row);
+  if (auditor_.is_due(row.step + 1)) delay += row.seconds;
   if (ends_phase()) {
     const TrainingPhase& next = job.phases[plan::phase_of_step(job, row.step + 1)];
     delay += start_seconds + static_cast<double>(next.global_batch * next.sequence) / row.tokens_per_s;
@@ -303,6 +322,25 @@ void TrainingLoop::give_up(const Failure& failure) {
   throw std::runtime_error(fmt::format("{}; {}. {}. Try {}", failure.finding, weights,
                                        describe_way_back(job.run.dir, position_.history.directory.retention),
                                        failure.remedy));
+}
+
+// Audits see a small part of the work, so nothing that the node has had a part in can be trusted.
+void TrainingLoop::end_for(const Fault& fault) {
+  finish_save();
+  recorder.sync();
+  const std::string finding =
+      fmt::format("the audit of step {} has failed: {}", position_.step + 1, fault.finding);
+  if (fault.nodes.empty()) {
+    throw std::runtime_error(fmt::format(
+        "{}. The checkpoints stay as they are; check them with `lockstep replay {}` on other nodes", finding,
+        job.run.dir));
+  }
+  const std::string way_back =
+      checkpoints.distrust_after(position_.history.directory.retention.step_before(fault.nodes));
+  ranks.on_root("the list of faulty nodes", [&] { store::add_faulty_nodes(directory.path(), fault.nodes); });
+  throw std::runtime_error(
+      fmt::format("{}. {}. The same command goes on from there, on nodes that are not in {}", finding,
+                  way_back, (directory.path() / store::kFaultyNodesFile).string()));
 }
 
 logging::Summary TrainingLoop::write_summary() const {

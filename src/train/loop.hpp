@@ -5,11 +5,14 @@
 
 #include "batch/stop_rules.hpp"
 #include "engine/engine.hpp"
+#include "engine/fingerprint.hpp"
 #include "logging/recorder.hpp"
 #include "logging/summary.hpp"
 #include "optim/loss_scale.hpp"
 #include "store/checkpoints.hpp"
+#include "train/audit.hpp"
 #include "train/spikes.hpp"
+#include "train/stragglers.hpp"
 #include "train/validation.hpp"
 
 namespace lockstep::train {
@@ -17,6 +20,7 @@ namespace lockstep::train {
 // What the loop works with, and does not own.
 struct LoopContext {
   const comm::Communicator& ranks;
+  const batch::Nodes& nodes;
   const Log& log;
   const Job& job;
   const plan::Plan& plan;
@@ -61,6 +65,7 @@ class TrainingLoop : private LoopContext {
 
   LoopEnd loop();
   logging::StepReport train_one_step();
+  engine::Gradient compute_gradient(Range samples, double scale);
   void review_checkpoint(const engine::Gradient& gradient);
   bool accept(const engine::Gradient& gradient);
   void watch_health();
@@ -75,11 +80,15 @@ class TrainingLoop : private LoopContext {
   void finish_save();
   void save_last_step();
   [[noreturn]] void give_up(const Failure& failure);
+  [[noreturn]] void end_for(const Fault& fault);
 
   store::CheckpointHeader position_;
   optim::LossScale loss_scale_;
   engine::ReadSample read_;
   Validation validation_;
+  engine::Fingerprint fingerprint_;
+  Auditor auditor_;
+  StragglerWatch stragglers_;
   std::optional<Failure> failure_;
   Index saved_step_;
   Index validated_step_ = -1;

@@ -178,6 +178,16 @@ Index Reference::take_earlier_work(const Context& context) {
   return 0;
 }
 
+void Reference::lend_saved(const fs::path& run_dir, engine::Engine& engine) {
+  if (sets_.empty()) return;
+  engine.batches().set_reference(values_);
+  if (is_resumed_) return;
+  if (const std::string bytes = read(run_dir); bytes.empty() || take(bytes) != nullptr) {
+    throw InputError(fmt::format("{} is missing, damaged or of other data; restore it",
+                                 (run_dir / store::kReferenceFile).string()));
+  }
+}
+
 std::optional<batch::Stop> Reference::complete(const Context& context, store::History& history) {
   if (sets_.empty()) return std::nullopt;
   const auto& [job, engine, stop_rules, directory, log] = context;

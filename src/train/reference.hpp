@@ -30,6 +30,8 @@ class Reference {
 
   // Computes what is missing and lends it all to the engine, or else returns why it stopped.
   std::optional<batch::Stop> complete(const Context& context, store::History& history);
+  // In its place, for a replay: lends the engine what the run has computed, or throws InputError.
+  void lend_saved(const std::filesystem::path& run_dir, engine::Engine& engine);
 
  private:
   std::string read(const std::filesystem::path& run_dir) const;

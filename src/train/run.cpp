@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <functional>
+#include <algorithm>
 #include <stdexcept>
 
 #include "comm/world.hpp"
@@ -14,38 +14,15 @@
 #include "store/base.hpp"
 #include "store/checkpoint_format.hpp"
 #include "store/run_files.hpp"
+#include "store/suspects.hpp"
 #include "train/health.hpp"
+#include "train/layout.hpp"
 #include "train/loop.hpp"
 #include "train/start.hpp"
 #include "train/tasks.hpp"
 
 namespace lockstep::train {
 namespace {
-
-// Checkpoints::restore has zeroed whatever of the reducer's the checkpoint does not have for this many ranks.
-void settle_rank_state(store::CheckpointHeader& position, const Job& job, int ranks, const Log& log) {
-  const std::string_view state = zero::reducer_for(job.optimizer).rank_state;
-  if (position.error_ranks == 0 || (!state.empty() && position.error_ranks == ranks)) return;
-  if (!state.empty()) {
-    log.line("note     {} were saved by {}, and start from zero on {}", state,
-             counted(position.error_ranks, "rank"), ranks);
-  }
-  position.error_ranks = 0;
-}
-
-std::optional<store::Base> open_base(const comm::Communicator& ranks, const plan::Plan& plan,
-                                     const std::optional<store::Resumed>& resumed) {
-  if (!resumed || plan.base_bytes() == 0) return std::nullopt;
-  return store::Base(ranks, resumed->path, resumed->header.base);
-}
-
-// A base has model.from's own values, whatever the precision. Random ones were rounded as they were drawn.
-void note_rounded_base(const store::Base& base, const Job& job, const Log& log) {
-  const Precision stored = base.reader().tensors().front().precision;
-  if (job.starts_from_weights() || stored == Precision::fp32 || stored == job.train.precision) return;
-  log.line("note     the frozen tensors were rounded to {} when the run began, and keep those values in {}",
-           name_of(stored), name_of(job.train.precision));
-}
 
 // A run that has come to its last step with a ruined model has failed.
 void judge_end(const Job& job, const store::CheckpointHeader& end, const Log& log) {
@@ -74,6 +51,17 @@ batch::StopLimits limits_of(const RunSettings& run) {
   return limits;
 }
 
+// It is no bad input: the job script's next try may get other nodes.
+void refuse_faulty_nodes(const std::filesystem::path& run, const batch::Nodes& nodes) {
+  for (const std::string& node : store::read_faulty_nodes(run)) {
+    if (std::ranges::count(nodes.by_rank(), node) == 0) continue;
+    throw std::runtime_error(fmt::format(
+        "an audit has found {} faulty; run on other nodes, or once it is repaired remove its line "
+        "from {}",
+        node, (run / store::kFaultyNodesFile).string()));
+  }
+}
+
 // While it lives, a job that ends by an error or a hang leaves the status `failed`.
 class FailureMark {
  public:
@@ -92,27 +80,6 @@ class FailureMark {
   double hang_timeout_;
 };
 
-// One phase's plan for this rank. Making it is collective, and throws SettingError unless it fits.
-struct Layout {
-  Layout(const comm::Communicator& ranks, const plan::Machine& machine, const Request& request,
-         const Job& phase, const Log& log)
-      : job(with_shard_ranks(ranks, machine, phase)),
-        plan(job, plan::choose_topology(ranks, machine.target(), job, log), ranks.rank(), machine.target()),
-        offload_lines(plan::check_offload(ranks, machine, job, plan)),
-        spare_bytes(
-            plan::check_memory(ranks, machine, job, plan, std::bind_front(request.what_would_fit, phase))) {}
-
-  static Job with_shard_ranks(const comm::Communicator& ranks, const plan::Machine& machine, Job job) {
-    job.zero.shard_ranks = plan::choose_shard_ranks(ranks, machine, job);
-    return job;
-  }
-
-  Job job;
-  plan::Plan plan;
-  std::vector<std::string> offload_lines;
-  Index spare_bytes;
-};
-
 // Where a job goes on.
 struct Restart {
   Index phase;
@@ -125,15 +92,13 @@ class Trainer {
  public:
   Trainer(const comm::Communicator& ranks, const plan::Machine& machine, const DataSources& sources,
           const Request& request, const Log& log)
-      : ranks_(ranks), machine_(machine), sources_(sources), request_(request), log_(log) {}
+      : ranks_(ranks), machine_(machine), sources_(sources), request_(request), log_(log), nodes_(ranks) {}
 
   void run();
 
  private:
   Layout lay_out(Index phase, const Log& log) const;
   std::optional<Restart> train(const Restart& from);
-  std::optional<store::Base> load_weights(const Job& job, const plan::Plan& plan, engine::Engine& engine,
-                                          const std::optional<store::Resumed>& resumed) const;
   void print_start(const Layout& layout, const Start& start) const;
   std::optional<Restart> close(const Job& job, const std::optional<batch::Stop>& stop,
                                const store::CheckpointHeader& end);
@@ -143,6 +108,7 @@ class Trainer {
   const DataSources& sources_;
   const Request& request_;
   const Log& log_;
+  batch::Nodes nodes_;
   std::vector<data::Task> tasks_;
   std::optional<store::RunDirectory> directory_;
   std::optional<batch::StopRules> stop_rules_;
@@ -152,6 +118,7 @@ class Trainer {
 // Whatever can be refused is refused before the run directory changes or memory is allocated.
 void Trainer::run() {
   const Job& job = request_.job;
+  ranks_.on_root("the list of faulty nodes", [&] { refuse_faulty_nodes(job.run.dir, nodes_); });
   const std::vector<Index> saved = store::checkpoint_steps(ranks_, job.run.dir);
   const Index first = plan::phase_of_step(job, saved.empty() ? 1 : saved.back() + 1);
   for (Index phase = first + 1; phase <= plan::phase_of_step(job, job.train.steps); ++phase) {
@@ -227,7 +194,9 @@ std::optional<Restart> Trainer::train(const Restart& from) {
   }
   print_start(layout, start);
   settle_rank_state(position, job, ranks_.size(), log_);
-  const std::optional<store::Base> base = load_weights(job, plan, *engine, resumed);
+  const std::optional<store::Base> base = load_weights(ranks_, request_, layout, *engine, resumed, log_);
+  position.history.directory.retention.add_nodes(position.step, nodes_.by_rank(),
+                                                 Auditor::is_on(job, plan.target));
 
   batch::StopRules& stop_rules =
       stop_rules_ ? *stop_rules_ : stop_rules_.emplace(ranks_, limits_of(job.run), log_);
@@ -258,7 +227,7 @@ std::optional<Restart> Trainer::train(const Restart& from) {
 
   clock = {};
   has_trained_ = true;
-  TrainingLoop loop({ranks_, log_, job, plan, machine_, start.data, tasks_, *engine, clock, state,
+  TrainingLoop loop({ranks_, nodes_, log_, job, plan, machine_, start.data, tasks_, *engine, clock, state,
                      checkpoints, recorder, stop_rules, directory, watch.seconds()},
                     position);
   const LoopEnd end = loop.run();
@@ -277,28 +246,9 @@ void Trainer::print_start(const Layout& layout, const Start& start) const {
                          start.data.description);
   for (const std::string& line : layout.offload_lines) log_.line("{}", line);
   for (const std::string& note : start.notes) log_.line("note     {}", note);
+  if (const Job& job = layout.job; job.run.audit_every != 0 && !Auditor::is_on(job, layout.plan.target))
+    log_.line("note     there are no audits, since train.reproducible = false lets a GPU's bits vary");
   if (!request_.origin.empty() && !has_trained_) log_.line("from     {}", request_.origin);
-}
-
-// Those that Checkpoints has not restored. Returns the base, if it took frozen ones from there.
-std::optional<store::Base> Trainer::load_weights(const Job& job, const plan::Plan& plan,
-                                                 engine::Engine& engine,
-                                                 const std::optional<store::Resumed>& resumed) const {
-  std::optional<store::Base> base = open_base(ranks_, plan, resumed);
-  if (base) {
-    note_rounded_base(*base, job, log_);
-    base->load(engine.state().base_state());
-    engine.state().load_quantised(
-        [&](const model::Parameter& parameter, Range elements, Precision precision, std::byte* to) {
-          base->read("weights/" + parameter.name, parameter.held, elements, precision, to);
-        });
-  }
-  if (resumed) {
-    engine.state().share_owned_parts();
-  } else {
-    engine.state().initialise(plan::random_key(job, "weights"), request_.first_weights);
-  }
-  return base;
 }
 
 std::optional<Restart> Trainer::close(const Job& job, const std::optional<batch::Stop>& stop,

@@ -187,6 +187,7 @@ Start settle_start(const comm::Communicator& ranks, const plan::Machine& machine
     if (next.position.blend_start != history.data.blend_start)
       forget_level(history.loss, asked.train.precision);
     carry_over(history.directory, *resumed, saved, ranks.size());
+    if (!notes.empty()) history.directory.changed_after = header.step;
   } else {
     header.generation = request.generation;
   }

@@ -27,6 +27,15 @@ inline optim::Progress progress_of(const store::CheckpointHeader& header) {
   return {header.updates, header.samples - header.skipped_samples};
 }
 
+// Moves the counters past a step of `samples`.
+inline void count_step(store::CheckpointHeader& position, Index samples, Index sequence, bool was_applied) {
+  ++position.step;
+  position.samples += samples;
+  position.tokens += samples * sequence;
+  position.updates += was_applied ? 1 : 0;
+  position.skipped_samples += was_applied ? 0 : samples;
+}
+
 // Collective. Throws InputError unless the run can go on from `resumed`, or begin without one. It changes no
 // file. `spare_bytes` is what the node has left for the data's index. With `spiked`, the run is going back
 // from there.

@@ -96,7 +96,7 @@ std::vector<std::string> TinyRun::column(const std::string& dir, const std::stri
 }
 
 std::string TinyRun::difference(const std::string& dir, const std::string& other) const {
-  for (const char* name : {"step", "tokens", "loss", "lr", "grad_norm", "valid_loss"}) {
+  for (const char* name : {"step", "tokens", "loss", "lr", "grad_norm", "valid_loss", "fingerprint"}) {
     if (column(dir, name) != column(other, name)) return fmt::format("metrics.csv's {}", name);
   }
   const auto newest = [&](const std::string& run) {

@@ -58,6 +58,17 @@ TEST_F(FormatOne, RunsExportGenerateAndResume) {
   }
 }
 
+TEST_F(FormatOne, OnlyNewStepsHaveFingerprintsAndCanBeReplayed) {
+  const Outcome refused = lockstep({"replay", "run"});
+  EXPECT_EQ(refused.status, 2);
+  EXPECT_THAT(refused.err, HasSubstr("has no fingerprint"));
+  ASSERT_EQ(lockstep({"train", "run/input.ini"}).status, 0);
+  const Words fingerprints = run.column("old/run", "fingerprint");
+  EXPECT_EQ(fingerprints.front(), "");
+  EXPECT_EQ(fingerprints.back().size(), 16);
+  EXPECT_THAT(lockstep({"replay", "run"}, 2).out, HasSubstr("have the same bits"));
+}
+
 TEST_F(FormatOne, ABlendGoesOnWhereItWasWithOtherWeightsAndMovedFiles) {
   for (const std::string suffix : {".bin", ".idx", ".json"})
     fs::rename(run.scratch() / ("old/corpus" + suffix), run.scratch() / ("old/moved" + suffix));

@@ -324,12 +324,12 @@ TEST_F(Store, MetricsHoldEachStepOnce) {
   }
   const std::string rows = read_file(run / kMetricsFile);
   fs::resize_file(run / kMetricsFile, rows.find("\n100,") + 2);  // What is left looks like step 1.
-  logging::Metrics(ranks, directory, 2).append({.step = 3});
+  logging::Metrics(ranks, directory, 2).append({.step = 3, .fingerprint = 0xab});
   EXPECT_EQ(read_file(run / kMetricsFile),
-            "step,tokens,loss,lr,grad_norm,loss_scale,seconds,valid_loss,tokens_per_s\n"
-            "1,64,0.1,1e-05,16777216,1,0.5,,128\n"
-            "2,128,0.33333334,0.30000000000000004,2,1,0.5,2.5,128\n"
-            "3,0,0,0,0,1,0,,0\n");
+            "step,tokens,loss,lr,grad_norm,loss_scale,seconds,valid_loss,tokens_per_s,fingerprint\n"
+            "1,64,0.1,1e-05,16777216,1,0.5,,128,0000000000000000\n"
+            "2,128,0.33333334,0.30000000000000004,2,1,0.5,2.5,128,0000000000000000\n"
+            "3,0,0,0,0,1,0,,0,00000000000000ab\n");
 }
 
 TEST_F(Store, StatusIsOneWord) {
