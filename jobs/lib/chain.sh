@@ -5,7 +5,7 @@
 #   launch CMD...   replaces the shell with the launcher that starts CMD on all ranks
 #   time_limit      prints the job's limit in seconds, or nothing if the program finds it out itself
 #   was_cancelled   succeeds if someone is ending the job before its time
-#   resubmit        queues the next attempt; it may end this one at once
+#   resubmit        queues the next attempt, if it can without the faulty_nodes; it may end this one at once
 
 # How often a job is tried again after it died without having saved a newer checkpoint.
 : "${retries:=3}"
@@ -58,12 +58,13 @@ attempt_and_resubmit() {
   fi
   echo "$furthest $attempt $progressed" >"$tally" || return 2
 
-  local limit old_status old_metrics old_reference old_rollbacks code=0
+  local limit old_status old_metrics old_reference old_rollbacks old_faults code=0
   limit=$(time_limit)
   if [[ -n $limit ]]; then limit=$((limit > SECONDS ? limit - SECONDS : 0)); fi
   export LOCKSTEP_TIME_LIMIT=$limit
   old_status=$(stamp "$run_dir/status") old_metrics=$(stamp "$run_dir/metrics.csv")
   old_reference=$(stamp "$run_dir/reference.logp") old_rollbacks=$(rollbacks_in "$run_dir")
+  old_faults=$(stamp "$run_dir/faulty-nodes")
   rm -f -- "$run_dir/hung"
   launch_and_wait "$program" "$@" || code=$?
 
@@ -81,6 +82,12 @@ attempt_and_resubmit() {
   if (($(rollbacks_in "$run_dir") > old_rollbacks)); then
     first_step=-1 furthest=-1
     echo "$last_step 0 1" >"$tally"
+  fi
+  # An audit that names a node sets the run back, and the tries count on until it gets past that step.
+  local trouble="the job died"
+  if [[ $status == failed && $(stamp "$run_dir/faulty-nodes") != "$old_faults" ]]; then
+    status=running furthest=$last_step trouble="an audit found a faulty node"
+    echo "$furthest $attempt $progressed" >"$tally"
   fi
   # When all ranks fail alike they exit with 1, and would again. Anything else, and a hang, is one node's trouble.
   if [[ $status == failed && (-e $run_dir/hung || $code != [12]) ]]; then status=running; fi
@@ -107,7 +114,7 @@ attempt_and_resubmit() {
   elif [[ $status == untouched ]]; then
     continue_chain "the launch failed with status $code before the run began"
   else
-    continue_chain "the job died; $saved $last_step"
+    continue_chain "$trouble; $saved $last_step"
   fi
 }
 
@@ -158,6 +165,9 @@ saved_step() {
 }
 
 rollbacks_in() { if [[ -f $1/summary.json ]]; then grep -c '"skipped_samples":' -- "$1/summary.json"; else echo 0; fi; }
+
+# Those that audits have named, with commas between them.
+faulty_nodes() { grep -sEx '[[:alnum:]][[:alnum:]._-]*' -- "$run_dir/faulty-nodes" | paste -sd ,; }
 
 # The rows that `generate --output` has written.
 saved_rows() { if [[ -f $1/checksums ]]; then wc -l <"$1/checksums"; else echo 0; fi; }

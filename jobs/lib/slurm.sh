@@ -37,7 +37,19 @@ was_cancelled() {
   was_terminated
 }
 
-resubmit() {
+# Only a pending job can exclude nodes. By then Slurm is sending this script TERM, and it starts the job again
+# only when the script has ended.
+resubmit() (
   # The bare id of an array's last member would name the whole array.
-  scontrol requeue "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
-}
+  job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
+  faulty=$(faulty_nodes)
+  if [[ -z $faulty ]]; then exec scontrol requeue "$job"; fi
+  trap '' TERM
+  excluded=$(squeue --noheader --jobs="$job" --format=%x) && scontrol requeue "$job" || exit
+  if [[ $excluded == '(null)' ]]; then excluded=; fi
+  if scontrol update JobId="$job" ExcNodeList="${excluded:+$excluded,}$faulty"; then
+    say "the next job leaves out $faulty"
+  else
+    say "Slurm does not let the next job leave out $faulty; the program will refuse to train there" >&2
+  fi
+)

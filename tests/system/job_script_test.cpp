@@ -101,6 +101,12 @@ TEST_P(JobScript, CountsARollbackAsProgress) {
                8, 0, "finished at step 20");
 }
 
+TEST_P(JobScript, GoesOnFromWhereAnAuditHasSetTheRunBack) {
+  expect_chain("paused 9\nfinds-fault 2\npaused 3\npaused 4\npaused 5\npaused 6\nfinished 20\n", 7, 0,
+               "finished at step 20");
+  expect_chain("finds-fault\n", 4, 1, "died 4 times without getting past step 0");
+}
+
 TEST_P(JobScript, EndsTheChainOtherwise) {
   expect_chain("paused 5\npaused 5\n", 2, 1,
                "without saving anything past step 5; see the program's message");

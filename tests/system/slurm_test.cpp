@@ -46,15 +46,16 @@ class Slurm : public ::testing::Test {
     return start(words);
   }
 
-  void sbatch(const std::string& time, const std::string& program = LOCKSTEP_PROGRAM) {
-    run_->scratch().write("job.sh", edited_job_script("slurm-cpu.sh", {{"#SBATCH --nodes=", "1"},
-                                                                       {"#SBATCH --ntasks-per-node=", "2"},
-                                                                       {"#SBATCH --cpus-per-task=", "1"},
-                                                                       {"#SBATCH --time=", time},
-                                                                       {"export SLURM_MPI_TYPE=", mpi_type()},
-                                                                       {"lockstep=", shell_word(program)},
-                                                                       {"input=", "tiny.ini"},
-                                                                       {"run_dir=", "run"}}));
+  void sbatch(const std::string& time, const std::string& program = LOCKSTEP_PROGRAM, int nodes = 1) {
+    run_->scratch().write(
+        "job.sh", edited_job_script("slurm-cpu.sh", {{"#SBATCH --nodes=", std::to_string(nodes)},
+                                                     {"#SBATCH --ntasks-per-node=", nodes > 1 ? "1" : "2"},
+                                                     {"#SBATCH --cpus-per-task=", "1"},
+                                                     {"#SBATCH --time=", time},
+                                                     {"export SLURM_MPI_TYPE=", mpi_type()},
+                                                     {"lockstep=", shell_word(program)},
+                                                     {"input=", "tiny.ini"},
+                                                     {"run_dir=", "run"}}));
     job_ = output_of({"sbatch", "--parsable", "job.sh"});
   }
 
@@ -104,6 +105,22 @@ TEST_F(Slurm, AProgramThatTheNodesCannotStartIsTriedAgain) {
   output_of({"scancel", job_});
   await_state("CANCELLED");
   EXPECT_EQ(run_->status("run"), "paused");
+}
+
+TEST_F(Slurm, AFaultyNodeIsNamedAndLeftOut) {
+  const std::string keys = "--train.steps=600 --run.save_every=5 --run.instruction_set=portable";
+  const std::string program = run_->scratch().write(
+      "program", fmt::format("#!/bin/sh\n[ $SLURMD_NODENAME != node2 ] || export FAULT_PERIOD=1000\n"
+                             "exec {} \"$@\" {} --run.audit_every=1\n",
+                             shell_word(LOCKSTEP_FAULTY_PROGRAM), keys));
+  std::filesystem::permissions(program, std::filesystem::perms::owner_all);
+  sbatch("1:00:00", program, /*nodes=*/3);
+  await_state("COMPLETED", /*patience=*/300);
+  EXPECT_THAT(log(), HasSubstr("rank 1 on node2 computed a wrong result"));
+  EXPECT_THAT(log(), HasSubstr("the next job leaves out node2"));
+  EXPECT_EQ(run_->status("run"), "finished");
+  ASSERT_EQ(run_->train("healthy", {"--train.steps=600", "--run.instruction_set=portable"}).status, 0);
+  EXPECT_EQ(run_->difference("run", "healthy"), "");
 }
 
 TEST_F(Slurm, SrunPassesOnUsr1) {
