@@ -31,6 +31,14 @@ class Compare(Test):
         self.assertIn("Different, from step 7.", tool("compare", unbroken(), changed()).out)
         self.assertTrue(self.found(unbroken(), changed(), "--through=6")["identical"])
 
+    def test_a_fingerprint_alone_tells_a_step_apart_unless_one_run_has_none(self) -> None:
+        lines = (unbroken() / "metrics.csv").read_text().splitlines()
+        edited = self.scratch / "edited.csv"
+        for cell, first_step in (("0123456789abcdef", 5), ("", None), ("1.23E+15", None)):
+            edited.write_text("\n".join([*lines[:5], lines[5][:-16] + cell, *lines[6:], ""]))
+            self.assertEqual(self.found(unbroken(), edited)["first_step"], first_step)
+        self.assertIn("Fingerprints differ from step 8.", tool("compare", unbroken(), changed()).out)
+
     def test_a_shorter_run_is_not_identical(self) -> None:
         short = self.scratch / "short.csv"
         short.write_text("".join((unbroken() / "metrics.csv").read_text().splitlines(keepends=True)[:5]))

@@ -22,7 +22,10 @@ class Reading(Test):
     def assert_rows(self, metrics: Metrics, count: int) -> None:
         self.assertEqual(len(metrics), count)
         for place, name in enumerate(self.rows[0]):
-            expected = [float(row[place] or "nan") for row in self.rows[1 : count + 1]]
+            cells = [row[place] for row in self.rows[1 : count + 1]]
+            expected = [
+                int(cell[:13], 16) if name == "fingerprint" else float(cell or "nan") for cell in cells
+            ]
             np.testing.assert_array_equal(metrics[name], expected, name)
 
     def test_as_people_save_it(self) -> None:

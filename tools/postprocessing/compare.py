@@ -65,7 +65,7 @@ def choose_checkpoints(a: Side, b: Side) -> tuple[Path, Path] | None:
 
 def compare(a: Side, b: Side) -> Comparison:
     metrics = compare_metrics(a.metrics, b.metrics)
-    first_steps = [column.first_step for column in metrics.columns]
+    first_steps = [step] if (step := metrics.first_step()) else []
     last_steps = a.last_step(), b.last_step()
     settings = a.settings, b.settings
     checkpoint = None
@@ -108,8 +108,11 @@ def verdict(comparison: Comparison) -> str:
 
 
 def print_metrics(metrics: MetricDifferences) -> None:
-    if not metrics.columns:
+    if metrics.first_step() is None:
         print(f"\nMetrics: the same bits in {counted(metrics.shared_steps, 'step')}.")
+    if step := metrics.first_other_fingerprint:
+        print(f"\nFingerprints differ from step {step}. `lockstep replay` tells if a run has miscomputed it.")
+    if not metrics.columns:
         return
     print(f"\nMetrics, of {counted(metrics.shared_steps, 'step')}:")
     rows = [["column", "first step", "A there", "B there", "steps that differ", "largest gap", "at step"]]

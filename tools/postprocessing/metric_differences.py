@@ -36,9 +36,11 @@ class ColumnDifference:
 class MetricDifferences:
     shared_steps: int
     columns: list[ColumnDifference]  # the earliest first
+    first_other_fingerprint: int | None  # its step
 
     def first_step(self) -> int | None:
-        return self.columns[0].first_step if self.columns else None
+        steps = [column.first_step for column in self.columns]
+        return min(filter(None, [*steps, self.first_other_fingerprint]), default=None)
 
 
 def compare_column(name: str, steps: Column, a: Column, b: Column) -> ColumnDifference | None:
@@ -60,4 +62,10 @@ def compare_metrics(a: Metrics, b: Metrics) -> MetricDifferences:
     steps, in_a, in_b = np.intersect1d(a.steps, b.steps, assume_unique=True, return_indices=True)
     names = [name for name in COMPARED if name in a.columns and name in b.columns]
     found = [compare_column(name, steps, a[name][in_a], b[name][in_b]) for name in names]
-    return MetricDifferences(len(steps), sorted(filter(None, found), key=lambda each: each.first_step))
+    # Steps of earlier releases have none, and a NaN is no gap.
+    others = steps[np.abs(a["fingerprint"][in_a] - b["fingerprint"][in_b]) > 0]
+    return MetricDifferences(
+        len(steps),
+        sorted(filter(None, found), key=lambda each: each.first_step),
+        int(others[0]) if len(others) else None,
+    )

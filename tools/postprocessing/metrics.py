@@ -21,12 +21,20 @@ NAMES = (
     *("valid_loss", "valid_accuracy", "tokens_per_s"),
     *("margin", "accuracy", "chosen_logp", "rejected_logp"),
     *("valid_margin", "valid_chosen_logp", "valid_rejected_logp"),
+    "fingerprint",
 )
 TASK_COLUMN = re.compile(r"(.+)/accuracy(_norm)?")
+FINGERPRINT = re.compile(r"[0-9a-f]{16}")
 
 
 def is_known(name: str) -> bool:
     return name in NAMES or TASK_COLUMN.fullmatch(name) is not None
+
+
+def fingerprint_number(cell: str) -> float:
+    """The 52 bits of it that a float holds; NaN if there is none, or if a spreadsheet has mangled it."""
+    digits = cell.strip()
+    return int(digits[:13], 16) if FINGERPRINT.fullmatch(digits) else np.nan
 
 
 class Metrics:
@@ -77,7 +85,7 @@ def has_decimal_commas(rows: Sequence[str], separator: str) -> bool:
     return separator != "," and not any("." in row for row in rows)
 
 
-def parse_rows(rows: Sequence[str], separator: str, places: list[int]) -> Column:
+def parse_rows(rows: Sequence[str], separator: str, places: dict[str, int]) -> Column:
     """[rows, places]. Raises ValueError."""
     mends = [(",", ".")] if has_decimal_commas(rows, separator) else []
     mends += [('""', ""), (f"{separator} ", separator)]
@@ -91,7 +99,16 @@ def parse_rows(rows: Sequence[str], separator: str, places: list[int]) -> Column
                 text = text.replace(old, new)
             yield from text.split("\n")
 
-    return np.loadtxt(mended(), delimiter=separator, quotechar='"', comments=None, usecols=places, ndmin=2)
+    return np.loadtxt(
+        mended(),
+        delimiter=separator,
+        quotechar='"',
+        comments=None,
+        usecols=list(places.values()),
+        converters={places["fingerprint"]: fingerprint_number} if "fingerprint" in places else None,
+        encoding="utf-8",
+        ndmin=2,
+    )
 
 
 def blame(path: Path, lines: Sequence[str], start: int, separator: str, names: list[str]) -> InputError:
@@ -107,7 +124,7 @@ def blame(path: Path, lines: Sequence[str], start: int, separator: str, names: l
             )
         for name, cell in zip(names, cells, strict=True):
             try:
-                if is_known(name) and (cell.strip() or name == "step"):
+                if is_known(name) and name != "fingerprint" and (cell.strip() or name == "step"):
                     np.loadtxt(
                         [cell.replace(",", ".") if commas else cell or "?"], delimiter="\0", comments=None
                     )
@@ -154,7 +171,7 @@ def read_metrics(path: Path, was_closed: bool) -> Metrics:
     if any(row.count(separator) != len(names) - 1 and '"' not in row for row in rows):
         raise blame(path, lines, header + 1, separator, names)
     try:
-        table = parse_rows(rows, separator, [names.index(name) for name in known])
+        table = parse_rows(rows, separator, {name: names.index(name) for name in known})
     except ValueError:
         raise blame(path, lines, header + 1, separator, names) from None
     return in_order(path, dict(zip(known, table.T, strict=True)))
