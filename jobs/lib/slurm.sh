@@ -37,14 +37,28 @@ was_cancelled() {
   was_terminated
 }
 
-# The subshell outlives the TERM with which Slurm answers.
+# Only a pending job can be changed. By then Slurm is sending this script TERM, which the subshell outlives, and it
+# starts the job again only when the script has ended.
 resubmit() (
   trap '' TERM
   # The bare id of an array's last member would name the whole array.
   local id=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
   scontrol requeue "$id" || return
   restore_range "$id" || say "Slurm may keep the next job at $SLURM_JOB_NUM_NODES nodes or more" >&2
+  exclude_faulty_nodes "$id"
 )
+
+exclude_faulty_nodes() {
+  local faulty excluded
+  faulty=$(faulty_nodes)
+  [[ -n $faulty ]] || return 0
+  if excluded=$(squeue --noheader --jobs="$1" --format=%x) && excluded=${excluded#'(null)'} &&
+    scontrol update JobId="$1" ExcNodeList="${excluded:+$excluded,}$faulty"; then
+    say "the next job leaves out $faulty"
+  else
+    say "Slurm does not let the next job leave out $faulty; the program will refuse to train there" >&2
+  fi
+}
 
 # A requeued job asks for as many tasks as it last had, so a range of nodes could only ever grow. Slurm does not
 # show the range of a job that has started, so it is read from the script.

@@ -108,10 +108,11 @@ TEST_F(OneResult, HoldsWhereEachRankHasAnInstructionSetOfItsOwn) {
   train("one", {});
   const std::string script = R"(set=$1; [ "${OMPI_COMM_WORLD_RANK:-$PMI_RANK}" = 0 ] && set=auto; shift
                                 exec "$@" --run.instruction_set=$set)";
-  const Outcome outcome = Process({"sh", "-c", script, "sh", "portable", LOCKSTEP_PROGRAM, "train",
-                                   "tiny.ini", "--run.dir=mixed", "--parallel.tensor=2"},
-                                  {.ranks = 2, .directory = run_.scratch().path()})
-                              .wait();
+  const Outcome outcome =
+      Process({"sh", "-c", script, "sh", "portable", LOCKSTEP_PROGRAM, "train", "tiny.ini", "--run.dir=mixed",
+               "--run.audit_every=1", "--parallel.tensor=2"},
+              {.ranks = 4, .directory = run_.scratch().path()})
+          .wait();
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_EQ(run_.difference("one", "mixed"), "");
 }

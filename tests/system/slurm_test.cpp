@@ -47,16 +47,18 @@ class Slurm : public ::testing::Test {
   }
 
   void sbatch(const std::string& time, const std::string& program = LOCKSTEP_PROGRAM,
-              const std::string& nodes = "1", const std::string& layout = "()") {
-    run_->scratch().write("job.sh", edited_job_script("slurm-cpu.sh", {{"#SBATCH --nodes=", nodes},
-                                                                       {"#SBATCH --ntasks-per-node=", "2"},
-                                                                       {"#SBATCH --cpus-per-task=", "1"},
-                                                                       {"#SBATCH --time=", time},
-                                                                       {"export SLURM_MPI_TYPE=", mpi_type()},
-                                                                       {"lockstep=", shell_word(program)},
-                                                                       {"layout=", layout},
-                                                                       {"input=", "tiny.ini"},
-                                                                       {"run_dir=", "run"}}));
+              const std::string& nodes = "1", const std::string& layout = "()",
+              const std::string& ranks_per_node = "2") {
+    run_->scratch().write("job.sh",
+                          edited_job_script("slurm-cpu.sh", {{"#SBATCH --nodes=", nodes},
+                                                             {"#SBATCH --ntasks-per-node=", ranks_per_node},
+                                                             {"#SBATCH --cpus-per-task=", "1"},
+                                                             {"#SBATCH --time=", time},
+                                                             {"export SLURM_MPI_TYPE=", mpi_type()},
+                                                             {"lockstep=", shell_word(program)},
+                                                             {"layout=", layout},
+                                                             {"input=", "tiny.ini"},
+                                                             {"run_dir=", "run"}}));
     job_ = output_of({"sbatch", "--parsable", "job.sh"});
   }
 
@@ -93,11 +95,11 @@ TEST_F(Slurm, AJobIsRequeuedAfterASignalButNotAfterScancel) {
 TEST_F(Slurm, ARequeuedJobTakesFewerNodesOfItsRange) {
   sbatch("1:00:00", LOCKSTEP_PROGRAM, "1-2", "(--parallel.{tensor,pipeline}=auto --zero.stage=auto)");
   run_->await_step_after(0);
-  output_of({"scontrol", "update", "NodeName=node2", "State=DRAIN", "Reason=busy"});
+  output_of({"scontrol", "update", "NodeName=node[2-4]", "State=DRAIN", "Reason=busy"});
   output_of({"scancel", "--signal=USR1", job_});
   await_state("PENDING");
   EXPECT_NO_THROW(run_->await_step_after(run_->steps()));
-  output_of({"scontrol", "update", "NodeName=node2", "State=RESUME"});
+  output_of({"scontrol", "update", "NodeName=node[2-4]", "State=RESUME"});
   output_of({"scancel", job_});
   await_state("CANCELLED");
   EXPECT_THAT(log(), ContainsRegex("auto  .*layout   4 ranks.*auto  .*layout   2 ranks"));
@@ -120,6 +122,22 @@ TEST_F(Slurm, AProgramThatTheNodesCannotStartIsTriedAgain) {
   output_of({"scancel", job_});
   await_state("CANCELLED");
   EXPECT_EQ(run_->status("run"), "paused");
+}
+
+TEST_F(Slurm, AFaultyNodeIsNamedAndLeftOut) {
+  const std::string keys = "--train.steps=600 --run.save_every=5 --run.instruction_set=portable";
+  const std::string program = run_->scratch().write(
+      "program", fmt::format("#!/bin/sh\n[ $SLURMD_NODENAME != node2 ] || export FAULT_PERIOD=1000\n"
+                             "exec {} \"$@\" {} --run.audit_every=1\n",
+                             shell_word(LOCKSTEP_FAULTY_PROGRAM), keys));
+  std::filesystem::permissions(program, std::filesystem::perms::owner_all);
+  sbatch("1:00:00", program, /*nodes=*/"3", /*layout=*/"()", /*ranks_per_node=*/"1");
+  await_state("COMPLETED", /*patience=*/300);
+  EXPECT_THAT(log(), HasSubstr("rank 1 on node2 computed a wrong result"));
+  EXPECT_THAT(log(), HasSubstr("the next job leaves out node2"));
+  EXPECT_EQ(run_->status("run"), "finished");
+  ASSERT_EQ(run_->train("healthy", {"--train.steps=600", "--run.instruction_set=portable"}).status, 0);
+  EXPECT_EQ(run_->difference("run", "healthy"), "");
 }
 
 TEST_F(Slurm, SrunPassesOnUsr1) {

@@ -117,7 +117,7 @@ class ForwardStrip {
     const Floats fade = exp2(before - reference);
     store(reference, reference_ + lane);
     store(hn::MulAdd(load(sum_ + lane), fade, sum), sum_ + lane);
-    if (max_of(reference - before) > 0) scale_out(lane, fade);
+    if (max_of(hn::IfThenElseZero(reference > before, splat(1))) > 0) scale_out(lane, fade);
   }
 
   HWY_INLINE void scale_out(Index lane, Floats factor) const {
