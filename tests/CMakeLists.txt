@@ -62,7 +62,7 @@ set(make_kernels _ZN8lockstep3ops12make_kernelsENS0_14InstructionSetE)
 add_executable(faulty-lockstep faults/faulty_kernels.cpp $<TARGET_OBJECTS:lockstep>)
 target_link_libraries(faulty-lockstep PRIVATE ${libraries})
 target_include_directories(faulty-lockstep PRIVATE ${PROJECT_SOURCE_DIR}/kokkos-backends)
-target_compile_definitions(faulty-lockstep PRIVATE LOCKSTEP_MAKE_KERNELS="${make_kernels}")
+target_compile_definitions(faulty-lockstep PRIVATE LOCKSTEP_GENERIC_VECTORS LOCKSTEP_MAKE_KERNELS="${make_kernels}")
 target_link_options(faulty-lockstep PRIVATE LINKER:--wrap=${make_kernels})
 target_compile_definitions(system-tests PRIVATE LOCKSTEP_FAULTY_PROGRAM="$<TARGET_FILE:faulty-lockstep>")
 

@@ -7,8 +7,9 @@ list(TRANSFORM simd_sources PREPEND simd/)
 foreach(target GENERIC ${simd_targets})
   add_library(lockstep_simd_${target} OBJECT ${simd_sources})
   target_link_libraries(lockstep_simd_${target} PRIVATE lockstep_portable)
-  # These change no result, and let loops become vector code.
-  target_compile_options(lockstep_simd_${target} PRIVATE -fno-math-errno -fno-trapping-math -fopenmp-simd)
+  # These change no result, and let loops become vector code where they can.
+  target_compile_options(lockstep_simd_${target} PRIVATE -fno-math-errno -fno-trapping-math -fopenmp-simd
+    $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
   if(target STREQUAL GENERIC)
     target_compile_definitions(lockstep_simd_${target} PRIVATE LOCKSTEP_GENERIC_VECTORS)
   else()

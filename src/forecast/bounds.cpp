@@ -19,11 +19,11 @@ Bounds::Profile Bounds::profile(Job job) const {
                                 plan::may_share_memory(job, cluster_.target) ? cluster_.ranks_per_node : 1);
   std::optional<plan::Plan> plan;
   try {
-    plan.emplace(job, topology, parts - 1, cluster_.target);
+    plan.emplace(job, topology, /*rank=*/0, cluster_.target);
   } catch (const SettingError&) {
     return {};
   }
-  const Cost cost = simulate_step(*plan, parts - 1, cluster_, rates_).rounds;
+  const Cost cost = simulate_step(*plan, /*rank=*/0, cluster_, rates_).rounds;
   const double batch = job.train.micro_batch;
   Profile profile{.units = std::ssize(plan->model.units),
                   .lowest_trained = plan->stage.lowest_trained,

@@ -109,8 +109,9 @@ Forecast forecast_as_set(const Job& job, const Cluster& cluster, const Rates& ra
   std::map<int, RankStep> steps;
   for (std::set<int> stages = {0}; !stages.empty(); stages.erase(stages.begin())) {
     const int stage = *stages.begin();
-    // Where a size does not divide, the last share is among the larger.
-    const int rank = mesh.rank_at(mesh.tensor - 1, mesh.data - 1, stage);
+    // Where a size does not divide, the first tensor rank's share is among the larger, and the last
+    // replica's.
+    const int rank = mesh.rank_at(0, mesh.data - 1, stage);
     const auto plan = std::make_shared<const plan::Plan>(job, topology, rank, cluster.target);
     ++forecast.plans_made;
     if (const Index peak = plan::peak_bytes(*plan, cluster.threads) + plan::library_bytes(job, *plan);

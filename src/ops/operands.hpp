@@ -54,10 +54,9 @@ constexpr Index kMostParts = 8;
 // As a grain: all of it belongs to the first part.
 constexpr Index kUncut = Index{1} << 60;
 
-// Part `part` of [0, total), which begins on a multiple of `grain`. A power of two of them are found by
-// halving, so a half's own parts are those of the whole.
+// Part `part` of [0, total), which begins on a multiple of `grain`. The parts are a power of two, and are
+// found by halving, so a half's own parts are those of the whole.
 constexpr Range part_of_sum(Index total, Index parts, Index part, Index grain) {
-  if ((parts & (parts - 1)) != 0) return share_of(total, parts, part, grain);
   Range grains{0, ceil_div(total, grain)};
   for (Index half = parts / 2; half > 0; half /= 2) {
     const Index middle = grains.begin + ceil_div(grains.size(), 2);

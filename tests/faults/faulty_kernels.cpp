@@ -1,4 +1,4 @@
-// The kernels of faulty-lockstep, a program for the tests. They are the Kokkos ones, but for what a rank's
+// The kernels of faulty-lockstep, a program for the tests. They are the portable ones, but for what a rank's
 // environment asks for:
 //   FAULT_PERIOD=N        flips a bit of one element in every Nth product
 //   FAULT_BIT=N           which bit that is; by default the lowest
@@ -7,13 +7,16 @@
 #include <thread>
 
 #include "batch/scheduler.hpp"
-#include "portable/kernels.hpp"
+#include "host/select.hpp"
+#include "host/simd/kernels.hpp"
 
 namespace lockstep::testing {
 namespace {
 
-class FaultyKernels final : public portable::Kernels {
+class FaultyKernels final : public host::N_GENERIC::Kernels {
  public:
+  FaultyKernels() : Kernels(host::N_GENERIC::kFloatMultiplier, &host::N_GENERIC::kInt16Multiplier) {}
+
   void matmul(const ops::Product& product) const override {
     Kernels::matmul(product);
     std::this_thread::sleep_for(delay_);

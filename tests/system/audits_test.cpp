@@ -29,7 +29,6 @@ class Audits : public ::testing::Test {
         train.global_batch = 5
         train.eval_batches = 1
         optimizer.lr = 3e-3
-        run.instruction_set = portable
         )");
   }
 
@@ -137,6 +136,7 @@ TEST_F(Audits, NameTheRankThatErrs) {
     int ranks, faulty, period;
     std::string finding, listed;
   };
+  // A period that divides the products of a pass repeats its fault, which two ranks cannot settle.
   const std::vector<Case> cases = {
       {{}, 1, 0, 7, "rank 0 on node0 computed a wrong result", "node0\n"},
       {{}, 2, 1, 7, "rank 1 on node1 computed a wrong result", "node1\n"},
@@ -148,7 +148,7 @@ TEST_F(Audits, NameTheRankThatErrs) {
       {{"--model.experts=4", "--parallel.expert=2"},
        4,
        0,
-       7,
+       5,
        "ranks 0, 1 on node0, node1 computed",
        "node0\nnode1\n"}};
   for (const auto& [layout, ranks, faulty, period, finding, listed] : cases) {

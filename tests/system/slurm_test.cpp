@@ -125,7 +125,7 @@ TEST_F(Slurm, AProgramThatTheNodesCannotStartIsTriedAgain) {
 }
 
 TEST_F(Slurm, AFaultyNodeIsNamedAndLeftOut) {
-  const std::string keys = "--train.steps=600 --run.save_every=5 --run.instruction_set=portable";
+  const std::string keys = "--train.steps=600 --run.save_every=5";
   const std::string program = run_->scratch().write(
       "program", fmt::format("#!/bin/sh\n[ $SLURMD_NODENAME != node2 ] || export FAULT_PERIOD=1000\n"
                              "exec {} \"$@\" {} --run.audit_every=1\n",
@@ -136,7 +136,7 @@ TEST_F(Slurm, AFaultyNodeIsNamedAndLeftOut) {
   EXPECT_THAT(log(), HasSubstr("rank 1 on node2 computed a wrong result"));
   EXPECT_THAT(log(), HasSubstr("the next job leaves out node2"));
   EXPECT_EQ(run_->status("run"), "finished");
-  ASSERT_EQ(run_->train("healthy", {"--train.steps=600", "--run.instruction_set=portable"}).status, 0);
+  ASSERT_EQ(run_->train("healthy", {"--train.steps=600"}).status, 0);
   EXPECT_EQ(run_->difference("run", "healthy"), "");
 }
 

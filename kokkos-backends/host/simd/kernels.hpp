@@ -17,7 +17,7 @@ struct Part {
 };
 
 // The ops that take a CPU's time, in one instruction set's vectors.
-class Kernels final : public portable::Kernels {
+class Kernels : public portable::Kernels {
  public:
   Kernels(const Multiplier& bf16, const Multiplier* integers) : bf16_(bf16), integers_(integers) {}
 

@@ -8,15 +8,15 @@ using ops::transposed;
 namespace {
 
 ops::Product restricted(ops::Product product, Linear::Rows rows) {
-  if (!rows) return product;
+  if (!rows.range) return product;
   const auto slice = [&](auto&... tensors) {
-    ((tensors = tensors.empty() ? tensors : tensors.slice_rows(*rows)), ...);
+    ((tensors = tensors.empty() ? tensors : tensors.slice_rows(*rows.range)), ...);
   };
   ops::Epilogue& after = product.epilogue;
   slice(product.a.matrix, product.out, after.residual, after.activated, after.activation_backward,
         after.gate);
   for (Index number = 0; number < product.more.count; ++number) slice(product.more.terms[number].a);
-  after.dropout.first_row += rows->begin;
+  after.dropout.first_row += rows.first_token;
   return product;
 }
 
@@ -82,7 +82,7 @@ ops::Product Linear::weight_product(const Pass& pass, ConstTensor x, ConstTensor
 void Linear::forward(const Pass& pass, ConstTensor x, Tensor y, const ops::Epilogue& epilogue,
                      Rows rows) const {
   const ops::Product product = forward_product(pass, x, y, epilogue, rows);
-  adapter_ ? adapter_->forward(pass, product, rows ? rows->begin : 0) : pass.kernels.matmul(product);
+  adapter_ ? adapter_->forward(pass, product, rows.first_token) : pass.kernels.matmul(product);
 }
 
 void Linear::backward_input(const Pass& pass, ConstTensor d_y, Tensor d_x, const ops::Epilogue& epilogue,
@@ -96,8 +96,8 @@ void Linear::backward_input(const Pass& pass, std::span<const Reader> readers, c
   ops::Product product = input_product(pass, readers, result, rows);
   for (Index number = 0; const auto& [linear, d_y] : readers) {
     if (!linear->adapter_) continue;
-    linear->adapter_->add_to_input_gradient(pass, rows ? d_y.slice_rows(*rows) : d_y, product,
-                                            rows ? rows->begin : 0, number++);
+    linear->adapter_->add_to_input_gradient(pass, rows.range ? d_y.slice_rows(*rows.range) : d_y, product,
+                                            rows.first_token, number++);
   }
   pass.kernels.matmul(product);
 }

@@ -28,7 +28,14 @@ class Linear {
   void stack(const Builder& builder, std::vector<Index> heights) const;
 
   // Given `rows`, these touch only those of their operands and their epilogue's.
-  using Rows = std::optional<Range>;
+  struct Rows {
+    std::optional<Range> range;
+    Index first_token;  // for an adapter's dropout
+
+    Rows() : first_token(0) {}
+    Rows(Range tokens) : Rows(tokens, tokens.begin) {}
+    Rows(Range rows, Index first) : range(rows), first_token(first) {}
+  };
   void forward(const Pass& pass, ConstTensor x, Tensor y, const ops::Epilogue& epilogue = {},
                Rows rows = {}) const;
   void backward_input(const Pass& pass, ConstTensor d_y, Tensor d_x, const ops::Epilogue& epilogue = {},

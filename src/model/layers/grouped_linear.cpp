@@ -16,6 +16,9 @@ void multiply_groups(const Pass& pass, const ExpertRows& rows, bool has_adapters
   for (Index group = 0; group < rows.count; ++group) one_by_one(rows.groups[group]);
 }
 
+// An expert counts its tokens from 0, as its place among the rows depends on the layout.
+Linear::Rows as_tokens(const ExpertRows::Group& own) { return {own.rows, 0}; }
+
 }  // namespace
 
 void GroupedLinear::forward(const Pass& pass, const ExpertRows& rows, ConstTensor x, Tensor y,
@@ -24,7 +27,7 @@ void GroupedLinear::forward(const Pass& pass, const ExpertRows& rows, ConstTenso
     return linears_[own.expert].forward_product(pass, x, y, epilogue, own.rows);
   };
   multiply_groups(pass, rows, has_adapters(), product_of, [&](ExpertRows::Group own) {
-    linears_[own.expert].forward(pass, x, y, epilogue, own.rows);
+    linears_[own.expert].forward(pass, x, y, epilogue, as_tokens(own));
   });
 }
 
@@ -44,7 +47,7 @@ void GroupedLinear::backward_input(const Pass& pass, const ExpertRows& rows, std
         return Linear::input_product(pass, {of_expert(own.expert).data(), readers.size()}, result, own.rows);
       },
       [&](ExpertRows::Group own) {
-        Linear::backward_input(pass, {of_expert(own.expert).data(), readers.size()}, result, own.rows);
+        Linear::backward_input(pass, {of_expert(own.expert).data(), readers.size()}, result, as_tokens(own));
       });
 }
 

@@ -1,6 +1,7 @@
 #include "model/layers/tensor_parallel.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 namespace lockstep::model {
@@ -12,6 +13,14 @@ Tensor as_one_row(Tensor matrix) {
 }
 
 }  // namespace
+
+Range Partition::of(int rank) const {
+  if (std::has_single_bit(static_cast<unsigned>(ranks))) return ops::part_of_sum(width, ranks, rank, grain);
+  const auto start = [&](Index of) {
+    return std::min(ceil_div(ceil_div(width, grain) * of, ranks) * grain, width);
+  };
+  return {start(rank), start(rank + 1)};
+}
 
 Index grain_of_shares(Index width, int shares) {
   constexpr Index kFewestGrains = 16;

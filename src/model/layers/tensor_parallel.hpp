@@ -13,7 +13,8 @@ struct Partition {
   int ranks;
   Index grain;
 
-  Range of(int rank) const { return ops::part_of_sum(width, ranks, rank, grain); }
+  // The first rank's is among the larger.
+  Range of(int rank) const;
   operator comm::Partition() const {
     return [this](int rank) { return of(rank); };
   }
