@@ -167,7 +167,11 @@ saved_step() {
 rollbacks_in() { if [[ -f $1/summary.json ]]; then grep -c '"skipped_samples":' -- "$1/summary.json"; else echo 0; fi; }
 
 # Those that audits have named, with commas between them.
-faulty_nodes() { grep -sEx '[[:alnum:]][[:alnum:]._-]*' -- "$run_dir/faulty-nodes" | paste -sd ,; }
+faulty_nodes() {
+  [[ ! -f $run_dir/faulty-nodes ]] ||
+    LC_ALL=C sed $'s/^\xef\xbb\xbf//; s/#.*//; s/[[:space:],]\\+/\\n/g' -- "$run_dir/faulty-nodes" |
+    grep -Ex '[[:alnum:]][[:alnum:]._-]*' | paste -sd ,
+}
 
 # The rows that `generate --output` has written.
 saved_rows() { if [[ -f $1/checksums ]]; then wc -l <"$1/checksums"; else echo 0; fi; }

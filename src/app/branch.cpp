@@ -12,6 +12,7 @@
 #include "app/train.hpp"
 #include "store/base.hpp"
 #include "store/run_files.hpp"
+#include "store/suspects.hpp"
 #include "train/start.hpp"
 
 namespace lockstep::app {
@@ -103,6 +104,11 @@ std::filesystem::path find_parent_checkpoint(const BranchRequest& request) {
   const std::vector<Index> steps = store::checkpoint_steps(request.parent);
   if (steps.empty())
     throw InputError(fmt::format("{} has no checkpoint; wait until it has saved one", request.parent));
+  if (!request.step && store::holds_suspects(request.parent)) {
+    throw InputError(fmt::format(
+        "{} holds what a faulty node has had a part in; give the last --step that a replay has confirmed",
+        request.parent));
+  }
   if (request.step && std::ranges::count(steps, *request.step) == 0) {
     throw InputError(fmt::format("{} has no checkpoint of step {}; use one of {}", request.parent,
                                  *request.step, fmt::join(steps, ", ")));
@@ -178,8 +184,12 @@ void make_branch(const Invocation& invocation, const BranchRequest& request,
   ranks.on_root(kAwaitedBranch, [&] {
     std::filesystem::create_directories(checkpoint.parent_path());
     store::link_or_copy(source, checkpoint);
-    const auto reference =
-        std::filesystem::absolute(source).parent_path().parent_path() / store::kReferenceFile;
+    const auto parent = std::filesystem::absolute(source).parent_path().parent_path();
+    if (!std::filesystem::exists(request.dir / store::kFaultyNodesFile))
+      store::add_faulty_nodes(
+          request.dir,
+          store::read_faulty_nodes(store::holds_suspects(parent) ? parent.parent_path() : parent));
+    const auto reference = parent / store::kReferenceFile;
     if (std::filesystem::exists(reference)) store::link_or_copy(reference, kept / store::kReferenceFile);
   });
   if (!header.base.empty()) store::Base(ranks, source, header.base).add_to(kept);

@@ -23,6 +23,7 @@
 #include "interchange/directory.hpp"
 #include "store/base.hpp"
 #include "store/run_files.hpp"
+#include "store/suspects.hpp"
 
 namespace lockstep::app {
 namespace {
@@ -138,6 +139,11 @@ void inspect_run(const Invocation& invocation, const fs::path& run, Details deta
     log.line("Run {}", run.string());
     log.line("  status      {}", status.substr(0, status.find('\n')));
     log.line("  last row    {}", last_metrics(run / store::kMetricsFile));
+    if (const std::vector<std::string> faulty = store::read_faulty_nodes(run); !faulty.empty())
+      log.line("  faulty      {}", fmt::join(faulty, ", "));
+    for (const fs::path& entry : fs::directory_iterator(run)) {
+      if (store::holds_suspects(entry)) log.line("  suspect     {}", entry.string());
+    }
     if (const fs::path best = run / store::kBestLink; fs::is_symlink(best))
       log.line("  best        {}, which is {}", best.string(), fs::read_symlink(best).string());
     for (const Index step : store::checkpoint_steps(run, store::kDamagedSuffix)) {

@@ -7,10 +7,12 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "app/options.hpp"
 #include "app/train.hpp"
+#include "input/automatic.hpp"
 #include "logging/metrics.hpp"
 #include "plan/training_phases.hpp"
 #include "store/checkpoint_reader.hpp"
@@ -31,7 +33,8 @@ struct ReplayRequest {
 // The layout, and where files lie.
 bool leaves_the_result(std::string_view flag) {
   if (flag.starts_with("--data.")) return flag.ends_with("path") || flag == "--data.tokenizer";
-  if (flag.starts_with("--run.")) return flag != "--run.dir" && flag != "--run.resume_from";
+  if (flag.starts_with("--run."))
+    return flag != "--run.dir" && flag != "--run.resume_from" && flag != "--run.allow_changes";
   return flag.starts_with("--zero.") || flag.starts_with("--parallel.") || flag == "--train.recompute" ||
          flag == "--model.from" || flag.ends_with(".data");
 }
@@ -78,9 +81,9 @@ class ReplayCourse {
     to_ = request.to.value_or(last);
     if (to_ < 1 || to_ > last)
       throw InputError(fmt::format("--to {} is not a step of the run; use 1 to {}", to_, last));
-    if (request.from && (*request.from < 0 || *request.from > to_))
-      throw InputError(
-          fmt::format("--from {} is outside the steps to replay; use 0 to {}", *request.from, to_));
+    if (request.from && (*request.from < 0 || *request.from >= to_))
+      throw InputError(fmt::format("--from {} is not before the last step to replay; use 0 to {}",
+                                   *request.from, to_ - 1));
     // A checkpoint has the input of the job that led up to it.
     if (const auto later = record_.checkpoints.lower_bound(to_); later != record_.checkpoints.end()) {
       const store::CheckpointHeader header = header_of(later->first);
@@ -96,12 +99,54 @@ class ReplayCourse {
   const std::string& input() const { return input_; }
   std::string input_name() const { return "the input of " + record_.dir.string(); }
 
-  // They make it a new run that has the first checkpoint for its parent, and nowhere to write.
+  // They make it a new run that has the first checkpoint for its parent, and nowhere to write. Its mesh
+  // follows the ranks at hand.
   std::vector<std::string> overrides() const {
-    if (from_ == 0) return {"--run.dir=/dev/null", "--run.resume_from=", "--run.allow_changes="};
+    std::vector<std::string> words = {"--run.dir=/dev/null",
+                                      "--run.resume_from=", "--run.allow_changes=", "--zero.shard_ranks="};
+    const Parallel mesh = parameters().job().parallel;
+    if (mesh.tensor > 1) words.emplace_back("--parallel.tensor=auto");
+    if (mesh.pipeline > 1) words.emplace_back("--parallel.pipeline=auto");
+    if (mesh.expert > 1) words.emplace_back("--parallel.expert=auto");
+    if (from_ == 0) return words;
     const input::Parameters before(header_of(from_).input, input_name(), {});
-    return {"--run.dir=/dev/null", "--run.resume_from=" + record_.checkpoints.at(from_).string(),
-            fmt::format("--run.allow_changes={}", fmt::join(parameters().keys_changed_from(before), ","))};
+    words[1] += record_.checkpoints.at(from_).string();
+    words[2] += fmt::format("{}", fmt::join(parameters().keys_changed_from(before), ","));
+    return words;
+  }
+
+  // As if of a checkpoint from which the run went on to these steps.
+  store::CheckpointHeader header_for_layout() const {
+    store::CheckpointHeader header = from_ > 0 ? header_of(from_) : store::CheckpointHeader{};
+    header.input = input_;
+    return header;
+  }
+
+  // Collective. Other bits from a healthy machine would look like a fault.
+  void refuse_other_bits(const plan::Machine& machine, const train::DataSources& sources,
+                         const Job& job) const {
+    const Parallel mesh = parameters().job().parallel;
+    for (const auto& [key, size] :
+         {std::pair{"parallel.tensor", mesh.tensor}, {"parallel.pipeline", mesh.pipeline}}) {
+      if (input::changes_rounding(key, job, mesh, machine.target()))
+        throw SettingError(key, fmt::format("has another rounding than the run's {}; remove it", size));
+    }
+    const auto next = record_.checkpoints.upper_bound(from_);
+    if (next == record_.checkpoints.end()) return;
+    const store::CheckpointHeader header = header_of(next->first);
+    if (ranks_.any(!machine.has_bits_of(header.kernels), kAwaitedRecords)) {
+      throw InputError(fmt::format(
+          "the run had the {} kernels, whose bits the {} ones lack; replay it on such hardware, or "
+          "with that --run.instruction_set",
+          header.kernels, machine.kernels_name()));
+    }
+    const Index phase = plan::phase_of_step(job, header.step);
+    if (sources[phase]->first_position(header.history.data.scanned).fingerprint() !=
+        header.data_fingerprint) {
+      throw SettingError(plan::key_in_phase(job, phase, job.data.training_key()),
+                         "is other data than the run had; start the replay in the directory that the run was "
+                         "started in, or give the data's path");
+    }
   }
 
  private:
@@ -142,7 +187,8 @@ class ReplayCourse {
     if (record_.fingerprints[step] == 0)
       return fmt::format("step {} has no fingerprint, as it is of an earlier release or of a parent run",
                          step);
-    if (step == changed_after_) return fmt::format("the run's settings changed after step {}", step);
+    if (step <= changed_after_)
+      return fmt::format("the run's settings changed after step {}", changed_after_);
     if (std::ranges::count(rollbacks_, step - 1, &store::Rollback::to) > 0)
       return fmt::format("the run skipped the batches of a loss spike before step {}", step);
     if (step > 1 && plan::phase_of_step(job, step) != plan::phase_of_step(job, step - 1) &&
@@ -187,9 +233,12 @@ void replay(const Invocation& invocation) {
     const ReplayCourse course(invocation.ranks, *request);
     std::vector<std::string> words = course.overrides();
     words.insert(words.end(), request->overrides.begin(), request->overrides.end());
-    run_training(invocation, settle_input(invocation, course.input(), course.input_name(), words),
+    TrainingInput input = settle_input(invocation, course.input(), course.input_name(), words);
+    input.keeps_bits_of = course.header_for_layout();
+    run_training(invocation, std::move(input),
                  [&](const comm::Communicator& ranks, const plan::Machine& machine,
                      const train::DataSources& sources, const train::Request& job, const Log& log) {
+                   course.refuse_other_bits(machine, sources, job.job);
                    train::replay(ranks, machine, sources, job, course.record(), course.from(), course.to(),
                                  log);
                  });

@@ -91,7 +91,7 @@ void run_training(const Invocation& invocation, TrainingInput input, const Train
     const train::DataSources sources = open_data(invocation, input);
     const plan::Machine machine(ranks, invocation.target, parameters.job().run.instruction_set,
                                 parameters.job().train.precision, parameters.job().zero.reproducible);
-    settle_layout(invocation, machine, parameters);
+    settle_layout(invocation, machine, parameters, input.keeps_bits_of);
     const auto with_steps = [&](Index steps) {
       input::Parameters settled = parameters;
       settled.settle_steps(steps);

@@ -3,6 +3,7 @@
 #include "app/commands.hpp"
 #include "input/parameters.hpp"
 #include "interchange/origin.hpp"
+#include "store/checkpoint_header.hpp"
 #include "train/run.hpp"
 
 // What `train`, `pretrain_gpt` and `plan` share. All are collective.
@@ -11,6 +12,8 @@ namespace lockstep::app {
 struct TrainingInput {
   input::Parameters parameters;
   interchange::Origin origin;  // of model.from
+  // For the layout keys that are auto, in place of the newest checkpoint.
+  std::optional<store::CheckpointHeader> keeps_bits_of;
 };
 
 // Only one rank reads the file, which may be a pipe.

@@ -11,6 +11,7 @@
 #include <sstream>
 #include <utility>
 
+#include "core/error.hpp"
 #include "store/run_files.hpp"
 
 namespace lockstep::logging {
@@ -44,6 +45,15 @@ std::string header_line_of(const std::filesystem::path& path) {
   std::string line;
   std::getline(file, line);
   return line;
+}
+
+// A spreadsheet may have saved it with semicolons or quotes, and our rows would then spoil it.
+void refuse_other_columns(const std::filesystem::path& path) {
+  const std::string header = header_line_of(path);
+  if (header.size() < kColumns.size() || header.find(kColumns) != std::string::npos) return;
+  throw InputError(
+      fmt::format("{} no longer begins with {}; save it so again, or move it away to go on with a new one",
+                  path.string(), kColumns));
 }
 
 std::vector<std::string> tasks_in(const std::filesystem::path& path) {
@@ -102,7 +112,10 @@ Metrics::Metrics(const comm::Communicator& ranks, const store::RunDirectory& dir
   }
   ranks.on_root("the metrics file", [&] {
     const std::filesystem::path path = directory.path() / store::kMetricsFile;
-    if (resumed_step > 0) tasks_ = tasks_in(path);
+    if (resumed_step > 0) {
+      refuse_other_columns(path);
+      tasks_ = tasks_in(path);
+    }
     std::string added;
     for (const data::Task& task : tasks) {
       if (std::ranges::count(tasks_, task.name) == 0)

@@ -8,6 +8,7 @@
 #include "core/quantity.hpp"
 #include "core/version.hpp"
 #include "model/family.hpp"
+#include "model/tensor_parts.hpp"
 #include "ops/gpu.hpp"
 #include "plan/training_phases.hpp"
 #include "store/run_files.hpp"
@@ -139,6 +140,12 @@ void print_layout(const Log& log, const Job& job, const plan::Plan& plan, Index 
   log.line("layout   {} of {} on {}, {}ZeRO stage {}, {}", counted(plan.mesh.ranks(), "rank"),
            counted(threads, "thread"), counted(nodes, "node"), describe_mesh(plan.mesh), job.zero.stage,
            job.train.recompute == Recompute::full ? "full recomputation" : "no recomputation");
+  if (const int parts = model::tensor_parts(job.model);
+      plan.target == ops::Target::cpu && parts % plan.mesh.tensor != 0) {
+    log.line(
+        "         this tensor size has a rounding of its own; those that divide the model's {} share one",
+        counted(parts, "part"));
+  }
   if (const int groups = plan.sharding.mesh().size(zero::Level::replicas); groups > 1) {
     log.line("         {} shard groups of {}, which meet once a step", groups,
              counted(plan.sharding.settings().shard_ranks.value_or(0), "rank"));

@@ -4,27 +4,55 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <fstream>
-#include <iterator>
+#include <algorithm>
+#include <cctype>
+#include <sstream>
 #include <system_error>
 
+#include "core/error.hpp"
 #include "core/file.hpp"
 #include "store/run_directory.hpp"
 #include "store/run_files.hpp"
+#include "text/encoding.hpp"
 
 namespace lockstep::store {
 
 namespace fs = std::filesystem;
 
+// The job scripts read it likewise.
 std::vector<std::string> read_faulty_nodes(const fs::path& run) {
-  std::ifstream file(run / kFaultyNodesFile);
-  return {std::istream_iterator<std::string>(file), std::istream_iterator<std::string>()};
+  const fs::path path = run / kFaultyNodesFile;
+  if (!fs::exists(path)) return {};
+  std::istringstream lines(text::to_text(read_file(path, /*most_bytes=*/1 << 24), path.string()));
+  std::vector<std::string> nodes;
+  Index number = 0;
+  for (std::string line; ++number, std::getline(lines, line);) {
+    std::ranges::replace(line, ',', ' ');
+    std::istringstream names(line.substr(0, line.find('#')));
+    for (std::string name; names >> name; nodes.push_back(name)) {
+      if (std::ranges::all_of(
+              name, [](unsigned char c) { return std::isalnum(c) != 0 || c == '.' || c == '-' || c == '_'; }))
+        continue;
+      throw InputError(
+          fmt::format("{}:{}: `{}` is not the name of one node; write a line for each, without ranges",
+                      path.string(), number, name.substr(0, 80)));
+    }
+  }
+  return nodes;
 }
 
 void add_faulty_nodes(const fs::path& run, const std::vector<std::string>& nodes) {
-  std::vector<std::string> all = read_faulty_nodes(run);
-  all.insert(all.end(), nodes.begin(), nodes.end());
-  replace_file(run / kFaultyNodesFile, fmt::format("{}\n", fmt::join(all, "\n")));
+  if (nodes.empty()) return;
+  const fs::path path = run / kFaultyNodesFile;
+  std::string lines = fs::exists(path) ? text::to_text(read_file(path), path.string()) : "";
+  if (!lines.empty() && !lines.ends_with('\n')) lines += '\n';
+  replace_file(path, fmt::format("{}{}\n", lines, fmt::join(nodes, "\n")));
+}
+
+bool holds_suspects(const fs::path& folder) {
+  const fs::path whole = fs::weakly_canonical(folder / "");
+  const fs::path named = whole.has_filename() ? whole : whole.parent_path();
+  return named.filename().string().starts_with(kSuspectPrefix) && is_run(named.parent_path());
 }
 
 fs::path move_to_suspects(const fs::path& run, Index trusted) {

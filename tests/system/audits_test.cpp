@@ -230,6 +230,52 @@ TEST_F(Audits, AReplayTakesAnyLayoutAndLeavesTheRunAlone) {
   expect_replay({"run", "--from=0"}, 2, "a phase begins after step 3");
 }
 
+TEST_F(Audits, AReplayFindsAMeshForItsRanksAndRefusesOtherBits) {
+  train("run", {"--model.heads=6", "--parallel.tensor=2", "--parallel.pipeline=2"}, 4);
+  expect_replay({"run"}, 0, "Steps 1 to 4 have the same bits");
+  expect_replay({"run", "--parallel.tensor=3"}, 2,
+                "parallel.tensor = 3 has another rounding than the run's 2", 3);
+  expect_replay({"run", "--gpu=rehearse", "--parallel.tensor=2", "--parallel.pipeline=2"}, 2,
+                "whose bits the rehearsal ones lack", 4);
+  expect_replay({"run", "--from=4"}, 2, "use 0 to 3");
+  ASSERT_EQ(
+      lockstep({"prepare", run.scratch().write("other.txt", std::string(9000, 'a')), "--output", "other"})
+          .status,
+      0);
+  expect_replay({"run", "--data.path=other"}, 2, "data.path = other is other data than the run had");
+  EXPECT_THAT(lockstep({"plan", "run/input.ini", "--ranks=6", "--parallel.tensor=3"}).out,
+              ::testing::HasSubstr("a rounding of its own; those that divide the model's 2 parts"));
+}
+
+TEST_F(Audits, FaultyNodesAreReadAsPeopleWriteThemAndPassToABranch) {
+  train("run", {"--run.save_every=1", "--run.stop_after=2"});
+  const std::vector<std::pair<std::string, int>> files = {{"n7,node0", 1},
+                                                          {"\xef\xbb\xbfnode0\r\n", 1},
+                                                          {"node[0-1]", 2},
+                                                          {"node0 # bad memory\n", 1},
+                                                          {"# node0 repaired\nn7", 0}};
+  for (const auto& [text, status] : files) {
+    run.scratch().write("run/faulty-nodes", text);
+    EXPECT_EQ(on_nodes("run", {"--run.stop_after=3"}, 1).status, status) << text;
+  }
+  ASSERT_EQ(on_nodes("run", {"--run.audit_every=1"}, 1, 0, "FAULT_PERIOD=7").status, 1);
+  EXPECT_THAT(lockstep({"inspect", "run"}).out,
+              ::testing::ContainsRegex("faulty +n7, node0\n +suspect +run/suspect-1"));
+  EXPECT_THAT(lockstep({"branch", "run/suspect-1/", "saved"}).err,
+              ::testing::HasSubstr("--step that a replay has confirmed"));
+  ASSERT_EQ(lockstep({"branch", "run/suspect-1", "saved", "--step=3", "--no-train"}).status, 0);
+  EXPECT_EQ(read_file(run.scratch() / "saved/faulty-nodes"), "n7\nnode0\n");
+}
+
+TEST_F(Audits, ARunLeavesMetricsThatASpreadsheetHasSavedAlone) {
+  train("run", {"--run.stop_after=2"});
+  std::string saved = read_file(run.scratch() / "run/metrics.csv");
+  std::ranges::replace(saved, ',', ';');
+  run.scratch().write("run/metrics.csv", saved);
+  EXPECT_THAT(run.train("run").err, ::testing::HasSubstr("metrics.csv no longer begins with step,tokens"));
+  EXPECT_EQ(read_file(run.scratch() / "run/metrics.csv"), saved);
+}
+
 TEST_F(Audits, AReplayNamesTheTensorThatDiffers) {
   // A pass has 27 products, and the first step takes two passes. The 79th gives a gradient of the first
   // layer.
