@@ -31,3 +31,8 @@ target_link_libraries(port-tests PRIVATE lockstep_backend lockstep_protocol gmoc
 foreach(target lockstep_portable lockstep_backend lockstep_protocol port-tests)
   target_compile_options(${target} PRIVATE -O2)
 endforeach()
+
+# clang 22 rejects a format string within fmt 10's chrono.h, which Debian 13 has.
+foreach(target lockstep_logging lockstep_megatron)
+  target_compile_definitions(${target} PRIVATE FMT_CONSTEVAL=)
+endforeach()
