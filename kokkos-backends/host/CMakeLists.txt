@@ -22,7 +22,10 @@ foreach(target GENERIC ${simd_targets})
     # Or else g++ moves loads up before it allocates registers, and then spills the sums.
     target_compile_options(lockstep_simd_${target} PRIVATE -fno-schedule-insns)
   endif()
-  if(LOCKSTEP_SANITIZE)
+  if(LOCKSTEP_SANITIZE AND simd_targets AND target STREQUAL GENERIC)
+    # The same sources are checked for the other targets, which run many times as fast.
+    target_compile_options(lockstep_simd_${target} PRIVATE -fno-sanitize=all)
+  elseif(LOCKSTEP_SANITIZE)
     # Checking each vector's lifetime and each pointer in the unrolled loops makes compiling 15 times as slow.
     # Reads and writes out of bounds are still found.
     target_compile_options(lockstep_simd_${target} PRIVATE

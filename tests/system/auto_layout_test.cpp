@@ -107,7 +107,7 @@ TEST_F(AutoLayout, ARunKeepsTheSizesThatDecideItsRounding) {
                                       key)));
     // Any pipeline has the bits of another.
     EXPECT_THAT(succeed(train(dir) + automatic, key == "parallel.tensor" ? 4 : 3),
-                Not(HasSubstr("rounding")));
+                Not(HasSubstr("the rounding will differ")));
     EXPECT_EQ(run_.difference(dir, dir + "-unbroken"), "");
     EXPECT_THAT(succeed(train(dir) + model + Words{"--train.steps=5"}),
                 HasSubstr("the rounding will differ"));

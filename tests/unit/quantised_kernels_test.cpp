@@ -106,8 +106,9 @@ TEST_P(Kernel, QuantisedProductsHaveTheSameBitsInPartsAndOnEveryBackEnd) {
     for (Index i = 0; i < k; ++i) x(0, i) = weights(0, i) = -1;
     const OnDevice a(x, precision), whole(m, n), parts(m, n);
     const Quantised b(weights, type);
-    ops::make_kernels(ops::InstructionSet::portable)
-        ->matmul({ops::plain(a), ops::transposed(b.all()), whole});
+    // A CPU's kernels cannot reach a GPU's memory.
+    const auto portable = ops::make_kernels(ops::InstructionSet::portable);
+    (is_cuda() ? kernels() : *portable).matmul({ops::plain(a), ops::transposed(b.all()), whole});
     for (const Range rows : {Range{0, 1}, {1, 16}, {16, m}}) {
       for (const Range cols : {Range{0, 19}, {19, 21}, {21, 70}, {70, n}}) {
         kernels().matmul({ops::plain(ConstTensor(a).slice_rows(rows)), ops::transposed(b.rows(cols)),
