@@ -7,7 +7,7 @@
 #SBATCH --open-mode=append
 
 # ---- Edit from here. Paths are relative to the directory that you submit from.
-#SBATCH --nodes=2 # or a range, such as 2-8, with the second layout below
+#SBATCH --nodes=2
 #SBATCH --ntasks-per-node=4
 #SBATCH --cpus-per-task=16
 #SBATCH --mem=0
@@ -20,9 +20,7 @@ lockstep="build/bin/lockstep"
 jobs="jobs" # the folder that this script came from
 input="inputs/gpt2-124m.ini"
 run_dir="runs/gpt2-124m"
-layout=()
-# layout=(--parallel.{tensor,pipeline,expert}=auto --zero.stage=auto --train.recompute=auto)
 # ---- to here.
 
 source "$jobs/lib/slurm.sh" || exit
-train_and_resubmit "$lockstep" "$input" "$run_dir" "${layout[@]}"
+train_and_resubmit "$lockstep" "$input" "$run_dir"

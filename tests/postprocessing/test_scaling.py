@@ -53,6 +53,11 @@ class Scaling(Test):
                     self.assertTrue(text.endswith("""train_and_resubmit "$lockstep" 'a b.ini' run\n"""))
                 self.assertRaisesRegex(InputError, "do not fill nodes of 4", script.nodes, 6)
 
+    def test_a_range_of_nodes_becomes_one_size(self) -> None:
+        path = self.scratch / "range.sh"
+        path.write_text((SOURCES / "jobs/slurm-cpu.sh").read_text().replace("--nodes=2", "--nodes=2-8"))
+        self.assertIn("#SBATCH --nodes=3\n", JobScript(path).rewritten(12, ["a.ini", "run"]))
+
     def test_bad_input_writes_nothing(self) -> None:
         self.assert_refused(self.jobs("study", "--strong", "--ranks=1,2", "--model.heads=3"), "model.heads")
         self.assert_refused(self.jobs("study", "--strong", "--ranks=2"), "2 to 64")

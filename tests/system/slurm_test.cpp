@@ -47,8 +47,7 @@ class Slurm : public ::testing::Test {
   }
 
   void sbatch(const std::string& time, const std::string& program = LOCKSTEP_PROGRAM,
-              const std::string& nodes = "1", const std::string& layout = "()",
-              const std::string& ranks_per_node = "2") {
+              const std::string& nodes = "1", const std::string& ranks_per_node = "2") {
     run_->scratch().write("job.sh",
                           edited_job_script("slurm-cpu.sh", {{"#SBATCH --nodes=", nodes},
                                                              {"#SBATCH --ntasks-per-node=", ranks_per_node},
@@ -56,10 +55,18 @@ class Slurm : public ::testing::Test {
                                                              {"#SBATCH --time=", time},
                                                              {"export SLURM_MPI_TYPE=", mpi_type()},
                                                              {"lockstep=", shell_word(program)},
-                                                             {"layout=", layout},
+
                                                              {"input=", "tiny.ini"},
                                                              {"run_dir=", "run"}}));
     job_ = output_of({"sbatch", "--parsable", "job.sh"});
+  }
+
+  // A script that runs `before`, and then `binary` with more keys.
+  std::string wrapped(std::string_view binary, std::string_view keys, std::string_view before = "") const {
+    const std::string path = run_->scratch().write(
+        "program", fmt::format("#!/bin/sh\n{}\nexec {} \"$@\" {}\n", before, shell_word(binary), keys));
+    std::filesystem::permissions(path, std::filesystem::perms::owner_all);
+    return path;
   }
 
   std::string state() const {
@@ -93,7 +100,9 @@ TEST_F(Slurm, AJobIsRequeuedAfterASignalButNotAfterScancel) {
 }
 
 TEST_F(Slurm, ARequeuedJobTakesFewerNodesOfItsRange) {
-  sbatch("1:00:00", LOCKSTEP_PROGRAM, "1-2", "(--parallel.{tensor,pipeline}=auto --zero.stage=auto)");
+  sbatch("1:00:00",
+         wrapped(LOCKSTEP_PROGRAM, "--parallel.tensor=auto --parallel.pipeline=auto --zero.stage=auto"),
+         "1-2");
   run_->await_step_after(0);
   output_of({"scontrol", "update", "NodeName=node[2-4]", "State=DRAIN", "Reason=busy"});
   output_of({"scancel", "--signal=USR1", job_});
@@ -125,13 +134,10 @@ TEST_F(Slurm, AProgramThatTheNodesCannotStartIsTriedAgain) {
 }
 
 TEST_F(Slurm, AFaultyNodeIsNamedAndLeftOut) {
-  const std::string keys = "--train.steps=600 --run.save_every=5";
-  const std::string program = run_->scratch().write(
-      "program", fmt::format("#!/bin/sh\n[ $SLURMD_NODENAME != node2 ] || export FAULT_PERIOD=1000\n"
-                             "exec {} \"$@\" {} --run.audit_every=1\n",
-                             shell_word(LOCKSTEP_FAULTY_PROGRAM), keys));
-  std::filesystem::permissions(program, std::filesystem::perms::owner_all);
-  sbatch("1:00:00", program, /*nodes=*/"3", /*layout=*/"()", /*ranks_per_node=*/"1");
+  const std::string faulty =
+      wrapped(LOCKSTEP_FAULTY_PROGRAM, "--train.steps=600 --run.save_every=5 --run.audit_every=1",
+              "[ $SLURMD_NODENAME != node2 ] || export FAULT_PERIOD=1000");
+  sbatch("1:00:00", faulty, /*nodes=*/"3", /*ranks_per_node=*/"1");
   await_state("COMPLETED", /*patience=*/300);
   EXPECT_THAT(log(), HasSubstr("rank 1 on node2 computed a wrong result"));
   EXPECT_THAT(log(), HasSubstr("the next job leaves out node2"));

@@ -1,7 +1,7 @@
 # After help.awk: prints the lines of completion.bash's table for the command $words.
 
 function print_choices(place, list) {
-  gsub(/, | or |[,|]/, " ", list)
+  gsub(/,? or |, |[,|]/, " ", list)
   print "_lockstep_words['" place "']='" list "'"
 }
 
@@ -10,7 +10,7 @@ END {
     if (text[i] ~ /--section\.key=value/) takes_keys = 1
     if (is_key[i]) {
       keys = keys " --" term[i] "="
-      if (match(text[i], /^[a-z0-9_-]+(, [a-z0-9_-]+)* or [a-z0-9_-]+;/))
+      if (match(text[i], /^[a-z0-9_-]+(, [a-z0-9_-]+)* or [a-z0-9_-]+(, or auto)?;/))
         print_choices("--" term[i], substr(text[i], 1, RLENGTH - 1))
     } else if (term[i] ~ /^[a-z_]+$/ && ENVIRON["words"] !~ / /) {
       found = found " " term[i]

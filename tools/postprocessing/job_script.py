@@ -23,7 +23,7 @@ class Scheduler:
 SCHEDULERS = {
     "#SBATCH": Scheduler(
         "sbatch",
-        r"^#SBATCH\s(?:.*\s)?(?:--nodes[= ]|-N ?)(\d+)",
+        r"^#SBATCH\s(?:.*\s)?(?:--nodes[= ]|-N ?)(\d+)(?:-\d+)?",
         False,
         r"^#SBATCH\s.*--ntasks-per-node[= ](\d+)",
         r"^#SBATCH\s(?:.*\s)?(?:--cpus-per-task[= ]|-c ?)(\d+)",
